@@ -1,0 +1,32 @@
+"""What release 1 offered and wrote, and how to hold a later release against it.
+
+The data files in this folder come from release 1, and are never regenerated. A later release may
+add keys, choices, arguments, members and columns. So the tests look for what is missing or changed.
+"""
+
+from pathlib import Path
+
+import yaml
+
+from tests.conftest import run
+
+FOLDER = Path(__file__).parent
+SURFACE = yaml.safe_load((FOLDER / "surface.yaml").read_text("utf-8"))
+
+
+def succeed(command, *arguments):
+    result = run(command, *arguments)
+    assert result.status == 0, result.err
+    return result
+
+
+def changes(wanted, found, place=""):
+    """Each value of a nested dictionary that ``found`` has lost or changed."""
+    if not (isinstance(wanted, dict) and isinstance(found, dict)):
+        same = wanted == found and isinstance(wanted, bool) == isinstance(found, bool)
+        return [] if same else [f"{place} was {wanted!r}, and is {found!r}"]
+    lines = []
+    for key, value in wanted.items():
+        inner = f"{place}.{key}".lstrip(".")
+        lines += changes(value, found[key], inner) if key in found else [f"{inner} is missing"]
+    return lines
