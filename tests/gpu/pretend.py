@@ -1,0 +1,201 @@
+"""A pretend GPU: tensors that say they are on ``cuda:0``, and compute on the CPU.
+
+As CUDA does, it refuses mixed devices, ``.numpy()`` and operators that have no CUDA kernel. It
+cannot show a GPU's rounding, missing dtypes, asynchrony or speed, nor several GPUs.
+
+``install`` changes torch for good, so it needs a process of its own, and torch's CUDA build.
+"""
+
+import os
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+aten = torch.ops.aten
+GPU = torch.device("cuda", 0)
+MIXED = "Expected all tensors to be on the same device"
+
+_MEMORY = 8 << 30
+_PRODUCTS = {aten.mm, aten.addmm, aten.addmm_, aten.bmm, aten.baddbmm, aten.mv, aten.convolution}
+_INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+# Beside the pointwise operators, these take a CPU tensor of no dimensions as a number.
+_TAKE_NUMBERS = {aten.fill_, aten.floor_divide, aten.masked_fill, aten.masked_fill_, aten.where}
+
+_library = None  # its kernels last only as long as it does
+_products = 0
+
+
+def products():
+    """How many matrix products the device has made. Merely copying to it counts for nothing."""
+    return _products
+
+
+@contextmanager
+def at_work():
+    """Fail unless the block computes on the device."""
+    before = products()
+    yield
+    assert products() > before, "Nothing was computed on the GPU."
+
+
+class GpuTensor(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, values):
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls,
+            values.shape,
+            strides=values.stride(),
+            storage_offset=values.storage_offset(),
+            dtype=values.dtype,
+            device=GPU,
+        )
+        tensor.on_host = values
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        return _dispatch(operator, args, dict(kwargs or {}))
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError(f"can't convert {GPU} device type tensor to numpy.")
+        return self.detach().cpu().numpy()
+
+    # Torch does the rest without dispatching, and would look for memory that is not there.
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def __getitem__(self, key):
+        return super().__getitem__(_with_tensors(key))
+
+    def __setitem__(self, key, value):
+        super().__setitem__(_with_tensors(key), value)
+
+    def __deepcopy__(self, memo):
+        return self.clone()
+
+    def __reduce_ex__(self, protocol):
+        """A pickle remembers the device, as a real one does."""
+        return GpuTensor, (self.on_host,)
+
+    def __format__(self, spec):
+        return format(self.cpu(), spec)
+
+    def __repr__(self):
+        return f"GpuTensor({self.on_host!r})"
+
+
+def _with_tensors(key):
+    if isinstance(key, tuple):
+        return tuple(_with_tensors(part) for part in key)
+    return torch.as_tensor(key) if isinstance(key, list | np.ndarray) else key
+
+
+def _dispatch(operator, args, kwargs):
+    global _products
+    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    if _mixes_devices(operator, args, tensors):
+        raise RuntimeError(f"{operator}: {MIXED}, but found {GPU} and cpu.")
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CUDA"):
+        raise NotImplementedError(f"{operator} has no CUDA kernel.")
+    if operator.overloadpacket in _PRODUCTS:
+        _products += 1
+
+    destination = torch.device(kwargs.get("device") or GPU)
+    if "device" in kwargs:
+        kwargs["device"] = torch.device("cpu")
+    kwargs.pop("pin_memory", None)
+    given = {id(_on_host(tensor)): tensor for tensor in tensors}
+
+    def place(result):
+        if operator._schema.is_mutable and id(result) in given:
+            return _after_writing(given[id(result)])
+        return result if destination.type == "cpu" else GpuTensor(result)
+
+    args, kwargs = tree_map_only(GpuTensor, _on_host, (args, kwargs))
+    return tree_map_only(torch.Tensor, place, operator(*args, **kwargs))
+
+
+def _on_host(tensor):
+    return tensor.on_host if isinstance(tensor, GpuTensor) else tensor
+
+
+def _mixes_devices(operator, args, tensors):
+    on_cpu = [tensor for tensor in tensors if tensor.is_cpu]
+    if not on_cpu or operator is aten.copy_.default:
+        return False
+    if operator.overloadpacket in _INDEXING:  # the indices, and a single value, may be on the CPU
+        has_cpu_values = len(args) > 2 and args[2].is_cpu and args[2].numel() > 1
+        return args[0].is_cpu or has_cpu_values
+    takes_numbers = torch.Tag.pointwise in operator.tags or operator.overloadpacket in _TAKE_NUMBERS
+    writes_to_cpu = operator._schema.is_mutable and tensors[0].is_cpu
+    return writes_to_cpu or not takes_numbers or any(tensor.ndim for tensor in on_cpu)
+
+
+def _after_writing(tensor):
+    """An operator that works in place may have changed the shape too."""
+    values = _on_host(tensor)
+    if (tensor.shape, tensor.stride()) != (values.shape, values.stride()):
+        with no_dispatch():
+            tensor.data = GpuTensor(values)
+    return tensor
+
+
+def _allocator(operator):
+    def allocate(*args, device=None, pin_memory=None, **kwargs):
+        values = operator(*args, device="cpu", **kwargs)
+        if values.is_floating_point():
+            values.fill_(torch.nan)  # so that reading what was never written shows
+        return GpuTensor(values)
+
+    return allocate
+
+
+def install():
+    """Every tensor on a GPU starts at one of two allocators, which all threads share."""
+    global _library
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a real one stays out of it
+    _library = torch.library.Library("aten", "IMPL")
+    for operator in (aten.empty.memory_format, aten.empty_strided.default):
+        _library.impl(operator, _allocator(operator), "CUDA", allow_override=True)
+    torch._C._ensureCUDADeviceGuardSet()
+    torch.__future__.set_overwrite_module_params_on_conversion(True)  # `.data =` loses the class
+    torch.backends.cudnn.enabled = False
+
+    answers = {
+        "_lazy_init": None,
+        "current_device": 0,
+        "device_count": 1,
+        "empty_cache": None,
+        "get_device_capability": (9, 0),
+        "get_device_name": "Pretend GPU",
+        "get_rng_state_all": [],
+        "init": None,
+        "is_available": True,
+        "is_current_stream_capturing": False,
+        "mem_get_info": (_MEMORY, _MEMORY),
+        "memory_allocated": 0,
+        "memory_reserved": 0,
+        "set_device": None,
+        "set_rng_state_all": None,
+        "synchronize": None,
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, _always(answer))
+    torch._C._cuda_clearCublasWorkspaces = _always(None)
+
+    # Pinning needs a driver, and `torch.tensor` copies to its device without dispatching.
+    empty, tensor = torch.empty, torch.tensor
+    torch.Tensor.pin_memory = lambda self: self.clone()
+    torch.empty = lambda *args, pin_memory=False, **kwargs: empty(*args, **kwargs)
+    torch.tensor = lambda *args, device=None, **kwargs: tensor(*args, **kwargs).to(device)
+
+
+def _always(answer):
+    return lambda *args, **kwargs: answer

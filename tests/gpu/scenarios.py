@@ -1,0 +1,308 @@
+"""What must work on a GPU. ``test_pretend_gpu.py`` runs it on the pretend one.
+
+To add a scenario, write a function that takes no arguments and has no leading underscore. It
+becomes a test case, starts in an empty folder, and fails unless it computes on the device.
+"""
+
+import csv
+import functools
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import fvsvm
+from tests.conftest import TINY, run, stripes, write_photos
+from tests.gpu import pretend
+from tests.problems import blobs, several_labels
+
+_FEATURES = *TINY[:5], "features.scales=2", "features.stride=8"
+_QUICK = "sgd.eta=0.1", "sgd.max_epochs=2"
+_VECTORS = "data=vectors", "data.root=set.npz"
+
+
+def _on_gpu(command, *arguments):
+    """Run a command that must compute on the device."""
+    with pretend.at_work():
+        result = run(command, *arguments, "trainer.accelerator=gpu")
+        assert result.status == 0, result.err
+
+
+def _on_cpu(command, *arguments):
+    """Run a command that must leave the device alone."""
+    before = pretend.products()
+    result = run(command, *arguments, "trainer.accelerator=cpu")
+    assert result.status == 0, result.err
+    assert pretend.products() == before, "The CPU's run computed on the GPU."
+
+
+def _on_both(command, *arguments):
+    """Into the folders ``gpu`` and ``cpu``, with a cache each, so that both do all the work."""
+    _on_gpu(command, *arguments, "output_dir=gpu", "cache_dir=gpu-cache")
+    _on_cpu(command, *arguments, "output_dir=cpu", "cache_dir=cpu-cache")
+
+
+def _metrics(folder):
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+def _column(path, name):
+    with Path(path).open(encoding="utf-8") as file:
+        return [row[name] for row in csv.DictReader(file)]
+
+
+def _assert_accurate(folder, metric="top1"):
+    found = _metrics(folder)["test"][metric]
+    assert found > 0.8, f"{metric} is {found}"
+
+
+def _assert_same_scores(gpu, cpu, tolerance):
+    """Of two tables."""
+    scores = [np.array(_column(path, "score"), float) for path in (gpu, cpu)]
+    assert np.ptp(scores[1]) > 10 * tolerance
+    assert_allclose(*scores, atol=tolerance)
+
+
+def _trains_as_on_the_cpu(x, y, *arguments, metric="top1"):
+    np.savez("set.npz", x=x, y=y)
+    _on_both("train", *_VECTORS, *_QUICK, "sgd.dtype=float64", *arguments)
+    _assert_accurate("gpu", metric)
+    assert _metrics("gpu")["selected"] == _metrics("cpu")["selected"]
+    gpu, cpu = (fvsvm.load(folder).decision_function(x) for folder in ("gpu", "cpu"))
+    assert_allclose(gpu, cpu, atol=1e-5)
+
+
+def _easy_blobs(count=120, dimension=16):
+    return blobs(count, 3, dimension, signal=1.5)
+
+
+def _bags():
+    x, y = blobs(40 * 30, 2, 6, signal=1.5)
+    return np.stack([x[label::2][n * 30 :][:30] for n in range(20) for label in (0, 1)]), y[:40]
+
+
+@functools.cache
+def _photos():
+    """Made in the folder of the first scenario that asks. The others only read them."""
+    return write_photos(Path("photos").absolute(), per_class=8)
+
+
+def _photo_data():
+    return "data=folder", f"data.root={_photos()}"
+
+
+@functools.cache
+def _photo_run():
+    """Trained once on the device, with the default search."""
+    folder = Path("run").absolute()
+    settings = *_FEATURES, "sgd.max_epochs=3", f"output_dir={folder}", "cache_dir=run-cache"
+    _on_gpu("train", *_photo_data(), *settings)
+    return folder
+
+
+def the_default_search_learns_photos():
+    _assert_accurate(_photo_run())
+    assert len(json.loads((_photo_run() / "curves.json").read_text())["search"]) > 1
+    new = [stripes(0.0, 99), stripes(np.pi / 2, 99)]
+    assert_array_equal(fvsvm.load(_photo_run(), "cuda").predict(new), ["across", "down"])
+
+
+def sift_and_colour_are_learned_and_fused():
+    settings = *_FEATURES, *_QUICK, "loss.beta=2", "features.descriptors=[sift,color]"
+    extras = "features.whiten=true", "features.position=true", "features.intra=true"
+    _on_gpu("train", *_photo_data(), *settings, *extras, "output_dir=gpu", "cache_dir=cache")
+    _assert_accurate("gpu")
+    assert [channel["name"] for channel in _metrics("gpu")["channels"]] == ["sift", "color"]
+    gpu, cpu = (fvsvm.load("gpu", device).transform(stripes(0.0, 99)) for device in ("cuda", "cpu"))
+    assert_allclose(gpu, cpu, atol=5e-3)
+
+
+def a_bag_of_words_learns_photos():
+    settings = *_FEATURES, *_QUICK, "loss.beta=2", "features.coder=bov", "features.gaussians=8"
+    _on_gpu("train", *_photo_data(), *settings, "output_dir=gpu", "cache_dir=cache")
+    _assert_accurate("gpu")
+
+
+def bags_are_learned():
+    descriptors, labels = _bags()
+    np.savez("bags.npz", descriptors=descriptors, labels=labels)
+    settings = "data=bags", "data.root=bags.npz", "features.gaussians=1", *_QUICK, "loss.beta=1"
+    _on_both("train", *settings)
+    _assert_accurate("gpu")
+    _assert_same_scores("gpu/predictions.csv", "cpu/predictions.csv", 5e-3)
+
+
+def one_vs_rest_trains_as_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=ovr", "loss.beta=1")
+
+
+def the_multiclass_loss_trains_as_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=mul")
+
+
+def the_ranking_loss_trains_as_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=rnk")
+
+
+def the_weighted_ranking_loss_trains_as_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=war")
+
+
+def a_hierarchy_trains_as_on_the_cpu():
+    Path("tree.txt").write_text("0,pair\n1,pair\npair,all\n2,all\n")
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=mul", "data.hierarchy=tree.txt")
+
+
+def minibatches_with_weight_decay_train_as_on_the_cpu():
+    decay = "sgd.weight_decay=0.01", "sgd.schedule=decaying"
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss.beta=1", "sgd.batch_size=8", *decay)
+
+
+def few_long_vectors_train_as_on_the_cpu():
+    """They are searched through their Gram matrix."""
+    _trains_as_on_the_cpu(*_easy_blobs(60, 512), "loss.beta=auto")
+
+
+def several_labels_train_as_on_the_cpu():
+    _trains_as_on_the_cpu(*several_labels(120), "loss.beta=1", metric="map")
+
+
+def scalar_codes_train_as_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss.beta=1", "compression=sq8")
+    assert _metrics("gpu")["compression"] == "sq8"
+
+
+def product_codes_are_learned():
+    x, y = _easy_blobs(420)
+    np.savez("set.npz", x=x, y=y)
+    _on_both("train", *_VECTORS, *_QUICK, "loss.beta=1", "compression=pq")
+    _assert_accurate("gpu")
+    gpu, cpu = (_metrics(folder)["storage"] for folder in ("gpu", "cpu"))
+    assert gpu["bytes_per_vector"] == 2
+    assert_allclose(gpu["distortion"], cpu["distortion"], rtol=0.25)
+
+
+def a_logger_sees_what_it_sees_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss.beta=1", "logger=csv")
+    logs = [f"{folder}/logs/version_0/metrics.csv" for folder in ("gpu", "cpu")]
+    for name in ("val/top1", "train/objective"):
+        gpu, cpu = (np.array(_column(log, name), float) for log in logs)
+        assert len(gpu) == 2
+        assert_allclose(gpu, cpu, rtol=1e-4)
+
+
+def predict_writes_the_labels_and_heat_maps_of_the_cpu():
+    write_photos(Path("new"), per_class=1, first=50)
+    _on_gpu("predict", f"model={_photo_run()}", "input=new", "output=gpu.csv", "heat_maps=gpu")
+    _on_cpu("predict", f"model={_photo_run()}", "input=new", "output=cpu.csv", "heat_maps=cpu")
+    assert_array_equal(_column("gpu.csv", "label")[::3], ["across", "down", "slanted"])
+    _assert_same_scores("gpu.csv", "cpu.csv", 5e-3)
+    gpu, cpu = (Image.open(f"{folder}/down/50.png.heat.png") for folder in ("gpu", "cpu"))
+    assert np.abs(np.asarray(gpu, float) - np.asarray(cpu, float)).mean() < 1
+
+
+def evaluate_scores_as_on_the_cpu():
+    _on_both("evaluate", f"model={_photo_run()}", *_photo_data())
+    _assert_accurate("gpu")
+    _assert_same_scores("gpu/predictions.csv", "cpu/predictions.csv", 5e-3)
+
+
+def extract_writes_the_vectors_of_the_cpu():
+    _on_both("extract", *_photo_data(), f"features.from_model={_photo_run()}")
+    gpu, cpu = np.load("gpu/vectors.npy"), np.load("cpu/vectors.npy")
+    assert_allclose(np.linalg.norm(gpu, axis=1), np.ones(24), atol=1e-4)
+    assert_allclose(gpu, cpu, atol=5e-3)
+
+
+def fuse_weighs_as_on_the_cpu():
+    x, y = blobs(200, 3, 16, signal=0.7)
+    np.savez("set.npz", x=x, y=y)
+    for loss in ("mul", "rnk"):
+        settings = f"loss={loss}", "sgd.refit=false", f"output_dir={loss}", "cache_dir=cache"
+        _on_cpu("train", *_VECTORS, *_QUICK, *settings)
+    _on_both("fuse", "models=[mul,rnk]", *_VECTORS)
+    _assert_accurate("gpu")
+    gpu, cpu = ([model["share"] for model in _metrics(f)["models"]] for f in ("gpu", "cpu"))
+    assert_allclose(gpu, cpu, atol=1e-3)
+    _assert_same_scores("gpu/predictions.csv", "cpu/predictions.csv", 1e-3)
+
+
+def a_study_gives_the_table_of_the_cpu():
+    x, y = _easy_blobs()
+    np.savez("set.npz", x=x, y=y)
+    _on_both("study", "study=beta", "study.betas=[1]", *_VECTORS, *_QUICK, "sgd.dtype=float64")
+    gpu, cpu = (np.array(_column(f"{f}/table.csv", "top1"), float) for f in ("gpu", "cpu"))
+    assert gpu.min() > 80, gpu
+    assert_allclose(gpu, cpu)
+
+
+def the_cache_of_a_run_is_listed_and_cleared():
+    def entries():
+        total = run("cache", "cache_dir=cache").out.partition("\ntotal")[2]
+        return int(total.split()[0])
+
+    x, y = _easy_blobs()
+    np.savez("set.npz", x=x, y=y)
+    _on_gpu("train", *_VECTORS, *_QUICK, "loss.beta=1", "compression=sq8", "cache_dir=cache")
+    assert entries() > 0
+    assert run("cache", "cache_dir=cache", "clear=true").status == 0
+    assert entries() == 0
+
+
+def a_loaded_model_scores_and_explains_as_on_the_cpu():
+    gpu, cpu = fvsvm.load(_photo_run(), "cuda"), fvsvm.load(_photo_run(), "cpu")
+    photo = stripes(0.0, 99)
+    for method in ("transform", "decision_function", "predict_proba"):
+        with pretend.at_work():
+            found = getattr(gpu, method)(photo)
+        assert_allclose(found, getattr(cpu, method)(photo), atol=5e-3)
+    with pretend.at_work():
+        why = gpu.explain(photo)
+    assert why.label == "across"
+    assert_allclose(why.bias + why.parts.sum(), why.score, atol=1e-3)
+    assert_allclose(why.parts, cpu.explain(photo).parts, atol=1e-3)
+
+
+def _classifier(device):
+    return fvsvm.SVMClassifier(loss="mul", eta=0.1, max_epochs=2, random_state=0, device=device)
+
+
+def _through_a_pickle(estimator):
+    saved = pickle.dumps(estimator)
+    assert b"GpuTensor" not in saved, "This pickle would not open without a GPU."
+    return pickle.loads(saved)
+
+
+def the_classifier_fits_as_on_the_cpu():
+    x, y = _easy_blobs()
+    gpu = _classifier("cuda").fit(torch.tensor(x, device="cuda"), torch.tensor(y, device="cuda"))
+    cpu = _classifier("cpu").fit(x, y)
+    assert gpu.score(x, y) > 0.8
+    assert_allclose(gpu.coef_, cpu.coef_, atol=1e-9)
+    assert_allclose(_through_a_pickle(gpu).predict_proba(x), cpu.predict_proba(x), atol=1e-6)
+
+
+def partial_fit_goes_on_from_a_pickle_as_on_the_cpu():
+    x, y = _easy_blobs()
+    gpu, cpu = _classifier("cuda"), _classifier("cpu")
+    for rows in (slice(60), slice(60, None)):
+        with pretend.at_work():
+            gpu = _through_a_pickle(gpu.partial_fit(x[rows], y[rows], classes=[0, 1, 2]))
+        cpu.partial_fit(x[rows], y[rows], classes=[0, 1, 2])
+    assert gpu.score(x, y) > 0.8
+    assert_allclose(gpu.coef_, cpu.coef_, atol=1e-9)
+
+
+def the_encoder_fits_and_transforms_as_on_the_cpu():
+    sets = list(_bags()[0][:10])
+    settings = {"gaussians": 2, "pca_dim": 4, "em_iterations": 3, "random_state": 0}
+    with pretend.at_work():
+        gpu = fvsvm.FisherVectorEncoder(**settings, device="cuda").fit(sets)
+    with pretend.at_work():
+        found = _through_a_pickle(gpu).transform(sets)
+    cpu = fvsvm.FisherVectorEncoder(**settings, device="cpu").fit(sets)
+    assert_allclose(found, cpu.transform(sets), atol=5e-3)

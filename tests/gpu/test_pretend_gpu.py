@@ -1,0 +1,105 @@
+"""The scenarios, and checks of the pretend GPU itself. All of them share one child process."""
+
+import contextlib
+import inspect
+import multiprocessing
+import os
+import signal
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.gpu import mistakes, pretend, scenarios
+from tests.processes import PATIENCE
+
+pytestmark = pytest.mark.skipif(
+    not torch.backends.cuda.is_built(), reason="the pretend GPU needs torch's CUDA build"
+)
+
+SCENARIOS = [
+    function
+    for name, function in vars(scenarios).items()
+    if inspect.isfunction(function) and function.__module__ == scenarios.__name__ and name[0] != "_"
+]
+
+
+@pytest.fixture(scope="module")
+def in_child():
+    """Call a function where the pretend GPU is installed, in the test's own folder."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), pretend.install) as pool:
+        child = pool.submit(os.getpid).result(PATIENCE)
+
+        def call(function, *arguments):
+            pool.submit(os.chdir, Path.cwd()).result(PATIENCE)
+            future = pool.submit(function, *arguments)
+            try:
+                return future.result(PATIENCE)
+            finally:
+                if not future.done():  # or leaving the pool would wait for it
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(child, signal.SIGKILL)
+
+        yield call
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_on_a_gpu(in_child, scenario):
+    before = in_child(pretend.products)
+    in_child(scenario)
+    assert in_child(pretend.products) > before, "Nothing was computed on the GPU."
+
+
+def test_a_forgotten_device_passes_on_the_cpu_and_fails_on_the_gpu(in_child):
+    assert in_child(mistakes.accuracy_with_a_forgotten_device, "cpu") > 0.8
+    with pytest.raises(RuntimeError, match=pretend.MIXED):
+        in_child(mistakes.accuracy_with_a_forgotten_device, "cuda")
+    assert in_child(mistakes.accuracy, "cuda") > 0.8
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "gpu + cpu",
+        "gpu @ cpu",
+        "torch.cat([gpu, cpu])",
+        "cpu.sum().add_(gpu.sum())",
+        "cpu[gpu.argmax(0)]",
+        "gpu[torch.arange(2)] = cpu",
+        "gpu.index_select(0, torch.arange(2))",
+    ],
+)
+def test_the_device_refuses_tensors_of_the_cpu(in_child, statement):
+    with pytest.raises(RuntimeError, match=pretend.MIXED):
+        in_child(mistakes.attempt, statement)
+
+
+@pytest.mark.parametrize("statement", ["gpu.numpy()", "np.asarray(gpu)"])
+def test_the_device_refuses_numpy(in_child, statement):
+    with pytest.raises(TypeError, match="can't convert cuda:0"):
+        in_child(mistakes.attempt, statement)
+
+
+def test_the_device_refuses_an_operator_that_only_the_cpu_has(in_child):
+    with pytest.raises(NotImplementedError, match="no CUDA kernel"):
+        in_child(mistakes.attempt, "torch.histogram(gpu, 2)")
+
+
+@pytest.mark.parametrize(
+    ("statement", "values"),
+    [
+        ("gpu = gpu @ gpu", [[7, 10], [15, 22]]),
+        ("gpu *= cpu.max()", [[4, 8], [12, 16]]),
+        ("gpu = gpu[torch.tensor([1, 0])]", [[3, 4], [1, 2]]),
+        ("gpu[0].copy_(cpu[1])", [[3, 4], [3, 4]]),
+        ("gpu.unsqueeze_(0)", [[[1, 2], [3, 4]]]),
+    ],
+)
+def test_the_device_computes_what_a_gpu_allows(in_child, statement, values):
+    assert in_child(mistakes.attempt, statement) == ("cuda:0", values)
+
+
+def test_copying_to_the_device_does_not_count_as_work(in_child):
+    with pytest.raises(AssertionError, match="Nothing was computed"):
+        in_child(mistakes.attempt, "with pretend.at_work(): cpu.cuda().cpu() @ cpu")
