@@ -15,10 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from encoding import read_photos
-from synthetic import problem_of, timed_passes, write_store
+from synthetic import timed_passes, write_store
 from threads import pipeline, write_jpegs
 
 from fvsvm._compute import find_device
@@ -50,12 +49,11 @@ def passes(device: torch.device, shrink: int) -> None:
     for name, whole, classes, losses in PASSES:
         _reader._RESIDENT_SHARE = resident * count / whole  # the part streams if the whole would
         with tempfile.TemporaryDirectory() as scratch:
-            store = write_store(Path(scratch), count, classes // shrink, dimension, signal=0.02)
-            problem = problem_of(*store, np.arange(count))
+            data = write_store(Path(scratch), count, classes // shrink, dimension, signal=0.02)
             for loss in losses:
-                each = sum(timed_passes(problem, loss, device, 3)[0][1:]) / 2 / count
+                each = sum(timed_passes(data, loss, device, 3)[0][1:]) / 2 / count
                 print(
-                    f"{name}, {loss}, {problem.classes:,} × {dimension:,}: {1e6 * each:.1f} µs a "
+                    f"{name}, {loss}, {classes // shrink:,} × {dimension:,}: {1e6 * each:.1f} µs a "
                     f"sample, so {each * whole:.1f} s a pass (calculated)"
                 )
 

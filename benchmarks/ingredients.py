@@ -17,8 +17,11 @@ import torch
 from hydra import compose, initialize_config_dir
 from sklearn.metrics import balanced_accuracy_score
 
-from fvsvm._commands.cli import CONF
+from fvsvm._commands import catalog
 from fvsvm._commands.config import TrainCommand, build, cache_path
+from fvsvm._conf import CONF
+from fvsvm._labels import Labels
+from fvsvm.data._inputs import ImageInput
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.data._tolerance import Tolerance
 from fvsvm.features._encoder import Encoder, fingerprint_of
@@ -44,14 +47,14 @@ def held_out_scores(encoder: Encoder, manifest: Manifest) -> tuple[np.ndarray, f
     x -= x[: len(train)].mean(0)
     kernel = (x @ x[: len(train)].T).double() + 1  # a constant feature, for the bias
     kernel, others = kernel[: len(train)], kernel[len(train) :]
-    targets = torch.eye(len(manifest.classes)).double()[manifest.labels[train]]
+    targets = torch.eye(len(manifest.classes)).double()[manifest.labels(train).values]
     inverse = (kernel + RIDGE * torch.eye(len(train))).inverse()
     duals = inverse @ targets
     left_out = targets - duals / inverse.diagonal()[:, None]
     return torch.cat([left_out, others @ duals]).numpy(), milliseconds
 
 
-def fused(tables: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
+def fused(tables: Sequence[np.ndarray], labels: Labels) -> np.ndarray:
     """With weights from the leave-one-out scores."""
     scores = list(map(torch.from_numpy, tables))
     left_out = [each[: len(labels)] for each in scores]
@@ -65,6 +68,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="+")
     parser.add_argument("--steps", nargs="*", default=STEPS)
     overrides, steps = vars(parser.parse_args()).values()
+    catalog.register()
     warnings.filterwarnings("ignore", "y_pred contains classes")
     known: dict[str, tuple[np.ndarray, float]] = {}
     print("| Step | Leave-one-out | Validation | Dimensions | ms a photo |\n|---|---|---|---|---|")
@@ -73,18 +77,21 @@ def main() -> None:
         with initialize_config_dir(str(CONF), version_base="1.3"):
             command = build(TrainCommand, compose("train", overrides))
         manifest = command.source().read()
-        workspace = Workspace(Cache(cache_path(command.cache_dir)), Tolerance())
+        cache = Cache(cache_path(command.cache_dir))
+        workspace = Workspace(command.start(), cache, tolerance=Tolerance())
         train, val = manifest.rows("train"), manifest.rows("val")
-        plan = EncoderPlan(command.feature_settings(), None, command.start())
+        plan = EncoderPlan(command.feature_settings(), ImageInput(), workspace.device)
         channels = []
         for encoder in plan.encoders(workspace, manifest.take(train), command.seed):
             if (name := fingerprint_of(encoder)) not in known:
                 known[name] = held_out_scores(encoder, manifest)
             channels.append(known[name])
         tables, times = zip(*channels, strict=True)
-        scores, milliseconds = fused(tables, manifest.labels[train]), sum(times)
+        scores, milliseconds = fused(tables, manifest.labels(train)), sum(times)
         accuracies = [
-            f"{100 * balanced_accuracy_score(manifest.labels[rows], part):.1f}" if len(rows) else ""
+            f"{100 * balanced_accuracy_score(manifest.labels(rows).values, part):.1f}"
+            if len(rows)
+            else ""
             for rows, part in zip(
                 (train, val), np.split(scores.argmax(1), [len(train)]), strict=True
             )

@@ -30,8 +30,8 @@ from fvsvm.features import _em, _vocabulary
 from fvsvm.features._encoder import Encoder
 from fvsvm.pipeline._run_folder import RunFolder
 from fvsvm.store import _pq, _shards
-from fvsvm.training import _fit  # noqa: F401
-from fvsvm.training._module import SvmModule
+from fvsvm.training import _lightning  # noqa: F401
+from fvsvm.training._trial import Trial
 
 SETTINGS = (
     "data=folder data.root=photos output_dir=run cache_dir=cache threads=1 features=fv_small "
@@ -43,8 +43,8 @@ UNITS = {
     "EM step": (_em, "_maximisation"),
     "photo": (Encoder, "forward"),
     "quantizer block": (_pq, "_single_threaded_faiss"),
-    "pass": (SvmModule, "on_train_epoch_start"),
-    "writing": (RunFolder, "writing"),
+    "pass": (Trial, "begin_epoch"),
+    "writing": (RunFolder, "write"),
 }
 
 
@@ -100,7 +100,7 @@ def reset() -> None:
 
 def link_photos(root: Path) -> None:
     manifest, taken = Folder("folder", root=str(root)).read(), Counter[int]()
-    for sample, label in zip(manifest.samples, manifest.labels.tolist(), strict=True):
+    for sample, label in zip(manifest.samples, manifest.labels().values.tolist(), strict=True):
         if label < 16 and taken[label] < 30:
             taken[label] += 1
             Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)

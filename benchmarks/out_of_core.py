@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from synthetic import GROUP, problem_of, timed_passes, write_store
+from synthetic import GROUP, timed_passes, write_store
 
 HELD_OUT = 2000
 peak = 0
@@ -30,11 +30,11 @@ def watch_memory() -> None:
 
 
 def measure(folder: Path, count: int, classes: int, dimension: int, passes: int) -> float:
-    vectors, labels = write_store(folder, count, classes, dimension)
+    data, cpu = write_store(folder, count, classes, dimension), torch.device("cpu")
+    vectors, labels = data.vectors, data.labels.values
     held, rows = np.split(np.random.default_rng(0).permutation(count), [HELD_OUT])
-    problem, cpu = problem_of(vectors, labels, np.sort(rows)), torch.device("cpu")
-    timed_passes(problem_of(vectors, labels, held), "ovr", cpu, 1)  # loads the kernels
-    seconds, fitted = timed_passes(problem, "ovr", cpu, passes)
+    timed_passes(data.take(held), "ovr", cpu, 1)  # loads the kernels
+    seconds, fitted = timed_passes(data.take(np.sort(rows)), "ovr", cpu, passes)
     blocks = (vectors.read(block) for block in np.array_split(held, 20))
     guesses = torch.cat([(x @ fitted.weight.T + fitted.bias).argmax(1) for x in blocks])
     print(

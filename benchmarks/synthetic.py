@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule
 
+from fvsvm._labels import Labels
+from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.store._pq import CENTROIDS, ProductQuantizer
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._losses import LOSSES
 from fvsvm.training._fit import Fitted, fit
-from fvsvm.training._problem import Part, Problem
+from fvsvm.training._observers import Observers
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._trainer import Observers
 
 GROUP = 8
 _BLOCK = 256
@@ -23,7 +24,7 @@ _BLOCK = 256
 
 def write_store(
     folder: Path, count: int, classes: int, dimension: int, signal: float = 0.05
-) -> tuple[VectorSet, np.ndarray]:
+) -> Dataset:
     """Unit vectors, sorted by class. A code is its class's own at the rate ``signal``."""
     random, width = np.random.default_rng(0), dimension // GROUP
     own = random.integers(CENTROIDS, size=(classes, width), dtype=np.uint8)
@@ -38,7 +39,11 @@ def write_store(
     shards = fill_shards(folder, Layout(count, width, np.uint8), lambda _: rows())
     centroids = random.standard_normal((width, CENTROIDS, GROUP), np.float32) / dimension**0.5
     codec = ProductQuantizer(torch.from_numpy(centroids))
-    return VectorSet([(codes, codec) for codes in shards.arrays], dimension), labels
+    vectors, ids = (
+        VectorSet([(codes, codec) for codes in shards.arrays], dimension),
+        np.arange(count),
+    )
+    return Dataset(vectors, Labels.of(labels, range(classes)), ids, ids)
 
 
 class Clock(Callback):
@@ -55,7 +60,7 @@ class Clock(Callback):
 
 
 def timed_passes(
-    problem: Problem, loss: str, device: torch.device, passes: int
+    data: Dataset, loss: str, device: torch.device, passes: int
 ) -> tuple[list[float], Fitted]:
     """The seconds of each pass, with the loss's usual step size and no search."""
     kind = LOSSES[loss]
@@ -64,9 +69,5 @@ def timed_passes(
         eta=kind.default_eta, max_epochs=passes, early_stopping=False, average=True
     )
     clock = Clock()
-    fitted = fit(problem, own, settings, seed=0, device=device, observers=Observers([clock]))
+    fitted = fit(Splits(data), own, settings, seed=0, device=device, observers=Observers([clock]))
     return clock.seconds, fitted
-
-
-def problem_of(vectors: VectorSet, labels: np.ndarray, rows: np.ndarray) -> Problem:
-    return Problem(vectors, labels.max().item() + 1, Part(rows, labels[rows]))

@@ -12,18 +12,29 @@ from fvsvm._errors import FvsvmError
 
 if TYPE_CHECKING:
     from fvsvm.estimators._classifier import SVMClassifier
+    from fvsvm.estimators._image_classifier import ImageClassifier
+    from fvsvm.estimators._image_encoder import ImageEncoder
     from fvsvm.estimators._transformer import FisherVectorEncoder
-    from fvsvm.model._file import load
-    from fvsvm.model._model import Model
+    from fvsvm.model._model import Model, load
 
-__all__ = ["FisherVectorEncoder", "FvsvmError", "Model", "SVMClassifier", "load"]
+__all__ = [
+    "FisherVectorEncoder",
+    "FvsvmError",
+    "ImageClassifier",
+    "ImageEncoder",
+    "Model",
+    "SVMClassifier",
+    "load",
+]
 
 # Importing torch takes seconds, which `--help` should not pay.
 _LAZY = {
     "FisherVectorEncoder": "fvsvm.estimators._transformer",
+    "ImageClassifier": "fvsvm.estimators._image_classifier",
+    "ImageEncoder": "fvsvm.estimators._image_encoder",
     "Model": "fvsvm.model._model",
     "SVMClassifier": "fvsvm.estimators._classifier",
-    "load": "fvsvm.model._file",
+    "load": "fvsvm.model._model",
 }
 
 

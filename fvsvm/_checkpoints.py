@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from fvsvm._seals import is_sealed, sealing
+from fvsvm._checksums import is_intact, with_checksum
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Checkpoints(NamedTuple):
 
     def read(self, name: str) -> Any:
         """None if it is missing or damaged."""
-        if self.folder is None or not is_sealed(path := self.folder / f"{name}.pt"):
+        if self.folder is None or not is_intact(path := self.folder / f"{name}.pt"):
             return None
         try:
             return torch.load(path, "cpu", weights_only=True)
@@ -37,7 +37,7 @@ class Checkpoints(NamedTuple):
     def write(self, name: str, state: object) -> None:
         if self.folder is None:
             return
-        with sealing(self.folder / f"{name}.pt") as file:
+        with with_checksum(self.folder / f"{name}.pt") as file:
             try:
                 torch.save(state, file)
             except RuntimeError as error:  # torch hides a full disk behind an error of its own

@@ -1,10 +1,10 @@
-"""Labels as arrays: a class number for each sample (N,), or marks (N, C) for several labels.
+"""The labels of N samples: one class each, or several."""
 
-A mark is 1 for a label, 0 for none, and -1 where the class is to ignore the sample.
-"""
-
+import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,150 @@ from fvsvm._errors import FvsvmError
 Label: TypeAlias = str | int | float | bool  # a class's name
 
 
-def as_marks(matrix: np.ndarray, name: str) -> np.ndarray:
-    """Check a user's matrix of marks. One of just 1 and -1 has its negatives written as -1."""
+@dataclass(frozen=True, eq=False)
+class Labels(ABC):
+    """The classifier has the first ``classes`` of the ``names``, and gets the others wrong."""
+
+    multilabel: ClassVar[bool]
+    values: np.ndarray
+    names: Sequence[Label]
+    classes: int
+    costs: np.ndarray | None = None  # the hierarchy's, between all of the names
+
+    @staticmethod
+    def of(values: np.ndarray, names: Sequence[Label], costs: np.ndarray | None = None) -> "Labels":
+        """From class numbers (N,), or from a label matrix (N, C)."""
+        kind = SingleLabels if values.ndim == 1 else MultiLabels
+        return kind(values, names, len(names), costs)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return dataclasses.replace(self, values=self.values[rows])
+
+    def concat(self, *others: "Labels") -> Self:
+        values = np.concatenate([self.values, *(each.values for each in others)])
+        return dataclasses.replace(self, values=values)
+
+    def renumbered(self, names: Sequence[Label], classes: int, costs: np.ndarray | None) -> Self:
+        """For other ``names``, which match by their text: a list's ``7`` is an array's 7."""
+        numbers = {str(name): number for number, name in enumerate(names)}
+        moved = np.array([numbers[str(name)] for name in self.names], int)
+        return type(self)(self._moved(moved, classes), names, classes, costs)
+
+    def sizes(self) -> np.ndarray:
+        """The number of samples that have each class."""
+        return np.bincount(self.positives()[1], minlength=self.classes)
+
+    def is_labelled(self) -> np.ndarray:
+        """Whether each sample has a class at all (N,)."""
+        return np.bincount(self.positives()[0], minlength=len(self)) > 0
+
+    @abstractmethod
+    def names_of(self, row: int) -> list[Label]: ...
+
+    @abstractmethod
+    def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sample and the class of every label."""
+
+    @abstractmethod
+    def matrix(self, classes: slice) -> np.ndarray:
+        """Some columns of the label matrix: 1 for a label, 0 for none and -1 for ignore."""
+
+    @abstractmethod
+    def is_wrong(self, guesses: np.ndarray) -> np.ndarray:
+        """Whether each sample is a negative of the class that was guessed for it (N,)."""
+
+    @abstractmethod
+    def is_known(self) -> np.ndarray:
+        """Whether the classifier could get each sample right (N,)."""
+
+    @abstractmethod
+    def strata(self) -> np.ndarray:
+        """The class (N,) by which a split is stratified."""
+
+    @abstractmethod
+    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The positives (C,) and the negatives (C,) of each class. ``weights`` have a mean of 1."""
+
+    @abstractmethod
+    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        """The values, once class c has become class ``numbers[c]``."""
+
+
+class SingleLabels(Labels):
+    """``values`` (N,) are class numbers."""
+
+    multilabel = False
+
+    def names_of(self, row: int) -> list[Label]:
+        return [self.names[self.values[row]]]
+
+    def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self)), self.values
+
+    def matrix(self, classes: slice) -> np.ndarray:
+        return (self.values[:, None] == np.arange(self.classes)[classes]).view(np.int8)
+
+    def is_wrong(self, guesses: np.ndarray) -> np.ndarray:
+        return guesses != self.values
+
+    def is_known(self) -> np.ndarray:
+        return self.values < self.classes
+
+    def strata(self) -> np.ndarray:
+        return self.values
+
+    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        positives = np.bincount(self.values, weights, minlength=self.classes)
+        return positives, len(self) - positives
+
+    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        return numbers[self.values]
+
+
+class MultiLabels(Labels):
+    """``values`` (N, C) is the label matrix, with columns for the classifier's classes alone."""
+
+    multilabel = True
+
+    def names_of(self, row: int) -> list[Label]:
+        return [self.names[column] for column in np.flatnonzero(self.values[row] > 0).tolist()]
+
+    def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = (self.values > 0).nonzero()
+        return rows, columns
+
+    def matrix(self, classes: slice) -> np.ndarray:
+        return self.values[:, classes]
+
+    def is_wrong(self, guesses: np.ndarray) -> np.ndarray:
+        return self.values[np.arange(len(self)), guesses] == 0
+
+    def is_known(self) -> np.ndarray:
+        return np.ones(len(self), bool)
+
+    def strata(self) -> np.ndarray:
+        """A sample's rarest class, or C if it has none."""
+        by_rarity = np.argsort(self.sizes(), kind="stable")
+        has = self.values[:, by_rarity] > 0
+        return np.where(has.any(1), by_rarity[has.argmax(1)], self.classes)
+
+    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.ones(len(self)) if weights is None else weights
+        positives = np.einsum("n,nc->c", weights, self.values > 0)
+        return positives, np.einsum("n,nc->c", weights, self.values == 0)
+
+    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        """A class that the data does not mention is ignored."""
+        values, is_kept = np.full((len(self), classes), -1, np.int8), numbers < classes
+        values[:, numbers[is_kept]] = self.values[:, is_kept]
+        return values
+
+
+def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
+    """Check a user's matrix. One of just 1 and -1 has its negatives written as -1."""
     valid = np.isin(matrix, (-1, 0, 1)) if matrix.dtype.kind in "biuf" else np.zeros(matrix.shape)
     if not valid.all():
         row, column = np.argwhere(valid == 0)[0]
@@ -22,17 +164,16 @@ def as_marks(matrix: np.ndarray, name: str) -> np.ndarray:
             f"Row {row} of {name} holds {matrix[row, column]}: a matrix of labels has a column for "
             "each class, with 1 for yes, 0 for no and -1 for ignore."
         )
-    marks = np.ascontiguousarray(matrix, np.int8)
-    return marks.clip(0) if marks.all() else marks
+    values = np.ascontiguousarray(matrix, np.int8)
+    return values.clip(0) if values.all() else values
 
 
-def strata(labels: np.ndarray) -> np.ndarray:
-    """The class (N,) by which a split is stratified: a sample's rarest, or C if it has none."""
-    if labels.ndim == 1:
-        return labels
-    by_rarity = np.argsort((labels > 0).sum(0), kind="stable")
-    has = labels[:, by_rarity] > 0
-    return np.where(has.any(1), by_rarity[has.argmax(1)], labels.shape[1])
+def joined_names(*lists: Sequence[Label]) -> list[Label]:
+    """Those of the first list, then those that each other one adds. They match by their text."""
+    named: dict[str, Label] = {}
+    for names in lists:
+        named |= {str(name): name for name in names if str(name) not in named}
+    return list(named.values())
 
 
 def some(names: Sequence[object]) -> str:

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from fvsvm._labels import Labels
+from fvsvm.store._dataset import Dataset
+
 
 def blobs(count=400, classes=5, dimension=60, signal=0.2, seed=0):
     random = np.random.default_rng(seed)
@@ -16,3 +19,18 @@ def several_labels(count=400, classes=4, dimension=20):
     x = marks @ random.normal(size=(classes, dimension)) + random.normal(size=(count, dimension))
     marks[random.random(marks.shape) < 0.1] = -1
     return x, marks
+
+
+def labels_of(values, classes=None, costs=None):
+    """Classes from ``classes`` on are ones that the classifier lacks."""
+    values = np.asarray(values)
+    count = values.shape[1] if values.ndim == 2 else max(values.max() + 1, classes or 0)
+    return Labels.of(values, range(count)).renumbered(range(count), classes or count, costs)
+
+
+def dataset(x, y, classes=None, costs=None):
+    return Dataset.of(x, labels_of(y, classes, costs))
+
+
+def unencoded(y, classes=None, costs=None):
+    return dataset(np.empty((len(y), 0)), y, classes, costs)

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from omegaconf import OmegaConf
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from torch.nn.functional import avg_pool2d, pad
 
 import fvsvm
-from fvsvm._commands.cli import CONF
+from fvsvm._commands import catalog
 from fvsvm.features import _encoder, _patches, _pyramid, _settings
 from fvsvm.svm import _losses
 from tests.conftest import TINY, run, stripes, train, write_photos
@@ -115,14 +114,15 @@ def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
 
 def test_every_setting_is_documented():
     text = "".join(path.read_text("utf-8") for path in PAGES.values())
-    for file in CONF.glob("**/*.yaml"):
-        keys = OmegaConf.to_container(OmegaConf.load(file))
-        group = file.parent.name if file.parent != CONF else ""
-        for key in keys.keys() - {"defaults", "hydra", "name"} if group != "logger" else ():
-            inner = [f"{key}.{each}" for each in keys[key]] if key in ("sgd", "trainer") else [key]
-            for name in inner:
-                name = f"{group}.{name}".lstrip(".")
-                assert re.search(rf"[` ']{re.escape(name)}[`=]", text), f"{name} of {file.name}"
+    keys = set()
+    for command in ("train", "predict", "evaluate", "extract", "fuse", "study", "cache"):
+        keys.update(catalog.keys_of(command))
+        for group in set(catalog.groups_of(command)) - {"logger"}:
+            for choice in catalog.choices(group):
+                keys.update(catalog.keys_of(f"{group}/{choice}", group))
+    assert len(keys) > 90
+    for key in {re.sub(r"(data\.options)\..*", r"\1", key) for key in keys}:
+        assert re.search(rf"[` ']{re.escape(key)}[`=]", text), key
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

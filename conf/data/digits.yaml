@@ -1,5 +1,6 @@
 # The handwritten digits that ship in scikit-learn.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
 name: digits
-val_fraction: 0.2
-test_fraction: 0.2
-hierarchy: null

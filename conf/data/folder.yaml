@@ -1,7 +1,8 @@
 # root/<class>/..., or root/train, root/val and root/test holding those.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
 name: folder
 root: ???
 nested: false
-val_fraction: 0.2
-test_fraction: 0.2
-hierarchy: null

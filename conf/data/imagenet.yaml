@@ -1,9 +1,10 @@
 # root/train/<wnid>/..., and a flat root/val with a file of its labels.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
 name: imagenet
 root: ???
 labels: null
 test_labels: null
 mapping: null
-val_fraction: 0.2
-test_fraction: 0.2
-hierarchy: null

@@ -1,4 +1,8 @@
 # Text lists with a path and its labels on each line. Columns go by title, or by position from 1.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
 name: list
 train: null
 val: null
@@ -12,6 +16,3 @@ several_labels: auto
 label_separator: auto
 classes: null
 skip_missing: false
-val_fraction: 0.2
-test_fraction: 0.2
-hierarchy: null

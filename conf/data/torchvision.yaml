@@ -1,4 +1,8 @@
 # One of torchvision's classification sets, kept under root as torchvision keeps it.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
 name: torchvision
 dataset: null
 root: ???
@@ -9,6 +13,3 @@ options:
   size: null  # Imagenette
   small: null  # Places365
   split: null  # EMNIST
-val_fraction: 0.2
-test_fraction: 0.2
-hierarchy: null

@@ -1,7 +1,8 @@
 # PASCAL VOC: VOCdevkit, or a folder that holds JPEGImages and ImageSets.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
 name: voc
 root: ???
 year: null
-val_fraction: 0.2
-test_fraction: 0.2
-hierarchy: null

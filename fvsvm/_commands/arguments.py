@@ -10,12 +10,18 @@ from hydra.core.override_parser.types import Quote, QuotedString
 _TEXT_KEYS = (
     *(f"data.{key}" for key in ("root", "labels", "classes", "hierarchy", "mapping")),
     *(f"data.{key}" for key in ("train", "val", "test", "test_labels")),
-    *("features.from_model", "features.weights"),
+    *("features.from_model", "features.weights", "features.channels.cnn.weights"),
     *("output_dir", "cache_dir", "model", "input", "output", "heat_maps", "heat_map_class"),
 )
 
 
-def quote_path(argument: str) -> str:
+def for_hydra(argument: str) -> str:
+    """A channel's own keys are in no config, so Hydra is told to add them."""
+    quoted = _quote_path(argument)
+    return f"++{quoted}" if argument.startswith("features.channels.") else quoted
+
+
+def _quote_path(argument: str) -> str:
     """Keep Hydra's grammar off a path, where it trips on a comma and reads 2024_01 as a number."""
     key, equals, value = argument.partition("=")
     if key == "models" and not {*value} & {*"'\""}:
@@ -42,5 +48,6 @@ def command_line(name: str) -> str:
 def _as_typed(argument: str) -> str:
     value = OverridesParser.create().parse_override(argument).value()
     text = f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
-    plain = f"{argument.partition('=')[0]}={text}"
-    return plain if quote_path(plain) == argument else argument
+    key = argument.partition("=")[0].replace("++features.channels.", "features.channels.")
+    plain = f"{key}={text}"
+    return plain if for_hydra(plain) == argument else argument

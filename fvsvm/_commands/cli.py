@@ -8,7 +8,6 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from unittest.mock import patch
 
 import hydra
@@ -16,23 +15,22 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from fvsvm._commands.arguments import quote_path
+from fvsvm._commands import catalog
+from fvsvm._commands.arguments import for_hydra
+from fvsvm._conf import CONF
 from fvsvm._errors import FvsvmError, explain, interrupted
 from fvsvm._progress import notes
-
-_PACKAGE = Path(__file__).parent.parent  # a wheel has conf/ inside it, and a checkout beside it
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def _choices(*groups: str) -> str:
     """For ``--help``. Hydra's own list has the groups of all the commands."""
-    names = {group: sorted(path.stem for path in CONF.glob(f"{group}/*.yaml")) for group in groups}
-    lines = (f"{group}: {', '.join(each)}" for group, each in names.items())
+    lines = (f"{group}: {', '.join(catalog.choices(group))}" for group in groups)
     return "\n".join(
         textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ") for line in lines
     )
 
 
+catalog.register()
 OmegaConf.register_new_resolver("fvsvm.choices", _choices)
 
 
@@ -44,7 +42,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
             # Imported late, so that --help and a mistyped key do not wait for torch.
             import_module(f"fvsvm._commands.{name}").run(config)
 
-    arguments = [quote_path(each) for each in (sys.argv[1:] if arguments is None else arguments)]
+    arguments = [for_hydra(each) for each in (sys.argv[1:] if arguments is None else arguments)]
     # Hydra reads `sys.argv`, and without this variable prints errors itself, at length.
     with (
         patch.object(sys, "argv", [f"python -m fvsvm.{name}", *arguments]),
@@ -102,25 +100,15 @@ def _explain_key(key: str, command: str) -> str:
     """Hydra's own advice here is to add the key with +, which is right for few of them."""
     if key.startswith(("callbacks.", "logger.")):
         return f"{key} is a new entry: write it as +{key}=<value>."
-    homes: dict[str, list[str]] = {}  # each key, and the group choices that have it
-    entries = [command, *OmegaConf.load(CONF / f"{command}.yaml").defaults]
-    files = [CONF / f"{name}.yaml" for name in entries if type(name) is str and name != "_self_"]
-    groups = [group for entry in entries if type(entry) is not str for group in entry]
-    for file in files + [path for group in groups for path in sorted(CONF.glob(f"{group}/*.yaml"))]:
-        group = file.parent.name if file.parent != CONF else ""
-        for found in _keys(OmegaConf.to_container(OmegaConf.load(file)), group):
-            homes.setdefault(found, []).append(f"{group}={file.stem}")
-    if key in homes:
-        return f"{key} belongs to another choice: add {' or '.join(homes[key])}, or leave it out."
+    groups = catalog.groups_of(command)
+    homes: dict[str, list[str]] = {own: [] for own in catalog.keys_of(command)}
+    for group in groups:  # each key, and the choices that have it
+        for choice in catalog.choices(group, written_only=True):
+            for found in catalog.keys_of(f"{group}/{choice}", group):
+                homes.setdefault(found, []).append(f"{group}={choice}")
+    if owners := homes.get(key):
+        return f"{key} belongs to another choice: add {' or '.join(owners)}, or leave it out."
     close = [known for known in homes if known.endswith(f".{key.rpartition('.')[2]}")]
     close += difflib.get_close_matches(key, [*homes, *groups], 1, 0.75)
     cure = f"did you mean {close[0]}?" if close else "--help lists the settings."
     return f"There is no setting {key}: {cure}"
-
-
-def _keys(node: object, prefix: str) -> Iterator[str]:
-    if not isinstance(node, dict):
-        yield prefix
-        return
-    for key in sorted(node.keys() - {"defaults", "hydra", "name"}):
-        yield from _keys(node[key], f"{prefix}.{key}".lstrip("."))

@@ -19,13 +19,13 @@ from fvsvm._files import user_path
 from fvsvm.data._manifest import Sample, fingerprint
 from fvsvm.data._registry import SOURCES
 from fvsvm.data._source import Source
-from fvsvm.data._tolerance import Tolerance
 from fvsvm.data._vectors import Vectors
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._file import encoders_file
-from fvsvm.pipeline._run_folder import RunFolder
-from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._cache import Cache
+from fvsvm.pipeline._settings import Settings
+from fvsvm.store._compression import CompressionSettings
+from fvsvm.svm._losses import LOSSES
+from fvsvm.training._settings import SgdSettings
 
 T = TypeVar("T")
 
@@ -79,20 +79,6 @@ class RunCommand(Command):
         fractions = {key: getattr(source, key) for key in ("val_fraction", "test_fraction")}
         return fractions | {"seed": self.seed}
 
-    @contextmanager
-    def workspace(
-        self, folder: RunFolder, samples: int, job: str | None = None
-    ) -> Iterator[Workspace]:
-        """That of the run in ``folder``. A ``job`` names the vectors that it needs."""
-        cache = Cache(cache_path(self.cache_dir), job or folder.run_id)
-        cache.require_usable()
-        run = folder.run_id, str(folder.path.resolve()), getattr(self, "callbacks", None)
-        with cache.checkpoints(run, getattr(self, "checkpoint_share", 1)) as checkpoints:
-            yield Workspace(cache, Tolerance(samples, self.max_unreadable), checkpoints)
-
-    def output_path(self, default_name: str) -> Path:
-        return user_path(self.output_dir) if self.output_dir else Path("runs", default_name)
-
 
 @dataclass
 class FuseCommand(RunCommand):
@@ -122,8 +108,12 @@ class ExtractCommand(RunCommand):
         if (settings := self.feature_settings()) is None:
             return None
         files = [encoders_file(settings.from_model)] if settings.from_model else []
-        files += [user_path(settings.weights)] if settings.weights else []
-        return dataclasses.asdict(settings), fingerprint(Sample("", file) for file in files)
+        weights = settings.channel("cnn").weights
+        files += [user_path(weights)] if weights else []
+        keys = dataclasses.asdict(settings)
+        if not settings.channels:  # so that a run of release 1 keeps its name
+            del keys["channels"]
+        return keys, fingerprint(Sample("", file) for file in files)
 
 
 @dataclass
@@ -139,6 +129,16 @@ class TrainCommand(ExtractCommand):
         super().__post_init__()
         share = self.checkpoint_share
         require(0 <= share <= 1, "checkpoint_share", share, "a fraction from 0 to 1")
+
+    def settings(self) -> Settings:
+        losses = {name: loss.Settings for name, loss in LOSSES.items()}
+        return Settings(
+            features=self.feature_settings(),
+            compression=build(CompressionSettings, self.compression, "compression"),
+            loss=build_named(losses, self.loss, "loss"),
+            sgd=build(SgdSettings, self.sgd, "sgd"),
+            seed=self.seed,
+        )
 
 
 @dataclass

@@ -10,10 +10,8 @@ import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from fvsvm import _ranks
 from fvsvm._compute import find_device
-from fvsvm._errors import FvsvmError, SharedError, require, require_between, require_one_of
-from fvsvm.data._manifest import Manifest
+from fvsvm._errors import FvsvmError, require, require_between, require_one_of
 
 
 @dataclass
@@ -81,8 +79,3 @@ class TrainerSettings:
         if not isinstance(given, list):
             given = range({"auto": 1, -1: torch.cuda.device_count()}.get(given, given))
         return [find_device(f"cuda:{number}") for number in given], nodes
-
-
-def require_same_samples(manifest: Manifest) -> None:
-    if _ranks.count() > 1 and len(set(_ranks.gather(manifest.listing()))) > 1:
-        raise SharedError("The ranks find different samples: give every machine the same data.")

@@ -12,7 +12,7 @@ def lightning_objects(entries: Any, group: str) -> list[Any]:
     """Build the ``callbacks`` or ``logger`` entries, each from its ``_target_``."""
     if not entries:
         return []
-    from fvsvm.training._trainer import OBSERVERS, require_shareable  # it takes seconds to import
+    from fvsvm.training._lightning import OBSERVERS, require_shareable  # it takes seconds to import
 
     kind = OBSERVERS[group]
     form = f"+{group}.<any name>._target_=<a Lightning {kind.__name__} class>"

@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 from omegaconf import DictConfig
 
 from fvsvm._commands.config import PredictCommand, build
@@ -14,12 +14,10 @@ from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError
 from fvsvm._files import digest, replacing, require_writable, user_path
 from fvsvm._progress import log, progress
-from fvsvm.data._bags import find_bags
 from fvsvm.data._images import UnreadableImageError
-from fvsvm.data._vectors import read_vectors
-from fvsvm.data._walk import find_photos
-from fvsvm.model._file import load
-from fvsvm.model._model import Model, best_classes
+from fvsvm.model._channels import best_classes, score_samples
+from fvsvm.model._explanation import explain, explainable_column
+from fvsvm.model._model import Model, load
 
 COLUMNS = ("path", "rank", "label", "score", "probability", "error")
 _LONGEST_NAME = 240  # bytes, to which a file system still lets a suffix be added
@@ -29,21 +27,13 @@ def run(config: DictConfig) -> None:
     """Write the best classes of each sample, or one row with the reason why it cannot be read."""
     command = build(PredictCommand, config)
     model = load(command.model, command.start())
-    samples: Any
-    names: Sequence[object]
-    if not model._encoders:
-        samples, unit = read_vectors(command.input, model._dimension), "vectors"
-        names = range(len(samples))
-    elif model._takes_images:
-        samples, unit = _find(user_path(command.input)), "photos"
-        names = list(map(str, samples))
-    else:
-        (names, samples), unit = find_bags(user_path(command.input)), "bags"
+    taken = model.channels[0].input
+    (names, samples), unit = taken.find(user_path(command.input)), taken.noun
     classes, unreadable = model.classes, []
     draw = _heat_maps(model, command) if command.heat_maps else None
 
     def rows() -> Iterator[tuple[object, ...]]:
-        results = progress("Labels", unit, model._scores(samples), len(samples))
+        results = progress("Labels", unit, score_samples(model.channels, samples), len(samples))
         for scores, name in zip(results, names, strict=True):
             if isinstance(scores, UnreadableImageError):
                 unreadable.append(scores)
@@ -51,7 +41,7 @@ def run(config: DictConfig) -> None:
             else:
                 if draw:
                     draw(Path(str(name)), scores)
-                chances = model._probabilities(scores)
+                chances = model.calibration.probabilities(torch.from_numpy(scores)).numpy()
                 for rank, column in enumerate(best_classes(scores, command.top_k), 1):
                     yield name, rank, classes[column], scores[column], f"{chances[column]:.6g}", ""
 
@@ -71,7 +61,8 @@ def run(config: DictConfig) -> None:
 
 def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Path, np.ndarray], None]:
     """A function that saves a photo's heat map, at the photo's own path below the input."""
-    wanted = model._explainable(command.heat_map_class)
+    channels, classes = model.channels, model.classes
+    column = explainable_column(channels, classes, command.heat_map_class)
     source, folder = user_path(command.input), user_path(command.heat_maps or "")
     if folder.resolve().is_relative_to(source.resolve()):
         raise FvsvmError(
@@ -81,24 +72,14 @@ def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Path, np.ndar
     require_writable(folder, "heat_maps")
 
     def draw(photo: Path, scores: np.ndarray) -> None:
-        column = best_classes(scores, 1)[0] if wanted is None else wanted
         name = photo.relative_to(source if source.is_dir() else source.parent)
         if len(os.fsencode(name.name)) > _LONGEST_NAME:
             name = name.with_name(f"{name.name[:40]}-{digest(name.name)}")
         with replacing(folder / f"{name}.heat.png", durable=False) as temporary:
-            model._explain(photo, column, scores[column]).picture.save(temporary, compress_level=1)
+            picture = explain(channels, classes, photo, scores, column).picture
+            picture.save(temporary, compress_level=1)
 
     return draw
-
-
-def _find(path: Path) -> list[Path]:
-    if not path.exists():
-        raise FvsvmError(f"{path} does not exist: set input to a photo, or a folder of photos.")
-    if not path.is_dir():
-        return [path]
-    if not (photos := [path.joinpath(*parts) for parts in find_photos(path)]):
-        raise FvsvmError(f"{path} holds no photos: set input to a photo, or a folder of photos.")
-    return photos
 
 
 def _require_replaceable(output: Path, overwrite: bool) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._formats import read_metrics, run_id_of
-from fvsvm.data._manifest import SPLIT_NAMES, SPLITS, UNASSIGNED
+from fvsvm.data._manifest import SPLIT_NAMES
 from fvsvm.data._matrices import ARRAY_SUFFIXES, read_arrays
+from fvsvm.data._settings import SPLITS, UNASSIGNED
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 VECTOR_WORDS = {"x", "vectors", "embeddings", "embedding", "emb", "features", "feats", "data"}

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
-from fvsvm._labels import Label, as_marks, some
+from fvsvm._labels import Label, as_label_matrix, some
 from fvsvm.data._array_entries import LABEL_WORDS, Entry, read_entries
 from fvsvm.data._label_list import read_label_sets, read_names
 from fvsvm.data._source import Source
@@ -65,7 +65,7 @@ class ArraySource(Source):
                 "give each one label."
             )
         if array.ndim == 2 and array.shape[1] != 1:
-            return as_marks(array, entry.title)
+            return as_label_matrix(array, entry.title)
         array = np.asarray(array).ravel()
         if array.dtype.kind == "f":
             if (wrong := ~np.isfinite(array) | (array != array.round())).any():

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fvsvm.data._manifest import UNASSIGNED, Manifest, Sample
+from fvsvm.data._manifest import Manifest, Sample
+from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._source import Source
 
 

@@ -9,7 +9,8 @@ from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import some
 from fvsvm._progress import log
-from fvsvm.data._manifest import SPLIT_NAMES, UNASSIGNED, Manifest, Sample
+from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
+from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._source import Source
 from fvsvm.data._text import warn_of_lookalikes
 from fvsvm.data._walk import find_photos, subfolders
@@ -38,6 +39,15 @@ class Folder(Source):
                 "make each a class"
             )
         return manifest
+
+    def unlabelled(self) -> Manifest | None:
+        """The photos, if there are no class folders. Their labels are empty, and all are train."""
+        root = existing_folder(self.root, "the folder of your photos")
+        found = find_photos(root)
+        if not found or any(len(parts) > 1 for parts in found):
+            return None
+        samples = Sample.below(root, (name for (name,) in found))
+        return Manifest.of_single_labels(samples, [""] * len(found), ["train"] * len(found))
 
 
 def existing_folder(location: str, wanted: str) -> Path:

@@ -10,7 +10,8 @@ from fvsvm._files import user_path
 from fvsvm._progress import log
 from fvsvm.data._folder import existing_folder
 from fvsvm.data._imagenet_labels import label_photos
-from fvsvm.data._manifest import SPLIT_NAMES, SPLITS, Manifest, Sample
+from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
+from fvsvm.data._settings import SPLITS
 from fvsvm.data._source import Source
 from fvsvm.data._walk import find_photos
 

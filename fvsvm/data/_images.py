@@ -1,12 +1,14 @@
-"""Turn a file, a PIL image or an array into pixels."""
+"""Turn a file, its bytes, a PIL image or an array into pixels."""
 
+import io
 import math
 import os
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import torch
@@ -17,8 +19,6 @@ from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS
 from fvsvm.data._matrices import as_array
 from fvsvm.data._pixels import from_array, from_pillow, over_white, scaled, turned
-
-ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 
 # Pillow's other plugins stay shut: its EPS reader, for one, runs the file through Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
@@ -31,6 +31,8 @@ _OTHERS = ".heic .heif .hif .jxl .dcm .exr .psd .svg .tga"
 PHOTO_SUFFIXES = frozenset(f"{_READABLE} {_RAW} {_OTHERS}".split())
 _HEIC_BRANDS = tuple(b"ftyp" + brand for brand in (b"hei", b"hev", b"mif1", b"msf1"))
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Most raw files are TIFF files, of which Pillow would read the thumbnail.
+_IS_RAW = "camera raw is not supported; convert it to JPEG"
 _TOO_LARGE = f"it is over the limit of {MAX_PIXELS:,} pixels; shrink it"
 
 # Pillow has one guard for the whole process, which refuses twice this and so a phone's 200
@@ -51,6 +53,25 @@ class UnreadableImageError(FvsvmError):
         return type(self), (str(self.path), self.reason)
 
 
+class LazyImage(ABC):
+    """An image that is fetched when it is needed. ``str`` gives what messages call it."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def pixels(self, max_pixels: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Name its contents, for the cache."""
+
+
+Encoded: TypeAlias = bytes | bytearray | memoryview
+ImageLike: TypeAlias = (
+    str | os.PathLike[str] | Encoded | Image.Image | np.ndarray | torch.Tensor | LazyImage
+)
+
+
 def read_pixels(image: ImageLike, max_pixels: int) -> np.ndarray:
     """Return upright pixels (H, W, 1) or (H, W, 3): uint8, or float32 in [0, 1].
 
@@ -59,27 +80,20 @@ def read_pixels(image: ImageLike, max_pixels: int) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         with _decoding(image):
             return _from_file(Path(image), max_pixels)
+    if isinstance(image, Encoded):
+        with _decoding("encoded bytes"):
+            return _from_bytes(image, max_pixels)
     if isinstance(image, Image.Image):
         with _decoding(getattr(image, "filename", "") or "a PIL image"):
             return from_pillow(image, max_pixels)
     if isinstance(image, torch.Tensor | np.ndarray):
         return from_array(as_array(image))
-    raise FvsvmError(f"A {type(image).__name__} is no image: pass paths, PIL images or arrays.")
-
-
-def as_image_list(images: Any) -> list[ImageLike]:
-    """Accept one image, an iterable of images, or a stack (N, H, W) or (N, H, W, channels)."""
-    if isinstance(images, np.ndarray | torch.Tensor):
-        shape = tuple(images.shape)
-        if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)):
-            return [images]
-        if len(shape) == 3 and shape[0] in (3, 4):
-            raise FvsvmError(
-                f"An array of shape {shape} may be one colour image or {shape[0]} grey ones: "
-                "put the channels last, or pass a list of images."
-            )
-    is_one = isinstance(images, str | os.PathLike | Image.Image) or not np.iterable(images)
-    return [images] if is_one else list(images)
+    if isinstance(image, LazyImage):
+        return image.pixels(max_pixels)
+    raise FvsvmError(
+        f"A {type(image).__name__} is no image: pass paths, PIL images, arrays, encoded bytes or "
+        "binary files."
+    )
 
 
 def holds_photo(path: Path) -> bool:
@@ -111,24 +125,37 @@ def _from_file(path: Path, max_pixels: int) -> np.ndarray:
         raise UnreadableImageError(path, "not a file")
     suffix = path.suffix.lower()
     if suffix in _RAW.split() and not _head(path).startswith(b"\xff\xd8"):
-        # Most are TIFF files, of which Pillow would read the thumbnail.
-        raise UnreadableImageError(path, "camera raw is not supported; convert it to JPEG")
+        raise UnreadableImageError(path, _IS_RAW)
+    return _decode(path, path, suffix, max_pixels)
+
+
+def _from_bytes(encoded: Encoded, max_pixels: int) -> np.ndarray:
+    """With no suffix to go by, camera raw shows by the thumbnail that it begins with."""
+    file = io.BytesIO(encoded)
+    if _head(file).startswith(_TIFF_MARKS):
+        with suppress(UnidentifiedImageError), Image.open(file, formats=["TIFF"]) as tiff:
+            if tiff.getexif().get(Base.NewSubfileType, 0) & 1:
+                raise UnreadableImageError("encoded bytes", _IS_RAW)
+    return _decode(file, "encoded bytes", "", max_pixels)
+
+
+def _decode(file: Path | BinaryIO, name: object, suffix: str, max_pixels: int) -> np.ndarray:
     try:
-        image = Image.open(path, formats=_FORMATS)
+        image = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError as error:
-        if (head := _head(path)).startswith(_TIFF_MARKS):
-            return _from_deep_tiff(path)
-        raise UnreadableImageError(path, _why_unknown(head, suffix)) from error
+        if (head := _head(file)).startswith(_TIFF_MARKS):
+            return _from_deep_tiff(file, name)
+        raise UnreadableImageError(name, _why_unknown(head, suffix)) from error
     with image:
         if (area := image.width * image.height) > MAX_PIXELS:
-            raise UnreadableImageError(path, _TOO_LARGE)
+            raise UnreadableImageError(name, _TOO_LARGE)
         # Twice the final side is kept, so that the result matches that of a full decode.
         shrink = 2 * math.sqrt(max_pixels / area)
         image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
         if image.format == "PNG":
             _match_transparent_value(image)
         if image.format == "TIFF" and _is_deep(image):
-            return _from_deep_tiff(path)
+            return _from_deep_tiff(file, name)
         return from_pillow(image, max_pixels)
 
 
@@ -148,16 +175,16 @@ def _match_transparent_value(png: Any) -> None:
         png.info["transparency"] = tuple(part >> 8 for part in value)
 
 
-def _from_deep_tiff(path: Path) -> np.ndarray:
+def _from_deep_tiff(source: Any, name: object) -> np.ndarray:
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
+    with tifffile.TiffFile(source, offset=0) as file:
         page = file.pages.first
         if page.size > MAX_PIXELS * min(page.samplesperpixel, 4):
-            raise UnreadableImageError(path, _TOO_LARGE)
+            raise UnreadableImageError(name, _TOO_LARGE)
         colors, extra = 3 if page.photometric == 2 else 1, page.extrasamples[:1]
         if page.photometric not in (0, 1, 2) or page.samplesperpixel > colors + 1:
-            raise UnreadableImageError(path, "it is neither grey nor RGB; convert it to one")
+            raise UnreadableImageError(name, "it is neither grey nor RGB; convert it to one")
         planes = page.asarray(squeeze=False)[:, 0]  # (channels or 1, H, W, 1 or channels)
         orientation = page.tags.valueof("Orientation")
     values = np.concatenate(list(planes), axis=2)
@@ -171,8 +198,9 @@ def _from_deep_tiff(path: Path) -> np.ndarray:
     return turned(pixels, orientation)
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
+def _head(source: Path | BinaryIO) -> bytes:
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+        file.seek(0)
         return file.read(16)
 
 

@@ -13,8 +13,9 @@ from fvsvm.data._class_table import read_class_names
 from fvsvm.data._folder import existing_folder
 from fvsvm.data._hierarchy import Links, Tree, group_links
 from fvsvm.data._label_columns import LabelForm, read_labels
-from fvsvm.data._manifest import SPLIT_NAMES, SPLITS, Manifest, Marks, Sample
+from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Marks, Sample
 from fvsvm.data._photo_table import Locator, PhotoTable, is_file, read_photo_table
+from fvsvm.data._settings import SPLITS
 from fvsvm.data._source import Source
 from fvsvm.data._text import warn_of_lookalikes, words
 
@@ -91,7 +92,7 @@ class PhotoList(Source):
             _distinct_samples(entries),
             [entry.marks for entry in entries],
             [entry.split for entry in entries],
-            several_labels=self.several_labels is True or odd is not None,
+            multilabel=self.several_labels is True or odd is not None,
         )
 
     def _entries(self, key: str) -> list[_Entry]:

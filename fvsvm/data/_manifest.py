@@ -3,19 +3,20 @@
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from fvsvm._files import digest
-from fvsvm._labels import Label
+from fvsvm._files import digest, user_path
+from fvsvm._labels import Label, Labels
 from fvsvm._limits import require_few_classes
+from fvsvm.data._hierarchy import Tree
+from fvsvm.data._images import LazyImage
+from fvsvm.data._settings import UNASSIGNED
 
-SPLITS = ("train", "val", "test")
-UNASSIGNED = ""
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -36,9 +37,9 @@ class Sample:
 
     __slots__ = ("_source", "_stamp", "name")
 
-    def __init__(self, name: str, image: Path | np.ndarray | None) -> None:
+    def __init__(self, name: str, image: Path | np.ndarray | LazyImage | None) -> None:
         self.name, self._stamp = name, b""
-        self._source: Path | np.ndarray | _Prefix | None = image
+        self._source: Path | np.ndarray | LazyImage | _Prefix | None = image
 
     @classmethod
     def below(cls, root: Path, names: Iterable[str], title: str = "") -> list["Sample"]:
@@ -53,7 +54,7 @@ class Sample:
         return samples
 
     @property
-    def image(self) -> Path | np.ndarray | None:
+    def image(self) -> Path | np.ndarray | LazyImage | None:
         """Or a bag of descriptors. None for a ready-made vector."""
         return Path(self.path) if isinstance(self._source, _Prefix) else self._source
 
@@ -76,6 +77,8 @@ class Sample:
     def _state(self) -> object:
         if self._source is None:
             return self.name
+        if isinstance(self._source, LazyImage):
+            return self._source.fingerprint()
         if isinstance(self._source, np.ndarray):
             return self._source.shape, hashlib.sha256(self._source.tobytes()).hexdigest()
         path = self.path
@@ -86,7 +89,7 @@ class Sample:
         return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns  # noqa: PTH100
 
 
-def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray]:
+def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:
     return [image for sample in samples if (image := sample.image) is not None]
 
 
@@ -109,20 +112,23 @@ class Matrices(NamedTuple):
 class Manifest:
     """N samples over C classes.
 
-    ``marks`` (N, C) is 1 where a sample has a label and -1 where a class is to be ignored for it.
+    ``label_matrix`` (N, C) is 1 where a sample has a label and -1 where a class is to ignore it.
     ``splits`` (N,) holds names from ``SPLITS``, or ``UNASSIGNED``.
-    ``names_tell_labels`` is false where a label can change while the sample keeps its name.
-    ``bag_dimension`` is D if the samples are bags of local descriptors (T, D).
     """
 
     samples: list[Sample]
     classes: list[Label]
-    marks: csr_array
+    label_matrix: csr_array
     splits: np.ndarray
-    several_labels: bool = False
+    multilabel: bool = False
     matrices: Matrices | None = None
-    names_tell_labels: bool = True
-    bag_dimension: int | None = None
+    names_tell_labels: bool = True  # false where a label can change while its sample's name stays
+    bag_dimension: int | None = None  # D, if the samples are bags of local descriptors (T, D)
+    hierarchy: Tree | None = None
+    draw: dict[str, Any] | None = None  # the arguments with which missing splits were drawn
+    groups: np.ndarray | None = None  # (N,): numbers, for samples that no fold may separate
+    weights: np.ndarray | None = None  # (N,)
+    keeps_classes: bool = False  # whether the model has even those that no training sample has
 
     def __post_init__(self) -> None:
         require_few_classes(len(self.classes), "The data")
@@ -142,7 +148,7 @@ class Manifest:
         marks: Sequence[Marks],
         splits: Sequence[str],
         *,
-        several_labels: bool,
+        multilabel: bool,
     ) -> "Manifest":
         """For labels that are listed apart from the samples."""
         names: list[Label] = [*sorted({name for each in marks for name in each})]
@@ -158,21 +164,26 @@ class Manifest:
         matrix.eliminate_zeros()
         matrix.sort_indices()
         parts = np.array(splits, "U5")
-        return cls(list(samples), names, matrix, parts, several_labels, names_tell_labels=False)
+        return cls(list(samples), names, matrix, parts, multilabel, names_tell_labels=False)
 
-    @property
-    def labels(self) -> np.ndarray:
-        """Each sample's one class (N,) or, for several labels, the marks (N, C)."""
-        if self.several_labels:
-            return self.marks.toarray()
-        return self.marks.indices.astype(np.int64)
+    def labels(self, rows: np.ndarray | slice = slice(None)) -> Labels:
+        matrix = self.label_matrix[rows]
+        values = matrix.toarray() if self.multilabel else matrix.indices.astype(np.int64)
+        return Labels.of(values, self.classes)
 
     def classes_in(self, rows: np.ndarray) -> list[Label]:
         """Those that these samples have."""
-        return [self.classes[c] for c in np.unique((self.marks[rows] > 0).nonzero()[1])]
+        return [self.classes[c] for c in np.unique((self.label_matrix[rows] > 0).nonzero()[1])]
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
+
+    def with_splits(self, **rows: np.ndarray) -> "Manifest":
+        """With these rows in the splits that they are named by, and the others in none."""
+        splits = np.full(len(self.samples), UNASSIGNED, "U5")
+        for split, each in rows.items():
+            splits[each] = split
+        return replace(self, splits=splits)
 
     def take(self, rows: np.ndarray) -> list[Sample]:
         return [self.samples[row] for row in rows.tolist()]
@@ -187,15 +198,21 @@ class Manifest:
     def listing_of(self, split: str) -> str:
         """Likewise for one split, whatever the others hold."""
         rows = self.rows(split)
-        labels = self.marks[rows].indices.tolist() if self.matrices else None
+        labels = self.label_matrix[rows].indices.tolist() if self.matrices else None
         return digest([[sample.name for sample in self.take(rows)], labels])
 
     def fingerprint(self) -> str:
         """Name the samples as they are now, with their labels and splits."""
         files = self.matrices and self.matrices.fingerprint()
-        labels = self.listing(), self.several_labels, self.splits.tolist()
+        labels = self.listing(), self.multilabel, self.splits.tolist()
         return digest([fingerprint(self.samples), files, *labels])
 
+    def hierarchy_fingerprint(self) -> str | None:
+        if not isinstance(self.hierarchy, str):
+            return digest(self.hierarchy) if self.hierarchy else None
+        file = user_path(self.hierarchy)
+        return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else self.hierarchy
+
     def _labelling(self) -> list[object]:
-        parts = self.marks.indptr, self.marks.indices, self.marks.data
+        parts = self.label_matrix.indptr, self.label_matrix.indices, self.label_matrix.data
         return [list(map(str, self.classes)), *(part.tolist() for part in parts)]

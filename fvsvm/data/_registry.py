@@ -6,7 +6,8 @@ from fvsvm.data._folder import Folder
 from fvsvm.data._imagenet import ImageNet
 from fvsvm.data._list import PhotoList
 from fvsvm.data._source import Source
-from fvsvm.data._torchvision import SETS, Torchvision
+from fvsvm.data._torchvision import Torchvision
+from fvsvm.data._torchvision_sets import SETS
 from fvsvm.data._vectors import Vectors
 from fvsvm.data._voc import Voc
 

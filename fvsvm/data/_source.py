@@ -1,40 +1,28 @@
 """What every data source has in common."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fvsvm._errors import require
-from fvsvm._files import digest, user_path
 from fvsvm._progress import log
 from fvsvm.data._hierarchy import Tree
 from fvsvm.data._manifest import Manifest
+from fvsvm.data._settings import DataSettings
 
 
 @dataclass
-class Source(ABC):
+class Source(DataSettings, ABC):
     """A source's fields are its ``data.*`` settings."""
 
     name: str
-    val_fraction: float = 0.2
-    test_fraction: float = 0.2
-    hierarchy: str | None = None
-
-    def __post_init__(self) -> None:
-        for key in ("val_fraction", "test_fraction"):
-            value = getattr(self, key)
-            require(0 <= value < 1, f"data.{key}", value, "a fraction from 0 to below 1")
 
     def tree(self) -> Tree | None:
         """The hierarchy of the classes, for ``read_costs``. Valid after ``read``."""
         return self.hierarchy or None
 
-    def hierarchy_fingerprint(self) -> str | None:
-        tree = self.tree()
-        if not isinstance(tree, str):
-            return digest(tree) if tree else None
-        file = user_path(tree)
-        return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else tree
+    def manifest(self) -> Manifest:
+        """What ``read`` lists, with the hierarchy."""
+        listed = self.read()
+        return replace(listed, hierarchy=self.tree())
 
     def published_splits(self, splits: list[str]) -> list[str]:
         """Where a benchmark withholds its test labels, results are given on its validation set."""

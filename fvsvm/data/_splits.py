@@ -6,8 +6,8 @@ import json
 
 import numpy as np
 
-from fvsvm._labels import strata
-from fvsvm.data._manifest import UNASSIGNED, Manifest
+from fvsvm.data._manifest import Manifest
+from fvsvm.data._settings import UNASSIGNED
 
 MAX_VALIDATION = 50_000
 
@@ -21,10 +21,11 @@ def draw_splits(
     a hash of the seed and their name, so a draw is the same on any machine and in any release,
     and a new photo moves few others.
     """
-    splits, labels = manifest.splits.copy(), strata(manifest.labels)
+    draw = {"val_fraction": val_fraction, "test_fraction": test_fraction, "seed": seed}
+    splits, labels = manifest.splits.copy(), manifest.labels().strata()
     splits[splits == UNASSIGNED] = "train"
     if "test" in splits and "val" in splits:
-        return dataclasses.replace(manifest, splits=splits)
+        return dataclasses.replace(manifest, splits=splits, draw=draw)
     lots = np.array([_lot(seed, sample.name) for sample in manifest.samples], np.uint64)
     ranked = np.lexsort((lots, labels))
     for split, fraction, cap in (
@@ -37,7 +38,7 @@ def draw_splits(
         counts = np.bincount(labels[pool], minlength=len(manifest.classes))
         place_in_class = np.arange(len(pool)) - (counts.cumsum() - counts)[labels[pool]]
         splits[pool[place_in_class < _quotas(counts, fraction, cap)[labels[pool]]]] = split
-    return dataclasses.replace(manifest, splits=splits)
+    return dataclasses.replace(manifest, splits=splits, draw=draw)
 
 
 def _lot(seed: int, name: str) -> int:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fvsvm._errors import FvsvmError
+from fvsvm.data._images import UnreadableImageError
 
 _FEW = 10  # so many never stop a run
 
@@ -12,14 +13,14 @@ class Tolerance:
 
     def __init__(self, samples: int = 0, share: float = 1.0) -> None:
         self._samples, self._share = samples, share
-        self._reasons: dict[str, str] = {}
+        self.reasons: dict[str, str] = {}  # by path
 
     def note(self, path: str, reason: str) -> None:
         """Stop the run as soon as it is certain that they are too many."""
-        self._reasons[path] = reason
-        count = len(self._reasons)
+        self.reasons[path] = reason
+        count = len(self.reasons)
         if self._share < 1 and count > max(_FEW, round(self._share * self._samples, 6)):
-            reasons = dict(self._reasons)  # other threads go on adding
+            reasons = dict(self.reasons)  # other threads go on adding
             ((usual, _),) = Counter(reasons.values()).most_common(1)
             example = min(path for path, why in reasons.items() if why == usual)
             raise FvsvmError(
@@ -27,3 +28,10 @@ class Tolerance:
                 f"{self._share * 100:g}% ({example}: {usual}): mend them, or add max_unreadable=1 "
                 "to skip and list them all."
             )
+
+
+class NoTolerance(Tolerance):
+    """For Python, whose caller has no list of skipped files to look at."""
+
+    def note(self, path: str, reason: str) -> None:
+        raise UnreadableImageError(path, reason)

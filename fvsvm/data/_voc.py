@@ -8,7 +8,8 @@ from fvsvm._errors import FvsvmError, require
 from fvsvm._labels import some
 from fvsvm._progress import log
 from fvsvm.data._folder import existing_folder
-from fvsvm.data._manifest import SPLITS, Manifest, Marks, Sample
+from fvsvm.data._manifest import Manifest, Marks, Sample
+from fvsvm.data._settings import SPLITS
 from fvsvm.data._source import Source
 from fvsvm.data._text import read_lines
 
@@ -44,7 +45,7 @@ class Voc(Source):
             )
         samples = [Sample(name, root / name) for name, _, _ in rows]
         splits = self.published_splits([split for _, _, split in rows])
-        return Manifest.of_marks(samples, [row[1] for row in rows], splits, several_labels=True)
+        return Manifest.of_marks(samples, [row[1] for row in rows], splits, multilabel=True)
 
     def _folder(self) -> Path:
         root = existing_folder(self.root, "the path of VOCdevkit")

@@ -1,1 +1,1 @@
-"""Private. The trainer and the encoder as scikit-learn estimators."""
+"""Private. The pipeline and the encoders as scikit-learn estimators."""

@@ -1,34 +1,32 @@
 """The trainer as a scikit-learn estimator."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fvsvm._compute import find_device
-from fvsvm._errors import FvsvmError, is_one_of, is_positive, require, require_one_of
-from fvsvm._files import user_path
-from fvsvm._limits import require_few_classes
-from fvsvm._progress import notes
+from fvsvm._errors import FvsvmError, is_one_of
+from fvsvm._labels import Labels
 from fvsvm.data._hierarchy import read_costs
 from fvsvm.data._matrices import as_array, require_matrix
-from fvsvm.estimators._targets import classes_of, encode, read_targets
-from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.model._file import save
-from fvsvm.model._model import Channel, Model
-from fvsvm.store._vector_set import VectorSet
+from fvsvm.estimators._arguments import seed_of, training_settings, working
+from fvsvm.estimators._predictions import predictions, quality
+from fvsvm.estimators._targets import classes_of, encode, names_of, read_targets
+from fvsvm.model._channels import Channel
+from fvsvm.model._model import Model
+from fvsvm.pipeline._run import train_model
+from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._workspace import Workspace
+from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.svm._calibration import Calibration, calibrate
 from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._settings import LossSettings
+from fvsvm.svm._settings import LossSettings, OneVsRestSettings
 from fvsvm.training._online import Stream
-from fvsvm.training._problem import Part, Problem
 from fvsvm.training._settings import SgdSettings
 
 _BLOCK_VALUES = 1 << 24  # scored at a time
@@ -50,25 +48,25 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         self,
         *,
         loss: str = "ovr",
-        beta: float | str = "auto",
-        eta: float | str = "auto",
-        weight_decay: float | str = 0.0,
-        schedule: str = "auto",
-        batch_size: int = 1,
+        beta: float | str = OneVsRestSettings.beta,
+        eta: float | str = SgdSettings.eta,
+        weight_decay: float | str = SgdSettings.weight_decay,
+        schedule: str = SgdSettings.schedule,
+        batch_size: int = SgdSettings.batch_size,
         max_epochs: int = SgdSettings.max_epochs,
-        min_epochs: int | str = "auto",
-        early_stopping: bool = True,
-        patience: int | str = "auto",
-        min_delta: float = 0.0,
-        metric: str = "auto",
+        min_epochs: int | str = SgdSettings.min_epochs,
+        early_stopping: bool = SgdSettings.early_stopping,
+        patience: int | str = SgdSettings.patience,
+        min_delta: float = SgdSettings.min_delta,
+        metric: str = SgdSettings.metric,
         refit: bool | str = "auto",
-        class_weight: str | Mapping[Any, float] | None = None,
+        class_weight: str | Mapping[Any, float] | None = SgdSettings.class_weight,
         hierarchy: str | os.PathLike[str] | None = None,
-        shuffle: bool = True,
-        replacement: bool = False,
-        fit_intercept: bool = True,
-        center: bool | str = "auto",
-        average: bool | str = "auto",
+        shuffle: bool = SgdSettings.shuffle,
+        replacement: bool = SgdSettings.replacement,
+        fit_intercept: bool = SgdSettings.fit_intercept,
+        center: bool | str = SgdSettings.center,
+        average: bool | str = SgdSettings.average,
         dtype: str = "auto",
         verbose: bool = False,
         random_state: Any = None,
@@ -101,33 +99,33 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
         """Train from zero. Without ``X_val``, settings are cross-validated and all of X is used."""
-        from fvsvm.training._fit import fit  # Lightning takes seconds to import
-
-        with self._working():
+        with working(self, verbose=self.verbose):
             if (X_val is None) != (y_val is None):
                 raise FvsvmError("X_val and y_val go together: pass both, or neither.")
             x = self._matrix(X, reset=True)
             targets = read_targets(y, len(x))
             classes = classes_of(targets)
-            problem = self._problem(x, targets, classes)
-            loss, settings = self._settings(problem, x, classes)
+            splits = Splits(self._dataset(x, targets, classes))
+            loss, sgd = self._settings(splits.train, x, classes)
             if X_val is not None:
-                x_val = self._matrix(X_val, "X_val")
-                labels = encode(read_targets(y_val, len(x_val), "_val"), classes, targets, "y_val")
-                val = Part(np.arange(len(x_val)) + len(x), labels)
-                refit = problem.train.join(val) if settings.refit else None
-                problem = problem._replace(vectors=VectorSet.of(x, x_val), val=val, refit=refit)
-            seed, device = self._seed(), find_device(self.device)
-            fitted = fit(
-                problem, loss, settings, seed=seed, device=device, with_objective=bool(self.verbose)
-            )
+                x_val, train = self._matrix(X_val, "X_val"), splits.train
+                values = encode(read_targets(y_val, len(x_val), "_val"), classes, targets, "y_val")
+                labels = Labels.of(values, train.labels.names, train.labels.costs)
+                val = Dataset.of(x_val, labels, first_id=len(x))
+                splits = Splits(train, val, train.concat(val) if sgd.refit else None)
+            seed = seed_of(self.random_state)
+            with Workspace(find_device(self.device)) as workspace:
+                settings = Settings(loss, sgd, seed)
+                (fitted,) = train_model(
+                    splits, settings, workspace, detailed=bool(self.verbose)
+                ).fits
         self._stream = Stream(seed, fitted.progress)
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Make one pass over these samples. The first call needs all the ``classes``."""
-        with self._working():
+        with working(self, verbose=self.verbose):
             is_first = not hasattr(self, "classes_")
             x = self._matrix(X, reset=is_first)
             targets = read_targets(y, len(x))
@@ -139,19 +137,20 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                     raise FvsvmError("classes differs from the earlier calls': leave it out.")
             else:
                 classes = classes_of(targets) if is_first else self.classes_
-            if not is_first and self._calibration.several_labels != (targets.ndim == 2):
+            if not is_first and self._calibration.multilabel != (targets.ndim == 2):
                 raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
-            problem = self._problem(x, targets, classes)
-            stream, start = (Stream(self._seed()), None) if is_first else (self._stream, self._head)
+            data = self._dataset(x, targets, classes)
+            stream = Stream(seed_of(self.random_state)) if is_first else self._stream
+            start = None if is_first else self._head
             weight, bias, candidate = stream.update(
-                problem, *self._settings(problem, x, classes), find_device(self.device), start
+                data, *self._settings(data, x, classes), find_device(self.device), start
             )
         if stream.follows_fit:
             calibration = self._calibration
         else:
-            rows, labels = problem.train.sample(_ROUGH_CALIBRATION)
-            scores = Channel(None, weight, bias).scores(problem.vectors.read(rows))
-            calibration = calibrate(scores, labels, held_out=False)
+            sample = data.sample(_ROUGH_CALIBRATION)
+            scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
+            calibration = calibrate(scores, sample.labels, held_out=False)
         self._stream = stream
         self._adopt(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
         return self
@@ -164,9 +163,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
         scores = self._scores(X)
-        if self._calibration.several_labels:
-            return (scores > 0).astype(int)
-        return self.classes_[scores.argmax(1)]
+        return predictions(scores, self.classes_, multilabel=self._calibration.multilabel)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities (N, C), in the same order as the scores."""
@@ -176,23 +173,16 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. For several labels, mean average precision."""
         scores = self._scores(X)
-        targets = read_targets(y, len(scores))
-        if self._calibration.several_labels:
-            require(sample_weight is None, "sample_weight", "[…]", "none with several labels")
-            card = Scorecard(encode(targets, self.classes_, scores, "y"))
-            card.add(torch.from_numpy(scores)[:, None])
-            return card.metrics()["map"].item()
-        right = self.classes_[scores.argmax(1)].astype(object) == targets.astype(object)
-        return float(np.average(right, weights=sample_weight))
+        targets, multilabel = read_targets(y, len(scores)), self._calibration.multilabel
+        return quality(scores, self.classes_, targets, sample_weight, multilabel=multilabel)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file that ``fvsvm.load`` opens. An existing folder gets the usual name."""
         check_is_fitted(self)
-        plain = str, int, float, bool
-        names = [name if type(name) in plain else str(name) for name in self.classes_.tolist()]
         weight, bias = map(torch.tensor, self._rows())
-        model = Model(names, [Channel(None, weight, bias)], self._calibration, {})
-        save(model, user_path(path))
+        Model(names_of(self.classes_), [Channel(None, weight, bias)], self._calibration, {}).save(
+            path
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -200,21 +190,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         known = is_one_of(self.loss, LOSSES)
-        tags.classifier_tags.multi_label = known and LOSSES[self.loss].several_labels
+        tags.classifier_tags.multi_label = known and LOSSES[self.loss].multilabel
         return tags
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        """Show progress if asked, use the arguments' names in errors, and lose nothing to one."""
-        before = dict(vars(self))
-        try:
-            with notes(bool(self.verbose)):
-                yield
-        except BaseException as error:
-            self.__dict__ = before
-            if isinstance(error, FvsvmError):
-                error.args = (re.sub(r"\b(sgd|loss)\.(?=[a-z_]{3})", "", str(error)),)
-            raise
 
     def _matrix(self, X: Any, name: str = "X", *, reset: bool = False) -> np.ndarray:
         kinds = [np.float32, np.float64, np.float16]
@@ -228,34 +205,16 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         require_matrix(x, name)
         return x
 
-    def _problem(self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray) -> Problem:
-        require_few_classes(len(classes), "y")
-        train = Part(np.arange(len(x)), encode(targets, classes, targets, "y"))
+    def _dataset(self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray) -> Dataset:
         costs = None if self.hierarchy is None else read_costs(self.hierarchy, classes.tolist())
-        return Problem(VectorSet.of(x), len(classes), train, costs=costs)
+        values = encode(targets, classes, targets, "y")
+        return Dataset.of(x, Labels.of(values, names_of(classes), costs))
 
     def _settings(
-        self, problem: Problem, x: np.ndarray, classes: np.ndarray
+        self, data: Dataset, x: np.ndarray, classes: np.ndarray
     ) -> tuple[LossSettings, SgdSettings]:
-        given = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(self).items()}
-        require_one_of("loss", given["loss"], LOSSES)
-        schema = LOSSES[given["loss"]].Settings
-        loss = schema(given["loss"], **{k: given[k] for k in ["beta"] if hasattr(schema, k)})
-        require(given["refit"] in ("auto", True, False), "refit", self.refit, "auto, True or False")
-        given["refit"] = given["refit"] not in ("auto", False)
-        if is_one_of(self.dtype, ["auto"]):
-            given["dtype"] = "float64" if x.dtype == np.float64 else "float32"
-        if isinstance(self.class_weight, Mapping) and problem.train.labels.ndim == 1:
-            names, weights = classes.tolist(), self.class_weight
-            valid = all(k in names and is_positive(float(v)) for k, v in weights.items())
-            require(valid, "class_weight", weights, "classes of y, each with a weight above 0")
-            given["class_weight"] = np.array([weights.get(name, 1.0) for name in names], float)
-        return loss, SgdSettings(**{key: given[key] for key in SgdSettings.__dataclass_fields__})
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
-            return int(self.random_state)  # as the `seed` of the commands
-        return int(check_random_state(self.random_state).randint(1 << 31))
+        dtype = "float64" if x.dtype == np.float64 else "float32"
+        return training_settings(self, classes, multilabel=data.labels.multilabel, dtype=dtype)
 
     def _adopt(
         self,
@@ -267,7 +226,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self._head, self._calibration = (weight.cpu(), bias.cpu()), calibration
         rows = [part.numpy() for part in self._head]
-        if len(classes) == 2 and not calibration.several_labels:
+        if len(classes) == 2 and not calibration.multilabel:
             rows = [(part[1:] - part[:1]) / 2 for part in rows]
         self.classes_, (self.coef_, self.intercept_) = classes, rows
         self.selected_, self.n_iter_ = selected, selected["epochs"]

@@ -1,4 +1,4 @@
-"""An estimator's ``y``, from labels of any type to class numbers or marks."""
+"""An estimator's ``y``, from labels of any type to class numbers or a label matrix."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,15 +8,16 @@ import torch
 from sklearn.utils.validation import column_or_1d
 
 from fvsvm._errors import FvsvmError
-from fvsvm._labels import as_marks
+from fvsvm._labels import Label, as_label_matrix
+from fvsvm._limits import require_few_classes
 from fvsvm.data._matrices import as_array
 
 
-def read_targets(y: Any, rows: int, suffix: str = "") -> np.ndarray:
-    """Check labels (N,), or marks (N, C), that go with ``rows`` vectors."""
+def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.ndarray:
+    """Check labels (N,), or a label matrix (N, C), that go with so many ``rows`` of ``samples``."""
     name = f"y{suffix}"
     if y is None:
-        raise FvsvmError("SVMClassifier requires y to be passed, but the target y is None.")
+        raise FvsvmError("A classifier requires y to be passed, but the target y is None.")
     if isinstance(y, list | tuple) and len({type(each) is str for each in y}) > 1:
         y = np.array(y, object)  # NumPy would turn the numbers among them into text
     targets = as_array(y) if isinstance(y, torch.Tensor) else np.asarray(y)
@@ -24,12 +25,13 @@ def read_targets(y: Any, rows: int, suffix: str = "") -> np.ndarray:
         targets = column_or_1d(targets, warn=True)
     if len(targets) != rows:
         raise FvsvmError(
-            f"X{suffix} has {rows:,} rows and {name} has {len(targets):,}: give each row a label."
+            f"{samples}{suffix} has {rows:,} rows and {name} has {len(targets):,}: "
+            "give each row a label."
         )
     if targets.ndim == 2:
-        return as_marks(targets, name)
+        return as_label_matrix(targets, name)
     if targets.dtype.kind in "fO":
-        missing = [row for row, label in enumerate(targets.tolist()) if _is_missing(label)]
+        missing = [row for row, label in enumerate(targets.tolist()) if is_missing(label)]
         if missing:
             raise FvsvmError(
                 f"Row {missing[0]} of {name} is NaN, infinity or None: label it, or leave it out."
@@ -42,24 +44,34 @@ def read_targets(y: Any, rows: int, suffix: str = "") -> np.ndarray:
     return targets
 
 
-def classes_of(targets: np.ndarray) -> np.ndarray:
+def distinct(targets: np.ndarray) -> np.ndarray:
     """Sorted, or in the order of their first rows if they cannot be compared."""
     if targets.ndim == 2:
         return np.arange(targets.shape[1])
-    if targets.dtype == object:
-        found = list(dict.fromkeys(targets))
-        with suppress(TypeError):
-            found = sorted(found)
-        classes = np.fromiter(found, object)
-    else:
-        classes = np.unique(targets)
-    if len(classes) < 2:
+    if targets.dtype != object:
+        return np.unique(targets)
+    found = list(dict.fromkeys(targets))
+    with suppress(TypeError):
+        found = sorted(found)
+    return np.fromiter(found, object)
+
+
+def classes_of(targets: np.ndarray) -> np.ndarray:
+    if len(classes := distinct(targets)) < 2:
         raise FvsvmError(f"y has only one class ({classes[0]}): a classifier needs at least two.")
+    require_few_classes(len(classes), "y")
     return classes
 
 
+def names_of(classes: np.ndarray) -> list[Label]:
+    """As a model's file can hold them."""
+    return [
+        name if type(name) in (str, int, float, bool) else str(name) for name in classes.tolist()
+    ]
+
+
 def encode(targets: np.ndarray, classes: np.ndarray, like: np.ndarray, name: str) -> np.ndarray:
-    """Class numbers or marks, in the form of the array ``like``."""
+    """Class numbers or a label matrix, in the form of the array ``like``."""
     if targets.ndim != like.ndim or targets.shape[1:] not in ((), classes.shape):
         form = "a label for each row" if like.ndim == 1 else f"a matrix of {len(classes)} columns"
         raise FvsvmError(f"{name} has shape {targets.shape}: as in training, it must be {form}.")
@@ -76,5 +88,5 @@ def encode(targets: np.ndarray, classes: np.ndarray, like: np.ndarray, name: str
     return labels
 
 
-def _is_missing(label: object) -> bool:
+def is_missing(label: object) -> bool:
     return label is None or (isinstance(label, float) and not np.isfinite(label))

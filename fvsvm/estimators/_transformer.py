@@ -1,28 +1,25 @@
 """Fisher vectors of given descriptors, as a scikit-learn transformer."""
 
 import copy
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from fvsvm._compute import find_device, parallel_map
 from fvsvm._errors import FvsvmError, require
-from fvsvm._progress import notes
 from fvsvm.data._bags import as_bag_list, read_bag
 from fvsvm.data._matrices import as_array
+from fvsvm.estimators._arguments import seed_of, working
 from fvsvm.features._descriptor import Batch, GivenDescriptors
 from fvsvm.features._encoder import Encoder
 from fvsvm.features._gmm import Gmm
 from fvsvm.features._pca import Pca
-from fvsvm.features._settings import GRADIENTS, FeatureSettings
+from fvsvm.features._settings import GRADIENTS, ChannelSettings
 from fvsvm.features._vocabulary import Vocabulary, fit_vocabulary
 
 _OWN = ("gmm", "verbose", "random_state", "device")  # the rest are `features.*` keys
@@ -34,6 +31,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
     ``X`` is a sequence of sets, of any lengths. A set is an array or tensor (T, D), or a pair of
     that and its positions (T, 2), as y and x from 0 to 1. Without positions, the order stands for
     y. The arguments are those of the ``features.*`` config keys, in docs/features.md.
+    Images go to ``ImageEncoder``: here the rows of a grey one would pass for descriptors.
 
     ``gmm`` is a fitted diagonal ``GaussianMixture`` to use as it is, with no PCA and no need to
     fit. The vectors are then laid out and signed as those of scikit-image's ``fisher_vector``.
@@ -42,17 +40,17 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        gaussians: int = 256,
-        pca_dim: int | None = 64,
+        gaussians: int = ChannelSettings.gaussians,
+        pca_dim: int | None = ChannelSettings.pca_dim,
         regions: str | Sequence[str] = ("1x1",),
         gradients: str | Sequence[str] = "auto",
-        power: float = 0.5,
-        intra: bool = False,
-        l2: bool = True,
-        whiten: bool = False,
-        position: bool = False,
-        vocabulary_descriptors: int = FeatureSettings.vocabulary_descriptors,
-        em_iterations: int = FeatureSettings.em_iterations,
+        power: float = ChannelSettings.power,
+        intra: bool = ChannelSettings.intra,
+        l2: bool = ChannelSettings.l2,
+        whiten: bool = ChannelSettings.whiten,
+        position: bool = ChannelSettings.position,
+        vocabulary_descriptors: int = ChannelSettings.vocabulary_descriptors,
+        em_iterations: int = ChannelSettings.em_iterations,
         gmm: Any = None,
         verbose: bool = False,
         random_state: Any = None,
@@ -76,7 +74,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the PCA and the GMM, unless ``gmm`` is given."""
-        with self._working():
+        with working(self, verbose=self.verbose, prefixes="features"):
             encoder = self._learn(as_bag_list(X)) if self.gmm is None else self._adopt()
         self._encoder, self.n_features_in_ = encoder.cpu(), encoder.descriptor.dimension
         return self
@@ -84,7 +82,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """Vectors (N, dimension), in float32. An empty set gives zeros."""
         check_is_fitted(self)
-        with self._working():
+        with working(self, verbose=self.verbose, prefixes="features"):
             encoder = self._encoder if self.gmm is None else self._adopt()
             if (device := find_device(self.device)).type != "cpu":
                 encoder = copy.deepcopy(encoder).to(device)
@@ -118,21 +116,12 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         """Cloning would otherwise leave ``gmm`` unfitted."""
         return type(self)(**copy.deepcopy(self.get_params(deep=False)))
 
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        try:
-            with notes(bool(self.verbose)):
-                yield
-        except FvsvmError as error:
-            error.args = (re.sub(r"\bfeatures\.(?=[a-z])", "", str(error)),)
-            raise
-
-    def _settings(self) -> FeatureSettings:
+    def _settings(self) -> ChannelSettings:
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in _OWN}
         given = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
         if given["gradients"] == "auto":
-            given["gradients"] = GRADIENTS[self.gmm is None :]
-        return FeatureSettings(**given)
+            given["gradients"] = ChannelSettings().gradients if self.gmm is None else GRADIENTS
+        return ChannelSettings(**given)
 
     def _learn(self, sets: list[Any]) -> Encoder:
         settings = self._settings()
@@ -141,11 +130,9 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
             raise FvsvmError("X holds no descriptors: pass a list of arrays (T, D).")
         settings.dimension(widths[0])
         descriptor = GivenDescriptors(widths[0]).to(find_device(self.device))
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            seed = check_random_state(seed).randint(1 << 31)
+        seed = seed_of(self.random_state)
         vocabulary = fit_vocabulary(
-            lambda n: _described(descriptor, sets, n), len(sets), descriptor, settings, int(seed)
+            lambda n: _described(descriptor, sets, n), len(sets), descriptor, settings, seed
         )
         return vocabulary.encoder(descriptor, settings)
 

@@ -10,7 +10,7 @@ from fvsvm.evaluation._significance import effective_count, mean_interval, wilso
 
 
 class ByClass(NamedTuple):
-    """The classes that have samples. A ``value`` is accuracy, or average precision for marks."""
+    """The classes that have samples, with their accuracy or, if multilabel, average precision."""
 
     classes: np.ndarray
     sizes: np.ndarray
@@ -25,16 +25,12 @@ class Confusions(NamedTuple):
     counts: np.ndarray
 
 
-def class_sizes(labels: np.ndarray) -> np.ndarray:
-    return np.bincount(labels) if labels.ndim == 1 else (labels > 0).sum(0)
-
-
 def intervals(card: Scorecard, metrics: dict[str, float]) -> dict[str, tuple[float, float]]:
     """95% intervals. A mean over classes counts as a share of fewer samples, if they are uneven."""
-    labels, sizes = card.labels, class_sizes(card.labels)
+    labels, sizes = card.labels, card.labels.sizes()
     if not sizes.any():
         return {}
-    plain = len(labels) if labels.ndim == 1 else (labels > 0).any(1).sum()
+    plain = labels.is_labelled().sum()
     counts = dict.fromkeys(("top1", "top5", "flat_cost"), plain)
     even = effective_count(sizes[sizes > 0])
     counts |= dict.fromkeys(("top1_per_class", "top5_per_class", "map", "map_11_point"), even)
@@ -47,26 +43,23 @@ def intervals(card: Scorecard, metrics: dict[str, float]) -> dict[str, tuple[flo
 
 
 def by_class(card: Scorecard) -> ByClass:
-    sizes = class_sizes(card.labels)
+    sizes = card.labels.sizes()
     (classes,) = sizes.nonzero()
-    if card.labels.ndim == 1:
-        values = np.bincount(card.labels, card.column("rank")[:, 0] == 0)[classes] / sizes[classes]
+    if card.labels.multilabel:
+        areas = (each.area[0] for each in precision_curves(card.table, card.labels))
+        values = np.concatenate([[], *areas])
     else:
-        values = np.concatenate(
-            [[], *(c.area[0] for c in precision_curves(card.table, card.labels))]
-        )
+        right = np.bincount(card.labels.values, card.column("rank")[:, 0] == 0)
+        values = right[classes] / sizes[classes]
     return ByClass(classes, sizes[classes], values)
 
 
 def errors(card: Scorecard) -> np.ndarray:
     """The samples whose best guess is wrong, the most confident first."""
     guesses, labels = card.column("predicted")[:, 0], card.labels
-    if labels.ndim == 1:
-        is_wrong = guesses != labels
-    else:  # for a sample with no label, no guess is the right answer
-        counts = (labels > 0).any(1) | (card.column("score")[:, 0] > 0)
-        is_wrong = counts & (labels[np.arange(card.count), guesses] == 0)
-    (wrong,) = is_wrong.nonzero()
+    # For a sample with no label, no guess is the right answer.
+    is_guess = labels.is_labelled() | (card.column("score")[:, 0] > 0)
+    (wrong,) = (is_guess & labels.is_wrong(guesses)).nonzero()
     sureness = card.column("confidence" if card.has("confidence") else "score")[wrong, 0]
     return wrong[np.argsort(-sureness, kind="stable")]
 
@@ -74,13 +67,10 @@ def errors(card: Scorecard) -> np.ndarray:
 def confusions(card: Scorecard) -> Confusions:
     """A wrong guess counts against each label that its sample has."""
     rows = errors(card)
-    truths = card.labels[rows]
-    if truths.ndim == 2:
-        places, truths = (truths > 0).nonzero()
-        rows = rows[places]
-    pairs = np.c_[truths, card.column("predicted")[rows, 0]]
+    places, truths = card.labels.take(rows).positives()
+    pairs = np.c_[truths, card.column("predicted")[rows[places], 0]]
     pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-    order = np.lexsort((class_sizes(card.labels)[pairs[:, 0]], -counts))
+    order = np.lexsort((card.labels.sizes()[pairs[:, 0]], -counts))
     return Confusions(pairs[order, 0], pairs[order, 1], counts[order])
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm._labels import Labels
 from fvsvm.evaluation._score_table import ScoreTable
 
 _VALUES = 1 << 22  # sorted at a time
@@ -19,7 +19,7 @@ class Precisions(NamedTuple):
     curves: Tensor  # (M, c, steps + 1): the precision at even steps of recall, from 0 to 1
 
 
-def mean_average_precision(table: ScoreTable, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+def mean_average_precision(table: ScoreTable, labels: Labels) -> tuple[Tensor, Tensor]:
     """The area form (M,) and the 11-point form (M,)."""
     if not (parts := list(precision_curves(table, labels))):
         return (torch.zeros(table.shape[1], dtype=torch.float64),) * 2
@@ -27,33 +27,28 @@ def mean_average_precision(table: ScoreTable, labels: np.ndarray) -> tuple[Tenso
     return area.mean(1), curves.mean(2).mean(1)
 
 
-def precision_curves(
-    table: ScoreTable, labels: np.ndarray, steps: int = 10
-) -> Iterator[Precisions]:
-    """From scores, and classes (N,) or marks (N, C), for the classes that have a positive.
-
-    Ignored samples count neither way.
-    """
+def precision_curves(table: ScoreTable, labels: Labels, steps: int = 10) -> Iterator[Precisions]:
+    """For the classes that have a positive. Ignored samples count neither way."""
     count, models, classes = table.shape
     step = max(_VALUES // (count * models), 1)
     for start in range(0, classes, step):
         some = slice(start, start + step)
-        marks = labels[:, some] if labels.ndim == 2 else labels[:, None] == np.arange(classes)[some]
-        if (present := (marks > 0).any(0)).any():
+        truth = labels.matrix(some)
+        if (present := (truth > 0).any(0)).any():
             scores = torch.from_numpy(table.classes(some)[..., present]).permute(1, 2, 0)
-            yield _precisions(scores, torch.from_numpy(marks[:, present]).char().T, steps)
+            yield _precisions(scores, torch.from_numpy(truth[:, present]).char().T, steps)
 
 
-def _precisions(scores: Tensor, marks: Tensor, steps: int) -> Precisions:
+def _precisions(scores: Tensor, truth: Tensor, steps: int) -> Precisions:
     """From (M, C, N) and (C, N)."""
     scores, order = scores.sort(descending=True)
-    marks = marks.expand_as(order).gather(2, order)
-    found = (marks > 0).cumsum(2)
-    precision = found.double() / (marks >= 0).cumsum(2).clamp(min=1)
+    truth = truth.expand_as(order).gather(2, order)
+    found = (truth > 0).cumsum(2)
+    precision = found.double() / (truth >= 0).cumsum(2).clamp(min=1)
     precision[..., :-1] *= scores[..., :-1] != scores[..., 1:]  # no threshold parts equal scores
     # Both forms take the best precision at this recall or any higher one.
     precision = precision.flip(2).cummax(2).values.flip(2)
     positives = found[..., -1:]
     levels = torch.searchsorted((steps * found).contiguous(), torch.arange(steps + 1) * positives)
-    area = (precision * (marks > 0)).sum(2) / positives[..., 0]
+    area = (precision * (truth > 0)).sum(2) / positives[..., 0]
     return Precisions(area, precision.gather(2, levels))

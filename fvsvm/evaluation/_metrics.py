@@ -1,53 +1,64 @@
 """Judge scores as they come, a block at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fvsvm._compute import send
+from fvsvm._labels import Labels
 from fvsvm.evaluation._average_precision import mean_average_precision
+from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._score_table import ScoreTable
+from fvsvm.store._dataset import Dataset
 
-ACCURACIES = ("top1", "top5", "top1_per_class", "top5_per_class")
-PRECISIONS = ("map", "map_11_point")
 _NEVER = 1 << 62
 _BINS = 15
 
 
 class Scorecard:
-    """Keeps, of the scores of N samples under M classifiers, only what the metrics need.
+    """Keeps, of the scores of a dataset under M classifiers, only what the metrics need.
 
-    ``labels`` are classes (N,) or marks (N, C). A class of C or more is one that the classifiers
-    do not know, and so is never right. A tie between scores goes to the lower class.
-    Marks get mean average precision, which keeps every score, unless it is for ``guesses_only``.
+    A class that the classifiers lack is never right, and a tie goes to the lower class. Several
+    labels get mean average precision, which keeps every score, unless it is for ``guesses_only``.
     """
 
     def __init__(
         self,
-        labels: np.ndarray,
+        data: Dataset,
         *,
         with_map: bool = False,
+        with_costs: bool = True,
         guesses_only: bool = False,
-        costs: np.ndarray | None = None,
         probabilities: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        self.labels, self.count = labels, 0
-        self._with_map = (with_map or labels.ndim == 2) and not guesses_only
+        self._data, self.count, labels = data, 0, data.labels
+        self._with_map = (with_map or labels.multilabel) and not guesses_only
+        self._costs = labels.costs if with_costs and not guesses_only else None
+        self._probabilities = None if labels.multilabel else probabilities
         self.table = ScoreTable()  # empty without mean average precision
-        self._costs, self._probabilities = (
-            (costs, probabilities) if labels.ndim == 1 else (None,) * 2
-        )
         self._columns: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def add(self, scores: Tensor, labels: np.ndarray | None = None) -> None:
-        """Take the scores (B, M, C) of the next samples, whose ``labels`` may come with them."""
-        labels = self.labels[self.count : self.count + len(scores)] if labels is None else labels
+    @property
+    def data(self) -> Dataset:
+        """The samples that have scores."""
+        if self.count == len(self._data):
+            return self._data
+        return self._data.take(self.column("row").ravel().astype(int))
+
+    @property
+    def labels(self) -> Labels:
+        return self.data.labels
+
+    def add(self, scores: Tensor, rows: np.ndarray | None = None) -> None:
+        """Take the scores (B, M, C) of the next samples, or of some later ``rows``."""
+        rows = np.arange(self.count, self.count + len(scores)) if rows is None else rows
+        truth = send(torch.from_numpy(self._data.labels.values[rows]), scores.device)
         best, predicted = scores.max(2)
-        ranks = _ranks(scores, send(torch.from_numpy(labels), scores.device))
-        kept = {"rank": ranks, "predicted": predicted, "score": best}
+        ranks = _rank_of_truth(scores, truth, multilabel=self._data.labels.multilabel)
+        kept = {"row": torch.from_numpy(rows), "rank": ranks, "predicted": predicted, "score": best}
         if self._with_map:
             kept["table"] = scores
         if self._probabilities is not None:
@@ -76,29 +87,33 @@ class Scorecard:
     def sample_costs(self) -> np.ndarray:
         """The hierarchy's cost (N, M) of the best of five guesses."""
         assert self._costs is not None
-        return self._costs[self.labels[:, None, None], self.column("guesses")].min(2)
+        return self._costs[self.labels.values[:, None, None], self.column("guesses")].min(2)
 
     def column(self, name: str) -> np.ndarray:
         """``rank`` (how many wrong classes lead), ``predicted`` or its ``score``, as (N, M)."""
         return np.concatenate(self._columns[name]) if self.count else np.empty((0, 1))
 
-    def metrics(self, class_weights: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def summary(self) -> dict[str, float] | None:
+        """The metrics of a single classifier, unless no sample has scores."""
+        return {k: values.item() for k, values in self.metrics().items()} if self.count else None
+
+    def metrics(self, class_weights: Sequence[float] | None = None) -> dict[str, np.ndarray]:
         """Each metric (M,). The per-class means run over the classes that are present.
 
-        In ``top1`` and ``top5``, a sample counts as much as its entry of ``class_weights`` (C,).
+        In accuracies a sample counts as much as its weight, times its entry of ``class_weights``.
+        One with several labels is right if any of them is, and one with none is left out.
         """
-        ranks, labels = self.column("rank"), self.labels
-        if labels.ndim == 1:
-            each, per_class = np.ones(len(labels)), 1 / np.bincount(labels)[labels]
-            if class_weights is not None:
-                each = class_weights.take(labels, mode="clip") / class_weights.min()
-        else:  # a sample with several labels is right if any of them is; one with none is left out
-            rows, columns = (labels > 0).nonzero()
-            per_class = np.bincount(rows, 1 / np.bincount(columns)[columns], len(labels))
-            each = np.sign(per_class)
+        ranks, data = self.column("rank"), self.data
+        labels, (rows, classes) = data.labels, data.labels.positives()
+        each = np.ones(len(data)) if data.weights is None else data.weights
+        share_of_class = each[rows] / np.bincount(classes, each[rows])[classes]
+        per_class = np.bincount(rows, share_of_class, len(data))
+        each = each * (per_class > 0)
+        if class_weights is not None:
+            each = each * np.take(class_weights, labels.values, mode="clip")
         # Rounded, since equal means can differ in their last bit.
         found = {
-            f"top{k}{suffix}": (weights @ (ranks < k) / max(weights.sum(), 1)).round(12)
+            f"top{k}{suffix}": (weights @ (ranks < k) / (weights.sum() or 1)).round(12)
             for suffix, weights in (("", each), ("_per_class", per_class))
             for k in (1, 5)
         }
@@ -120,9 +135,10 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
-def _ranks(scores: Tensor, labels: Tensor) -> Tensor:
+def _rank_of_truth(scores: Tensor, labels: Tensor, *, multilabel: bool) -> Tensor:
+    """How many wrong classes (B, M) score above the best right one."""
     classes = scores.shape[2]
-    if labels.ndim == 2:
+    if multilabel:
         own, truth = scores.masked_fill(labels[:, None] <= 0, -torch.inf).max(2, keepdim=True)
         scores = scores.masked_fill(labels[:, None] != 0, -torch.inf)
     else:

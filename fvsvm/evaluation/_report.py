@@ -1,9 +1,9 @@
 """``report.html``: one page that needs no other file. ``report/`` holds its template."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,36 +19,30 @@ _NAME_LENGTH = 60
 _RECALL_STEPS = 100
 
 View = dict[str, Any]
-
-
-class Judged(NamedTuple):
-    """The results on one split. The functions take a sample's number on the ``card``."""
-
-    split: str
-    card: Scorecard
-    classes: Sequence[object]
-    costs: np.ndarray | None
-    path: Callable[[int], str]
-    thumbnail: Callable[[int], str | None]  # as a data URL
+# From a sample's id to its path, and to its thumbnail as a data URL if it has one.
+Picture = Callable[[int], tuple[str, str | None]]
 
 
 def render_report(
     title: str,
-    command: str,
+    command: str | None,
     metrics: dict[str, Any],
     curves: Sequence[dict[str, Any]],
-    splits: Sequence[Judged],
+    cards: Mapping[str, Scorecard],
+    picture: Picture,
 ) -> str:
-    """``curves`` are each channel's. The last of ``splits`` is the one that is taken apart."""
+    """``curves`` are by channel and ``cards`` by split. The last card is taken apart."""
     channels = metrics.get("channels") or [metrics]
+    last = list(cards)[-1] if cards else None
     return _template().render(
         title=title,
         command=command,
         metrics=metrics,
-        intervals={s.split: _analysis.intervals(s.card, metrics[s.split]) for s in splits},
+        intervals={split: _analysis.intervals(c, metrics[split]) for split, c in cards.items()},
         fits=[_fit(own, channel) for own, channel in zip(curves, channels, strict=False)],
         skipped=metrics["skipped"][:_SKIPPED],
-        **(_failures(splits[-1]) if splits else {}),
+        split=last,
+        **(_failures(cards[last], picture) if last else {}),
     )
 
 
@@ -68,18 +62,17 @@ def _short(name: object) -> str:
     return text if len(text) <= _NAME_LENGTH else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def _failures(judged: Judged) -> View:
-    card, names, costs = judged.card, judged.classes, judged.costs
+def _failures(card: Scorecard, picture: Picture) -> View:
+    names, costs = card.labels.names, card.labels.costs
     found, pairs = _analysis.by_class(card), _analysis.confusions(card)
-    sizes, wrong = _analysis.class_sizes(card.labels), _analysis.errors(card)
+    sizes, wrong = card.labels.sizes(), _analysis.errors(card)
     rivals = dict(zip(pairs.truths[::-1].tolist(), pairs.guesses[::-1].tolist(), strict=True))
     distances = None if costs is None else _analysis.distances(costs)
     lows, highs = wilson(found.values, found.sizes)
     order = np.lexsort((-found.sizes, found.values))
     tenths = np.minimum(found.values * 10 + 1e-9, 9).astype(int)
     view: View = {
-        "split": judged.split,
-        "several_labels": card.labels.ndim == 2,
+        "multilabel": card.labels.multilabel,
         "class_count": len(order),
         "distribution": np.bincount(tenths, minlength=10).tolist(),
         "classes": [
@@ -98,7 +91,7 @@ def _failures(judged: Judged) -> View:
             for t, g, count in zip(*(column[:_PAIRS] for column in pairs), strict=True)
         ],
         "error_count": len(wrong),
-        "errors": _errors(judged, wrong[:_ERRORS]),
+        "errors": _errors(card, wrong[:_ERRORS], picture),
     }
     if costs is not None and distances is not None:
         of_errors, of_pairs = _analysis.shares_by_height(costs, pairs)
@@ -109,38 +102,32 @@ def _failures(judged: Judged) -> View:
             "heights": list(zip(heights, of_errors, of_pairs, strict=True)),
         }
     if card.table.shape[0]:
-        view["precisions"] = _precisions(judged)
+        view["precisions"] = _precisions(card)
     return view
 
 
-def _errors(judged: Judged, rows: np.ndarray) -> list[View]:
-    card, names = judged.card, judged.classes
+def _errors(card: Scorecard, rows: np.ndarray, picture: Picture) -> list[View]:
+    data, views = card.data, []
     columns = {n: card.column(n)[:, 0] for n in ("predicted", "score", "confidence") if card.has(n)}
-    return [
-        {
-            "path": judged.path(row),
-            "thumbnail": judged.thumbnail(row),
-            "truth": [
-                names[int(c)] for c in (np.flatnonzero(label > 0) if label.ndim else [label])
-            ],
-            "guess": names[columns["predicted"][row]],
-            **{name: values[row] for name, values in columns.items()},
-        }
-        for row, label in zip(rows.tolist(), card.labels[rows], strict=True)
-    ]
+    for row in rows.tolist():
+        path, thumbnail = picture(data.ids[row])
+        view: View = {"path": path, "thumbnail": thumbnail, "truth": data.labels.names_of(row)}
+        view["guess"] = data.labels.names[columns["predicted"][row]]
+        views.append(view | {name: values[row] for name, values in columns.items()})
+    return views
 
 
-def _precisions(judged: Judged) -> list[View]:
+def _precisions(card: Scorecard) -> list[View]:
     """The curves of classes at even steps from the best average precision to the worst."""
-    card, chart = judged.card, Chart((0, 100), (0, 100), 228, 190)
+    chart = Chart((0, 100), (0, 100), 228, 190)
     parts = precision_curves(card.table, card.labels, _RECALL_STEPS)
     found = [(a.item(), c) for area, curves in parts for a, c in zip(*area, *curves, strict=True)]
-    (classes,) = _analysis.class_sizes(card.labels).nonzero()
+    (classes,) = card.labels.sizes().nonzero()
     order = np.argsort([-area for area, _ in found], kind="stable")
     picks = np.linspace(0, len(order) - 1, min(len(order), _PRECISION_CURVES)).round().astype(int)
     return [
         {
-            "name": judged.classes[classes[n]],
+            "name": card.labels.names[classes[n]],
             "area": found[n][0],
             "chart": chart,
             "line": chart.line((100 * found[n][1]).tolist(), 0, 100 / _RECALL_STEPS),

@@ -19,7 +19,7 @@ from fvsvm._labels import some
 from fvsvm._progress import log
 from fvsvm.features._descriptor import Descriptor
 from fvsvm.features._pyramid import resize, to_rgb, working_size
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import ChannelSettings
 
 _STRIDE = 32  # networks halve an image five times, and some cannot halve an odd side
 _LEAST_SIDE = 96
@@ -33,7 +33,6 @@ class NetworkFeatures(Descriptor):
     """
 
     name = "cnn"
-    max_pixels: int
     mean: Tensor
     std: Tensor
 
@@ -69,7 +68,7 @@ class NetworkFeatures(Descriptor):
         self.dimension = probe.shape[1]
 
     @classmethod
-    def of(cls, settings: FeatureSettings) -> Self:
+    def of(cls, settings: ChannelSettings) -> Self:
         network = _create(str(settings.network), settings.weights)
         config = network.pretrained_cfg
         side = config["input_size"][1:]

@@ -9,7 +9,7 @@ from fvsvm._errors import is_positive
 from fvsvm.features._descriptor import Batch
 from fvsvm.features._gmm import Gmm
 from fvsvm.features._regions import Regions
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import ChannelSettings
 
 _TINY = 1e-12
 
@@ -34,7 +34,7 @@ class Coder(nn.Module):
         self.width, self.dimension = width, width * len(self.regions.membership)
 
     @classmethod
-    def options(cls, settings: FeatureSettings) -> dict[str, Any]:
+    def options(cls, settings: ChannelSettings) -> dict[str, Any]:
         return {key: getattr(settings, key) for key in cls.keys}
 
     def spec(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class MeanCoder(Coder):
     keys = (*Coder.keys, "width")
 
     @classmethod
-    def options(cls, settings: FeatureSettings) -> dict[str, Any]:
+    def options(cls, settings: ChannelSettings) -> dict[str, Any]:
         return Coder.options(settings)
 
     def pool(self, x: Tensor, tiles: Tensor, totals: Tensor) -> Tensor:

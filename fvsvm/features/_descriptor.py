@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from fvsvm._compute import send
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import ChannelSettings
 
 
 class Batch(NamedTuple):
@@ -32,7 +32,7 @@ class Descriptor(nn.Module):
 
     name: ClassVar[str]
     dimension: int
-    max_pixels: int | None = None  # the most that it looks at; None if it takes no images
+    max_pixels: int  # the most of an image that it looks at
     anchor: Tensor
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Descriptor(nn.Module):
         return self.anchor.device
 
     @classmethod
-    def of(cls, settings: FeatureSettings) -> Self:
+    def of(cls, settings: ChannelSettings) -> Self:
         raise NotImplementedError
 
     def spec(self) -> dict[str, Any]:

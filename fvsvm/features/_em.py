@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from itertools import count, islice
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._compute import is_compiled, parallel_map
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import progress
@@ -20,6 +20,8 @@ _EMPTY = 0.5  # a Gaussian that explains less than this many descriptors is rese
 _TOLERANCE = 1e-4  # EM stops at a smaller gain, in nats per descriptor and dimension
 _KMEANS_SAMPLES_PER_CENTRE = 256
 _KMEANS_ITERATIONS = 10
+
+State = dict[str, Any]  # all that the next iteration depends on
 
 
 def require_enough(descriptors: int, gaussians: int) -> None:
@@ -36,11 +38,12 @@ def fit_gmm(
     *,
     iterations: int,
     seed: int,
-    checkpoints: Checkpoints = NO_CHECKPOINTS,
+    saved: State | None = None,
+    save: Callable[[State], None] | None = None,
 ) -> Gmm:
     """Fit ``gaussians`` to descriptors (T, D), in at most ``iterations`` of EM."""
     require_enough(len(descriptors), gaussians)
-    previous, steps = -float("inf"), em_steps(descriptors, gaussians, seed, checkpoints)
+    previous, steps = -float("inf"), em_steps(descriptors, gaussians, seed, saved, save)
     with progress("Gaussians", "iterations", total=iterations) as bar:
         for gmm, log_likelihood in islice(steps, iterations):  # noqa: B007
             bar.update()
@@ -52,12 +55,16 @@ def fit_gmm(
 
 
 def em_steps(
-    descriptors: Tensor, gaussians: int, seed: int, checkpoints: Checkpoints = NO_CHECKPOINTS
+    descriptors: Tensor,
+    gaussians: int,
+    seed: int,
+    saved: State | None = None,
+    save: Callable[[State], None] | None = None,
 ) -> Iterator[tuple[Gmm, float]]:
     """Yield, without end, each iteration's GMM and the mean log-likelihood that it started from.
 
     EM runs on standardised values, since float32 cannot hold a small variance beside a large mean.
-    When it is resumed, the iterations before the checkpoint all come with that one's GMM.
+    ``save`` gets each state. The iterations up to a ``saved`` one all come with its GMM.
     """
     random = torch.Generator().manual_seed(seed)
     centre, spread = _standardisation(descriptors)
@@ -73,7 +80,7 @@ def em_steps(
 
         return _sum_over_chunks(one, descriptors, gaussians)
 
-    if saved := checkpoints.read("em"):
+    if saved:
         gmm, history = Gmm(**saved["gmm"]).to(descriptors.device), saved["history"]
         random.set_state(saved["random"])
     else:
@@ -87,8 +94,8 @@ def em_steps(
             gmm = _maximisation(statistics, dtype, random)
             mean = statistics.log_likelihood / len(descriptors) - spread.double().log().sum()
             history.append(mean.item())
-            state = {"gmm": gmm.state_dict(), "history": history, "random": random.get_state()}
-            checkpoints.write("em", state)
+            if save:
+                save({"gmm": gmm.state_dict(), "history": history, "random": random.get_state()})
         yield (
             Gmm(gmm.weights, gmm.means * spread + centre, gmm.variances * spread**2),
             history[step],

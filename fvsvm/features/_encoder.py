@@ -52,6 +52,11 @@ class Encoder(nn.Module):
         self.descriptor, self.pca, self.coder, self.position = descriptor, pca, coder, position
         self.dimension = coder.dimension
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy is on the CPU, and holds nothing that was laid out for this one."""
+        tensors = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
+        return self.restore, (self.spec(), tensors)
+
     @property
     def device(self) -> torch.device:
         return self.descriptor.device

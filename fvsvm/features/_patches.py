@@ -11,7 +11,7 @@ from torch import Tensor
 from fvsvm._compute import empty_for, gpu_precision, is_compiled, send
 from fvsvm.features._descriptor import Batch, Descriptor
 from fvsvm.features._pyramid import level_sizes, resize, resize_batch, working_size
-from fvsvm.features._settings import FeatureSettings, PatchSettings
+from fvsvm.features._settings import ChannelSettings, PatchSettings
 
 CELLS = 4
 
@@ -24,7 +24,6 @@ class DensePatches(Descriptor):
     """
 
     Settings: ClassVar[type[PatchSettings]] = PatchSettings
-    max_pixels: int
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -32,7 +31,7 @@ class DensePatches(Descriptor):
         self.max_pixels = self.settings.max_pixels
 
     @classmethod
-    def of(cls, settings: FeatureSettings) -> Self:
+    def of(cls, settings: ChannelSettings) -> Self:
         return cls(**settings.part(cls.Settings))
 
     def spec(self) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """The spatial pyramid."""
 
-import re
 from collections.abc import Sequence
 from fractions import Fraction
 
 import torch
 from torch import Tensor, nn
 
-from fvsvm._errors import require
+from fvsvm.features._settings import grid_shape, parse_grids
 
 
 class Regions(nn.Module):
@@ -23,8 +22,8 @@ class Regions(nn.Module):
 
     def __init__(self, grids: Sequence[str]) -> None:
         super().__init__()
-        self.grids = self.parse(grids)
-        shapes = [self.shape(grid) for grid in self.grids]
+        self.grids = parse_grids(grids)
+        shapes = [grid_shape(grid) for grid in self.grids]
         tops, lefts = (
             sorted({Fraction(i, parts) for parts in axis for i in range(parts)})
             for axis in zip(*shapes, strict=True)
@@ -37,20 +36,6 @@ class Regions(nn.Module):
         self.tile_count = len(tops) * len(lefts)
         for name, cuts in (("y_cuts", tops), ("x_cuts", lefts)):
             self.register_buffer(name, torch.tensor([float(c) for c in cuts[1:]]), persistent=False)
-
-    @staticmethod
-    def parse(value: object) -> list[str]:
-        """Check a list of grids, which may also be written as ``1x1+3x1``."""
-        items = value if isinstance(value, list | tuple) else str(value).split("+")
-        grids = [str(item).strip().lower().replace("×", "x") for item in items]
-        valid = 0 < len(grids) <= 8 and all(re.fullmatch("[1-8]x[1-8]", grid) for grid in grids)
-        require(valid, "features.regions", value, "up to 8 grids of 1x1 to 8x8, as in [1x1,3x1]")
-        return grids
-
-    @staticmethod
-    def shape(grid: str) -> tuple[int, int]:
-        rows, columns = grid.split("x")
-        return int(rows), int(columns)
 
     def add_up(self, values: Tensor) -> Tensor:
         """From sums by tile (N, tiles, ...) to sums by region (N, R, ...)."""

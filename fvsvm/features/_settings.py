@@ -1,14 +1,15 @@
-"""The ``features.*`` settings."""
+"""The ``features.*`` settings, with their defaults. ``--help`` reads them, without torch."""
 
 import dataclasses
+import difflib
 import math
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fvsvm._errors import is_positive, require, require_between, require_one_of
+from fvsvm._errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm._limits import MAX_DESCRIPTORS, MAX_DIMENSION
-from fvsvm.features._regions import Regions
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn")
 CODER_NAMES = ("fisher", "bov", "mean")
@@ -27,6 +28,7 @@ class PatchSettings:
     cell_size: int = 6
 
     def __post_init__(self) -> None:
+        _require_types(self)
         require_between("features.cell_size", self.cell_size, 2, 64)
         require_between("features.max_pixels", self.max_pixels, (4 * self.cell_size) ** 2, 1 << 24)
         require_between("features.min_pixels", self.min_pixels, 0, 1 << 24)
@@ -52,10 +54,9 @@ class SiftSettings(PatchSettings):
 
 
 @dataclass
-class FeatureSettings(SiftSettings):
-    """Each of ``descriptors`` is a channel, with a vocabulary of its own. They share the rest."""
+class ChannelSettings(SiftSettings):
+    """How one descriptor's vectors are made."""
 
-    descriptors: Any = field(default_factory=lambda: ["sift"])
     network: str | None = None
     weights: str | None = None
     pca_dim: int | None = 64
@@ -71,17 +72,9 @@ class FeatureSettings(SiftSettings):
     power: float = 0.5
     intra: bool = False
     l2: bool = True
-    mirror: bool = False
-    from_model: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.descriptors = _some_of("features.descriptors", self.descriptors, DESCRIPTOR_NAMES)
-        wanted = "a timm model's name, such as resnet18.a1_in1k"
-        valid = bool(self.network) or "cnn" not in self.descriptors
-        require(valid, "features.network", "null", wanted)
-        valid = "cnn" in self.descriptors or not (self.network or self.weights)
-        require(valid, "features.network", self.network, "it with features=cnn or features=fv_cnn")
         if self.pca_dim is not None:
             require_between("features.pca_dim", self.pca_dim, 1, 1 << 16)
         valid = self.pca_dim is not None or not self.whiten
@@ -97,13 +90,9 @@ class FeatureSettings(SiftSettings):
         require(valid, "features.intra", "true", "false, without gradients of means or variances")
         self.gradients = [name for name in GRADIENTS if name in chosen]
         require_one_of("features.assignment", self.assignment, ("soft", "hard"))
-        self.regions = Regions.parse(self.regions)
+        self.regions = parse_grids(self.regions)
         valid = is_positive(self.power) and self.power <= 1
         require(valid, "features.power", self.power, "a number above 0, up to 1 for no change")
-
-    def with_descriptors(self, names: list[str]) -> "FeatureSettings":
-        unused: dict[str, Any] = {} if "cnn" in names else {"network": None, "weights": None}
-        return dataclasses.replace(self, descriptors=names, **unused)
 
     def part(self, schema: type[PatchSettings]) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(schema)}
@@ -115,10 +104,108 @@ class FeatureSettings(SiftSettings):
             local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
             sizes = [1 if name == "weight" else local for name in self.gradients]
             each = self.gaussians * (sum(sizes) if self.coder == "fisher" else 1)
-        total = each * sum(math.prod(Regions.shape(grid)) for grid in self.regions)
+        total = each * sum(math.prod(grid_shape(grid)) for grid in self.regions)
         wanted = f"fewer Gaussians or regions: {total:,} dimensions exceed {MAX_DIMENSION:,}"
         require(total <= MAX_DIMENSION, "features.gaussians", self.gaussians, wanted)
         return total
+
+
+@dataclass
+class FeatureSettings(ChannelSettings):
+    """Each of ``descriptors`` is a channel. Its entry in ``channels`` overrides the shared keys."""
+
+    descriptors: Any = field(default_factory=lambda: ["sift"])
+    channels: Any = field(default_factory=dict)
+    mirror: bool = False
+    from_model: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.descriptors = _some_of("features.descriptors", self.descriptors, DESCRIPTOR_NAMES)
+        wanted = "a channel's own keys, as in features.channels.color.gaussians=64"
+        require(isinstance(self.channels, Mapping), "features.channels", self.channels, wanted)
+        for name, own in self.channels.items():
+            require(isinstance(own, Mapping), f"features.channels.{name}", own, wanted)
+            self._require_own_keys(name, own)
+        if "cnn" in self.descriptors:
+            wanted = "a timm model's name, such as resnet18.a1_in1k"
+            require(bool(self.channel("cnn").network), "features.network", "null", wanted)
+        elif self.network or self.weights:
+            require(
+                False, "features.network", self.network, "it with features=cnn or features=fv_cnn"
+            )
+
+    def channel(self, name: str) -> ChannelSettings:
+        shared = self.part(ChannelSettings)
+        try:
+            return ChannelSettings(**{**shared, **self.channels.get(name, {})})
+        except FvsvmError as error:
+            raise FvsvmError(
+                str(error).replace("features.", f"features.channels.{name}.")
+            ) from None
+
+    def changed(self, **changes: Any) -> "FeatureSettings":
+        """With these values for every channel, whatever its own were."""
+        names = changes.get("descriptors", self.descriptors)
+        channels = {
+            name: {key: value for key, value in own.items() if key not in changes}
+            for name, own in self.channels.items()
+            if name in names
+        }
+        unused: dict[str, Any] = {} if "cnn" in names else {"network": None, "weights": None}
+        return dataclasses.replace(self, channels=channels, **unused, **changes)
+
+    def _require_own_keys(self, name: str, own: Mapping[str, Any]) -> None:
+        prefix = f"features.channels.{name}"
+        if name not in self.descriptors:
+            raise FvsvmError(
+                f"{prefix} is no channel of these features, which have "
+                f"{', '.join(self.descriptors)}: add it to features.descriptors, or leave it out."
+            )
+        for key in own:
+            if hasattr(self, str(key)) and not hasattr(ChannelSettings(), key):
+                raise FvsvmError(f"{prefix}.{key} cannot differ by channel: use features.{key}.")
+            if key in ("network", "weights") and name != "cnn":
+                raise FvsvmError(f"{prefix}.{key} is for the cnn channel: leave it out.")
+        require_known_keys(ChannelSettings, own, prefix)
+        self.channel(name)
+
+
+def require_known_keys(schema: type, given: Collection[str], prefix: str) -> None:
+    known = [each.name for each in dataclasses.fields(schema)]
+    for key in given:
+        if key not in known:
+            close = difflib.get_close_matches(str(key), known, 1)
+            cure = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}."
+            raise FvsvmError(f"There is no setting {prefix}.{key}: {cure}")
+
+
+def parse_grids(value: object) -> list[str]:
+    """Check a list of grids, which may also be written as ``1x1+3x1``."""
+    items = value if isinstance(value, list | tuple) else str(value).split("+")
+    grids = [str(item).strip().lower().replace("×", "x") for item in items]
+    valid = 0 < len(grids) <= 8 and all(re.fullmatch("[1-8]x[1-8]", grid) for grid in grids)
+    require(valid, "features.regions", value, "up to 8 grids of 1x1 to 8x8, as in [1x1,3x1]")
+    return grids
+
+
+def grid_shape(grid: str) -> tuple[int, int]:
+    rows, columns = grid.split("x")
+    return int(rows), int(columns)
+
+
+def _require_types(settings: PatchSettings) -> None:
+    """Whole numbers and choices are checked with their ranges. Here are the other kinds."""
+    for each in dataclasses.fields(settings):
+        key, value = f"features.{each.name}", getattr(settings, each.name)
+        if each.type is bool:
+            require(value in (True, False), key, value, "true or false")
+            setattr(settings, each.name, bool(value))
+        elif each.type is float:
+            require(type(value) in (int, float), key, value, "a number")
+            setattr(settings, each.name, float(value))
+        elif each.type == str | None:
+            require(value is None or isinstance(value, str), key, value, "text")
 
 
 def _some_of(key: str, value: object, choices: Collection[str]) -> list[str]:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
+from fvsvm._checkpoints import Checkpoints
 from fvsvm._compute import parallel_map
 from fvsvm._errors import NONE_READABLE, FvsvmError
 from fvsvm._progress import progress
@@ -17,7 +18,7 @@ from fvsvm.features._em import fit_gmm, require_enough
 from fvsvm.features._encoder import CODERS, Encoder, with_position, with_prefix
 from fvsvm.features._gmm import Gmm
 from fvsvm.features._pca import Pca, fit_pca
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import ChannelSettings
 
 _MAX_SAMPLES = 4096  # unless they have too few descriptors
 _MAX_VALUES = 1 << 28
@@ -33,7 +34,7 @@ class Vocabulary(NamedTuple):
     gmm: Gmm
 
     @staticmethod
-    def inputs(settings: FeatureSettings) -> dict[str, Any]:
+    def inputs(settings: ChannelSettings) -> dict[str, Any]:
         """The settings that decide it. Those of the coder do not."""
         return {key: getattr(settings, key) for key in _KEYS}
 
@@ -45,7 +46,7 @@ class Vocabulary(NamedTuple):
     def restore(cls, tensors: Mapping[str, Tensor]) -> "Vocabulary":
         return cls(Pca(**with_prefix(tensors, "pca.")), Gmm(**with_prefix(tensors, "gmm.")))
 
-    def encoder(self, descriptor: Descriptor, settings: FeatureSettings) -> Encoder:
+    def encoder(self, descriptor: Descriptor, settings: ChannelSettings) -> Encoder:
         kind: Any = CODERS[settings.coder]
         coder = kind(self.gmm, **kind.options(settings))
         return Encoder(descriptor, self.pca, coder, settings.position).to(descriptor.device)
@@ -55,11 +56,15 @@ def fit_vocabulary(
     describe: Describer,
     count: int,
     descriptor: Descriptor,
-    settings: FeatureSettings,
+    settings: ChannelSettings,
     seed: int,
-    checkpoints: Checkpoints = NO_CHECKPOINTS,
+    work: Path | None = None,
 ) -> Vocabulary:
-    """Fit on descriptors drawn evenly from ``count`` samples."""
+    """Fit on descriptors drawn evenly from ``count`` samples.
+
+    The sample and each iteration are kept in the folder ``work``, where an interrupted fit goes on.
+    """
+    checkpoints = Checkpoints(work)
 
     def project() -> tuple[dict[str, Tensor], Tensor]:
         wanted = _sample_size(settings, descriptor.dimension)
@@ -75,18 +80,19 @@ def fit_vocabulary(
         settings.gaussians,
         iterations=settings.em_iterations,
         seed=seed,
-        checkpoints=checkpoints,
+        saved=checkpoints.read("em"),
+        save=lambda state: checkpoints.write("em", state),
     )
     return Vocabulary(Pca(**pca), gmm)
 
 
-def sample_bytes(settings: FeatureSettings, dimension: int) -> int:
+def sample_bytes(settings: ChannelSettings, dimension: int) -> int:
     """The descriptors that are drawn, with their projections in pieces and joined."""
     kept = min(settings.pca_dim or dimension, dimension)
     return 4 * _sample_size(settings, dimension) * (dimension + 2 * kept)
 
 
-def _sample_size(settings: FeatureSettings, dimension: int) -> int:
+def _sample_size(settings: ChannelSettings, dimension: int) -> int:
     return min(settings.vocabulary_descriptors, max(_MAX_VALUES // dimension, settings.gaussians))
 
 

@@ -6,18 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fvsvm._labels import Label
+from fvsvm._labels import Label, joined_names
 from fvsvm.features._encoder import fingerprint_of
-from fvsvm.model._model import Channel, Model
+from fvsvm.model._channels import Channel
+from fvsvm.model._model import Model
 from fvsvm.svm._fusion import Fusion
 
 
 def all_classes(models: Sequence[Model]) -> list[Label]:
-    """Those of the first model, then those that each other one adds. They match by their text."""
-    named: dict[str, Label] = {}
-    for model in models:
-        named |= {str(name): name for name in model.classes if str(name) not in named}
-    return list(named.values())
+    return joined_names(*(model.classes for model in models))
 
 
 def widen(values: Tensor, model: Model, classes: Sequence[Label]) -> Tensor:
@@ -32,8 +29,9 @@ def blend(models: Sequence[Model], fusion: Fusion, origin: dict[str, Any]) -> Mo
     """Channels with the same encoder become one, so that a sample is encoded once."""
     classes = all_classes(models)
     channels: dict[str | None, Channel] = {}
-    for model, share, gain, shift in zip(models, fusion.shares.tolist(), *fusion[1:3], strict=True):
-        for encoder, weight, bias, part in model._channels:
+    members = zip(models, fusion.shares.tolist(), fusion.gains, fusion.shifts, strict=True)
+    for model, share, gain, shift in members:
+        for encoder, weight, bias, part in model.channels:
             weight = widen(weight, model, classes) * gain.to(weight)[:, None]
             bias = widen(bias, model, classes) * gain.to(bias) + shift.to(bias)
             channel = Channel(encoder, weight, bias, share * part)

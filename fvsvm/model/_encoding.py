@@ -1,6 +1,6 @@
 """Stream images or bags through an encoder, in order, on every thread."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from fvsvm._compute import ahead, free_memory, is_compiled, parallel_map
-from fvsvm.data._bags import read_bag
-from fvsvm.data._images import ImageLike, UnreadableImageError, read_pixels
-from fvsvm.features._descriptor import Descriptor
+from fvsvm.data._images import ImageLike, UnreadableImageError
+from fvsvm.data._inputs import BagInput, ImageInput
+from fvsvm.features._descriptor import Descriptor, GivenDescriptors
 from fvsvm.features._encoder import Encoder
 
 _CODED_TOGETHER = 16  # on a CPU, so that a codebook is read once for all of them
@@ -28,10 +28,15 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def read_input(descriptor: Descriptor, item: Any) -> np.ndarray:
-    if descriptor.max_pixels is None:
-        return read_bag(item, descriptor.dimension)
-    return read_pixels(item, descriptor.max_pixels)
+def input_of(descriptor: Descriptor) -> ImageInput | BagInput:
+    if isinstance(descriptor, GivenDescriptors):
+        return BagInput(descriptor.dimension)
+    return ImageInput(descriptor.max_pixels)
+
+
+def read_input(descriptor: Descriptor, sample: Any) -> np.ndarray:
+    """Its pixels, or its bag."""
+    return input_of(descriptor).read(sample)
 
 
 def encode_images(
@@ -71,6 +76,27 @@ def encode_images(
         staged = parallel_map(lambda image: read(image, encoder.descriptor.stage), images)
         for batch in ahead(_device_batches(encoder, staged)):
             yield from rows(batch, lambda x: encoder.code(encoder.descriptor.describe_batch(x)))
+
+
+def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:
+    """Yield each image's vectors, channel after channel, or the reason why it has none."""
+    for parts in zip(*(encode_images(encoder, images) for encoder in encoders), strict=True):
+        errors = [part for part in parts if isinstance(part, UnreadableImageError)]
+        yield errors[0] if errors else np.concatenate(parts)
+
+
+def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> np.ndarray:
+    vectors = np.empty((len(images), sum(each.dimension for each in encoders)), np.float32)
+    for row, vector in enumerate(or_raise(encode_side_by_side(encoders, images))):
+        vectors[row] = vector
+    return vectors
+
+
+def or_raise(rows: Iterable[Row]) -> Iterator[np.ndarray]:
+    for row in rows:
+        if isinstance(row, UnreadableImageError):
+            raise row
+        yield row
 
 
 def _device_batches(encoder: Encoder, staged: Iterable[Row]) -> Iterator[list[Row]]:

@@ -1,15 +1,22 @@
 """A score taken apart by patch, as numbers and as a picture."""
 
+import difflib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from fvsvm._labels import Label
+from fvsvm._errors import FvsvmError
+from fvsvm._labels import Label, some
 from fvsvm.data._images import ImageLike, read_pixels
+from fvsvm.data._inputs import ImageInput
 from fvsvm.data._pixels import to_pillow
+from fvsvm.model._channels import Channel, best_classes, encoders_of
+from fvsvm.model._encoding import read_input
 
 _SIDE = 480  # the longer one of a heat map
 _RAISED, _LOWERED = (220, 30, 10), (10, 80, 230)
@@ -29,9 +36,41 @@ class Explanation(NamedTuple):
     picture: Image.Image  # the photo beside the heat
 
 
-def explanation(
-    image: ImageLike, label: Label, score: float, bias: float, parts: np.ndarray, boxes: np.ndarray
+def explainable_column(
+    channels: Sequence[Channel], classes: Sequence[Label], label: Label | None
+) -> int | None:
+    """The label's column. Refuse a model that sees no patches, and a class that it lacks."""
+    if channels[0].input != ImageInput():
+        raise FvsvmError("A heat map needs a model that was trained on photos.")
+    if all(getattr(encoder.descriptor, "pooled", False) for encoder in encoders_of(channels)):
+        raise FvsvmError(
+            "This model sees a photo as one embedding, with no patches to tell apart: train "
+            "with features=fv_cnn for heat maps."
+        )
+    names = list(map(str, classes))
+    if label is not None and str(label) not in names:
+        close = difflib.get_close_matches(str(label), names) or names
+        raise FvsvmError(f"The model has no class {label}: use one such as {some(close)}.")
+    return None if label is None else names.index(str(label))
+
+
+def explain(
+    channels: Sequence[Channel],
+    classes: Sequence[Label],
+    image: ImageLike,
+    scores: np.ndarray,
+    column: int | None,
 ) -> Explanation:
+    """One of an image's ``scores`` (C,): that in ``column``, or else the best."""
+    column = best_classes(scores, 1)[0] if column is None else column
+    found = [
+        encoder.attribute(read_input(encoder.descriptor, image), share * weight[column])
+        for encoder, weight, _, share in channels
+        if encoder is not None
+    ]
+    parts, boxes = (torch.cat(each).numpy(force=True) for each in zip(*found, strict=True))
+    bias = sum(channel.share * channel.bias[column].item() for channel in channels)
+    label, score = classes[column], float(scores[column])
     photo = to_pillow(read_pixels(image, _SIDE**2))
     width, height = (max(round(side * _SIDE / max(photo.size)), 1) for side in photo.size)
     heat = _spread(parts, boxes, (height, width))

@@ -1,66 +1,56 @@
 """The model as one safetensors file. docs/formats.md describes it."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from fvsvm._compute import find_device
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._labels import Label
 from fvsvm._limits import require_few_classes
 from fvsvm.features._encoder import Encoder, with_prefix
-from fvsvm.model._model import Channel, Model
-from fvsvm.model._tensor_file import read_tensors, write_tensors
+from fvsvm.model._channels import Channel
+from fvsvm.model._tensor_file import checksum_of, read_tensors, write_tensors
 from fvsvm.svm._calibration import Calibration
+
+if TYPE_CHECKING:
+    from fvsvm.model._model import Model
 
 FILE_NAME = "model.safetensors"
 ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extraction
 _CURE = f"give the folder of a training run, or its {FILE_NAME}"
+_CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
 
-def save(model: Model, path: Path) -> None:
-    channels, tensors = _packed([channel.encoder for channel in model._channels])
-    for number, (_, weight, bias, share) in enumerate(model._channels):
-        tensors |= {f"channels.{number}.weight": weight, f"channels.{number}.bias": bias}
-        channels[number]["share"] = share
-    header = {
-        "classes": model.classes,
-        "channels": channels,
-        "calibration": model._calibration._asdict(),
-        "origin": model._origin,
-    }
-    write_tensors(path / FILE_NAME if path.is_dir() else path, header, tensors)
+def write_model(model: "Model", path: Path) -> None:
+    write_tensors(path / FILE_NAME if path.is_dir() else path, *_contents(model))
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
-    """Open a model from a run's folder, or from its ``model.safetensors``.
+def model_checksum(model: "Model") -> int:
+    """That of its file, which names it in the name of a run."""
+    return checksum_of(*_contents(model))
 
-    ``device`` is ``cpu``, ``cuda``, ``cuda:<number>`` or ``auto``. Nothing in the file is executed.
-    """
-    target, file = find_device(device), user_path(path)
-    if file.is_dir():
-        file /= FILE_NAME
+
+def read_model(path: Path) -> tuple[list[Label], list[Channel], Calibration, dict[str, Any]]:
+    """The arguments of a ``Model``, on the CPU."""
+    file = path / FILE_NAME if path.is_dir() else path
     if not file.is_file():
         raise FvsvmError(f"There is no model at {file}: {_CURE}.")
     header, tensors = read_tensors(file, _CURE)
     with _whole(file):
         require_few_classes(len(header["classes"]), "It")
         channels = [
-            _channel(spec, with_prefix(tensors, f"channels.{number}."), header["classes"], target)
+            _channel(spec, with_prefix(tensors, f"channels.{number}."), header["classes"])
             for number, spec in enumerate(header["channels"])
         ]
-        calibration = Calibration(**header["calibration"])
-        model = Model(header["classes"], channels, calibration, header["origin"])
-        _require_sound(model, header)
-    model._checksum = header["crc32"]
-    return model
+        calibration = Calibration(*(header["calibration"][key] for key in _CALIBRATION_KEYS))
+        _require_sound(header, channels, calibration)
+    return header["classes"], channels, calibration, header["origin"]
 
 
 def save_encoders(encoders: Sequence[Encoder], path: Path) -> None:
@@ -100,6 +90,20 @@ def _whole(file: Path) -> Iterator[None]:
         raise FvsvmError(f"{file} is not a whole fvsvm model ({error!r}): {_CURE}.") from error
 
 
+def _contents(model: "Model") -> tuple[dict[str, Any], dict[str, Tensor]]:
+    channels, tensors = _packed([channel.encoder for channel in model.channels])
+    for number, (_, weight, bias, share) in enumerate(model.channels):
+        tensors |= {f"channels.{number}.weight": weight, f"channels.{number}.bias": bias}
+        channels[number]["share"] = share
+    header = {
+        "classes": model.classes,
+        "channels": channels,
+        "calibration": dict(zip(_CALIBRATION_KEYS, model.calibration, strict=True)),
+        "origin": model.origin,
+    }
+    return header, tensors
+
+
 def _packed(encoders: Sequence[Encoder | None]) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
     tensors: dict[str, Tensor] = {}
     for number, encoder in enumerate(encoders):
@@ -108,16 +112,15 @@ def _packed(encoders: Sequence[Encoder | None]) -> tuple[list[dict[str, Any]], d
     return [{"encoder": encoder and encoder.spec()} for encoder in encoders], tensors
 
 
-def _require_sound(model: Model, header: Mapping[str, Any]) -> None:
+def _require_sound(
+    header: Mapping[str, Any], channels: Sequence[Channel], calibration: Calibration
+) -> None:
     """A right checksum shows only that a file is as some program wrote it."""
-    classes, channels = header["classes"], model._channels
-    numbers = [*model._calibration[:2], *(channel.share for channel in channels)]
-    inputs = {
-        e and (e.descriptor.max_pixels is None and e.descriptor.dimension) for e, *_ in channels
-    }
+    classes, inputs = header["classes"], {channel.input for channel in channels}
+    numbers = [calibration.slope, calibration.offset, *(channel.share for channel in channels)]
     parts = {
         "classes": type(classes) is list and classes and all(isinstance(c, Label) for c in classes),
-        "channels": len(inputs) == 1 and (None not in inputs or len(channels) == 1),
+        "channels": len(inputs) == 1 and (len(channels) == 1 or channels[0].encoder is not None),
         "numbers": all(map(math.isfinite, numbers)),
         "origin": type(header["origin"]) is dict,
     }
@@ -126,12 +129,10 @@ def _require_sound(model: Model, header: Mapping[str, Any]) -> None:
             raise ValueError(f"its {part} are not as they should be")
 
 
-def _channel(
-    spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[str], device: torch.device
-) -> Channel:
+def _channel(spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[str]) -> Channel:
     encoder, weight, bias = None, tensors["weight"], tensors["bias"]
     if spec["encoder"] is not None:
-        encoder = Encoder.restore(spec["encoder"], with_prefix(tensors, "encoder.")).to(device)
+        encoder = Encoder.restore(spec["encoder"], with_prefix(tensors, "encoder."))
     columns = encoder.dimension if encoder else weight.shape[-1]
     if weight.shape != (len(classes), columns) or bias.shape != (len(classes),):
         raise ValueError("the weights do not fit the classes and the encoder")
@@ -139,4 +140,4 @@ def _channel(
         raise ValueError("the weights are not of float32 or float64")
     if not (columns and (weight.sum() + bias.sum()).isfinite()):
         raise ValueError("the weights are not finite numbers")
-    return Channel(encoder, weight.to(device), bias.to(device), spec["share"])
+    return Channel(encoder, weight, bias, spec["share"])

@@ -35,6 +35,12 @@ def write_tensors(path: Path, header: Mapping[str, Any], tensors: Mapping[str, T
         temporary.chmod(mode)  # safetensors may leave a file that only its owner can read
 
 
+def checksum_of(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> int:
+    """The one that ``write_tensors`` would store."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    return _checksum({"format_version": FORMAT_VERSION, **header}, tensors)
+
+
 def read_tensors(path: Path, cure: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     require_unpackable(path.stat().st_size, path, cure)
     try:

@@ -1,1 +1,1 @@
-"""Private. The stages of a run, wired together: from a manifest to the run's folder."""
+"""Private. From samples and settings to a result. ``_run.train_model`` is the way in."""

@@ -1,29 +1,18 @@
-"""The memory and disk that a job needs, told and checked before its long work."""
+"""The memory and disk that a job needs."""
 
-import shutil
-from collections import Counter
-from pathlib import Path
-from socket import gethostname
 from typing import NamedTuple
 
 import torch
 
-from fvsvm import _ranks
-from fvsvm._compute import free_memory
-from fvsvm._errors import FvsvmError
-from fvsvm._files import nearest_folder
-from fvsvm._progress import log, size_text
 from fvsvm.store import _reader
-from fvsvm.store._cache import Cache
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
 from fvsvm.store._pq import CENTROIDS
 from fvsvm.svm._settings import DEVICE_BLOCK, DEVICE_SCORES
 from fvsvm.training._settings import SEARCH_BYTES, SgdSettings
 
-_CPU = torch.device("cpu")
 _WORKING_BYTES = 500e6  # compiled kernels, Lightning, images and blocks
 _BYTES_PER_SAMPLE = 300  # its labels, its place in a pass and its results
-_MARK_COPIES = 3  # of the byte for each sample and class
+_LABEL_COPIES = 3  # of the byte for each sample and class
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
 
 
@@ -35,7 +24,7 @@ class Job(NamedTuple):
     encodes: bool  # false for ready-made vectors
     mirror: bool = False
     vocabulary_bytes: int = 0
-    several_labels: bool = False
+    multilabel: bool = False
 
 
 class Needs(NamedTuple):
@@ -47,10 +36,10 @@ class Needs(NamedTuple):
     output: float
     saved: float = 0
     blocks: float = 0  # on a GPU, whose blocks are long
-    checkpoints: float = 0  # in the cache, while SGD runs
+    resuming: float = 0  # in the cache, while SGD runs
 
 
-def training_needs(job: Job, sgd: SgdSettings, *, searches: bool) -> Needs:
+def training_needs(job: Job, sgd: SgdSettings, *, searches: bool, ranks: int = 1) -> Needs:
     train, val, test = (job.samples[split] for split in ("train", "val", "test"))
     widest, total, kind = max(job.dimensions), sum(job.dimensions), job.compression.name
     per_value = {"none": 4, "sq8": 1, "pq": 4 / job.compression.ratio}[kind]
@@ -72,64 +61,17 @@ def training_needs(job: Job, sgd: SgdSettings, *, searches: bool) -> Needs:
     # Those in training and their mean; the best so far; and the finished model's.
     copies = 1 + sgd.averages(trained, widest) + 2 * bool(val or sgd.early_stopping)
     weights = max(copies * row * widest, min(SEARCH_BYTES, 40 * row * widest) * searches)
-    checkpoints = 2 * weights  # the last stays until the next is whole
-    weights = weights / _ranks.count() + row * (total - widest * (_ranks.count() == 1))
+    resuming = 2 * weights  # the last stays until the next is whole
+    weights = weights / ranks + row * (total - widest * (ranks == 1))
     is_large = per_value * widest * trained > _reader.LARGE_BYTES
-    windows = 2 * _reader.WINDOW_BYTES * is_large / _ranks.count()
+    windows = 2 * _reader.WINDOW_BYTES * is_large / ranks
     device = max(weights + 2 * codebooks + windows, job.vocabulary_bytes)
-    per_sample = _BYTES_PER_SAMPLE + _MARK_COPIES * job.classes * job.several_labels
+    per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * job.classes * job.multilabel
     memory = _WORKING_BYTES + per_sample * (train + val + test)
-    blocks = itemsize * (_SCORE_COPIES * DEVICE_SCORES + 2 * DEVICE_BLOCK * widest / _ranks.count())
+    blocks = itemsize * (_SCORE_COPIES * DEVICE_SCORES + 2 * DEVICE_BLOCK * widest / ranks)
     output = row * total + 100 * (train + val + test)
-    return Needs(memory, device, cache, output, row * total, blocks, checkpoints)
+    return Needs(memory, device, cache, output, row * total, blocks, resuming)
 
 
 def extraction_needs(count: int, dimension: int, vocabulary_bytes: int) -> Needs:
     return Needs(_WORKING_BYTES, vocabulary_bytes, 4 * count * dimension, 4 * count * dimension)
-
-
-class Budget(NamedTuple):
-    cache: Cache
-    output: Path
-    device: torch.device
-    refuses: bool
-    saves_passes: bool = False
-
-    def check(self, needs: Needs) -> None:
-        on_gpu = self.device.type == "cuda"
-        # A model passes through the host's memory as it is saved.
-        memory = needs.memory + (needs.saved if on_gpu else needs.device)
-        neighbours = _ranks.gather(gethostname()).count(gethostname())
-        cure = "use fewer dimensions (features.gaussians), or more machines"
-        items = [("memory", neighbours * memory, free_memory(_CPU), cure)]
-        if on_gpu:
-            cure = "use fewer dimensions (features.gaussians), or more GPUs"
-            items.append(
-                ("GPU memory", needs.device + needs.blocks, free_memory(self.device), cure)
-            )
-        with _ranks.together():
-            items += self._disks(needs) if _ranks.is_leader() else []
-            sizes = (
-                f"{size_text(size)} of {what} ({size_text(free)} free)"
-                for what, size, free, _ in items
-            )
-            log.info(f"Needs about {', '.join(sizes)}")
-            for what, size, free, cure in items:
-                if size > free and self.refuses:
-                    raise FvsvmError(
-                        f"This needs about {size_text(size)} of {what}, and {size_text(free)} is "
-                        f"free: {cure}; or add check_resources=false to try anyway."
-                    )
-
-    def _disks(self, needs: Needs) -> list[tuple[str, float, int, str]]:
-        wanted: Counter[Path] = Counter()
-        disks: dict[int, Path] = {}
-        missing = max(needs.cache - self.cache.job_bytes(), 0)
-        missing += needs.checkpoints * self.saves_passes
-        for folder, size in ((self.cache.folder, missing), (self.output, needs.output)):
-            wanted[disks.setdefault(nearest_folder(folder).stat().st_dev, folder)] += int(size)
-        cure = "free some, move cache_dir or output_dir, or compress more"
-        return [
-            (f"disk at {folder}", size, shutil.disk_usage(nearest_folder(folder)).free, cure)
-            for folder, size in wanted.items()
-        ]

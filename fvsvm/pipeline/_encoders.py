@@ -6,91 +6,82 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fvsvm import _ranks
-from fvsvm._checkpoints import Checkpoints
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import log
 from fvsvm.data._images import UnreadableImageError
-from fvsvm.data._manifest import Sample, fingerprint
+from fvsvm.data._inputs import BagInput, Input
+from fvsvm.data._manifest import Sample
 from fvsvm.features._coder import MeanCoder
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
 from fvsvm.features._encoder import DESCRIPTORS, Encoder, fingerprint_of
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import ChannelSettings, FeatureSettings
 from fvsvm.features._vocabulary import Vocabulary, fit_vocabulary, sample_bytes
-from fvsvm.model._encoding import read_input
+from fvsvm.model._encoding import input_of, read_input
 from fvsvm.model._file import load_encoders
+from fvsvm.pipeline._datasets import require_input
 from fvsvm.pipeline._workspace import Workspace
 
 
 class EncoderPlan:
     """Building one refuses whatever can be refused, and does no long work."""
 
-    def __init__(
-        self, settings: FeatureSettings, bag_dimension: int | None, device: torch.device
-    ) -> None:
-        self._settings, self._saved = settings, None
+    def __init__(self, settings: FeatureSettings, given: Input, device: torch.device) -> None:
+        self._saved: list[Encoder] = []
+        self._channels: list[tuple[Descriptor, ChannelSettings]] = []
         if settings.from_model:
             self._saved = load_encoders(settings.from_model, device)
-            self._descriptors = [encoder.descriptor for encoder in self._saved]
             self.dimensions = [encoder.dimension for encoder in self._saved]
-            self.coder = self._saved[0].coder.name
-            require_input(self._descriptors[0], bag_dimension, settings.from_model)
+            self.coders = [encoder.coder.name for encoder in self._saved]
+            require_input(input_of(self._saved[0].descriptor), given, settings.from_model)
             log.info(f"The features are those of {settings.from_model}, whatever the preset says")
         else:
-            self._descriptors = [each.to(device) for each in _describers(settings, bag_dimension)]
-            self.dimensions = [settings.dimension(each.dimension) for each in self._descriptors]
-            self.coder = settings.coder
-        if bag_dimension and settings.mirror:
+            self._channels = [(each.to(device), own) for each, own in _channels(settings, given)]
+            self.dimensions = [own.dimension(each.dimension) for each, own in self._channels]
+            self.coders = [own.coder for _, own in self._channels]
+        if isinstance(given, BagInput) and settings.mirror:
             raise FvsvmError("features.mirror flips images, and these are bags: set it to false.")
 
     def vocabulary_bytes(self) -> int:
         """The memory that learning takes."""
-        if self._saved or self.coder == MeanCoder.name:
-            return 0
-        return max(sample_bytes(self._settings, each.dimension) for each in self._descriptors)
+        learned = [(each, own) for each, own in self._channels if own.coder != MeanCoder.name]
+        return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
 
     def encoders(self, workspace: Workspace, samples: Sequence[Sample], seed: int) -> list[Encoder]:
-        return self._saved or [self._learn(d, workspace, samples, seed) for d in self._descriptors]
-
-    def _learn(
-        self, descriptor: Descriptor, workspace: Workspace, samples: Sequence[Sample], seed: int
-    ) -> Encoder:
-        settings = self._settings
-        if settings.coder == MeanCoder.name:
-            coder = MeanCoder(descriptor.dimension, **MeanCoder.options(settings))
-            return Encoder(descriptor, None, coder).to(descriptor.device)
-
-        def describe(number: int) -> tuple[Tensor, Tensor] | None:
-            try:
-                return descriptor(read_input(descriptor, samples[number].image))
-            except UnreadableImageError as error:
-                workspace.tolerance.note(samples[number].path, error.reason)
-                return None  # it is listed when the vectors are made
-
-        def learn(work: Path) -> dict[str, Tensor]:
-            kept = Checkpoints(work)
-            return fit_vocabulary(
-                describe, len(samples), descriptor, settings, seed, kept
-            ).tensors()
-
-        names = fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)
-        tensors = workspace.cache.fetch(
-            "vocabularies",
-            [names, seed, descriptor.device.type],
-            lambda work: _ranks.leader_does(lambda: learn(work)),
-        )
-        return Vocabulary.restore(tensors).encoder(descriptor, settings)
+        with workspace.stopwatch.stage("vocabulary"):
+            learned = [_learn(each, own, workspace, samples, seed) for each, own in self._channels]
+        return self._saved or learned
 
 
-def require_input(descriptor: Descriptor, bag_dimension: int | None, model: str) -> None:
-    """Refuse data of another kind than a saved ``model`` takes."""
-    taken = None if descriptor.max_pixels else descriptor.dimension
-    if taken != bag_dimension:
-        kinds = [f"bags of {d} dimensions" if d else "photos" for d in (taken, bag_dimension)]
-        raise FvsvmError(f"{model} takes {kinds[0]}, and the data is {kinds[1]}: check both.")
+def _channels(settings: FeatureSettings, given: Input) -> list[tuple[Descriptor, ChannelSettings]]:
+    if isinstance(given, BagInput):  # whatever a preset would draw from an image
+        if settings.channels:
+            raise FvsvmError("Bags have one channel: set features.<key>, not features.channels.")
+        return [(GivenDescriptors(given.dimension), settings)]
+    own = {name: settings.channel(name) for name in settings.descriptors}
+    return [(DESCRIPTORS[name].of(each), each) for name, each in own.items()]
 
 
-def _describers(settings: FeatureSettings, bag_dimension: int | None) -> list[Descriptor]:
-    if bag_dimension:  # whatever a preset would draw from an image
-        return [GivenDescriptors(bag_dimension)]
-    return [DESCRIPTORS[name].of(settings) for name in settings.descriptors]
+def _learn(
+    descriptor: Descriptor,
+    settings: ChannelSettings,
+    workspace: Workspace,
+    samples: Sequence[Sample],
+    seed: int,
+) -> Encoder:
+    if settings.coder == MeanCoder.name:
+        coder = MeanCoder(descriptor.dimension, **MeanCoder.options(settings))
+        return Encoder(descriptor, None, coder).to(descriptor.device)
+
+    def describe(number: int) -> tuple[Tensor, Tensor] | None:
+        try:
+            return descriptor(read_input(descriptor, samples[number].image))
+        except UnreadableImageError as error:
+            workspace.tolerance.note(samples[number].path, error.reason)
+            return None  # it is dropped when the vectors are made
+
+    def learn(work: Path | None) -> dict[str, Tensor]:
+        return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
+
+    names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)
+    tensors = workspace.fetch_alone("vocabularies", [names, seed, descriptor.device.type], learn)
+    return Vocabulary.restore(tensors).encoder(descriptor, settings)

@@ -1,26 +1,23 @@
-"""The cached stages: the quantizer and the vectors."""
+"""The cached stages: the quantizer and the vectors. Here unreadable samples are dropped."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from fvsvm import _ranks
 from fvsvm._compute import is_compiled, parallel_map
-from fvsvm._errors import NONE_READABLE, FvsvmError
+from fvsvm._errors import NONE_READABLE, FvsvmError, SharedError
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
-from fvsvm.data._manifest import Sample, fingerprint, images_of
-from fvsvm.data._tolerance import Tolerance
+from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.features._encoder import Encoder, fingerprint_of
 from fvsvm.model._encoding import encode_images, read_input
 from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._cache import Cache
 from fvsvm.store._codec import Codec, Uncompressed
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings
+from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
@@ -28,73 +25,91 @@ from fvsvm.store._vector_set import VectorSet
 _BLOCK_VALUES = 1 << 20  # of ready-made vectors, coded at a time
 
 
-class Extracted(NamedTuple):
-    """The vectors of a list of samples. ``vectors`` has a row for each but the ``skipped``."""
+@dataclasses.dataclass
+class Extractor:
+    """Gives the datasets of a manifest their vectors under one encoder."""
 
-    vectors: VectorSet
-    skipped: dict[int, str]
+    encoder: Encoder
+    manifest: Manifest
+    workspace: Workspace
+
+    def extract(
+        self, title: str, data: Dataset, codec: Codec | None = None, *, mirror: bool = False
+    ) -> Dataset:
+        """The samples that can be read, with their vectors or their codes."""
+        codec = codec or Uncompressed(self.encoder.dimension)
+        names = fingerprint_of(self.encoder), codec.fingerprint(), self._fingerprint(data)
+        with self.workspace.entry("vectors", [names, mirror, self.encoder.device.type]) as folder:
+            return self._encode(folder, title, data, codec, mirror)
+
+    def learn_codec(self, kind: CompressionSettings, data: Dataset, seed: int) -> Codec:
+        """Train a quantizer on the vectors of some samples, which wait on disk meanwhile."""
+        chosen = data.take(np.random.default_rng(seed).permutation(len(data))[:TRAINING_VECTORS])
+
+        def sample(work: Path) -> VectorSet:
+            plain = Uncompressed(self.encoder.dimension)
+            if not len(made := self._encode(work, "Quantizer sample", chosen, plain)):
+                raise SharedError(NONE_READABLE)
+            return made.vectors
+
+        names = fingerprint_of(self.encoder), self._fingerprint(chosen)
+        return _cached_codec(self.workspace, kind, names, sample, seed)
+
+    def _fingerprint(self, data: Dataset) -> str:
+        return self.workspace.fingerprint(self.manifest.take(data.ids))
+
+    def _encode(
+        self, folder: Path, title: str, data: Dataset, codec: Codec, mirror: bool = False
+    ) -> Dataset:
+        encoder, samples = self.encoder, self.manifest.take(data.ids)
+
+        def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
+            own = [samples[number] for number in numbers.tolist()]
+            finish = None if isinstance(codec, Uncompressed) else codec.to(encoder.device).encode
+            stream = encode_images(encoder, images_of(own), finish, mirror=mirror)
+            for sample, row in zip(own, progress(title, "samples", stream, len(own)), strict=True):
+                if isinstance(row, UnreadableImageError):
+                    self.workspace.tolerance.note(sample.path, row.reason)
+                    yield row.reason
+                else:
+                    yield row
+
+        def is_unreadable(number: int) -> bool:
+            """A disk or a network may have recovered."""
+            try:
+                read_input(encoder.descriptor, samples[number].image)
+            except UnreadableImageError:
+                return True
+            return False
+
+        arrays, skipped = fill_shards(folder, _layout(len(samples), codec), rows, is_unreadable)
+        self.workspace.note_unreadable((samples[n], reason) for n, reason in skipped.items())
+        readable = data.take(np.delete(np.arange(len(data)), list(skipped)))
+        return readable.with_vectors(_decoding(arrays, codec))
 
 
-def learn_codec(
-    workspace: Workspace,
-    kind: CompressionSettings,
-    encoder: Encoder,
-    samples: Sequence[Sample],
-    seed: int,
-) -> Codec:
-    """Train a quantizer on the vectors of some samples, which wait on disk meanwhile."""
-    picks = np.random.default_rng(seed).permutation(len(samples))[:TRAINING_VECTORS]
-    chosen, plain = [samples[number] for number in picks], Uncompressed(encoder.dimension)
-
-    def sample(work: Path) -> VectorSet:
-        made = _encode(work, "Quantizer sample", encoder, chosen, plain, workspace.tolerance)
-        with _ranks.together():
-            if not len(made.vectors):
-                raise FvsvmError(NONE_READABLE)
-        return made.vectors
-
-    names = fingerprint_of(encoder), fingerprint(chosen)
-    return _cached_codec(workspace.cache, kind, names, sample, seed)
-
-
-def extract(
-    workspace: Workspace,
-    title: str,
-    encoder: Encoder,
-    samples: Sequence[Sample],
-    codec: Codec | None = None,
-    *,
-    mirror: bool = False,
-) -> Extracted:
-    codec = codec or Uncompressed(encoder.dimension)
-    names = fingerprint_of(encoder), codec.fingerprint(), fingerprint(samples)
-    with workspace.cache.entry("vectors", [names, mirror, encoder.device.type]) as folder:
-        return _encode(folder, title, encoder, samples, codec, workspace.tolerance, mirror)
-
-
-def require_aligned(stores: Sequence[Extracted], samples: Sequence[Sample]) -> None:
-    """Stores of the same samples can be laid side by side only if they skip the same ones."""
-    for store in stores:
-        if odd := store.skipped.keys() ^ stores[0].skipped.keys():
+def require_aligned(manifest: Manifest, sets: Sequence[Dataset]) -> None:
+    """Vectors of the same samples can be laid side by side only if none dropped another one."""
+    for data in sets:
+        if len(odd := np.setxor1d(data.ids, sets[0].ids)):
             raise FvsvmError(
-                f"{samples[min(odd)].path} could be read at one time and not at another: "
+                f"{manifest.samples[odd[0]].path} could be read at one time and not at another: "
                 "check the disk, and run the command again."
             )
 
 
 def quantize(
-    cache: Cache,
+    workspace: Workspace,
     kind: CompressionSettings,
     vectors: VectorSet,
     name: str,
     train: np.ndarray,
     seed: int,
-    device: torch.device,
 ) -> VectorSet:
     """The codes of the vectors that go by ``name``, from a quantizer of the rows ``train``."""
     picks = np.sort(np.random.default_rng(seed).permutation(train)[:TRAINING_VECTORS])
-    codec = _cached_codec(cache, kind, [name, picks.tolist()], lambda _: vectors.take(picks), seed)
-    codec.to(device)
+    source, device = [name, picks.tolist()], workspace.device
+    codec = _cached_codec(workspace, kind, source, lambda _: vectors.take(picks), seed).to(device)
 
     def codes(rows: np.ndarray) -> Iterator[np.ndarray]:
         cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
@@ -104,12 +119,12 @@ def quantize(
         for block in progress("Codes", "blocks", coded, len(cuts)):
             yield from block
 
-    with cache.entry("vectors", [name, codec.fingerprint(), device.type]) as folder:
+    with workspace.entry("vectors", [name, codec.fingerprint(), device.type]) as folder:
         return _decoding(fill_shards(folder, _layout(len(vectors), codec), codes).arrays, codec)
 
 
 def _cached_codec(
-    cache: Cache,
+    workspace: Workspace,
     kind: CompressionSettings,
     source: object,
     sample: Callable[[Path], VectorSet],
@@ -118,40 +133,9 @@ def _cached_codec(
     def fit(work: Path) -> dict[str, torch.Tensor]:
         return kind.fit(sample(work / "sample"), seed, work / "centroids").state_dict()
 
-    return kind.restore(cache.fetch("quantizers", [dataclasses.asdict(kind), source, seed], fit))
-
-
-def _encode(
-    folder: Path,
-    title: str,
-    encoder: Encoder,
-    samples: Sequence[Sample],
-    codec: Codec,
-    tolerance: Tolerance,
-    mirror: bool = False,
-) -> Extracted:
-    def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
-        own = [samples[number] for number in numbers.tolist()]
-        finish = None if isinstance(codec, Uncompressed) else codec.to(encoder.device).encode
-        stream = encode_images(encoder, images_of(own), finish, mirror=mirror)
-        for sample, row in zip(own, progress(title, "samples", stream, len(own)), strict=True):
-            if isinstance(row, UnreadableImageError):
-                tolerance.note(sample.path, row.reason)
-            yield row.reason if isinstance(row, UnreadableImageError) else row
-
-    def is_unreadable(number: int) -> bool:
-        """A disk or a network may have recovered."""
-        try:
-            read_input(encoder.descriptor, samples[number].image)
-        except UnreadableImageError:
-            return True
-        return False
-
-    arrays, skipped = fill_shards(folder, _layout(len(samples), codec), rows, is_unreadable)
-    with _ranks.together():
-        for number, reason in skipped.items():
-            tolerance.note(samples[number].path, reason)
-    return Extracted(_decoding(arrays, codec), skipped)
+    return kind.restore(
+        workspace.fetch("quantizers", [dataclasses.asdict(kind), source, seed], fit)
+    )
 
 
 def _layout(count: int, codec: Codec) -> Layout:

@@ -10,21 +10,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fvsvm import _ranks
-from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError
 from fvsvm._files import remove_leftovers, replacing, require_writable
-from fvsvm._formats import CONFIG, FORMAT_VERSION, MARK, METRICS, read_metrics, run_id_of
+from fvsvm._formats import CONFIG, MARK, METRICS, read_metrics, run_id_of
 from fvsvm._progress import log, quiet
 from fvsvm.model._file import FILE_NAME as MODEL
-from fvsvm.model._file import save
-from fvsvm.model._model import Model
 from fvsvm.model._tensor_file import read_tensors
-from fvsvm.pipeline._labelled import Scored
-from fvsvm.pipeline._reporting import report_of
 
-REPORT, PREDICTIONS, CURVES = "report.html", "predictions.csv", "curves.json"
 _LOCK = ".fvsvm-lock"
-_COLUMNS = ("path", "split", "label", "predicted", "score", "error")
 
 
 class RunFolder:
@@ -99,62 +92,23 @@ class RunFolder:
                         folder.rmdir()
 
     def write(
-        self,
-        config: str,
-        command: str,
-        metrics: dict[str, Any],
-        scored: Sequence[Scored],
-        model: Model,
-        curves: Sequence[dict[str, Any]] = (),
-    ) -> None:
-        """Write those of a run's files that this folder has. ``curves`` are each channel's."""
-        report = report_of(self.path.absolute().name, command, metrics, curves, scored, model)
-        with self.writing(config, metrics) as aside:
-            if MODEL in aside:
-                save(model, aside[MODEL])
-            if CURVES in aside:
-                others = {"other_channels": curves[1:]} if curves[1:] else {}
-                aside[CURVES].write_text(json.dumps(curves[0] | others) + "\n")
-            aside[REPORT].write_text(report, "utf-8", "backslashreplace")
-            with open_csv(aside[PREDICTIONS]) as file:
-                write_csv(file, _COLUMNS, (row for part in scored for row in _rows(part)))
+        self, config: str, fill: Callable[[dict[str, Path]], dict[str, Any]]
+    ) -> dict[str, Any]:
+        """``fill`` writes each file at a place aside, on the first rank, and returns the metrics.
 
-    @contextmanager
-    def writing(self, config: str, metrics: dict[str, Any]) -> Iterator[dict[str, Path]]:
-        """Yield a place aside for each file. Then move in the config first, the metrics last."""
-        with ExitStack() as stack:
-            last_to_first = [METRICS, *(name for name in self.files if name != METRICS)]
-            aside = {
-                name: stack.enter_context(replacing(self.path / name)) for name in last_to_first
-            }
-            yield aside
-            aside[CONFIG].write_text(f"{MARK}{self.run_id}\n{config}", "utf-8", "backslashreplace")
-            aside[METRICS].write_text(json.dumps(metrics, indent=2) + "\n")
-            (self.path / METRICS).unlink(missing_ok=True)
+        Then the files move in: the config first, and the metrics last.
+        """
 
+        def write() -> dict[str, Any]:
+            with ExitStack() as stack:
+                last_to_first = [METRICS, *(name for name in self.files if name != METRICS)]
+                aside = {n: stack.enter_context(replacing(self.path / n)) for n in last_to_first}
+                metrics = fill(aside)
+                aside[CONFIG].write_text(
+                    f"{MARK}{self.run_id}\n{config}", "utf-8", "backslashreplace"
+                )
+                aside[METRICS].write_text(json.dumps(metrics, indent=2) + "\n")
+                (self.path / METRICS).unlink(missing_ok=True)
+            return metrics
 
-def summarise(scored: Sequence[Scored]) -> dict[str, Any]:
-    """The part of ``metrics.json`` that counts the samples."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "samples": {part.data.split: part.card.count for part in scored},
-        "skipped": [
-            {"path": part.data.samples[number].path, "reason": reason}
-            for part in scored
-            for number, reason in part.skipped.items()
-        ],
-    }
-
-
-def _rows(scored: Scored) -> Iterator[tuple[object, ...]]:
-    data = scored.data
-    outcomes = zip(
-        *(scored.card.column(name)[:, 0] for name in ("predicted", "score")), strict=True
-    )
-    for number, sample in enumerate(data.samples):
-        known = sample.path, data.split, data.label_text(number)
-        if number in scored.skipped:
-            yield *known, "", "", scored.skipped[number]
-        else:
-            predicted, score = next(outcomes)
-            yield *known, data.classes[predicted], score, ""
+        return _ranks.leader_does(write)

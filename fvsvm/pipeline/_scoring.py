@@ -1,4 +1,4 @@
-"""Score labelled samples with a model, a block at a time."""
+"""Score labelled samples with a model, a block at a time. Ranks share the samples out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,178 +9,152 @@ from torch import Tensor
 
 from fvsvm import _ranks
 from fvsvm._compute import is_compiled
-from fvsvm._files import digest
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
-from fvsvm.data._manifest import images_of
-from fvsvm.data._tolerance import Tolerance
+from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.model._channels import encoders_of, score_by_channel, score_vectors
 from fvsvm.model._encoding import batched
 from fvsvm.model._model import Model
-from fvsvm.pipeline._extraction import Extracted, extract, require_aligned
-from fvsvm.pipeline._labelled import Labelled, Scored
+from fvsvm.pipeline._extraction import Extractor, require_aligned
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import fits_uncompressed
+from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of
 from fvsvm.svm._settings import DEVICE_BLOCK
 
 _BLOCK = 128
-_PIECE = 1024  # samples that are encoded and dropped between two checkpoints
+_PIECE = 1024  # samples that are encoded and dropped before their results are saved
 _QUIET = 200  # so many blocks need no progress bar
-_Blocks = Iterator[tuple[Tensor, np.ndarray]]  # scores (B, channels, C), and the samples' numbers
-_Kinds = Sequence[Callable[[np.ndarray], Scorecard]]
+
+_Blocks = Iterator[tuple[Tensor, np.ndarray]]  # scores (B, channels, C), and their rows of the data
+# Makes a dataset's empty cards: one for the whole scores, and perhaps one for each channel's.
+NewCards = Callable[[Dataset], list[Scorecard]]
 
 
-def score_stored(model: Model, data: Labelled, stored: Sequence[Extracted]) -> Scored:
-    """Each sample's best guess, from the vectors or codes of each channel."""
-    kinds = [partial(Scorecard, guesses_only=True)]
+def held_out_cards(model: Model, *, with_map: bool = False, by_channel: bool = False) -> NewCards:
+    def new(data: Dataset) -> list[Scorecard]:
+        whole = Scorecard(data, with_map=with_map, probabilities=model.calibration.probabilities)
+        alone = model.channels if by_channel and len(model.channels) > 1 else []
+        return [whole, *(Scorecard(data, with_map=with_map) for _ in alone)]
+
+    return new
+
+
+def score_stored(
+    model: Model, title: str, stored: Sequence[Dataset], new: NewCards
+) -> list[Scorecard]:
+    """From a dataset for each channel, or from one that has their vectors side by side."""
     with _ranks.together():
-        cards = _tally(data, _stored(model, data, stored), kinds)
-    return _joined(data, cards, stored[0].skipped, kinds)[0]
+        cards = _tally(new(stored[0]), _from_store(model, title, stored))
+    return _joined(cards, new(stored[0]))
 
 
-def score_held_out(
-    model: Model,
-    data: Labelled,
-    workspace: Workspace,
-    with_map: bool = False,
-    *,
-    by_channel: bool = False,
-) -> list[Scored]:
-    """The model's scores and then, ``by_channel``, those of each of several channels alone."""
-    channels = len(model._channels) if by_channel and len(model._channels) > 1 else 0
-    chances = None if model._calibration.several_labels else model._calibration.probabilities
-    plain = partial(Scorecard, with_map=with_map, costs=data.costs)
-    kinds = [partial(plain, probabilities=chances), *[plain] * channels]
-    stored = _kept_vectors(model, data, workspace)
-    with _ranks.together():
-        if stored:
-            cards, skipped = _tally(data, _stored(model, data, stored), kinds), stored[0].skipped
-        else:
-            cards, skipped = _tally_in_pieces(model, data, workspace, kinds)
-    scored = _joined(data, cards, skipped, kinds)
-    with _ranks.together():
-        for number, reason in scored[0].skipped.items():
-            workspace.tolerance.note(data.samples[number].path, reason)
-    return scored
+def score_samples(
+    model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace, new: NewCards
+) -> list[Scorecard]:
+    """From exact vectors, ready-made or made here. Unreadable samples drop out."""
+    if stored := _kept_vectors(model, title, data, manifest, workspace):
+        return score_stored(model, title, stored, new)
+
+    def score(piece: range) -> tuple[list[list[dict[str, Tensor]]], dict[int, str]]:
+        reasons: dict[int, str] = {}
+        cards = _tally(new(data), _streamed(model, data, piece, manifest, workspace, reasons))
+        saved = [[{k: torch.tensor(v) for k, v in b.items()} for b in c.blocks()] for c in cards]
+        return saved, reasons
+
+    own, cards, unreadable = range(len(data))[_ranks.share(len(data))], new(data), {}
+    sums = [(each.weight.sum().item(), each.bias.sum().item()) for each in model.channels]
+    with _ranks.together(), progress(f"Vectors ({title})", "samples", total=len(own)) as bar:
+        for piece in (own[cut] for cut in cuts_of(len(own), _PIECE)):
+            saved, reasons = workspace.remember([title, sums, piece.start], partial(score, piece))
+            for card, blocks in zip(cards, saved, strict=True):
+                for block in blocks:
+                    card.extend({name: values.numpy() for name, values in block.items()})
+            unreadable.update(reasons)
+            bar.update(len(piece))
+    every = [pair for each in _ranks.gather(unreadable) for pair in each.items()]
+    workspace.note_unreadable((manifest.samples[row], reason) for row, reason in every)
+    return _joined(cards, new(data))
 
 
 def score_table(
-    model: Model, data: Labelled, workspace: Workspace
-) -> tuple[Tensor, dict[int, str]]:
-    """All scores (N, C), but for the samples that are skipped. It takes one rank."""
-    if stored := _kept_vectors(model, data, workspace):
-        blocks, skipped = _stored(model, data, stored), stored[0].skipped
+    model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
+) -> tuple[Tensor, Dataset]:
+    """All scores (N, C) of the samples that can be read, and those samples. It takes one rank."""
+    if stored := _kept_vectors(model, title, data, manifest, workspace):
+        data, blocks = stored[0], list(_from_store(model, title, stored))
     else:
-        skipped = {}
-        count = len(data.samples)
-        blocks = _streamed(model, data, range(count), skipped, workspace.tolerance)
-        blocks = iter(progress(f"Vectors ({data.split})", "blocks", blocks, -(-count // _BLOCK)))
-    none = torch.empty(0, len(model.classes))
-    return torch.cat([none, *(block.sum(1).cpu() for block, _ in blocks)]), skipped
+        stream = _streamed(model, data, range(len(data)), manifest, workspace, {})
+        blocks = list(progress(f"Vectors ({title})", "blocks", stream, -(-len(data) // _BLOCK)))
+    table = torch.cat([torch.empty(0, len(model.classes)), *(s.sum(1).cpu() for s, _ in blocks)])
+    return table, data.take(np.concatenate([np.empty(0, int), *(rows for _, rows in blocks)]))
 
 
-def _kept_vectors(model: Model, data: Labelled, workspace: Workspace) -> list[Extracted]:
-    """Each channel's uncompressed vectors, or none if they are too many to keep."""
-    if data.vectors is not None:
-        return [Extracted(data.vectors, {})]
-    if not all(fits_uncompressed(len(data.samples), each.dimension) for each in model._encoders):
+def _kept_vectors(
+    model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
+) -> list[Dataset]:
+    """Each channel's exact vectors, or none if they are too many or there is no cache for them."""
+    if manifest.matrices:
+        return [data]
+    encoders = encoders_of(model.channels)
+    if not workspace.cache or not all(fits_uncompressed(len(data), e.dimension) for e in encoders):
         return []
-    title = f"Vectors ({data.split})"
-    stored = [extract(workspace, title, encoder, data.samples) for encoder in model._encoders]
-    require_aligned(stored, data.samples)
+    stored = [
+        Extractor(e, manifest, workspace).extract(f"Vectors ({title})", data) for e in encoders
+    ]
+    require_aligned(manifest, stored)
     return stored
 
 
 def _streamed(
     model: Model,
-    data: Labelled,
-    numbers: range,
-    skipped: dict[int, str],
-    tolerance: Tolerance,
+    data: Dataset,
+    rows: range,
+    manifest: Manifest,
+    workspace: Workspace,
+    reasons: dict[int, str],
 ) -> _Blocks:
-    """Encode, score and drop these samples. Those that cannot be read join ``skipped``."""
-    images = images_of(data.samples[number] for number in numbers)
+    """Encode, score and drop these samples. The ids of the unreadable ones join ``reasons``."""
+    ids = data.ids[rows.start : rows.stop]
 
     def readable() -> Iterator[tuple[np.ndarray, int]]:
-        for number, scores in zip(numbers, model._scores_by_channel(images), strict=True):
+        stream = score_by_channel(model.channels, images_of(manifest.take(ids)))
+        for row, number, scores in zip(rows, ids.tolist(), stream, strict=True):
             if isinstance(scores, UnreadableImageError):
-                skipped[number] = scores.reason
-                tolerance.note(data.samples[number].path, scores.reason)
+                reasons[number] = scores.reason
+                workspace.tolerance.note(manifest.samples[number].path, scores.reason)
             else:
-                yield scores, number
+                yield scores, row
 
     for block in batched(readable(), _BLOCK):
         scores, taken = map(np.array, zip(*block, strict=True))
         yield torch.from_numpy(scores), taken
 
 
-def _stored(model: Model, data: Labelled, stored: Sequence[Extracted]) -> _Blocks:
-    """From a store for each channel, or from one that has their vectors side by side."""
-    numbers = np.delete(np.arange(len(data.samples)), list(stored[0].skipped))
-    rows, device = (
-        np.arange(len(numbers))[_ranks.share(len(numbers))],
-        model._channels[0].bias.device,
-    )
+def _from_store(model: Model, title: str, stored: Sequence[Dataset]) -> _Blocks:
+    channels, count = model.channels, len(stored[0])
+    rows, device = np.arange(count)[_ranks.share(count)], channels[0].bias.device
     cuts = cuts_of(len(rows), _BLOCK if is_compiled(device) else DEVICE_BLOCK)
-    widths = [channel.weight.shape[1] for channel in model._channels]
-    readers = [Reader(each.vectors, device).blocks(rows, cuts) for each in stored]
-    counted = progress(f"Scores ({data.split})", "blocks", cuts) if len(cuts) > _QUIET else cuts
-    for cut, *parts in zip(counted, *readers, strict=True):
-        yield (
-            model._heads(parts[0].split(widths, 1) if len(parts) == 1 else parts),
-            numbers[rows[cut]],
-        )
+    readers = [Reader(data.vectors, device).blocks(rows, cuts) for data in stored]
+    counted = progress(f"Scores ({title})", "blocks", cuts) if len(cuts) > _QUIET else cuts
+    for cut, *vectors in zip(counted, *readers, strict=True):
+        yield score_vectors(channels, vectors), rows[cut]
 
 
-def _tally(data: Labelled, blocks: _Blocks, kinds: _Kinds) -> list[Scorecard]:
-    """The first kind of card gets the whole scores, and each further one a channel's."""
-    cards = [kind(data.labels) for kind in kinds]
-    for block, numbers in blocks:
+def _tally(cards: list[Scorecard], blocks: _Blocks) -> list[Scorecard]:
+    for block, rows in blocks:
         parts = block.sum(1, keepdim=True), *block.split(1, 1)
         for card, scores in zip(cards, parts, strict=False):
-            card.add(scores, data.labels[numbers])
+            card.add(scores, rows)
     return cards
 
 
-def _tally_in_pieces(
-    model: Model, data: Labelled, workspace: Workspace, kinds: _Kinds
-) -> tuple[list[Scorecard], dict[int, str]]:
-    """This rank's share of samples whose vectors are not kept. Each piece's results are."""
-
-    def tally(piece: range) -> tuple[list[list[dict[str, Tensor]]], dict[int, str]]:
-        skipped: dict[int, str] = {}
-        cards = _tally(data, _streamed(model, data, piece, skipped, workspace.tolerance), kinds)
-        return [
-            [{k: torch.tensor(v) for k, v in b.items()} for b in c.blocks()] for c in cards
-        ], skipped
-
-    own = range(len(data.samples))[_ranks.share(len(data.samples))]
-    sums = [part.sum().item() for channel in model._channels for part in channel[1:3]]
-    checkpoints = workspace.checkpoints.within(digest([data.split, sums]))
-    cards = [kind(data.labels) for kind in kinds]
-    skipped: dict[int, str] = {}
-    with progress(f"Vectors ({data.split})", "samples", total=len(own)) as bar:
-        for piece in (own[cut] for cut in cuts_of(len(own), _PIECE)):
-            kept, more = checkpoints.remember(str(piece.start), partial(tally, piece))
-            for card, blocks in zip(cards, kept, strict=True):
-                for block in blocks:
-                    card.extend({name: values.numpy() for name, values in block.items()})
-            skipped |= more
-            bar.update(len(piece))
-    return cards, skipped
-
-
-def _joined(
-    data: Labelled, cards: list[Scorecard], skipped: dict[int, str], kinds: _Kinds
-) -> list[Scored]:
+def _joined(own: list[Scorecard], empty: list[Scorecard]) -> list[Scorecard]:
     """From each rank's cards to those of all the samples."""
-    skipped = {number: why for each in _ranks.gather(skipped) for number, why in each.items()}
-    if _ranks.count() > 1:
-        own, cards = cards, [kind(data.labels) for kind in kinds]
-        for card, part in zip(cards, own, strict=True):
-            for kept in _ranks.relay(part.blocks()):
-                card.extend(kept)
-    for card in cards:
-        card.labels = data.readable_labels(skipped)
-    return [Scored(data, card, skipped) for card in cards]
+    if _ranks.count() == 1:
+        return own
+    for card, part in zip(empty, own, strict=True):
+        for block in _ranks.relay(part.blocks()):
+            card.extend(block)
+    return empty

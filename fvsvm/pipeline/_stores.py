@@ -1,148 +1,102 @@
-"""The vectors or codes that one channel trains on."""
+"""The datasets that each channel trains on.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+Validation judges exact vectors, as a user's will be, while training and the refit read codes.
+"""
 
-import numpy as np
-import torch
+from typing import NamedTuple
 
-from fvsvm._progress import Stopwatch
+from fvsvm._errors import NONE_READABLE, FvsvmError
+from fvsvm._files import digest
 from fvsvm.data._manifest import Manifest
-from fvsvm.features._encoder import Encoder
-from fvsvm.pipeline._extraction import Extracted, extract, learn_codec, quantize, require_aligned
-from fvsvm.pipeline._labelled import Labelled
+from fvsvm.features._encoder import Encoder, fingerprint_of
+from fvsvm.pipeline._datasets import Numbering, dataset_of, trainable_classes
+from fvsvm.pipeline._extraction import Extractor, quantize, require_aligned
+from fvsvm.pipeline._plan import Plan
+from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._codec import Codec
 from fvsvm.store._compression import CompressionSettings, fits_uncompressed
+from fvsvm.store._dataset import Splits
 from fvsvm.store._vector_set import VectorSet
-from fvsvm.training._problem import Part, Problem
-
-_DISTORTION_SAMPLES = 128
 
 
-class Stores(NamedTuple):
-    """Validation judges exact vectors, as a user's will be; the refit trains on codes."""
+class Encoded(NamedTuple):
+    """A channel that is ready to train."""
 
-    train: Extracted
-    val: Extracted
-    val_for_refit: Extracted
-    mirrored: tuple[Extracted, ...] = ()  # the twins of `train`, and perhaps of `val_for_refit`
+    encoder: Encoder | None  # None for ready-made vectors
+    splits: Splits
 
-    def fingerprint(self) -> list[object]:
-        """What tells these from other stores of the same samples and encoder."""
-        codecs = {codec for store in self[:3] for _, codec in store.vectors.parts}
-        skipped = [sorted(store.skipped) for store in (self.train, self.val)]
-        return [sorted({codec.fingerprint() for codec in codecs}), skipped]
-
-    def problem(self, classes: int, data: Mapping[str, Labelled], *, refit: bool) -> Problem:
-        """Lay the stores end to end, and say which rows serve which purpose."""
-        vectors = self.train.vectors
-
-        def append(store: Extracted) -> np.ndarray:
-            nonlocal vectors
-            vectors = vectors + store.vectors if len(store.vectors) else vectors
-            return np.arange(len(vectors) - len(store.vectors), len(vectors))
-
-        def part(split: str, store: Extracted, rows: np.ndarray) -> Part:
-            return Part(rows, data[split].readable_labels(store.skipped))
-
-        train = part("train", self.train, np.arange(len(vectors)))
-        val = extra = part("val", self.val, append(self.val))
-        if refit and self.val_for_refit is not self.val:
-            extra = part("val", self.val_for_refit, append(self.val_for_refit))
-        twins = None
-        if self.mirrored:
-            rows = list(map(append, self.mirrored))
-            twins = np.full(len(vectors), -1)
-            for original, mirrored in zip((train, extra), rows, strict=False):
-                twins[original.rows] = mirrored
-        problem = Problem(vectors, classes, train, costs=data["val"].costs, twins=twins)
-        if not len(val.rows):
-            return problem
-        return problem._replace(val=val, refit=train.join(extra.known(classes)) if refit else None)
+    def fingerprint(self) -> str:
+        """What tells it from another encoding of the same samples."""
+        sets = [data for data in self.splits if data is not None]
+        codecs = {codec for data in sets for _, codec in data.vectors.parts}
+        names = sorted({codec.fingerprint() for codec in codecs})
+        encoder = self.encoder and fingerprint_of(self.encoder)
+        return digest([encoder, names, [data.ids.tolist() for data in sets]])
 
 
-class Storekeeper(NamedTuple):
-    manifest: Manifest
-    compression: CompressionSettings  # resolved
-    workspace: Workspace
-    stopwatch: Stopwatch
-    seed: int
-    device: torch.device
+def encode(
+    manifest: Manifest, settings: Settings, plan: Plan, workspace: Workspace
+) -> list[Encoded]:
+    """Learn the encoders, and store the vectors of the training and validation samples."""
+    if plan.features is None:
+        channels = [Encoded(None, _ready_made(manifest, settings, plan.compression, workspace))]
+    else:
+        samples = manifest.take(manifest.rows("train"))
+        encoders = plan.features.encoders(workspace, samples, settings.seed)
+        extractors = [Extractor(encoder, manifest, workspace) for encoder in encoders]
+        channels = [Encoded(e.encoder, _stored(e, settings, plan.compression)) for e in extractors]
+    require_aligned(manifest, [each.splits.train for each in channels])
+    require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])
+    if not len(readable := channels[0].splits.train.ids):
+        raise FvsvmError(NONE_READABLE)
+    numbering = Numbering(manifest, trainable_classes(manifest, readable))
+    numbering.warn_of_unknown("train", "val", "test")
+    return [Encoded(encoder, _numbered(splits, numbering)) for encoder, splits in channels]
 
-    def encoded(self, encoder: Encoder, *, refit: bool, mirror: bool) -> Stores:
-        workspace, codec = self.workspace, None
-        train, val = (self.manifest.take(self.manifest.rows(s)) for s in ("train", "val"))
-        if self.compression.name != "none":
-            with self.stopwatch.stage("quantizer"):
-                codec = learn_codec(workspace, self.compression, encoder, train, self.seed)
-        with self.stopwatch.stage("vectors"):
-            codes = extract(workspace, "Vectors (train)", encoder, train, codec)
-            val_codec = None if fits_uncompressed(len(val), encoder.dimension) else codec
-            exact = for_refit = extract(workspace, "Vectors (val)", encoder, val, val_codec)
-            if refit and val_codec is not codec:
-                for_refit = extract(workspace, "Codes (val)", encoder, val, codec)
-            mirrored = [
-                extract(workspace, "Vectors (mirrored)", encoder, samples, codec, mirror=True)
-                for samples in [train, val][: mirror * (1 + refit)]
-            ]
-        require_aligned([codes, *mirrored[:1]], train)
-        require_aligned([exact, for_refit, *mirrored[1:]], val)
-        return Stores(codes, exact, for_refit, tuple(mirrored))
 
-    def ready_made(self) -> Stores:
-        matrices = self.manifest.matrices
-        assert matrices is not None
-        vectors = VectorSet.of(*matrices.arrays)
-        train, val = self.manifest.rows("train"), self.manifest.rows("val")
-        exact = Extracted(vectors.take(val), {})
-        if self.compression.name == "none":
-            return Stores(Extracted(vectors.take(train), {}), exact, exact)
-        with self.stopwatch.stage("vectors"):
-            codes = quantize(
-                self.workspace.cache,
-                self.compression,
-                vectors,
-                matrices.fingerprint(),
-                train,
-                self.seed,
-                self.device,
-            )
-        return Stores(Extracted(codes.take(train), {}), exact, Extracted(codes.take(val), {}))
+def _stored(extractor: Extractor, settings: Settings, compression: CompressionSettings) -> Splits:
+    manifest, stopwatch, codec = extractor.manifest, extractor.workspace.stopwatch, None
+    train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
+    if compression.name != "none":
+        with stopwatch.stage("quantizer"):
+            codec = extractor.learn_codec(compression, train, settings.seed)
+    val_codec = None if fits_uncompressed(len(val), extractor.encoder.dimension) else codec
+    with stopwatch.stage("vectors"):
+        trains = [extractor.extract("Vectors (train)", train, codec)]
+        judged = extractor.extract("Vectors (val)", val, val_codec)
+        extras = []  # the validation samples, as the refit trains on them
+        if settings.sgd.refit:
+            is_coded = val_codec is codec
+            extras.append(judged if is_coded else extractor.extract("Codes (val)", val, codec))
+        if settings.mirrors:
+            trains.append(extractor.extract("Vectors (mirrored)", train, codec, mirror=True))
+        if settings.mirrors and settings.sgd.refit:
+            extras.append(extractor.extract("Vectors (mirrored)", val, codec, mirror=True))
+    require_aligned(manifest, trains)
+    require_aligned(manifest, [judged, *extras])
+    originals_first = [data for pair in zip(trains, extras, strict=False) for data in pair]
+    refit = originals_first[0].concat(*originals_first[1:]) if extras else None
+    return Splits(trains[0].concat(*trains[1:]), judged, refit)
 
-    def report(self, stores: list[Stores], encoders: Sequence[Encoder | None]) -> dict[str, Any]:
-        """The size of the training store, and the share of squared length that coding gets wrong.
 
-        That is measured on validation or test vectors, which the quantizer has not seen.
-        """
-        parts = [each.train.vectors.parts[0] for each in stores]
-        size = sum(codes[0].nbytes for codes, _ in parts)
-        count = len(stores[0].train.vectors) * (1 + bool(stores[0].mirrored))
-        distortion: float | None = 0.0
-        if self.compression.name != "none":
-            pairs = zip(parts, encoders, strict=True)
-            errors, lengths = np.sum([self._errors(c, e) for (_, c), e in pairs], axis=0)
-            distortion = float(errors / lengths) if lengths else None
-        return {
-            "bytes_per_vector": size,
-            "bytes": size * count,
-            "ratio": 4 * sum(codec.dimension for _, codec in parts) / size,
-            "distortion": distortion,
-        }
+def _ready_made(
+    manifest: Manifest, settings: Settings, compression: CompressionSettings, workspace: Workspace
+) -> Splits:
+    train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
+    assert manifest.matrices is not None
+    vectors = codes = VectorSet.of(*manifest.matrices.arrays)
+    if compression.name != "none":
+        name = manifest.matrices.fingerprint()
+        with workspace.stopwatch.stage("vectors"):
+            codes = quantize(workspace, compression, vectors, name, train.ids, settings.seed)
+    train = train.with_vectors(codes.take(train.ids))
+    refit = train.concat(val.with_vectors(codes.take(val.ids))) if settings.sgd.refit else None
+    return Splits(train, val.with_vectors(vectors.take(val.ids)), refit)
 
-    def _errors(self, codec: Codec, encoder: Encoder | None) -> tuple[float, float]:
-        rows = max(map(self.manifest.rows, ("val", "test")), key=lambda rows: bool(len(rows)))
-        rows = Part(rows, rows).sample(_DISTORTION_SAMPLES).rows
-        if encoder is None:
-            assert self.manifest.matrices is not None
-            vectors = VectorSet.of(*self.manifest.matrices.arrays).take(rows)
-        else:
-            vectors = extract(
-                self.workspace, "Distortion", encoder, self.manifest.take(rows)
-            ).vectors
-        if not len(vectors):
-            return 0, 0
-        exact = vectors.read(np.arange(len(vectors))).float()
-        coded = VectorSet([(codec.cpu().encode(exact).numpy(), codec)], codec.dimension)
-        errors = coded.read(np.arange(len(vectors))) - exact
-        return errors.square().sum().item(), exact.square().sum().item()
+
+def _numbered(splits: Splits, numbering: Numbering) -> Splits:
+    """With the model's class numbers, and without a validation set that is empty."""
+    if not splits.val:
+        return Splits(numbering(splits.train))
+    refit = numbering(splits.refit).known() if splits.refit else None
+    return Splits(numbering(splits.train), numbering(splits.val), refit)

@@ -1,13 +1,139 @@
-"""What the stages of one run share."""
+"""Where the stages of a run work: the device, and the cache as the ranks of a job share it."""
 
-from typing import NamedTuple
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
+import torch
+
+from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
-from fvsvm.data._tolerance import Tolerance
+from fvsvm._errors import FvsvmError
+from fvsvm._files import digest, require_writable
+from fvsvm._progress import Stopwatch
+from fvsvm.data._manifest import Sample, fingerprint
+from fvsvm.data._tolerance import NoTolerance, Tolerance
 from fvsvm.store._cache import Cache
 
+T = TypeVar("T")
 
-class Workspace(NamedTuple):
-    cache: Cache
-    tolerance: Tolerance
-    checkpoints: Checkpoints = NO_CHECKPOINTS
+
+class Workspace:
+    """Use it in a ``with`` block. Without a ``cache``, stored vectors last as long as that.
+
+    ``output`` is the run's folder, if it has one. ``check_resources`` refuses a run that would
+    not fit. Unless there is a ``tolerance``, the first unreadable sample raises its error.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        cache: Cache | None = None,
+        *,
+        tolerance: Tolerance | None = None,
+        stopwatch: Stopwatch | None = None,
+        output: Path | None = None,
+        check_resources: bool = False,
+    ) -> None:
+        self.device, self.cache, self.output = device, cache, output
+        self.tolerance, self.stopwatch = tolerance or NoTolerance(), stopwatch or Stopwatch()
+        self.check_resources, self.checkpoints = check_resources, NO_CHECKPOINTS
+        self._exits = ExitStack()
+        self._temporary: Cache | None = None
+
+    def __enter__(self) -> Self:
+        if self.cache:
+            _require_shared(self.cache.folder)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    @contextmanager
+    def resumable(self, run: object, share: float) -> Iterator[None]:
+        """Keep a run's checkpoints until the block succeeds. SGD's get a ``share`` of its time."""
+        cache = self._store()
+        with self.entry("checkpoints", ["trials", run, _ranks.count()]) as entry:
+            self.checkpoints = Checkpoints(entry, share) if share else NO_CHECKPOINTS
+            try:
+                yield
+            except BaseException:
+                if _ranks.is_leader() and not any(entry.iterdir()):
+                    cache.discard(entry)
+                raise
+            _ranks.leader_does(lambda: cache.discard(entry))
+
+    @property
+    def is_resumable(self) -> bool:
+        return self.checkpoints.folder is not None
+
+    def remember(self, step: object, make: Callable[[], T]) -> T:
+        """What ``make`` gives, which is not made again if the run is cut short and goes on."""
+        return self.checkpoints.remember(digest(step), make)
+
+    @contextmanager
+    def entry(self, kind: str, inputs: object) -> Iterator[Path]:
+        """Yield the cache's folder for ``inputs``, which another job must wait for meanwhile."""
+        cache = self._store()
+        name = _ranks.agree(cache.name_of(inputs))
+        with ExitStack() as held:
+            _ranks.leader_does(lambda: held.enter_context(cache.holding(kind, name)))
+            yield cache.folder / kind / name
+
+    def fetch(self, kind: str, inputs: object, make: Callable[[Path], Any]) -> Any:
+        """The tensors and plain values that all ranks ``make`` together, made only once.
+
+        They get a folder for their work in progress, which stays until they have succeeded.
+        """
+        with self.entry(kind, inputs) as entry:
+            kept, work = Checkpoints(entry), entry / "work"
+            found = kept.read("result")
+            if not all(_ranks.gather(found is not None)):
+                found = make(work)
+                _ranks.gather(None)  # nobody reads the work any longer
+                _ranks.leader_does(lambda: kept.write("result", found))
+            _ranks.leader_does(lambda: shutil.rmtree(work, ignore_errors=True))
+        return found
+
+    def fetch_alone(self, kind: str, inputs: object, make: Callable[[Path | None], Any]) -> Any:
+        """Likewise for what the first rank makes by itself. Without a cache it gets no folder."""
+        if self.cache is None:
+            return make(None)
+        return self.fetch(kind, inputs, lambda work: _ranks.leader_does(lambda: make(work)))
+
+    def fingerprint(self, samples: Sequence[Sample]) -> str:
+        """Name some samples for the cache. Within a single run, their names are enough."""
+        return fingerprint(samples) if self.cache else digest([each.name for each in samples])
+
+    def note_unreadable(self, reasons: Iterable[tuple[Sample, str]]) -> None:
+        """If that makes too many for one rank, it stops them all."""
+        with _ranks.together():
+            for sample, reason in reasons:
+                self.tolerance.note(sample.path, reason)
+
+    def _store(self) -> Cache:
+        if self.cache:
+            return self.cache
+        if self._temporary is None:  # Windows cannot remove a shard that is still mapped
+            folder = tempfile.TemporaryDirectory(prefix="fvsvm-", ignore_cleanup_errors=True)
+            self._temporary = Cache(Path(self._exits.enter_context(folder)))
+        return self._temporary
+
+
+def _require_shared(folder: Path) -> None:
+    """Refuse a cache that some rank cannot write in, or that the ranks do not share."""
+    with _ranks.together():
+        require_writable(folder, "cache_dir")
+    if _ranks.count() > 1:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as own:
+            leaders = folder / _ranks.agree(Path(own.name).name)
+            with _ranks.together():
+                if not leaders.exists():
+                    raise FvsvmError(
+                        f"Rank {_ranks.rank()} does not see the cache of rank 0: set "
+                        "cache_dir to a folder that all the machines share."
+                    )

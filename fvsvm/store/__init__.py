@@ -1,1 +1,1 @@
-"""Private. Codecs, shards on disk, the cache, and decoded blocks on a device."""
+"""Private. Codecs, shards on disk, the cache, datasets, and decoded blocks on a device."""

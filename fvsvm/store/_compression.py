@@ -1,6 +1,6 @@
 """The ``compression`` setting."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,15 +31,15 @@ class CompressionSettings:
         require_one_of("compression", self.name, ("auto", "none", *_QUANTIZERS))
         require(self.ratio in (16, 32, 64), "compression.ratio", self.ratio, "16, 32 or 64")
 
-    def resolve(self, count: int, dimension: int, coder: str | None) -> "CompressionSettings":
-        """Decide ``auto``. Ready-made vectors have no ``coder``."""
+    def resolve(self, count: int, dimension: int, coders: Collection[str]) -> "CompressionSettings":
+        """Decide ``auto``. Ready-made vectors have no ``coders``."""
         if self.name != "auto":
             return self
-        if coder is None or fits_uncompressed(count, dimension):
+        if not coders or fits_uncompressed(count, dimension):
             if self.ratio != CompressionSettings.ratio:
                 log.info("These vectors need no compression: compression=pq would force it")
             return CompressionSettings("none")
-        return CompressionSettings("sq8" if coder == "bov" else "pq", self.ratio)
+        return CompressionSettings("sq8" if "bov" in coders else "pq", self.ratio)
 
     def require_trainable(self, count: int, dimension: int) -> None:
         if self.name == "pq":

@@ -1,7 +1,7 @@
 """Rows on disk, written as they come and read through memory maps.
 
 A shard holds a span of numbered items, and is named by it. It has the raw rows, then as JSON the
-reasons why some items have none, then that text's length, and its seal.
+reasons why some items have none, then that text's length, and its checksum.
 """
 
 import json
@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fvsvm import _ranks
+from fvsvm._checksums import CHECKSUM_BYTES, is_intact, with_checksum
 from fvsvm._compute import parallel_map
 from fvsvm._progress import log
-from fvsvm._seals import SEAL_BYTES, is_sealed, sealing
 
 SHARD_BYTES = 256 << 20
 # A killed run loses a shard, so it should be short. But each open one takes a file descriptor.
@@ -77,9 +77,9 @@ def _sound_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[
     """Those of the shards that can stay, in order. The others are removed."""
     names = (re.fullmatch(r"(\d{10})-(\d{10})", path.stem) for path in sorted(folder.glob("*.bin")))
     found = [range(int(name[1]), int(name[2])) for name in names if name]
-    seals = parallel_map(is_sealed, [_path(folder, span) for span in found])
+    intact = parallel_map(is_intact, [_path(folder, span) for span in found])
     kept: list[range] = []
-    for span, is_sound in zip(found, seals, strict=True):
+    for span, is_sound in zip(found, intact, strict=True):
         path = _path(folder, span)
         if not is_sound:
             log.warning(f"{path} is damaged, and is made again")
@@ -103,7 +103,7 @@ def _cut(numbers: np.ndarray, layout: Layout) -> Iterator[range]:
 
 def _write(path: Path, span: range, items: Iterator[np.ndarray | str], layout: Layout) -> None:
     reasons = {}
-    with sealing(path) as file:
+    with with_checksum(path) as file:
         for number in span:
             if isinstance(item := next(items), str):
                 reasons[number] = item
@@ -115,7 +115,7 @@ def _write(path: Path, span: range, items: Iterator[np.ndarray | str], layout: L
 
 def _reasons(path: Path) -> dict[int, str]:
     with path.open("rb") as file:
-        end = file.seek(-_LENGTH_BYTES - SEAL_BYTES, 2)
+        end = file.seek(-_LENGTH_BYTES - CHECKSUM_BYTES, 2)
         length = int.from_bytes(file.read(_LENGTH_BYTES))
         file.seek(end - length)
         return {int(number): why for number, why in json.loads(file.read(length)).items()}

@@ -68,13 +68,30 @@ class VectorSet:
     def __len__(self) -> int:
         return len(self._index)
 
-    def __add__(self, other: "VectorSet") -> "VectorSet":
-        if other.parts is self.parts:
-            return self._with(np.append(self._index, other._index))
-        index = np.append(self._index, other._index + self._starts[-1])
-        return VectorSet(self.parts + other.parts, self.dimension, index)
+    def concat(self, *others: "VectorSet") -> "VectorSet":
+        """An array that several of the sets read is listed once."""
+        sets = self, *others
+        parts = list({id(part): part for each in sets for part in each.parts}.values())
+        joined = VectorSet(parts, self.dimension)
+        return joined._with(np.concatenate([joined._stored_in_self(each) for each in sets]))
 
-    def take(self, rows: np.ndarray) -> "VectorSet":
+    def distinct(self) -> "VectorSet":
+        """Each row once, where it first stands."""
+        return self.take(np.sort(np.unique(self._index, return_index=True)[1]))
+
+    def find(self, subset: "VectorSet") -> np.ndarray:
+        """The rows of this set that hold the vectors of ``subset``."""
+        rows = np.empty(self._starts[-1], int)
+        rows[self._index] = np.arange(len(self))
+        return rows[self._stored_in_self(subset)]
+
+    def _stored_in_self(self, other: "VectorSet") -> np.ndarray:
+        """Where the rows of ``other`` lie in this set's arrays, which include its own."""
+        starts = {id(part): start for part, start in zip(self.parts, self._starts, strict=False)}
+        shifts = np.array([starts[id(part)] for part in other.parts], int) - other._starts[:-1]
+        return other._index + shifts[other._owners(slice(None))]
+
+    def take(self, rows: np.ndarray | slice) -> "VectorSet":
         return self._with(self._index[rows])
 
     def _with(self, index: np.ndarray) -> "VectorSet":
@@ -89,7 +106,7 @@ class VectorSet:
     def row_bytes(self, rows: np.ndarray) -> np.ndarray:
         return np.array([codes[:1].nbytes for codes, _ in self.parts], int)[self._owners(rows)]
 
-    def _owners(self, rows: np.ndarray) -> np.ndarray:
+    def _owners(self, rows: np.ndarray | slice) -> np.ndarray:
         return np.searchsorted(self._starts, self._index[rows], side="right") - 1
 
     def read(

@@ -9,10 +9,12 @@ import torch
 from fvsvm._errors import FvsvmError, require
 from fvsvm._progress import log
 from fvsvm.evaluation._figures import Panel
+from fvsvm.model._channels import encoders_of
 from fvsvm.store._compression import CompressionSettings
+from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.store._reader import cuts_of
 from fvsvm.store._vector_set import VectorSet
-from fvsvm.studies._data import Data, Split
+from fvsvm.studies._data import accuracies, map_parts
 from fvsvm.studies._lab import Lab, Row
 from fvsvm.studies._study import ACCURACY, Findings, Study, means
 
@@ -35,11 +37,11 @@ class Normalisation(Study):
 
     def run(self, lab: Lab) -> Findings:
         def train(changes: Row) -> Row:
-            trained = lab.run_pipeline(descriptors=self.descriptors, **_PLAIN | changes)
-            names = [encoder.descriptor.name for encoder in trained.model._encoders]
-            tests = dict(zip(names, (test for _, test in trained.alone), strict=False))
-            tests["fused" if tests else names[0]] = trained.scored[2]
-            found = {n: 100 * t.card.metrics()["top1_per_class"].item() for n, t in tests.items()}
+            result = lab.run_pipeline(descriptors=self.descriptors, **_PLAIN | changes)
+            names = [encoder.descriptor.name for encoder in encoders_of(result.model.channels)]
+            tests = dict(zip(names, (cards["test"] for cards in result.alone), strict=False))
+            tests["fused" if tests else names[0]] = result.cards["test"]
+            found = {name: accuracies(card)["top1"] for name, card in tests.items()}
             return {"top1": [*found.values()][-1], "by_channel": found}
 
         trials = []
@@ -96,18 +98,18 @@ def _kind(ratio: int) -> CompressionSettings:
     return CompressionSettings(_KINDS[ratio], max(ratio, 16))
 
 
-def hashed(data: Data, ratio: int, seed: int) -> Data:
+def hashed(splits: Splits, ratio: int, seed: int) -> Splits:
     """Weinberger's hash kernel: each dimension is added to one of fewer, with a random sign."""
-    dimension, random = data.train.vectors.dimension, np.random.default_rng(seed)
+    dimension, random = splits.train.vectors.dimension, np.random.default_rng(seed)
     width = max(dimension // ratio, 1)
     places = torch.tensor(random.permutation(dimension) % width)
     signs = torch.tensor(random.choice([-1, 1], dimension), dtype=torch.float32)
 
-    def fold(split: Split) -> Split:
-        rows = np.arange(len(split.labels))
+    def fold(data: Dataset) -> Dataset:
+        rows = np.arange(len(data))
         folded = torch.zeros(len(rows), width)
         for cut in cuts_of(len(rows), _BLOCK):
-            folded[cut].index_add_(1, places, split.vectors.read(rows[cut]).float() * signs)
-        return Split(VectorSet.of(folded.numpy()), split.labels)
+            folded[cut].index_add_(1, places, data.vectors.read(rows[cut]).float() * signs)
+        return data.with_vectors(VectorSet.of(folded.numpy()))
 
-    return Data(fold(data.train), fold(data.val), fold(data.test), data.classes)
+    return map_parts(splits, fold)

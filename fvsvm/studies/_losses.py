@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fvsvm._errors import require
+from fvsvm._labels import Labels
 from fvsvm._limits import MAX_SAMPLES
 from fvsvm._progress import log
 from fvsvm.evaluation._figures import Panel
 from fvsvm.evaluation._significance import paired_tests
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.studies._data import Data, Split
+from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.studies._data import with_classes, with_samples
 from fvsvm.studies._lab import Lab, Row
 from fvsvm.studies._study import ACCURACY, SAMPLES, Findings, Study, means, representations
 from fvsvm.svm._losses import LOSSES
@@ -23,7 +24,7 @@ _CORNERS = 5
 
 
 def _compare(
-    lab: Lab, axis: str, values: Iterable[Any], repeats: int, draw: Callable[[Any, int], Data]
+    lab: Lab, axis: str, values: Iterable[Any], repeats: int, draw: Callable[[Any, int], Splits]
 ) -> list[Row]:
     """In each repeat, every loss gets the same ``draw``."""
 
@@ -50,8 +51,8 @@ class Samples(Study):
         require(self.repeats > 1, "study.repeats", self.repeats, "2 or more, for the tests")
 
     def run(self, lab: Lab) -> Findings:
-        def draw(size: int, number: int) -> Data:
-            return lab.data().with_samples(size, [lab.seed, number])
+        def draw(size: int, number: int) -> Splits:
+            return with_samples(lab.data(), size, [lab.seed, number])
 
         sizes, (most,) = lab.sizes(self.per_class), lab.sizes([MAX_SAMPLES])
         if most in sizes:
@@ -84,13 +85,13 @@ class Gaussians(Study):
 
     def run(self, lab: Lab) -> Findings:
         angles = 2 * np.pi * np.arange(_CORNERS) / _CORNERS
-        labels = np.arange(_CORNERS * self.per_class) % _CORNERS
-        centres = self.radius * np.c_[np.cos(angles), np.sin(angles)][labels]
+        labels = Labels.of(np.arange(_CORNERS * self.per_class) % _CORNERS, range(_CORNERS))
+        centres = self.radius * np.c_[np.cos(angles), np.sin(angles)][labels.values]
 
-        def draw(sigma: float, number: int) -> Data:
+        def draw(sigma: float, number: int) -> Splits:
             noise = np.random.default_rng([lab.seed, number]).normal(size=(3, *centres.shape))
-            train, val, test = (Split(VectorSet.of(centres + sigma * n), labels) for n in noise)
-            return Data(train, val, test, _CORNERS)
+            train, val, test = (Dataset.of(centres + sigma * n, labels) for n in noise)
+            return Splits(train, val, test=test)
 
         trials = _compare(lab, "sigma", sorted(self.sigmas), self.repeats, draw)
         table = means(trials, ["sigma", "loss"])
@@ -115,10 +116,10 @@ class Classes(Study):
         require(min(self.classes) > 1, "study.classes", self.classes, "numbers from 2")
 
     def run(self, lab: Lab) -> Findings:
-        def draw(count: int, number: int) -> Data:
-            return lab.data().with_classes(count, [lab.seed, number])
+        def draw(count: int, number: int) -> Splits:
+            return with_classes(lab.data(), count, [lab.seed, number])
 
-        counts = sorted({min(count, lab.data().classes) for count in self.classes})
+        counts = sorted({min(count, lab.data().train.labels.classes) for count in self.classes})
         trials = _compare(lab, "classes", counts, self.repeats, draw)
         table = means(trials, ["classes", "loss"])
         panel = Panel(table, "classes", "top1", "loss", "Classes", ACCURACY, "steps")

@@ -13,11 +13,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, LinearSVC
 
 from fvsvm.evaluation._figures import Panel
-from fvsvm.studies._data import Data
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.store._reader import cuts_of
+from fvsvm.studies._data import accuracies, parts_of, with_classes, with_samples
 from fvsvm.studies._lab import TUNED, Lab, Row
 from fvsvm.studies._study import ACCURACY, SAMPLES, Findings, Study, means
 
 Head = tuple[np.ndarray, np.ndarray]  # W (C, D) and the bias (C,)
+_BLOCK = 256
 
 
 def _libsvm(x: np.ndarray, y: np.ndarray, cost: float, beta: float | str) -> Head:
@@ -49,14 +53,22 @@ _BATCH: dict[str, tuple[str, Callable[..., Head]]] = {
 }
 
 
-def _batch(data: Data, loss: str, cost: float, beta: object) -> Row:
+def _batch(splits: Splits, loss: str, cost: float, beta: object) -> Row:
     """``cost`` is C for vectors of unit length."""
-    x, start = data.train.matrix().double().numpy(), time.perf_counter()
+    train, val, test = parts_of(splits)
+    x, start = train.vectors.read(np.arange(len(train))).double().numpy(), time.perf_counter()
     scale = np.sqrt(np.square(x).sum(1).mean()) or 1
-    weight, bias = _BATCH[loss][1](x / scale, data.train.labels, cost, beta)
-    seconds, head = time.perf_counter() - start, (torch.tensor(weight / scale), torch.tensor(bias))
-    found = {"seconds": seconds, "val": data.val.accuracies(*head)["top1"], "cost": cost}
-    return data.test.accuracies(*head) | found
+    weight, bias = _BATCH[loss][1](x / scale, train.labels.values, cost, beta)
+    seconds, head = time.perf_counter() - start, (weight / scale, bias)
+    found = {"seconds": seconds, "val": _accuracies(head, val)["top1"], "cost": cost}
+    return _accuracies(head, test) | found
+
+
+def _accuracies(head: Head, data: Dataset) -> dict[str, float]:
+    card, rows, (weight, bias) = Scorecard(data), np.arange(len(data)), map(torch.tensor, head)
+    for cut in cuts_of(len(rows), _BLOCK):
+        card.add(torch.addmm(bias, data.vectors.read(rows[cut]).to(weight), weight.T)[:, None])
+    return accuracies(card)
 
 
 @dataclass
@@ -81,9 +93,9 @@ class Solvers(Study):
         return Findings("SGD against batch solvers", table, trials, panels)
 
     def _compare(self, lab: Lab, size: int, loss: str) -> list[Row]:
-        def draw(number: int) -> Data:
-            data = lab.data().with_classes(max(self.max_classes, 2), lab.seed)
-            return data.with_samples(size, [lab.seed, number])
+        def draw(number: int) -> Splits:
+            splits = with_classes(lab.data(), max(self.max_classes, 2), lab.seed)
+            return with_samples(splits, size, [lab.seed, number])
 
         def by_sgd(number: int) -> Row:
             return lab.fit(draw(number), loss, number, **{name: tuned[name] for name in TUNED})

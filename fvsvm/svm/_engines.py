@@ -25,7 +25,7 @@ from fvsvm.svm._weights import Arrays, DenseWeights
 if TYPE_CHECKING:
     from fvsvm.svm._linear_svm import LinearSvm
 
-# Takes the model, then a block's inputs, labels (B,) or marks (B, C), and sampler keys (B,).
+# Takes the model, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
 Engine = Callable[["LinearSvm", Tensor, Tensor, Tensor], None]
 
 _THREADED_WORK = 1 << 21  # samples times columns, from which candidates are worth a thread each
@@ -130,7 +130,7 @@ def _run_compiled(
         "eta": rates.eta.numpy(),
         "decay": (rates.eta[:0] if rates.decay is None else rates.decay).numpy(),
         "labels": given if given.ndim == 1 else np.zeros(0, np.int64),
-        "marks": given if given.ndim == 2 else np.zeros((0, 0), np.int8),
+        "label_matrix": given if given.ndim == 2 else np.zeros((0, 0), np.int8),
         "keys": keys.contiguous().numpy(),
         "constants": svm.loss.constants.numpy(),
         "costs": svm.loss.costs.numpy(),

@@ -1,6 +1,6 @@
 """Late fusion: how much each classifier counts, by the likelihood of held-out labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from fvsvm.svm._calibration import Calibration, calibrate
+from fvsvm._labels import Labels
+from fvsvm.svm._calibration import Calibration, calibrate, relative_weights
 
 
 class Fusion(NamedTuple):
@@ -29,9 +30,10 @@ def learn_fusion(
     scores: Sequence[Tensor],
     slopes: Sequence[float],
     known: Tensor,
-    labels: np.ndarray,
+    labels: Labels,
     *,
     held_out: bool = True,
+    weights: np.ndarray | None = None,
 ) -> Fusion:
     """From each member's scores (N, C), its calibrated slope, and the classes ``known`` (M, C).
 
@@ -42,13 +44,9 @@ def learn_fusion(
     """
     from scipy.optimize import minimize
 
-    slope, truth = torch.tensor(slopes).double()[:, None], torch.from_numpy(labels)
+    slope = torch.tensor(slopes).double()[:, None]
     scores = [each.double().cpu() for each in scores]
-    # A class with no positive would be pushed down without end, so it has no say.
-    if labels.ndim == 1:
-        absent = truth.bincount(minlength=known.shape[1]) == 0
-    else:
-        truth = truth.masked_fill(~(truth > 0).any(0), -1)
+    surprise = _negative_log_likelihood(labels, relative_weights(weights, len(labels)))
 
     def fusion(parameters: Tensor) -> Fusion:
         logs, offsets = parameters.view(2, -1)
@@ -59,12 +57,7 @@ def learn_fusion(
     @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = torch.tensor(values, requires_grad=True)
-        logits = fusion(parameters).apply(scores)
-        if labels.ndim == 1:
-            total = cross_entropy(logits.masked_fill(absent, -torch.inf), truth, reduction="sum")
-        else:
-            wanted = truth[truth >= 0].double()
-            total = binary_cross_entropy_with_logits(logits[truth >= 0], wanted, reduction="sum")
+        total = surprise(fusion(parameters).apply(scores))
         # A prior worth about one sample keeps few or flawless scores from extremes.
         total = (total + (parameters - start).square().sum() / 2) / len(labels)
         return total.item(), torch.autograd.grad(total, parameters)[0].numpy()
@@ -83,8 +76,26 @@ def learn_fusion(
             shifts / spreads[:, None],
         )
     found = Fusion(shares, gains / unit, shifts / unit, Calibration(1.0))
-    calibration = Calibration(unit.item(), several_labels=labels.ndim == 2)
+    calibration = Calibration(unit.item(), multilabel=labels.multilabel)
     if held_out:
-        calibration = calibrate(found.apply(scores), labels, held_out=True)
+        calibration = calibrate(found.apply(scores), labels, held_out=True, weights=weights)
     shifts = found.shifts + calibration.offset / calibration.slope  # 0 is then an even chance
     return found._replace(shifts=shifts, calibration=calibration._replace(offset=0.0))
+
+
+def _negative_log_likelihood(labels: Labels, weights: Tensor) -> Callable[[Tensor], Tensor]:
+    """Of logits (N, C). A class with no positive would sink without end, so it has no say."""
+    truth, absent = torch.from_numpy(labels.values), torch.from_numpy(labels.sizes() == 0)
+
+    def of_softmax(logits: Tensor) -> Tensor:
+        return weights @ cross_entropy(
+            logits.masked_fill(absent, -torch.inf), truth, reduction="none"
+        )
+
+    def of_sigmoids(logits: Tensor) -> Tensor:
+        worth = weights[:, None] * ((truth >= 0) & ~absent)
+        return binary_cross_entropy_with_logits(
+            logits, (truth > 0).double(), worth, reduction="sum"
+        )
+
+    return of_sigmoids if labels.multilabel else of_softmax

@@ -37,7 +37,7 @@ class Work(NamedTuple):
     eta: np.ndarray  # (B or 1, M·C)
     decay: np.ndarray  # (B + 1, M·C): P; no rows when there is no weight decay
     labels: np.ndarray  # (B,), or empty beside
-    marks: np.ndarray  # (B, C), for several labels
+    label_matrix: np.ndarray  # (B, C), for several labels
     keys: np.ndarray  # (B,)
     constants: np.ndarray  # the loss's own
     costs: np.ndarray  # (C, C): Δ; no rows for the flat cost
@@ -119,7 +119,7 @@ def _move_pair(work: Work, label: int, rival: int, weight: float) -> int:
 
 @helper
 def _pushes(work: Work, i: int, m: int, c: int) -> float:
-    """How many steps sample i takes as a negative of class c."""
+    """How many steps sample i takes as a negative of class c. ``OneVsRest`` sets the odds by β."""
     lot = _draw(work.keys[i], c)
     if lot >= work.constants[m, c, 0]:
         return 0.0
@@ -139,11 +139,11 @@ def _pushes(work: Work, i: int, m: int, c: int) -> float:
 def _ovr(work: Work, i: int, m: int) -> int:
     count = 0
     for c in range(len(work.moved)):
-        mark = work.marks[i, c] if len(work.marks) else np.int8(c == work.labels[i])
+        sign = work.label_matrix[i, c] if len(work.label_matrix) else np.int8(c == work.labels[i])
         coefficient = 0.0
-        if mark == 0:
+        if sign == 0:
             coefficient = -_pushes(work, i, m, c)
-        elif mark > 0 and _score(work, i, m, c) < 1:
+        elif sign > 0 and _score(work, i, m, c) < 1:
             coefficient = 1.0
         if coefficient:
             work.moved[count], work.coefficients[count] = c, coefficient

@@ -7,7 +7,7 @@ gradient is −A on average over the draws.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +20,16 @@ from fvsvm.svm._task import Task
 MAX_RATE = 64  # with replacement, the mean number of times that a pass repeats one negative
 
 
+class Axis(NamedTuple):
+    """The values that the search may give one of a loss's own settings."""
+
+    values: list[float]  # the search moves on from a winner to its neighbours in this list
+    first: list[float]  # those of the first round, led by the best guess
+
+
 class Loss(nn.Module):
     Settings: ClassVar[type[LossSettings]]
-    several_labels: ClassVar[bool] = False  # whether labels may be marks (B, C)
+    multilabel: ClassVar[bool] = False  # whether labels may be a matrix (B, C) of 1, 0 and -1
     # Whether sampling with replacement is the loss's own affair, and not the order's. If so,
     # `forward` also takes `reach` (B, M, C): how far one step moves the sample's own score.
     repeats: ClassVar[bool] = False
@@ -54,8 +61,13 @@ class Loss(nn.Module):
         raise NotImplementedError
 
     @staticmethod
-    def default_decay(classes: int, beta: float | None) -> float:
-        """λ N in the middle of the search, for vectors of unit length."""
+    def axes(settings: Any, task: Task) -> dict[str, Axis]:
+        """The loss's own settings, under their names in a ``Candidate``."""
+        return {}
+
+    @staticmethod
+    def default_decay(classes: int, **own: float) -> float:
+        """λ N in the middle of the search, for vectors of unit length and values of the axes."""
         return 1.0
 
 
@@ -68,11 +80,25 @@ class OneVsRest(Loss):
     """
 
     Settings = OneVsRestSettings
-    several_labels = repeats = True
+    multilabel = repeats = True
     default_eta = 0.1
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(_kernels.run_ovr)
-    rates: Tensor  # (M, C)
+    rates: Tensor  # (M, C): how often, in a pass, a negative is shown to each class
+
+    @staticmethod
+    def axes(settings: OneVsRestSettings, task: Task) -> dict[str, Axis]:
+        """β, from ``loss.beta``. From here on it is a number, and ``all`` is infinity."""
+        if settings.beta != "auto":
+            beta = math.inf if settings.beta == "all" else float(settings.beta)
+            return {"beta": Axis([beta], [beta])}
+        # Any β beyond the rarest class's ratio of negatives to positives is the same as all.
+        ratio = (task.negatives / task.positives.clamp(min=1)).max().item()
+        betas = [2.0**power for power in reversed(range(math.ceil(math.log2(max(ratio, 1)))))]
+        # The paper's best β grows with the classes: 64 for 1,000, and 256 for 10,000.
+        low = math.sqrt(len(task.positives) / 2)
+        likely = [beta for beta in betas if low <= beta < 16 * low]
+        return {"beta": Axis([math.inf, *betas], [math.inf, *likely])}
 
     def __init__(self, task: Task, candidates: Sequence[Candidate]) -> None:
         super().__init__(task, candidates)
@@ -84,7 +110,8 @@ class OneVsRest(Loss):
         self.draws_per_sample = self.classes
         self.scores_per_sample = 1 + rates.clamp(max=1).sum(1).mean().item()
         self.decay_share = (task.positives + rates * task.negatives).clamp(min=1) / task.visits
-        # Entry k is the chance of more than k repeats.
+        # Entry k is the chance of more than k repeats. Without replacement there is one: the rate.
+        # A negative is shown when its draw is under that, in `forward` and in `_kernels._pushes`.
         tails = rates[..., None]
         if task.replacement:
             most = rates.max().item()
@@ -114,8 +141,8 @@ class OneVsRest(Loss):
         return (hinges.relu_() / share).sum(2)
 
     @staticmethod
-    def default_decay(classes: int, beta: float | None) -> float:
-        return 0.5 * max(1, classes / (1 + (beta or math.inf)))  # a class sees N_c (1 + β) samples
+    def default_decay(classes: int, **own: float) -> float:
+        return 0.5 * max(1, classes / (1 + own["beta"]))  # a class sees N_c (1 + β) samples
 
     def _sides(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Whether a sample is a positive, and whether a negative (B, 1, C)."""
@@ -183,7 +210,7 @@ class Ranking(JointLoss):
         return self._triplets(scores, labels).sum(2) / (self.classes - 1)
 
     @staticmethod
-    def default_decay(classes: int, beta: float | None) -> float:
+    def default_decay(classes: int, **own: float) -> float:
         return 3 / (classes - 1)
 
 

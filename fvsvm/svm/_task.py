@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm._labels import Labels
+
 
 class Task(NamedTuple):
     """The visits that a pass makes, in all and as a positive or negative (C,) of each class."""
@@ -17,16 +19,9 @@ class Task(NamedTuple):
     replacement: bool = False
 
     @classmethod
-    def of(cls, labels: np.ndarray, classes: int, rates: np.ndarray | None = None) -> "Task":
-        """From labels (N,) or marks (N, C), where a pass visits each sample ``rates`` (N,) times.
-
-        A mark is 1 for a label, 0 for none, and -1 where the class ignores the sample.
-        """
-        if labels.ndim == 1:
-            positives = np.bincount(labels, rates, minlength=classes)
-            negatives = len(labels) - positives
-        else:
-            positives, negatives = (labels > 0).sum(0), (labels == 0).sum(0)
+    def of(cls, labels: Labels, rates: np.ndarray | None = None) -> "Task":
+        """A pass visits each sample ``rates`` (N,) times on average, or else once."""
+        positives, negatives = labels.counts(rates)
         return cls(len(labels), torch.tensor(positives).double(), torch.tensor(negatives).double())
 
     def join(self, other: "Task") -> "Task":

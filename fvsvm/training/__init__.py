@@ -1,1 +1,5 @@
-"""Private. The Lightning loop around the SVMs: passes, validation, early stopping and the refit."""
+"""Private. From datasets to a classifier. ``_fit.fit`` is the way in.
+
+It chooses settings (``_search``, over a ``_grid``), trains them (``_trial``, which drives a
+``_solver`` for each fold) and fits probabilities (``_calibrating``).
+"""

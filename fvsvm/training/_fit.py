@@ -1,43 +1,33 @@
-"""Choose the settings and the passes on validation data, calibrate, and train the final weights."""
+"""One classifier from its datasets: choose the settings, train the final weights, and calibrate."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
-from fvsvm._errors import FvsvmError
 from fvsvm._progress import log
-from fvsvm.evaluation._metrics import PRECISIONS, Scorecard
+from fvsvm.store._dataset import Splits
 from fvsvm.store._reader import cuts_of
-from fvsvm.svm._calibration import Calibration, calibrate
+from fvsvm.svm._calibration import Calibration
 from fvsvm.svm._settings import Candidate, LossSettings
-from fvsvm.svm._weights import Weights
-from fvsvm.training._folds import Plan, plan_folds
+from fvsvm.training._calibrating import Evidence, fit_calibration, gather_evidence
+from fvsvm.training._folds import Folds, plan_folds
 from fvsvm.training._grid import Grid
-from fvsvm.training._learner import DIVERGED, Method, Progress, score_blocks
 from fvsvm.training._moments import Moments
-from fvsvm.training._problem import Fold, Part, Problem
-from fvsvm.training._race import Race
-from fvsvm.training._search import Runner
+from fvsvm.training._observers import Observers, unwatched
+from fvsvm.training._online import Progress
+from fvsvm.training._resuming import Saver, run_round
+from fvsvm.training._search import search
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._spaces import Space, cheaper_space
-from fvsvm.training._trainer import NOBODY, Observers
+from fvsvm.training._solver import Method, require_finite, require_suited
+from fvsvm.training._spaces import Space, cheaper_space, measured_once
+from fvsvm.training._trial import Trial
 
-_CALIBRATION_SCORES = 1 << 23  # at most
 _BLOCK = 256
-
-
-class Evidence(NamedTuple):
-    """The scores (N, C) that the calibration is fitted to."""
-
-    scores: Tensor
-    labels: np.ndarray
-    held_out: bool
 
 
 class Fitted(NamedTuple):
@@ -45,144 +35,179 @@ class Fitted(NamedTuple):
     bias: Tensor  # (C,)
     calibration: Calibration
     selected: dict[str, Any]  # the values of the config keys that were open, and `epochs`
-    val: Scorecard  # from before the refit
     curves: dict[str, Any]
     progress: Progress
     evidence: Evidence
-    score_val: Callable[[], Iterator[Tensor]]  # the scores behind `val`, in blocks (B, C)
+    val_scores: Callable[[], Iterator[Tensor]]  # in blocks (B, C), from before the refit
 
 
 def fit(
-    problem: Problem,
+    splits: Splits,
     loss: LossSettings,
-    settings: SgdSettings,
+    sgd: SgdSettings,
     *,
     seed: int,
     device: torch.device,
-    observers: Observers = NOBODY,
+    observers: Observers | None = None,
     with_objective: bool = False,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Fitted:
-    """Train a classifier. ``observers`` see one fit of the chosen settings, and not the search."""
-    train, whole = map(problem.with_twins, (problem.train, problem.refit or problem.train))
-    moments = _ranks.leader_does(lambda: Moments.of(problem.vectors, whole))
-    method = Method.of(problem, loss, settings, moments, seed)
-    grid = Grid(loss, settings, method.task(train), method.squared_norm)
-    searches = len(grid.start()) > 1
-    separable = len(train.rows) <= problem.vectors.dimension
-    if searches and separable and method.loss.stalls and settings.weight_decay == 0:
-        log.info(f"With so few samples, loss={loss.name} often gains from sgd.weight_decay=auto")
-    plan = plan_folds(problem, searches=searches, stops_early=settings.early_stopping, seed=seed)
-    if plan.searched:
-        grid = Grid(loss, settings, method.task(plan.searched[0].train), method.squared_norm)
+    """``observers`` see one fit of the chosen settings, and neither the search nor the refit."""
+    train, whole = splits.train, splits.refit or splits.train
+    require_suited(loss, sgd, multilabel=train.labels.multilabel)
+    moments = measured_once(lambda: Moments.of(whole.vectors))
+    method = Method(loss, sgd, moments, seed, min(sgd.batch_size, len(train)), with_objective)
+    searches = len(Grid(method, method.task(train)).start()) > 1
+    if searches:
+        _advise(method, splits)
+    folds = plan_folds(splits, searches=searches, stops_early=sgd.early_stopping, seed=seed)
+    grid = Grid(method, method.task(folds.search[0].train if folds.search else train))
+    space = _space(method, splits, folds, len(grid.start()), device, checkpoints)
+    runner = _Runner(method, space, checkpoints)
 
-    dtype, passes = getattr(torch, settings.dtype), settings.max_epochs
-    if settings.early_stopping and plan.folds:
-        passes = min(passes, 3 * settings.patience_for(len(train.rows)))
-    space = cheaper_space(
-        problem.vectors,
-        classes=problem.classes,
-        candidates=len(grid.start()) * max(len(plan.folds), 1),
-        passes=passes * (1 + (problem.refit is not None or (plan.crossed and bool(plan.folds)))),
-        dtype=dtype,
-    )(problem.vectors, dtype, device, moments.mean if settings.centers() else None, checkpoints)
-    batch_size = min(settings.batch_size, len(train.rows))
-    runner = Runner(method, space, batch_size, with_objective, checkpoints)
+    candidate, searched = runner.choose(grid, folds)
+    tuned, validated = runner.tune(candidate, searched, splits, folds, observers)
+    judged = tuned or validated
+    epochs = judged.winner().best_epoch if judged else sgd.max_epochs
 
-    candidate, search, race, final = _choose(problem, plan, grid, runner, observers)
-    epochs = race.leader().epochs if race else settings.max_epochs
-    if final and problem.refit is None:
-        weights = final.weights[0]
-    elif final:
-        weights, _ = runner.train("Refit", candidate, whole, epochs, NOBODY)
+    if validated and splits.refit is None:
+        (weights,) = validated.best
     else:
-        weights, epochs = runner.train("SGD", candidate, whole, epochs, observers)
+        title, watchers = ("Refit", unwatched(observers)) if validated else ("SGD", observers)
+        final = runner.train(title, candidate, [Splits(whole)], watchers, epochs)
+        (weights,), epochs = final.best, final.epoch  # a callback may have stopped it sooner
     weight, bias = space.plain(weights)
-    if not (weight.sum() + bias.sum()).isfinite():
-        raise FvsvmError(DIVERGED)
+    require_finite(weight, bias)
 
-    held_out, shift = [val.known(problem.classes) for _, val in plan.folds if val is not None], 0.0
-    if race and any(len(part.rows) for part in held_out):
-        evidence = _evidence(space, race.weights, held_out, held_out=True)
-    else:
-        log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
-        evidence = _evidence(space, [weights], [whole.sample(1024)], held_out=False)
-    calibration = calibrate(evidence.scores, evidence.labels, held_out=evidence.held_out)
-    if evidence.held_out:
-        # With several labels, a score above 0 then says that the label is more likely than not.
-        shift, calibration = (
-            calibration.offset / calibration.slope,
-            calibration._replace(offset=0.0),
-        )
-
-    def score_val() -> Iterator[Tensor]:
-        for inputs in space.inputs(val.rows, cuts_of(len(val.rows), _BLOCK)) if final else ():
-            assert final is not None
-            yield final.weights[0](inputs) + shift
-
-    metric = settings.metric_for(several_labels=train.labels.ndim == 2)
-    val = problem.val or train.take(slice(0))
-    card = Scorecard(val.labels, with_map=metric in PRECISIONS, costs=problem.costs)
-    for scores, _ in score_blocks(space, final.weights[0], val, problem.classes) if final else ():
-        card.add(scores)
+    evidence = gather_evidence(space, tuned, weights, whole)
+    calibration, shift = fit_calibration(evidence)
     space.release()
-    selected = candidate.settings() | {"center": settings.centers(), "average": method.average}
-    curves = _curves(metric, search, race or final) | {
-        "cross_validated": plan.crossed and bool(plan.folds)
+
+    def val_scores() -> Iterator[Tensor]:
+        if validated and splits.val:  # in the same blocks for every channel
+            for inputs in space.inputs(splits.val.vectors, cuts_of(len(splits.val), _BLOCK)):
+                yield validated.best[0](inputs) + shift
+
+    chosen = {"center": sgd.centers(), "average": method.averages, "epochs": epochs}
+    curves = {
+        "metric": method.metric(train),
+        "search": [curve.record() for curve in searched.race.curves] if searched else [],
+        "winner": searched.race.curves.index(searched.winner()) if searched else None,
+        "final": judged.winner().record() if judged else None,
+        "cross_validated": folds.cross_validated and bool(folds.tuning),
     }
-    steps = epochs * math.ceil(len(whole.rows) / runner.batch_size)
-    progress = Progress(
-        loss, settings.open(), candidate, moments, method.task(whole), epochs, steps
-    )
-    selected["epochs"], evidence = epochs, evidence._replace(scores=evidence.scores + shift)
+    steps = epochs * math.ceil(len(whole) / method.batch_size)
     return Fitted(
-        weight, bias + shift, calibration, selected, card, curves, progress, evidence, score_val
+        weight,
+        bias + shift,
+        calibration,
+        candidate.settings() | chosen,
+        curves,
+        Progress(loss, sgd.searched(), candidate, moments, method.task(whole), epochs, steps),
+        evidence._replace(scores=evidence.scores + shift),
+        val_scores,
     )
 
 
-def _choose(
-    problem: Problem, plan: Plan, grid: Grid, runner: Runner, observers: Observers
-) -> tuple[Candidate, Race | None, Race | None, Race | None]:
-    """Return the winner and three races, which may be one and the same.
+@dataclass
+class _Runner:
+    """Runs the trials of one fit. Each has a name of its own, under which it is saved."""
 
-    They are the search, the winner on ``plan.folds``, and the winner on the problem's own parts.
-    """
-    point, search = runner.search(grid, plan.searched) if plan.searched else (grid.start()[0], None)
-    candidate = grid.candidate(point, len(plan.folds[0].train.rows) if plan.folds else None)
-    watchers = NOBODY if plan.crossed else observers
-    race = search
-    if plan.folds and (plan.searched is not plan.folds or watchers.callbacks or watchers.loggers):
-        if search:
-            search.weights = []
-        race = runner.validate(candidate, plan.folds, watchers)
-    if not plan.crossed:
-        return candidate, search, race, race
-    if problem.val is None:
-        return candidate, search, race, None
-    epochs = race.leader().epochs if race else None
-    own = Fold(problem.with_twins(problem.train), problem.val)
-    final = runner.validate(candidate, [own], observers, epochs)
-    return candidate, search, race or final, final
+    method: Method
+    space: Space
+    checkpoints: Checkpoints
+
+    def choose(self, grid: Grid, folds: Folds) -> tuple[Candidate, Trial | None]:
+        """The settings, and the search that found them if any were open."""
+        point, trial = grid.start()[0], None
+        if folds.search:
+            trial = Trial("Search", self.method, self.space, folds.search)
+            point = search(grid, trial, Saver(self.checkpoints.within("Search"), trial))
+        return grid.candidate(point, len(folds.tuning[0].train) if folds.tuning else None), trial
+
+    def tune(
+        self,
+        candidate: Candidate,
+        searched: Trial | None,
+        splits: Splits,
+        folds: Folds,
+        observers: Observers | None,
+    ) -> tuple[Trial | None, Trial | None]:
+        """The candidate's trial on the tuning folds, and that on the validation set.
+
+        They are one and the same unless the folds are cross-validated. The search serves as the
+        first if it had the same samples, and Lightning's loop has no need to see it.
+        """
+        if folds.cross_validated:
+            title, watchers, is_wanted = "Folds", unwatched(observers), False
+        else:
+            title, watchers = "SGD", observers
+            is_wanted = observers is not None and (observers.are_watching or splits.refit is None)
+        tuned = searched
+        if folds.tuning and (folds.search is not folds.tuning or is_wanted):
+            if searched:
+                searched.best = []  # frees them
+            tuned = self.train(title, candidate, folds.tuning, watchers)
+        if not folds.cross_validated:
+            return tuned, tuned
+        if splits.val is None:
+            return tuned, None
+        epochs = tuned.winner().best_epoch if tuned else None
+        return tuned, self.train("SGD", candidate, [splits], observers, epochs)
+
+    def train(
+        self,
+        title: str,
+        candidate: Candidate,
+        folds: list[Splits],
+        observers: Observers | None,
+        epochs: int | None = None,
+    ) -> Trial:
+        """Train one candidate: for ``epochs``, or else until it stops early."""
+        trial = Trial(title, self.method, self.space, folds, epochs)
+        saver = Saver(self.checkpoints.within(title), trial)
+        saved = saver.restore()
+        if not trial.race.curves:
+            trial.start([candidate])
+        if trial.solvers and observers is None:
+            run_round(trial, saver)
+        elif trial.solvers and observers is not None:
+            from fvsvm.training import _lightning  # which takes seconds to import
+
+            _lightning.run_round(trial, saver, observers, saved)
+        if trial.validates:
+            trial.winner()  # refuses one that has diverged
+        return trial
 
 
-def _evidence(
-    space: Space, weights: Sequence[Weights], parts: Sequence[Part], *, held_out: bool
-) -> Evidence:
-    classes = len(weights[0].bias)
-    most = max(_CALIBRATION_SCORES // classes // len(parts), 1)
-    blocks = [
-        block
-        for each, part in zip(weights, parts, strict=True)
-        for block in score_blocks(space, each, part.sample(most), classes)
-    ]
-    scores, labels = zip(*blocks, strict=True)
-    return Evidence(torch.cat(scores)[:, 0].cpu(), np.concatenate(labels), held_out)
+def _space(
+    method: Method,
+    splits: Splits,
+    folds: Folds,
+    candidates: int,
+    device: torch.device,
+    checkpoints: Checkpoints,
+) -> Space:
+    """The cheaper one for the work that is planned."""
+    sgd, dtype = method.sgd, getattr(torch, method.sgd.dtype)
+    others = [each.vectors for each in (splits.val, splits.refit) if each is not None]
+    vectors = splits.train.vectors.concat(*others).distinct()
+    epochs = sgd.max_epochs
+    if sgd.early_stopping and folds.tuning:
+        epochs = min(epochs, 3 * sgd.patience_for(len(splits.train)))
+    trains_again = splits.refit is not None or (folds.cross_validated and bool(folds.tuning))
+    kind = cheaper_space(
+        vectors,
+        classes=splits.train.labels.classes,
+        candidates=candidates * max(len(folds.tuning), 1),
+        passes=2 * epochs if trains_again else epochs,
+        dtype=dtype,
+    )
+    return kind(vectors, dtype, device, method.centre, checkpoints)
 
 
-def _curves(metric: str, search: Race | None, final: Race | None) -> dict[str, Any]:
-    return {
-        "metric": metric,
-        "search": [entry.record() for entry in search.entries] if search else [],
-        "winner": search.entries.index(search.leader()) if search else None,
-        "final": final.leader().record() if final else None,
-    }
+def _advise(method: Method, splits: Splits) -> None:
+    is_separable = len(splits.train) <= splits.train.vectors.dimension
+    if is_separable and method.loss_class.stalls and method.sgd.weight_decay == 0:
+        name = method.loss.name
+        log.info(f"With so few samples, loss={name} often gains from sgd.weight_decay=auto")

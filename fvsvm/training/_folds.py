@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvsvm._labels import strata
 from fvsvm._progress import log
-from fvsvm.training._problem import Fold, Part, Problem
+from fvsvm.store._dataset import Dataset, Splits
 
 TINY_VALIDATION = 50  # fewer samples cannot tell candidates apart
 SEARCH_SAMPLES = 50_000  # a training set of twice this is thinned to it for the search,
@@ -17,54 +16,74 @@ _WANTED_VALIDATION = 2000  # cross-validation runs no more folds than give this 
 _MAX_VALIDATION = 50_000
 
 
-class Plan(NamedTuple):
-    folds: list[Fold]  # choose the passes and the calibration; none if nothing is held out
-    searched: list[Fold]  # `folds` itself, a thinned copy, or none if there is no search
-    crossed: bool  # whether the folds stand in for the problem's own validation part
+class Folds(NamedTuple):
+    tuning: list[Splits]  # choose the epochs and the calibration; none if nothing is held out
+    search: list[Splits]  # `tuning` itself, a thinned copy, or none if there is no search
+    cross_validated: bool  # whether they stand in for a validation set that is missing or tiny
 
 
-def plan_folds(problem: Problem, *, searches: bool, stops_early: bool, seed: int) -> Plan:
-    train, val = problem.train, problem.val
-    crossed = val is None or (searches and len(val.rows) < TINY_VALIDATION)
-    folds = [] if crossed else [Fold(train, val)]
-    if crossed and (searches or stops_early):
-        pool = train if val is None else train.join(val.known(problem.classes))
-        folds = cross_validation(pool, seed)
+def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) -> Folds:
+    train, val = splits.train, splits.val
+    cross_validated = val is None or (searches and len(val) < TINY_VALIDATION)
+    folds = [] if cross_validated else [Splits(train, val)]
+    if cross_validated and (searches or stops_early):
+        folds = cross_validation(train if val is None else train.concat(val.known()), seed)
         cure = f"cross-validating on {len(folds)} fold{'s' * (len(folds) > 1)}"
         log.info(
             f"{'No' if val is None else 'Too few'} validation samples: "
             + (cure if folds else "none can be spared, so the default settings are used")
         )
-    folds = [Fold(problem.with_twins(t), v) for t, v in folds]
     searched = folds if searches else []
-    most = max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * problem.classes)
-    if searched and len(train.rows) > 2 * most:
-        log.info(f"Searching on {most:,} of the {len(train.rows):,} training samples")
-        searched = [Fold(_thin(t, most, seed), v and v.sample(most // 5)) for t, v in folds]
-    return Plan(folds, searched, crossed)
+    count, most = (
+        len(train.originals()),
+        max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * train.labels.classes),
+    )
+    if searched and count > 2 * most:
+        log.info(f"Searching on {most:,} of the {count:,} training samples")
+        searched = [
+            Splits(_thin(fold.train, most, seed), fold.val and fold.val.sample(most // 5))
+            for fold in folds
+        ]
+    return Folds(folds, searched, cross_validated)
 
 
-def cross_validation(part: Part, seed: int) -> list[Fold]:
-    """Stratified folds that each hold out a fifth. The only sample of a class always trains."""
-    places, sizes = _places(part, seed)
-    every = max(_FOLDS, math.ceil(len(places) / _MAX_VALIDATION))
+def cross_validation(data: Dataset, seed: int) -> list[Splits]:
+    """Stratified folds that each hold out a fifth of the groups. Every class trains in each."""
+    strata, count = data.labels.strata(), len(data.originals())
+    group_of, group_strata = _groups(data.groups, strata)
+    places, _ = _places(group_strata, seed)
+    every = max(_FOLDS, math.ceil(count / _MAX_VALIDATION))
     # Counted on across the classes, so that small ones do not all land in the first folds.
     turns = np.empty(len(places), int)
-    turns[np.lexsort((places, strata(part.labels)))] = np.arange(len(places)) % every
-    wanted = min(_FOLDS, math.ceil(_WANTED_VALIDATION * every / len(places)))
-    held = [(turns == fold) & (sizes > 1) for fold in range(wanted)]
-    return [Fold(part.take(~each), part.take(each)) for each in held if each.any()]
+    turns[np.lexsort((places, group_strata))] = np.arange(len(places)) % every
+    classes, first_samples = np.unique(strata, return_index=True)
+    folds = []
+    for turn in range(min(_FOLDS, math.ceil(_WANTED_VALIDATION * every / count))):
+        is_held = turns[group_of] == turn
+        is_lost = ~np.isin(classes, strata[~is_held])
+        is_held &= ~np.isin(group_of, group_of[first_samples[is_lost]])
+        if is_held.any():
+            folds.append(Splits(data.take(~is_held), data.take(is_held).originals()))
+    return folds
 
 
-def _thin(part: Part, count: int, seed: int) -> Part:
+def _groups(groups: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's group (N,), numbered as they first appear, and each group's rarest class."""
+    _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    group_of = firsts.argsort().argsort()[inverse]
+    rarest_first = np.argsort(np.bincount(strata)[strata], kind="stable")
+    rarest_samples = rarest_first[np.unique(group_of[rarest_first], return_index=True)[1]]
+    return group_of, strata[rarest_samples]
+
+
+def _thin(data: Dataset, count: int, seed: int) -> Dataset:
     """About ``count`` samples, with every class in proportion and none lost."""
-    places, sizes = _places(part, seed)
-    return part.take(places < np.ceil(sizes * count / len(part.rows)))
+    places, sizes = _places(data.labels.strata(), seed)
+    return data.take(places < np.ceil(sizes * count / len(data)))
 
 
-def _places(part: Part, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's place in a shuffle of its class, and the size of that class."""
-    classes = strata(part.labels)
+def _places(classes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's place in a shuffle of its class, and the size of that class."""
     counts = np.bincount(classes)
     ranked = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
     places = np.empty(len(classes), int)

@@ -1,9 +1,10 @@
 """Start or find the other processes of a job, through Lightning Fabric."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import torch
 from lightning.fabric import Fabric
@@ -11,7 +12,7 @@ from lightning.fabric import Fabric
 from fvsvm import _ranks
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import log
-from fvsvm.training._trainer import quiet_lightning
+from fvsvm.training._lightning import quiet_lightning
 
 
 @contextmanager
@@ -32,10 +33,12 @@ def launched(accelerator: str, devices: int | list[int], nodes: int) -> Iterator
             raise FvsvmError(
                 f"The ranks did not start ({cause}): check trainer.devices and trainer.num_nodes."
             ) from error
-    if not fabric.is_global_zero:
+    output = sys.stdout
+    if not fabric.is_global_zero:  # the first rank speaks for all
         log.setLevel(logging.ERROR)
+        output = io.StringIO()
     try:
-        with _ranks.joined():
+        with _ranks.joined(), redirect_stdout(output):
             yield fabric.device
     finally:
         if fabric.device.type == "cpu" or not sys.exception():  # NCCL would wait for a dead rank

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fvsvm._errors import FvsvmError
+from fvsvm.store._dataset import sample_rows
 from fvsvm.store._vector_set import VectorSet
-from fvsvm.training._problem import Part
 
 _VALUES = 1 << 26  # measured at most, in no fewer than
 _ROWS = 1024
@@ -22,8 +22,8 @@ class Moments(NamedTuple):
     variance: float  # the mean of ‖x − mean‖²
 
     @classmethod
-    def of(cls, vectors: VectorSet, part: Part) -> "Moments":
-        rows = part.sample(max(_VALUES // vectors.dimension, _ROWS)).rows
+    def of(cls, vectors: VectorSet) -> "Moments":
+        rows = sample_rows(len(vectors), max(_VALUES // vectors.dimension, _ROWS))
         total = cls(0, torch.zeros(vectors.dimension, dtype=torch.float64), 0.0)
         for block in np.array_split(
             rows, min(-(-len(rows) * vectors.dimension // _BLOCK_VALUES), len(rows))
@@ -31,7 +31,7 @@ class Moments(NamedTuple):
             x = vectors.read(block).double()
             mean = x.mean(0)
             total = total.join(cls(len(x), mean, x.sub_(mean).norm().item() ** 2 / len(x)))
-        return total._replace(samples=len(part.rows))
+        return total._replace(samples=len(vectors))
 
     def join(self, other: "Moments") -> "Moments":
         samples, gap = self.samples + other.samples, other.mean - self.mean

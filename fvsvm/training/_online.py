@@ -2,20 +2,32 @@
 
 import copy
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fvsvm._errors import FvsvmError
+from fvsvm.store._dataset import Dataset
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._settings import Candidate, LossSettings
+from fvsvm.svm._task import Task
 from fvsvm.training._grid import Grid
-from fvsvm.training._learner import DIVERGED, Learner, Method, Progress
 from fvsvm.training._moments import Moments
-from fvsvm.training._problem import Problem
 from fvsvm.training._settings import SgdSettings
+from fvsvm.training._solver import Method, Solver, require_finite, require_suited
 from fvsvm.training._spaces import DenseSpace
+
+
+class Progress(NamedTuple):
+    """Where a fit ended, for a stream to go on from."""
+
+    loss: LossSettings
+    searched: tuple[object, ...]  # the settings that `candidate` stands for
+    candidate: Candidate
+    moments: Moments
+    task: Task
+    passes: int
+    steps: int
 
 
 class Stream:
@@ -40,46 +52,43 @@ class Stream:
 
     def update(
         self,
-        problem: Problem,
+        data: Dataset,
         loss: LossSettings,
-        settings: SgdSettings,
+        sgd: SgdSettings,
         device: torch.device,
         start: tuple[Tensor, Tensor] | None,
     ) -> tuple[Tensor, Tensor, Candidate]:
         """Return W, the bias and the settings used. The first call goes on from ``start``."""
-        settings = dataclasses.replace(settings, early_stopping=False)
-        moments = Moments.of(problem.vectors, problem.train)
+        require_suited(loss, sgd, multilabel=data.labels.multilabel)
+        sgd = dataclasses.replace(sgd, early_stopping=False)
+        moments = Moments.of(data.vectors)
         moments = self._moments.join(moments) if self._moments else moments
-        method = Method.of(problem, loss, settings, moments, self._seed)
-        task = method.task(problem.train)
-        task = self._task.join(task) if self._task else task
-        grid = Grid(loss, settings, task, method.squared_norm)
+        method = Method(loss, sgd, moments, self._seed, sgd.batch_size)
+        task = self._task.join(method.task(data)) if self._task else method.task(data)
+        grid = Grid(method, task)
         candidate = grid.candidate(grid.start()[0])
-        if self._earlier and (self._earlier.loss, self._earlier.open) == (loss, settings.open()):
+        if self._earlier and (self._earlier.loss, self._earlier.searched) == (loss, sgd.searched()):
             candidate = self._earlier.candidate
 
-        centre = moments.mean if settings.centers() else None
-        dtype = self._svm.weights.bias.dtype if self._svm else getattr(torch, settings.dtype)
-        space = DenseSpace(problem.vectors, dtype, device, centre)
-        weights = space.zero_weights(problem.classes)
-        svm = method.svm(task, [candidate], weights, settings.batch_size)
+        dtype = self._svm.weights.bias.dtype if self._svm else getattr(torch, sgd.dtype)
+        space = DenseSpace(data.vectors, dtype, device, method.centre)
+        solver = Solver(method, space, data, [candidate], task)
+        svm = solver.svm
         if self._svm:
             svm.resume(self._svm)
         elif start and self._earlier:
-            weights.load_state_dict({"matrix": start[0], "bias": start[1]})
+            svm.weights.load_state_dict({"matrix": start[0], "bias": start[1]})
             svm.schedule.taken = self._earlier.steps
         for each in {svm.weights, svm.result}:  # the same scores, about the new centre
             for sign, point in ((-1, self._centre), (1, space.centre)):
                 if point is not None:
                     each.bias += sign * each.get_buffer("matrix") @ point.to(device)
 
-        learner = Learner(method, space, svm, problem.train)
-        learner.plan(self._passes)
-        for block in learner.blocks:
-            learner.step(block)
+        solver.begin_epoch(self._passes)
+        for block in solver.blocks:
+            solver.step(block)
         weight, bias = space.plain(svm.result.take(slice(None)))
-        if not (weight.sum() + bias.sum()).isfinite():
-            raise FvsvmError(DIVERGED)
+        require_finite(weight, bias)
         self._moments, self._task, self._svm, self._centre = moments, task, svm, space.centre
         self._passes += 1
         return weight, bias, candidate

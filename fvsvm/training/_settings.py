@@ -1,21 +1,34 @@
-"""The ``sgd.*`` settings. This file does not import Lightning, which is slow."""
+"""The ``sgd.*`` settings, with their defaults. ``--help`` reads them, without torch."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from fvsvm._errors import FvsvmError, require, require_between, require_one_of
-from fvsvm.evaluation._metrics import ACCURACIES, PRECISIONS
-from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._settings import LossSettings, StepSettings
+from fvsvm._errors import (
+    FvsvmError,
+    is_one_of,
+    is_positive,
+    require,
+    require_between,
+    require_one_of,
+)
+from fvsvm.evaluation._metric_names import ACCURACIES, PRECISIONS
+from fvsvm.svm._settings import require_stable
 
 SEARCH_BYTES = 1 << 31  # of weights in one round of a search, unless one candidate needs more
 _PATIENT_SAMPLES = 400_000  # `auto` waits this many steps for a gain, within 5 to 40 passes
 
 
 @dataclass
-class SgdSettings(StepSettings):
+class SgdSettings:
+    eta: Any = "auto"
+    weight_decay: Any = 0
+    schedule: str = "auto"
+    batch_size: int = 1
+    dtype: str = "float32"
+    fit_intercept: bool = True
+    shuffle: bool = True
+    replacement: bool = False
+    class_weight: Any = None
     center: Any = "auto"
     average: Any = "auto"
     early_stopping: bool = True
@@ -27,12 +40,36 @@ class SgdSettings(StepSettings):
     refit: bool = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._check_steps()
+        self._check_stopping()
+
+    def _check_steps(self) -> None:
+        eta, decay = self.eta, self.weight_decay
+        valid = is_one_of(eta, ["auto"]) or (is_positive(eta) and 1e-30 <= eta <= 1e30)
+        require(valid, "sgd.eta", eta, "auto, or a number from 1e-30 to 1e30")
+        valid = decay in ("auto", 0) or is_positive(decay)
+        require(valid, "sgd.weight_decay", decay, "auto, 0, or a number above 0")
+        require_one_of("sgd.schedule", self.schedule, ("auto", "constant", "decaying"))
+        if self.schedule == "decaying" and decay == 0:
+            raise FvsvmError(
+                "sgd.schedule=decaying takes steps of 1 / (λ (t + t0)), so it needs λ > 0: "
+                "set sgd.weight_decay to auto or a number above 0, or use sgd.schedule=constant."
+            )
+        if "auto" not in (eta, decay):
+            require_stable(eta, decay)
+        require_between("sgd.batch_size", self.batch_size, 1, 1 << 16)
+        require_one_of("sgd.dtype", self.dtype, ("float32", "float64"))
+        # The estimator turns its dictionary into a tuple, with a weight for each class.
+        weights = self.class_weight
+        valid = weights is None or isinstance(weights, tuple) or weights == "balanced"
+        require(valid, "sgd.class_weight", weights, "null or balanced")
         for key in ("center", "average"):
             value = getattr(self, key)
             require(value in ("auto", True, False), f"sgd.{key}", value, "auto, true or false")
         valid = self.fit_intercept or self.center in ("auto", False)
         require(valid, "sgd.center", self.center, "false, or sgd.fit_intercept=true")
+
+    def _check_stopping(self) -> None:
         require_between("sgd.max_epochs", self.max_epochs, 1, 10**6)
         for key in ("min_epochs", "patience"):
             value = getattr(self, key)
@@ -42,19 +79,7 @@ class SgdSettings(StepSettings):
         require(valid, "sgd.min_delta", self.min_delta, "a fraction from 0 to 1")
         require_one_of("sgd.metric", self.metric, ("auto", *ACCURACIES, *PRECISIONS))
 
-    def require_fit_for(self, loss: LossSettings, *, several_labels: bool) -> None:
-        if several_labels and not LOSSES[loss.name].several_labels:
-            raise FvsvmError(
-                f"loss={loss.name} needs one label per sample, and these have several labels or "
-                "ignore marks: use loss=ovr."
-            )
-        if several_labels and self.class_weight is not None:
-            raise FvsvmError(
-                "sgd.class_weight needs one label per sample, and these have several labels: "
-                "leave it out, since loss.beta balances each class."
-            )
-
-    def open(self) -> tuple[object, ...]:
+    def searched(self) -> tuple[object, ...]:
         """The settings that a search fills in."""
         return self.eta, self.weight_decay, self.schedule
 
@@ -69,23 +94,26 @@ class SgdSettings(StepSettings):
             return not self._is_textbook() and (self.weight_decay != 0 or samples > dimension)
         return bool(self.average)
 
-    def metric_for(self, *, several_labels: bool) -> str:
+    def metric_for(self, *, multilabel: bool, weighted: bool) -> str:
+        """``weighted`` is whether the samples have weights of their own."""
         if self.metric != "auto":
             return self.metric
-        if self.given_weights() is not None:  # they say what each class is worth
-            return "top1"
-        return "map" if several_labels else "top1_per_class"
+        if multilabel:
+            return "map"
+        # Weights say what each class is worth, which a mean over classes would undo.
+        return "top1" if weighted or self.class_weights() else "top1_per_class"
 
-    def given_weights(self) -> np.ndarray | None:
-        return self.class_weight if isinstance(self.class_weight, np.ndarray) else None
+    def class_weights(self) -> tuple[float, ...] | None:
+        """Those that were given by class."""
+        return self.class_weight if isinstance(self.class_weight, tuple) else None
 
     def patience_for(self, samples: int) -> int:
         if self.patience == "auto":
             return min(max(_PATIENT_SAMPLES // samples, 5), 40)
         return self.patience
 
-    def first_pass(self, samples: int, *, few_held_out: bool) -> int:
-        """The earliest pass that validation may choose.
+    def first_epoch(self, samples: int, *, few_held_out: bool) -> int:
+        """The earliest epoch that validation may choose.
 
         Among few samples, one lucky guess would make a barely trained model the best.
         """

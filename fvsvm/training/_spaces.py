@@ -1,8 +1,12 @@
-"""Where SGD runs: on the vectors themselves, or on their Gram matrix. The steps are the same."""
+"""Where SGD runs: on the vectors themselves, or on their Gram matrix. The steps are the same.
+
+With several ranks, a space also holds this rank's share of the columns.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +15,8 @@ from torch import Tensor
 from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._compute import is_compiled, send
-from fvsvm.store._reader import Reader, cuts_of
+from fvsvm.store._dataset import Dataset
+from fvsvm.store._reader import Reader, cuts_of, disk_order
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._settings import DEVICE_BLOCK
 from fvsvm.svm._weights import DenseWeights, GramWeights, ShardedWeights, Weights
@@ -22,11 +27,18 @@ _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
 _READ_COST = 100  # of one stored value
 _GRAM_STEP_COST = 32  # of one sample's steps, for each candidate and column of the Gram matrix
 
+T = TypeVar("T")
+
+
+def measured_once(measure: Callable[[], T]) -> T:
+    """Ranks on unlike machines may round differently, and yet must take the same decisions."""
+    return _ranks.leader_does(measure)
+
 
 class Space(ABC):
     """SGD sees the vectors less their ``centre`` (D,), if there is one.
 
-    Each rank of a job reads its own ``columns`` of them.
+    ``vectors`` are all those of a fit, and its datasets are subsets of them.
     """
 
     def __init__(
@@ -48,6 +60,22 @@ class Space(ABC):
         matrix = _ranks.join_columns(self._matrix(weights), vectors.dimension, vectors.group)
         return matrix, bias if self.centre is None else bias - matrix @ self.centre
 
+    def inputs(self, vectors: VectorSet, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        """What stands for each cut of ``vectors`` in this space."""
+        return self._inputs(self.vectors.find(vectors), cuts)
+
+    def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
+        """Rows of the data and their scores (B, M, C), in blocks that stay in a CPU's cache."""
+        most = 1 << (19 if is_compiled(self.device) else 25)
+        cuts = cuts_of(len(data), min(self.rows_at_a_time(), max(most // len(weights.bias), 128)))
+        for cut, inputs in zip(cuts, self.inputs(data.vectors, cuts), strict=True):
+            yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
+
+    def disk_order(
+        self, shuffled: VectorSet, classes: int, seed: Sequence[int]
+    ) -> np.ndarray | None:
+        return disk_order(self.vectors, self.vectors.find(shuffled), classes, seed)
+
     def release(self) -> None:  # noqa: B027
         """Stop keeping codes on the device."""
 
@@ -59,8 +87,7 @@ class Space(ABC):
         """The memory that a row of W takes, on all ranks together."""
 
     @abstractmethod
-    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        """What stands for the samples ``rows[cut]`` in this space, cut after cut."""
+    def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]: ...
 
     @abstractmethod
     def rows_at_a_time(self) -> int: ...
@@ -88,7 +115,7 @@ class DenseSpace(Space):
     def row_bytes(self) -> int:
         return self.vectors.dimension * self.dtype.itemsize
 
-    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+    def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         for block in self._reader.blocks(rows, cuts):
             block = block.to(self.dtype)
             yield block if self.centre is None else block.sub_(self.centre[self.columns])
@@ -118,7 +145,7 @@ class GramSpace(Space):
     def row_bytes(self) -> int:
         return 2 * len(self.vectors) * self.dtype.itemsize
 
-    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+    def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         return (send(torch.from_numpy(rows[cut]), self.device) for cut in cuts)
 
     def rows_at_a_time(self) -> int:
@@ -131,7 +158,7 @@ class GramSpace(Space):
         matrix = coefficients.new_zeros(len(coefficients), self.columns.stop - self.columns.start)
         used = coefficients.any(0).nonzero()[:, 0]
         cuts = cuts_of(len(used), dense.rows_at_a_time())
-        for cut, block in zip(cuts, dense.inputs(used.numpy(force=True), cuts), strict=True):
+        for cut, block in zip(cuts, dense._inputs(used.numpy(force=True), cuts), strict=True):
             matrix.addmm_(coefficients[:, used[cut]], block)
         return matrix
 

@@ -10,28 +10,34 @@ from pathlib import Path
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
 
-from fvsvm._commands.arguments import quote_path
-from fvsvm._commands.cli import CONF
+import fvsvm
+from fvsvm._commands import catalog
+from fvsvm._commands.arguments import for_hydra
 from fvsvm._commands.config import EvaluateCommand, PredictCommand, TrainCommand, build
-from fvsvm._commands.train import recipe_of
+from fvsvm._conf import CONF
 from fvsvm.data._registry import SOURCES
+from fvsvm.features._presets import settings_of
 from fvsvm.features._settings import FeatureSettings
+from fvsvm.store._compression import CompressionSettings
+from fvsvm.svm._losses import LOSSES
 from fvsvm.training._settings import SgdSettings
 from tests.conftest import Result, run, run_training
 
-CHOICES = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
-CHOICES = [choice for choice in CHOICES if not choice.startswith("study=")]  # see tests/studies
+GROUPS = catalog.groups_of("train")  # tests/studies has the studies
+CHOICES = [f"{group}={name}" for group in GROUPS for name in catalog.choices(group)]
 
 
 def composed(name, *overrides):
+    catalog.register()
     with initialize_config_dir(str(CONF), version_base="1.3"):
         return compose(name, list(overrides))
 
 
 def recipe(*overrides):
     root = ["data.root=x"] * any(each.startswith("data=") for each in overrides)
-    return recipe_of(build(TrainCommand, composed("train", *overrides, *root)))
+    return build(TrainCommand, composed("train", *overrides, *root)).settings()
 
 
 @pytest.mark.parametrize("choice", CHOICES)
@@ -41,7 +47,7 @@ def test_every_config_composes_into_valid_settings(choice):
     root = ["data.root=x", *needed.get(choice, [])] if has_root else []
     command = build(TrainCommand, composed("train", choice, *root))
     assert command.source().name == (choice[5:] if root else "digits")
-    assert (recipe_of(command).features is None) == (choice == "data=vectors")
+    assert (command.settings().features is None) == (choice == "data=vectors")
 
 
 def test_every_source_has_a_config():
@@ -55,7 +61,7 @@ def test_the_other_commands_compose():
 
 def test_titles_and_lists_of_paths_arrive_as_typed():
     typed = "data=list", "data.label_column=Größe (cm)", "data.path_column=2", "models=[a,b [1]]"
-    config = composed("fuse", *map(quote_path, typed))
+    config = composed("fuse", *map(for_hydra, typed))
     assert (config.data.label_column, config.data.path_column) == ("Größe (cm)", 2)
     assert config.models == ["a", "b [1]"]
 
@@ -68,9 +74,32 @@ def test_the_data_decides_the_default_features():
     assert recipe().features == recipe("data=folder", "features=fv_small").features
 
 
-def test_the_yaml_defaults_are_those_of_the_code():
-    assert dataclasses.asdict(recipe("data=folder").sgd) == dataclasses.asdict(SgdSettings())
+@pytest.mark.parametrize("choice", [c for c in CHOICES if c.startswith(("data", "loss", "comp"))])
+def test_a_yaml_file_has_the_keys_and_defaults_of_its_dataclass(choice):
+    group, name = choice.split("=")
+    schemas = {"data": SOURCES, "loss": {n: loss.Settings for n, loss in LOSSES.items()}}
+    schema = schemas[group][name] if group in schemas else CompressionSettings
+    written = OmegaConf.to_container(composed("train", choice)[group])
+    defaults = {field.name: field.default for field in dataclasses.fields(schema)}
+    assert written.keys() == defaults.keys() or (group, written) == ("compression", {"name": name})
+    for key in written.keys() - {"name", "dataset", "options"}:
+        assert written[key] in (defaults[key], "???"), key
+
+
+def test_the_commands_and_the_estimator_have_the_defaults_of_the_dataclasses():
     assert recipe("data=folder").features == FeatureSettings()
+    assert recipe().sgd == SgdSettings()
+    arguments, keys = fvsvm.SVMClassifier().get_params(), dataclasses.asdict(SgdSettings())
+    assert {key for key in keys if arguments[key] != keys[key]} == {
+        "dtype",
+        "refit",
+    }  # as documented
+
+
+@pytest.mark.parametrize("preset", catalog.choices("features"))
+def test_python_reads_a_preset_as_the_command_does(preset):
+    expected = dataclasses.asdict(recipe(f"features={preset}").features)
+    assert repr(dataclasses.asdict(settings_of(preset))) == repr(expected)  # 1 is not 1.0 in a hash
 
 
 def assert_refused(result, *words):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import fvsvm
 from fvsvm.pipeline import _encoders, _scoring
-from fvsvm.training import _fit, _search
+from fvsvm.training import _trial
 from tests.conftest import ANGLES, run, run_training, stripes, train, write_photos
 
 SMALL = "features.max_pixels=4096", "features.min_pixels=0"
@@ -95,18 +95,39 @@ def test_mirrored_copies_teach_the_other_slant(tmp_path):
 
 
 def test_a_held_out_photos_mirror_is_never_trained_on(trained, monkeypatch):
-    problems, folds, fit, module = [], [], _fit.fit, _search.SvmModule
-    monkeypatch.setattr(_fit, "fit", lambda p, *a, **k: problems.append(p) or fit(p, *a, **k))
-    monkeypatch.setattr(
-        _search, "SvmModule", lambda m, s, f, *a, **k: folds.extend(f) or module(m, s, f, *a, **k)
-    )
+    folds, start = [], _trial.Trial.start
+    monkeypatch.setattr(_trial.Trial, "start", lambda t, c: folds.extend(t.folds) or start(t, c))
     train(trained.photos, "run", "cache", "features.mirror=true")
-    twins = problems[0].twins
     assert len(folds) > 5
-    for part, val in folds:
-        originals = part.rows[twins[part.rows] >= 0]
-        assert sorted([*originals, *twins[originals]]) == sorted(part.rows)
-        assert val is None or not np.isin([*val.rows, *twins[val.rows]], part.rows).any()
+    for fold in folds:
+        assert np.isin(np.unique(fold.train.ids, return_counts=True)[1], (1, 2)).all()
+        assert len(fold.train) > 1.5 * len(fold.train.originals())
+        if fold.val:
+            assert len(fold.val.originals()) == len(fold.val)
+            assert not np.isin(fold.val.ids, fold.train.ids).any()
+    assert (len(folds[-1].train), len(folds[-1].train.originals())) == (48, 24)  # the refit
+
+
+def test_each_channel_has_its_own_pca_gaussians_and_regions(trained):
+    own = "pca_dim=8", "gaussians=3", "regions=[2x1]"
+    settings = [f"features.channels.color.{each}" for each in own]
+    metrics = train(trained.photos, "run", "cache", "features.descriptors=[sift,color]", *settings)
+    sift, color = fvsvm.load("run").channels
+    assert (sift.weight.shape, color.weight.shape) == ((3, 2 * 16 * 2 * 4), (3, 2 * 8 * 3 * 2))
+    assert metrics["test"]["top1"] == 1
+    assert " ".join(settings[:2]) in Path("run/report.html").read_text("utf-8")
+    assert_reloads("run")
+    shared = run_training(trained.photos, "run", "cache", "features.descriptors=[sift,color]")
+    assert "holds a run with other settings" in shared.err
+
+
+def test_channels_may_differ_in_their_coder_and_patches(trained):
+    settings = [f"features.channels.color.{each}" for each in ("coder=mean", "stride=8")]
+    train(trained.photos, "run", "cache", "features.descriptors=[sift,color]", *settings)
+    model = fvsvm.load("run")
+    assert [channel.weight.shape[1] for channel in model.channels] == [256, 4 * 96]
+    alone = fvsvm.load(trained.folder).transform(stripes(0, 0))
+    np.testing.assert_array_equal(model.transform(stripes(0, 0))[:, :256], alone)
 
 
 def test_the_coders_switches_share_a_vocabulary(trained, monkeypatch):
@@ -142,6 +163,13 @@ def test_more_compression_is_smaller_and_coarser():
         ("features.descriptors=[hog]", "sift, color, cnn"),
         ("features.network=resnet18", "features=cnn"),
         ("features.power=2", "up to 1"),
+        ("features.channels.color.gaussians=2", "add it to features.descriptors"),
+        ("features.channels.sift.gausians=2", "did you mean gaussians?"),
+        ("features.channels.sift.gaussians=0", "features.channels.sift.gaussians=0 is not"),
+        ("features.channels.sift.whiten=maybe", "true or false"),
+        ("features.channels.sift.mirror=true", "use features.mirror"),
+        ("features.channels.sift.network=resnet18", "for the cnn channel"),
+        ("features.channels.sift=2", "a channel's own keys"),
         ("features.from_model=absent", "no model at absent"),
         (
             "features.gaussians=16384 features.regions=8x8 features.vocabulary_descriptors=99999",

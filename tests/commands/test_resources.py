@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fvsvm
-from fvsvm.pipeline import _budget, _scoring
+from fvsvm.pipeline import _plan, _scoring
 from fvsvm.pipeline._budget import Job, training_needs
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.training._settings import SgdSettings
@@ -23,7 +23,7 @@ def leave_free(monkeypatch, size):
 @pytest.mark.parametrize("lacking", ["memory", "disk"])
 def test_a_job_that_cannot_fit_is_refused_before_any_work(lacking, trained, monkeypatch):
     if lacking == "memory":
-        monkeypatch.setattr(_budget, "free_memory", lambda _: 10**6)
+        monkeypatch.setattr(_plan, "free_memory", lambda _: 10**6)
     else:
         leave_free(monkeypatch, 1000)
     result = run_training(trained.photos, "run", "cache")
@@ -73,7 +73,7 @@ def test_several_labels_are_counted_in_the_memory():
         {"train": 10**6, "val": 0, "test": 0}, 10**4, [64], CompressionSettings("none"), False
     )
     one, several = (
-        training_needs(job._replace(several_labels=marks), SgdSettings(), searches=False).memory
+        training_needs(job._replace(multilabel=marks), SgdSettings(), searches=False).memory
         for marks in (False, True)
     )
     assert one < 10**9 < 10**10 < several

@@ -118,7 +118,7 @@ def test_a_failure_while_overwriting_loses_nothing(trained, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(shutil.copytree(trained.folder, "run"))
-    monkeypatch.setattr("fvsvm.pipeline._run_folder.write_csv", full_disk)
+    monkeypatch.setattr("fvsvm.pipeline._reporting.write_csv", full_disk)
     result = run_training(trained.photos, "run", trained.cache, "loss=mul", "overwrite=true")
     assert (result.status, "No space left" in result.err) == (1, True)
     assert contents("run") == before

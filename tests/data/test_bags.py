@@ -27,7 +27,7 @@ def assert_bags(items, expected=BAGS):
 
 def assert_packed(manifest):
     assert_bags(sample.image for sample in manifest.samples)
-    assert [int(manifest.classes[label]) for label in manifest.labels] == LABELS.tolist()
+    assert [int(manifest.classes[label]) for label in manifest.labels().values] == LABELS.tolist()
     assert manifest.bag_dimension == 3
 
 
@@ -37,7 +37,7 @@ def test_class_folders_under_split_folders():
     manifest = Bags("bags", root="set").read()
     assert [sample.image for sample in manifest.samples] == files
     assert manifest.splits.tolist() == ["test", "train", "train", "train"]
-    assert (manifest.classes, manifest.labels.tolist()) == (["a", "b"], [0, 0, 0, 1])
+    assert (manifest.classes, manifest.labels().values.tolist()) == (["a", "b"], [0, 0, 0, 1])
     assert manifest.bag_dimension == 3
     assert find_bags(Path("set")) == (list(map(str, files)), files)
     assert_bags(files)

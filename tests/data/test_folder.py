@@ -16,7 +16,7 @@ def listing(root, *names, nested=False):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
     manifest = Folder("folder", root=str(root), nested=nested).read()
-    rows = zip(manifest.samples, manifest.labels, manifest.splits, strict=True)
+    rows = zip(manifest.samples, manifest.labels().values, manifest.splits, strict=True)
     return {sample.name: (manifest.classes[label], split) for sample, label, split in rows}
 
 

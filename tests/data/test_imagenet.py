@@ -32,7 +32,7 @@ def read(**settings):
 
 def labels(split="test", **settings):
     manifest = read(**settings)
-    return [manifest.classes[label] for label in manifest.labels[manifest.rows(split)]]
+    return [manifest.classes[label] for label in manifest.labels().values[manifest.rows(split)]]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 from pathlib import Path
@@ -11,7 +12,8 @@ from PIL import Image
 import fvsvm
 from fvsvm import FvsvmError
 from fvsvm.data import _pixels
-from fvsvm.data._images import UnreadableImageError, as_image_list, read_pixels
+from fvsvm.data._image_sets import as_image_list
+from fvsvm.data._images import UnreadableImageError, read_pixels
 from tests.conftest import stripes
 
 PHOTO = stripes(0.3, 0)
@@ -213,3 +215,29 @@ def test_an_unreadable_file_has_a_reason(tmp_path):
             read(name)
     with pytest.raises(UnreadableImageError, match="truncated"):
         read(Image.open("cut.jpg"))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype"), [("jpg", np.uint8), ("png", np.uint16), ("tif", np.float32)]
+)
+def test_a_files_bytes_give_the_pixels_of_the_file(suffix, dtype):
+    values = (np.random.default_rng(0).random((300, 400)) * 200).astype(dtype)
+    Image.fromarray(values).save(path := Path(f"a.{suffix}"))
+    expected = read_pixels(path, 2000)
+    assert (len(expected) < 300) == (suffix == "jpg")  # decoded at a reduced size
+    for encoded in (path.read_bytes(), bytearray(path.read_bytes())):
+        np.testing.assert_array_equal(read_pixels(encoded, 2000), expected)
+
+
+def test_the_bytes_of_camera_raw_are_not_read_as_their_thumbnail():
+    tifffile.imwrite("a.tif", RGB, subfiletype=1)
+    with pytest.raises(UnreadableImageError, match="camera raw"):
+        read_pixels(Path("a.tif").read_bytes(), 2000)
+
+
+def test_an_open_file_is_read_whole_and_left_where_it_stood():
+    PHOTO.save(file := io.BytesIO(), "PNG")
+    end = file.tell()
+    (image,) = as_image_list(file)
+    np.testing.assert_array_equal(read_pixels(image, 10**6), np.asarray(PHOTO))
+    assert file.tell() == end

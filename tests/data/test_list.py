@@ -39,8 +39,8 @@ def read(text, **settings):
 
 def labels(text, **settings):
     manifest = read(text, **settings)
-    assert not manifest.several_labels
-    rows = zip(manifest.samples, manifest.labels, strict=True)
+    assert not manifest.multilabel
+    rows = zip(manifest.samples, manifest.labels().values, strict=True)
     return {sample.path: manifest.classes[label] for sample, label in rows}
 
 
@@ -166,8 +166,8 @@ SEVERAL = {"several_labels": True}
 )
 def test_several_labels_and_ignore_marks(text, settings):
     manifest = read(text, **settings)
-    assert (manifest.classes, manifest.several_labels) == (["a", "b"], True)
-    assert manifest.labels.tolist() == [[1, 1], [0, 0], [-1, 1], [1, 0]]
+    assert (manifest.classes, manifest.multilabel) == (["a", "b"], True)
+    assert manifest.labels().values.tolist() == [[1, 1], [0, 0], [-1, 1], [1, 0]]
 
 
 def test_one_mark_a_row_is_one_label_and_a_name_may_hold_a_comma():
@@ -204,9 +204,9 @@ def test_a_column_of_groups_is_the_hierarchy_though_it_reuses_the_numbers():
     assert read_costs(grouped.tree(), classes).tolist() == expected
     with pytest.raises(FvsvmError, match=r"missing from .*data.parent_column \(4\)"):
         read_costs(grouped.tree(), [*classes, "4"])
+    name = grouped.manifest().hierarchy_fingerprint()
     other = source(lines("{path}, {n}, {label}", "1000"), parent_column=3)
-    other.read()
-    assert grouped.hierarchy_fingerprint() not in (None, other.hierarchy_fingerprint())
+    assert name not in (None, other.manifest().hierarchy_fingerprint())
 
 
 @pytest.mark.parametrize(

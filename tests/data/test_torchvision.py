@@ -35,7 +35,7 @@ def read(dataset, **settings):
 
 
 def rows(manifest):
-    names = [manifest.classes[label] for label in manifest.labels]
+    names = [manifest.classes[label] for label in manifest.labels().values]
     return list(zip([s.path for s in manifest.samples], names, manifest.splits, strict=True))
 
 

@@ -26,7 +26,7 @@ def listed(text, **settings):
 
 
 def names(manifest):
-    return [manifest.classes[label] for label in manifest.labels]
+    return [manifest.classes[label] for label in manifest.labels().values]
 
 
 def test_each_format_gives_the_same_data():
@@ -89,8 +89,8 @@ def test_several_labels_from_a_list_or_a_matrix():
     marks = [[1, 1], [0, 0], [-1, 1], [1, 0]]
     np.savez("marks.npz", x=X, y=marks)
     for manifest in (listed("a, b\n\n?a;b\na\n", several_labels=True), read("marks.npz")):
-        assert manifest.several_labels
-        assert manifest.labels.tolist() == marks
+        assert manifest.multilabel
+        assert manifest.labels().values.tolist() == marks
 
 
 def test_a_list_of_classes_names_numbered_labels():

@@ -49,7 +49,7 @@ def remove(pattern):
 def test_difficult_is_ignored_unless_the_image_has_a_plain_object_too(root, absent):
     remove(absent)
     manifest = read(root)
-    assert (manifest.classes, manifest.labels.tolist()) == (["cat", "train"], MARKS)
+    assert (manifest.classes, manifest.labels().values.tolist()) == (["cat", "train"], MARKS)
     assert manifest.splits.tolist() == ["train", "train", "val", "test", "test"]
     assert manifest.samples[0].image == YEAR / "JPEGImages/01.jpg"
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -5,10 +7,12 @@ from sklearn.metrics import balanced_accuracy_score, precision_recall_curve, top
 
 from fvsvm.evaluation import _average_precision, _score_table
 from fvsvm.evaluation._metrics import Scorecard, calibration_error
+from tests.problems import unencoded
 
 
-def metrics(scores, labels, device="cpu", **options):
-    card = Scorecard(np.asarray(labels), **options)
+def metrics(scores, labels, device="cpu", costs=None, weights=None, **options):
+    data = unencoded(labels, np.shape(scores)[1], costs)
+    card = Scorecard(dataclasses.replace(data, weights=weights), **options)
     for block in torch.tensor(np.asarray(scores, float), device=device).split(128):
         card.add(block[:, None])
     return {name: values.item() for name, values in card.metrics().items()}
@@ -27,6 +31,25 @@ def test_accuracies_agree_with_scikit_learn(device):
             "top5_per_class": top_k_accuracy_score(labels, scores, k=5, sample_weight=balance),
         }
     )
+
+
+def test_weighted_accuracies_agree_with_scikit_learn():
+    random = np.random.default_rng(0)
+    labels, weights = random.integers(8, size=300), random.random(300) / 1000
+    scores = random.normal(size=(300, 8)) + np.eye(8)[labels]
+    found = metrics(scores, labels, weights=weights)
+    assert [found["top1"], found["top1_per_class"]] == pytest.approx(
+        [
+            top_k_accuracy_score(labels, scores, k=1, sample_weight=weights),
+            balanced_accuracy_score(labels, scores.argmax(1), sample_weight=weights),
+        ]
+    )
+
+
+def test_samples_that_get_no_scores_leave_the_card():
+    card = Scorecard(unencoded([0, 1, 1, 0]))
+    card.add(torch.tensor([[[0.0, 1.0]]] * 2), np.array([1, 3]))
+    assert (card.data.ids.tolist(), card.summary()["top1"]) == ([1, 3], 0.5)
 
 
 def test_equal_scores_are_not_all_right():
@@ -79,9 +102,9 @@ def test_calibration_errors_cancel_within_a_range_but_not_across():
 
 
 def test_class_weights_count_in_plain_accuracy_alone():
-    card = Scorecard(np.array([0, 1, 1]))
+    card = Scorecard(unencoded([0, 1, 1]))
     card.add(torch.tensor([[[1.0, 0.0]]] * 3))
-    found = card.metrics(np.array([0.06, 0.01]))
+    found = card.metrics((0.06, 0.01))
     assert (found["top1"].item(), found["top1_per_class"].item()) == (0.75, 0.5)
 
 
@@ -90,12 +113,12 @@ def test_scores_that_wait_on_disk_give_the_same_precision(several, monkeypatch):
     random = np.random.default_rng(0)
     scores = torch.tensor(random.normal(size=(300, 2, 7)))
     labels = random.integers(-1, 2, (300, 7), np.int8) if several else random.integers(6, size=300)
-    whole = Scorecard(labels, with_map=True)
+    whole = Scorecard(unencoded(labels, 7), with_map=True)
     whole.add(scores)
     expected = whole.metrics()
     monkeypatch.setattr(_score_table, "MEMORY_BYTES", 1000)
     monkeypatch.setattr(_average_precision, "_VALUES", 3 * 600)
-    card = Scorecard(labels, with_map=True)
+    card = Scorecard(unencoded(labels, 7), with_map=True)
     for block in scores.split(37):
         card.add(block)
     assert card.table._file._rolled

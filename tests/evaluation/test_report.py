@@ -15,8 +15,10 @@ from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_curve
 
 import fvsvm
+from fvsvm._labels import Labels
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._report import Judged, render_report
+from fvsvm.evaluation._report import render_report
+from fvsvm.store._dataset import Dataset
 from tests.conftest import ANGLES, run, train, write_photos
 from tests.problems import blobs, several_labels
 
@@ -174,16 +176,16 @@ def test_ten_thousand_classes_stay_small_sortable_and_searchable(show):
     random, count = np.random.default_rng(0), 10_000
     labels = np.r_[np.arange(count), random.integers(count, size=3 * count)]
     guesses = np.where(random.random(len(labels)) < 0.6, labels, (labels + 1) % count)
-    card = Scorecard(labels)
+    names = [f"class {number} " + "<&>'é" * 100 for number in range(count)]
     scores = np.zeros((len(labels), 1))
+    card = Scorecard(Dataset.of(scores, Labels.of(labels, names)))
     card.extend(
         {"rank": (guesses != labels)[:, None], "predicted": guesses[:, None], "score": scores}
     )
-    names = [f"class {number} " + "<&>'é" * 100 for number in range(count)]
     metrics = {"test": {k: v.item() for k, v in card.metrics().items()}, "skipped": []}
     metrics |= {"samples": {"test": len(labels)}, "seconds": {"total": 1}}
-    judged = Judged("test", card, names, None, str, lambda _: None)
-    Path("report.html").write_text(render_report("many", "", metrics, [], [judged]), "utf-8")
+    page = render_report("many", "", metrics, [], {"test": card}, lambda row: (str(row), None))
+    Path("report.html").write_text(page, "utf-8")
     assert Path("report.html").stat().st_size < 8e6  # thumbnails and curves add under 1 MB
     page = show(".")
     assert page.evaluate("document.documentElement.scrollHeight") < 6000

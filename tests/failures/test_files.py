@@ -17,6 +17,7 @@ from fvsvm._files import digest
 from fvsvm.data._tolerance import Tolerance
 from fvsvm.model._tensor_file import write_tensors
 from fvsvm.pipeline import _extraction
+from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._cache import Cache
 from tests.conftest import run, run_training, train, write_photos
 
@@ -111,9 +112,9 @@ def test_the_cache_is_measured_and_cleared_and_other_files_stay(trained):
 
 
 def test_clearing_spares_what_a_live_job_has_made():
-    live, other = (Cache(Path("cache"), digest(name)) for name in "ab")
+    live, other = (Workspace(torch.device("cpu"), Cache(Path("cache"), digest(n))) for n in "ab")
     other.fetch("results", 1, lambda _: "old")
-    with live.checkpoints("run", 0):
+    with live.resumable("run", 0):
         live.fetch("results", 2, lambda _: "needed")
         assert Cache(Path("cache")).clear() == 2
         assert [live.fetch("results", n, lambda _: "new") for n in (1, 2)] == ["new", "needed"]

@@ -4,29 +4,37 @@ import itertools
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.features import _em, _vocabulary
 from fvsvm.pipeline import _extraction, _scoring
 from fvsvm.store import _pq, _shards
+from fvsvm.store._dataset import Splits
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._losses import LOSSES
-from fvsvm.training import _bookmark, _search
+from fvsvm.training import _resuming, _search
 from fvsvm.training._fit import fit
-from fvsvm.training._module import SvmModule
-from fvsvm.training._problem import Part, Problem
+from fvsvm.training._observers import Observers
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._trainer import Observers
+from fvsvm.training._trial import Trial
 from tests.conftest import run_training, train
-from tests.problems import blobs
+from tests.problems import blobs, dataset
 
 
 class CutShortError(Exception):
     pass
+
+
+class StopAtEpoch(Callback):
+    """It goes by Lightning's own count of the epochs and the steps."""
+
+    def on_train_epoch_end(self, trainer, module):
+        assert trainer.global_step == (trainer.current_epoch + 1) * trainer.num_training_batches
+        trainer.should_stop |= trainer.current_epoch == 6
 
 
 class Fuse:
@@ -60,15 +68,18 @@ def until_done(work):
 
 def fitter(loss, dimension=40, val=60, callbacks=list, **settings):
     x, y = blobs(300, dimension=dimension, signal=2 / dimension**0.5)
-    every = Part(np.arange(300), y)
-    parts = every.take(slice(val, None)), every.take(slice(val)) if val else None
-    problem = Problem(VectorSet.of(x), y.max() + 1, *parts, refit=every if val else None)
+    every = dataset(x, y)
+    splits = (
+        Splits(every.take(slice(val, None)), every.take(slice(val)), every)
+        if val
+        else Splits(every)
+    )
     sgd = SgdSettings(**{"max_epochs": 9, "patience": 3, "min_epochs": 2} | settings)
     common = {"seed": 0, "device": torch.device("cpu"), "with_objective": True}
 
     def run(checkpoints):
-        observers, chosen = Observers(callbacks()), LOSSES[loss].Settings(loss)
-        return fit(problem, chosen, sgd, observers=observers, checkpoints=checkpoints, **common)
+        observers, chosen = callbacks and Observers(callbacks()), LOSSES[loss].Settings(loss)
+        return fit(splits, chosen, sgd, observers=observers, checkpoints=checkpoints, **common)
 
     return run
 
@@ -86,6 +97,8 @@ def assert_same_fit(found, expected):
         {"loss": "war", "dimension": 1500},  # in Gram space
         {"loss": "mul", "weight_decay": "auto"},
         {"loss": "rnk", "eta": 0.1, "max_epochs": 40},  # Lightning's early stopping
+        {"loss": "rnk", "eta": 0.1, "max_epochs": 40, "callbacks": None},  # the plain loop
+        {"loss": "mul", "eta": 0.1, "patience": 99, "callbacks": lambda: [StopAtEpoch()]},
         {"loss": "mul", "eta": 0.1, "val": 0, "batch_size": 8, "max_epochs": 4},  # in folds
         {
             "loss": "mul",
@@ -99,7 +112,7 @@ def assert_same_fit(found, expected):
 )
 def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
     monkeypatch.setattr(_search, "SEARCH_BYTES", 100_000)  # several rounds
-    run, passes = fitter(**problem), Fuse(monkeypatch, SvmModule, "on_train_epoch_start")
+    run, passes = fitter(**problem), Fuse(monkeypatch, Trial, "begin_epoch")
     expected, needed = run(NO_CHECKPOINTS), passes.calls
     passes.calls, passes.every = 0, 3
     found, cuts = until_done(lambda: run(Checkpoints(tmp_path, share=1)))
@@ -110,7 +123,7 @@ def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
 def test_saving_keeps_to_its_share_of_the_time(monkeypatch, tmp_path):
     ticks = itertools.count()
     clock = type("Clock", (), {"perf_counter": staticmethod(lambda: next(ticks) * 0.01)})
-    monkeypatch.setattr(_bookmark, "time", clock)  # a pass and a save each take one tick
+    monkeypatch.setattr(_resuming, "time", clock)  # a pass and a save each take one tick
     saves = Fuse(monkeypatch, Checkpoints, "write")
     fixed = {"eta": 0.1, "val": 0, "early_stopping": False, "max_epochs": 100}
     fitter("mul", **fixed)(Checkpoints(tmp_path, share=0.1))
@@ -120,7 +133,7 @@ def test_saving_keeps_to_its_share_of_the_time(monkeypatch, tmp_path):
 @pytest.mark.parametrize("dimension", [40, 1500])
 def test_a_damaged_checkpoint_is_made_again(dimension, monkeypatch, tmp_path):
     run = fitter("mul", dimension)
-    expected, passes = run(NO_CHECKPOINTS), Fuse(monkeypatch, SvmModule, "on_train_epoch_start", 4)
+    expected, passes = run(NO_CHECKPOINTS), Fuse(monkeypatch, Trial, "begin_epoch", 4)
     with pytest.raises(CutShortError):
         run(Checkpoints(tmp_path))
     files = list(tmp_path.rglob("*.pt"))
@@ -199,6 +212,6 @@ def test_a_run_that_is_cut_between_its_files_is_finished_by_the_same_command(tra
     assert (result.status, "same command" in result.err) == (130, True)
     assert not Path("run/metrics.json").exists()
     monkeypatch.setattr(_extraction, "encode_images", None)
-    passes = Fuse(monkeypatch, SvmModule, "on_train_epoch_start")
+    passes = Fuse(monkeypatch, Trial, "begin_epoch")
     train(trained.photos, "run", trained.cache)
     assert (model_bytes("run"), passes.calls) == (model_bytes(trained.folder), 0)

@@ -306,3 +306,51 @@ def the_encoder_fits_and_transforms_as_on_the_cpu():
         found = _through_a_pickle(gpu).transform(sets)
     cpu = fvsvm.FisherVectorEncoder(**settings, device="cpu").fit(sets)
     assert_allclose(found, cpu.transform(sets), atol=5e-3)
+
+
+def _images():
+    angles = [0.0, 1.5] * 6
+    return [stripes(angle, seed) for seed, angle in enumerate(angles)], np.array(angles) > 0
+
+
+def _image_features(**more):
+    small = {"gaussians": 2, "pca_dim": 8, "vocabulary_descriptors": 1000, "em_iterations": 3}
+    return {"preset": "fv_small", "scales": 2, "stride": 8} | small | more
+
+
+def the_image_classifier_fits_reports_and_is_pickled_for_a_cpu():
+    (images, y), features = _images(), _image_features(descriptors=["sift", "color"])
+    svm = fvsvm.SVMClassifier(eta=1, beta="all", max_epochs=2)
+    with pretend.at_work():
+        gpu = fvsvm.ImageClassifier(features, svm, random_state=0, device="cuda")
+        gpu.fit(images, y, groups=np.arange(12) // 2, sample_weight=np.arange(1, 13))
+    with pretend.at_work():
+        gpu.report(images, ~y, "report.html")
+    assert gpu.score(images, y) == 1
+    copy = _through_a_pickle(gpu)
+    assert all(t.is_cpu for c in copy.model_.channels for t in (c.weight, *c.encoder.buffers()))
+    with pretend.at_work():
+        assert_allclose(copy.predict_proba(images), gpu.predict_proba(images), atol=1e-6)
+    found = copy.set_params(device="cpu").decision_function(images)
+    assert_allclose(found, gpu.decision_function(images), atol=0.01)
+
+
+def the_image_encoder_fits_and_transforms_as_on_the_cpu():
+    images, _ = _images()
+    with pretend.at_work():
+        gpu = fvsvm.ImageEncoder(_image_features(), random_state=0, device="cuda").fit(images)
+    with pretend.at_work():
+        found = _through_a_pickle(gpu).transform(images)
+    assert_allclose(found, gpu.set_params(device="cpu").transform(images), atol=5e-3)
+
+
+def a_model_moves_there_and_back_and_is_saved_from_either():
+    (images, y), svm = _images(), fvsvm.SVMClassifier(eta=1, beta="all", max_epochs=2)
+    model = fvsvm.ImageClassifier(_image_features(), svm, device="cpu").fit(images, y).model_
+    expected = model.decision_function(images)
+    model.save("cpu.safetensors")
+    with pretend.at_work():
+        assert_allclose(model.to("cuda").decision_function(images), expected, atol=0.01)
+    model.save("gpu.safetensors")
+    assert Path("gpu.safetensors").read_bytes() == Path("cpu.safetensors").read_bytes()
+    assert_array_equal(model.to("cpu").decision_function(images), expected)

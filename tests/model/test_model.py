@@ -53,6 +53,24 @@ def test_paths_images_and_arrays_give_the_same_scores(model, paths):
     np.testing.assert_allclose(model.decision_function(paths[0]), expected[:1], atol=1e-6)
 
 
+def test_a_model_is_saved_as_it_was_read(model, trained):
+    Path("folder").mkdir()
+    for path in ("new/copy.safetensors", Path("folder")):
+        model.save(path)
+    expected = (trained.folder / "model.safetensors").read_bytes()
+    assert Path("new/copy.safetensors").read_bytes() == expected
+    assert Path("folder/model.safetensors").read_bytes() == expected
+
+
+def test_a_model_moves_to_a_device_and_refuses_one_that_is_absent(model, paths, device):
+    expected = model.decision_function(paths)
+    assert model.to(device) is model
+    assert model.channels[0].weight.device.type == device.type
+    with pytest.raises(fvsvm.FvsvmError, match="GPU 99"):
+        model.to("cuda:99")
+    np.testing.assert_allclose(model.to("cpu").decision_function(paths), expected, atol=1e-6)
+
+
 def test_no_images_give_no_rows(model):
     assert model.decision_function([]).shape == model.predict_topk([])[0].shape == (0, 3)
     assert model.predict([]).shape == (0,)

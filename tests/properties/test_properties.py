@@ -14,9 +14,10 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import fvsvm
+from fvsvm._labels import Labels
 from fvsvm.data._list import PhotoList
-from fvsvm.model._file import save
-from fvsvm.model._model import Channel, Model
+from fvsvm.model._channels import Channel
+from fvsvm.model._model import Model
 from fvsvm.model._tensor_file import read_tensors, write_tensors
 from fvsvm.store import _shards
 from fvsvm.store._shards import Layout, fill_shards
@@ -66,7 +67,7 @@ NAMES = st.text("abé 12-_(),;'", min_size=1, max_size=8).map(lambda stem: f"img
 def read_list(root, data):
     (root / "list.csv").write_bytes(data)
     manifest = PhotoList("list", train=str(root / "list.csv")).read()
-    pairs = zip(manifest.samples, manifest.labels, strict=True)
+    pairs = zip(manifest.samples, manifest.labels().values, strict=True)
     return {sample.name: manifest.classes[label] for sample, label in pairs}
 
 
@@ -158,15 +159,13 @@ def test_a_model_file_gives_back_its_model_or_is_refused(classes, dimension, dty
     random = torch.Generator().manual_seed(dimension)
     values = torch.randn(len(classes), dimension + 1, dtype=dtype, generator=random)
     path, x = folder() / "model.safetensors", np.eye(dimension)
-    save(
-        Model(classes, [Channel(None, values[:, 1:], values[:, 0].clone())], Calibration(2.0), {}),
-        path,
-    )
+    channel = Channel(None, values[:, 1:], values[:, 0].clone())
+    Model(classes, [channel], Calibration(2.0), {}).save(path)
     expected = (values[:, 1:].T + values[:, 0]).numpy()
 
     def check():
         model = fvsvm.load(path)
-        assert (model.classes, model._calibration) == (classes, (2.0, 0.0, False))
+        assert (model.classes, model.calibration) == (classes, (2.0, 0.0, False))
         np.testing.assert_array_equal(model.decision_function(x), expected)
 
     check()
@@ -235,7 +234,7 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         torch.tensor(random.normal(size=(count, dimension))),
         random.integers(classes, size=count),
     )
-    task = Task.of(y, classes)._replace(replacement=replacement)
+    task = Task.of(Labels.of(y, range(classes)))._replace(replacement=replacement)
     candidates = [
         Candidate(eta * n, decay, beta if loss == "ovr" else None, decaying) for n in (1, 2)
     ]

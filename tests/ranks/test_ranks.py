@@ -24,6 +24,10 @@ ROOT = Path(__file__).parents[2]
 EXACT = "sgd.dtype=float64 sgd.max_epochs=8 sgd.patience=2 sgd.min_epochs=1"
 FIXED = "sgd.eta=0.1 sgd.early_stopping=false sgd.max_epochs=3"
 STOPPER = "+callbacks.stop._target_=tests.ranks.several.Stopper"
+OWN_STOPPING = (  # which decides at the end of an epoch, after all other callbacks
+    "+callbacks.own._target_=lightning.pytorch.callbacks.EarlyStopping "
+    "+callbacks.own.monitor=val/top1 +callbacks.own.mode=max +callbacks.own.patience=1"
+)
 JOBS = {
     **{loss: f"data.root=dense.npz loss={loss} {EXACT}" for loss in ("ovr", "mul", "rnk", "war")},
     "decay": f"data.root=dense.npz loss=mul sgd.weight_decay=auto {EXACT}",
@@ -32,6 +36,7 @@ JOBS = {
     "marks": f"data.root=marks.npz {EXACT}",
     "pq": f"data.root=narrow.npz compression=pq loss=war {EXACT}",  # too few codes for 3 ranks
     "stopped": f"data.root=dense.npz loss=mul sgd.dtype=float64 sgd.refit=false {FIXED} {STOPPER}",
+    "patient": f"data.root=dense.npz loss=mul sgd.eta=0.1 sgd.dtype=float64 {OWN_STOPPING}",
     "float32": f"data.root=dense.npz loss.beta=all {FIXED}",
 }
 RANKS = {2: list(JOBS), 3: ["ovr", "mul", "rnk", "war", "pq", "float32"]}

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from fvsvm import FvsvmError
+from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store import _pq, _shards, _vector_set
 from fvsvm.store._cache import Cache
 from fvsvm.store._codec import Uncompressed
@@ -31,6 +32,19 @@ def faiss_twin(quantizer):
 
 def encode(quantizer, x, device="cpu"):
     return quantizer.to(device).encode(torch.tensor(x, device=device)).numpy(force=True)
+
+
+def test_sets_that_share_arrays_find_their_rows_in_their_union():
+    first, second = (
+        VectorSet.of(np.arange(a, b, dtype=float)[:, None]) for a, b in ((0, 5), (5, 9))
+    )
+    mixed = second.take(np.array([3, 0])).concat(first.take(np.array([4])))
+    union = first.take(np.array([4, 1])).concat(mixed, second).distinct()
+    assert (union.read(np.arange(len(union))).ravel().tolist(), len(union.parts)) == (
+        [4, 1, 8, 5, 6, 7],
+        2,
+    )
+    assert union.find(mixed).tolist() == [2, 3, 0]
 
 
 def test_decoding_agrees_with_faiss(quantizer, device):
@@ -133,7 +147,7 @@ def test_the_cache_makes_an_entry_once_and_keeps_unfinished_work(tmp_path):
                 raise KeyboardInterrupt
             return torch.tensor(len(made))
 
-        return Cache(tmp_path).fetch("results", inputs, make).item()
+        return Workspace(torch.device("cpu"), Cache(tmp_path)).fetch("results", inputs, make).item()
 
     for inputs in "ab":
         with pytest.raises(KeyboardInterrupt):

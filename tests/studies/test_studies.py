@@ -6,14 +6,13 @@ import pytest
 from PIL import Image
 from scipy.stats import binomtest, ttest_rel
 
-from fvsvm._commands.cli import CONF
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.studies._data import Data, Split
+from fvsvm._conf import CONF
+from fvsvm.store._dataset import Splits
 from fvsvm.studies._features import hashed
 from fvsvm.studies._lab import Lab
 from fvsvm.studies._registry import STUDIES
 from tests.conftest import TINY, run
-from tests.problems import blobs
+from tests.problems import blobs, dataset
 
 X, Y = blobs(600, 4, 32, signal=0.6)
 VECTORS = "data=vectors data.root=set.npz"
@@ -103,8 +102,9 @@ def test_solvers_are_timed_again_on_request():
 
 def test_hashing_keeps_products_on_average():
     x = np.random.default_rng(0).random((2, 4096), np.float32)
-    split = Split(VectorSet.of(x), np.arange(2))
-    folded = [hashed(Data(split, split, split, 2), 4, seed).test.matrix() for seed in range(20)]
+    data = dataset(x, np.arange(2))
+    sets = [hashed(Splits(data, data, test=data), 4, seed).test for seed in range(20)]
+    folded = [each.vectors.read(np.arange(2)) for each in sets]
     assert folded[0].shape == (2, 1024)
     assert np.mean([a @ b for a, b in folded]) == pytest.approx(x[0] @ x[1], rel=0.03)
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from fvsvm import SVMClassifier
+from fvsvm._labels import Labels
 from fvsvm.svm import _engines
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._losses import LOSSES
@@ -19,7 +20,7 @@ C, D = 1000, 1024
 
 
 def build(loss, beta=None):
-    task = Task.of(np.arange(C), C)
+    task = Task.of(Labels.of(np.arange(C), range(C)))
     return LinearSvm(
         LOSSES[loss], task, [Candidate(0.1, 0, beta)], DenseWeights(C, D, torch.float32)
     )

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from fvsvm._labels import Labels
 from fvsvm.svm._losses import LOSSES
 from fvsvm.svm._sampler import draw, plan_pass
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._task import Task
 
 SCORES = torch.tensor([[[0.5, 0.25, 1.0, -2.0]]], dtype=torch.float64)
-TASK = Task.of(np.arange(4), 4)
+TASK = Task.of(Labels.of(np.arange(4), range(4)))
 
 
 @pytest.mark.parametrize(

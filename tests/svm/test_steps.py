@@ -10,6 +10,7 @@ from scipy.stats import poisson
 from sklearn.linear_model import SGDClassifier
 
 from fvsvm import FvsvmError
+from fvsvm._labels import Labels
 from fvsvm.svm._engines import iterate, loop, sweep
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._losses import LOSSES
@@ -109,7 +110,7 @@ def textbook(loss, candidate, bias_feature, option=None):
 def build(loss, candidates, space="dense", dtype=torch.float64, option=None, **options):
     rows, x = len(candidates) * C, torch.tensor(X, dtype=dtype)
     weights = DenseWeights(rows, D, dtype) if space == "dense" else GramWeights(rows, x @ x.T)
-    task = Task.of(MARKS if option == "marks" else Y, C)._replace(
+    task = Task.of(Labels.of(MARKS if option == "marks" else Y, range(C)))._replace(
         costs=torch.tensor(TREE) if option == "hierarchy" else None,
         replacement=option == "replacement",
     )

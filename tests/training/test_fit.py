@@ -1,23 +1,25 @@
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import EarlyStopping
 
+from fvsvm.store._dataset import Splits
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._settings import JointSettings, OneVsRestSettings
 from fvsvm.training import _fit
-from fvsvm.training._problem import Part, Problem
+from fvsvm.training._observers import Observers
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._spaces import DenseSpace, GramSpace, cheaper_space
-from fvsvm.training._trainer import Observers
-from tests.problems import blobs
+from tests.problems import blobs, dataset
 
 X, Y = blobs()
-VECTORS = VectorSet.of(X)
-TRAIN, VAL, BOTH = (Part(r, Y[r]) for r in (np.arange(250), np.arange(250, 400), np.arange(400)))
+BOTH = dataset(X, Y)
+TRAIN, VAL = BOTH.take(slice(250)), BOTH.take(slice(250, None))
 
 
 class Curve(Callback):
@@ -30,19 +32,24 @@ class Curve(Callback):
 
 def run(*parts, loss="ovr", beta=2.0, seed=0, device="cpu", callbacks=(), costs=None, **settings):
     defaults = {"eta": 0.3, "dtype": "float64", "metric": "top1", "patience": 4, "min_epochs": 1}
+    parts = [part.with_labels(replace(part.labels, costs=costs)) for part in parts]
     return _fit.fit(
-        Problem(VECTORS, 5, *parts, costs=costs),
+        Splits(*parts),
         OneVsRestSettings(loss, beta) if loss == "ovr" else JointSettings(loss),
         SgdSettings(**defaults | {"average": False} | settings),
         seed=seed,
         device=torch.device(device),
-        observers=Observers(callbacks),
+        observers=Observers(callbacks) if callbacks else None,
         with_objective=True,
     )
 
 
 def scores(fitted, x):
     return x @ fitted.weight.numpy(force=True).T + fitted.bias.numpy(force=True)
+
+
+def val_guesses(fitted):
+    return torch.cat(list(fitted.val_scores())).argmax(1).numpy(force=True)
 
 
 def test_training_stops_when_patience_runs_out_and_restores_the_best_pass(device):
@@ -52,7 +59,7 @@ def test_training_stops_when_patience_runs_out_and_restores_the_best_pass(device
     assert curve.values[fitted.selected["epochs"] - 1] == max(curve.values) > curve.values[-1]
     predicted = scores(fitted, X[250:]).argmax(1)
     assert (predicted == Y[250:]).mean() == pytest.approx(max(curve.values))
-    np.testing.assert_array_equal(fitted.val.column("predicted")[:, 0], predicted)
+    np.testing.assert_array_equal(val_guesses(fitted), predicted)
 
 
 @pytest.mark.parametrize("metric", ["top1", "top5_per_class", "map", "map_11_point"])
@@ -71,6 +78,34 @@ def test_few_validation_samples_cannot_choose_a_pass_before_the_patience():
     assert curve.values[fitted.selected["epochs"] - 1] == max(late) < max(curve.values)
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"min_delta": 0.01}, {"min_epochs": 9}, {"max_epochs": 2}]
+)
+def test_lightning_and_the_plain_loop_stop_alike_with_the_same_weights(settings):
+    class Reason(Callback):
+        def on_train_end(self, trainer, module):
+            self.stopped_by = type(trainer.early_stopping_callback), trainer.should_stop
+
+    watched, plain = (
+        run(TRAIN, VAL, callbacks=[reason := Reason()], **settings),
+        run(TRAIN, VAL, **settings),
+    )
+    assert reason.stopped_by == (EarlyStopping, True)
+    assert watched.curves == plain.curves
+    assert torch.equal(watched.weight, plain.weight)
+
+
+def test_a_samples_weight_is_how_often_it_is_drawn():
+    wrong = TRAIN.with_labels(replace(TRAIN.labels, values=(TRAIN.labels.values + 1) % 5))
+    options = {"loss": "mul", "eta": 0.05, "early_stopping": False, "max_epochs": 4}
+    shares = []
+    for pair in ((1, 0.02), (0.02, 1)):
+        both = replace(TRAIN.concat(wrong), weights=np.repeat(pair, 250))
+        guesses = scores(run(both, **options), X[:250]).argmax(1)
+        shares.append([np.mean(guesses == data.labels.values) for data in (TRAIN, wrong)])
+    assert min(shares[0][0], shares[1][1]) > 0.7
+
+
 def test_the_refit_trains_on_both_parts_for_the_chosen_passes():
     curve = Curve()
     fitted = run(TRAIN, VAL, BOTH, callbacks=[curve])
@@ -79,7 +114,7 @@ def test_the_refit_trains_on_both_parts_for_the_chosen_passes():
     plain = run(BOTH, max_epochs=epochs, early_stopping=False)
     torch.testing.assert_close(fitted.weight, plain.weight)
     refitted = (scores(fitted, X[250:]).argmax(1) == Y[250:]).mean()
-    assert fitted.val.metrics()["top1"] == pytest.approx(max(curve.values))
+    assert (val_guesses(fitted) == Y[250:]).mean() == pytest.approx(max(curve.values))
     assert refitted > max(curve.values) + 0.1  # which is why the metrics come from before it
 
 
@@ -111,7 +146,7 @@ def test_gram_space_is_chosen_for_few_long_vectors_and_much_work():
         return cheaper_space(vectors, **work, dtype=torch.float32)
 
     assert space(wide, 50) is space(wide, 1, 20) is GramSpace
-    assert space(wide, 1) is space(VECTORS, 50) is DenseSpace
+    assert space(wide, 1) is space(BOTH.vectors, 50) is DenseSpace
 
 
 def test_a_hierarchy_widens_the_margins_of_the_joint_losses_alone():
@@ -125,7 +160,7 @@ def test_a_hierarchy_widens_the_margins_of_the_joint_losses_alone():
 
 @pytest.mark.parametrize("loss", ["mul", "rnk", "war"])
 def test_rebalancing_lifts_the_rare_classes(loss):
-    skewed = TRAIN.take((TRAIN.labels == 0) | (TRAIN.rows < 25))
+    skewed = TRAIN.take((TRAIN.labels.values == 0) | (TRAIN.ids < 25))
     options = {"loss": loss, "eta": 0.02, "early_stopping": False, "max_epochs": 3, "center": False}
     natural, balanced = (
         (scores(run(skewed, class_weight=weight, **options), X[250:]).argmax(1) == 0).mean()

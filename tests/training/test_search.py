@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import logging
 import weakref
@@ -5,30 +6,38 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import balanced_accuracy_score
 
-from fvsvm.store._vector_set import VectorSet
+from fvsvm.store._dataset import Splits
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._settings import Candidate, JointSettings, OneVsRestSettings
 from fvsvm.training import _fit, _folds, _search
 from fvsvm.training._fit import fit
-from fvsvm.training._problem import Part, Problem
-from fvsvm.training._race import Entry, Race
+from fvsvm.training._race import Curve, Race
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._spaces import DenseSpace
-from tests.problems import blobs
+from fvsvm.training._stopping import StoppingRule
+from fvsvm.training._trial import Trial
+from tests.problems import blobs, dataset, unencoded
 
 X, Y = blobs(1600, 12, 40, signal=0.4)
-TRAIN, VAL = (Part(rows, Y[rows]) for rows in np.split(np.arange(1600), [600]))
+TRAIN, VAL = np.split(np.arange(1600), [600])
 
 
 def run(x=X, train=TRAIN, val=VAL, loss="ovr", beta="auto", device="cpu", **settings):
+    data = dataset(x, Y)
     return fit(
-        Problem(VectorSet.of(x), 12, train, val),
+        Splits(data.take(train), None if val is None else data.take(val)),
         OneVsRestSettings(loss, beta) if loss == "ovr" else JointSettings(loss),
         SgdSettings(**{"dtype": "float64", "patience": 3, "min_epochs": 1} | settings),
         seed=0,
         device=torch.device(device),
     )
+
+
+def val_guesses(fitted):
+    blocks = [block.argmax(1).numpy(force=True) for block in fitted.val_scores()]
+    return np.concatenate([[], *blocks])
 
 
 def best(curve):
@@ -40,7 +49,9 @@ def test_the_best_candidate_wins_and_gives_the_same_model_alone(loss, device):
     found = run(loss=loss, weight_decay="auto", device=device)
     curves, selected = found.curves["search"], dict(found.selected)
     assert {curve["weight_decay"] > 0 for curve in curves} == {True, False}
-    assert found.val.metrics()["top1_per_class"] == max(map(best, curves))
+    assert balanced_accuracy_score(Y[VAL], val_guesses(found)) == pytest.approx(
+        max(map(best, curves))
+    )
     epochs = selected.pop("epochs")
     alone = run(loss=loss, max_epochs=epochs, early_stopping=False, device=device, **selected)
     assert not alone.curves["search"]
@@ -72,13 +83,8 @@ def test_scaling_the_input_changes_nothing(scale, loss):
 
 
 def test_a_small_memory_budget_runs_rounds_and_finds_the_same_model(monkeypatch):
-    whole, sizes, module = run(), [], _search.SvmModule
-
-    def counted(method, space, folds, candidates, **options):
-        sizes.append(len(candidates))
-        return module(method, space, folds, candidates, **options)
-
-    monkeypatch.setattr(_search, "SvmModule", counted)
+    whole, sizes, start = run(), [], Trial.start
+    monkeypatch.setattr(Trial, "start", lambda trial, c: sizes.append(len(c)) or start(trial, c))
     monkeypatch.setattr(_search, "SEARCH_BYTES", 2 * 3 * 12 * 40 * 8)  # three copies of two
     torch.testing.assert_close(run()[:2], whole[:2])
     assert max(sizes) == 2 < len(sizes)
@@ -96,41 +102,54 @@ def test_a_large_set_is_searched_on_a_subsample_and_trained_whole(val, monkeypat
     torch.testing.assert_close(alone.weight, found.weight)
 
 
-@pytest.mark.parametrize(("val", "said"), [(None, "No"), (VAL.take(slice(9)), "Too few")])
+@pytest.mark.parametrize(("val", "said"), [(None, "No"), (VAL[:9], "Too few")])
 def test_a_missing_or_tiny_validation_set_is_replaced_by_folds(val, said, caplog):
     caplog.set_level(logging.INFO, "fvsvm")
     found = run(val=val)
     assert f"{said} validation samples: cross-validating on 5 folds" in caplog.text
-    assert found.val.count == (9 if val else 0)
+    assert len(val_guesses(found)) == (0 if val is None else 9)
     scores = X[700:] @ found.weight.numpy().T + found.bias.numpy()
-    assert (scores.argmax(1) == Y[700:]).mean() > run().val.metrics()["top1"] - 0.03
+    assert (scores.argmax(1) == Y[700:]).mean() > np.mean(val_guesses(run()) == Y[VAL]) - 0.03
 
 
 def test_folds_are_stratified_and_never_take_a_classs_only_sample():
     labels = np.repeat(np.arange(4), [1, 2, 10, 20])
-    folds = _folds.cross_validation(Part(np.arange(33), labels), seed=0)
-    assert sorted(np.concatenate([fold.val.rows for fold in folds])) == list(range(1, 33))
-    for train, val in folds:
-        assert sorted([*train.rows, *val.rows]) == list(range(33))
-        assert np.bincount(train.labels).all()
-        assert np.bincount(val.labels)[2:].tolist() == [2, 4]
+    folds = _folds.cross_validation(unencoded(labels), seed=0)
+    assert sorted(np.concatenate([fold.val.ids for fold in folds])) == list(range(1, 33))
+    for fold in folds:
+        assert sorted([*fold.train.ids, *fold.val.ids]) == list(range(33))
+        assert fold.train.labels.sizes().all()
+        assert fold.val.labels.sizes()[2:].tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_group_straddles_a_fold_and_every_class_trains_in_each(seed):
+    random = np.random.default_rng(seed)
+    groups = 7 * random.integers(12, size=90)
+    labels = np.where(random.random(90) < 0.8, groups % 5, random.integers(9, size=90))
+    folds = _folds.cross_validation(dataclasses.replace(unencoded(labels), groups=groups), seed)
+    assert len(folds) > 2
+    for fold in folds:
+        assert len(fold.train) + len(fold.val) == 90
+        assert not np.isin(fold.val.groups, fold.train.groups).any()
+        assert set(fold.train.labels.values) == set(labels)
 
 
 def test_a_slow_candidate_is_judged_by_its_rivals_at_the_same_stage():
-    race = Race(first_pass=1, patience=40, min_delta=0, samples=10**6, head_start=0)
-    race.entries = fast, slow, poor = [Entry(Candidate(eta)) for eta in (1.0, 0.25, 1.0)]
+    race = Race(StoppingRule(max_epochs=999, patience=40), samples=10**6, head_start=0)
+    race.curves = fast, slow, poor = [Curve(Candidate(eta)) for eta in (1.0, 0.25, 1.0)]
     for values in [(0.3, 0.2, 0.2), (0.6, 0.25, 0.25), (0.7, 0.28, 0.28), (0.8, 0.3, 0.3)]:
-        for entry, value in zip(race.entries, values, strict=True):
-            race.note(entry, value, None)
-    for entry in race.entries:
-        race.retire(entry)
+        for curve, value in zip(race.curves, values, strict=True):
+            race.note(curve, value, None)
+    for curve in race.curves:
+        race.retire(curve)
     assert (fast.ended, slow.ended, poor.ended) == (None, None, "dropped")
 
 
 @pytest.mark.parametrize(("patience", "passes"), [(5, 4), (40, 4), (500, 50)])
 def test_a_longer_patience_gives_a_slow_starter_more_passes(patience, passes):
-    race = Race(first_pass=1, patience=patience, min_delta=0, samples=10**6, head_start=0)
-    race.entries = ahead, behind = [Entry(Candidate(1.0)), Entry(Candidate(1.0))]
+    race = Race(StoppingRule(max_epochs=999, patience=patience), samples=10**6, head_start=0)
+    race.curves = ahead, behind = [Curve(Candidate(1.0)), Curve(Candidate(1.0))]
     while not behind.ended:
         race.note(ahead, 0.9, None)
         race.note(behind, 0.1, None)
@@ -139,12 +158,12 @@ def test_a_longer_patience_gives_a_slow_starter_more_passes(patience, passes):
 
 
 @pytest.mark.parametrize(("head_start", "leader"), [(0, 1), (0.5, 1), (1, 0)])
-def test_a_rival_must_overcome_the_first_entrys_head_start(head_start, leader):
-    race = Race(first_pass=1, patience=9, min_delta=0, samples=100, head_start=head_start)
-    race.entries = [Entry(Candidate(eta)) for eta in (1.0, 3.0)]
-    for entry, value in zip(race.entries, (0.5, 0.54), strict=True):  # the standard error is 0.05
-        race.note(entry, value, None)
-    assert race.leader() is race.entries[leader]
+def test_a_rival_must_overcome_the_first_candidates_head_start(head_start, leader):
+    race = Race(StoppingRule(max_epochs=999, patience=9), samples=100, head_start=head_start)
+    race.curves = [Curve(Candidate(eta)) for eta in (1.0, 3.0)]
+    for curve, value in zip(race.curves, (0.5, 0.54), strict=True):  # the standard error is 0.05
+        race.note(curve, value, None)
+    assert race.leader() is race.curves[leader]
 
 
 @pytest.mark.parametrize(
@@ -158,7 +177,7 @@ def test_a_rival_must_overcome_the_first_entrys_head_start(head_start, leader):
 )
 def test_ranking_on_few_samples_is_told_of_weight_decay(loss, decay, samples, told, caplog):
     caplog.set_level(logging.INFO, "fvsvm")
-    run(train=TRAIN.take(slice(samples)), loss=loss, weight_decay=decay, max_epochs=2)
+    run(train=TRAIN[:samples], loss=loss, weight_decay=decay, max_epochs=2)
     assert ("sgd.weight_decay=auto" in caplog.text) == told
 
 

@@ -1,3 +1,0 @@
-defaults: [torchvision, _self_]
-name: caltech256
-dataset: Caltech256

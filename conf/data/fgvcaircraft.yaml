@@ -1,3 +1,0 @@
-defaults: [torchvision, _self_]
-name: fgvcaircraft
-dataset: FGVCAircraft

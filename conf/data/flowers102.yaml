@@ -1,3 +1,0 @@
-defaults: [torchvision, _self_]
-name: flowers102
-dataset: Flowers102

@@ -1,3 +1,0 @@
-defaults: [torchvision, _self_]
-name: mnist
-dataset: MNIST

@@ -1,3 +1,0 @@
-defaults: [torchvision, _self_]
-name: places365
-dataset: Places365

@@ -1,3 +1,0 @@
-defaults: [torchvision, _self_]
-name: stl10
-dataset: STL10

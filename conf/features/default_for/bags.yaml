@@ -1,2 +1,0 @@
-defaults:
-  - /features/fv_bags@_here_

@@ -1,2 +1,0 @@
-defaults:
-  - /features/fv@_here_

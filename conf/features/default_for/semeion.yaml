@@ -1,2 +1,0 @@
-defaults:
-  - /features/fv_small@_here_

@@ -1,2 +1,0 @@
-# Ready-made vectors need no features.
-{}

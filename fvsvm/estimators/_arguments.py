@@ -1,0 +1,67 @@
+"""From an estimator's arguments to the settings that the commands have too."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fvsvm._errors import FvsvmError, is_one_of, is_positive, require, require_one_of
+from fvsvm._progress import notes
+from fvsvm.svm._losses import LOSSES
+from fvsvm.svm._settings import LossSettings
+from fvsvm.training._settings import SgdSettings
+
+
+def training_settings(
+    svm: Any, classes: np.ndarray, *, multilabel: bool, dtype: str = "float32"
+) -> tuple[LossSettings, SgdSettings]:
+    """Those of an ``SVMClassifier``. ``dtype`` is what its ``auto`` stands for."""
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(svm).items()}
+    require_one_of("loss", given["loss"], LOSSES)
+    schema = LOSSES[given["loss"]].Settings
+    loss = schema(given["loss"], **_fields_of(schema, given))
+    require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
+    given["refit"] = given["refit"] not in ("auto", False)
+    if is_one_of(svm.dtype, ["auto"]):
+        given["dtype"] = dtype
+    if isinstance(svm.class_weight, Mapping) and not multilabel:
+        names, weights = classes.tolist(), svm.class_weight
+        valid = all(k in names and is_positive(float(v)) for k, v in weights.items())
+        require(valid, "class_weight", weights, "classes of y, each with a weight above 0")
+        given["class_weight"] = tuple(float(weights.get(name, 1)) for name in names)
+    elif isinstance(svm.class_weight, np.ndarray):  # in the order of the classes
+        given["class_weight"] = tuple(svm.class_weight.tolist())
+    return loss, SgdSettings(**_fields_of(SgdSettings, given))
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state)  # as the `seed` of the commands
+    return int(check_random_state(random_state).randint(1 << 31))
+
+
+@contextmanager
+def working(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Iterator[None]:
+    """Show progress if asked, and lose nothing to an error.
+
+    Errors name arguments in place of config keys, which have one of these ``prefixes``.
+    """
+    before = dict(vars(estimator))
+    try:
+        with notes(bool(verbose)):
+            yield
+    except BaseException as error:
+        estimator.__dict__ = before
+        if type(error) is FvsvmError:  # not a file's error, whose name must stay as it is
+            error.args = (re.sub(rf"\b({prefixes})\.(?=[a-z_][a-z_0-9])", "", str(error)),)
+        raise
+
+
+def _fields_of(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        each.name: given[each.name] for each in dataclasses.fields(schema) if each.name in given
+    }

@@ -1,0 +1,70 @@
+"""Images to vectors, as a scikit-learn transformer."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fvsvm._compute import find_device
+from fvsvm._errors import require
+from fvsvm.data._image_sets import as_image_list
+from fvsvm.data._inputs import ImageInput
+from fvsvm.estimators._arguments import seed_of, working
+from fvsvm.estimators._image_samples import samples_of
+from fvsvm.features._presets import settings_of
+from fvsvm.model._encoding import encode_to_matrix
+from fvsvm.pipeline._encoders import EncoderPlan
+from fvsvm.pipeline._workspace import Workspace
+
+
+class ImageEncoder(TransformerMixin, BaseEstimator):
+    """Turns each image into one vector, as ``fvsvm.extract`` does.
+
+    The images ``X`` and ``features`` are as for ``ImageClassifier``.
+    """
+
+    def __init__(
+        self,
+        features: str | dict[str, Any] = "fv",
+        random_state: Any = None,
+        device: str | torch.device = "auto",
+    ) -> None:
+        self.features = features
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each channel's PCA and GMM."""
+        with working(self, verbose=False), Workspace(find_device(self.device)) as workspace:
+            settings = settings_of(self.features)
+            wanted = "it in ImageClassifier, since a transformer gives one row for each image"
+            require(not settings.mirror, "features.mirror", True, wanted)
+            plan = EncoderPlan(settings, ImageInput(), workspace.device)
+            self._encoders = plan.encoders(workspace, samples_of(X), seed_of(self.random_state))
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Vectors (N, D), in float32. Several channels stand side by side."""
+        check_is_fitted(self)
+        device = find_device(self.device)
+        return encode_to_matrix([each.to(device) for each in self._encoders], as_image_list(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        images = as_image_list(X)  # an iterator can be read only once
+        return self.fit(images).transform(images)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        width = sum(encoder.dimension for encoder in self._encoders)
+        return np.array([f"imageencoder{number}" for number in range(width)], object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_encoders")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.input_tags.string = True
+        return tags

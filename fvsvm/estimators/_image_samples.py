@@ -1,0 +1,73 @@
+"""A Python caller's images, labels, groups and weights, as the pipeline's samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fvsvm._errors import FvsvmError
+from fvsvm._labels import Label
+from fvsvm.data._image_sets import as_image_list
+from fvsvm.data._images import LazyImage
+from fvsvm.data._manifest import Manifest, Sample
+from fvsvm.data._matrices import as_array
+from fvsvm.estimators._targets import is_missing
+
+
+def samples_of(images: Any) -> list[Sample]:
+    """A path is called by itself, and any other image by its place."""
+    items: list[Any] = as_image_list(images)
+    if not items:
+        raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
+    return [
+        Sample(str(each), each if isinstance(each, LazyImage) else Path(each)) for each in items
+    ]
+
+
+def manifest_of(
+    samples: list[Sample], values: np.ndarray, names: Sequence[Label], split: str
+) -> Manifest:
+    """All in one ``split``. ``values`` are class numbers (N,), or a label matrix (N, C)."""
+    text, count = Counter(map(str, names)).most_common(1)[0]
+    if count > 1:
+        raise FvsvmError(f"y has two classes that are both written {text}: use one type for it.")
+    multilabel, splits = values.ndim == 2, np.full(len(samples), split, "U5")
+    if multilabel:
+        matrix = csr_array(values)
+    else:
+        ones = np.ones(len(values), np.int8), (np.arange(len(values)), values)
+        matrix = csr_array(ones, shape=(len(values), len(names)))
+    return Manifest(samples, list(names), matrix, splits, multilabel, keeps_classes=True)
+
+
+def read_groups(groups: Any, count: int) -> np.ndarray:
+    """A number (N,) for each group, from values of any type."""
+    numbers: dict[Any, int] = {}
+    given = _one_each(groups, count, "groups").tolist()
+    for row, group in enumerate(given):
+        if is_missing(group):
+            raise FvsvmError(
+                f"Row {row} of groups is NaN or None: give that image a group of its own."
+            )
+        numbers.setdefault(group, len(numbers))
+    return np.array([numbers[group] for group in given])
+
+
+def read_weights(sample_weight: Any, count: int) -> np.ndarray:
+    weights = _one_each(sample_weight, count, "sample_weight")
+    is_number = weights.dtype.kind in "biuf"
+    if not (is_number and np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise FvsvmError("sample_weight must hold finite numbers from 0, and not zeros alone.")
+    return weights.astype(float) / weights.max()
+
+
+def _one_each(given: Any, count: int, name: str) -> np.ndarray:
+    values = as_array(given)
+    if values.shape != (count,):
+        raise FvsvmError(
+            f"There are {count:,} images, and {name} has shape {values.shape}: give each one value."
+        )
+    return values

@@ -1,0 +1,101 @@
+"""From a manifest to datasets, whose labels are numbered as a model numbers its classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fvsvm._errors import FvsvmError
+from fvsvm._labels import Label, joined_names, some
+from fvsvm._progress import log
+from fvsvm.data._hierarchy import read_costs
+from fvsvm.data._inputs import Input, VectorInput
+from fvsvm.data._manifest import Manifest
+from fvsvm.data._matrices import require_matrix
+from fvsvm.model._model import Model
+from fvsvm.store._dataset import Dataset
+from fvsvm.store._vector_set import VectorSet
+
+
+def dataset_of(manifest: Manifest, split: str) -> Dataset:
+    """With the manifest's own class numbers, and with vectors only if they are ready-made."""
+    rows = manifest.rows(split)
+    arrays = (
+        manifest.matrices.arrays if manifest.matrices else [np.empty((len(manifest.samples), 0))]
+    )
+    return Dataset(
+        VectorSet.of(*arrays).take(rows),
+        manifest.labels(rows),
+        ids=rows,
+        groups=rows if manifest.groups is None else manifest.groups[rows],
+        weights=None if manifest.weights is None else manifest.weights[rows],
+    )
+
+
+class Numbering:
+    """The manifest's classes, after those of a model. Calling it renumbers a dataset's labels."""
+
+    def __init__(self, manifest: Manifest, classes: Sequence[Label]) -> None:
+        self._manifest, self.classes = manifest, list(classes)
+        self._names = joined_names(classes, manifest.classes)
+        self._costs = read_costs(manifest.hierarchy, self._names) if manifest.hierarchy else None
+
+    def __call__(self, data: Dataset) -> Dataset:
+        return data.with_labels(data.labels.renumbered(self._names, len(self.classes), self._costs))
+
+    def dataset(self, split: str) -> Dataset:
+        return self(dataset_of(self._manifest, split))
+
+    def warn_of_unknown(self, *splits: str) -> None:
+        manifest, known = self._manifest, set(map(str, self.classes))
+        for split in splits:
+            unknown = [c for c in manifest.classes_in(manifest.rows(split)) if str(c) not in known]
+            if unknown and (split == "train" or manifest.multilabel):
+                log.warning(
+                    f"Classes with no readable training sample are left out: {some(unknown)}"
+                )
+            elif unknown:
+                log.warning(
+                    f"Samples of classes that the model is not trained on count as errors in "
+                    f"{split}: {some(unknown)}"
+                )
+
+
+def trainable_classes(manifest: Manifest, rows: np.ndarray) -> list[Label]:
+    classes = manifest.classes if manifest.keeps_classes else manifest.classes_in(rows)
+    if len(classes) > 1 or (classes and manifest.multilabel):
+        return classes
+    if manifest.matrices:
+        found = f"only one class ({classes[0]})" if classes else "no labels"
+        raise FvsvmError(f"The training vectors have {found}: a classifier needs at least two.")
+    if not classes:
+        raise FvsvmError(
+            "There are no training samples: add a train folder with one folder per class, or for "
+            "a list set data.train."
+        )
+    raise FvsvmError(
+        f"There is only one class to train on ({classes[0]}): a classifier needs readable samples "
+        "of two or more. Class folders stand directly under data.root or its train folder."
+    )
+
+
+def require_hierarchy_fits(manifest: Manifest) -> None:
+    if manifest.hierarchy and manifest.multilabel:
+        raise FvsvmError("data.hierarchy needs one label per sample, and these have several.")
+    if manifest.hierarchy:
+        read_costs(manifest.hierarchy, manifest.classes)
+
+
+def require_model_takes(model: Model, manifest: Manifest, name: str) -> None:
+    """A model that makes its own vectors also takes them ready-made."""
+    if manifest.matrices:
+        dimension = sum(channel.dimension for channel in model.channels)
+        require_matrix(manifest.matrices.arrays[0][:0], "data.root", dimension)
+    elif isinstance(model.channels[0].input, VectorInput):
+        raise FvsvmError(f"{name} was trained on vectors, not photos: use data=vectors.")
+    else:
+        require_input(model.channels[0].input, Input.of(manifest), name)
+
+
+def require_input(taken: Input, given: Input, model: str) -> None:
+    if taken != given:
+        raise FvsvmError(f"{model} takes {taken}, and the data is {given}: check both.")

@@ -1,0 +1,125 @@
+"""Join saved models: weigh them on the data's validation part, and score the result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fvsvm._errors import FvsvmError
+from fvsvm._labels import some
+from fvsvm._progress import log
+from fvsvm.data._manifest import Manifest
+from fvsvm.data._splits import draw_splits
+from fvsvm.model._blending import all_classes, blend, widen
+from fvsvm.model._channels import encoders_of
+from fvsvm.model._model import Model
+from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits, require_model_takes
+from fvsvm.pipeline._extraction import require_aligned
+from fvsvm.pipeline._result import Result, find_skipped, ids_of
+from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_table
+from fvsvm.pipeline._workspace import Workspace
+from fvsvm.svm._fusion import Fusion, learn_fusion
+
+_SCORES = 1 << 23  # of each model, at most, decide the weights
+
+
+class FusionPlan:
+    """Building one refuses whatever can be refused, and does no long work.
+
+    ``manifest`` has the splits that the models were trained under, or else those of ``draw``.
+    """
+
+    def __init__(
+        self, names: Sequence[str], models: Sequence[Model], listed: Manifest, draw: dict[str, Any]
+    ) -> None:
+        self._names, self._models = names, models
+        for name, model in zip(names, models, strict=True):
+            _require_fusable(model, listed, name)
+        require_hierarchy_fits(listed)
+        self.manifest, rows = self._split(listed, draw)
+        self._scored = self.manifest.with_splits(val=rows, test=self.manifest.rows("test"))
+        self._numbering = Numbering(self._scored, classes := all_classes(models))
+        self._numbering.warn_of_unknown("val", "test")
+        self._weighed = (
+            self._numbering.dataset("val").known().sample(max(_SCORES // len(classes), 1))
+        )
+        if not len(self._weighed) or self._weighed.labels.values.max() < 0:
+            raise FvsvmError(
+                "The data has no validation samples of the models' classes: weigh on other data, "
+                "or on the models' own after training them with data.val_fraction above 0."
+            )
+        if unseen := sorted(set(map(str, classes)) - set(map(str, listed.classes_in(rows)))):
+            log.warning(f"The weights come from data that lacks some classes: {some(unseen)}")
+        refits = [model.origin.get("refit_on", []) for model in models]
+        self._refit_on, own = sorted(set().union(*refits)), self.manifest.listing_of("val")
+        seen = [name for name, on in zip(names, refits, strict=True) if own in on]
+        self._is_held_out = not seen
+        if seen:
+            log.warning(
+                f"The weights stay equal, since the validation samples helped to train "
+                f"{some(seen)}: train with sgd.refit=false, or weigh on other data"
+            )
+
+    def fuse(self, workspace: Workspace) -> tuple[Result, Manifest]:
+        """Also return the manifest with the splits that were scored."""
+        manifest, cards = self._scored, {}
+        with workspace.stopwatch.stage("fusion"):
+            fusion = self._weigh(workspace)
+            origin = {
+                "listing": manifest.listing(),
+                "draw": manifest.draw,
+                "refit_on": self._refit_on,
+            }
+            model = blend(self._models, fusion, origin)
+        with workspace.stopwatch.stage("scoring"):
+            for split in ("val", "test") if self._is_held_out else ("test",):
+                data, new = self._numbering.dataset(split), held_out_cards(model)
+                (cards[split],) = score_samples(model, split, data, manifest, workspace, new)
+        shares = zip(self._names, fusion.shares.tolist(), strict=True)
+        details: dict[str, Any] = {} if self._is_held_out else {"val": None}
+        details["models"] = [{"name": name, "share": share} for name, share in shares]
+        skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
+        return Result(model, cards, skipped=skipped, details=details), manifest
+
+    def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:
+        """The manifest with its splits, and the rows to weigh on."""
+        listing, members = listed.listing(), zip(self._names, self._models, strict=True)
+        draws = {n: m.origin["draw"] for n, m in members if m.origin.get("listing") == listing}
+        draw = next(iter(draws.values()), draw)
+        if any(each != draw for each in draws.values()):
+            raise FvsvmError(
+                f"{some(list(draws))} split this data differently, so each has trained on what "
+                "another held out: train them with the same seed and fractions, or use other data."
+            )
+        manifest = draw_splits(listed, **draw)
+        if draws or len(listed.rows("val")):
+            return manifest, manifest.rows("val")
+        return manifest, np.flatnonzero(manifest.splits != "test")
+
+    def _weigh(self, workspace: Workspace) -> Fusion:
+        models, classes = self._models, self._numbering.classes
+        scored = [score_table(m, "val", self._weighed, self._scored, workspace) for m in models]
+        tables, readable = zip(*scored, strict=True)
+        require_aligned(self._scored, readable)
+        if not len(readable[0]):
+            raise FvsvmError("None of the validation samples can be read: check their files.")
+        return learn_fusion(
+            [widen(table.T, model, classes).T for table, model in zip(tables, models, strict=True)],
+            [model.calibration.slope for model in models],
+            torch.stack([widen(torch.ones(len(m.classes)), m, classes) > 0 for m in models]),
+            readable[0].labels,
+            held_out=self._is_held_out,
+        )
+
+
+def _require_fusable(model: Model, manifest: Manifest, name: str) -> None:
+    if manifest.matrices and encoders_of(model.channels):
+        raise FvsvmError(f"{name} makes its own vectors: give the data that it was made for.")
+    require_model_takes(model, manifest, name)
+    if model.calibration.multilabel != manifest.multilabel:
+        forms = {False: "one label", True: "several labels"}
+        raise FvsvmError(
+            f"{name} gives a sample {forms[model.calibration.multilabel]}, and the data has "
+            f"{forms[manifest.multilabel]}: train it on labels of the same form."
+        )

@@ -1,0 +1,148 @@
+"""Before the long stages: refuse whatever can be refused, and say what the job needs."""
+
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+from socket import gethostname
+from typing import NamedTuple
+
+import torch
+
+from fvsvm import _ranks
+from fvsvm._compute import free_memory
+from fvsvm._errors import FvsvmError
+from fvsvm._files import nearest_folder
+from fvsvm._progress import log, size_text
+from fvsvm.data._duplicates import shared_files
+from fvsvm.data._inputs import Input
+from fvsvm.data._manifest import Manifest
+from fvsvm.data._settings import SPLITS
+from fvsvm.features._settings import FeatureSettings
+from fvsvm.pipeline._budget import Job, Needs, extraction_needs, training_needs
+from fvsvm.pipeline._datasets import dataset_of, require_hierarchy_fits, trainable_classes
+from fvsvm.pipeline._encoders import EncoderPlan
+from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._workspace import Workspace
+from fvsvm.store._compression import CompressionSettings
+from fvsvm.training._solver import require_suited
+
+
+class Plan(NamedTuple):
+    features: EncoderPlan | None  # None for ready-made vectors
+    compression: CompressionSettings  # with `auto` decided
+
+
+def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) -> Plan:
+    sgd, device = settings.sgd, workspace.device
+    counts = {split: len(manifest.rows(split)) for split in SPLITS}
+    with _ranks.together():
+        classes = trainable_classes(manifest, manifest.rows("train"))
+        require_suited(settings.loss, sgd, multilabel=manifest.multilabel)
+        require_hierarchy_fits(manifest)
+        if settings.features:
+            features = EncoderPlan(settings.features, Input.of(manifest), device)
+            dimensions, coders = features.dimensions, features.coders
+        else:
+            features, coders = None, []
+            dimensions = [dataset_of(manifest, "test").vectors.dimension]
+        stored = (counts["train"] + counts["val"]) * (2 if settings.mirrors else 1)
+        compression = settings.compression.resolve(stored, sum(dimensions), coders)
+        for dimension in dimensions:
+            compression.require_trainable(counts["train"], dimension)
+
+    samples = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+    size = " + ".join(f"{dimension:,}" for dimension in dimensions)
+    where = f"{_ranks.count()} {device.type} ranks" if _ranks.count() > 1 else device
+    log.info(f"{len(classes):,} classes; {samples}; {size} dimensions; on {where}")
+    job = Job(
+        counts,
+        len(classes),
+        dimensions,
+        compression,
+        encodes=features is not None,
+        mirror=settings.mirrors,
+        vocabulary_bytes=features.vocabulary_bytes() if features else 0,
+        multilabel=manifest.multilabel,
+    )
+    searches = "auto" in (sgd.eta, sgd.weight_decay, getattr(settings.loss, "beta", None))
+    _check(training_needs(job, sgd, searches=searches, ranks=_ranks.count()), workspace)
+    with workspace.stopwatch.stage("data"):
+        _warn_of_shared_files(manifest, workspace)
+    return Plan(features, compression)
+
+
+def plan_extraction(
+    manifest: Manifest, settings: FeatureSettings, workspace: Workspace
+) -> EncoderPlan:
+    with _ranks.together():
+        plan = EncoderPlan(settings, Input.of(manifest), workspace.device)
+        if not len(manifest.rows("train")) and not settings.from_model:
+            raise FvsvmError(
+                "There are no training samples to learn a vocabulary from: add some, or set "
+                "features.from_model."
+            )
+    if settings.mirror:
+        log.info("features.mirror is for training: only the images as they are get vectors")
+    count, dimension = len(manifest.samples), sum(plan.dimensions)
+    _check(extraction_needs(count, dimension, plan.vocabulary_bytes()), workspace)
+    return plan
+
+
+def _check(needs: Needs, workspace: Workspace) -> None:
+    on_gpu = workspace.device.type == "cuda"
+    # A model passes through the host's memory as it is saved.
+    memory = needs.memory + (needs.saved if on_gpu else needs.device)
+    neighbours = _ranks.gather(gethostname()).count(gethostname())
+    cure = "use fewer dimensions (features.gaussians), or more machines"
+    items = [("memory", neighbours * memory, free_memory(torch.device("cpu")), cure)]
+    if on_gpu:
+        cure = "use fewer dimensions (features.gaussians), or more GPUs"
+        items.append(
+            ("GPU memory", needs.device + needs.blocks, free_memory(workspace.device), cure)
+        )
+    with _ranks.together():
+        items += _disks(needs, workspace) if _ranks.is_leader() else []
+        sizes = (
+            f"{size_text(size)} of {what} ({size_text(free)} free)" for what, size, free, _ in items
+        )
+        log.info(f"Needs about {', '.join(sizes)}")
+        for what, size, free, cure in items:
+            if size > free and workspace.check_resources:
+                raise FvsvmError(
+                    f"This needs about {size_text(size)} of {what}, and {size_text(free)} is "
+                    f"free: {cure}; or add check_resources=false to try anyway."
+                )
+
+
+def _disks(needs: Needs, workspace: Workspace) -> list[tuple[str, float, int, str]]:
+    if cache := workspace.cache:
+        missing = max(needs.cache - cache.job_bytes(), 0)
+        places = [(cache.folder, missing + (needs.resuming if workspace.is_resumable else 0))]
+    else:
+        places = [(Path(tempfile.gettempdir()), needs.cache)]
+    if workspace.output:
+        places.append((workspace.output, needs.output))
+    wanted: Counter[Path] = Counter()
+    disks: dict[int, Path] = {}
+    for folder, size in places:
+        wanted[disks.setdefault(nearest_folder(folder).stat().st_dev, folder)] += int(size)
+    cure = "free some, move cache_dir or output_dir, or compress more"
+    return [
+        (f"disk at {folder}", size, shutil.disk_usage(nearest_folder(folder)).free, cure)
+        for folder, size in wanted.items()
+    ]
+
+
+def _warn_of_shared_files(manifest: Manifest, workspace: Workspace) -> None:
+    train, val, test = (manifest.take(manifest.rows(split)) for split in SPLITS)
+    if not test or not isinstance(test[0].image, Path):
+        return
+    paths = [[sample.path for sample in side] for side in (train + val, test)]
+    names = ["shared files", workspace.fingerprint(train + val), workspace.fingerprint(test)]
+    if pairs := workspace.fetch_alone("results", names, lambda _: shared_files(*paths)):
+        example = " and ".join(dict.fromkeys(pairs[0]))
+        log.warning(
+            f"Test files that are also in the training data flatter the metrics: {len(pairs):,}, "
+            f"as {example}"
+        )

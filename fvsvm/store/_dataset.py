@@ -1,0 +1,78 @@
+"""Vectors with all that is known of their samples: what training and the metrics work on."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fvsvm._labels import Labels
+from fvsvm.store._vector_set import VectorSet
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """N rows. The mirrored copy of a sample is a later row, with the same id and group."""
+
+    vectors: VectorSet  # of no dimensions, until the samples are encoded
+    labels: Labels
+    ids: np.ndarray  # (N,): each sample's number in its source, such as its row of the manifest
+    groups: np.ndarray  # (N,): samples with the same number stay on one side of every fold
+    weights: np.ndarray | None = None  # (N,): how much each sample counts, unless all count alike
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, labels: Labels, first_id: int = 0) -> "Dataset":
+        """From a matrix, which is not copied. Each sample is a group of its own."""
+        ids = np.arange(len(vectors)) + first_id
+        return cls(VectorSet.of(vectors), labels, ids, ids)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: np.ndarray | slice) -> "Dataset":
+        weights = None if self.weights is None else self.weights[rows]
+        labels, ids, groups = self.labels.take(rows), self.ids[rows], self.groups[rows]
+        return Dataset(self.vectors.take(rows), labels, ids, groups, weights)
+
+    def concat(self, *others: "Dataset") -> "Dataset":
+        sets = self, *others
+        weights = [each.weights for each in sets if each.weights is not None]
+        return Dataset(
+            self.vectors.concat(*(each.vectors for each in others)),
+            self.labels.concat(*(each.labels for each in others)),
+            np.concatenate([each.ids for each in sets]),
+            np.concatenate([each.groups for each in sets]),
+            np.concatenate(weights) if weights else None,
+        )
+
+    def with_vectors(self, vectors: VectorSet) -> "Dataset":
+        return dataclasses.replace(self, vectors=vectors)
+
+    def with_labels(self, labels: Labels) -> "Dataset":
+        return dataclasses.replace(self, labels=labels)
+
+    def known(self) -> "Dataset":
+        """Without the samples of classes that training lacks."""
+        return self.take(self.labels.is_known())
+
+    def originals(self) -> "Dataset":
+        """Without the mirrored copies."""
+        firsts = np.unique(self.ids, return_index=True)[1]
+        return self if len(firsts) == len(self) else self.take(np.sort(firsts))
+
+    def sample(self, count: int) -> "Dataset":
+        return self.take(sample_rows(len(self), count))
+
+
+class Splits(NamedTuple):
+    """The datasets of one fit."""
+
+    train: Dataset
+    val: Dataset | None = None  # chooses the settings and the epochs; folds stand in for none
+    refit: Dataset | None = None  # all that the final weights are trained on, if more than `train`
+    test: Dataset | None = None
+
+
+def sample_rows(total: int, count: int) -> np.ndarray:
+    """At most ``count`` of ``total`` rows, in order, and the same ones in every run."""
+    return np.sort(np.random.default_rng(0).permutation(total)[:count])

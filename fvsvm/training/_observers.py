@@ -1,0 +1,22 @@
+"""The user's own Lightning objects. This file does not import Lightning, which is slow."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Observers(NamedTuple):
+    """A fit that is given these runs in Lightning's loop, even if they are empty."""
+
+    callbacks: Sequence[Any] = ()
+    loggers: Sequence[Any] = ()
+    folder: Path | None = None  # where they may write
+
+    @property
+    def are_watching(self) -> bool:
+        return bool(self.callbacks or self.loggers)
+
+
+def unwatched(observers: Observers | None) -> Observers | None:
+    """The same kind of loop, without the user's objects."""
+    return None if observers is None else Observers()

@@ -1,0 +1,205 @@
+"""Candidates in training: a solver for each fold, validation after each epoch, and the best."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fvsvm._errors import FvsvmError
+from fvsvm._progress import log, progress
+from fvsvm.evaluation._metric_names import PRECISIONS
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.store._dataset import Splits
+from fvsvm.svm._settings import Candidate
+from fvsvm.svm._weights import Weights
+from fvsvm.training._race import Curve, Race
+from fvsvm.training._solver import DIVERGED, Block, Method, Solver
+from fvsvm.training._spaces import Space, measured_once
+from fvsvm.training._stopping import StoppingRule
+
+# Under so many validation samples, a rival must beat the best guess by so many standard errors.
+# Folds ask for more, since the weights that had the luck are not the ones that are kept.
+_FEW, _FEW_IN_FOLDS = (500, 0.5), (2000, 1.0)
+_BAR = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
+
+
+class Trial:
+    """Trains candidates side by side, in one round or several.
+
+    A round is ``start``, then ``run_epoch`` while there are ``epochs_left``, then ``finish``.
+    Validation pools the folds. With ``epochs``, or with nothing to validate on, nothing stops
+    early. ``best`` holds the leader's weights at its best epoch, one set for each fold.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        method: Method,
+        space: Space,
+        folds: Sequence[Splits],
+        epochs: int | None = None,
+    ) -> None:
+        self._title, self.method, self.space, self.folds = title, method, space, folds
+        self._held_out = [fold.val for fold in folds if fold.val is not None]
+        self.validates = bool(self._held_out)
+        if self.validates:
+            self._pooled = self._held_out[0].concat(*self._held_out[1:])
+        self.race = self._race(epochs)
+        self.best: list[Weights] = []
+        self.solvers: list[Solver] = []  # none between rounds
+        self.epoch = 0  # of this round, that are done
+        self._round_start = 0  # the number of this round's first curve
+
+    def start(self, candidates: Sequence[Candidate]) -> None:
+        self._round_start, self.epoch = len(self.race.curves), 0
+        self.race.curves += map(Curve, candidates)
+        self._make_solvers()
+
+    def run_epoch(self) -> None:
+        self.begin_epoch()
+        for fold, block in self.steps():
+            self.step(fold, block)
+        self.end_epoch()
+
+    def begin_epoch(self) -> None:
+        for solver in self.solvers:
+            solver.begin_epoch(self.epoch)
+
+    def steps(self) -> list[tuple[int, Block]]:
+        """Those of every epoch, each after the number of its fold."""
+        return [(n, block) for n, solver in enumerate(self.solvers) for block in solver.blocks]
+
+    def step(self, fold: int, block: Block) -> None:
+        self.solvers[fold].step(block)
+        share = (block.visits.stop - block.visits.start) / self._visits
+        self._bar.update(min(share, self.epoch + 1 - self._bar.n))
+
+    def end_epoch(self) -> dict[str, float]:
+        """Validate, and retire the candidates that are done. Return the best one's metrics."""
+        self.epoch += 1
+        if not self.validates:
+            return {}
+        running, race = self._running(), self.race
+        metrics, values = self._validate()
+        for number, curve in enumerate(running):
+            objectives = metrics.get("train/objective")
+            race.note(curve, values[number], None if objectives is None else objectives[number])
+        if (leader := race.leader()) in running and leader.best_epoch == self.epoch:
+            self._keep_weights(running.index(leader))
+        for curve in running:
+            race.retire(curve)
+        going = [number for number, curve in enumerate(running) if not curve.ended]
+        if 0 < len(going) < len(running):
+            for solver in self.solvers:
+                solver.svm.keep(going)
+        top = int(np.argmax(values))
+        best = {name: each[top] for name, each in metrics.items()}
+        self._show(values[top], best.get("train/objective"), len(running))
+        return best
+
+    def epochs_left(self) -> float:
+        """In this round, unless a candidate gains."""
+        rule = self.race.rule
+        patience = max((rule.patience_left(curve.values) for curve in self._running()), default=0)
+        return min(patience, rule.max_epochs - self.epoch)
+
+    def finish(self) -> None:
+        """End the round, and free its weights."""
+        if not self.validates:
+            self.best = [solver.svm.result for solver in self.solvers]
+        self.solvers = []
+        self._bar.total = round(self._bar.n) or None
+        self._bar.close()
+
+    def winner(self) -> Curve:
+        if not self.race.curves[0].values:
+            raise FvsvmError(
+                "A callback stopped training before its first validation: allow a pass."
+            )
+        if (leader := self.race.leader()).standing() < 0:
+            raise FvsvmError(DIVERGED)
+        return leader
+
+    def state(self) -> dict[str, Any]:
+        """All that the rest of the trial depends on, as tensors and plain values."""
+        return {
+            "curves": [vars(c) | {"candidate": tuple(c.candidate)} for c in self.race.curves],
+            "round_start": self._round_start,
+            "epoch": self.epoch,
+            "best": [weights.state_dict() for weights in self.best],
+            "solvers": [solver.svm.progress() for solver in self.solvers],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """It takes the tensors out of ``state``, so that they are not held twice."""
+        curves = (each | {"candidate": Candidate(*each["candidate"])} for each in state["curves"])
+        self.race.curves = [Curve(**each) for each in curves]
+        self._round_start, self.epoch = state["round_start"], state["epoch"]
+        for tensors in state.pop("best"):
+            self.best.append(self.space.zero_weights(len(tensors["bias"])))
+            self.best[-1].load_state_dict(tensors)
+        if saved := state.pop("solvers"):
+            log.info(f"Going on after pass {self.epoch}")
+            self._make_solvers()
+            for solver, each in zip(self.solvers, saved, strict=True):
+                solver.svm.restore(each)
+
+    def _running(self) -> list[Curve]:
+        """In the order of their rows of W."""
+        return [curve for curve in self.race.curves[self._round_start :] if not curve.ended]
+
+    def _make_solvers(self) -> None:
+        candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
+        self.solvers = [Solver(self.method, self.space, f.train, candidates) for f in self.folds]
+        self._visits = sum(len(fold.train) for fold in self.folds)
+        title = self._title
+        if len(candidates) > 1:
+            title += f" ({len(candidates)} candidates)"
+        # Its time left supposes that no epoch is cut by early stopping.
+        self._bar = progress(title, "passes", total=self.race.rule.max_epochs)
+        self._bar.n = self._bar.last_print_n = self._bar.initial = self.epoch
+        self._bar.bar_format = _BAR
+
+    def _validate(self) -> tuple[dict[str, list[float]], list[float]]:
+        """By running candidate: all metrics, and the deciding one or else minus infinity."""
+        method, metric = self.method, self.method.metric(self._pooled)
+        card = Scorecard(self._pooled, with_map=metric in PRECISIONS, with_costs=False)
+        zeros = torch.tensor(0.0)  # NaN for a candidate that has diverged
+        for solver, val in zip(self.solvers, self._held_out, strict=True):
+            for _, scores in self.space.scores(solver.svm.result, val):
+                card.add(scores)
+                zeros = zeros + (scores.sum(0).sum(1) * 0).cpu()
+        found, zeros = measured_once(lambda: (card.metrics(method.sgd.class_weights()), zeros))
+        metrics = {f"val/{name}": values.tolist() for name, values in found.items()}
+        if method.with_objective:
+            objectives = torch.stack([solver.objective() for solver in self.solvers])
+            metrics["train/objective"] = objectives.mean(0).tolist()
+        return metrics, np.where(zeros.isfinite(), found[metric], -np.inf).tolist()
+
+    def _keep_weights(self, number: int) -> None:
+        self.best = []  # frees them first
+        svms = [solver.svm for solver in self.solvers]
+        self.best = [svm.result.take(svm.rows([number])) for svm in svms]
+
+    def _show(self, value: float, objective: float | None, running: int) -> None:
+        notes = [f"val {value:.1%}"]
+        if objective is not None:
+            notes.append(f"objective {objective:.4g}")
+        if running > 1:
+            notes.append(f"{running} left")
+        self._bar.set_postfix_str(", ".join(notes), refresh=False)
+
+    def _race(self, epochs: int | None) -> Race:
+        sgd, samples = self.method.sgd, len(self.folds[0].train)
+        held_out = sum(map(len, self._held_out))
+        if epochs or not held_out:
+            epochs = epochs or sgd.max_epochs
+            return Race(StoppingRule(max_epochs=epochs, first_epoch=epochs), held_out)
+        limit, head_start = _FEW_IN_FOLDS if len(self.folds) > 1 else _FEW
+        are_few = held_out < limit
+        first = sgd.first_epoch(samples, few_held_out=are_few)
+        if first > 1 and sgd.early_stopping and sgd.min_epochs == "auto":
+            log.info(f"Few validation samples: training runs for at least {first} passes")
+        rule = StoppingRule(sgd.max_epochs, first, sgd.patience_for(samples), sgd.min_delta)
+        return Race(rule, held_out, head_start if are_few else 0)
