@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d, pad
 
 import fvsvm
 from fvsvm._commands import catalog
-from fvsvm.features import _encoder, _patches, _pyramid, _settings
+from fvsvm.features import _encoder, _patches, _presets, _pyramid, _settings
 from fvsvm.svm import _losses
 from tests.conftest import TINY, run, stripes, train, write_photos
 from tests.problems import blobs
@@ -84,13 +84,18 @@ def test_the_commands_run(page):
 
 
 @pytest.mark.usefixtures("_among_examples")
-@pytest.mark.parametrize("page", ["usage", "report"])
+@pytest.mark.parametrize("page", ["README", "python", "report"])
 def test_the_python_runs(page, monkeypatch):
     x, y = blobs(60, 2, 8, signal=2)
     sets = [x[number % 2 :: 2] * (1 + number / 100) for number in range(60)]
     gmm = GaussianMixture(2, covariance_type="diag", random_state=0).fit(x)
     names = {"X": x, "y": y, "X_test": x, "y_test": y, "sets": sets, "gmm": gmm}
     names |= {"fvsvm": fvsvm, "make_pipeline": make_pipeline}
+    images = sorted(Path("photos").glob("*/*"))
+    labels = [image.parent.name for image in images]
+    names |= {"images": images, "labels": labels, "test_images": images, "test_labels": labels}
+    small = {"gaussians": 2, "vocabulary_descriptors": 3000, "em_iterations": 2}
+    monkeypatch.setattr(_presets, "_preset", lambda _: small)
     monkeypatch.setitem(fvsvm.SVMClassifier.__init__.__kwdefaults__, "max_epochs", 3)
     for block in blocks(page, "python"):
         exec(block, names)
