@@ -47,7 +47,7 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return kernel(_nrt=False, forceinline=True)(function)
 
 
-def is_compiled(where: torch.Tensor | torch.device) -> bool:
+def uses_cpu_kernels(where: torch.Tensor | torch.device) -> bool:
     """Whether compiled kernels do the work there. Elsewhere batched torch code does."""
     return (where.device if isinstance(where, torch.Tensor) else where).type in _COMPILED
 

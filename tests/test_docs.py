@@ -89,7 +89,7 @@ def test_the_python_runs(page, monkeypatch):
     x, y = blobs(60, 2, 8, signal=2)
     sets = [x[number % 2 :: 2] * (1 + number / 100) for number in range(60)]
     gmm = GaussianMixture(2, covariance_type="diag", random_state=0).fit(x)
-    names = {"X": x, "y": y, "X_test": x, "y_test": y, "sets": sets, "gmm": gmm}
+    names = {"X": x, "y": y, "X_test": x, "y_test": y, "bags": sets, "gmm": gmm}
     names |= {"fvsvm": fvsvm, "make_pipeline": make_pipeline}
     images = sorted(Path("photos").glob("*/*"))
     labels = [image.parent.name for image in images]

@@ -23,7 +23,7 @@ def training_settings(
     given = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(svm).items()}
     require_one_of("loss", given["loss"], LOSSES)
     schema = LOSSES[given["loss"]].Settings
-    loss = schema(given["loss"], **_fields_of(schema, given))
+    loss = schema(given["loss"], **_fields_of(schema, given))  # such as beta
     require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
     given["refit"] = given["refit"] not in ("auto", False)
     if is_one_of(svm.dtype, ["auto"]):

@@ -16,7 +16,7 @@ from fvsvm.data._hierarchy import read_costs
 from fvsvm.data._matrices import as_array, require_matrix
 from fvsvm.estimators._arguments import seed_of, training_settings, working
 from fvsvm.estimators._predictions import predictions, quality
-from fvsvm.estimators._targets import classes_of, encode, names_of, read_targets
+from fvsvm.estimators._targets import classes_of, encode_targets, names_of, read_targets
 from fvsvm.model._channels import Channel
 from fvsvm.model._model import Model
 from fvsvm.pipeline._run import train_model
@@ -109,7 +109,9 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
             loss, sgd = self._settings(splits.train, x, classes)
             if X_val is not None:
                 x_val, train = self._matrix(X_val, "X_val"), splits.train
-                values = encode(read_targets(y_val, len(x_val), "_val"), classes, targets, "y_val")
+                values = encode_targets(
+                    read_targets(y_val, len(x_val), "_val"), classes, targets, "y_val"
+                )
                 labels = Labels.of(values, train.labels.names, train.labels.costs)
                 val = Dataset.of(x_val, labels, first_id=len(x))
                 splits = Splits(train, val, train.concat(val) if sgd.refit else None)
@@ -207,7 +209,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def _dataset(self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray) -> Dataset:
         costs = None if self.hierarchy is None else read_costs(self.hierarchy, classes.tolist())
-        values = encode(targets, classes, targets, "y")
+        values = encode_targets(targets, classes, targets, "y")
         return Dataset.of(x, Labels.of(values, names_of(classes), costs))
 
     def _settings(

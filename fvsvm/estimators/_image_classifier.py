@@ -18,7 +18,7 @@ from fvsvm.estimators._arguments import seed_of, training_settings, working
 from fvsvm.estimators._classifier import SVMClassifier
 from fvsvm.estimators._image_samples import manifest_of, read_groups, read_weights, samples_of
 from fvsvm.estimators._predictions import predictions, quality
-from fvsvm.estimators._targets import classes_of, distinct, encode, names_of, read_targets
+from fvsvm.estimators._targets import classes_of, distinct, encode_targets, names_of, read_targets
 from fvsvm.features._presets import settings_of
 from fvsvm.model._model import Model
 from fvsvm.pipeline._evaluating import evaluate_model
@@ -81,7 +81,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             samples = samples_of(images)
             targets = read_targets(y, len(samples), samples="images")
             classes = classes_of(targets)
-            values = encode(targets, classes, targets, "y")
+            values = encode_targets(targets, classes, targets, "y")
             manifest = dataclasses.replace(
                 _weighted(manifest_of(samples, values, names_of(classes), "train"), sample_weight),
                 hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
@@ -164,7 +164,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         """Those of scored images, which must have the form that training had."""
         targets = read_targets(y, count, samples="images")
         if self.model_.calibration.multilabel:
-            return encode(targets, self.classes_, np.empty((0, len(self.classes_))), "y")
+            return encode_targets(targets, self.classes_, np.empty((0, len(self.classes_))), "y")
         if targets.ndim != 1:
             raise FvsvmError(
                 f"y has shape {targets.shape}: as in training, give each image one label."
@@ -186,7 +186,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         names = [
             known.get(c, name) for c, name in zip(classes.tolist(), names_of(classes), strict=True)
         ]
-        manifest = manifest_of(samples, encode(targets, classes, targets, "y"), names, "test")
+        manifest = manifest_of(
+            samples, encode_targets(targets, classes, targets, "y"), names, "test"
+        )
         return dataclasses.replace(manifest, hierarchy=self._hierarchy)
 
 

@@ -7,7 +7,7 @@ import torch
 
 from fvsvm._errors import require
 from fvsvm._labels import Labels
-from fvsvm.estimators._targets import encode
+from fvsvm.estimators._targets import encode_targets
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.store._dataset import Dataset
 
@@ -29,7 +29,7 @@ def quality(
         right = classes[scores.argmax(1)].astype(object) == targets.astype(object)
         return float(np.average(right, weights=sample_weight))
     require(sample_weight is None, "sample_weight", "[…]", "none with several labels")
-    labels = Labels.of(encode(targets, classes, scores, "y"), classes.tolist())
+    labels = Labels.of(encode_targets(targets, classes, scores, "y"), classes.tolist())
     card = Scorecard(Dataset.of(scores, labels))
     card.add(torch.from_numpy(scores)[:, None])
     return card.metrics()["map"].item()

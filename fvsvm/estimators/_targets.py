@@ -70,7 +70,9 @@ def names_of(classes: np.ndarray) -> list[Label]:
     ]
 
 
-def encode(targets: np.ndarray, classes: np.ndarray, like: np.ndarray, name: str) -> np.ndarray:
+def encode_targets(
+    targets: np.ndarray, classes: np.ndarray, like: np.ndarray, name: str
+) -> np.ndarray:
     """Class numbers or a label matrix, in the form of the array ``like``."""
     if targets.ndim != like.ndim or targets.shape[1:] not in ((), classes.shape):
         form = "a label for each row" if like.ndim == 1 else f"a matrix of {len(classes)} columns"

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fvsvm._compute import is_compiled, parallel_map
+from fvsvm._compute import parallel_map, uses_cpu_kernels
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import progress
 from fvsvm.features._gmm import Gmm, Statistics, highest
@@ -117,7 +117,7 @@ def _sum_over_chunks(
     function: Callable[[Tensor], Statistics], descriptors: Tensor, gaussians: int
 ) -> Statistics:
     """Add up, in float64 and in a fixed order, the statistics of each chunk."""
-    if is_compiled(descriptors):
+    if uses_cpu_kernels(descriptors):
         parts = parallel_map(function, descriptors.split(_CHUNK))
     else:
         parts = map(function, descriptors.split(_DEVICE_VALUES // gaussians))
@@ -136,7 +136,7 @@ def _kmeans(sample: Tensor, spread: Tensor, clusters: int, random: torch.Generat
     def assign(chunk: Tensor) -> Statistics:
         nearest, x = highest(chunk, centres, -0.5 * centres.square().sum(1)), chunk / spread
         powers = torch.cat([x, x * x, x.new_ones(len(x), 1)], dim=1)
-        if is_compiled(x):
+        if uses_cpu_kernels(x):
             sums = x.new_zeros(clusters, powers.shape[1]).index_add_(0, nearest, powers)
         else:  # a product with one-hot rows is deterministic on a GPU, where `index_add_` is not
             sums = x.new_zeros(len(x), clusters).scatter_(1, nearest[:, None], 1).T @ powers

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fvsvm._compute import is_compiled
+from fvsvm._compute import uses_cpu_kernels
 from fvsvm._files import digest
 from fvsvm.features._bov import BovCoder
 from fvsvm.features._cnn import NetworkFeatures
@@ -45,6 +45,8 @@ def with_position(descriptors: Tensor, positions: Tensor) -> Tensor:
 
 
 class Encoder(nn.Module):
+    """From a sample to its vector: local descriptors, then PCA, then a coder that pools them."""
+
     def __init__(
         self, descriptor: Descriptor, pca: Pca | None, coder: Coder, position: bool = False
     ) -> None:
@@ -63,13 +65,14 @@ class Encoder(nn.Module):
 
     def forward(self, samples: Sequence[np.ndarray]) -> Tensor:
         """From N arrays of pixels, or bags, of any sizes to vectors (N, dimension)."""
-        if not is_compiled(self.device):
+        if not uses_cpu_kernels(self.device):
             return self.code(self.descriptor.describe_batch([*map(self.descriptor.stage, samples)]))
         # One sample at a time stays in cache.
         described = map(self.descriptor, samples)
         return torch.cat([self.code(Batch.of([x], [positions])) for x, positions in described])
 
     def code(self, batch: Batch) -> Tensor:
+        """From descriptors to vectors: the PCA, and then the coder."""
         return self.coder(self._projected(batch))
 
     def attribute(self, pixels: np.ndarray, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fvsvm._compute import is_compiled, linear
+from fvsvm._compute import linear, uses_cpu_kernels
 from fvsvm.features._gmm_kernels import Panels, accumulate
 
 POSTERIOR_THRESHOLD = 1e-4  # the coders drop posteriors under this
@@ -25,7 +25,7 @@ class Statistics(NamedTuple):
 
 def highest(x: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
     """Which of K linear functions is the highest (T,), for each of ``x`` (T, D)."""
-    if not is_compiled(x):
+    if not uses_cpu_kernels(x):
         return linear(x, slopes, offsets).argmax(1)
     # NumPy's search is vectorised, and torch's on a CPU is not.
     best = [linear(chunk, slopes, offsets).numpy().argmax(1) for chunk in x.split(_CHUNK)]
@@ -69,7 +69,7 @@ class Gmm(nn.Module):
 
         Posteriors under ``threshold`` are dropped.
         """
-        run = self._sparse_statistics if is_compiled(x) else self.dense_statistics
+        run = self._sparse_statistics if uses_cpu_kernels(x) else self.dense_statistics
         return run(x, tiles, tile_count, threshold)
 
     def dense_statistics(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import empty_for, gpu_precision, is_compiled, send
+from fvsvm._compute import empty_for, gpu_precision, send, uses_cpu_kernels
 from fvsvm.features._descriptor import Batch, Descriptor
 from fvsvm.features._pyramid import level_sizes, resize, resize_batch, working_size
 from fvsvm.features._settings import ChannelSettings, PatchSettings
@@ -39,19 +39,22 @@ class DensePatches(Descriptor):
 
     def forward(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
         top = self.stage(pixels)
-        if not is_compiled(self.device):
-            descriptors, positions, _ = self.describe_batch([top])
-            return descriptors[0], positions[0]
+        if not uses_cpu_kernels(self.device):
+            batch = self.describe_batch([top])
+            return batch.descriptors[0], batch.positions[0]
         sizes = self._level_sizes(top.shape)
         grids = [[(self._starts(side) + self._span / 2) / side for side in size] for size in sizes]
         count, start = sum(len(y) * len(x) for y, x in grids), 0
-        found = np.empty((count, self.dimension), np.float32), np.empty((count, 2), np.float32)
-        for size, (y, x) in zip(sizes, grids, strict=True):
-            shape, stop = (len(y), len(x), -1), start + len(y) * len(x)
-            out, centres = (each[start:stop].reshape(shape) for each in found)
-            self.describe_compiled(resize(torch.from_numpy(top), size).contiguous().numpy(), out)
-            centres[..., 0], centres[..., 1], start = y[:, None], x, stop
-        return torch.from_numpy(found[0]), torch.from_numpy(found[1])
+        descriptors = np.empty((count, self.dimension), np.float32)
+        positions = np.empty((count, 2), np.float32)
+        for size, (y, x) in zip(sizes, grids, strict=True):  # each level fills its own rows
+            rows, shape = slice(start, start + len(y) * len(x)), (len(y), len(x), -1)
+            level = resize(torch.from_numpy(top), size).contiguous().numpy()
+            self.describe_compiled(level, descriptors[rows].reshape(shape))
+            centres = positions[rows].reshape(shape)
+            centres[..., 0], centres[..., 1] = y[:, None], x
+            start = rows.stop
+        return torch.from_numpy(descriptors), torch.from_numpy(positions)
 
     def stage(self, sample: np.ndarray) -> np.ndarray:
         """The top of the pyramid."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fvsvm._compute import is_compiled, parallel_map
+from fvsvm._compute import parallel_map, uses_cpu_kernels
 from fvsvm.features._gmm_kernels import Panels, project
 
 _CHUNK = 8192
@@ -34,7 +34,7 @@ class Pca(nn.Module):
     def forward(self, descriptors: Tensor) -> Tensor:
         if self.axes is None:
             return descriptors - self.mean
-        if is_compiled(descriptors):
+        if uses_cpu_kernels(descriptors):
             projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])
             rows, out = (x.flatten(0, -2).contiguous().numpy() for x in (descriptors, projected))
             project(rows, self._panels, out)

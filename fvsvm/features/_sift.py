@@ -22,7 +22,7 @@ def _kornia() -> Any:
 
 
 class DenseSift(DensePatches):
-    """Describes each cell by 8 orientations."""
+    """Describes each cell by 8 orientations. ``DensePatches.forward`` calls it for each level."""
 
     name = "sift"
     Settings = SiftSettings

@@ -9,7 +9,14 @@ from torch import Tensor
 
 from fvsvm.data._inputs import Input, VectorInput
 from fvsvm.features._encoder import Encoder
-from fvsvm.model._encoding import Row, batched, encode_side_by_side, input_of
+from fvsvm.model._encoding import (
+    Row,
+    batched,
+    encode_side_by_side,
+    in_place_of_readable,
+    input_of,
+    readable,
+)
 
 _BATCH = 64  # images scored at a time
 _VALUES = 1 << 22  # of ready-made vectors, likewise
@@ -48,7 +55,7 @@ def score_samples(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
 
 
 def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
-    """Likewise (channels, C), from a list of images or bags, or from a matrix of vectors."""
+    """Yield each channel's part of them (channels, C), from images, bags or a matrix of vectors."""
     dimension = sum(channel.dimension for channel in channels)
     if isinstance(samples, np.ndarray):
         size, kind = max(_VALUES // dimension, 1), np.result_type(samples, np.float32)
@@ -56,18 +63,17 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
             block = np.array(samples[start : start + size], kind.type)
             yield from score_vectors(channels, [torch.from_numpy(block)]).numpy(force=True)
         return
-    for batch in batched(encode_side_by_side(encoders_of(channels), samples), _BATCH):
-        vectors = [item for item in batch if isinstance(item, np.ndarray)]
-        stacked = np.array(vectors, np.float32).reshape(len(vectors), dimension)
-        rows = iter(score_vectors(channels, [torch.from_numpy(stacked)]).numpy(force=True))
-        yield from (next(rows) if isinstance(item, np.ndarray) else item for item in batch)
+    for rows in batched(encode_side_by_side(encoders_of(channels), samples), _BATCH):
+        vectors = torch.from_numpy(np.array(readable(rows), np.float32).reshape(-1, dimension))
+        yield from in_place_of_readable(rows, score_vectors(channels, [vectors]))
 
 
 def score_vectors(channels: Sequence[Channel], vectors: Sequence[Tensor]) -> Tensor:
     """Scores (B, channels, C), from a matrix for each channel or one that has them side by side."""
     if len(vectors) < len(channels):
         vectors = vectors[0].split([channel.dimension for channel in channels], dim=1)
-    return torch.stack(list(map(Channel.scores, channels, vectors)), dim=1)
+    parts = [channel.scores(x) for channel, x in zip(channels, vectors, strict=True)]
+    return torch.stack(parts, dim=1)
 
 
 def best_classes(scores: np.ndarray, k: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import ahead, free_memory, is_compiled, parallel_map
+from fvsvm._compute import ahead, free_memory, parallel_map, uses_cpu_kernels
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import BagInput, ImageInput
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
@@ -19,7 +19,8 @@ _LARGEST_BATCH = 128
 _MEMORY_SHARE = 0.3
 
 T = TypeVar("T")
-Row = np.ndarray | UnreadableImageError
+Row = np.ndarray | UnreadableImageError  # a sample's result, or why it has none
+Finish = Callable[[Tensor], Tensor]
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -42,7 +43,7 @@ def read_input(descriptor: Descriptor, sample: Any) -> np.ndarray:
 def encode_images(
     encoder: Encoder,
     images: Iterable[ImageLike],
-    finish: Callable[[Tensor], Tensor] | None = None,
+    finish: Finish | None = None,
     *,
     mirror: bool = False,
 ) -> Iterator[Row]:
@@ -50,32 +51,61 @@ def encode_images(
 
     ``finish`` maps vectors (N, D) to the rows that are yielded, such as their codes.
     """
+    if uses_cpu_kernels(encoder.device):
+        return _encode_on_cpu(encoder, images, finish, mirror)
+    return _encode_on_device(encoder, images, finish, mirror)
 
-    def read(image: ImageLike, then: Callable[[np.ndarray], np.ndarray]) -> Row:
-        try:
-            found = read_input(encoder.descriptor, image)
-        except UnreadableImageError as error:
-            return error
-        return then(found[:, ::-1] if mirror else found)
 
-    def rows(batch: list[Row], vectors_of: Callable[[list[np.ndarray]], Tensor]) -> list[Row]:
-        if not (readable := [item for item in batch if isinstance(item, np.ndarray)]):
-            return batch
-        vectors = vectors_of(readable)
-        made = iter((finish(vectors) if finish else vectors).numpy(force=True))
-        return [next(made) if isinstance(item, np.ndarray) else item for item in batch]
+def _encode_on_cpu(
+    encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
+) -> Iterator[Row]:
+    """Each thread reads and encodes one image at a time."""
 
-    def on_cpu(batch: list[ImageLike]) -> list[Row]:
-        vectors = [read(image, lambda pixels: encoder([pixels])[0].numpy()) for image in batch]
-        return rows(vectors, lambda readable: torch.from_numpy(np.stack(readable)))
+    def vector_of(image: ImageLike) -> Row:
+        pixels = _read(encoder, image, mirror)
+        return encoder([pixels])[0].numpy() if isinstance(pixels, np.ndarray) else pixels
 
-    if is_compiled(encoder.device):
-        for batch in parallel_map(on_cpu, batched(images, _CODED_TOGETHER if finish else 1)):
-            yield from batch
-    else:
-        staged = parallel_map(lambda image: read(image, encoder.descriptor.stage), images)
-        for batch in ahead(_device_batches(encoder, staged)):
-            yield from rows(batch, lambda x: encoder.code(encoder.descriptor.describe_batch(x)))
+    def encode(batch: list[ImageLike]) -> list[Row]:
+        rows = list(map(vector_of, batch))
+        if finish and (vectors := readable(rows)):
+            return in_place_of_readable(rows, finish(torch.from_numpy(np.stack(vectors))))
+        return rows
+
+    for rows in parallel_map(encode, batched(images, _CODED_TOGETHER if finish else 1)):
+        yield from rows
+
+
+def _encode_on_device(
+    encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
+) -> Iterator[Row]:
+    """The threads read and shrink the images, and the device encodes them in batches."""
+
+    def stage(image: ImageLike) -> Row:
+        pixels = _read(encoder, image, mirror)
+        return encoder.descriptor.stage(pixels) if isinstance(pixels, np.ndarray) else pixels
+
+    for rows in ahead(_device_batches(encoder, parallel_map(stage, images))):
+        if staged := readable(rows):
+            vectors = encoder.code(encoder.descriptor.describe_batch(staged))
+            rows = in_place_of_readable(rows, finish(vectors) if finish else vectors)
+        yield from rows
+
+
+def _read(encoder: Encoder, image: ImageLike, mirror: bool) -> Row:
+    try:
+        pixels = read_input(encoder.descriptor, image)
+    except UnreadableImageError as error:
+        return error
+    return pixels[:, ::-1] if mirror else pixels
+
+
+def readable(rows: list[Row]) -> list[np.ndarray]:
+    return [row for row in rows if isinstance(row, np.ndarray)]
+
+
+def in_place_of_readable(rows: list[Row], results: Tensor) -> list[Row]:
+    made = iter(results.numpy(force=True))
+    return [next(made) if isinstance(row, np.ndarray) else row for row in rows]
 
 
 def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fvsvm._compute import is_compiled, parallel_map
+from fvsvm._compute import parallel_map, uses_cpu_kernels
 from fvsvm._errors import NONE_READABLE, FvsvmError, SharedError
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
@@ -114,7 +114,7 @@ def quantize(
     def codes(rows: np.ndarray) -> Iterator[np.ndarray]:
         cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
         blocks = Reader(vectors, device).blocks(rows, cuts)
-        mapper = parallel_map if is_compiled(device) else map
+        mapper = parallel_map if uses_cpu_kernels(device) else map
         coded = mapper(lambda block: codec.encode(block.float()).numpy(force=True), blocks)
         for block in progress("Codes", "blocks", coded, len(cuts)):
             yield from block

@@ -17,7 +17,7 @@ from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_stored
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._storage import storage_of
-from fvsvm.pipeline._stores import Encoded, encode
+from fvsvm.pipeline._stores import Encoded, encode_splits
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
 from fvsvm.svm._fusion import learn_fusion
@@ -43,7 +43,10 @@ def train_model(
         channels, origin = [Encoded(None, samples)], {}
     else:
         plan = plan_training(samples, settings, workspace)
-        channels, origin = encode(samples, settings, plan, workspace), _origin(samples, settings)
+        channels, origin = (
+            encode_splits(samples, settings, plan, workspace),
+            _origin(samples, settings),
+        )
 
     fits = []
     with workspace.stopwatch.stage("sgd"):

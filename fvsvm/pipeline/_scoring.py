@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fvsvm import _ranks
-from fvsvm._compute import is_compiled
+from fvsvm._compute import uses_cpu_kernels
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
@@ -135,7 +135,7 @@ def _streamed(
 def _from_store(model: Model, title: str, stored: Sequence[Dataset]) -> _Blocks:
     channels, count = model.channels, len(stored[0])
     rows, device = np.arange(count)[_ranks.share(count)], channels[0].bias.device
-    cuts = cuts_of(len(rows), _BLOCK if is_compiled(device) else DEVICE_BLOCK)
+    cuts = cuts_of(len(rows), _BLOCK if uses_cpu_kernels(device) else DEVICE_BLOCK)
     readers = [Reader(data.vectors, device).blocks(rows, cuts) for data in stored]
     counted = progress(f"Scores ({title})", "blocks", cuts) if len(cuts) > _QUIET else cuts
     for cut, *vectors in zip(counted, *readers, strict=True):

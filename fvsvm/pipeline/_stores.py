@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
         return digest([encoder, names, [data.ids.tolist() for data in sets]])
 
 
-def encode(
+def encode_splits(
     manifest: Manifest, settings: Settings, plan: Plan, workspace: Workspace
 ) -> list[Encoded]:
     """Learn the encoders, and store the vectors of the training and validation samples."""
@@ -62,21 +62,21 @@ def _stored(extractor: Extractor, settings: Settings, compression: CompressionSe
             codec = extractor.learn_codec(compression, train, settings.seed)
     val_codec = None if fits_uncompressed(len(val), extractor.encoder.dimension) else codec
     with stopwatch.stage("vectors"):
-        trains = [extractor.extract("Vectors (train)", train, codec)]
-        judged = extractor.extract("Vectors (val)", val, val_codec)
-        extras = []  # the validation samples, as the refit trains on them
-        if settings.sgd.refit:
-            is_coded = val_codec is codec
-            extras.append(judged if is_coded else extractor.extract("Codes (val)", val, codec))
+        plain = extractor.extract("Vectors (train)", train, codec)
+        held_out = extractor.extract("Vectors (val)", val, val_codec)
+        mirrored = []
         if settings.mirrors:
-            trains.append(extractor.extract("Vectors (mirrored)", train, codec, mirror=True))
-        if settings.mirrors and settings.sgd.refit:
-            extras.append(extractor.extract("Vectors (mirrored)", val, codec, mirror=True))
-    require_aligned(manifest, trains)
-    require_aligned(manifest, [judged, *extras])
-    originals_first = [data for pair in zip(trains, extras, strict=False) for data in pair]
-    refit = originals_first[0].concat(*originals_first[1:]) if extras else None
-    return Splits(trains[0].concat(*trains[1:]), judged, refit)
+            mirrored.append(extractor.extract("Vectors (mirrored)", train, codec, mirror=True))
+        require_aligned(manifest, [plain, *mirrored])
+        if not settings.sgd.refit:
+            return Splits(plain.concat(*mirrored), held_out)
+        val_codes = held_out if val_codec is codec else extractor.extract("Codes (val)", val, codec)
+        val_mirrored = []
+        if settings.mirrors:
+            val_mirrored.append(extractor.extract("Vectors (mirrored)", val, codec, mirror=True))
+        require_aligned(manifest, [held_out, val_codes, *val_mirrored])
+    refit = plain.concat(val_codes, *mirrored, *val_mirrored)
+    return Splits(plain.concat(*mirrored), held_out, refit)
 
 
 def _ready_made(

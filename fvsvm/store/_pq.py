@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from fvsvm._compute import is_compiled, parallel_map
+from fvsvm._compute import parallel_map, uses_cpu_kernels
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec
@@ -92,7 +92,7 @@ class ProductQuantizer(Codec):
             raise FvsvmError("A vector holds NaN or infinity, so it cannot be quantized.")
         parts = vectors.contiguous().unflatten(1, (-1, self.group))
         codes = parts.new_empty(parts.shape[:2], dtype=torch.uint8)
-        if is_compiled(vectors):
+        if uses_cpu_kernels(vectors):
             nearest(parts.numpy(), self._table.numpy(), tuple(range(self.group)), codes.numpy())
             return codes
         step = max(_DISTANCES // (CENTROIDS * len(vectors)), 1)

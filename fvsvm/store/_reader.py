@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import ahead, free_memory, is_compiled, send
+from fvsvm._compute import ahead, free_memory, send, uses_cpu_kernels
 from fvsvm.store._vector_set import Codes, VectorSet, decode
 
 LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache
@@ -58,7 +58,7 @@ class Reader:
     ) -> None:
         self._vectors, self._device, self._columns = vectors, device, columns
         self._resident, rows = None, np.arange(len(vectors))
-        if keep and len(rows) and not is_compiled(device):
+        if keep and len(rows) and not uses_cpu_kernels(device):
             share = len(range(vectors.dimension)[columns]) / vectors.dimension
             room = _RESIDENT_SHARE * (free_memory(device) - spare)
             if share * vectors.row_bytes(rows).sum() <= room:
@@ -69,7 +69,7 @@ class Reader:
         vectors, device = self._vectors, self._device
         if self._resident is not None:
             yield from (self._resident.read(rows[cut]) for cut in cuts)
-        elif is_compiled(device) and not _is_large(vectors, rows):
+        elif uses_cpu_kernels(device) and not _is_large(vectors, rows):
             yield from (vectors.read(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
             size = _window_rows(vectors, rows)

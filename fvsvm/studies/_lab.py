@@ -17,7 +17,7 @@ from fvsvm.pipeline._plan import plan_training
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._settings import Settings
-from fvsvm.pipeline._stores import encode
+from fvsvm.pipeline._stores import encode_splits
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.store._dataset import Splits
@@ -124,7 +124,7 @@ class Lab:
             log.warning(f"This study takes the first channel alone: {names[0]}")
             settings = settings._replace(features=settings.features.changed(descriptors=names[:1]))
         plan = plan_training(manifest, settings, workspace)
-        encoder, splits = encode(manifest, settings, plan, workspace)[0]
+        encoder, splits = encode_splits(manifest, settings, plan, workspace)[0]
         labels = splits.train.labels
         test = Numbering(manifest, labels.names[: labels.classes]).dataset("test")
         if encoder:

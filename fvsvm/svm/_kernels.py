@@ -192,6 +192,7 @@ def _run(rule: Callable[[Work, int, int], int], work: Work) -> None:
                     step /= work.decay[i + 1, row]
                 if work.holds_scores:
                     work.steps[row, place] += step
+                # The step w_c += η A x. If `table` holds scores, W follows later from `steps`.
                 _add_scaled(work.table[row], work.table.dtype.type(step), work.source[place])
 
 

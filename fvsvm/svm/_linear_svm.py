@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fvsvm._compute import is_compiled
+from fvsvm._compute import uses_cpu_kernels
 from fvsvm.svm._engines import Engine, iterate, loop, minibatch, sweep
 from fvsvm.svm._losses import Loss
 from fvsvm.svm._schedule import Schedule
@@ -132,7 +132,7 @@ class LinearSvm(nn.Module):
         """The fastest engine for this device, and for the classes that samples now touch."""
         if self.batch_size > 1:
             return minibatch
-        if not is_compiled(self.weights.bias) or self.loss.compiled is None:
+        if not uses_cpu_kernels(self.weights.bias) or self.loss.compiled is None:
             return iterate
         if isinstance(self.weights, ShardedWeights):  # a score needs every rank
             return sweep
@@ -148,6 +148,6 @@ class LinearSvm(nn.Module):
         """A longer block makes better matrix products, but its Gram matrix costs B·D a sample."""
         if self.batch_size > 1:
             return self.batch_size
-        if not is_compiled(self.weights.bias):
+        if not uses_cpu_kernels(self.weights.bias):
             return min(max(DEVICE_SCORES // len(self.weights.bias), 16), DEVICE_BLOCK)
         return min(max(len(self.weights.bias) // 48, 1), 5) * 48

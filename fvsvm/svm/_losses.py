@@ -84,7 +84,7 @@ class OneVsRest(Loss):
     default_eta = 0.1
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(_kernels.run_ovr)
-    rates: Tensor  # (M, C): how often, in a pass, a negative is shown to each class
+    negative_rates: Tensor  # (M, C): how often, in a pass, a negative is shown to each class
 
     @staticmethod
     def axes(settings: OneVsRestSettings, task: Task) -> dict[str, Axis]:
@@ -92,7 +92,7 @@ class OneVsRest(Loss):
         if settings.beta != "auto":
             beta = math.inf if settings.beta == "all" else float(settings.beta)
             return {"beta": Axis([beta], [beta])}
-        # Any β beyond the rarest class's ratio of negatives to positives is the same as all.
+        # Without replacement, a β beyond the rarest class's negatives per positive is all.
         ratio = (task.negatives / task.positives.clamp(min=1)).max().item()
         betas = [2.0**power for power in reversed(range(math.ceil(math.log2(max(ratio, 1)))))]
         # The paper's best β grows with the classes: 64 for 1,000, and 256 for 10,000.
@@ -105,25 +105,26 @@ class OneVsRest(Loss):
         betas = torch.tensor([candidate.beta for candidate in candidates], dtype=torch.float64)
         # A class that has no positive yet still needs negatives, or its score of 0 would lead.
         rates = betas[:, None] * task.positives.clamp(min=1) / task.negatives.clamp(min=1)
-        rates = rates.where(rates.isfinite(), 1).clamp(max=MAX_RATE if task.replacement else 1)
-        self.register_buffer("rates", rates, persistent=False)
+        rates = rates.where(rates.isfinite(), 1)  # β = all shows every negative once
+        rates = rates.clamp(max=MAX_RATE if task.replacement else 1)
+        self.register_buffer("negative_rates", rates, persistent=False)
         self.draws_per_sample = self.classes
         self.scores_per_sample = 1 + rates.clamp(max=1).sum(1).mean().item()
         self.decay_share = (task.positives + rates * task.negatives).clamp(min=1) / task.visits
-        # Entry k is the chance of more than k repeats. Without replacement there is one: the rate.
-        # A negative is shown when its draw is under that, in `forward` and in `_kernels._pushes`.
-        tails = rates[..., None]
-        if task.replacement:
+        # A negative is shown to class c when its draw is under `constants[m, c, 0]`, which is the
+        # rate on the scale of the draws. `forward` tests that, and so does `_kernels._pushes`.
+        chances = rates[..., None]
+        if task.replacement:  # then entry k is the Poisson chance of more than k showings
             most = rates.max().item()
             repeats = torch.arange(1, math.ceil(most + 7 * math.sqrt(most)) + 8).double()
-            tails = torch.special.gammainc(repeats, tails)
-        self.constants = tails * 2**_kernels.DRAW_BITS
+            chances = torch.special.gammainc(repeats, chances)
+        self.constants = chances * 2**_kernels.DRAW_BITS
 
     def forward(
         self, scores: Tensor, labels: Tensor, draws: Tensor, reach: Tensor | None = None
     ) -> Tensor:
         positive, negative = self._sides(labels)
-        if self.constants.shape[2] == 1:
+        if self.constants.shape[2] == 1:  # without replacement
             pushes = ((draws[:, None] < self.constants[..., 0]) & (scores > -1)).to(scores.dtype)
         else:
             lots = -draws.T.double().expand(len(self.constants), -1, -1).contiguous()
@@ -136,7 +137,7 @@ class OneVsRest(Loss):
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The sum over classes of equation 13, or of equation 4 for β = all."""
         positive, negative = self._sides(labels)
-        rates, share = self.rates.to(scores.dtype), self.decay_share.to(scores.dtype)
+        rates, share = self.negative_rates.to(scores.dtype), self.decay_share.to(scores.dtype)
         hinges = torch.where(positive, 1 - scores, (1 + scores) * (negative * rates))
         return (hinges.relu_() / share).sum(2)
 

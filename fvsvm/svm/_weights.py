@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm import _ranks
-from fvsvm._compute import fast_products, is_compiled, linear
+from fvsvm._compute import fast_products, linear, uses_cpu_kernels
 from fvsvm.svm._kernels import add_sparse_product
 
 _SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
@@ -184,7 +184,7 @@ class GramWeights(Weights):
 def _add_product(table: Tensor, steps: Tensor, source: Tensor, rows: Tensor | None = None) -> None:
     """``table += steps @ source[rows]``. Once training is under way, most steps are zero."""
     limit = _SPARSE_DENSITY * steps.numel() / torch.get_num_threads()
-    if is_compiled(table) and table.numel() and steps.count_nonzero() <= limit:
+    if uses_cpu_kernels(table) and table.numel() and steps.count_nonzero() <= limit:
         rows = torch.arange(len(source)) if rows is None else rows
         add_sparse_product(table.numpy(), steps.contiguous().numpy(), source.numpy(), rows.numpy())
     else:

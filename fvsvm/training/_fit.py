@@ -17,10 +17,11 @@ from fvsvm.svm._settings import Candidate, LossSettings
 from fvsvm.training._calibrating import Evidence, fit_calibration, gather_evidence
 from fvsvm.training._folds import Folds, plan_folds
 from fvsvm.training._grid import Grid
+from fvsvm.training._loop import run_round
 from fvsvm.training._moments import Moments
 from fvsvm.training._observers import Observers, unwatched
 from fvsvm.training._online import Progress
-from fvsvm.training._resuming import Saver, run_round
+from fvsvm.training._resuming import Saver
 from fvsvm.training._search import search
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._solver import Method, require_finite, require_suited
@@ -66,34 +67,34 @@ def fit(
     runner = _Runner(method, space, checkpoints)
 
     candidate, searched = runner.choose(grid, folds)
-    tuned, validated = runner.tune(candidate, searched, splits, folds, observers)
-    judged = tuned or validated
-    epochs = judged.winner().best_epoch if judged else sgd.max_epochs
+    on_folds, on_val = runner.tune(candidate, searched, splits, folds, observers)
+    decider = on_folds or on_val  # of the epochs
+    epochs = decider.winner().best_epoch if decider else sgd.max_epochs
 
-    if validated and splits.refit is None:
-        (weights,) = validated.best
+    if on_val and splits.refit is None:
+        (weights,) = on_val.best
     else:
-        title, watchers = ("Refit", unwatched(observers)) if validated else ("SGD", observers)
+        title, watchers = ("Refit", unwatched(observers)) if on_val else ("SGD", observers)
         final = runner.train(title, candidate, [Splits(whole)], watchers, epochs)
         (weights,), epochs = final.best, final.epoch  # a callback may have stopped it sooner
     weight, bias = space.plain(weights)
     require_finite(weight, bias)
 
-    evidence = gather_evidence(space, tuned, weights, whole)
+    evidence = gather_evidence(space, on_folds, weights, whole)
     calibration, shift = fit_calibration(evidence)
     space.release()
 
     def val_scores() -> Iterator[Tensor]:
-        if validated and splits.val:  # in the same blocks for every channel
+        if on_val and splits.val:  # in the same blocks for every channel
             for inputs in space.inputs(splits.val.vectors, cuts_of(len(splits.val), _BLOCK)):
-                yield validated.best[0](inputs) + shift
+                yield on_val.best[0](inputs) + shift
 
     chosen = {"center": sgd.centers(), "average": method.averages, "epochs": epochs}
     curves = {
         "metric": method.metric(train),
         "search": [curve.record() for curve in searched.race.curves] if searched else [],
         "winner": searched.race.curves.index(searched.winner()) if searched else None,
-        "final": judged.winner().record() if judged else None,
+        "final": decider.winner().record() if decider else None,
         "cross_validated": folds.cross_validated and bool(folds.tuning),
     }
     steps = epochs * math.ceil(len(whole) / method.batch_size)
@@ -133,27 +134,30 @@ class _Runner:
         folds: Folds,
         observers: Observers | None,
     ) -> tuple[Trial | None, Trial | None]:
-        """The candidate's trial on the tuning folds, and that on the validation set.
+        """The candidate's trial on the tuning folds, and its trial on the validation set.
 
-        They are one and the same unless the folds are cross-validated. The search serves as the
-        first if it had the same samples, and Lightning's loop has no need to see it.
+        - A validation set is the only fold, so one trial is both.
+        - With a tiny one, the folds choose the epochs, and a second trial runs for so many.
+        - With none, there is no second trial.
         """
-        if folds.cross_validated:
-            title, watchers, is_wanted = "Folds", unwatched(observers), False
-        else:
-            title, watchers = "SGD", observers
-            is_wanted = observers is not None and (observers.are_watching or splits.refit is None)
-        tuned = searched
-        if folds.tuning and (folds.search is not folds.tuning or is_wanted):
+
+        def train_on_folds(title: str, watchers: Observers | None, *, again: bool) -> Trial | None:
+            if not folds.tuning or (searched and not folds.is_thinned and not again):
+                return searched  # which has trained this candidate on the same samples
             if searched:
                 searched.best = []  # frees them
-            tuned = self.train(title, candidate, folds.tuning, watchers)
+            return self.train(title, candidate, folds.tuning, watchers)
+
         if not folds.cross_validated:
-            return tuned, tuned
+            # Lightning's loop must have a fit to show, and must train the weights that are kept.
+            again = observers is not None and (observers.are_watching or splits.refit is None)
+            trial = train_on_folds("SGD", observers, again=again)
+            return trial, trial
+        on_folds = train_on_folds("Folds", unwatched(observers), again=False)
         if splits.val is None:
-            return tuned, None
-        epochs = tuned.winner().best_epoch if tuned else None
-        return tuned, self.train("SGD", candidate, [splits], observers, epochs)
+            return on_folds, None
+        epochs = on_folds.winner().best_epoch if on_folds else None
+        return on_folds, self.train("SGD", candidate, [splits], observers, epochs)
 
     def train(
         self,

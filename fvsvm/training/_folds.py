@@ -18,8 +18,9 @@ _MAX_VALIDATION = 50_000
 
 class Folds(NamedTuple):
     tuning: list[Splits]  # choose the epochs and the calibration; none if nothing is held out
-    search: list[Splits]  # `tuning` itself, a thinned copy, or none if there is no search
+    search: list[Splits]  # the same, or none if there is no search
     cross_validated: bool  # whether they stand in for a validation set that is missing or tiny
+    is_thinned: bool = False  # whether the search has only a sample of them
 
 
 def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) -> Folds:
@@ -33,18 +34,13 @@ def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) 
             f"{'No' if val is None else 'Too few'} validation samples: "
             + (cure if folds else "none can be spared, so the default settings are used")
         )
-    searched = folds if searches else []
-    count, most = (
-        len(train.originals()),
-        max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * train.labels.classes),
-    )
-    if searched and count > 2 * most:
-        log.info(f"Searching on {most:,} of the {count:,} training samples")
-        searched = [
-            Splits(_thin(fold.train, most, seed), fold.val and fold.val.sample(most // 5))
-            for fold in folds
-        ]
-    return Folds(folds, searched, cross_validated)
+    count = len(train.originals())
+    most = max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * train.labels.classes)
+    if not (searches and folds and count > 2 * most):
+        return Folds(folds, folds if searches else [], cross_validated)
+    log.info(f"Searching on {most:,} of the {count:,} training samples")
+    thinned = [Splits(_thin(f.train, most, seed), f.val and f.val.sample(most // 5)) for f in folds]
+    return Folds(folds, thinned, cross_validated, is_thinned=True)
 
 
 def cross_validation(data: Dataset, seed: int) -> list[Splits]:
@@ -52,16 +48,17 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
     strata, count = data.labels.strata(), len(data.originals())
     group_of, group_strata = _groups(data.groups, strata)
     places, _ = _places(group_strata, seed)
-    every = max(_FOLDS, math.ceil(count / _MAX_VALIDATION))
-    # Counted on across the classes, so that small ones do not all land in the first folds.
-    turns = np.empty(len(places), int)
-    turns[np.lexsort((places, group_strata))] = np.arange(len(places)) % every
+    parts = max(_FOLDS, math.ceil(count / _MAX_VALIDATION))  # a fold holds out one of them
+    # Dealt out across the classes, so that small ones do not all land in the first parts.
+    part_of_group = np.empty(len(places), int)
+    part_of_group[np.lexsort((places, group_strata))] = np.arange(len(places)) % parts
     classes, first_samples = np.unique(strata, return_index=True)
     folds = []
-    for turn in range(min(_FOLDS, math.ceil(_WANTED_VALIDATION * every / count))):
-        is_held = turns[group_of] == turn
-        is_lost = ~np.isin(classes, strata[~is_held])
-        is_held &= ~np.isin(group_of, group_of[first_samples[is_lost]])
+    for part in range(min(_FOLDS, math.ceil(_WANTED_VALIDATION * parts / count))):
+        is_held = part_of_group[group_of] == part
+        # A class that would vanish from training keeps its first group there.
+        would_vanish = ~np.isin(classes, strata[~is_held])
+        is_held &= ~np.isin(group_of, group_of[first_samples[would_vanish]])
         if is_held.any():
             folds.append(Splits(data.take(~is_held), data.take(is_held).originals()))
     return folds
@@ -70,7 +67,7 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
 def _groups(groups: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's group (N,), numbered as they first appear, and each group's rarest class."""
     _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
-    group_of = firsts.argsort().argsort()[inverse]
+    group_of = np.searchsorted(np.sort(firsts), firsts[inverse])
     rarest_first = np.argsort(np.bincount(strata)[strata], kind="stable")
     rarest_samples = rarest_first[np.unique(group_of[rarest_first], return_index=True)[1]]
     return group_of, strata[rarest_samples]

@@ -10,6 +10,7 @@ from fvsvm.svm._task import Task
 from fvsvm.training._solver import Method
 
 _FACTOR = math.sqrt(10)  # between neighbouring η, and neighbouring λ
+_FIRST_STEPS: list[int | None] = [0, -1, 1]  # the middle of an axis leads
 # So small a step leaves every hinge active. That gives the class means, the best there is for
 # very noisy vectors, and no path of better neighbours leads to it.
 _CLASS_MEANS = -5
@@ -20,7 +21,7 @@ class Point(NamedTuple):
 
     eta: int | None  # None: the given η, or else Bottou's
     decay: int | None  # None: the given λ, or 0 if it is `auto`
-    own: dict[str, float]  # a value on each of the loss's own axes, such as β
+    loss_values: dict[str, float]  # a value on each of the loss's own axes, such as β
 
 
 class Grid:
@@ -34,24 +35,9 @@ class Grid:
 
     def start(self) -> list[Point]:
         """The first round. Its first point is the best guess without validation."""
-        sgd, points = self._sgd, []
         firsts = product(*(axis.first for axis in self._axes.values()))
-        owns = [dict(zip(self._axes, values, strict=True)) for values in firsts]
-        etas: list[int | None] = [0, -1, 1] if sgd.eta == "auto" else [None]
-        decays: list[int | None] = [0, -1, 1] if sgd.weight_decay == "auto" else [None]
-        if sgd.weight_decay != 0:  # the axis of λ
-            every_other = owns[::2]
-            with_decay = product(
-                etas if sgd.schedule == "constant" else [None], decays, every_other
-            )
-            points += [Point(*each) for each in with_decay]
-        # Without early stopping, a given λ asks for its optimum, which a fixed η never reaches.
-        to_optimum = sgd.weight_decay not in (0, "auto") and not sgd.early_stopping
-        if sgd.schedule == "constant" or (sgd.schedule == "auto" and not to_optimum):  # that of η
-            points += [Point(eta, None, own) for eta, own in product(etas, owns)]
-            if sgd.eta == "auto":
-                points.append(Point(_CLASS_MEANS, None, owns[0]))
-        return self._usable(points)
+        of_loss = [dict(zip(self._axes, values, strict=True)) for values in firsts]
+        return self._usable(self._along_decay(of_loss) + self._along_eta(of_loss))
 
     def around(self, point: Point) -> list[Point]:
         """Its neighbours on each axis, which extend the grid if it lies on the edge."""
@@ -61,9 +47,12 @@ class Grid:
         if point.decay is not None:
             moved += [point._replace(decay=point.decay + step) for step in (-1, 1)]
         for name, axis in self._axes.items():
-            place = axis.values.index(point.own[name])
+            place = axis.values.index(point.loss_values[name])
             places = [each for each in (place - 1, place + 1) if 0 <= each < len(axis.values)]
-            moved += [point._replace(own=point.own | {name: axis.values[n]}) for n in places]
+            moved += [
+                point._replace(loss_values=point.loss_values | {name: axis.values[n]})
+                for n in places
+            ]
         return self._usable(moved)
 
     def candidate(self, point: Point, samples: int | None = None) -> Candidate:
@@ -71,7 +60,7 @@ class Grid:
         sgd, samples = self._sgd, samples or self._samples
         decay = 0.0 if sgd.weight_decay == "auto" else sgd.weight_decay
         if point.decay is not None:
-            middle = self._loss.default_decay(self._classes, **point.own) / self._margin
+            middle = self._loss.default_decay(self._classes, **point.loss_values) / self._margin
             decay = _rounded(middle * _FACTOR**point.decay * self._norm / samples)
         eta, decaying = sgd.eta, sgd.schedule == "decaying"
         if point.eta is not None:  # a minibatch step is a mean, so each sample keeps its share
@@ -79,7 +68,29 @@ class Grid:
             eta = _rounded(middle * _FACTOR**point.eta / self._norm)
         elif eta == "auto":
             eta, decaying = _rounded(bottou_eta(decay, self._norm), 6), True
-        return Candidate(float(eta), float(decay), decaying=decaying, **point.own)
+        return Candidate(float(eta), float(decay), decaying=decaying, **point.loss_values)  # and β
+
+    def _along_decay(self, of_loss: list[dict[str, float]]) -> list[Point]:
+        """The first points with λ > 0. Their steps decay from Bottou's η, unless told otherwise."""
+        sgd = self._sgd
+        if sgd.weight_decay == 0:
+            return []
+        etas = _FIRST_STEPS if sgd.eta == "auto" and sgd.schedule == "constant" else [None]
+        decays = _FIRST_STEPS if sgd.weight_decay == "auto" else [None]
+        # Every other β keeps the round small. A winner's neighbours are tried later.
+        return [Point(*each) for each in product(etas, decays, of_loss[::2])]
+
+    def _along_eta(self, of_loss: list[dict[str, float]]) -> list[Point]:
+        """The first points with a constant η, and with λ as it is given or else 0."""
+        sgd = self._sgd
+        # Without early stopping, a given λ asks for its optimum, which a fixed η never reaches.
+        to_optimum = sgd.weight_decay not in (0, "auto") and not sgd.early_stopping
+        if sgd.schedule == "decaying" or (sgd.schedule == "auto" and to_optimum):
+            return []
+        if sgd.eta != "auto":
+            return [Point(None, None, values) for values in of_loss]
+        points = [Point(eta, None, values) for eta, values in product(_FIRST_STEPS, of_loss)]
+        return [*points, Point(_CLASS_MEANS, None, of_loss[0])]
 
     def _usable(self, points: list[Point]) -> list[Point]:
         """Without repeats, and with a smaller η or λ wherever ηλ would reach 1."""

@@ -58,14 +58,17 @@ class Race:
             curve.ended = "diverged"
 
     def leader(self) -> Curve:
-        """The first of the best."""
+        """The first of the best.
+
+        Those that have reached an epoch that may be chosen come first, then those still running.
+        """
 
         def merit(curve: Curve) -> tuple[bool, bool, float]:
             value = curve.standing()
             if curve is self.curves[0]:
                 value += self._head_start * self._error(value)
-            counts = curve.best_epoch >= self.rule.first_epoch
-            return value > -math.inf and counts, counts or not curve.ended, value
+            is_eligible = curve.best_epoch >= self.rule.first_epoch
+            return value > -math.inf and is_eligible, is_eligible or not curve.ended, value
 
         return max((curve for curve in self.curves if curve.values), key=merit)
 

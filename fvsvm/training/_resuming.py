@@ -66,14 +66,3 @@ class Saver:
             self._checkpoints.write(f"{self._prefix}{self._serial + 1}", state)
         self._checkpoints.remove(f"{self._prefix}{self._serial}")
         self._serial += 1
-
-
-def run_round(trial: Trial, saver: Saver, beside: Callable[[], State] = dict) -> None:
-    """Train the trial's present candidates to their end."""
-    saver.begin_round()
-    trial.run_epoch()
-    while trial.epochs_left() > 0:
-        saver.save_if_due(beside)
-        trial.run_epoch()
-    trial.finish()
-    saver.save(beside())

@@ -1,7 +1,8 @@
 """Race the grid, and then the winner's neighbours for as long as one of them wins."""
 
 from fvsvm.training._grid import Grid, Point
-from fvsvm.training._resuming import Saver, State, run_round
+from fvsvm.training._loop import run_round
+from fvsvm.training._resuming import Saver, State
 from fvsvm.training._settings import SEARCH_BYTES
 from fvsvm.training._trial import Trial
 

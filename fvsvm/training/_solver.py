@@ -56,7 +56,7 @@ class Method:
         weighted = data.weights is not None
         return self.sgd.metric_for(multilabel=data.labels.multilabel, weighted=weighted)
 
-    def rates(self, data: Dataset) -> np.ndarray | None:
+    def visit_rates(self, data: Dataset) -> np.ndarray | None:
         """The mean number of visits (N,) that an epoch pays each sample, unless they are all 1."""
         rates, by_class = data.weights, self.sgd.class_weight
         if by_class == "balanced":  # equation 14
@@ -70,7 +70,7 @@ class Method:
         labels, costs = data.labels, None
         if labels.costs is not None and getattr(self.loss, "cost", "flat") != "flat":
             costs = torch.from_numpy(labels.costs[: labels.classes, : labels.classes].copy())
-        task = Task.of(labels, self.rates(data))
+        task = Task.of(labels, self.visit_rates(data))
         return task._replace(costs=costs, replacement=self.sgd.replacement)
 
 
@@ -107,8 +107,8 @@ class Solver:
             bias_feature=bias_feature if method.sgd.fit_intercept else 0.0,
             average=method.averages,
         )
-        rates = method.rates(data)
-        self._rates = None if rates is None else torch.from_numpy(rates)
+        rates = method.visit_rates(data)
+        self._visit_rates = None if rates is None else torch.from_numpy(rates)
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
 
     def begin_epoch(self, epoch: int) -> None:
@@ -120,7 +120,7 @@ class Solver:
             len(data),
             shuffle=sgd.shuffle,
             replacement=sgd.replacement and not self._method.loss_class.repeats,
-            rates=self._rates,
+            rates=self._visit_rates,
         )
         if sgd.shuffle:
             shuffled = data.vectors.take(order.numpy())
@@ -149,7 +149,7 @@ class Solver:
             labels = torch.from_numpy(data.labels.values[cut]).to(scores.device)
             losses.append(self.svm.loss.value(scores, labels))
         values = torch.cat(losses).double().cpu()
-        weights = torch.ones(len(values)) if self._rates is None else self._rates[rows]
+        weights = torch.ones(len(values)) if self._visit_rates is None else self._visit_rates[rows]
         return weights.double() @ values / weights.sum() + self.svm.penalty().cpu()
 
     def _cut(self) -> list[Block]:

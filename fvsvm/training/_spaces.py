@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
-from fvsvm._compute import is_compiled, send
+from fvsvm._compute import send, uses_cpu_kernels
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of, disk_order
 from fvsvm.store._vector_set import VectorSet
@@ -66,7 +66,7 @@ class Space(ABC):
 
     def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
         """Rows of the data and their scores (B, M, C), in blocks that stay in a CPU's cache."""
-        most = 1 << (19 if is_compiled(self.device) else 25)
+        most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
         cuts = cuts_of(len(data), min(self.rows_at_a_time(), max(most // len(weights.bias), 128)))
         for cut, inputs in zip(cuts, self.inputs(data.vectors, cuts), strict=True):
             yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
@@ -121,7 +121,7 @@ class DenseSpace(Space):
             yield block if self.centre is None else block.sub_(self.centre[self.columns])
 
     def rows_at_a_time(self) -> int:
-        least = 64 if is_compiled(self.device) else DEVICE_BLOCK
+        least = 64 if uses_cpu_kernels(self.device) else DEVICE_BLOCK
         return min(max(_READ_VALUES // self.vectors.dimension, least), 4096)
 
     def _matrix(self, weights: Weights) -> Tensor:

@@ -165,17 +165,18 @@ class Trial:
         """By running candidate: all metrics, and the deciding one or else minus infinity."""
         method, metric = self.method, self.method.metric(self._pooled)
         card = Scorecard(self._pooled, with_map=metric in PRECISIONS, with_costs=False)
-        zeros = torch.tensor(0.0)  # NaN for a candidate that has diverged
+        is_finite = torch.tensor(True)
         for solver, val in zip(self.solvers, self._held_out, strict=True):
             for _, scores in self.space.scores(solver.svm.result, val):
                 card.add(scores)
-                zeros = zeros + (scores.sum(0).sum(1) * 0).cpu()
-        found, zeros = measured_once(lambda: (card.metrics(method.sgd.class_weights()), zeros))
+                is_finite = is_finite & scores.sum(0).sum(1).isfinite().cpu()
+        weights = method.sgd.class_weights()
+        found, is_finite = measured_once(lambda: (card.metrics(weights), is_finite))
         metrics = {f"val/{name}": values.tolist() for name, values in found.items()}
         if method.with_objective:
             objectives = torch.stack([solver.objective() for solver in self.solvers])
             metrics["train/objective"] = objectives.mean(0).tolist()
-        return metrics, np.where(zeros.isfinite(), found[metric], -np.inf).tolist()
+        return metrics, np.where(is_finite, found[metric], -np.inf).tolist()
 
     def _keep_weights(self, number: int) -> None:
         self.best = []  # frees them first

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import fvsvm
-from fvsvm._compute import is_compiled
+from fvsvm._compute import uses_cpu_kernels
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_a_reloaded_model_gives_the_scores_it_gave_in_training(trained, device):
         rows = [row for row in csv.DictReader(file) if row["split"] != "val"]
     labels, scores = fvsvm.load(trained.folder, device).predict_topk([r["path"] for r in rows], k=1)
     assert labels[:, 0].tolist() == [row["predicted"] for row in rows]
-    tolerance = 1e-6 if is_compiled(device) else 1e-4 if device.type == "cpu" else 1e-2
+    tolerance = 1e-6 if uses_cpu_kernels(device) else 1e-4 if device.type == "cpu" else 1e-2
     np.testing.assert_allclose(scores[:, 0], [float(row["score"]) for row in rows], atol=tolerance)
 
 
