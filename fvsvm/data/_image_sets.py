@@ -5,7 +5,7 @@ import io
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,14 +67,19 @@ class _Item(LazyImage):
     def _fetch(self) -> Any:
         try:
             item = self._images[self._index]
-        except (OSError, ValueError) as error:  # a dataset that decodes its own files
-            raise UnreadableImageError(self, str(error).rstrip(".")) from error
+        except MemoryError:
+            raise
+        except Exception as error:  # a dataset that decodes its own files raises what it likes
+            reason = f"{type(error).__name__}: {str(error).rstrip('.')}"
+            raise UnreadableImageError(self, reason) from error
         if isinstance(item, tuple) and len(item) == 2 and not _is_image(item[1]):
             item = item[0]  # torchvision's sets give the label too
         if isinstance(item, Mapping):
             keys = ", ".join(map(str, item))
             reason = f"it is a row with the keys {keys}; pass the column that holds the images"
             raise UnreadableImageError(self, reason)
+        if isinstance(item, torch.Tensor) and _has_channels_first(item.shape):
+            return item.permute(1, 2, 0)
         return _without_file(item, self._index)
 
     def _read(self, image: ImageLike, max_pixels: int) -> np.ndarray:
@@ -139,6 +144,11 @@ def _has_channels(shape: tuple[int, ...]) -> bool:
             "put the channels last, or pass a list of images."
         )
     return False
+
+
+def _has_channels_first(shape: Sequence[int]) -> bool:
+    """As torchvision's tensors have. No image that can be read has so long a last axis."""
+    return len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape[1:]) >= _NARROWEST
 
 
 def _is_indexable(images: Any) -> bool:

@@ -38,9 +38,24 @@ def training_settings(
     return loss, SgdSettings(**_fields_of(SgdSettings, given))
 
 
+def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of ``set_params``, with each ``features__<key>`` moved into ``features``."""
+    keys = {
+        k.removeprefix("features__"): v for k, v in params.items() if k.startswith("features__")
+    }
+    if not keys:
+        return params
+    others = {key: value for key, value in params.items() if not key.startswith("features__")}
+    features = others.get("features", features)
+    base = features if isinstance(features, Mapping) else {"preset": features}
+    return others | {"features": {**base, **keys}}
+
+
 def seed_of(random_state: Any) -> int:
     if isinstance(random_state, int | np.integer) and random_state >= 0:
         return int(random_state)  # as the `seed` of the commands
+    valid = random_state in (None, np.random) or isinstance(random_state, np.random.RandomState)
+    require(valid, "random_state", random_state, "None, a whole number from 0, or a RandomState")
     return int(check_random_state(random_state).randint(1 << 31))
 
 

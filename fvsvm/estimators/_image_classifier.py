@@ -14,9 +14,15 @@ from fvsvm._errors import FvsvmError, require
 from fvsvm._files import replacing, require_writable, user_path
 from fvsvm._labels import some
 from fvsvm.data._manifest import Manifest
-from fvsvm.estimators._arguments import seed_of, training_settings, working
+from fvsvm.estimators._arguments import seed_of, training_settings, with_feature_keys, working
 from fvsvm.estimators._classifier import SVMClassifier
-from fvsvm.estimators._image_samples import manifest_of, read_groups, read_weights, samples_of
+from fvsvm.estimators._image_samples import (
+    images_in,
+    manifest_of,
+    read_groups,
+    read_weights,
+    samples_of,
+)
 from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._targets import classes_of, distinct, encode_targets, names_of, read_targets
 from fvsvm.features._presets import settings_of
@@ -100,18 +106,18 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, images: Any) -> np.ndarray:
         """Scores (N, C). For two classes, half the lead of the second one (N,)."""
-        scores = self._model().decision_function(images)
+        scores = self._model().decision_function(images_in(images))
         is_binary = len(self.classes_) == 2 and not self.model_.calibration.multilabel
         return (scores[:, 1] - scores[:, 0]) / 2 if is_binary else scores
 
     def predict(self, images: Any) -> np.ndarray:
         """Each image's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
-        scores = self._model().decision_function(images)
+        scores = self._model().decision_function(images_in(images))
         return predictions(scores, self.classes_, multilabel=self.model_.calibration.multilabel)
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """Calibrated probabilities (N, C), in the order of ``classes_``."""
-        return self._model().predict_proba(images)
+        return self._model().predict_proba(images_in(images))
 
     def score(self, images: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. For several labels, mean average precision."""
@@ -141,10 +147,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 write_report(temporary, result, manifest, metrics, self._curves, title=file.stem)
 
     def set_params(self, **params: Any) -> Self:
-        """``svm__loss`` and the like also work while ``svm`` is None."""
+        """``svm__loss`` works even if ``svm`` is None. ``features__gaussians`` sets that key."""
         if params.get("svm", self.svm) is None and any(key.startswith("svm__") for key in params):
             params["svm"] = SVMClassifier()
-        return super().set_params(**params)
+        return super().set_params(**with_feature_keys(self.features, params))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

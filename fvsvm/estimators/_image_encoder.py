@@ -9,10 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fvsvm._compute import find_device
 from fvsvm._errors import require
-from fvsvm.data._image_sets import as_image_list
 from fvsvm.data._inputs import ImageInput
-from fvsvm.estimators._arguments import seed_of, working
-from fvsvm.estimators._image_samples import samples_of
+from fvsvm.estimators._arguments import seed_of, with_feature_keys, working
+from fvsvm.estimators._image_samples import images_in, samples_of
 from fvsvm.features._presets import settings_of
 from fvsvm.model._encoding import encode_to_matrix
 from fvsvm.pipeline._encoders import EncoderPlan
@@ -49,16 +48,20 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
         """Vectors (N, D), in float32. Several channels stand side by side."""
         check_is_fitted(self)
         device = find_device(self.device)
-        return encode_to_matrix([each.to(device) for each in self._encoders], as_image_list(X))
+        return encode_to_matrix([each.to(device) for each in self._encoders], images_in(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        images = as_image_list(X)  # an iterator can be read only once
+        images = images_in(X)  # an iterator can be read only once
         return self.fit(images).transform(images)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
         width = sum(encoder.dimension for encoder in self._encoders)
         return np.array([f"imageencoder{number}" for number in range(width)], object)
+
+    def set_params(self, **params: Any) -> Self:
+        """``features__gaussians`` sets that key of ``features``."""
+        return super().set_params(**with_feature_keys(self.features, params))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_encoders")

@@ -11,15 +11,33 @@ from scipy.sparse import csr_array
 from fvsvm._errors import FvsvmError
 from fvsvm._labels import Label
 from fvsvm.data._image_sets import as_image_list
-from fvsvm.data._images import LazyImage
+from fvsvm.data._images import ImageLike, LazyImage
 from fvsvm.data._manifest import Manifest, Sample
 from fvsvm.data._matrices import as_array
-from fvsvm.estimators._targets import is_missing
+from fvsvm.estimators._targets import as_values, is_missing
+
+
+def images_in(given: Any) -> list[ImageLike]:
+    """As ``as_image_list``, where one row is one sample, as everywhere in scikit-learn."""
+    if isinstance(given, set | frozenset):
+        raise FvsvmError("A set of images has no order to match labels by: pass a list.")
+    shape = tuple(getattr(given, "shape", ()))
+    if len(shape) == 2 and hasattr(given, "__array__"):  # also a pandas table
+        table = as_array(given)
+        if table.dtype.kind in "biuf":
+            raise FvsvmError(
+                f"An array of shape {shape} may be one grey image, or {shape[0]} flattened ones: "
+                "reshape it to (N, height, width), or pass a list of images."
+            )
+        if shape[1] != 1:
+            raise FvsvmError(f"The table has {shape[1]} columns: pass the one with the images.")
+        given = table[:, 0]
+    return as_image_list(given)
 
 
 def samples_of(images: Any) -> list[Sample]:
     """A path is called by itself, and any other image by its place."""
-    items: list[Any] = as_image_list(images)
+    items: list[Any] = images_in(images)
     if not items:
         raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
     return [
@@ -65,7 +83,7 @@ def read_weights(sample_weight: Any, count: int) -> np.ndarray:
 
 
 def _one_each(given: Any, count: int, name: str) -> np.ndarray:
-    values = as_array(given)
+    values = as_values(given, name)
     if values.shape != (count,):
         raise FvsvmError(
             f"There are {count:,} images, and {name} has shape {values.shape}: give each one value."

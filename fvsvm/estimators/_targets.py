@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.utils.validation import column_or_1d
 
 from fvsvm._errors import FvsvmError
@@ -18,10 +17,13 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
     name = f"y{suffix}"
     if y is None:
         raise FvsvmError("A classifier requires y to be passed, but the target y is None.")
-    if isinstance(y, list | tuple) and len({type(each) is str for each in y}) > 1:
-        y = np.array(y, object)  # NumPy would turn the numbers among them into text
-    targets = as_array(y) if isinstance(y, torch.Tensor) else np.asarray(y)
-    if targets.ndim != 2 or targets.shape[1] == 1:
+    targets = as_values(y, name)
+    if targets.ndim not in (1, 2):
+        raise FvsvmError(
+            f"{name} is a {type(y).__name__} of shape {targets.shape}: pass a list of labels, or a "
+            "dense matrix with a column for each class."
+        )
+    if targets.ndim == 1 or targets.shape[1] == 1:
         targets = column_or_1d(targets, warn=True)
     if len(targets) != rows:
         raise FvsvmError(
@@ -30,7 +32,7 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
         )
     if targets.ndim == 2:
         return as_label_matrix(targets, name)
-    if targets.dtype.kind in "fO":
+    if targets.dtype.kind in "fOM":
         missing = [row for row, label in enumerate(targets.tolist()) if is_missing(label)]
         if missing:
             raise FvsvmError(
@@ -90,5 +92,21 @@ def encode_targets(
     return labels
 
 
-def is_missing(label: object) -> bool:
-    return label is None or (isinstance(label, float) and not np.isfinite(label))
+def as_values(given: Any, name: str) -> np.ndarray:
+    """An array in which each label, or group, keeps its type."""
+    if isinstance(given, list | tuple) and len({isinstance(each, str) for each in given}) > 1:
+        return np.fromiter(given, object)  # NumPy would turn the numbers and NaN into text
+    try:
+        return as_array(given)
+    except ValueError as error:
+        raise FvsvmError(
+            f"The rows of {name} differ in length: give each one value or, for several labels, a "
+            "row of 0 and 1 as scikit-learn's MultiLabelBinarizer makes it."
+        ) from error
+
+
+def is_missing(value: Any) -> bool:
+    try:
+        return bool(value is None or value != value or value in (np.inf, -np.inf))
+    except TypeError:  # pandas' NA is neither true nor false
+        return True

@@ -195,12 +195,14 @@ def grid_shape(grid: str) -> tuple[int, int]:
 
 
 def _require_types(settings: PatchSettings) -> None:
-    """Whole numbers and choices are checked with their ranges. Here are the other kinds."""
+    """Hydra checks the types of the shared keys, but not those of a channel or of Python."""
     for each in dataclasses.fields(settings):
         key, value = f"features.{each.name}", getattr(settings, each.name)
         if each.type is bool:
             require(value in (True, False), key, value, "true or false")
             setattr(settings, each.name, bool(value))
+        elif each.type in (int, int | None):  # in quotes, a number would look right
+            require(not isinstance(value, str), key, repr(value), "a whole number")
         elif each.type is float:
             require(type(value) in (int, float), key, value, "a number")
             setattr(settings, each.name, float(value))

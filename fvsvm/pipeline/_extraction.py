@@ -33,11 +33,15 @@ class Extractor:
     manifest: Manifest
     workspace: Workspace
 
+    def __post_init__(self) -> None:
+        # Rows of one codec are read in one piece, so all the datasets share this one.
+        self._uncompressed = Uncompressed(self.encoder.dimension)
+
     def extract(
         self, title: str, data: Dataset, codec: Codec | None = None, *, mirror: bool = False
     ) -> Dataset:
         """The samples that can be read, with their vectors or their codes."""
-        codec = codec or Uncompressed(self.encoder.dimension)
+        codec = codec or self._uncompressed
         names = fingerprint_of(self.encoder), codec.fingerprint(), self._fingerprint(data)
         with self.workspace.entry("vectors", [names, mirror, self.encoder.device.type]) as folder:
             return self._encode(folder, title, data, codec, mirror)
@@ -47,8 +51,7 @@ class Extractor:
         chosen = data.take(np.random.default_rng(seed).permutation(len(data))[:TRAINING_VECTORS])
 
         def sample(work: Path) -> VectorSet:
-            plain = Uncompressed(self.encoder.dimension)
-            if not len(made := self._encode(work, "Quantizer sample", chosen, plain)):
+            if not len(made := self._encode(work, "Quantizer sample", chosen, self._uncompressed)):
                 raise SharedError(NONE_READABLE)
             return made.vectors
 

@@ -33,8 +33,10 @@ NewCards = Callable[[Dataset], list[Scorecard]]
 
 
 def held_out_cards(model: Model, *, with_map: bool = False, by_channel: bool = False) -> NewCards:
+    probabilities = None if model.calibration.multilabel else model.calibration.probabilities
+
     def new(data: Dataset) -> list[Scorecard]:
-        whole = Scorecard(data, with_map=with_map, probabilities=model.calibration.probabilities)
+        whole = Scorecard(data, with_map=with_map, probabilities=probabilities)
         alone = model.channels if by_channel and len(model.channels) > 1 else []
         return [whole, *(Scorecard(data, with_map=with_map) for _ in alone)]
 
@@ -54,6 +56,8 @@ def score_samples(
     model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace, new: NewCards
 ) -> list[Scorecard]:
     """From exact vectors, ready-made or made here. Unreadable samples drop out."""
+    if not data:
+        return new(data)
     if stored := _kept_vectors(model, title, data, manifest, workspace):
         return score_stored(model, title, stored, new)
 

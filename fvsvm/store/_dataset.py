@@ -57,11 +57,19 @@ class Dataset:
 
     def originals(self) -> "Dataset":
         """Without the mirrored copies."""
-        firsts = np.unique(self.ids, return_index=True)[1]
-        return self if len(firsts) == len(self) else self.take(np.sort(firsts))
+        is_copy = self._is_copy()
+        return self.take(~is_copy) if is_copy.any() else self
+
+    def mirrored(self) -> "Dataset":
+        return self.take(self._is_copy())
 
     def sample(self, count: int) -> "Dataset":
         return self.take(sample_rows(len(self), count))
+
+    def _is_copy(self) -> np.ndarray:
+        is_copy = np.ones(len(self), bool)
+        is_copy[np.unique(self.ids, return_index=True)[1]] = False
+        return is_copy
 
 
 class Splits(NamedTuple):

@@ -136,10 +136,10 @@ class OneVsRest(Loss):
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The sum over classes of equation 13, or of equation 4 for β = all."""
-        positive, negative = self._sides(labels)
+        positive, negative = (side.to(scores.dtype) for side in self._sides(labels))
         rates, share = self.negative_rates.to(scores.dtype), self.decay_share.to(scores.dtype)
-        hinges = torch.where(positive, 1 - scores, (1 + scores) * (negative * rates))
-        return (hinges.relu_() / share).sum(2)
+        hinges = (scores * (negative - positive)).add_(1).relu_()
+        return (hinges * (negative * rates).add_(positive).div_(share)).sum(2)
 
     @staticmethod
     def default_decay(classes: int, **own: float) -> float:

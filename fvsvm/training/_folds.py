@@ -28,7 +28,10 @@ def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) 
     cross_validated = val is None or (searches and len(val) < TINY_VALIDATION)
     folds = [] if cross_validated else [Splits(train, val)]
     if cross_validated and (searches or stops_early):
-        folds = cross_validation(train if val is None else train.concat(val.known()), seed)
+        pool = train
+        if val is not None:
+            pool = train.originals().concat(val.known(), (splits.refit or train).mirrored())
+        folds = cross_validation(pool, seed)
         cure = f"cross-validating on {len(folds)} fold{'s' * (len(folds) > 1)}"
         log.info(
             f"{'No' if val is None else 'Too few'} validation samples: "

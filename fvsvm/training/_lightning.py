@@ -122,6 +122,7 @@ def quiet_lightning() -> Iterator[None]:
             logger.setLevel(logging.WARNING)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
+            warnings.filterwarnings("ignore", ".*sync_dist=True")  # all ranks log the same values
             warnings.filterwarnings("ignore", "GPU available but not used")
             yield
     finally:

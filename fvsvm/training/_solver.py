@@ -69,7 +69,7 @@ class Method:
     def task(self, data: Dataset) -> Task:
         labels, costs = data.labels, None
         if labels.costs is not None and getattr(self.loss, "cost", "flat") != "flat":
-            costs = torch.from_numpy(labels.costs[: labels.classes, : labels.classes].copy())
+            costs = torch.from_numpy(labels.costs)[: labels.classes, : labels.classes].contiguous()
         task = Task.of(labels, self.visit_rates(data))
         return task._replace(costs=costs, replacement=self.sgd.replacement)
 

@@ -100,8 +100,7 @@ def test_a_held_out_photos_mirror_is_never_trained_on(trained, monkeypatch):
     train(trained.photos, "run", "cache", "features.mirror=true")
     assert len(folds) > 5
     for fold in folds:
-        assert np.isin(np.unique(fold.train.ids, return_counts=True)[1], (1, 2)).all()
-        assert len(fold.train) > 1.5 * len(fold.train.originals())
+        assert sorted(fold.train.mirrored().ids) == sorted(fold.train.originals().ids)
         if fold.val:
             assert len(fold.val.originals()) == len(fold.val)
             assert not np.isin(fold.val.ids, fold.train.ids).any()

@@ -74,6 +74,11 @@ def test_several_labels_are_scored_by_map_and_refused_by_the_joint_losses():
     found = results("train", "run")
     assert 0.95 < found["test"]["map"] != found["test"]["map_11_point"] > 0.9
     assert results("evaluate", "scored", "model=run")["test"] == found["test"]
+    np.savez("one.npz", x=several_labels()[0], y=np.arange(400) % 4)
+    assert (
+        "calibration_error"
+        not in results("evaluate", "one", "model=run", "data.root=one.npz")["test"]
+    )
     tree = "model=run", "data.hierarchy=set.npz"
     assert "hierarchy needs one label" in run("evaluate", *DATA, *tree).err
     assert "loss=rnk needs one label" in run("train", *DATA, "loss=rnk").err

@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import PILToTensor
 
 import fvsvm
 from fvsvm import FvsvmError, ImageClassifier, ImageEncoder, SVMClassifier
@@ -88,6 +89,16 @@ class ByLabel(list):
         raise KeyError(label)
 
 
+class NotAvailable:
+    """As pandas' NA, whose comparisons give itself."""
+
+    def __ne__(self, other):
+        return self
+
+    def __bool__(self):
+        raise TypeError("boolean value of NA is ambiguous")
+
+
 class Stream(io.RawIOBase):
     """A file that can be read only once."""
 
@@ -115,6 +126,8 @@ FORMS = {
     "a set of paths": lambda paths: Indexed(paths, str),
     "a set of files": lambda paths: Indexed(paths, lambda path: io.BytesIO(path.read_bytes())),
     "torchvision": lambda paths: ImageFolder(paths[0].parents[1]),
+    "channels first": lambda paths: ImageFolder(paths[0].parents[1], PILToTensor()),
+    "a column": lambda paths: np.array(paths)[:, None],
 }
 
 
@@ -182,9 +195,12 @@ def test_they_work_in_scikit_learns_tools(paths, y):
     chances = cross_val_predict(make_pipeline(quick()), paths, y, cv=2, method="predict_proba")
     assert np.array(sorted(ANGLES))[chances.argmax(1)].tolist() == y
     pipeline = make_pipeline(ImageEncoder(FEATURES, random_state=0), quick().svm)
-    grid = {"imageencoder__features": [FEATURES | {"gaussians": np.int64(3)}]}
+    grid = {"imageencoder__features__gaussians": np.array([3])}
     stack = np.stack(list(map(pixels, paths)))
-    assert GridSearchCV(pipeline, grid, cv=2).fit(stack, y).score(NEW, NEW_LABELS) == 1
+    best = GridSearchCV(pipeline, grid, cv=2).fit(stack, y).best_estimator_
+    assert (best.score(NEW, NEW_LABELS), best[0].transform(NEW).shape) == (1, (3, 384))
+    changed = ImageClassifier("bov").set_params(features__gaussians=4)
+    assert changed.features == {"preset": "bov", "gaussians": 4}
 
 
 def test_a_clone_is_unfitted_and_a_pickle_is_whole(fitted, paths):
@@ -364,7 +380,18 @@ def test_an_image_of_other_channels_is_never_read_as_many_thin_ones(channels, fi
         ({}, {"y": ["a", "b"]}, "images has 30 rows and y has 2"),
         ({}, {"y": ["a"] * 30}, "only one class"),
         ({}, {"y": [1, "1"] * 15}, "both written 1"),
+        ({"features": {"gaussians": "3"}}, {}, "gaussians='3'"),
+        ({"random_state": -1}, {}, "random_state=-1"),
         ({}, {"images": []}, "no images"),
+        ({}, {"images": {f"{n}.jpg" for n in range(30)}}, "no order"),
+        ({}, {"images": np.zeros((30, 784))}, "30 flattened ones"),
+        ({}, {"images": np.full((30, 2), "a.jpg")}, "2 columns"),
+        ({}, {"images": Indexed(range(30), lambda _: 1 / 0)}, r"images\[\d+\]: ZeroDivisionError"),
+        ({}, {"y": [np.nan, *np.array(["a", "b"] * 15)[1:]]}, "Row 0 of y is NaN"),
+        ({}, {"y": ["a", "b"] * 14 + ["a", NotAvailable()]}, "Row 29 of y is NaN"),
+        ({}, {"y": [["a"], ["a", "b"]] * 15}, "MultiLabelBinarizer"),
+        ({}, {"y": iter("ab" * 15)}, "pass a list of labels"),
+        ({}, {"groups": ["a"] * 29 + [np.nan]}, "Row 29 of groups"),
         ({}, {"groups": [1, 2]}, r"30 images, and groups has shape \(2,\)"),
         ({}, {"groups": [1.0] * 29 + [np.nan]}, "Row 29 of groups"),
         ({}, {"sample_weight": [1] * 29}, "sample_weight has shape"),
@@ -372,7 +399,7 @@ def test_an_image_of_other_channels_is_never_read_as_many_thin_ones(channels, fi
         ({}, {"sample_weight": [1] * 10 + [0] * 20}, "only one class"),
     ],
 )
-def test_bad_arguments_are_named_before_any_image_is_read(arguments, more, message, y):
+def test_bad_arguments_are_named(arguments, more, message, y):
     given = {"images": ["absent.jpg"] * 30, "y": y} | more
     with pytest.raises(FvsvmError, match=message):
         quick(**arguments).fit(**given)

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm.features._cnn import NetworkFeatures
-from fvsvm.features._settings import ChannelSettings
+from fvsvm.features._settings import FeatureSettings
 from tests.conftest import run, stripes, train
 
 PIXELS = np.asarray(stripes(0.3, 0, (160, 160)))
@@ -25,7 +25,7 @@ def saved(name="test_resnet", file="net.safetensors"):
 
 def features(name="test_resnet", file="net.safetensors", **settings):
     defaults = {"descriptors": "cnn", "max_pixels": 160**2, "scales": 1, "regions": "1x1"}
-    return NetworkFeatures.of(ChannelSettings(network=name, weights=file, **defaults | settings))
+    return NetworkFeatures.of(FeatureSettings(network=name, weights=file, **defaults | settings))
 
 
 @pytest.mark.parametrize(

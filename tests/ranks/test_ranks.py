@@ -141,6 +141,7 @@ def test_two_torchrun_nodes_share_the_photos(photos):
     (status, out, err), second = map(finish, nodes)
     assert (status, second[0]) == (0, 0), err + second[2]
     assert "on 2 cpu ranks" in err
+    assert "lightning" not in err + second[2]  # whose warnings name their file
     assert (out.count("model.safetensors"), second[1]) == (1, "")
     assert len(train(photos, "one", "own cache", "sgd.dtype=float64", *more)["skipped"]) == 2
     assert_same_run("two", "one", 1e-6)  # the fusion's optimiser stops no closer
