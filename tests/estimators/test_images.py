@@ -310,7 +310,7 @@ def test_the_report_shows_the_errors_with_their_pictures(fitted):
     fitted.report([*NEW, NEW[0]], [*NEW_LABELS, "down"], "out/report.html")
     page = Path("out/report.html").read_text("utf-8")
     assert all(text in page for text in ("75.0%", "images[3]", "data:image/jpeg", "Trained for"))
-    assert "Repeat this run" not in page
+    assert not any(text in page for text in ("Repeat this run", "predictions.csv"))
     with pytest.raises(FvsvmError, match="knows none"):
         fitted.report(NEW, [0, 1, 2], "out/report.html")
     assert Path("out/report.html").read_text("utf-8") == page
