@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,6 +21,7 @@ _HAS_WIDE_ONEDNN = HAS_AVX512 and torch.backends.mkldnn.is_available()
 _COMPILED = ("cpu",)  # tests empty this, to take a GPU's path on a CPU
 # It compiles a kernel for each new shape, which takes so many rows or multiplications to repay.
 _ONEDNN_ROWS, _ONEDNN_WORK = 512, 1 << 26
+_THREAD_WORK = 1 << 20  # values, which take a few times as long as waking a thread
 
 _PRECISION_LOCK = threading.RLock()
 
@@ -140,6 +142,24 @@ def ahead(items: Iterable[T], depth: int = 2) -> Iterator[T]:
             del item
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _workers(count: int, process: int) -> ThreadPoolExecutor:
+    """A forked ``process`` has none of its parent's threads, and so gets a pool of its own."""
+    return ThreadPoolExecutor(count, "fvsvm")
+
+
+def share_out(run: Callable[[slice], R], count: int, work: float) -> list[R]:
+    """Cut ``range(count)`` into a part for each thread, and ``run`` a kernel on all at once.
+
+    ``work`` is about the number of values that they touch in all. Little of it wakes few threads.
+    """
+    threads = torch.get_num_threads()
+    parts = max(int(min(threads, count, work / _THREAD_WORK)), 1)
+    own, *rest = (slice(count * n // parts, count * (n + 1) // parts) for n in range(parts))
+    others = [_workers(threads - 1, os.getpid()).submit(run, part) for part in rest]
+    return [run(own), *(each.result() for each in others)]
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

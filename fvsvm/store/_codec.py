@@ -3,8 +3,11 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
+import torch
 from numpy.typing import DTypeLike
 from torch import Tensor, nn
+
+from fvsvm._compute import send
 
 
 class Codec(nn.Module, ABC):
@@ -21,6 +24,16 @@ class Codec(nn.Module, ABC):
     @abstractmethod
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
         """Return vectors, from the columns of codes that start at column ``first``."""
+
+    def decode_into(
+        self, out: Tensor, places: np.ndarray, codes: Tensor, first: int, centre: Tensor
+    ) -> None:
+        """``out[places] = decode(codes, first) - centre``, in the precision of ``out``."""
+        vectors = self.decode(codes, first).to(out.dtype)
+        if len(places) == len(out):
+            torch.sub(vectors, centre, out=out)
+        else:
+            out.index_copy_(0, send(torch.from_numpy(places), out.device), vectors - centre)
 
     @abstractmethod
     def fingerprint(self) -> str:

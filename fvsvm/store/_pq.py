@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from fvsvm._compute import parallel_map, uses_cpu_kernels
+from fvsvm._compute import parallel_map, share_out, uses_cpu_kernels
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec
-from fvsvm.store._pq_kernels import nearest
+from fvsvm.store._kernels import look_up, nearest
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
 
@@ -105,6 +105,17 @@ class ProductQuantizer(Codec):
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
         starts = torch.arange(first, first + codes.shape[1], device=codes.device) * CENTROIDS
         return embedding(codes + starts.int(), self.centroids.flatten(0, 1)).flatten(1)
+
+    def decode_into(
+        self, out: Tensor, places: np.ndarray, codes: Tensor, first: int, centre: Tensor
+    ) -> None:
+        if not uses_cpu_kernels(out) or out.dtype != torch.float32:
+            return super().decode_into(out, places, codes, first, centre)
+        given = codes.numpy(), self.centroids[first:].numpy(), tuple(range(self.group))
+        parts, shift, vectors = np.arange(codes.shape[1]), centre.numpy(), out.numpy()
+        share_out(
+            lambda own: look_up(*given, shift, parts[own], vectors, places), len(parts), out.numel()
+        )
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.centroids.numpy(force=True).data).hexdigest()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fvsvm._compute import ahead, free_memory, send, uses_cpu_kernels
-from fvsvm.store._vector_set import Codes, VectorSet, decode
+from fvsvm.store._vector_set import Codes, VectorSet, decode, decode_into
 
 LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache
 WINDOW_BYTES = 512 << 20  # of codes; two are in memory, one in use and one being read
@@ -31,14 +31,14 @@ class Window:
             self._group_of[group.places] = number
             self._place[group.places] = np.arange(len(group.places))
 
-    def read(self, rows: np.ndarray) -> Tensor:
+    def gather(self, rows: np.ndarray) -> list[Codes]:
         held, picked = np.searchsorted(self._stored, self._vectors.stored(rows)), []
         for number in np.unique(self._group_of[held]):
             (places,) = (self._group_of[held] == number).nonzero()
             _, codes, codec, first = self._groups[number]
             own = send(torch.from_numpy(self._place[held[places]]), self._device)
             picked.append(Codes(places, codes.index_select(0, own), codec, first))
-        return decode(picked)
+        return picked
 
 
 class Reader:
@@ -66,11 +66,28 @@ class Reader:
 
     def blocks(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         """The vectors of ``rows[cut]`` for each of ``cuts``, which follow one another."""
+        return map(decode, self.codes(rows, cuts))
+
+    def centred(self, rows: np.ndarray, cuts: Sequence[slice], centre: Tensor) -> Iterator[Tensor]:
+        """Likewise less the ``centre``, and in its precision. Each block overwrites the last."""
+        sizes, codes = [len(rows[cut]) for cut in cuts], self.codes(rows, cuts)
+        room, is_direct = centre.new_empty(max(sizes, default=0), len(centre)), self._is_direct(rows)
+        for cut, size in zip(cuts, sizes, strict=True):
+            if is_direct:
+                self._vectors.read_into(room[:size], rows[cut], self._columns, centre)
+            else:
+                decode_into(room[:size], next(codes), centre)
+            yield room[:size]
+
+    def _is_direct(self, rows: np.ndarray) -> bool:
+        return uses_cpu_kernels(self._device) and not _is_large(self._vectors, rows)
+
+    def codes(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[list[Codes]]:
         vectors, device = self._vectors, self._device
         if self._resident is not None:
-            yield from (self._resident.read(rows[cut]) for cut in cuts)
-        elif uses_cpu_kernels(device) and not _is_large(vectors, rows):
-            yield from (vectors.read(rows[cut], self._columns, device) for cut in cuts)
+            yield from (self._resident.gather(rows[cut]) for cut in cuts)
+        elif self._is_direct(rows):
+            yield from (vectors.gather(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
             size = _window_rows(vectors, rows)
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
@@ -78,7 +95,7 @@ class Reader:
             windows = ahead((Window(vectors, span, self._columns, device) for span in spans), 1)
             for group in groups:
                 window = next(windows)
-                yield from (window.read(rows[cut]) for cut in group)
+                yield from (window.gather(rows[cut]) for cut in group)
                 del window
 
 

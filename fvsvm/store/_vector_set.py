@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import empty_for, send
+from fvsvm._compute import empty_for, send, share_out
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec, Uncompressed
+from fvsvm.store._kernels import copy_rows
 
 _GRAM_VALUES = 1 << 24  # decoded at a time for the Gram matrix
 _GRAM_ROWS = 512
@@ -37,6 +38,11 @@ def decode(groups: Sequence[Codes]) -> Tensor:
         places = send(torch.from_numpy(group.places), block.device)
         vectors.index_copy_(0, places, block.to(vectors.dtype))
     return vectors
+
+
+def decode_into(out: Tensor, groups: Sequence[Codes], centre: Tensor) -> None:
+    for places, codes, codec, first in groups:
+        codec.to(codes.device).decode_into(out, places, codes, first, centre)
 
 
 class VectorSet:
@@ -114,6 +120,23 @@ class VectorSet:
     ) -> Tensor:
         """Decode ``rows`` into a new tensor. ``columns`` must not cut a codec's group in two."""
         return decode(self.gather(rows, columns, torch.device(device)))
+
+    def read_into(self, out: Tensor, rows: np.ndarray, columns: slice, centre: Tensor) -> None:
+        """``out[:] = read(rows, columns) - centre`` on a CPU. Plain vectors are copied once."""
+        owners = self._owners(rows)
+        arrays = {part: np.asarray(self.parts[part][0]) for part in np.unique(owners)}
+        are_plain = all(a.dtype == np.float32 and a.flags.c_contiguous for a in arrays.values())
+        if not are_plain or out.dtype != torch.float32:
+            return decode_into(out, self.gather(rows, columns, out.device), centre)
+        within, places = self._index[rows] - self._starts[owners], np.arange(len(rows))
+        first, shift, vectors = columns.start or 0, centre.numpy(), out.numpy()
+
+        def copy(some: slice) -> None:
+            for part, array in arrays.items():
+                own = places[some][owners[some] == part]
+                copy_rows(array, within[own], first, shift, vectors, own)
+
+        share_out(copy, len(rows), out.numel())
 
     def gather(self, rows: np.ndarray, columns: slice, device: torch.device) -> list[Codes]:
         """Copy the codes of ``rows`` to a device, in one tensor for each codec."""

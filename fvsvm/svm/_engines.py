@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fvsvm._compute import parallel_map
+from fvsvm._compute import share_out
 from fvsvm.svm._kernels import Work
 from fvsvm.svm._sampler import draw
 from fvsvm.svm._schedule import Rates
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 # Takes the model, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
 Engine = Callable[["LinearSvm", Tensor, Tensor, Tensor], None]
 
-_THREADED_WORK = 1 << 21  # samples times columns, from which candidates are worth a thread each
 _BURST = 4  # further rounds between two questions to the device
 
 
@@ -119,11 +118,12 @@ def _run_compiled(
     *,
     holds_scores: bool,
 ) -> None:
-    """Run the loss's compiled rule over a block, for one candidate after another."""
+    """Run the loss's compiled rule over a block. Threads share the classes or the candidates."""
     rule, classes, given = svm.loss.compiled, svm.loss.classes, labels.contiguous().numpy()
     assert rule is not None
     shared = {
         **{name: values.contiguous().numpy() for name, values in arrays._asdict().items()},
+        "class_count": classes,
         "holds_scores": holds_scores,
         "bias": svm.weights.bias.numpy(),
         "bias_gain": svm.bias_gain,
@@ -136,19 +136,13 @@ def _run_compiled(
         "costs": svm.loss.costs.numpy(),
     }
 
-    def run(numbers: np.ndarray) -> int:
-        moved, coefficients, asked = (
-            np.empty(classes, np.int64),
-            np.empty(classes),
-            np.zeros(1, int),
-        )
-        rule(
-            Work(candidates=numbers, moved=moved, coefficients=coefficients, asked=asked, **shared)
-        )
+    numbers = {"candidates": np.arange(len(svm.candidates)), "classes": np.arange(classes)}
+    divided = "classes" if svm.loss.by_class else "candidates"
+
+    def run(part: slice) -> int:
+        own, asked = numbers | {divided: numbers[divided][part]}, np.zeros(1, int)
+        rule(Work(lots=np.empty(len(labels), np.int64), asked=asked, **own, **shared))
         return asked.item()
 
-    numbers = np.arange(len(svm.candidates))
-    if len(numbers) > 1 and len(labels) * arrays.table.shape[1] >= _THREADED_WORK:
-        svm.touched = sum(parallel_map(run, numbers[:, None])) / len(labels)
-    else:
-        svm.touched = run(numbers) / len(labels)
+    work = len(labels) * (len(arrays.table) + svm.touched * arrays.table.shape[1])
+    svm.touched = sum(share_out(run, len(numbers[divided]), work)) / len(labels)

@@ -5,6 +5,9 @@ A step adds a multiple of a row of ``source`` to a row of ``table``. That serves
 - the one-sample loop, where ``table`` is W and ``source`` the block's vectors;
 - the sweep, where ``table`` is the block's scores and ``source`` its Gram matrix;
 - the loop in Gram space, where they are the scores and the Gram matrix of all N samples.
+
+The joint losses take a block sample by sample. One-vs-rest takes it class by class, since no class
+depends on another: a row of ``table`` then stays in cache, and threads can share out the classes.
 """
 
 from collections.abc import Callable
@@ -20,13 +23,16 @@ MIXERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 _u = np.uint64
 _GOLDEN, _MIXER_1, _MIXER_2 = _u(GOLDEN), _u(MIXERS[0]), _u(MIXERS[1])
+_POSITIVE, _EVERY_DRAW = -1, 1 << DRAW_BITS  # below and above all draws
 _TILE = 1024  # columns of a block that stay in cache while all its steps are added
 
 
 class Work(NamedTuple):
     """One block. Row m·C + c of ``table``, ``bias`` and ``steps`` is class c of candidate m."""
 
-    candidates: np.ndarray  # the m to work on
+    candidates: np.ndarray  # the m to work on,
+    classes: np.ndarray  # and the c, for a rule that goes class by class
+    class_count: int  # C
     holds_scores: bool  # whether `table` holds scores, and not W
     table: np.ndarray  # (M·C, B or N or D); updated
     source: np.ndarray  # as many columns
@@ -41,8 +47,7 @@ class Work(NamedTuple):
     keys: np.ndarray  # (B,)
     constants: np.ndarray  # the loss's own
     costs: np.ndarray  # (C, C): Δ; no rows for the flat cost
-    moved: np.ndarray  # (C,): a rule writes here the classes that a sample moves,
-    coefficients: np.ndarray  # (C,): and here their coefficients A
+    lots: np.ndarray  # (B,): room for the samples' draws for one class
     asked: np.ndarray  # (1,): counts the scores that the rule asks for
 
 
@@ -59,7 +64,7 @@ def _draw(key: int, counter: int) -> np.int64:
 
 @helper
 def _other_class(work: Work, i: int, counter: int) -> int:
-    pick = (_draw(work.keys[i], counter) * (len(work.moved) - 1)) >> DRAW_BITS
+    pick = (_draw(work.keys[i], counter) * (work.class_count - 1)) >> DRAW_BITS
     return pick + (pick >= work.labels[i])
 
 
@@ -79,7 +84,7 @@ def _add_scaled(total: np.ndarray, weight: float, values: np.ndarray) -> None:
 
 @helper
 def _score(work: Work, i: int, m: int, c: int) -> float:
-    row = m * len(work.moved) + c
+    row = m * work.class_count + c
     work.asked[0] += 1
     if work.holds_scores:
         score = work.table[row, work.places[i]]
@@ -107,27 +112,30 @@ def _eta(work: Work, i: int, row: int) -> float:
 def _reach(work: Work, i: int, m: int, c: int) -> float:
     x = work.source[work.places[i]]
     norm = x[work.places[i]] if work.holds_scores else _dot(x, x)
-    return _eta(work, i, m * len(work.moved) + c) * (norm + work.bias_gain)
+    return _eta(work, i, m * work.class_count + c) * (norm + work.bias_gain)
 
 
 @helper
-def _move_pair(work: Work, label: int, rival: int, weight: float) -> int:
-    work.moved[0], work.coefficients[0] = label, weight
-    work.moved[1], work.coefficients[1] = rival, -weight
-    return 2
+def _step(work: Work, i: int, m: int, c: int, coefficient: float) -> None:
+    """w_c += η A x. If ``table`` holds scores, W follows later from ``steps``."""
+    row, place = m * work.class_count + c, work.places[i]
+    step = _eta(work, i, row) * coefficient
+    work.bias[row] += work.bias_gain * step
+    if len(work.decay):
+        step /= work.decay[i + 1, row]
+    if work.holds_scores:
+        work.steps[row, place] += step
+    _add_scaled(work.table[row], work.table.dtype.type(step), work.source[place])
 
 
 @helper
 def _pushes(work: Work, i: int, m: int, c: int) -> float:
-    """How many steps sample i takes as a negative of class c. ``OneVsRest`` sets the odds by β."""
-    lot = _draw(work.keys[i], c)
-    if lot >= work.constants[m, c, 0]:
-        return 0.0
+    """How many steps sample i takes as a negative of class c, once it is drawn."""
     score = _score(work, i, m, c)
     if score <= -1:
         return 0.0
     drawn = 1
-    while drawn < work.constants.shape[2] and lot < work.constants[m, c, drawn]:
+    while drawn < work.constants.shape[2] and work.lots[i] < work.constants[m, c, drawn]:
         drawn += 1
     if drawn == 1:
         return 1.0
@@ -136,85 +144,97 @@ def _pushes(work: Work, i: int, m: int, c: int) -> float:
 
 
 @helper
-def _ovr(work: Work, i: int, m: int) -> int:
-    count = 0
-    for c in range(len(work.moved)):
-        sign = work.label_matrix[i, c] if len(work.label_matrix) else np.int8(c == work.labels[i])
-        coefficient = 0.0
-        if sign == 0:
-            coefficient = -_pushes(work, i, m, c)
-        elif sign > 0 and _score(work, i, m, c) < 1:
-            coefficient = 1.0
-        if coefficient:
-            work.moved[count], work.coefficients[count] = c, coefficient
-            count += 1
-    return count
+def _draw_lots(work: Work, c: int) -> None:
+    """A positive's lot is under every chance, and that of a sample to ignore is over them."""
+    lots, least = work.lots, float(_EVERY_DRAW)
+    for m in work.candidates:
+        least = min(least, work.constants[m, c, 0])
+    if least < _EVERY_DRAW or work.constants.shape[2] > 1:
+        for i in range(len(lots)):
+            lots[i] = _draw(work.keys[i], c)
+    else:  # every negative is shown once, whatever its draw
+        for i in range(len(lots)):
+            lots[i] = 0
+    for i in range(len(work.labels)):
+        if work.labels[i] == c:
+            lots[i] = _POSITIVE
+    for i in range(len(work.label_matrix)):
+        if work.label_matrix[i, c]:
+            lots[i] = _POSITIVE if work.label_matrix[i, c] > 0 else _EVERY_DRAW
+
+
+@kernel(_nrt=False)
+def run_ovr(work: Work) -> None:
+    lots = work.lots
+    for c in work.classes:
+        _draw_lots(work, c)
+        for m in work.candidates:
+            chance = np.int64(np.ceil(work.constants[m, c, 0]))  # ``OneVsRest`` sets it by β
+            for i in range(len(lots)):
+                if lots[i] >= chance:
+                    continue
+                if lots[i] == _POSITIVE:
+                    coefficient = 1.0 if _score(work, i, m, c) < 1 else 0.0
+                else:
+                    coefficient = -_pushes(work, i, m, c)
+                if coefficient:
+                    _step(work, i, m, c, coefficient)
+
+
+# A joint rule gives the rival that a sample pushes down, and the step's weight, or else a weight 0.
 
 
 @helper
-def _mul(work: Work, i: int, m: int) -> int:
-    label = work.labels[i]
+def _mul(work: Work, i: int, m: int) -> tuple[int, float]:
     rival, highest = 0, _augmented(work, i, m, 0)
-    for c in range(1, len(work.moved)):
+    for c in range(1, work.class_count):
         augmented = _augmented(work, i, m, c)
         if augmented > highest:
             rival, highest = c, augmented
-    return _move_pair(work, label, rival, 1.0) if rival != label else 0
+    return rival, 1.0 if rival != work.labels[i] else 0.0
 
 
 @helper
-def _rnk(work: Work, i: int, m: int) -> int:
-    label, rival = work.labels[i], _other_class(work, i, 0)
-    violated = _augmented(work, i, m, rival) > _score(work, i, m, label)
-    return _move_pair(work, label, rival, 1.0) if violated else 0
+def _rnk(work: Work, i: int, m: int) -> tuple[int, float]:
+    rival = _other_class(work, i, 0)
+    violated = _augmented(work, i, m, rival) > _score(work, i, m, work.labels[i])
+    return rival, 1.0 if violated else 0.0
 
 
 @helper
-def _war(work: Work, i: int, m: int) -> int:
-    label = work.labels[i]
-    own = _score(work, i, m, label)
-    for k in range(len(work.moved) - 1):
+def _war(work: Work, i: int, m: int) -> tuple[int, float]:
+    own = _score(work, i, m, work.labels[i])
+    for k in range(work.class_count - 1):
         rival = _other_class(work, i, k)
         if _augmented(work, i, m, rival) > own:
-            return _move_pair(work, label, rival, work.constants[0, 0, k])
-    return 0
+            return rival, work.constants[0, 0, k]
+    return 0, 0.0
 
 
 @kernel(inline="always")
-def _run(rule: Callable[[Work, int, int], int], work: Work) -> None:
+def _run_joint(rule: Callable[[Work, int, int], tuple[int, float]], work: Work) -> None:
     for m in work.candidates:
-        for i, place in enumerate(work.places):
-            for k in range(rule(work, i, m)):
-                row = m * len(work.moved) + work.moved[k]
-                step = _eta(work, i, row) * work.coefficients[k]
-                work.bias[row] += work.bias_gain * step
-                if len(work.decay):
-                    step /= work.decay[i + 1, row]
-                if work.holds_scores:
-                    work.steps[row, place] += step
-                # The step w_c += η A x. If `table` holds scores, W follows later from `steps`.
-                _add_scaled(work.table[row], work.table.dtype.type(step), work.source[place])
+        for i in range(len(work.places)):
+            rival, weight = rule(work, i, m)
+            if weight:
+                _step(work, i, m, work.labels[i], weight)
+                _step(work, i, m, rival, -weight)
 
 
 # Numba caches no function that is handed another at run time, so each rule gets its own entry.
 @kernel(_nrt=False)
-def run_ovr(work: Work) -> None:
-    _run(_ovr, work)
-
-
-@kernel(_nrt=False)
 def run_mul(work: Work) -> None:
-    _run(_mul, work)
+    _run_joint(_mul, work)
 
 
 @kernel(_nrt=False)
 def run_rnk(work: Work) -> None:
-    _run(_rnk, work)
+    _run_joint(_rnk, work)
 
 
 @kernel(_nrt=False)
 def run_war(work: Work) -> None:
-    _run(_war, work)
+    _run_joint(_war, work)
 
 
 @kernel()

@@ -15,6 +15,7 @@ from fvsvm.svm._task import Task
 from fvsvm.svm._weights import DenseWeights, ShardedWeights, Weights
 
 _LOOP_COST = 20  # a score from the one-sample loop takes as long as this many from a product,
+_CLASS_LOOP_COST = 4  # or this many if it goes class by class,
 _LOOP_PRODUCTS = 50_000  # but it wins anyway when a sample needs this few multiplications
 _LOOP_VALUES = 1 << 22  # of P, in one block of that loop
 AVERAGE_POWER = 3  # a snapshot counts about as the steps before it to this power
@@ -141,6 +142,8 @@ class LinearSvm(nn.Module):
         rows, dimension = self.weights.matrix.shape
         threads = torch.get_num_threads()
         by_loop = _LOOP_COST * self.touched / min(threads, len(self.candidates))
+        if self.loss.by_class:
+            by_loop = _CLASS_LOOP_COST * self.touched / threads
         by_sweep = (rows + self.block_size()) / threads
         return loop if by_loop <= by_sweep or self.touched * dimension <= _LOOP_PRODUCTS else sweep
 

@@ -33,6 +33,7 @@ class Loss(nn.Module):
     # Whether sampling with replacement is the loss's own affair, and not the order's. If so,
     # `forward` also takes `reach` (B, M, C): how far one step moves the sample's own score.
     repeats: ClassVar[bool] = False
+    by_class: ClassVar[bool] = False  # whether each class trains without regard to the others
     stalls: ClassVar[bool] = False  # whether, with λ = 0, it stops well short of the widest margin
     default_eta: ClassVar[float]  # the middle of the search: per sample, for vectors of unit length
     # The bias is the unregularised weight of a constant feature. Beside vectors of unit length the
@@ -80,7 +81,7 @@ class OneVsRest(Loss):
     """
 
     Settings = OneVsRestSettings
-    multilabel = repeats = True
+    multilabel = repeats = by_class = True
     default_eta = 0.1
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(_kernels.run_ovr)
@@ -112,7 +113,7 @@ class OneVsRest(Loss):
         self.scores_per_sample = 1 + rates.clamp(max=1).sum(1).mean().item()
         self.decay_share = (task.positives + rates * task.negatives).clamp(min=1) / task.visits
         # A negative is shown to class c when its draw is under `constants[m, c, 0]`, which is the
-        # rate on the scale of the draws. `forward` tests that, and so does `_kernels._pushes`.
+        # rate on the scale of the draws. `forward` tests that, and so does `_kernels.run_ovr`.
         chances = rates[..., None]
         if task.replacement:  # then entry k is the Poisson chance of more than k showings
             most = rates.max().item()

@@ -116,9 +116,10 @@ class DenseSpace(Space):
         return self.vectors.dimension * self.dtype.itemsize
 
     def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        for block in self._reader.blocks(rows, cuts):
-            block = block.to(self.dtype)
-            yield block if self.centre is None else block.sub_(self.centre[self.columns])
+        centre = self.centre
+        if centre is None:
+            centre = torch.zeros(self.vectors.dimension, dtype=self.dtype, device=self.device)
+        return self._reader.centred(rows, cuts, centre[self.columns])
 
     def rows_at_a_time(self) -> int:
         least = 64 if uses_cpu_kernels(self.device) else DEVICE_BLOCK
