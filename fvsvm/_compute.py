@@ -10,11 +10,11 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
-import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
 from fvsvm._errors import FvsvmError
+from fvsvm._machine import available_memory, cores
 
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _HAS_WIDE_ONEDNN = HAS_AVX512 and torch.backends.mkldnn.is_available()
@@ -82,7 +82,7 @@ def find_device(name: str | torch.device) -> torch.device:
 def free_memory(device: torch.device) -> int:
     """Bytes. On a GPU they include those that torch holds and does not use."""
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        return available_memory()
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + spare
 
@@ -118,11 +118,28 @@ def send(values: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def limit_threads(threads: int | None) -> None:
-    """Bound the pools of torch, BLAS and OpenMP. fvsvm's own pools follow torch's."""
-    if threads is not None:
-        threads = min(threads, os.cpu_count() or 1)
+    """Bound the pools of torch, BLAS and OpenMP. fvsvm's own pools follow torch's.
+
+    Torch starts with a thread for each of the machine's cores, even in a container that has few.
+    """
+    if threads is not None or torch.get_num_threads() > cores():
+        threads = min(threads or torch.get_num_threads(), cores())
         threadpool_limits(threads)
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def within_cores() -> Iterator[None]:
+    """Likewise for a while, in a program whose settings must come back."""
+    before, allowed = torch.get_num_threads(), cores()
+    if before <= allowed:
+        yield
+        return
+    try:
+        torch.set_num_threads(allowed)
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _use_one_thread() -> None:

@@ -42,7 +42,7 @@ def run(config: DictConfig) -> None:
                 if draw:
                     draw(Path(str(name)), scores)
                 chances = model.calibration.probabilities(torch.from_numpy(scores)).numpy()
-                for rank, column in enumerate(best_classes(scores, command.top_k), 1):
+                for rank, column in enumerate(best_classes(scores[None], command.top_k)[0], 1):
                     yield name, rank, classes[column], scores[column], f"{chances[column]:.6g}", ""
 
     if not command.output:

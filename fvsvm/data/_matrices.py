@@ -10,6 +10,7 @@ from safetensors import safe_open
 from fvsvm._compute import free_memory
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_DIMENSION, MAX_SAMPLES, MAX_UNPACKED_BYTES, require_within
+from fvsvm._machine import unmap
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 _BLOCK_VALUES = 1 << 20
@@ -87,6 +88,7 @@ def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> No
 def require_finite(x: np.ndarray, name: str) -> None:
     size = max(_BLOCK_VALUES // x.shape[1], 1)
     for start in range(0, len(x) if x.dtype.kind == "f" else 0, size):
+        unmap(x)
         block = np.asarray(x[start : start + size], np.result_type(x.dtype, np.float32))
         if not (block.min() >= -_LARGEST and block.max() <= _LARGEST):
             row, column = np.argwhere(~(np.abs(block) <= _LARGEST))[0]

@@ -17,19 +17,20 @@ from fvsvm.data._matrices import as_array, require_matrix
 from fvsvm.estimators._arguments import seed_of, training_settings, working
 from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._targets import classes_of, encode_targets, names_of, read_targets
-from fvsvm.model._channels import Channel
+from fvsvm.model._channels import Channel, block_rows
 from fvsvm.model._model import Model
+from fvsvm.model._scores import Scores
 from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration, calibrate
 from fvsvm.svm._losses import LOSSES
 from fvsvm.svm._settings import LossSettings, OneVsRestSettings
 from fvsvm.training._online import Stream
 from fvsvm.training._settings import SgdSettings
 
-_BLOCK_VALUES = 1 << 24  # scored at a time
 _ROUGH_CALIBRATION = 1024  # samples of a `partial_fit` batch
 
 
@@ -159,7 +160,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores (N, C). For two classes, the second one's (N,)."""
-        scores = self._scores(X)
+        scores = self._scores(X).reduced()
         return scores[:, 1] if len(self.coef_) < len(self.classes_) else scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -169,13 +170,13 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities (N, C), in the same order as the scores."""
-        scores = torch.from_numpy(self._scores(X))
-        return self._calibration.probabilities(scores).numpy()
+        scores, chances = self._scores(X), self._calibration.probabilities
+        return scores.reduced(lambda block: chances(torch.from_numpy(block)).numpy())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. For several labels, mean average precision."""
         scores = self._scores(X)
-        targets, multilabel = read_targets(y, len(scores)), self._calibration.multilabel
+        targets, multilabel = read_targets(y, scores.samples), self._calibration.multilabel
         return quality(scores, self.classes_, targets, sample_weight, multilabel=multilabel)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -238,8 +239,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         rows = [self.coef_, self.intercept_]
         return rows if len(self.coef_) == len(self.classes_) else [np.r_[-r, r] for r in rows]
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Any) -> Scores:
         check_is_fitted(self)
         x, (weight, bias) = self._matrix(X), self._rows()
-        size = max(_BLOCK_VALUES // x.shape[1], 1)
-        return np.concatenate([x[i : i + size] @ weight.T + bias for i in range(0, len(x), size)])
+        cuts = cuts_of(len(x), block_rows(x.shape[1], len(bias)))
+        return Scores((x[cut] @ weight.T + bias for cut in cuts), len(x))

@@ -27,6 +27,7 @@ from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._targets import classes_of, distinct, encode_targets, names_of, read_targets
 from fvsvm.features._presets import settings_of
 from fvsvm.model._model import Model
+from fvsvm.model._scores import Scores
 from fvsvm.pipeline._evaluating import evaluate_model
 from fvsvm.pipeline._reporting import write_report
 from fvsvm.pipeline._run import train_model
@@ -112,7 +113,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, images: Any) -> np.ndarray:
         """Each image's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
-        scores = self._model().decision_function(images_in(images))
+        scores = Scores.of(self._model().channels, images_in(images))
         return predictions(scores, self.classes_, multilabel=self.model_.calibration.multilabel)
 
     def predict_proba(self, images: Any) -> np.ndarray:
@@ -124,7 +125,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         model, samples = self._model(), samples_of(images)
         targets = self._targets(y, len(samples))
         weights = None if sample_weight is None else read_weights(sample_weight, len(samples))
-        scores = model.decision_function([sample.image for sample in samples])
+        scores = Scores.of(model.channels, [sample.image for sample in samples])
         return quality(
             scores, self.classes_, targets, weights, multilabel=model.calibration.multilabel
         )

@@ -1,6 +1,5 @@
 """Judge scores as they come, a block at a time."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -39,7 +38,9 @@ class Scorecard:
         self._costs = labels.costs if with_costs and not guesses_only else None
         self._probabilities = None if labels.multilabel else probabilities
         self.table = ScoreTable()  # empty without mean average precision
-        self._columns: dict[str, list[np.ndarray]] = defaultdict(list)
+        # Allocated once, since small pieces that outlive large blocks would fragment the heap.
+        self._columns: dict[str, np.ndarray] = {}
+        self._cuts: list[slice] = []  # of the blocks
 
     @property
     def data(self) -> Dataset:
@@ -69,16 +70,19 @@ class Scorecard:
 
     def extend(self, kept: dict[str, np.ndarray]) -> None:
         """Take one of the ``blocks`` of a card like this one."""
-        self.count += len(kept["rank"])
+        self._cuts.append(cut := slice(self.count, self.count + len(kept["rank"])))
+        self.count = cut.stop
         for name, values in kept.items():
             if name == "table":
                 self.table.add(values)
-            else:
-                self._columns[name].append(values)
+                continue
+            if name not in self._columns:
+                self._columns[name] = np.empty((len(self._data), *values.shape[1:]), values.dtype)
+            self._columns[name][cut] = values
 
     def blocks(self) -> Iterator[dict[str, np.ndarray]]:
-        for number in range(len(self._columns["rank"])):
-            kept = {name: blocks[number] for name, blocks in self._columns.items()}
+        for number, cut in enumerate(self._cuts):
+            kept = {name: column[cut] for name, column in self._columns.items()}
             yield kept | ({"table": self.table.block(number)} if self._with_map else {})
 
     def has(self, name: str) -> bool:
@@ -91,7 +95,7 @@ class Scorecard:
 
     def column(self, name: str) -> np.ndarray:
         """``rank`` (how many wrong classes lead), ``predicted`` or its ``score``, as (N, M)."""
-        return np.concatenate(self._columns[name]) if self.count else np.empty((0, 1))
+        return self._columns[name][: self.count] if self.count else np.empty((0, 1))
 
     def summary(self) -> dict[str, float] | None:
         """The metrics of a single classifier, unless no sample has scores."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from fvsvm._compute import send
+from fvsvm._compute import send, uses_cpu_kernels
 from fvsvm.features._settings import ChannelSettings
 
 
@@ -54,6 +54,12 @@ class Descriptor(nn.Module):
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
         return cls(**spec)
+
+    def describe_samples(self, samples: Sequence[np.ndarray]) -> Batch:
+        """On a CPU, a sample's descriptors do not depend on the others in its batch."""
+        if uses_cpu_kernels(self.device):
+            return Batch.of(*zip(*map(self, samples), strict=True))
+        return self.describe_batch([*map(self.stage, samples)])
 
     def stage(self, sample: np.ndarray) -> np.ndarray:
         """The host's part of the work on a sample that is bound for ``describe_batch``."""

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fvsvm._compute import uses_cpu_kernels
 from fvsvm._files import digest
 from fvsvm.features._bov import BovCoder
 from fvsvm.features._cnn import NetworkFeatures
@@ -65,11 +64,7 @@ class Encoder(nn.Module):
 
     def forward(self, samples: Sequence[np.ndarray]) -> Tensor:
         """From N arrays of pixels, or bags, of any sizes to vectors (N, dimension)."""
-        if not uses_cpu_kernels(self.device):
-            return self.code(self.descriptor.describe_batch([*map(self.descriptor.stage, samples)]))
-        # One sample at a time stays in cache.
-        described = map(self.descriptor, samples)
-        return torch.cat([self.code(Batch.of([x], [positions])) for x, positions in described])
+        return self.code(self.descriptor.describe_samples(samples))
 
     def code(self, batch: Batch) -> Tensor:
         """From descriptors to vectors: the PCA, and then the coder."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fvsvm._compute import empty_for, gpu_precision, send, uses_cpu_kernels
 from fvsvm.features._descriptor import Batch, Descriptor
-from fvsvm.features._pyramid import level_sizes, resize, resize_batch, working_size
+from fvsvm.features._pyramid import level_sizes, resize, resize_batch, resize_stack, working_size
 from fvsvm.features._settings import ChannelSettings, PatchSettings
 
 CELLS = 4
@@ -38,30 +38,35 @@ class DensePatches(Descriptor):
         return dataclasses.asdict(self.settings)
 
     def forward(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
-        top = self.stage(pixels)
-        if not uses_cpu_kernels(self.device):
-            batch = self.describe_batch([top])
-            return batch.descriptors[0], batch.positions[0]
-        sizes = self._level_sizes(top.shape)
+        batch = self.describe_samples([pixels])
+        return batch.descriptors[0], batch.positions[0]
+
+    def describe_samples(self, samples: Sequence[np.ndarray]) -> Batch:
+        """On a CPU, images of one size share their grid and each call that shrinks them."""
+        kinds = {(pixels.shape, pixels.dtype) for pixels in samples}
+        if not uses_cpu_kernels(self.device) or len(kinds) > 1:
+            return super().describe_samples(samples)
+        stacked = np.concatenate(samples) if len(samples) > 1 else samples[0]
+        planes = self.planes(stacked).unflatten(0, (len(samples), -1))
+        tops = resize_stack(planes, self._working_size(samples[0]))
+        sizes = self._level_sizes(tops.shape[1:])
         grids = [[(self._starts(side) + self._span / 2) / side for side in size] for size in sizes]
         count, start = sum(len(y) * len(x) for y, x in grids), 0
-        descriptors = np.empty((count, self.dimension), np.float32)
-        positions = np.empty((count, 2), np.float32)
+        descriptors = np.empty((len(samples), count, self.dimension), np.float32)
+        positions = np.empty((len(samples), count, 2), np.float32)
         for size, (y, x) in zip(sizes, grids, strict=True):  # each level fills its own rows
             rows, shape = slice(start, start + len(y) * len(x)), (len(y), len(x), -1)
-            level = resize(torch.from_numpy(top), size).contiguous().numpy()
-            self.describe_compiled(level, descriptors[rows].reshape(shape))
-            centres = positions[rows].reshape(shape)
-            centres[..., 0], centres[..., 1] = y[:, None], x
+            levels = resize_stack(tops, size).contiguous().numpy()
+            for level, own in zip(levels, descriptors, strict=True):
+                self.describe_compiled(level, own[rows].reshape(shape))
+            positions[:, rows, 0], positions[:, rows, 1] = y.repeat(len(x)), np.tile(x, len(y))
             start = rows.stop
-        return torch.from_numpy(descriptors), torch.from_numpy(positions)
+        real = torch.ones(len(samples), count, dtype=torch.bool)
+        return Batch(torch.from_numpy(descriptors), torch.from_numpy(positions), real)
 
     def stage(self, sample: np.ndarray) -> np.ndarray:
         """The top of the pyramid."""
-        s, patch = self.settings, CELLS * self.settings.cell_size
-        limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
-        size = working_size(len(sample), sample.shape[1], **limits, patch=patch)
-        return resize(self.planes(sample), size).contiguous().numpy()
+        return resize(self.planes(sample), self._working_size(sample)).contiguous().numpy()
 
     def describe_batch(self, staged: Sequence[np.ndarray]) -> Batch:
         """Images of any sizes are padded to one, and patches that lie in the padding are masked."""
@@ -116,6 +121,11 @@ class DensePatches(Descriptor):
     def _span(self) -> int:
         """From the centre of a patch's first cell to that of its last."""
         return (CELLS - 1) * self.settings.cell_size
+
+    def _working_size(self, pixels: np.ndarray) -> tuple[int, int]:
+        s, patch = self.settings, CELLS * self.settings.cell_size
+        limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
+        return working_size(len(pixels), pixels.shape[1], **limits, patch=patch)
 
     def _level_sizes(self, shape: Sequence[int]) -> list[tuple[int, int]]:
         s = self.settings

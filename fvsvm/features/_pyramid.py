@@ -55,11 +55,16 @@ def level_sizes(size: Sequence[int], *, scales: int, patch: int) -> list[tuple[i
 
 def resize(image: Tensor, size: tuple[int, ...]) -> Tensor:
     """An image (H, W) or (H, W, channels)."""
-    if image.shape[:2] == size:
-        return image
-    planes = image[None] if image.ndim == 2 else image.permute(2, 0, 1)
-    planes = interpolate(planes[None], size, mode="bilinear", antialias=True)[0]
-    return planes[0] if image.ndim == 2 else planes.permute(1, 2, 0)
+    return resize_stack(image[None], size)[0]
+
+
+def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Images of one size: (N, H, W) or (N, H, W, channels)."""
+    if images.shape[1:3] == size:
+        return images
+    planes = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
+    planes = interpolate(planes, size, mode="bilinear", antialias=True)
+    return planes[:, 0] if images.ndim == 3 else planes.permute(0, 2, 3, 1)
 
 
 def resize_batch(images: Tensor, sizes: Tensor, wanted: Tensor, shape: Sequence[int]) -> Tensor:

@@ -1,12 +1,14 @@
 """From raw samples to scores: each channel encodes them, and its linear head scores the vectors."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm._machine import unmap
 from fvsvm.data._inputs import Input, VectorInput
 from fvsvm.features._encoder import Encoder
 from fvsvm.model._encoding import (
@@ -18,8 +20,8 @@ from fvsvm.model._encoding import (
     readable,
 )
 
-_BATCH = 64  # images scored at a time
-_VALUES = 1 << 22  # of ready-made vectors, likewise
+_BATCH = 64  # images scored at a time, and the fewest ready-made vectors that make a fast product
+_VALUES = 1 << 20  # of those vectors and their scores, at a time
 
 
 class Channel(NamedTuple):
@@ -41,7 +43,8 @@ class Channel(NamedTuple):
 
     def scores(self, vectors: Tensor) -> Tensor:
         """From vectors (B, D) to (B, C)."""
-        return self.share * torch.addmm(self.bias, vectors.to(self.weight), self.weight.T)
+        scores = torch.addmm(self.bias, vectors.to(self.weight), self.weight.T)
+        return scores if self.share == 1 else scores.mul_(self.share)
 
 
 def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
@@ -56,16 +59,27 @@ def score_samples(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
 
 def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
     """Yield each channel's part of them (channels, C), from images, bags or a matrix of vectors."""
-    dimension = sum(channel.dimension for channel in channels)
     if isinstance(samples, np.ndarray):
-        size, kind = max(_VALUES // dimension, 1), np.result_type(samples, np.float32)
-        for start in range(0, len(samples), size):
-            block = np.array(samples[start : start + size], kind.type)
-            yield from score_vectors(channels, [torch.from_numpy(block)]).numpy(force=True)
+        yield from chain.from_iterable(score_matrix(channels, samples))
         return
+    dimension = sum(channel.dimension for channel in channels)
     for rows in batched(encode_side_by_side(encoders_of(channels), samples), _BATCH):
         vectors = torch.from_numpy(np.array(readable(rows), np.float32).reshape(-1, dimension))
         yield from in_place_of_readable(rows, score_vectors(channels, [vectors]))
+
+
+def block_rows(dimension: int, classes: int) -> int:
+    """How many ready-made vectors to score at a time."""
+    return max(_VALUES // (dimension + classes), _BATCH)
+
+
+def score_matrix(channels: Sequence[Channel], vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the scores (B, channels, C) of the next ready-made vectors."""
+    size = block_rows(vectors.shape[1], len(channels) * len(channels[0].bias))
+    for start in range(0, len(vectors), size):
+        block = np.array(vectors[start : start + size], np.result_type(vectors, np.float32).type)
+        unmap(vectors)
+        yield score_vectors(channels, [torch.from_numpy(block)]).numpy(force=True)
 
 
 def score_vectors(channels: Sequence[Channel], vectors: Sequence[Tensor]) -> Tensor:
@@ -73,9 +87,15 @@ def score_vectors(channels: Sequence[Channel], vectors: Sequence[Tensor]) -> Ten
     if len(vectors) < len(channels):
         vectors = vectors[0].split([channel.dimension for channel in channels], dim=1)
     parts = [channel.scores(x) for channel, x in zip(channels, vectors, strict=True)]
-    return torch.stack(parts, dim=1)
+    return parts[0][:, None] if len(parts) == 1 else torch.stack(parts, dim=1)
 
 
 def best_classes(scores: np.ndarray, k: int) -> np.ndarray:
-    """The ``k`` best of one sample's scores (C,). A tie goes to the lower class."""
-    return np.argsort(-scores, kind="stable")[:k].copy()
+    """The ``k`` best (B, k) of scores (B, C), or all C. A tie goes to the lower class."""
+    if k == 1:
+        return scores.argmax(1)[:, None]
+    best = np.empty((len(scores), k := min(k, scores.shape[1])), int)
+    for own, row, least in zip(best, scores, np.partition(scores, -k)[:, -k], strict=True):
+        (leaders,) = (~(row < least)).nonzero()  # so that even NaN leaves enough of them
+        own[:] = leaders[np.argsort(-row[leaders], kind="stable")[:k]]
+    return best

@@ -13,8 +13,10 @@ from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import BagInput, ImageInput
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
 from fvsvm.features._encoder import Encoder
+from fvsvm.features._fisher import FisherCoder
 
-_CODED_TOGETHER = 16  # on a CPU, so that a codebook is read once for all of them
+_LONGEST_TASK = 32  # images for one thread, which reads a codebook once for all of them
+_CPU_BYTES = 1 << 26  # of a batch on a CPU, by the generous count of ``batch_bytes``
 _LARGEST_BATCH = 128
 _MEMORY_SHARE = 0.3
 
@@ -59,20 +61,29 @@ def encode_images(
 def _encode_on_cpu(
     encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
 ) -> Iterator[Row]:
-    """Each thread reads and encodes one image at a time."""
+    """Each thread reads and encodes some images: small ones together, large ones one by one."""
+    # A vector must not depend on its batch, and the other coders' products round by their shape.
+    budget = _CPU_BYTES if isinstance(encoder.coder, FisherCoder) else 0
 
-    def vector_of(image: ImageLike) -> Row:
-        pixels = _read(encoder, image, mirror)
-        return encoder([pixels])[0].numpy() if isinstance(pixels, np.ndarray) else pixels
-
-    def encode(batch: list[ImageLike]) -> list[Row]:
-        rows = list(map(vector_of, batch))
+    def encode(task: list[ImageLike]) -> list[Row]:
+        rows: list[Row] = []
+        for batch in _batches(encoder, (_read(encoder, each, mirror) for each in task), budget):
+            pixels = readable(batch)
+            rows += in_place_of_readable(batch, encoder(pixels)) if pixels else batch
         if finish and (vectors := readable(rows)):
             return in_place_of_readable(rows, finish(torch.from_numpy(np.stack(vectors))))
         return rows
 
-    for rows in parallel_map(encode, batched(images, _CODED_TOGETHER if finish else 1)):
+    for rows in parallel_map(encode, _tasks(images, torch.get_num_threads())):
         yield from rows
+
+
+def _tasks(images: Iterable[ImageLike], threads: int) -> Iterator[list[ImageLike]]:
+    """They start short, so that even a few images keep every thread busy."""
+    iterator, given = iter(images), 0
+    while task := list(islice(iterator, min(1 + given // (4 * threads), _LONGEST_TASK))):
+        given += len(task)
+        yield task
 
 
 def _encode_on_device(
@@ -84,7 +95,8 @@ def _encode_on_device(
         pixels = _read(encoder, image, mirror)
         return encoder.descriptor.stage(pixels) if isinstance(pixels, np.ndarray) else pixels
 
-    for rows in ahead(_device_batches(encoder, parallel_map(stage, images))):
+    budget = free_memory(encoder.device) * _MEMORY_SHARE
+    for rows in ahead(_batches(encoder, parallel_map(stage, images), budget)):
         if staged := readable(rows):
             vectors = encoder.code(encoder.descriptor.describe_batch(staged))
             rows = in_place_of_readable(rows, finish(vectors) if finish else vectors)
@@ -129,9 +141,9 @@ def or_raise(rows: Iterable[Row]) -> Iterator[np.ndarray]:
         yield row
 
 
-def _device_batches(encoder: Encoder, staged: Iterable[Row]) -> Iterator[list[Row]]:
-    """Runs of samples that, when padded to the largest, take a share of the free memory."""
-    budget, largest = free_memory(encoder.device) * _MEMORY_SHARE, (0, 0)
+def _batches(encoder: Encoder, staged: Iterable[Row], budget: float) -> Iterator[list[Row]]:
+    """Runs of samples that, when padded to the largest, take no more than ``budget`` bytes."""
+    largest = 0, 0
     batch: list[Row] = []
     for item in staged:
         own = item.shape[:2] if isinstance(item, np.ndarray) else (0, 0)

@@ -15,7 +15,7 @@ from fvsvm._labels import Label, some
 from fvsvm.data._images import ImageLike, read_pixels
 from fvsvm.data._inputs import ImageInput
 from fvsvm.data._pixels import to_pillow
-from fvsvm.model._channels import Channel, best_classes, encoders_of
+from fvsvm.model._channels import Channel, encoders_of
 from fvsvm.model._encoding import read_input
 
 _SIDE = 480  # the longer one of a heat map
@@ -62,7 +62,7 @@ def explain(
     column: int | None,
 ) -> Explanation:
     """One of an image's ``scores`` (C,): that in ``column``, or else the best."""
-    column = best_classes(scores, 1)[0] if column is None else column
+    column = int(scores.argmax()) if column is None else column
     found = [
         encoder.attribute(read_input(encoder.descriptor, image), share * weight[column])
         for encoder, weight, _, share in channels

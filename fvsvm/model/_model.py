@@ -16,6 +16,7 @@ from fvsvm.model._channels import Channel, best_classes, encoders_of, score_samp
 from fvsvm.model._encoding import encode_to_matrix, or_raise
 from fvsvm.model._explanation import Explanation, explain, explainable_column
 from fvsvm.model._file import read_model, write_model
+from fvsvm.model._scores import Scores
 from fvsvm.svm._calibration import Calibration
 
 
@@ -84,34 +85,35 @@ class Model:
 
     def transform(self, x: Any) -> np.ndarray:
         """The vectors (N, D) that the classifier sees."""
-        samples, encoders = self._samples(x), encoders_of(self._channels)
+        samples, encoders = self._channels[0].input.collect(x), encoders_of(self._channels)
         return encode_to_matrix(encoders, samples) if encoders else samples
 
     def decision_function(self, x: Any) -> np.ndarray:
         """Scores (N, C). Higher is more likely."""
-        rows = list(or_raise(score_samples(self._channels, self._samples(x))))
-        return np.array(rows).reshape(len(rows), len(self._classes))
+        return Scores.of(self._channels, x).reduced()
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Calibrated probabilities (N, C). They sum to 1 unless a sample has several labels."""
-        return self._calibration.probabilities(torch.from_numpy(self.decision_function(x))).numpy()
+        chances = self._calibration.probabilities
+        return Scores.of(self._channels, x).reduced(lambda s: chances(torch.from_numpy(s)).numpy())
 
     def predict(self, x: Any) -> np.ndarray:
         """Each sample's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
         if self._calibration.multilabel:
-            return (self.decision_function(x) > 0).astype(int)
+            return Scores.of(self._channels, x).marks()
         return self.predict_topk(x, k=1)[0][:, 0]
 
     def predict_topk(self, x: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
         """The names (N, k) and scores (N, k) of the best classes, best first; at most all C."""
         require(isinstance(k, int | np.integer) and k >= 1, "k", k, "a whole number from 1")
-        columns, scores = [], []
-        for row in or_raise(score_samples(self._channels, self._samples(x))):
-            columns.append(best_classes(row, k))
-            scores.append(row[columns[-1]])
-        shape = len(columns), min(k, len(self._classes))
+
+        def leaders(scores: np.ndarray) -> np.ndarray:
+            columns = best_classes(scores, k)
+            return np.rec.fromarrays([columns, np.take_along_axis(scores, columns, 1)], names="c,s")
+
+        found = Scores.of(self._channels, x).reduced(leaders)
         names = np.array(self._classes, object if len(set(map(type, self._classes))) > 1 else None)
-        return names[np.array(columns, int).reshape(shape)], np.array(scores).reshape(shape)
+        return names[found["c"]], found["s"].copy()
 
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
         """Which patches of one image raised and lowered the score of ``label``, or of the best."""
@@ -120,9 +122,6 @@ class Model:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
         (scores,) = or_raise(score_samples(self._channels, images))
         return explain(self._channels, self._classes, images[0], scores, column)
-
-    def _samples(self, x: Any) -> Any:
-        return self._channels[0].input.collect(x)
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:

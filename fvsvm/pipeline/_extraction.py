@@ -1,7 +1,7 @@
 """The cached stages: the quantizer and the vectors. Here unreadable samples are dropped."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.features._encoder import Encoder, fingerprint_of
-from fvsvm.model._encoding import encode_images, read_input
+from fvsvm.model._encoding import Row, encode_images, read_input
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._codec import Codec, Uncompressed
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings
@@ -22,7 +22,7 @@ from fvsvm.store._reader import Reader, cuts_of
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
 
-_BLOCK_VALUES = 1 << 20  # of ready-made vectors, coded at a time
+_BLOCK_VALUES = 1 << 20  # of stored vectors, coded at a time
 
 
 @dataclasses.dataclass
@@ -38,41 +38,82 @@ class Extractor:
         self._uncompressed = Uncompressed(self.encoder.dimension)
 
     def extract(
-        self, title: str, data: Dataset, codec: Codec | None = None, *, mirror: bool = False
+        self,
+        title: str,
+        data: Dataset,
+        codec: Codec | None = None,
+        *,
+        mirror: bool = False,
+        exact: Dataset | None = None,
     ) -> Dataset:
-        """The samples that can be read, with their vectors or their codes."""
+        """The samples that can be read, with their vectors or their codes.
+
+        Those that have their vectors in ``exact`` are coded from there, and are not read again.
+        """
         codec = codec or self._uncompressed
         names = fingerprint_of(self.encoder), codec.fingerprint(), self._fingerprint(data)
         with self.workspace.entry("vectors", [names, mirror, self.encoder.device.type]) as folder:
-            return self._encode(folder, title, data, codec, mirror)
+            return self._encode(folder, title, data, codec, mirror, exact)
 
-    def learn_codec(self, kind: CompressionSettings, data: Dataset, seed: int) -> Codec:
-        """Train a quantizer on the vectors of some samples, which wait on disk meanwhile."""
-        chosen = data.take(np.random.default_rng(seed).permutation(len(data))[:TRAINING_VECTORS])
+    def compress(
+        self, kind: CompressionSettings, data: Dataset, seed: int
+    ) -> tuple[Dataset, Codec]:
+        """Train a quantizer on some of the samples, and return the codes of all with it.
 
-        def sample(work: Path) -> VectorSet:
-            if not len(made := self._encode(work, "Quantizer sample", chosen, self._uncompressed)):
+        The vectors that it learns from wait on disk until they have their codes.
+        """
+        order = np.random.default_rng(seed).permutation(len(data))
+        chosen, rest = data.take(order[:TRAINING_VECTORS]), np.sort(order[TRAINING_VECTORS:])
+
+        def fit(work: Path) -> dict[str, torch.Tensor]:
+            exact = self._encode(work / "sample", "Vectors (quantizer)", chosen, self._uncompressed)
+            if not len(exact):
                 raise SharedError(NONE_READABLE)
-            return made.vectors
+            codec = kind.fit(exact.vectors, seed, work / "centroids")
+            self.extract("Codes", chosen, codec, exact=exact)
+            return codec.cpu().state_dict()
 
         names = fingerprint_of(self.encoder), self._fingerprint(chosen)
-        return _cached_codec(self.workspace, kind, names, sample, seed)
+        with self.workspace.stopwatch.stage("quantizer"):
+            codec = _cached_codec(self.workspace, kind, names, fit, seed)
+        with self.workspace.stopwatch.stage("vectors"):
+            coded = self.extract("Vectors (train)", chosen, codec)
+            if len(rest):
+                coded = coded.concat(self.extract("Vectors (train)", data.take(rest), codec))
+        return coded.take(coded.ids.argsort()), codec
 
     def _fingerprint(self, data: Dataset) -> str:
         return self.workspace.fingerprint(self.manifest.take(data.ids))
 
     def _encode(
-        self, folder: Path, title: str, data: Dataset, codec: Codec, mirror: bool = False
+        self,
+        folder: Path,
+        title: str,
+        data: Dataset,
+        codec: Codec,
+        mirror: bool = False,
+        exact: Dataset | None = None,
     ) -> Dataset:
         encoder, samples = self.encoder, self.manifest.take(data.ids)
 
-        def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
-            own = [samples[number] for number in numbers.tolist()]
+        def from_samples(numbers: np.ndarray) -> Iterator[Row]:
             finish = None if isinstance(codec, Uncompressed) else codec.to(encoder.device).encode
-            stream = encode_images(encoder, images_of(own), finish, mirror=mirror)
-            for sample, row in zip(own, progress(title, "samples", stream, len(own)), strict=True):
+            images = images_of([samples[number] for number in numbers.tolist()])
+            return encode_images(encoder, images, finish, mirror=mirror)
+
+        def from_vectors(numbers: np.ndarray, known: Dataset) -> Iterator[Row]:
+            is_known = np.isin(data.ids[numbers], known.ids)
+            places = np.flatnonzero(np.isin(known.ids, data.ids[numbers]))  # in the same order
+            codes = _coded(codec, known.vectors, places, encoder.device)
+            others = from_samples(numbers[~is_known])
+            return (next(codes if has_vector else others) for has_vector in is_known)
+
+        def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
+            stream = from_samples(numbers) if exact is None else from_vectors(numbers, exact)
+            counted = progress(title, "samples", stream, len(numbers))
+            for number, row in zip(numbers.tolist(), counted, strict=True):
                 if isinstance(row, UnreadableImageError):
-                    self.workspace.tolerance.note(sample.path, row.reason)
+                    self.workspace.tolerance.note(samples[number].path, row.reason)
                     yield row.reason
                 else:
                     yield row
@@ -111,34 +152,38 @@ def quantize(
 ) -> VectorSet:
     """The codes of the vectors that go by ``name``, from a quantizer of the rows ``train``."""
     picks = np.sort(np.random.default_rng(seed).permutation(train)[:TRAINING_VECTORS])
-    source, device = [name, picks.tolist()], workspace.device
-    codec = _cached_codec(workspace, kind, source, lambda _: vectors.take(picks), seed).to(device)
+    device = workspace.device
 
-    def codes(rows: np.ndarray) -> Iterator[np.ndarray]:
-        cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
-        blocks = Reader(vectors, device).blocks(rows, cuts)
-        mapper = parallel_map if uses_cpu_kernels(device) else map
-        coded = mapper(lambda block: codec.encode(block.float()).numpy(force=True), blocks)
-        for block in progress("Codes", "blocks", coded, len(cuts)):
-            yield from block
+    def fit(work: Path) -> dict[str, torch.Tensor]:
+        return kind.fit(vectors.take(picks), seed, work / "centroids").state_dict()
 
+    def codes(rows: np.ndarray) -> Iterable[np.ndarray]:
+        return progress("Codes", "samples", _coded(codec, vectors, rows, device), len(rows))
+
+    codec = _cached_codec(workspace, kind, [name, picks.tolist()], fit, seed)
     with workspace.entry("vectors", [name, codec.fingerprint(), device.type]) as folder:
         return _decoding(fill_shards(folder, _layout(len(vectors), codec), codes).arrays, codec)
+
+
+def _coded(
+    codec: Codec, vectors: VectorSet, rows: np.ndarray, device: torch.device
+) -> Iterator[np.ndarray]:
+    cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
+    blocks, encode = Reader(vectors, device).blocks(rows, cuts), codec.to(device).encode
+    mapper = parallel_map if uses_cpu_kernels(device) else map
+    for block in mapper(lambda block: encode(block.float()).numpy(force=True), blocks):
+        yield from block
 
 
 def _cached_codec(
     workspace: Workspace,
     kind: CompressionSettings,
     source: object,
-    sample: Callable[[Path], VectorSet],
+    fit: Callable[[Path], dict[str, torch.Tensor]],
     seed: int,
 ) -> Codec:
-    def fit(work: Path) -> dict[str, torch.Tensor]:
-        return kind.fit(sample(work / "sample"), seed, work / "centroids").state_dict()
-
-    return kind.restore(
-        workspace.fetch("quantizers", [dataclasses.asdict(kind), source, seed], fit)
-    )
+    inputs = [dataclasses.asdict(kind), source, seed]
+    return kind.restore(workspace.fetch("quantizers", inputs, fit))
 
 
 def _layout(count: int, codec: Codec) -> Layout:

@@ -11,6 +11,7 @@ from fvsvm.pipeline._extraction import Extractor
 from fvsvm.pipeline._stores import Encoded
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._codec import Codec
+from fvsvm.store._compression import fits_uncompressed
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._vector_set import VectorSet
 
@@ -29,12 +30,14 @@ def storage_of(
     distortion: float | None = 0.0
     if compression != "none":
         held_out = dataset_of(manifest, "val") or dataset_of(manifest, "test")
-        sample, errors, lengths = held_out.sample(_DISTORTION_SAMPLES), 0.0, 0.0
+        errors, lengths = 0.0, 0.0
         for (encoder, _), (_, codec) in zip(channels, parts, strict=True):
-            exact = sample
-            if encoder:
-                exact = Extractor(encoder, manifest, workspace).extract("Distortion", sample)
-            error, length = _coding_error(codec, exact)
+            exact = held_out
+            if encoder:  # the cache has their vectors, unless they are too many
+                are_kept = fits_uncompressed(len(held_out), encoder.dimension)
+                wanted = held_out if are_kept else held_out.sample(_DISTORTION_SAMPLES)
+                exact = Extractor(encoder, manifest, workspace).extract("Distortion", wanted)
+            error, length = _coding_error(codec, exact.sample(_DISTORTION_SAMPLES))
             errors, lengths = errors + error, lengths + length
         distortion = errors / lengths if lengths else None
     return {

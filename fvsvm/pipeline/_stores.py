@@ -57,12 +57,13 @@ def encode_splits(
 def _stored(extractor: Extractor, settings: Settings, compression: CompressionSettings) -> Splits:
     manifest, stopwatch, codec = extractor.manifest, extractor.workspace.stopwatch, None
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
-    if compression.name != "none":
-        with stopwatch.stage("quantizer"):
-            codec = extractor.learn_codec(compression, train, settings.seed)
+    if compression.name == "none":
+        with stopwatch.stage("vectors"):
+            plain = extractor.extract("Vectors (train)", train)
+    else:
+        plain, codec = extractor.compress(compression, train, settings.seed)
     val_codec = None if fits_uncompressed(len(val), extractor.encoder.dimension) else codec
     with stopwatch.stage("vectors"):
-        plain = extractor.extract("Vectors (train)", train, codec)
         held_out = extractor.extract("Vectors (val)", val, val_codec)
         mirrored = []
         if settings.mirrors:
@@ -70,8 +71,9 @@ def _stored(extractor: Extractor, settings: Settings, compression: CompressionSe
         require_aligned(manifest, [plain, *mirrored])
         if not settings.sgd.refit:
             return Splits(plain.concat(*mirrored), held_out)
-        val_codes = held_out if val_codec is codec else extractor.extract("Codes (val)", val, codec)
-        val_mirrored = []
+        val_codes, val_mirrored = held_out, []
+        if val_codec is not codec:
+            val_codes = extractor.extract("Codes (val)", val, codec, exact=held_out)
         if settings.mirrors:
             val_mirrored.append(extractor.extract("Vectors (mirrored)", val, codec, mirror=True))
         require_aligned(manifest, [held_out, val_codes, *val_mirrored])

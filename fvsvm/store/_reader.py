@@ -71,7 +71,10 @@ class Reader:
     def centred(self, rows: np.ndarray, cuts: Sequence[slice], centre: Tensor) -> Iterator[Tensor]:
         """Likewise less the ``centre``, and in its precision. Each block overwrites the last."""
         sizes, codes = [len(rows[cut]) for cut in cuts], self.codes(rows, cuts)
-        room, is_direct = centre.new_empty(max(sizes, default=0), len(centre)), self._is_direct(rows)
+        room, is_direct = (
+            centre.new_empty(max(sizes, default=0), len(centre)),
+            self._is_direct(rows),
+        )
         for cut, size in zip(cuts, sizes, strict=True):
             if is_direct:
                 self._vectors.read_into(room[:size], rows[cut], self._columns, centre)

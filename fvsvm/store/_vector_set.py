@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fvsvm._compute import empty_for, send, share_out
+from fvsvm._machine import MAPPED_BYTES, unmap
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec, Uncompressed
 from fvsvm.store._kernels import copy_rows
@@ -17,6 +18,7 @@ from fvsvm.store._kernels import copy_rows
 _GRAM_VALUES = 1 << 24  # decoded at a time for the Gram matrix
 _GRAM_ROWS = 512
 _PIECE_BYTES = 32 << 20  # copied at a time
+_FAULT_BYTES = 64 << 10  # that Linux maps around a page that is read
 
 
 class Codes(NamedTuple):
@@ -63,6 +65,7 @@ class VectorSet:
         firsts: dict[Codec, int] = {}  # the first part that has each codec
         self._kinds = np.array([firsts.setdefault(c, n) for n, (_, c) in enumerate(parts)], int)
         self.nbytes = sum(codes.nbytes for codes, _ in parts)
+        self._mapped = 0  # about the bytes that reading has mapped into memory
         self.group = math.lcm(*(codec.group for codec in firsts))  # columns that stay together
 
     @classmethod
@@ -137,6 +140,15 @@ class VectorSet:
                 copy_rows(array, within[own], first, shift, vectors, own)
 
         share_out(copy, len(rows), out.numel())
+        self._note_read(len(rows), out[0].nbytes)
+
+    def _note_read(self, rows: int, row_bytes: int) -> None:
+        """Keep the memory flat, however large the files are."""
+        self._mapped += rows * (row_bytes + _FAULT_BYTES)
+        if min(self._mapped, self.nbytes) > MAPPED_BYTES:
+            self._mapped = 0
+            for codes, _ in self.parts:
+                unmap(codes)
 
     def gather(self, rows: np.ndarray, columns: slice, device: torch.device) -> list[Codes]:
         """Copy the codes of ``rows`` to a device, in one tensor for each codec."""
@@ -154,7 +166,9 @@ class VectorSet:
         self, owners: np.ndarray, within: np.ndarray, span: slice, kind: type, device: torch.device
     ) -> Tensor:
         def picked(part: int, rows: np.ndarray) -> np.ndarray:
-            return np.asarray(self.parts[part][0])[rows, span]
+            codes = np.asarray(self.parts[part][0])[rows, span]
+            self._note_read(len(rows), codes[0].nbytes)
+            return codes
 
         if device.type == "cpu" and (owners == owners[0]).all():
             return torch.from_numpy(np.ascontiguousarray(picked(owners[0], within), kind))

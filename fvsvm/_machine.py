@@ -1,0 +1,62 @@
+"""The memory and the cores that this process may use: the machine's, a container's or a job's."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import joblib
+import numpy as np
+import psutil
+
+MAPPED_BYTES = 128 << 20  # of files that a reader keeps mapped, at most
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# By a cgroup's controllers: its folder, its limit's file, and its entry for what cannot be evicted.
+_VERSIONS = {
+    "": ("", "memory.max", "anon"),
+    "memory": ("memory", "memory.limit_in_bytes", "total_rss"),
+}
+
+
+def cores() -> int:
+    """joblib knows a container's quota and the affinity mask. SLURM may enforce neither."""
+    return min(joblib.cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or 1 << 30))
+
+
+def total_memory() -> int:
+    """Bytes. Unlike the free memory, they are the same in every run."""
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())])
+
+
+def available_memory() -> int:
+    left = (max(limit - used, 0) for limit, used in _memory_limits())
+    return min([psutil.virtual_memory().available, *left])
+
+
+def _memory_limits() -> Iterator[tuple[int, int]]:
+    """Each limit and its use so far: of SLURM, of this process's cgroup and of those above it."""
+    per_cpu, cpus = (int(os.getenv(f"SLURM_{key}") or 0) for key in ("MEM_PER_CPU", "CPUS_ON_NODE"))
+    if megabytes := int(os.getenv("SLURM_MEM_PER_NODE") or per_cpu * cpus):
+        yield megabytes << 20, psutil.Process().memory_info().rss
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers not in _VERSIONS:
+            continue
+        (root, file, entry), own = _VERSIONS[controllers], Path(name.lstrip("/"))
+        for folder in (_CGROUPS / root / each for each in (own, *own.parents)):
+            limit = (folder / file).read_text() if os.access(folder / file, os.R_OK) else "max"
+            if limit.strip() != "max":
+                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield int(limit), int(counts.get(entry, 0))
+
+
+def unmap(array: np.ndarray) -> None:
+    """Let go of the pages of a read-only memory map. The system's file cache keeps them.
+
+    Otherwise every page that was ever read would count as this process's memory.
+    """
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    is_file = isinstance(array, np.memmap) and array.mode == "r"
+    if is_file and isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        array.base.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,54 @@
+"""Scores that come a block at a time, so that only what is asked of them is kept."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fvsvm.model._channels import Channel, score_matrix, score_samples
+from fvsvm.model._encoding import batched, or_raise
+
+_BATCH = 64
+
+
+class Scores(NamedTuple):
+    """Those of so many ``samples``, in at least one block (B, C). They can be read once."""
+
+    blocks: Iterable[np.ndarray]
+    samples: int
+
+    @classmethod
+    def of(cls, channels: Sequence[Channel], x: Any) -> "Scores":
+        """From what the channels take. An unreadable sample raises its error."""
+        samples = channels[0].input.collect(x)
+        blocks: Iterable[np.ndarray]
+        if not len(samples):
+            blocks = [np.empty((0, len(channels[0].bias)))]
+        elif isinstance(samples, np.ndarray):
+            parts = score_matrix(channels, samples)
+            blocks = (each[:, 0] if len(channels) == 1 else each.sum(1) for each in parts)
+        else:
+            blocks = map(np.array, batched(or_raise(score_samples(channels, samples)), _BATCH))
+        return cls(blocks, len(samples))
+
+    def reduced(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        """What ``reduce`` makes of each block, end to end.
+
+        The result is allocated once. Small pieces that outlive large blocks would fragment the heap.
+        """
+        pieces, start = map(reduce, self.blocks), 0
+        first = next(pieces)
+        whole = np.empty((self.samples, *first.shape[1:]), first.dtype)
+        for piece in chain([first], pieces):
+            whole[start : start + len(piece)] = piece
+            start += len(piece)
+        return whole
+
+    def best(self) -> np.ndarray:
+        """Each sample's best class (N,)."""
+        return self.reduced(lambda block: block.argmax(1))
+
+    def marks(self) -> np.ndarray:
+        """1 where a score is above 0 (N, C)."""
+        return self.reduced(lambda block: (block > 0).astype(int))
