@@ -17,6 +17,7 @@ output_dir: null
 cache_dir: null
 max_unreadable: 0.05
 checkpoint_share: 0.05
+time_budget: null
 check_resources: true
 
 hydra:

@@ -33,11 +33,15 @@ def available_memory() -> int:
     return min([psutil.virtual_memory().available, *left])
 
 
+def used_memory() -> int:
+    return psutil.Process().memory_info().rss
+
+
 def _memory_limits() -> Iterator[tuple[int, int]]:
     """Each limit and its use so far: of SLURM, of this process's cgroup and of those above it."""
     per_cpu, cpus = (int(os.getenv(f"SLURM_{key}") or 0) for key in ("MEM_PER_CPU", "CPUS_ON_NODE"))
     if megabytes := int(os.getenv("SLURM_MEM_PER_NODE") or per_cpu * cpus):
-        yield megabytes << 20, psutil.Process().memory_info().rss
+        yield megabytes << 20, used_memory()
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, name = line.split(":", 2)
         if controllers not in _VERSIONS:

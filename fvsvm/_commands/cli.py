@@ -5,8 +5,10 @@ import os
 import re
 import sys
 import textwrap
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from unittest.mock import patch
 
@@ -20,6 +22,8 @@ from fvsvm._commands.arguments import for_hydra
 from fvsvm._conf import CONF
 from fvsvm._errors import FvsvmError, explain, interrupted
 from fvsvm._progress import notes
+
+START: ContextVar[float] = ContextVar("start")  # of a job, before the seconds that imports take
 
 
 def _choices(*groups: str) -> str:
@@ -39,6 +43,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
 
     def task(config: DictConfig) -> None:
         with _one_line_errors(name):  # also in here, or Hydra adds a line of its own
+            START.set(time.perf_counter())
             # Imported late, so that --help and a mistyped key do not wait for torch.
             import_module(f"fvsvm._commands.{name}").run(config)
 

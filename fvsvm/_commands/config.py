@@ -16,6 +16,7 @@ from fvsvm._commands.devices import TrainerSettings
 from fvsvm._compute import limit_threads
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
 from fvsvm._files import user_path
+from fvsvm._forecast import require_budget
 from fvsvm.data._manifest import Sample, fingerprint
 from fvsvm.data._registry import SOURCES
 from fvsvm.data._source import Source
@@ -124,11 +125,13 @@ class TrainCommand(ExtractCommand):
     callbacks: Any
     logger: Any
     checkpoint_share: float
+    time_budget: float | None = None  # which the config of a release 1 run lacks
 
     def __post_init__(self) -> None:
         super().__post_init__()
         share = self.checkpoint_share
         require(0 <= share <= 1, "checkpoint_share", share, "a fraction from 0 to 1")
+        require_budget(self.time_budget)
 
     def settings(self) -> Settings:
         losses = {name: loss.Settings for name, loss in LOSSES.items()}

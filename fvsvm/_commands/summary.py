@@ -37,6 +37,7 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         lines.append(f"Stored    {metrics['compression']}: {size}{error}")
     if overrides := metrics.get("overrides"):
         lines.append(f"Selected  {overrides}")
+    lines += [f"Cut short {cut}" for cut in metrics.get("cut_short", ())]
     stages = (f"{name} {value:.0f}" for name, value in metrics["seconds"].items() if value >= 0.5)
     lines.append(f"Seconds   {', '.join(stages) or 'under 1'}")
     if skipped := metrics["skipped"]:

@@ -5,11 +5,13 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from fvsvm._commands.cli import START
 from fvsvm._commands.config import TrainCommand, build
 from fvsvm._commands.job import Job
 from fvsvm._commands.observers import lightning_objects
 from fvsvm._commands.summary import format_summary
 from fvsvm._files import digest
+from fvsvm._forecast import Forecast
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits
 from fvsvm.model._file import FILE_NAME
@@ -22,6 +24,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     """Train, unless this very run is already finished. Print and return its metrics."""
     command = build(TrainCommand, config)
     source, settings = command.source(), command.settings()
+    forecast = Forecast(command.time_budget, START.get(None))
 
     def read() -> tuple[Manifest, str, str]:
         """The samples, the name of the run, and the name of its vectors."""
@@ -29,6 +32,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         data = [manifest.fingerprint(), manifest.draw]
         stored = [command.features_name(), asdict(settings.compression)]
         every = [*stored, asdict(settings.loss), asdict(settings.sgd)]
+        every += [] if command.time_budget is None else [command.time_budget]
         run_id = digest([*data, every, manifest.hierarchy_fingerprint()])
         return manifest, run_id, digest([*data, stored])
 
@@ -51,7 +55,12 @@ def run(config: DictConfig) -> dict[str, Any]:
                 vectors, callbacks=resolved.callbacks, checkpoint_share=command.checkpoint_share
             ) as workspace:
                 result = train_model(
-                    manifest, settings, workspace, observers=observers, detailed=True
+                    manifest,
+                    settings,
+                    workspace,
+                    observers=observers,
+                    detailed=True,
+                    forecast=forecast,
                 )
                 return job.write_result(result, manifest)
 

@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from fvsvm._compute import within_cores
 from fvsvm._errors import FvsvmError, is_one_of, is_positive, require, require_one_of
+from fvsvm._forecast import Forecast, require_budget
 from fvsvm._progress import notes
 from fvsvm.svm._losses import LOSSES
 from fvsvm.svm._settings import LossSettings
@@ -37,6 +38,13 @@ def training_settings(
     elif isinstance(svm.class_weight, np.ndarray):  # in the order of the classes
         given["class_weight"] = tuple(svm.class_weight.tolist())
     return loss, SgdSettings(**_fields_of(SgdSettings, given))
+
+
+def forecast_of(svm: Any) -> Forecast:
+    """Of a fit that starts now."""
+    budget = svm.time_budget.item() if isinstance(svm.time_budget, np.generic) else svm.time_budget
+    require_budget(budget)
+    return Forecast(budget)
 
 
 def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from fvsvm._errors import FvsvmError, is_one_of
 from fvsvm._labels import Labels
 from fvsvm.data._hierarchy import read_costs
 from fvsvm.data._matrices import as_array, require_matrix
-from fvsvm.estimators._arguments import seed_of, training_settings, working
+from fvsvm.estimators._arguments import forecast_of, seed_of, training_settings, working
 from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._targets import classes_of, encode_targets, names_of, read_targets
 from fvsvm.model._channels import Channel, block_rows
@@ -37,13 +37,15 @@ _ROUGH_CALIBRATION = 1024  # samples of a `partial_fit` batch
 class SVMClassifier(ClassifierMixin, BaseEstimator):
     """A linear SVM trained by SGD, which chooses its own settings on validation data.
 
-    The arguments are those of the ``loss.*`` and ``sgd.*`` config keys; docs/settings.md describes
-    them. ``X`` is a NumPy array or a torch tensor (N, D). ``y`` is a label for each row or, for
-    several labels, a matrix (N, C) of 1 for yes, 0 for no and -1 for ignore.
+    The arguments are the config keys ``loss.*``, ``sgd.*`` and ``time_budget``; see
+    docs/settings.md. ``X`` is a NumPy array or a torch tensor (N, D). ``y`` is a label for each
+    row or, for several labels, a matrix (N, C) of 1 for yes, 0 for no and -1 for ignore.
 
     Fitting sets ``classes_``, ``coef_`` (C, D), ``intercept_`` (C,), ``selected_`` (the settings
     that were used) and ``n_iter_`` (the passes). Two classes share one row, as in scikit-learn.
     """
+
+    time_budget: float | None = None  # for pickles of release 1
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         center: bool | str = SgdSettings.center,
         average: bool | str = SgdSettings.average,
         dtype: str = "auto",
+        time_budget: float | None = None,
         verbose: bool = False,
         random_state: Any = None,
         device: str | torch.device = "auto",
@@ -94,6 +97,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         self.center = center
         self.average = average
         self.dtype = dtype
+        self.time_budget = time_budget
         self.verbose = verbose
         self.random_state = random_state
         self.device = device
@@ -101,6 +105,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
         """Train from zero. Without ``X_val``, settings are cross-validated and all of X is used."""
         with working(self, verbose=self.verbose):
+            forecast = forecast_of(self)
             if (X_val is None) != (y_val is None):
                 raise FvsvmError("X_val and y_val go together: pass both, or neither.")
             x = self._matrix(X, reset=True)
@@ -120,7 +125,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
             with Workspace(find_device(self.device)) as workspace:
                 settings = Settings(loss, sgd, seed)
                 (fitted,) = train_model(
-                    splits, settings, workspace, detailed=bool(self.verbose)
+                    splits, settings, workspace, detailed=bool(self.verbose), forecast=forecast
                 ).fits
         self._stream = Stream(seed, fitted.progress)
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)

@@ -14,7 +14,13 @@ from fvsvm._errors import FvsvmError, require
 from fvsvm._files import replacing, require_writable, user_path
 from fvsvm._labels import some
 from fvsvm.data._manifest import Manifest
-from fvsvm.estimators._arguments import seed_of, training_settings, with_feature_keys, working
+from fvsvm.estimators._arguments import (
+    forecast_of,
+    seed_of,
+    training_settings,
+    with_feature_keys,
+    working,
+)
 from fvsvm.estimators._classifier import SVMClassifier
 from fvsvm.estimators._image_samples import (
     images_in,
@@ -81,6 +87,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         with working(self, verbose=self.verbose):
             svm = SVMClassifier() if self.svm is None else self.svm
             require(isinstance(svm, SVMClassifier), "svm", type(svm).__name__, "an SVMClassifier")
+            forecast = forecast_of(svm)
             features, compression = (
                 settings_of(self.features),
                 CompressionSettings(self.compression),
@@ -98,7 +105,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
             settings = Settings(loss, sgd, seed, features, compression)
             with self._workspace() as workspace:
-                result = train_model(manifest, settings, workspace)
+                result = train_model(manifest, settings, workspace, forecast=forecast)
         self.classes_, self.model_, self._hierarchy = classes, result.model, manifest.hierarchy
         self._curves = [fitted.curves for fitted in result.fits]
         metrics = result.metrics(manifest, {})

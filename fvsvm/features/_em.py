@@ -44,11 +44,10 @@ def fit_gmm(
     """Fit ``gaussians`` to descriptors (T, D), in at most ``iterations`` of EM."""
     require_enough(len(descriptors), gaussians)
     previous, steps = -float("inf"), em_steps(descriptors, gaussians, seed, saved, save)
-    with progress("Gaussians", "iterations", total=iterations) as bar:
+    with progress("Gaussians", "iterations") as bar:
         for gmm, log_likelihood in islice(steps, iterations):  # noqa: B007
             bar.update()
             if log_likelihood - previous < _TOLERANCE * descriptors.shape[1]:
-                bar.total = bar.n
                 break
             previous = log_likelihood
     return gmm

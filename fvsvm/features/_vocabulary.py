@@ -20,7 +20,7 @@ from fvsvm.features._gmm import Gmm
 from fvsvm.features._pca import Pca, fit_pca
 from fvsvm.features._settings import ChannelSettings
 
-_MAX_SAMPLES = 4096  # unless they have too few descriptors
+MAX_SAMPLES = 4096  # unless they have too few descriptors
 _MAX_VALUES = 1 << 28
 _CHUNK = 8192
 _KEYS = ("pca_dim", "whiten", "position", "gaussians", "vocabulary_descriptors", "em_iterations")
@@ -99,7 +99,7 @@ def _sample_size(settings: ChannelSettings, dimension: int) -> int:
 def _draw(describe: Describer, count: int, wanted: int, seed: int) -> list[Tensor]:
     """Descriptors and their positions. Further samples make up for those that have too few."""
     order = np.random.default_rng(seed).permutation(count).tolist()
-    planned = min(_MAX_SAMPLES, wanted, count)
+    planned = min(MAX_SAMPLES, wanted, count)
     quota = math.ceil(wanted / planned)
 
     def draw(number: int) -> list[Tensor]:

@@ -109,7 +109,8 @@ class Model:
 
         def leaders(scores: np.ndarray) -> np.ndarray:
             columns = best_classes(scores, k)
-            return np.rec.fromarrays([columns, np.take_along_axis(scores, columns, 1)], names="c,s")
+            values = np.take_along_axis(scores, columns, 1)
+            return np.rec.fromarrays([columns, values], [("c", int), ("s", values.dtype)])
 
         found = Scores.of(self._channels, x).reduced(leaders)
         names = np.array(self._classes, object if len(set(map(type, self._classes))) > 1 else None)

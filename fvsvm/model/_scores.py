@@ -35,7 +35,7 @@ class Scores(NamedTuple):
     def reduced(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
         """What ``reduce`` makes of each block, end to end.
 
-        The result is allocated once. Small pieces that outlive large blocks would fragment the heap.
+        It is allocated once, since small pieces that outlive large blocks would fragment the heap.
         """
         pieces, start = map(reduce, self.blocks), 0
         first = next(pieces)

@@ -1,16 +1,18 @@
 """The memory and disk that a job needs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
+from fvsvm._machine import MAPPED_BYTES
+from fvsvm.pipeline._settings import Settings
 from fvsvm.store import _reader
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
+from fvsvm.store._dataset import Splits
 from fvsvm.store._pq import CENTROIDS
 from fvsvm.svm._settings import DEVICE_BLOCK, DEVICE_SCORES
-from fvsvm.training._settings import SEARCH_BYTES, SgdSettings
+from fvsvm.training._workload import Workload
 
-_WORKING_BYTES = 500e6  # compiled kernels, Lightning, images and blocks
+_WORKING_BYTES = 450e6  # compiled kernels, Lightning, images and blocks
 _BYTES_PER_SAMPLE = 300  # its labels, its place in a pass and its results
 _LABEL_COPIES = 3  # of the byte for each sample and class
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
@@ -18,13 +20,36 @@ _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
 
 class Job(NamedTuple):
     samples: dict[str, int]  # by split
-    classes: int
-    dimensions: list[int]  # of each channel
+    workloads: list[Workload]  # of each channel
     compression: CompressionSettings  # resolved
-    encodes: bool  # false for ready-made vectors
-    mirror: bool = False
+    refit: bool
+    mirror: bool
+    encodes: bool = False  # false for ready-made vectors
     vocabulary_bytes: int = 0
     multilabel: bool = False
+    writes: bool = False  # a run's files
+
+    @classmethod
+    def of(
+        cls, settings: Settings, samples: dict[str, int], classes: int, dimensions: Sequence[int]
+    ) -> "Job":
+        loss, sgd, train = settings.loss, settings.sgd, samples["train"] * (1 + settings.mirrors)
+        loads = [
+            Workload.foreseen(loss, sgd, train, samples["val"], classes, d) for d in dimensions
+        ]
+        return cls(samples, loads, settings.compression, sgd.refit, settings.mirrors)
+
+    @classmethod
+    def of_splits(cls, settings: Settings, splits: Splits) -> "Job":
+        """For vectors that stay as they are."""
+        train, val, _, test = splits
+        samples = {"train": len(train), "val": len(val or ()), "test": len(test or ())}
+        job = cls.of(settings, samples, train.labels.classes, [train.vectors.dimension])
+        return job._replace(compression=CompressionSettings("none"))
+
+    @property
+    def dimensions(self) -> list[int]:
+        return [workload.dimension for workload in self.workloads]
 
 
 class Needs(NamedTuple):
@@ -39,38 +64,39 @@ class Needs(NamedTuple):
     resuming: float = 0  # in the cache, while SGD runs
 
 
-def training_needs(job: Job, sgd: SgdSettings, *, searches: bool, ranks: int = 1) -> Needs:
+def training_needs(job: Job, *, ranks: int = 1) -> Needs:
     train, val, test = (job.samples[split] for split in ("train", "val", "test"))
     widest, total, kind = max(job.dimensions), sum(job.dimensions), job.compression.name
     per_value = {"none": 4, "sq8": 1, "pq": 4 / job.compression.ratio}[kind]
-    trained = (train + val * sgd.refit) * (1 + job.mirror)
+    trained = (train + val * job.refit) * (1 + job.mirror)
     codebooks = 4 * CENTROIDS * total * (kind == "pq")
 
     cache: float = codebooks
     for dimension in job.dimensions if job.encodes else ():
         val_is_exact = fits_uncompressed(val, dimension) and kind != "none"
-        coded = trained + val * (not val_is_exact and not sgd.refit)
+        coded = trained + val * (not val_is_exact and not job.refit)
         exact = val * val_is_exact + test * fits_uncompressed(test, dimension)
-        sample = min(train, TRAINING_VECTORS) * (kind != "none")  # gone before the codes come
-        cache += dimension * max(per_value * coded + 4 * exact, 4 * sample)
+        sample = min(train, TRAINING_VECTORS) * (kind != "none")  # gone once it has its codes
+        cache += dimension * max(per_value * coded + 4 * exact, (4 + per_value) * sample)
     if not job.encodes and kind != "none":
         cache += per_value * total * (train + val + test)
 
-    itemsize = getattr(torch, sgd.dtype).itemsize
-    row = job.classes * itemsize
-    # Those in training and their mean; the best so far; and the finished model's.
-    copies = 1 + sgd.averages(trained, widest) + 2 * bool(val or sgd.early_stopping)
-    weights = max(copies * row * widest, min(SEARCH_BYTES, 40 * row * widest) * searches)
-    resuming = 2 * weights  # the last stays until the next is whole
-    weights = weights / ranks + row * (total - widest * (ranks == 1))
+    classes, itemsize = job.workloads[0].classes, job.workloads[0].itemsize
+    model, training, resuming = classes * itemsize * total, 0.0, 0.0
+    for workload in job.workloads:
+        gram = workload.prefers_gram()
+        weights, kernel = workload.weight_bytes(gram=gram), gram * workload.gram_bytes
+        training = max(training, kernel + weights / (1 if gram else ranks))
+        resuming += ranks * kernel + 1.5 * weights  # the last stays until the next is whole
     is_large = per_value * widest * trained > _reader.LARGE_BYTES
     windows = 2 * _reader.WINDOW_BYTES * is_large / ranks
-    device = max(weights + 2 * codebooks + windows, job.vocabulary_bytes)
-    per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * job.classes * job.multilabel
-    memory = _WORKING_BYTES + per_sample * (train + val + test)
+    device = max(training + model + 2 * codebooks + windows, job.vocabulary_bytes)
+    per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * job.multilabel
+    mapped = min(2 * MAPPED_BYTES, 4 * total * (train + val + test))
+    memory = _WORKING_BYTES + mapped + per_sample * (train + val + test)
     blocks = itemsize * (_SCORE_COPIES * DEVICE_SCORES + 2 * DEVICE_BLOCK * widest / ranks)
-    output = row * total + 100 * (train + val + test)
-    return Needs(memory, device, cache, output, row * total, blocks, resuming)
+    output = model + 100 * (train + val + test)
+    return Needs(memory, device, cache, output, model, blocks, resuming)
 
 
 def extraction_needs(count: int, dimension: int, vocabulary_bytes: int) -> Needs:

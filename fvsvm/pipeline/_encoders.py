@@ -19,6 +19,7 @@ from fvsvm.features._vocabulary import Vocabulary, fit_vocabulary, sample_bytes
 from fvsvm.model._encoding import input_of, read_input
 from fvsvm.model._file import load_encoders
 from fvsvm.pipeline._datasets import require_input
+from fvsvm.pipeline._timing import foresee_encoding
 from fvsvm.pipeline._workspace import Workspace
 
 
@@ -47,8 +48,12 @@ class EncoderPlan:
         return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
 
     def encoders(self, workspace: Workspace, samples: Sequence[Sample], seed: int) -> list[Encoder]:
+        learned, stage = [], workspace.forecast.vocabulary
+        stage.units = len(self._channels)
         with workspace.stopwatch.stage("vocabulary"):
-            learned = [_learn(each, own, workspace, samples, seed) for each, own in self._channels]
+            for descriptor, settings in self._channels:
+                learned.append(_learn(descriptor, settings, workspace, samples, seed))
+                stage.skip(1)
         return self._saved or learned
 
 
@@ -79,7 +84,15 @@ def _learn(
             workspace.tolerance.note(samples[number].path, error.reason)
             return None  # it is dropped when the vectors are made
 
+    def count(number: int) -> int:
+        return 0 if (found := describe(number)) is None else len(found[0])
+
     def learn(work: Path | None) -> dict[str, Tensor]:
+        if (forecast := workspace.forecast).fits:
+            shape = len(samples), settings, descriptor.dimension
+            foresee_encoding(forecast, count, *shape, descriptor.device)
+            forecast.require_time()
+            forecast.tell()
         return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
 
     names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)

@@ -14,6 +14,7 @@ from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.features._encoder import Encoder, fingerprint_of
 from fvsvm.model._encoding import Row, encode_images, read_input
+from fvsvm.pipeline._timing import paced
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._codec import Codec, Uncompressed
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings
@@ -52,7 +53,9 @@ class Extractor:
         """
         codec = codec or self._uncompressed
         names = fingerprint_of(self.encoder), codec.fingerprint(), self._fingerprint(data)
-        with self.workspace.entry("vectors", [names, mirror, self.encoder.device.type]) as folder:
+        inputs, stage = [names, mirror, self.encoder.device.type], self.workspace.forecast.vectors
+        entry = self.workspace.entry("vectors", inputs)
+        with entry as folder, stage.covering(len(data) if exact is None else 0):
             return self._encode(folder, title, data, codec, mirror, exact)
 
     def compress(
@@ -74,11 +77,13 @@ class Extractor:
             return codec.cpu().state_dict()
 
         names = fingerprint_of(self.encoder), self._fingerprint(chosen)
-        with self.workspace.stopwatch.stage("quantizer"):
-            codec = _cached_codec(self.workspace, kind, names, fit, seed)
-        with self.workspace.stopwatch.stage("vectors"):
-            coded = self.extract("Vectors (train)", chosen, codec)
-            if len(rest):
+        with self.workspace.forecast.vectors.covering(len(chosen)):
+            with self.workspace.stopwatch.stage("quantizer"):
+                codec = _cached_codec(self.workspace, kind, names, fit, seed)
+            with self.workspace.stopwatch.stage("vectors"):
+                coded = self.extract("Vectors (train)", chosen, codec)
+        if len(rest):
+            with self.workspace.stopwatch.stage("vectors"):
                 coded = coded.concat(self.extract("Vectors (train)", data.take(rest), codec))
         return coded.take(coded.ids.argsort()), codec
 
@@ -109,7 +114,10 @@ class Extractor:
             return (next(codes if has_vector else others) for has_vector in is_known)
 
         def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
-            stream = from_samples(numbers) if exact is None else from_vectors(numbers, exact)
+            if exact is None:
+                stream = paced(from_samples(numbers), self.workspace.forecast)
+            else:
+                stream = from_vectors(numbers, exact)
             counted = progress(title, "samples", stream, len(numbers))
             for number, row in zip(numbers.tolist(), counted, strict=True):
                 if isinstance(row, UnreadableImageError):
@@ -158,10 +166,12 @@ def quantize(
         return kind.fit(vectors.take(picks), seed, work / "centroids").state_dict()
 
     def codes(rows: np.ndarray) -> Iterable[np.ndarray]:
-        return progress("Codes", "samples", _coded(codec, vectors, rows, device), len(rows))
+        stream = paced(_coded(codec, vectors, rows, device), workspace.forecast)
+        return progress("Codes", "samples", stream, len(rows))
 
     codec = _cached_codec(workspace, kind, [name, picks.tolist()], fit, seed)
-    with workspace.entry("vectors", [name, codec.fingerprint(), device.type]) as folder:
+    entry = workspace.entry("vectors", [name, codec.fingerprint(), device.type])
+    with entry as folder, workspace.forecast.vectors.covering(len(vectors)):
         return _decoding(fill_shards(folder, _layout(len(vectors), codec), codes).arrays, codec)
 
 
@@ -183,7 +193,9 @@ def _cached_codec(
     seed: int,
 ) -> Codec:
     inputs = [dataclasses.asdict(kind), source, seed]
-    return kind.restore(workspace.fetch("quantizers", inputs, fit))
+    tensors = workspace.fetch("quantizers", inputs, fit)
+    workspace.forecast.quantizer.skip(1)
+    return kind.restore(tensors)
 
 
 def _layout(count: int, codec: Codec) -> Layout:

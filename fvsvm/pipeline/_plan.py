@@ -13,6 +13,7 @@ from fvsvm import _ranks
 from fvsvm._compute import free_memory
 from fvsvm._errors import FvsvmError
 from fvsvm._files import nearest_folder
+from fvsvm._machine import used_memory
 from fvsvm._progress import log, size_text
 from fvsvm.data._duplicates import shared_files
 from fvsvm.data._inputs import Input
@@ -31,6 +32,7 @@ from fvsvm.training._solver import require_suited
 class Plan(NamedTuple):
     features: EncoderPlan | None  # None for ready-made vectors
     compression: CompressionSettings  # with `auto` decided
+    job: Job
 
 
 def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) -> Plan:
@@ -55,21 +57,17 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
     size = " + ".join(f"{dimension:,}" for dimension in dimensions)
     where = f"{_ranks.count()} {device.type} ranks" if _ranks.count() > 1 else device
     log.info(f"{len(classes):,} classes; {samples}; {size} dimensions; on {where}")
-    job = Job(
-        counts,
-        len(classes),
-        dimensions,
-        compression,
+    job = Job.of(settings, counts, len(classes), dimensions)._replace(
+        compression=compression,
         encodes=features is not None,
-        mirror=settings.mirrors,
         vocabulary_bytes=features.vocabulary_bytes() if features else 0,
         multilabel=manifest.multilabel,
+        writes=workspace.output is not None,
     )
-    searches = "auto" in (sgd.eta, sgd.weight_decay, getattr(settings.loss, "beta", None))
-    _check(training_needs(job, sgd, searches=searches, ranks=_ranks.count()), workspace)
+    _check(training_needs(job, ranks=_ranks.count()), workspace)
     with workspace.stopwatch.stage("data"):
         _warn_of_shared_files(manifest, workspace)
-    return Plan(features, compression)
+    return Plan(features, compression, job)
 
 
 def plan_extraction(
@@ -92,10 +90,11 @@ def plan_extraction(
 def _check(needs: Needs, workspace: Workspace) -> None:
     on_gpu = workspace.device.type == "cuda"
     # A model passes through the host's memory as it is saved.
-    memory = needs.memory + (needs.saved if on_gpu else needs.device)
+    memory, held = needs.memory + (needs.saved if on_gpu else needs.device), used_memory()
     neighbours = _ranks.gather(gethostname()).count(gethostname())
     cure = "use fewer dimensions (features.gaussians), or more machines"
-    items = [("memory", neighbours * memory, free_memory(torch.device("cpu")), cure)]
+    free = free_memory(torch.device("cpu")) + neighbours * held
+    items = [("memory", neighbours * (memory + held), free, cure)]
     if on_gpu:
         cure = "use fewer dimensions (features.gaussians), or more GPUs"
         items.append(

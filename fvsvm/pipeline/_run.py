@@ -5,19 +5,22 @@ from typing import Any
 
 import torch
 
+from fvsvm._forecast import Forecast
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._blending import blend
 from fvsvm.model._channels import Channel
 from fvsvm.model._model import Model
+from fvsvm.pipeline._budget import Job
 from fvsvm.pipeline._datasets import Numbering
 from fvsvm.pipeline._plan import plan_training
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
-from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_stored
+from fvsvm.pipeline._scoring import foresee_samples, held_out_cards, score_samples, score_stored
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._storage import storage_of
 from fvsvm.pipeline._stores import Encoded, encode_splits
+from fvsvm.pipeline._timing import foresee
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
 from fvsvm.svm._fusion import learn_fusion
@@ -32,21 +35,28 @@ def train_model(
     *,
     observers: Observers | None = None,
     detailed: bool = False,
+    forecast: Forecast | None = None,
 ) -> Result:
     """Train on a manifest's samples, or on datasets whose vectors and classes stay as they are.
 
     With ``observers`` the chosen settings train in Lightning's loop, where they see the first
     channel. ``detailed`` also measures what only a run's files show: the objective after each
-    epoch, the guesses for the training samples, and the loss from compression.
+    epoch, the guesses for the training samples, and the loss from compression. ``forecast`` has
+    the run's start and its budget.
     """
+    workspace.forecast = forecast = forecast or Forecast()
     if isinstance(samples, Splits):
         channels, origin = [Encoded(None, samples)], {}
+        foresee(forecast, Job.of_splits(settings, samples), workspace.device)
     else:
         plan = plan_training(samples, settings, workspace)
-        channels, origin = (
-            encode_splits(samples, settings, plan, workspace),
-            _origin(samples, settings),
-        )
+        foresee(forecast, plan.job, workspace.device)
+        channels = encode_splits(samples, settings, plan, workspace)
+        origin = _origin(samples, settings)
+        if forecast.budget is not None:
+            with workspace.stopwatch.stage("vectors"):
+                encoders = [encoder for encoder, _ in channels if encoder]
+                foresee_samples(encoders, "test", samples, workspace)
 
     fits = []
     with workspace.stopwatch.stage("sgd"):
@@ -61,6 +71,7 @@ def train_model(
                 observers=unwatched(observers) if number else observers,
                 with_objective=detailed,
                 checkpoints=workspace.checkpoints.within(name),
+                stage=forecast.allow(number),
             )
             fits.append(fitted)
 
@@ -82,6 +93,8 @@ def train_model(
             compression = plan.compression.name
             storage = storage_of(channels, samples, compression, workspace)
             result.details = {"compression": compression, "storage": storage}
+    if forecast.budget is not None:
+        result.details["cut_short"] = forecast.cuts
     result.skipped = find_skipped(samples, ids_of(result.cards), workspace.tolerance)
     return result
 

@@ -1,5 +1,6 @@
 """Score labelled samples with a model, a block at a time. Ranks share the samples out."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -13,9 +14,11 @@ from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.features._encoder import Encoder
 from fvsvm.model._channels import encoders_of, score_by_channel, score_vectors
-from fvsvm.model._encoding import batched
+from fvsvm.model._encoding import batched, encode_side_by_side
 from fvsvm.model._model import Model
+from fvsvm.pipeline._datasets import dataset_of
 from fvsvm.pipeline._extraction import Extractor, require_aligned
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import fits_uncompressed
@@ -25,6 +28,7 @@ from fvsvm.svm._settings import DEVICE_BLOCK
 
 _BLOCK = 128
 _PIECE = 1024  # samples that are encoded and dropped before their results are saved
+_PROBED = 32  # samples that are timed
 _QUIET = 200  # so many blocks need no progress bar
 
 _Blocks = Iterator[tuple[Tensor, np.ndarray]]  # scores (B, channels, C), and their rows of the data
@@ -58,7 +62,7 @@ def score_samples(
     """From exact vectors, ready-made or made here. Unreadable samples drop out."""
     if not data:
         return new(data)
-    if stored := _kept_vectors(model, title, data, manifest, workspace):
+    if stored := _kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
         return score_stored(model, title, stored, new)
 
     def score(piece: range) -> tuple[list[list[dict[str, Tensor]]], dict[int, str]]:
@@ -82,11 +86,25 @@ def score_samples(
     return _joined(cards, new(data))
 
 
+def foresee_samples(
+    encoders: Sequence[Encoder], title: str, manifest: Manifest, workspace: Workspace
+) -> None:
+    """Leave no doubt about the time that a split's vectors take: make them, or else time a few."""
+    data, stage = dataset_of(manifest, title), workspace.forecast.vectors
+    if not data or _kept_vectors(encoders, title, data, manifest, workspace) or stage.done:
+        return
+    images = list(images_of(manifest.take(data.sample(_PROBED).ids)))
+    list(encode_side_by_side(encoders, images[:1]))  # loads the kernels
+    start = time.perf_counter()
+    list(encode_side_by_side(encoders, images))
+    stage.guess = (time.perf_counter() - start) / (len(images) * len(encoders) * _ranks.count())
+
+
 def score_table(
     model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
 ) -> tuple[Tensor, Dataset]:
     """All scores (N, C) of the samples that can be read, and those samples. It takes one rank."""
-    if stored := _kept_vectors(model, title, data, manifest, workspace):
+    if stored := _kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
         data, blocks = stored[0], list(_from_store(model, title, stored))
     else:
         stream = _streamed(model, data, range(len(data)), manifest, workspace, {})
@@ -95,13 +113,16 @@ def score_table(
     return table, data.take(np.concatenate([np.empty(0, int), *(rows for _, rows in blocks)]))
 
 
+def _encoders(model: Model, manifest: Manifest) -> list[Encoder]:
+    return [] if manifest.matrices else encoders_of(model.channels)
+
+
 def _kept_vectors(
-    model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
+    encoders: Sequence[Encoder], title: str, data: Dataset, manifest: Manifest, workspace: Workspace
 ) -> list[Dataset]:
     """Each channel's exact vectors, or none if they are too many or there is no cache for them."""
     if manifest.matrices:
         return [data]
-    encoders = encoders_of(model.channels)
     if not workspace.cache or not all(fits_uncompressed(len(data), e.dimension) for e in encoders):
         return []
     stored = [

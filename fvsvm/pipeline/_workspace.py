@@ -13,6 +13,7 @@ from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._errors import FvsvmError
 from fvsvm._files import digest, require_writable
+from fvsvm._forecast import Forecast
 from fvsvm._progress import Stopwatch
 from fvsvm.data._manifest import Sample, fingerprint
 from fvsvm.data._tolerance import NoTolerance, Tolerance
@@ -41,6 +42,7 @@ class Workspace:
         self.device, self.cache, self.output = device, cache, output
         self.tolerance, self.stopwatch = tolerance or NoTolerance(), stopwatch or Stopwatch()
         self.check_resources, self.checkpoints = check_resources, NO_CHECKPOINTS
+        self.forecast = Forecast()  # of the training that is under way
         self._exits = ExitStack()
         self._temporary: Cache | None = None
 

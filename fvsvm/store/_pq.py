@@ -103,6 +103,10 @@ class ProductQuantizer(Codec):
         return codes
 
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
+        if uses_cpu_kernels(codes):
+            out = torch.empty(len(codes), codes.shape[1] * self.group)
+            self.decode_into(out, np.arange(len(codes)), codes, first, torch.zeros(out.shape[1]))
+            return out
         starts = torch.arange(first, first + codes.shape[1], device=codes.device) * CENTROIDS
         return embedding(codes + starts.int(), self.centroids.flatten(0, 1)).flatten(1)
 

@@ -12,6 +12,7 @@ from fvsvm.store._vector_set import Codes, VectorSet, decode, decode_into
 
 LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache
 WINDOW_BYTES = 512 << 20  # of codes; two are in memory, one in use and one being read
+_NEAR_BYTES = 32 << 20  # likewise, of a store that the file cache holds
 _RUN_BYTES = 64 << 10, 1 << 20  # the least and the most that is read in one place
 _RUNS_PER_CLASS = 4  # in a window, where the least allows
 _RESIDENT_SHARE = 0.5  # of a GPU's free memory
@@ -36,8 +37,12 @@ class Window:
         for number in np.unique(self._group_of[held]):
             (places,) = (self._group_of[held] == number).nonzero()
             _, codes, codec, first = self._groups[number]
-            own = send(torch.from_numpy(self._place[held[places]]), self._device)
-            picked.append(Codes(places, codes.index_select(0, own), codec, first))
+            own = self._place[held[places]]
+            if uses_cpu_kernels(codes):  # torch's threads would wake, and spin beside the kernels'
+                codes = torch.from_numpy(codes.numpy()[own])
+            else:
+                codes = codes.index_select(0, send(torch.from_numpy(own), self._device))
+            picked.append(Codes(places, codes, codec, first))
         return picked
 
 
@@ -83,7 +88,11 @@ class Reader:
             yield room[:size]
 
     def _is_direct(self, rows: np.ndarray) -> bool:
-        return uses_cpu_kernels(self._device) and not _is_large(self._vectors, rows)
+        """Short codes are not: finding each in its shard would take longer than decoding it."""
+        vectors = self._vectors
+        return (
+            uses_cpu_kernels(self._device) and vectors.group == 1 and not _is_large(vectors, rows)
+        )
 
     def codes(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[list[Codes]]:
         vectors, device = self._vectors, self._device
@@ -92,7 +101,8 @@ class Reader:
         elif self._is_direct(rows):
             yield from (vectors.gather(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
-            size = _window_rows(vectors, rows)
+            is_near = uses_cpu_kernels(device) and not _is_large(vectors, rows)
+            size = _window_rows(vectors, rows, _NEAR_BYTES if is_near else WINDOW_BYTES)
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
             spans = (rows[group[0].start : group[-1].stop] for group in groups)
             windows = ahead((Window(vectors, span, self._columns, device) for span in spans), 1)
@@ -117,7 +127,7 @@ def disk_order(
     """
     if not _is_large(vectors, rows):
         return None
-    size, row_bytes = _window_rows(vectors, rows), vectors.row_bytes(rows).mean()
+    size, row_bytes = _window_rows(vectors, rows, WINDOW_BYTES), vectors.row_bytes(rows).mean()
     run_bytes = np.clip(WINDOW_BYTES / (_RUNS_PER_CLASS * classes), *_RUN_BYTES)
     length, windows = max(int(run_bytes // row_bytes), 1), -(-len(rows) // size)
     _, runs = np.unique(vectors.stored(rows) // length, return_inverse=True)
@@ -132,7 +142,7 @@ def _is_large(vectors: VectorSet, rows: np.ndarray) -> bool:
     return vectors.nbytes > LARGE_BYTES and vectors.row_bytes(rows).sum() > LARGE_BYTES
 
 
-def _window_rows(vectors: VectorSet, rows: np.ndarray) -> int:
+def _window_rows(vectors: VectorSet, rows: np.ndarray, most_bytes: int) -> int:
     """Windows are equal, since a short last one would hold few classes."""
-    windows = -(-vectors.row_bytes(rows).sum().item() // WINDOW_BYTES)
+    windows = -(-vectors.row_bytes(rows).sum().item() // most_bytes)
     return -(-len(rows) // windows)

@@ -9,7 +9,7 @@ With the draws fixed, and P[i] the decay built up before step i:
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -121,7 +121,7 @@ def _run_compiled(
     """Run the loss's compiled rule over a block. Threads share the classes or the candidates."""
     rule, classes, given = svm.loss.compiled, svm.loss.classes, labels.contiguous().numpy()
     assert rule is not None
-    shared = {
+    shared: dict[str, Any] = {
         **{name: values.contiguous().numpy() for name, values in arrays._asdict().items()},
         "class_count": classes,
         "holds_scores": holds_scores,
@@ -136,13 +136,13 @@ def _run_compiled(
         "costs": svm.loss.costs.numpy(),
     }
 
-    numbers = {"candidates": np.arange(len(svm.candidates)), "classes": np.arange(classes)}
+    shared |= {"candidates": np.arange(len(svm.candidates)), "classes": np.arange(classes)}
     divided = "classes" if svm.loss.by_class else "candidates"
 
     def run(part: slice) -> int:
-        own, asked = numbers | {divided: numbers[divided][part]}, np.zeros(1, int)
-        rule(Work(lots=np.empty(len(labels), np.int64), asked=asked, **own, **shared))
+        own, asked = shared | {divided: shared[divided][part]}, np.zeros(1, int)
+        rule(Work(lots=np.empty(len(labels), np.int64), asked=asked, **own))
         return asked.item()
 
     work = len(labels) * (len(arrays.table) + svm.touched * arrays.table.shape[1])
-    svm.touched = sum(share_out(run, len(numbers[divided]), work)) / len(labels)
+    svm.touched = sum(share_out(run, len(shared[divided]), work)) / len(labels)

@@ -256,3 +256,29 @@ def add_sparse_product(
             row, i = rows[k], samples[k]
             values = source[source_rows[i], start : start + tile]
             _add_scaled(table[row, start : start + tile], steps[row, i], values)
+
+
+@helper
+def _add_dots(x: np.ndarray, i: int, j: int, span: slice, out: np.ndarray) -> None:
+    """Those of three rows from i with three from j. All nine sums stay in registers."""
+    a0, a1, a2 = x[i, span], x[i + 1, span], x[i + 2, span]
+    b0, b1, b2 = x[j, span], x[j + 1, span], x[j + 2, span]
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = x.dtype.type(0)
+    for d in range(len(a0)):
+        s00, s01, s02 = s00 + a0[d] * b0[d], s01 + a0[d] * b1[d], s02 + a0[d] * b2[d]
+        s10, s11, s12 = s10 + a1[d] * b0[d], s11 + a1[d] * b1[d], s12 + a1[d] * b2[d]
+        s20, s21, s22 = s20 + a2[d] * b0[d], s21 + a2[d] * b1[d], s22 + a2[d] * b2[d]
+    for n, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
+        out[i + n // 3, j + n % 3] += total
+
+
+@kernel(_nrt=False)
+def add_gram(x: np.ndarray, out: np.ndarray) -> None:
+    """``out += x @ x.T`` for a symmetric ``out``, at half the work. Three must divide its rows."""
+    for start in range(0, x.shape[1], _TILE):
+        for i in range(0, len(x), 3):
+            for j in range(i, len(x), 3):
+                _add_dots(x, i, j, slice(start, start + _TILE), out)
+    for i in range(len(x)):
+        for j in range(i):
+            out[i, j] = out[j, i]

@@ -18,6 +18,7 @@ _LOOP_COST = 20  # a score from the one-sample loop takes as long as this many f
 _CLASS_LOOP_COST = 4  # or this many if it goes class by class,
 _LOOP_PRODUCTS = 50_000  # but it wins anyway when a sample needs this few multiplications
 _LOOP_VALUES = 1 << 22  # of P, in one block of that loop
+_SHORTENING = 0.8
 AVERAGE_POWER = 3  # a snapshot counts about as the steps before it to this power
 
 
@@ -78,6 +79,19 @@ class LinearSvm(nn.Module):
             self.averaged.load_state_dict(earlier.averaged.state_dict())
             self._snapshot_at = earlier._snapshot_at
 
+    def start_from(self, weights: Weights, steps: int) -> None:
+        """Begin at the result of so many ``steps``.
+
+        With a fixed η, the mean begins anew, and W is shortened. That brings the samples that it
+        has fitted back inside the margin, or only new ones would move it.
+        """
+        for own in {self.weights, self.result}:
+            own.load_state_dict(weights.state_dict())
+        if self.candidates[0].decaying:
+            self.schedule.taken = self._snapshot_at = steps
+        else:
+            self.weights.scale(torch.full_like(weights.bias, _SHORTENING))
+
     def progress(self) -> dict[str, Any]:
         """All that later steps depend on, down to what picks the engine and so the rounding."""
         return {
@@ -124,7 +138,7 @@ class LinearSvm(nn.Module):
 
     def snapshot(self) -> None:
         """Let the present weights stand, in the mean, for the steps since the last snapshot."""
-        if self.averaged is not None:
+        if self.averaged is not None and self.schedule.taken:
             before, self._snapshot_at = self._snapshot_at, self.schedule.taken
             share = 1 - (before / self._snapshot_at) ** (AVERAGE_POWER + 1)
             self.averaged.move_toward(self.weights, share)

@@ -18,6 +18,7 @@ from fvsvm.svm._settings import Candidate, JointSettings, LossSettings, OneVsRes
 from fvsvm.svm._task import Task
 
 MAX_RATE = 64  # with replacement, the mean number of times that a pass repeats one negative
+_NEGATIVES = 4096  # that a pass should show each class, where β is a guess
 
 
 class Axis(NamedTuple):
@@ -25,6 +26,7 @@ class Axis(NamedTuple):
 
     values: list[float]  # the search moves on from a winner to its neighbours in this list
     first: list[float]  # those of the first round, led by the best guess
+    cheap: float  # the best guess where a pass is dear
 
 
 class Loss(nn.Module):
@@ -92,14 +94,18 @@ class OneVsRest(Loss):
         """β, from ``loss.beta``. From here on it is a number, and ``all`` is infinity."""
         if settings.beta != "auto":
             beta = math.inf if settings.beta == "all" else float(settings.beta)
-            return {"beta": Axis([beta], [beta])}
+            return {"beta": Axis([beta], [beta], beta)}
         # Without replacement, a β beyond the rarest class's negatives per positive is all.
         ratio = (task.negatives / task.positives.clamp(min=1)).max().item()
         betas = [2.0**power for power in reversed(range(math.ceil(math.log2(max(ratio, 1)))))]
         # The paper's best β grows with the classes: 64 for 1,000, and 256 for 10,000.
         low = math.sqrt(len(task.positives) / 2)
         likely = [beta for beta in betas if low <= beta < 16 * low]
-        return {"beta": Axis([math.inf, *betas], [math.inf, *likely])}
+        # A class with few positives needs more negatives for each. Past a quarter of them, one
+        # product with all costs no more.
+        enough = max(2.1 * low, _NEGATIVES / task.positives.clamp(min=1).median().item())
+        cheap = min((beta for beta in betas if enough <= beta < ratio / 4), default=math.inf)
+        return {"beta": Axis([math.inf, *betas], [math.inf, *likely], cheap)}
 
     def __init__(self, task: Task, candidates: Sequence[Candidate]) -> None:
         super().__init__(task, candidates)

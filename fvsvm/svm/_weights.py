@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm import _ranks
-from fvsvm._compute import fast_products, linear, uses_cpu_kernels
-from fvsvm.svm._kernels import add_sparse_product
+from fvsvm._compute import HAS_AVX512, fast_products, linear, uses_cpu_kernels
+from fvsvm.svm._kernels import add_gram, add_sparse_product
 
 _SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
 
@@ -104,6 +104,11 @@ class DenseWeights(Weights):
             return linear(self.matrix, inputs)
 
     def gram(self, inputs: Tensor) -> Tensor:
+        is_alone = uses_cpu_kernels(inputs) and torch.get_num_threads() == 1
+        if is_alone and not HAS_AVX512 and len(inputs) % 3 == 0:  # otherwise the library wins
+            gram = inputs.new_zeros(len(inputs), len(inputs))
+            add_gram(inputs.contiguous().numpy(), gram.numpy())
+            return gram
         with fast_products(inputs):
             return linear(inputs, inputs)
 

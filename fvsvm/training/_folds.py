@@ -11,6 +11,11 @@ from fvsvm.store._dataset import Dataset, Splits
 TINY_VALIDATION = 50  # fewer samples cannot tell candidates apart
 SEARCH_SAMPLES = 50_000  # a training set of twice this is thinned to it for the search,
 _SEARCH_PER_CLASS = 50  # or to this many a class, whichever is more
+_LARGE_SAMPLES, _LARGE_PAIRS = (
+    10_000,
+    2_000_000,
+)  # of a sample and a class; either makes a set large
+_LARGE_VALIDATION = 5000  # samples that judge the search of a large set
 _FOLDS = 5
 _WANTED_VALIDATION = 2000  # cross-validation runs no more folds than give this many samples
 _MAX_VALIDATION = 50_000
@@ -21,6 +26,10 @@ class Folds(NamedTuple):
     search: list[Splits]  # the same, or none if there is no search
     cross_validated: bool  # whether they stand in for a validation set that is missing or tiny
     is_thinned: bool = False  # whether the search has only a sample of them
+
+
+def is_large(samples: int, classes: int) -> bool:
+    return samples >= _LARGE_SAMPLES or samples * classes >= _LARGE_PAIRS
 
 
 def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) -> Folds:
@@ -37,13 +46,31 @@ def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) 
             f"{'No' if val is None else 'Too few'} validation samples: "
             + (cure if folds else "none can be spared, so the default settings are used")
         )
+    if searches and is_large(len(train), train.labels.classes):
+        folds = [Splits(f.train, f.val and _thin(f.val, _LARGE_VALIDATION, seed)) for f in folds]
     count = len(train.originals())
-    most = max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * train.labels.classes)
-    if not (searches and folds and count > 2 * most):
+    most, _ = search_sizes(count, 0, train.labels.classes)
+    if not (searches and folds and most < count):
         return Folds(folds, folds if searches else [], cross_validated)
     log.info(f"Searching on {most:,} of the {count:,} training samples")
     thinned = [Splits(_thin(f.train, most, seed), f.val and f.val.sample(most // 5)) for f in folds]
     return Folds(folds, thinned, cross_validated, is_thinned=True)
+
+
+def search_sizes(train: int, val: int, classes: int) -> tuple[int, int]:
+    """About how many of so many training and validation samples a search uses."""
+    most = max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * classes)
+    val = min(val, max(_LARGE_VALIDATION, classes)) if is_large(train, classes) else val
+    return (most, min(val, most // 5)) if train > 2 * most else (train, val)
+
+
+def fold_count(samples: int) -> int:
+    return min(_FOLDS, math.ceil(_WANTED_VALIDATION * _parts(samples) / samples))
+
+
+def _parts(samples: int) -> int:
+    """A fold holds out one of them."""
+    return max(_FOLDS, math.ceil(samples / _MAX_VALIDATION))
 
 
 def cross_validation(data: Dataset, seed: int) -> list[Splits]:
@@ -51,13 +78,12 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
     strata, count = data.labels.strata(), len(data.originals())
     group_of, group_strata = _groups(data.groups, strata)
     places, _ = _places(group_strata, seed)
-    parts = max(_FOLDS, math.ceil(count / _MAX_VALIDATION))  # a fold holds out one of them
     # Dealt out across the classes, so that small ones do not all land in the first parts.
     part_of_group = np.empty(len(places), int)
-    part_of_group[np.lexsort((places, group_strata))] = np.arange(len(places)) % parts
+    part_of_group[np.lexsort((places, group_strata))] = np.arange(len(places)) % _parts(count)
     classes, first_samples = np.unique(strata, return_index=True)
     folds = []
-    for part in range(min(_FOLDS, math.ceil(_WANTED_VALIDATION * parts / count))):
+    for part in range(fold_count(count)):
         is_held = part_of_group[group_of] == part
         # A class that would vanish from training keeps its first group there.
         would_vanish = ~np.isin(classes, strata[~is_held])

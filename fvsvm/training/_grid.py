@@ -11,9 +11,12 @@ from fvsvm.training._solver import Method
 
 _FACTOR = math.sqrt(10)  # between neighbouring η, and neighbouring λ
 _FIRST_STEPS: list[int | None] = [0, -1, 1]  # the middle of an axis leads
+_BRIEF_STEPS: list[int | None] = [1, 2]  # a large set has few passes, and so needs long steps
 # So small a step leaves every hinge active. That gives the class means, the best there is for
 # very noisy vectors, and no path of better neighbours leads to it.
 _CLASS_MEANS = -5
+_CLASS_MEANS_WORK = 5e10  # multiplications a pass, past which a brief search leaves them out
+SHORT = 4096  # dimensions, up to which a brief search can afford to look widely
 
 
 class Point(NamedTuple):
@@ -29,29 +32,34 @@ class Grid:
 
     def __init__(self, method: Method, task: Task) -> None:
         self._loss, self._sgd, self._norm = method.loss_class, method.sgd, method.squared_norm
-        self._classes, self._samples = len(task.positives), task.visits
+        self.task, self._classes, self._samples = task, len(task.positives), task.visits
         self._margin = 1.0 if task.costs is None else task.costs.max().item() / 2 + 0.5
-        self._axes = self._loss.axes(method.loss, task)
+        self._axes, self._is_brief = self._loss.axes(method.loss, task), method.is_brief
+        self._dimension = len(method.moments.mean)
+        self._etas = _BRIEF_STEPS if self._is_brief else _FIRST_STEPS
 
     def start(self) -> list[Point]:
         """The first round. Its first point is the best guess without validation."""
-        firsts = product(*(axis.first for axis in self._axes.values()))
-        of_loss = [dict(zip(self._axes, values, strict=True)) for values in firsts]
+        firsts = ([axis.cheap] if self._is_brief else axis.first for axis in self._axes.values())
+        of_loss = [dict(zip(self._axes, values, strict=True)) for values in product(*firsts)]
         return self._usable(self._along_decay(of_loss) + self._along_eta(of_loss))
 
-    def around(self, point: Point) -> list[Point]:
-        """Its neighbours on each axis, which extend the grid if it lies on the edge."""
-        moved = []
+    def around(self, point: Point, *, slower: bool = True, widely: bool = True) -> list[Point]:
+        """Its neighbours on each axis, which extend the grid if it lies on the edge.
+
+        They include a smaller η if ``slower``, and other values of β and the like if ``widely``.
+        """
+        moved, stride = [], 1 + self._is_brief
         if point.eta is not None:
-            moved += [point._replace(eta=point.eta + step) for step in (-1, 1)]
+            moved += [point._replace(eta=point.eta + step) for step in [-1] * slower + [1]]
         if point.decay is not None:
             moved += [point._replace(decay=point.decay + step) for step in (-1, 1)]
-        for name, axis in self._axes.items():
-            place = axis.values.index(point.loss_values[name])
-            places = [each for each in (place - 1, place + 1) if 0 <= each < len(axis.values)]
+        for name, axis in self._axes.items() if widely else ():
+            place, last = axis.values.index(point.loss_values[name]), len(axis.values) - 1
             moved += [
                 point._replace(loss_values=point.loss_values | {name: axis.values[n]})
-                for n in places
+                for n in (max(place - stride, 0), min(place + stride, last))
+                if n != place
             ]
         return self._usable(moved)
 
@@ -75,7 +83,9 @@ class Grid:
         sgd = self._sgd
         if sgd.weight_decay == 0:
             return []
-        etas = _FIRST_STEPS if sgd.eta == "auto" and sgd.schedule == "constant" else [None]
+        etas: list[int | None] = [None]
+        if sgd.eta == "auto" and sgd.schedule == "constant":
+            etas = self._etas[:1] if self._is_brief else self._etas
         decays = _FIRST_STEPS if sgd.weight_decay == "auto" else [None]
         # Every other β keeps the round small. A winner's neighbours are tried later.
         return [Point(*each) for each in product(etas, decays, of_loss[::2])]
@@ -89,8 +99,13 @@ class Grid:
             return []
         if sgd.eta != "auto":
             return [Point(None, None, values) for values in of_loss]
-        points = [Point(eta, None, values) for eta, values in product(_FIRST_STEPS, of_loss)]
-        return [*points, Point(_CLASS_MEANS, None, of_loss[0])]
+        points = [Point(eta, None, values) for eta, values in product(self._etas, of_loss)]
+        # With them every hinge is active, so a pass takes a step for each sample and class.
+        work = self._samples * self._classes * self._dimension
+        if self._is_brief and (self._dimension > SHORT or work > _CLASS_MEANS_WORK):
+            return points
+        unweighted = {name: axis.first[0] for name, axis in self._axes.items()}
+        return [*points, Point(_CLASS_MEANS, None, unweighted)]
 
     def _usable(self, points: list[Point]) -> list[Point]:
         """Without repeats, and with a smaller η or λ wherever ηλ would reach 1."""

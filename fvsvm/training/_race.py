@@ -8,6 +8,8 @@ from fvsvm.svm._settings import Candidate
 from fvsvm.training._stopping import StoppingRule
 
 _GRACE = 4  # epochs before a candidate can be dropped, or a tenth of the patience if that is more
+_BRIEF_GRACE = 2
+_SETTLING = 3  # epochs, within which a candidate that is at its best has steps that are too long
 _DOUBT = 2  # standard errors by which it must trail
 _SLOWEST = 4  # a candidate is allowed to take up to this many times as long as a rival
 
@@ -42,8 +44,12 @@ class Race:
     The first, which is the best guess, has a ``head_start`` of so many standard errors.
     """
 
-    def __init__(self, rule: StoppingRule, samples: int, head_start: float = 0) -> None:
+    def __init__(
+        self, rule: StoppingRule, samples: int, head_start: float = 0, *, is_brief: bool = False
+    ) -> None:
         self.rule, self._samples, self._head_start = rule, samples, head_start
+        self._is_brief = is_brief
+        self._grace = max(_BRIEF_GRACE if is_brief else _GRACE, rule.patience / 10)
         self.curves: list[Curve] = []
 
     def note(self, curve: Curve, value: float, objective: float | None = None) -> None:
@@ -79,6 +85,19 @@ class Race:
         if not curve.ended and self._is_hopeless(curve) and curve is not self.leader():
             curve.ended = "dropped"
 
+    def settled_early(self, curve: Curve) -> bool:
+        return curve.standing(_SETTLING) >= curve.standing() - self._error(curve.standing())
+
+    def epochs_left(self, running: list[Curve], epochs: int) -> tuple[float, float]:
+        """Those that a round is sure to make, and the sum of those that are likely for each."""
+        rule, most = self.rule, self.rule.max_epochs - epochs
+        left = sorted(min(rule.patience_left(curve.values), most) for curve in running)
+        rivals = [min(each, max(epochs, self._grace)) for each in left]
+        if len(running) < len(self.curves) and self.leader() not in running:
+            return min(max(self._grace - epochs, 1), left[-1]), sum(rivals)
+        typical = min(max(3 * rule.patience - epochs, left[-1]), most)
+        return max(left[0], 1), typical + sum(rivals[:-1])
+
     def _is_hopeless(self, curve: Curve) -> bool:
         """Whether a rival did better, even if this one gains again what its latter half gained.
 
@@ -86,8 +105,10 @@ class Race:
         epoch. Under the decaying schedule, λ sets the pace.
         """
         epochs, own = len(curve.values), curve.standing()
-        if epochs < max(_GRACE, self.rule.patience / 10):
+        if epochs < self._grace:
             return False
+        if self._is_brief and self._is_outrun(curve):
+            return True
         hope = own + max(own - curve.standing(epochs / 2), 0) + _DOUBT * self._error(own)
         mine = curve.candidate
         for rival in self.curves:
@@ -100,6 +121,14 @@ class Race:
                 if rival.standing(epochs * min(max(pace, 1 / _SLOWEST), 1)) > hope:
                     return True
         return False
+
+    def _is_outrun(self, curve: Curve) -> bool:
+        """Whether the leader's shorter steps have overtaken it, or it has had twice the epochs."""
+        leader, epochs = self.leader(), len(curve.values)
+        led = curve.candidate.eta > leader.candidate.eta and curve.standing(1) > leader.standing(1)
+        return (led and curve.standing() < leader.standing(epochs)) or epochs >= 2 * len(
+            leader.values
+        )
 
     def _error(self, value: float) -> float:
         """The standard error of an accuracy."""

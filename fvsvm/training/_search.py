@@ -1,10 +1,11 @@
 """Race the grid, and then the winner's neighbours for as long as one of them wins."""
 
-from fvsvm.training._grid import Grid, Point
+from fvsvm.training._grid import SHORT, Grid, Point
 from fvsvm.training._loop import run_round
 from fvsvm.training._resuming import Saver, State
-from fvsvm.training._settings import SEARCH_BYTES
+from fvsvm.training._spaces import GramSpace, measured_once
 from fvsvm.training._trial import Trial
+from fvsvm.training._workload import search_bytes
 
 _EXTENSIONS = 8  # at most
 
@@ -21,19 +22,28 @@ def search(grid: Grid, trial: Trial, saver: Saver) -> Point:
     while True:
         if trial.solvers:
             run_round(trial, saver, state)
-        elif waiting := points[len(trial.race.curves) :]:
+        elif (waiting := points[len(trial.race.curves) :]) and not trial.is_cut:
             trial.start([grid.candidate(point) for point in waiting[: _round_size(trial)]])
         else:
             winner = points[trial.race.curves.index(trial.winner())]
-            untried = [point for point in grid.around(winner) if point not in points]
-            if not untried or extensions == _EXTENSIONS:
+            untried = [point for point in _around(grid, winner, trial) if point not in points]
+            if not untried or extensions == _EXTENSIONS or trial.is_cut:
                 return winner
             points += untried
             extensions += 1
+
+
+def _around(grid: Grid, winner: Point, trial: Trial) -> list[Point]:
+    """A brief search tries only the neighbours that are likely to repay their passes."""
+    if not trial.method.is_brief:
+        return grid.around(winner)
+    is_short = trial.space.vectors.dimension <= SHORT
+    slower = is_short or trial.race.settled_early(trial.winner())
+    return grid.around(winner, slower=slower, widely=is_short or isinstance(trial.space, GramSpace))
 
 
 def _round_size(trial: Trial) -> int:
     """The candidates that fit in memory. Dropping one copies the rest, hence the spare set."""
     copies = len(trial.folds) * (1 + trial.method.averages) + 1
     classes = trial.folds[0].train.labels.classes
-    return max(SEARCH_BYTES // (copies * classes * trial.space.row_bytes()), 1)
+    return max(measured_once(search_bytes) // (copies * classes * trial.space.row_bytes()), 1)

@@ -14,7 +14,6 @@ from fvsvm._errors import (
 from fvsvm.evaluation._metric_names import ACCURACIES, PRECISIONS
 from fvsvm.svm._settings import require_stable
 
-SEARCH_BYTES = 1 << 31  # of weights in one round of a search, unless one candidate needs more
 _PATIENT_SAMPLES = 400_000  # `auto` waits this many steps for a gain, within 5 to 40 passes
 
 
@@ -112,14 +111,14 @@ class SgdSettings:
             return min(max(_PATIENT_SAMPLES // samples, 5), 40)
         return self.patience
 
-    def first_epoch(self, samples: int, *, few_held_out: bool) -> int:
+    def first_epoch(self, patience: int, *, few_held_out: bool) -> int:
         """The earliest epoch that validation may choose.
 
         Among few samples, one lucky guess would make a barely trained model the best.
         """
         if not self.early_stopping:
             return self.max_epochs
-        auto = self.patience_for(samples) if few_held_out else 1
+        auto = patience if few_held_out else 1
         return min(auto if self.min_epochs == "auto" else self.min_epochs, self.max_epochs)
 
     def _is_textbook(self) -> bool:

@@ -1,7 +1,7 @@
 """SGD on one dataset: the order in which an epoch meets the samples, and their steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,17 @@ from fvsvm.svm._losses import LOSSES, Loss
 from fvsvm.svm._sampler import plan_pass
 from fvsvm.svm._settings import Candidate, LossSettings
 from fvsvm.svm._task import Task
+from fvsvm.svm._weights import Weights
+from fvsvm.training._folds import is_large
 from fvsvm.training._moments import Moments
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._spaces import Space
 
 _SNAPSHOT_SAMPLES = 16_384  # between the snapshots of an average; an epoch also ends with one
-_OBJECTIVE_SAMPLES = 4096  # at most
+_OBJECTIVE_SAMPLES = 4096, 512  # at most, and in a brief search
+_DEAR = 5e10  # multiplications of one candidate's patience, from which a search is brief
+SCORE_COST = 300  # multiplications that take as long as drawing and ranking one score
+_BRIEF_STEPS = 130_000  # that a brief search waits for a gain, within 3 to 10 passes
 DIVERGED = "Training diverged: lower sgd.eta."
 
 
@@ -35,6 +40,18 @@ class Method:
     seed: int
     batch_size: int
     with_objective: bool = False  # whether validation also measures equation 1
+    is_brief: bool = False  # whether the search has few candidates, and little patience
+
+    def for_search(self, samples: int, classes: int) -> "Method":
+        """A large set gets a brief search, unless the full one is cheap anyway."""
+        each = classes * (len(self.moments.mean) + SCORE_COST)
+        work = self.sgd.patience_for(samples) * samples * each
+        return replace(self, is_brief=is_large(samples, classes) and work >= _DEAR)
+
+    def patience(self, samples: int) -> int:
+        if self.is_brief and self.sgd.patience == "auto":
+            return min(max(_BRIEF_STEPS // samples, 3), 10)
+        return self.sgd.patience_for(samples)
 
     @property
     def loss_class(self) -> type[Loss]:
@@ -72,6 +89,14 @@ class Method:
             costs = torch.from_numpy(labels.costs)[: labels.classes, : labels.classes].contiguous()
         task = Task.of(labels, self.visit_rates(data))
         return task._replace(costs=costs, replacement=self.sgd.replacement)
+
+
+class Origin(NamedTuple):
+    """Where an earlier trial's winner stood, for another to go on from."""
+
+    weights: list[Weights]  # of each fold
+    epochs: int
+    steps: int
 
 
 class Block(NamedTuple):
@@ -143,7 +168,7 @@ class Solver:
 
     def objective(self) -> Tensor:
         """Equation 1 (M,). A large training set is represented by a fixed sample."""
-        rows = sample_rows(len(self._data), _OBJECTIVE_SAMPLES)
+        rows = sample_rows(len(self._data), _OBJECTIVE_SAMPLES[self._method.is_brief])
         data, losses = self._data.take(rows), []
         for cut, scores in self._space.scores(self.svm.result, data):
             labels = torch.from_numpy(data.labels.values[cut]).to(scores.device)

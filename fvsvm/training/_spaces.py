@@ -21,11 +21,7 @@ from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._settings import DEVICE_BLOCK
 from fvsvm.svm._weights import DenseWeights, GramWeights, ShardedWeights, Weights
 
-_GRAM_BYTES = 1 << 30  # at most
 _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
-# Costs, in the multiplications of a matrix product that take as long.
-_READ_COST = 100  # of one stored value
-_GRAM_STEP_COST = 32  # of one sample's steps, for each candidate and column of the Gram matrix
 
 T = TypeVar("T")
 
@@ -162,14 +158,3 @@ class GramSpace(Space):
         for cut, block in zip(cuts, dense._inputs(used.numpy(force=True), cuts), strict=True):
             matrix.addmm_(coefficients[:, used[cut]], block)
         return matrix
-
-
-def cheaper_space(
-    vectors: VectorSet, *, classes: int, candidates: int, passes: int, dtype: torch.dtype
-) -> type[Space]:
-    """Choose by the cost, per sample, of the planned passes over all candidates."""
-    count, dimension = len(vectors), vectors.dimension
-    dense = passes * (candidates * classes + _READ_COST) * dimension
-    gram = count * dimension / 2 + passes * candidates * _GRAM_STEP_COST * count
-    fits = count**2 * dtype.itemsize <= _GRAM_BYTES and count < 2 * dimension
-    return GramSpace if fits and gram < dense else DenseSpace

@@ -1,5 +1,6 @@
 """Candidates in training: a solver for each fold, validation after each epoch, and the best."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,21 +8,21 @@ import numpy as np
 import torch
 
 from fvsvm._errors import FvsvmError
-from fvsvm._progress import log, progress
+from fvsvm._progress import log
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.store._dataset import Splits
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._weights import Weights
+from fvsvm.training._pacer import Pacer
 from fvsvm.training._race import Curve, Race
-from fvsvm.training._solver import DIVERGED, Block, Method, Solver
+from fvsvm.training._solver import DIVERGED, Block, Method, Origin, Solver
 from fvsvm.training._spaces import Space, measured_once
 from fvsvm.training._stopping import StoppingRule
 
 # Under so many validation samples, a rival must beat the best guess by so many standard errors.
 # Folds ask for more, since the weights that had the luck are not the ones that are kept.
 _FEW, _FEW_IN_FOLDS = (500, 0.5), (2000, 1.0)
-_BAR = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
 
 
 class Trial:
@@ -30,17 +31,20 @@ class Trial:
     A round is ``start``, then ``run_epoch`` while there are ``epochs_left``, then ``finish``.
     Validation pools the folds. With ``epochs``, or with nothing to validate on, nothing stops
     early. ``best`` holds the leader's weights at its best epoch, one set for each fold.
+    With an ``origin``, its one candidate does not start from zero.
     """
 
     def __init__(
         self,
-        title: str,
+        pacer: Pacer,
         method: Method,
         space: Space,
         folds: Sequence[Splits],
         epochs: int | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        self._title, self.method, self.space, self.folds = title, method, space, folds
+        self._pacer, self.method, self.space, self.folds = pacer, method, space, folds
+        self._origin = origin
         self._held_out = [fold.val for fold in folds if fold.val is not None]
         self.validates = bool(self._held_out)
         if self.validates:
@@ -49,6 +53,7 @@ class Trial:
         self.best: list[Weights] = []
         self.solvers: list[Solver] = []  # none between rounds
         self.epoch = 0  # of this round, that are done
+        self.is_cut = False  # whether the time ran out, which ends an epoch where it is
         self._round_start = 0  # the number of this round's first curve
 
     def start(self, candidates: Sequence[Candidate]) -> None:
@@ -63,17 +68,23 @@ class Trial:
         self.end_epoch()
 
     def begin_epoch(self) -> None:
+        sure, likely = self.race.epochs_left(self._running(), self.epoch)
+        self._pacer.expect(self.epoch + math.ceil(sure), likely)
         for solver in self.solvers:
-            solver.begin_epoch(self.epoch)
+            solver.begin_epoch(self.epoch + (self._origin.epochs if self._origin else 0))
 
     def steps(self) -> list[tuple[int, Block]]:
         """Those of every epoch, each after the number of its fold."""
         return [(n, block) for n, solver in enumerate(self.solvers) for block in solver.blocks]
 
     def step(self, fold: int, block: Block) -> None:
+        if self.is_cut:
+            return
         self.solvers[fold].step(block)
-        share = (block.visits.stop - block.visits.start) / self._visits
-        self._bar.update(min(share, self.epoch + 1 - self._bar.n))
+        visits = block.visits.stop - block.visits.start
+        self.is_cut = self._pacer.advance(visits, len(self.solvers[fold].svm.candidates))
+        for solver in self.solvers if self.is_cut else ():
+            solver.svm.snapshot()
 
     def end_epoch(self) -> dict[str, float]:
         """Validate, and retire the candidates that are done. Return the best one's metrics."""
@@ -95,22 +106,21 @@ class Trial:
                 solver.svm.keep(going)
         top = int(np.argmax(values))
         best = {name: each[top] for name, each in metrics.items()}
-        self._show(values[top], best.get("train/objective"), len(running))
+        self._pacer.show(values[top], best.get("train/objective"), len(running))
         return best
 
     def epochs_left(self) -> float:
         """In this round, unless a candidate gains."""
         rule = self.race.rule
         patience = max((rule.patience_left(curve.values) for curve in self._running()), default=0)
-        return min(patience, rule.max_epochs - self.epoch)
+        return 0 if self.is_cut else min(patience, rule.max_epochs - self.epoch)
 
     def finish(self) -> None:
         """End the round, and free its weights."""
         if not self.validates:
             self.best = [solver.svm.result for solver in self.solvers]
         self.solvers = []
-        self._bar.total = round(self._bar.n) or None
-        self._bar.close()
+        self._pacer.end()
 
     def winner(self) -> Curve:
         if not self.race.curves[0].values:
@@ -121,12 +131,18 @@ class Trial:
             raise FvsvmError(DIVERGED)
         return leader
 
+    def origin(self) -> Origin:
+        epochs, before = self.winner().best_epoch, self._origin or Origin([], 0, 0)
+        steps = epochs * math.ceil(len(self.folds[0].train) / self.method.batch_size)
+        return Origin(self.best, before.epochs + epochs, before.steps + steps)
+
     def state(self) -> dict[str, Any]:
         """All that the rest of the trial depends on, as tensors and plain values."""
         return {
             "curves": [vars(c) | {"candidate": tuple(c.candidate)} for c in self.race.curves],
             "round_start": self._round_start,
             "epoch": self.epoch,
+            "is_cut": self.is_cut,
             "best": [weights.state_dict() for weights in self.best],
             "solvers": [solver.svm.progress() for solver in self.solvers],
         }
@@ -136,6 +152,7 @@ class Trial:
         curves = (each | {"candidate": Candidate(*each["candidate"])} for each in state["curves"])
         self.race.curves = [Curve(**each) for each in curves]
         self._round_start, self.epoch = state["round_start"], state["epoch"]
+        self.is_cut = state["is_cut"]
         for tensors in state.pop("best"):
             self.best.append(self.space.zero_weights(len(tensors["bias"])))
             self.best[-1].load_state_dict(tensors)
@@ -152,14 +169,10 @@ class Trial:
     def _make_solvers(self) -> None:
         candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
         self.solvers = [Solver(self.method, self.space, f.train, candidates) for f in self.folds]
-        self._visits = sum(len(fold.train) for fold in self.folds)
-        title = self._title
-        if len(candidates) > 1:
-            title += f" ({len(candidates)} candidates)"
-        # Its time left supposes that no epoch is cut by early stopping.
-        self._bar = progress(title, "passes", total=self.race.rule.max_epochs)
-        self._bar.n = self._bar.last_print_n = self._bar.initial = self.epoch
-        self._bar.bar_format = _BAR
+        if origin := self._origin:
+            for solver, weights in zip(self.solvers, origin.weights, strict=False):
+                solver.svm.start_from(weights, origin.steps)
+        self._pacer.begin(len(candidates), sum(len(f.train) for f in self.folds), self.epoch)
 
     def _validate(self) -> tuple[dict[str, list[float]], list[float]]:
         """By running candidate: all metrics, and the deciding one or else minus infinity."""
@@ -183,14 +196,6 @@ class Trial:
         svms = [solver.svm for solver in self.solvers]
         self.best = [svm.result.take(svm.rows([number])) for svm in svms]
 
-    def _show(self, value: float, objective: float | None, running: int) -> None:
-        notes = [f"val {value:.1%}"]
-        if objective is not None:
-            notes.append(f"objective {objective:.4g}")
-        if running > 1:
-            notes.append(f"{running} left")
-        self._bar.set_postfix_str(", ".join(notes), refresh=False)
-
     def _race(self, epochs: int | None) -> Race:
         sgd, samples = self.method.sgd, len(self.folds[0].train)
         held_out = sum(map(len, self._held_out))
@@ -199,8 +204,9 @@ class Trial:
             return Race(StoppingRule(max_epochs=epochs, first_epoch=epochs), held_out)
         limit, head_start = _FEW_IN_FOLDS if len(self.folds) > 1 else _FEW
         are_few = held_out < limit
-        first = sgd.first_epoch(samples, few_held_out=are_few)
+        patience = self.method.patience(samples)
+        first = sgd.first_epoch(patience, few_held_out=are_few)
         if first > 1 and sgd.early_stopping and sgd.min_epochs == "auto":
             log.info(f"Few validation samples: training runs for at least {first} passes")
-        rule = StoppingRule(sgd.max_epochs, first, sgd.patience_for(samples), sgd.min_delta)
-        return Race(rule, held_out, head_start if are_few else 0)
+        rule = StoppingRule(sgd.max_epochs, first, patience, sgd.min_delta)
+        return Race(rule, held_out, head_start if are_few else 0, is_brief=self.method.is_brief)

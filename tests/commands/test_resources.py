@@ -8,11 +8,17 @@ import numpy as np
 import pytest
 
 import fvsvm
-from fvsvm.pipeline import _plan, _scoring
+from fvsvm.features._encoder import Encoder
+from fvsvm.pipeline import _extraction, _plan, _scoring
 from fvsvm.pipeline._budget import Job, training_needs
+from fvsvm.pipeline._settings import Settings
 from fvsvm.store._compression import CompressionSettings
+from fvsvm.svm._settings import OneVsRestSettings
+from fvsvm.training import _workload
 from fvsvm.training._settings import SgdSettings
 from tests.conftest import run_training, train
+
+OVR = OneVsRestSettings("ovr")
 
 
 def leave_free(monkeypatch, size):
@@ -45,10 +51,12 @@ def test_what_is_cached_needs_no_more_disk(trained, monkeypatch):
 @pytest.mark.parametrize(("name", "refit"), [("none", True), ("sq8", True), ("sq8", False)])
 def test_the_disk_that_is_foretold_covers_the_shards(name, refit, trained):
     metrics = train(trained.photos, "run", "cache", f"compression={name}", f"sgd.refit={refit}")
-    job = Job(metrics["samples"], 3, [256], CompressionSettings(name), encodes=True)
-    foretold = training_needs(job, SgdSettings(refit=refit), searches=True).cache
+    settings = Settings(OVR, SgdSettings(refit=refit), 0, compression=CompressionSettings(name))
+    job = Job.of(settings, metrics["samples"], 3, [256])._replace(encodes=True)
+    foretold = training_needs(job).cache
     written = sum(file.stat().st_size - 14 for file in Path("cache").rglob("*.bin"))
-    assert written <= foretold <= 1.2 * written
+    sample = 5 * 256 * metrics["samples"]["train"] * (name != "none")  # there with its codes
+    assert written <= foretold <= 1.2 * max(written, sample)
 
 
 def test_test_photos_that_are_dropped_get_the_same_scores(photos, monkeypatch):
@@ -68,12 +76,32 @@ def test_a_model_from_any_device_opens_on_a_cpu(settings, trained, device, monke
     np.testing.assert_allclose(fvsvm.load(folder).decision_function(files), there, atol=0.01)
 
 
+def job_of(train, classes, dimension):
+    settings = Settings(OVR, SgdSettings(), 0, compression=CompressionSettings("none"))
+    return Job.of(settings, {"train": train, "val": train // 4, "test": 0}, classes, [dimension])
+
+
 def test_several_labels_are_counted_in_the_memory():
-    job = Job(
-        {"train": 10**6, "val": 0, "test": 0}, 10**4, [64], CompressionSettings("none"), False
-    )
-    one, several = (
-        training_needs(job._replace(multilabel=marks), SgdSettings(), searches=False).memory
-        for marks in (False, True)
-    )
-    assert one < 10**9 < 10**10 < several
+    job = job_of(10**6, 10**4, 64)
+    one, several = (training_needs(job._replace(multilabel=m)).memory for m in (False, True))
+    assert one < 2e9 < 1e10 < several
+
+
+def test_the_gram_matrix_is_counted_where_the_machine_has_room_for_it(monkeypatch):
+    job, gram = job_of(16_000, 1000, 16_384), 4 * 20_000**2
+    monkeypatch.setattr(_workload, "total_memory", lambda: 16 * gram)
+    needs = training_needs(job)
+    assert min(needs.device, needs.resuming) > gram
+    monkeypatch.setattr(_workload, "total_memory", lambda: 2 * gram)
+    needs = training_needs(job)
+    assert max(needs.device, needs.resuming) < gram
+
+
+@pytest.mark.parametrize("sampled", [4096, 7])
+def test_each_photo_is_encoded_once(sampled, photos, monkeypatch):
+    counts, forward = [], Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda e, s: counts.append(len(s)) or forward(e, s))
+    monkeypatch.setattr(_extraction, "TRAINING_VECTORS", sampled)
+    metrics = train(photos, "run", "cache", "compression=sq8")
+    assert sum(counts) == sum(metrics["samples"].values())
+    assert metrics["test"]["top1"] == 1

@@ -111,7 +111,7 @@ def assert_same_fit(found, expected):
     ids=lambda problem: "-".join(problem),
 )
 def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
-    monkeypatch.setattr(_search, "SEARCH_BYTES", 100_000)  # several rounds
+    monkeypatch.setattr(_search, "search_bytes", lambda: 100_000)  # several rounds
     run, passes = fitter(**problem), Fuse(monkeypatch, Trial, "begin_epoch")
     expected, needed = run(NO_CHECKPOINTS), passes.calls
     passes.calls, passes.every = 0, 3

@@ -44,3 +44,17 @@ def test_the_stream_keeps_its_order_and_its_errors(memory, device, monkeypatch, 
     rows = list(encode_images(encoder.to(device), images, lambda vectors: 2 * vectors))
     assert isinstance(rows.pop(1), UnreadableImageError)
     np.testing.assert_allclose(rows, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [DenseSift, DenseColor])
+def test_small_images_of_one_size_share_a_batch_and_keep_every_bit(kind, monkeypatch):
+    descriptor, images = kind(min_pixels=4096), [np.array(stripes(0.4, n)) for n in range(40)]
+    x = descriptor(images[0])[0]
+    pca = fit_pca(x, 8)
+    gmm = Gmm(torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone())
+    encoder, sizes = Encoder(descriptor, pca, FisherCoder(gmm, ["1x1", "3x1"])), []
+    alone = [encoder([image])[0] for image in images]
+    encoder.register_forward_hook(lambda _, given, vectors: sizes.append(len(vectors)))
+    torch.set_num_threads(1)
+    np.testing.assert_array_equal(list(encode_images(encoder, images)), alone)
+    assert max(sizes) > 2

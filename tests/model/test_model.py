@@ -12,6 +12,8 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm._compute import uses_cpu_kernels
+from fvsvm.model import _channels, _scores
+from fvsvm.svm._calibration import Calibration
 
 
 @pytest.fixture
@@ -126,3 +128,20 @@ def test_another_programs_safetensors_is_refused():
     save_file({"weight": torch.zeros(2)}, "other.safetensors")
     with pytest.raises(fvsvm.FvsvmError, match="not an fvsvm model"):
         fvsvm.load("other.safetensors")
+
+
+def test_predict_keeps_no_more_scores_than_a_block(monkeypatch):
+    monkeypatch.setattr(_channels, "_VALUES", 1 << 17)
+    weight, x = torch.randn(2000, 4), np.random.default_rng(0).normal(size=(5000, 4))
+    channel = _channels.Channel(None, weight, torch.zeros(2000))
+    model = fvsvm.Model(list(range(2000)), [channel], Calibration(1.0), {})
+    sizes, blocks = [], _channels.score_matrix
+
+    def watched(*given):
+        for block in blocks(*given):
+            sizes.append(block.size)
+            yield block
+
+    monkeypatch.setattr(_scores, "score_matrix", watched)
+    assert list(model.predict(x)) == model.decision_function(x).argmax(1).tolist()
+    assert max(sizes) <= 1 << 17

@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 from dataclasses import replace
@@ -9,12 +10,12 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
 from fvsvm.store._dataset import Splits
-from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._settings import JointSettings, OneVsRestSettings
-from fvsvm.training import _fit
+from fvsvm.training import _fit, _workload
 from fvsvm.training._observers import Observers
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._spaces import DenseSpace, GramSpace, cheaper_space
+from fvsvm.training._spaces import DenseSpace, GramSpace
+from fvsvm.training._workload import Workload
 from tests.problems import blobs, dataset
 
 X, Y = blobs()
@@ -138,15 +139,16 @@ def test_gram_space_gives_the_dense_model(loss, batch_size, monkeypatch, device)
     torch.testing.assert_close(fits[0][:2], fits[1][:2], rtol=0, atol=1e-10)
 
 
-def test_gram_space_is_chosen_for_few_long_vectors_and_much_work():
-    wide = VectorSet.of(np.zeros((600, 1024), np.float32))
+def test_gram_space_is_chosen_for_few_long_vectors_and_much_work(monkeypatch):
+    def space(dimension, passes, eta=0.1, seconds=math.inf):
+        sgd = SgdSettings(eta=eta, max_epochs=passes, refit=False)
+        workload = Workload.foreseen(JointSettings("mul"), sgd, 500, 100, 50, dimension)
+        return _fit.cheaper_space(workload, seconds, torch.device("cpu"))
 
-    def space(vectors, passes, candidates=1):
-        work = {"classes": 50, "candidates": candidates, "passes": passes}
-        return cheaper_space(vectors, **work, dtype=torch.float32)
-
-    assert space(wide, 50) is space(wide, 1, 20) is GramSpace
-    assert space(wide, 1) is space(BOTH.vectors, 50) is DenseSpace
+    assert space(1024, 50) is space(1024, 2, "auto") is GramSpace
+    assert space(1024, 1) is space(60, 50) is space(1024, 50, seconds=1e-9) is DenseSpace
+    monkeypatch.setattr(_workload, "total_memory", lambda: 4 * 600**2)
+    assert space(1024, 50) is DenseSpace
 
 
 def test_a_hierarchy_widens_the_margins_of_the_joint_losses_alone():

@@ -85,7 +85,7 @@ def test_scaling_the_input_changes_nothing(scale, loss):
 def test_a_small_memory_budget_runs_rounds_and_finds_the_same_model(monkeypatch):
     whole, sizes, start = run(), [], Trial.start
     monkeypatch.setattr(Trial, "start", lambda trial, c: sizes.append(len(c)) or start(trial, c))
-    monkeypatch.setattr(_search, "SEARCH_BYTES", 2 * 3 * 12 * 40 * 8)  # three copies of two
+    monkeypatch.setattr(_search, "search_bytes", lambda: 2 * 3 * 12 * 40 * 8)  # three copies of two
     torch.testing.assert_close(run()[:2], whole[:2])
     assert max(sizes) == 2 < len(sizes)
 
@@ -200,7 +200,7 @@ def test_a_round_frees_its_weights_without_the_cycle_collector(monkeypatch):
         return weights
 
     monkeypatch.setattr(DenseSpace, "zero_weights", watched)
-    monkeypatch.setattr(_search, "SEARCH_BYTES", 1)
+    monkeypatch.setattr(_search, "search_bytes", lambda: 1)
     gc.disable()
     try:
         run(loss="mul", max_epochs=1)

@@ -1,0 +1,105 @@
+"""A run's first guesses at its time, from its shape and from a few of its samples.
+
+Work is counted in the multiplications of a matrix product that take as long. The factors are
+rough, since a stage's own pace takes over within seconds.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import torch
+
+from fvsvm import _ranks
+from fvsvm._compute import uses_cpu_kernels
+from fvsvm._forecast import Forecast, Stage, product_rate
+from fvsvm.features._settings import ChannelSettings
+from fvsvm.features._vocabulary import MAX_SAMPLES
+from fvsvm.pipeline._budget import Job
+from fvsvm.store._compression import TRAINING_VECTORS
+from fvsvm.training._solver import SCORE_COST
+
+_PROBE_SAMPLES, _PROBE_SECONDS = 24, 0.5  # at most
+# For each value of a vector:
+_NORMALISING, _CODING, _TRAINING_CODES, _READING = 400, 500, 8000, 50
+_CALIBRATING, _CALIBRATED = 4000, 1 << 23  # for each score, and their most
+_REPORT_SECONDS, _ROW_SECONDS = 1.5, 2e-5  # of writing a run's files
+
+T = TypeVar("T")
+
+
+def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
+    """All but the pace of encoding."""
+    if not forecast.is_needed:
+        return
+    rate, channels = product_rate(device), len(job.workloads)
+    train, val, test = (job.samples[split] for split in ("train", "val", "test"))
+    scored, closing = val + test + train * job.writes, 0.0
+    for workload in job.workloads:
+        gram, classes, dimension = workload.prefers_gram(), workload.classes, workload.dimension
+        visits, each = workload.visits(gram=gram), workload.visit_cost(gram=gram) / rate
+        forecast.fits.append(Stage(forecast, visits, each, gram * workload.gram_cost / rate))
+        closing += workload.validation_cost(gram=gram) * workload.candidates
+        closing += _CALIBRATING * min(workload.folds * workload.held_out * classes, _CALIBRATED)
+        closing += scored * ((classes + _READING) * dimension + SCORE_COST * classes)
+        closing += gram * train * classes * dimension
+    writing = job.writes * (_REPORT_SECONDS + _ROW_SECONDS * (train + val + test))
+    forecast.scoring.setup = closing / rate + writing
+
+    values, is_pq = sum(job.dimensions), job.compression.name == "pq"
+    if job.encodes:
+        trained = (train + val * job.refit) * job.mirror
+        forecast.vectors.units = channels * (train + val + test + trained)
+    elif job.compression.name != "none":
+        forecast.vectors.units = train + val + test
+    if is_pq:
+        cost = _TRAINING_CODES * min(train, TRAINING_VECTORS) * values / channels
+        forecast.quantizer.units = channels
+        forecast.quantizer.guess = cost / product_rate(torch.device("cpu"))
+
+
+def foresee_encoding(
+    forecast: Forecast,
+    count_descriptors: Callable[[int], int],
+    samples: int,
+    settings: ChannelSettings,
+    dimension: int,
+    device: torch.device,
+) -> None:
+    """From the time that some of the ``samples`` take to give descriptors of this ``dimension``."""
+    counts: list[int] = []
+    seconds = seconds_each(lambda n: counts.append(count_descriptors(n)), samples)
+    seconds /= torch.get_num_threads() if uses_cpu_kernels(device) else 1
+    rate, found = product_rate(device), sum(counts) / len(counts)
+    kept = min(settings.pca_dim or dimension, dimension)
+    statistics = 2 * kept * (1.7 * settings.gaussians + 70)  # of one descriptor
+    drawn = min(settings.vocabulary_descriptors, found * samples)
+    learning = drawn * (2 * dimension**2 + settings.em_iterations * statistics) / rate
+    forecast.vocabulary.guess = min(samples, MAX_SAMPLES) * seconds + learning
+    values = settings.dimension(dimension) * (
+        _NORMALISING + _CODING * bool(forecast.quantizer.units)
+    )
+    forecast.vectors.guess = seconds + (found * (dimension * kept + statistics) + values) / rate
+
+
+def paced(rows: Iterable[T], forecast: Forecast) -> Iterator[T]:
+    """Count this rank's rows as they are encoded. The other ranks keep about the same pace."""
+    for number, row in enumerate(rows):
+        if number:
+            forecast.vectors.advance(_ranks.count())
+            forecast.require_time()
+        else:  # which has waited for kernels to load
+            forecast.vectors.begin()
+        yield row
+
+
+def seconds_each(work: Callable[[int], object], samples: int) -> float:
+    """Of a few samples from all over the set. The first does not count, since it loads kernels."""
+    work(0)
+    start, done = time.perf_counter(), 0
+    for number in range(0, samples, max(samples // _PROBE_SAMPLES, 1)):
+        work(number)
+        done += 1
+        if time.perf_counter() - start > _PROBE_SECONDS:
+            break
+    return (time.perf_counter() - start) / done

@@ -1,0 +1,118 @@
+"""The forecast and ``time_budget``, on a clock that only work moves."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fvsvm import FvsvmError, ImageClassifier, SVMClassifier, _forecast
+from fvsvm._commands import cli
+from fvsvm._forecast import Forecast, Stage
+from fvsvm.features._encoder import Encoder
+from fvsvm.pipeline import _timing
+from fvsvm.training import _fit
+from fvsvm.training._solver import Solver
+from tests.conftest import run_training, train
+from tests.problems import blobs
+
+X, Y = blobs(3000, 10, 60, signal=0.4)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A block of SGD takes a second, and a photo ``photo`` seconds."""
+    state, step, forward = SimpleNamespace(now=1.0, photo=0.0), Solver.step, Encoder.forward
+
+    def wait(seconds):
+        state.now += seconds
+
+    for module in (_forecast, _timing, cli):
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: state.now))
+    for module in (_timing, _fit):
+        monkeypatch.setattr(module, "product_rate", lambda _: 1e12)
+    monkeypatch.setattr(Solver, "step", lambda s, block: wait(1) or step(s, block))
+    monkeypatch.setattr(
+        Encoder, "forward", lambda e, s: wait(state.photo * len(s)) or forward(e, s)
+    )
+    return state
+
+
+def fit(clock, *val, **settings):
+    start, svm = clock.now, SVMClassifier(random_state=0, **settings)
+    svm.fit(X[:1000], Y[:1000], *val)
+    return svm, clock.now - start
+
+
+@pytest.mark.parametrize("val", [(), (X[1000:2000], Y[1000:2000]), (X[1000:1020], Y[1000:1020])])
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.98])
+def test_a_fit_ends_on_time_with_a_good_model_and_says_what_it_cut(share, val, clock, caplog):
+    whole, seconds = fit(clock, *val, refit=True)
+    assert "time_budget" not in caplog.text
+    cut, taken = fit(clock, *val, refit=True, time_budget=share * seconds)
+    assert 0.8 * share * seconds - 1 <= taken <= 1.15 * share * seconds
+    assert "To keep to time_budget" in caplog.text
+    assert cut.score(X[2000:], Y[2000:]) > whole.score(X[2000:], Y[2000:]) - 0.03
+
+
+def test_a_budget_that_suffices_changes_nothing(clock, caplog):
+    whole, seconds = fit(clock)
+    np.testing.assert_array_equal(fit(clock, time_budget=seconds + 5)[0].coef_, whole.coef_)
+    assert "time_budget" not in caplog.text
+
+
+def test_explicit_settings_stop_where_the_time_ends(clock, caplog):
+    explicit = {"eta": 0.1, "beta": "all", "early_stopping": False}
+    cut, _ = fit(clock, **explicit, max_epochs=50, time_budget=6.5)
+    assert "training stopped in pass 7 of 50" in caplog.text
+    np.testing.assert_array_equal(cut.coef_, fit(clock, **explicit, max_epochs=7)[0].coef_)
+
+
+@pytest.mark.parametrize("budget", [0, -1, "soon", float("nan"), True])
+def test_a_budget_must_be_a_time(budget):
+    with pytest.raises(FvsvmError, match="time_budget"):
+        SVMClassifier(time_budget=budget).fit(X, Y)
+    with pytest.raises(FvsvmError, match="time_budget"):
+        ImageClassifier(svm=SVMClassifier(time_budget=budget)).fit([], [])
+
+
+def test_a_run_reports_its_cuts_and_is_another_run_than_one_without_a_budget(photos, clock):
+    result = run_training(photos, "run", "cache", "time_budget=12")
+    assert re.search("Takes about .* in all", result.err)
+    assert "Cut short the search stopped in pass" in result.out
+    assert json.loads(Path("run/metrics.json").read_text())["cut_short"]
+    assert clock.now <= 1 + 1.15 * 12
+    assert "other settings" in run_training(photos, "run", "cache").err
+
+
+def test_a_budget_too_small_for_the_vectors_is_refused_early_unless_they_are_cached(photos, clock):
+    clock.photo = 10
+    result = run_training(photos, "run", "cache", "time_budget=100")
+    needed = re.search(r"time_budget=100 is too short.* take about (\d+) s", result.err)
+    assert 250 < int(needed[1]) < 350  # 30 photos
+    assert clock.now < 50
+    assert not Path("run").exists()
+    train(photos, "whole", "cache")
+    assert train(photos, "run", "cache", "time_budget=100")["test"]["top1"] == 1
+
+
+def test_a_hopeless_budget_is_refused_before_the_vocabulary(photos):
+    assert "is too short" in run_training(photos, "run", "cache", "time_budget=0.001").err
+    assert not list(Path("cache/vocabularies").rglob("*.pt"))
+
+
+def test_a_wrong_guess_gives_way_to_the_measured_pace(clock, caplog):
+    caplog.set_level(logging.INFO, "fvsvm")
+    forecast = Forecast()
+    forecast.fits = [stage := Stage(forecast, units=6000, guess=0.01)]
+    forecast.tell()
+    stage.begin()
+    for _ in range(3000):
+        clock.now += 0.1
+        stage.advance(1)
+    assert caplog.messages[0] == "Takes about 60 s in all, of which 60 s left"
+    assert caplog.messages[-1].startswith("Takes about 10 min in all")
+    assert len(caplog.messages) < 20
