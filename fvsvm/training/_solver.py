@@ -46,7 +46,7 @@ class Method:
         """A large set gets a brief search, unless the full one is cheap anyway."""
         each = classes * (len(self.moments.mean) + SCORE_COST)
         work = self.sgd.patience_for(samples) * samples * each
-        return replace(self, is_brief=is_large(samples, classes) and work >= _DEAR)
+        return replace(self, is_brief=bool(is_large(samples, classes) and work >= _DEAR))
 
     def patience(self, samples: int) -> int:
         if self.is_brief and self.sgd.patience == "auto":
