@@ -18,7 +18,8 @@ from fvsvm._progress import duration_text, log
 _SETTLED = 2.0  # seconds of measurement that weigh as much as a stage's guess
 _PAUSE = 5, 30  # the least seconds between notes: if the estimate has moved, and if it has not
 _MOVED = 1.3
-_DOUBT = 1.5, 1.1  # by which an estimate must exceed the budget: if guessed, and if measured
+_DOUBT = 1.5  # by which a mere guess must exceed the budget, to be refused
+_SLACK = 0.05  # of the budget: the least that SGD gets, and the most by which the rest may overrun
 _EARLY = 0.25  # of the vectors. Later, a refusal would waste more than it saves
 
 
@@ -55,13 +56,15 @@ class Stage:
     def skip(self, units: float = math.inf) -> None:
         self.units, self.setup = max(self.units - units, 0), 0
 
+    def pace(self) -> float:
+        """Seconds a unit."""
+        guess = self.guess or 0.0
+        trust = self.spent / (self.spent + _SETTLED) if guess else 1
+        return guess + trust * (self.spent / self.done - guess) if self.done else guess
+
     def seconds(self) -> float:
         """That are left."""
-        pace = self.guess or 0.0
-        if self.done:
-            trust = self.spent / (self.spent + _SETTLED) if self.guess else 1
-            pace += trust * (self.spent / self.done - pace)
-        return self.setup + self.units * pace
+        return self.setup + self.units * self.pace()
 
     @contextmanager
     def allowing(self, seconds: float) -> Iterator[None]:
@@ -87,6 +90,7 @@ class Forecast:
         )
         self.fits: list[Stage] = []  # one for each channel, once the run is foreseen
         self.cuts: list[str] = []
+        self._trains = False
         self._told = -math.inf, 0.0  # when, and what total
 
     @property
@@ -118,13 +122,18 @@ class Forecast:
                 log.info(f"Takes about {whole} in all, of which {left} left")
 
     def require_time(self) -> None:
-        """Refuse a budget that would be over before SGD began."""
+        """While there are vectors to make, refuse a budget that would be over before SGD."""
         vectors = self.vectors
         is_measured = vectors.spent > _SETTLED
-        is_early = vectors.done <= _EARLY * (vectors.done + vectors.units)
-        if self.budget is None or not is_early or not (is_measured or vectors.guess):
-            return
-        if (least := self.least()) > self.budget * _DOUBT[is_measured]:
+        is_early = vectors.done <= _EARLY * (vectors.done + vectors.units) and not self._trains
+        if is_early and (is_measured or vectors.guess):
+            self._require_within(1 if is_measured else _DOUBT)
+
+    def require_time_to_train(self) -> None:
+        self._require_within(1 + _SLACK)
+
+    def _require_within(self, budgets: float) -> None:
+        if self.budget is not None and (least := self.least()) > self.budget * budgets:
             whole = least + sum(stage.seconds() for stage in self.fits)
             raise FvsvmError(
                 f"time_budget={self.budget:g} is too short: the vectors and their scores take "
@@ -136,10 +145,10 @@ class Forecast:
         """Begin a channel's fit, which gets an equal part of the time that the rest leaves."""
         if not self.fits:
             return Stage(self)
-        stage = self.fits[number]
+        stage, self._trains = self.fits[number], True
         if self.budget is not None:
             spare = (self.budget - self.least()) / (len(self.fits) - number)
-            stage.deadline = time.perf_counter() + spare
+            stage.deadline = time.perf_counter() + max(spare, _SLACK * self.budget / len(self.fits))
         self.tell()
         return stage
 

@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
@@ -48,10 +49,15 @@ def _memory_limits() -> Iterator[tuple[int, int]]:
             continue
         (root, file, entry), own = _VERSIONS[controllers], Path(name.lstrip("/"))
         for folder in (_CGROUPS / root / each for each in (own, *own.parents)):
-            limit = (folder / file).read_text() if os.access(folder / file, os.R_OK) else "max"
-            if limit.strip() != "max":
-                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                yield int(limit), int(counts.get(entry, 0))
+            with suppress(OSError, ValueError):  # a folder without a limit, or one of "max"
+                yield int((folder / file).read_text()), _used(folder, entry)
+
+
+def _used(cgroup: Path, entry: str) -> int:
+    """Some sandboxes give a limit and no statistics."""
+    if not (file := cgroup / "memory.stat").exists():
+        return used_memory()
+    return int(dict(map(str.split, file.read_text().splitlines())).get(entry, 0))
 
 
 def unmap(array: np.ndarray) -> None:

@@ -33,6 +33,8 @@ def test_a_cgroup_or_one_above_it_limits_the_memory(line, folder, file, entry, c
     (cgroups / folder / file).write_text(f"{4 * GB}\n")
     (cgroups / folder / "memory.stat").write_text(f"file {2 * GB}\n{entry} {GB}\n")
     assert (_machine.total_memory(), _machine.available_memory()) == (4 * GB, 3 * GB)
+    (cgroups / folder / "memory.stat").unlink()
+    assert _machine.available_memory() < _machine.total_memory() == 4 * GB
 
 
 @pytest.mark.usefixtures("cgroups")

@@ -93,7 +93,8 @@ class DensePatches(Descriptor):
         return torch.from_numpy(shares).to(centres)
 
     def most_descriptors(self, shape: Sequence[int]) -> int:
-        return 2 * shape[0] * shape[1] // min(self.settings.stride, 4) ** 2
+        pixels = max(shape[0] * shape[1], self.settings.min_pixels)  # a CPU stages nothing
+        return 2 * pixels // min(self.settings.stride, 4) ** 2
 
     def planes(self, pixels: np.ndarray) -> Tensor:
         """What it describes, as (H, W) or (H, W, channels)."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+
 from fvsvm._machine import MAPPED_BYTES
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store import _reader
@@ -12,7 +14,8 @@ from fvsvm.store._pq import CENTROIDS
 from fvsvm.svm._settings import DEVICE_BLOCK, DEVICE_SCORES
 from fvsvm.training._workload import Workload
 
-_WORKING_BYTES = 450e6  # compiled kernels, Lightning, images and blocks
+_WORKING_BYTES = 300e6  # compiled kernels, Lightning and blocks
+_THREAD_BYTES = 50e6  # of the images that a thread has in work
 _BYTES_PER_SAMPLE = 300  # its labels, its place in a pass and its results
 _LABEL_COPIES = 3  # of the byte for each sample and class
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
@@ -87,13 +90,14 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
         gram = workload.prefers_gram()
         weights, kernel = workload.weight_bytes(gram=gram), gram * workload.gram_bytes
         training = max(training, kernel + weights / (1 if gram else ranks))
-        resuming += ranks * kernel + 1.5 * weights  # the last stays until the next is whole
+        resuming += ranks * kernel + weights
     is_large = per_value * widest * trained > _reader.LARGE_BYTES
     windows = 2 * _reader.WINDOW_BYTES * is_large / ranks
     device = max(training + model + 2 * codebooks + windows, job.vocabulary_bytes)
     per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * job.multilabel
-    mapped = min(2 * MAPPED_BYTES, 4 * total * (train + val + test))
-    memory = _WORKING_BYTES + mapped + per_sample * (train + val + test)
+    mapped = min(1.5 * MAPPED_BYTES, 4 * total * (train + val + test))
+    encoding = _THREAD_BYTES * torch.get_num_threads() * job.encodes
+    memory = _WORKING_BYTES + encoding + mapped + per_sample * (train + val + test)
     blocks = itemsize * (_SCORE_COPIES * DEVICE_SCORES + 2 * DEVICE_BLOCK * widest / ranks)
     output = model + 100 * (train + val + test)
     return Needs(memory, device, cache, output, model, blocks, resuming)

@@ -76,7 +76,7 @@ def _summaries(cards: Mapping[str, Scorecard]) -> dict[str, Any]:
 
 
 def _choices(fitted: Fitted) -> dict[str, Any]:
-    """The settings that were chosen, and what to add to a command to train with them at once."""
+    """The settings that were chosen, and the arguments that train with them and no search."""
     keys = {"beta": "loss.beta", "epochs": "sgd.max_epochs"}
     overrides = " ".join(
         f"{keys.get(name, f'sgd.{name}')}={str(value).lower().removesuffix('.0')}"

@@ -20,7 +20,7 @@ from fvsvm.pipeline._scoring import foresee_samples, held_out_cards, score_sampl
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._storage import storage_of
 from fvsvm.pipeline._stores import Encoded, encode_splits
-from fvsvm.pipeline._timing import foresee
+from fvsvm.pipeline._timing import foresee, require_time_to_train
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
 from fvsvm.svm._fusion import learn_fusion
@@ -57,6 +57,7 @@ def train_model(
             with workspace.stopwatch.stage("vectors"):
                 encoders = [encoder for encoder, _ in channels if encoder]
                 foresee_samples(encoders, "test", samples, workspace)
+            require_time_to_train(workspace)
 
     fits = []
     with workspace.stopwatch.stage("sgd"):

@@ -81,6 +81,8 @@ def score_samples(
                     card.extend({name: values.numpy() for name, values in block.items()})
             unreadable.update(reasons)
             bar.update(len(piece))
+            workspace.forecast.vectors.skip(len(piece) * _ranks.count() * len(model.channels))
+            workspace.forecast.tell()
     every = [pair for each in _ranks.gather(unreadable) for pair in each.items()]
     workspace.note_unreadable((manifest.samples[row], reason) for row, reason in every)
     return _joined(cards, new(data))

@@ -34,7 +34,9 @@ def storage_of(
         for (encoder, _), (_, codec) in zip(channels, parts, strict=True):
             exact = held_out
             if encoder:  # the cache has their vectors, unless they are too many
-                are_kept = fits_uncompressed(len(held_out), encoder.dimension)
+                are_kept = fits_uncompressed(
+                    len(held_out), max(codec.dimension for _, codec in parts)
+                )
                 wanted = held_out if are_kept else held_out.sample(_DISTORTION_SAMPLES)
                 exact = Extractor(encoder, manifest, workspace).extract("Distortion", wanted)
             error, length = _coding_error(codec, exact.sample(_DISTORTION_SAMPLES))

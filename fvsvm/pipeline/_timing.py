@@ -16,6 +16,7 @@ from fvsvm._forecast import Forecast, Stage, product_rate
 from fvsvm.features._settings import ChannelSettings
 from fvsvm.features._vocabulary import MAX_SAMPLES
 from fvsvm.pipeline._budget import Job
+from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import TRAINING_VECTORS
 from fvsvm.training._solver import SCORE_COST
 
@@ -38,7 +39,7 @@ def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
     for workload in job.workloads:
         gram, classes, dimension = workload.prefers_gram(), workload.classes, workload.dimension
         visits, each = workload.visits(gram=gram), workload.visit_cost(gram=gram) / rate
-        forecast.fits.append(Stage(forecast, visits, each, gram * workload.gram_cost / rate))
+        forecast.fits.append(Stage(forecast, visits, each, gram * workload.gram_seconds(device)))
         closing += workload.validation_cost(gram=gram) * workload.candidates
         closing += _CALIBRATING * min(workload.folds * workload.held_out * classes, _CALIBRATED)
         closing += scored * ((classes + _READING) * dimension + SCORE_COST * classes)
@@ -91,6 +92,13 @@ def paced(rows: Iterable[T], forecast: Forecast) -> Iterator[T]:
         else:  # which has waited for kernels to load
             forecast.vectors.begin()
         yield row
+
+
+def require_time_to_train(workspace: Workspace) -> None:
+    """Without a cache a refusal would now lose the vectors, and the run goes on instead."""
+    with _ranks.together():
+        if workspace.cache:
+            workspace.forecast.require_time_to_train()
 
 
 def seconds_each(work: Callable[[int], object], samples: int) -> float:

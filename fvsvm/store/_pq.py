@@ -36,7 +36,7 @@ class ProductQuantizer(Codec):
 
     def __init__(self, centroids: Tensor) -> None:
         super().__init__()
-        self.register_buffer("centroids", centroids)
+        self.register_buffer("centroids", centroids.contiguous())
         table = torch.cat([-2 * centroids, centroids.square().sum(2, keepdim=True)], 2)
         self.register_buffer("_table", table.mT.contiguous(), persistent=False)
         self.group = centroids.shape[2]
@@ -103,9 +103,9 @@ class ProductQuantizer(Codec):
         return codes
 
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
-        if uses_cpu_kernels(codes):
-            out = torch.empty(len(codes), codes.shape[1] * self.group)
-            self.decode_into(out, np.arange(len(codes)), codes, first, torch.zeros(out.shape[1]))
+        if uses_cpu_kernels(codes) and self.centroids.dtype == torch.float32:
+            out = self.centroids.new_empty(len(codes), codes.shape[1] * self.group)
+            self.decode_into(out, np.arange(len(codes)), codes, first, out.new_zeros(out.shape[1]))
             return out
         starts = torch.arange(first, first + codes.shape[1], device=codes.device) * CENTROIDS
         return embedding(codes + starts.int(), self.centroids.flatten(0, 1)).flatten(1)

@@ -86,7 +86,7 @@ def fit(
     candidate, searched = runner.choose(grid, splits, folds)
     on_folds, on_val = runner.tune(candidate, searched, splits, folds, observers)
     decider = on_folds or on_val  # of the epochs
-    epochs = decider.winner().best_epoch if decider else sgd.max_epochs
+    epochs = decider.chosen_epochs() if decider else sgd.max_epochs
 
     if on_val and splits.refit is None:
         (weights,) = on_val.best
@@ -137,7 +137,7 @@ def _workload(method: Method, grid: Grid, splits: Splits, folds: Folds, vectors:
 
 def cheaper_space(workload: Workload, seconds: float, device: torch.device) -> type[Space]:
     """A Gram matrix may take half of the ``seconds`` that there are."""
-    has_time = seconds == math.inf or workload.gram_cost / product_rate(device) < seconds / 2
+    has_time = seconds == math.inf or workload.gram_seconds(device) < seconds / 2
     return GramSpace if has_time and workload.prefers_gram() else DenseSpace
 
 

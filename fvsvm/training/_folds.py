@@ -11,10 +11,8 @@ from fvsvm.store._dataset import Dataset, Splits
 TINY_VALIDATION = 50  # fewer samples cannot tell candidates apart
 SEARCH_SAMPLES = 50_000  # a training set of twice this is thinned to it for the search,
 _SEARCH_PER_CLASS = 50  # or to this many a class, whichever is more
-_LARGE_SAMPLES, _LARGE_PAIRS = (
-    10_000,
-    2_000_000,
-)  # of a sample and a class; either makes a set large
+_LARGE_SAMPLES = 10_000  # make a set large,
+_LARGE_PAIRS = 2_000_000  # as do so many of a sample and a class
 _LARGE_VALIDATION = 5000  # samples that judge the search of a large set
 _FOLDS = 5
 _WANTED_VALIDATION = 2000  # cross-validation runs no more folds than give this many samples

@@ -26,9 +26,13 @@ class Pacer:
         self._bar.n = self._bar.last_print_n = self._bar.initial = epoch
         self._bar.bar_format, self._has_begun = _BAR, False
 
-    def expect(self, sure: int, likely: float) -> None:
-        """The bar counts toward the ``sure`` passes. All candidates have ``likely`` left."""
+    def expect(self, sure: int, likely: float, candidates: int) -> None:
+        """The bar counts toward the ``sure`` passes. The candidates have ``likely`` left."""
         self._bar.total = sure
+        if self._stage.deadline < math.inf:
+            each = self._stage.pace() * self._visits * candidates
+            in_time = self._bar.n + self._stage.time_to_deadline() / each if each else 0
+            self._bar.total = min(sure, max(int(in_time), round(self._bar.n) + 1))
         self._stage.units = likely * self._visits + self._later
 
     def advance(self, visits: int, candidates: int) -> bool:

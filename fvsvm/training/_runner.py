@@ -1,6 +1,7 @@
 """The trials of one fit: the search, the tuning of the passes, and the final training."""
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,13 +41,10 @@ class Runner:
             later = self.workload.visits_after_search(gram=self._is_gram)
             pacer = Pacer("Search", self.stage, later)
             trial = Trial(pacer, self.method, self.space, folds.search)
-            share = 1.0
-            if folds.cross_validated and splits.val is not None:  # then `tune` trains once more
-                share -= 1 / (1 + len(folds.search))
-            with self.stage.allowing(share * self.stage.time_to_deadline()):
+            with self._leaving_time(splits, folds):
                 point = search(grid, trial, Saver(self.checkpoints.within("Search"), trial))
             if trial.is_cut:
-                self._cut(f"the search stopped in pass {trial.epoch}, with the best model so far")
+                self._cut(f"the search stopped {_when(trial)}")
         return grid.candidate(point, len(folds.tuning[0].train) if folds.tuning else None), trial
 
     def tune(
@@ -68,7 +66,8 @@ class Runner:
             if not folds.tuning or (searched and not folds.is_thinned and not again):
                 return searched  # which has trained this candidate on the same samples
             origin = None
-            if searched and self.method.is_brief and folds.is_thinned:
+            is_watched = watchers is not None and watchers.are_watching
+            if searched and self.method.is_brief and folds.is_thinned and not is_watched:
                 origin = searched.origin()
             elif searched and self.stage.deadline == math.inf:
                 searched.best = []  # frees them
@@ -77,7 +76,7 @@ class Runner:
                 return searched
             trial = self._train(title, candidate, folds.tuning, watchers, origin=origin)
             if trial.is_cut:
-                self._cut(f"training stopped in pass {trial.epoch}, with the best model so far")
+                self._cut(f"training stopped {_when(trial)}")
                 return max(trial, searched or trial, key=lambda each: each.winner().standing())
             return trial
 
@@ -87,11 +86,12 @@ class Runner:
             again = observers is not None and (observers.are_watching or is_last)
             trial = train_on_folds("SGD", observers, again=again)
             return trial, trial
-        on_folds = train_on_folds("Folds", unwatched(observers), again=False)
+        with self._leaving_time(splits, folds):
+            on_folds = train_on_folds("Folds", unwatched(observers), again=False)
         if splits.val is None:
             return on_folds, None
-        epochs = on_folds.winner().best_epoch if on_folds else None
-        with self.stage.allowing(math.inf):  # the search has left it the time
+        epochs = on_folds.chosen_epochs() if on_folds else None
+        with self.stage.allowing(math.inf):  # the folds have left it the time
             return on_folds, self._train("SGD", candidate, [splits], observers, epochs)
 
     def conclude(
@@ -121,12 +121,18 @@ class Runner:
                 epochs = epochs if final.is_cut else final.epoch
             if not final.is_cut:
                 return final.best[0], epochs
-        self._cut("the model was not refitted with the validation samples")
+        self._cut("the model was not refitted with the samples that were held out")
         return tuned.best[0], epochs
 
     @property
     def _is_gram(self) -> bool:
         return isinstance(self.space, GramSpace)
+
+    def _leaving_time(self, splits: Splits, folds: Folds) -> AbstractContextManager[None]:
+        """For the trial on a tiny validation set, which costs as much as one fold."""
+        has_trial = folds.cross_validated and splits.val is not None
+        share = 1 - has_trial / (1 + max(len(folds.tuning), 1))
+        return self.stage.allowing(share * self.stage.time_to_deadline())
 
     def _cut(self, what: str) -> None:
         self.stage.forecast.cut(what)
@@ -157,3 +163,9 @@ class Runner:
         if trial.validates:
             trial.winner()  # refuses one that has diverged
         return trial
+
+
+def _when(trial: Trial) -> str:
+    if max(len(curve.values) for curve in trial.race.curves) == 1:
+        return "in its first pass, so the model has hardly trained"
+    return f"in pass {trial.epoch}, with the best model so far"

@@ -137,7 +137,7 @@ class Solver:
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
 
     def begin_epoch(self, epoch: int) -> None:
-        """Draw its order. ``step`` must then get all the ``blocks``, one after another."""
+        """Draw its order. ``step`` must then get the ``blocks`` in turn, from the first."""
         sgd, seed, data = self._method.sgd, self._method.seed, self._data
         order, keys = plan_pass(
             seed,

@@ -69,7 +69,7 @@ class Trial:
 
     def begin_epoch(self) -> None:
         sure, likely = self.race.epochs_left(self._running(), self.epoch)
-        self._pacer.expect(self.epoch + math.ceil(sure), likely)
+        self._pacer.expect(self.epoch + math.ceil(sure), likely, len(self._running()))
         for solver in self.solvers:
             solver.begin_epoch(self.epoch + (self._origin.epochs if self._origin else 0))
 
@@ -82,9 +82,18 @@ class Trial:
             return
         self.solvers[fold].step(block)
         visits = block.visits.stop - block.visits.start
-        self.is_cut = self._pacer.advance(visits, len(self.solvers[fold].svm.candidates))
-        for solver in self.solvers if self.is_cut else ():
-            solver.svm.snapshot()
+        is_late = self._pacer.advance(visits, len(self.solvers[fold].svm.candidates))
+        ends_epoch = fold == len(self.folds) - 1 and block == self.solvers[fold].blocks[-1]
+        # Validation needs every fold to have begun, and a last epoch that is whole was not cut.
+        has_begun = self.epoch > 0 or fold == len(self.folds) - 1
+        if (
+            is_late
+            and has_begun
+            and not (ends_epoch and self.epoch + 1 == self.race.rule.max_epochs)
+        ):
+            self.is_cut = True
+            for solver in self.solvers:
+                solver.svm.snapshot()
 
     def end_epoch(self) -> dict[str, float]:
         """Validate, and retire the candidates that are done. Return the best one's metrics."""
@@ -133,8 +142,15 @@ class Trial:
 
     def origin(self) -> Origin:
         epochs, before = self.winner().best_epoch, self._origin or Origin([], 0, 0)
-        steps = epochs * math.ceil(len(self.folds[0].train) / self.method.batch_size)
-        return Origin(self.best, before.epochs + epochs, before.steps + steps)
+        return Origin(self.best, before.epochs + epochs, before.steps + epochs * self._epoch_steps)
+
+    def chosen_epochs(self) -> int:
+        """The winner's, with as many as the steps of the trial's origin come to."""
+        return math.ceil(self.origin().steps / self._epoch_steps)
+
+    @property
+    def _epoch_steps(self) -> int:
+        return math.ceil(len(self.folds[0].train) / self.method.batch_size)
 
     def state(self) -> dict[str, Any]:
         """All that the rest of the trial depends on, as tensors and plain values."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from fvsvm._forecast import product_rate
 from fvsvm._machine import total_memory
 from fvsvm.svm._settings import LossSettings
 from fvsvm.svm._task import Task
@@ -17,6 +18,7 @@ from fvsvm.training._solver import SCORE_COST, Method
 _GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
 # Costs, in the multiplications of a matrix product that take as long.
 _READ_COST = 100  # of one stored value
+_GRAM_COST = 1.5  # of one multiplication for the Gram matrix, which is far larger than any cache
 _GRAM_STEP_COST = 32  # of one sample's steps, for each candidate and column of the Gram matrix
 _SAMPLED_COST = 6  # of one value of a sampled score, with its share of the steps
 _DRAW_COST = 100  # of deciding whether a sample is shown to one class
@@ -112,16 +114,15 @@ class Workload(NamedTuple):
     def gram_bytes(self) -> int:
         return self.vectors**2 * self.itemsize
 
-    @property
-    def gram_cost(self) -> float:
-        return self.vectors**2 * self.dimension / 2
+    def gram_seconds(self, device: torch.device) -> float:
+        return _GRAM_COST * self.vectors**2 * self.dimension / 2 / product_rate(device)
 
     def prefers_gram(self) -> bool:
         """By the cost, for each sample, of the planned passes over all candidates."""
         count, candidates = self.vectors, self.candidates * max(self.folds, 1)
         passes = self.passes * (1 + self.trains_again)
         dense = passes * (candidates * self.scores + _READ_COST) * self.dimension
-        gram = self.gram_cost / count + passes * candidates * _GRAM_STEP_COST * count
+        gram = count * self.dimension / 2 + passes * candidates * _GRAM_STEP_COST * count
         fits = self.gram_bytes <= total_memory() // _GRAM_SHARE and count < 2 * self.dimension
         return fits and gram < dense
 

@@ -14,7 +14,7 @@ from fvsvm._commands import cli
 from fvsvm._forecast import Forecast, Stage
 from fvsvm.features._encoder import Encoder
 from fvsvm.pipeline import _timing
-from fvsvm.training import _fit
+from fvsvm.training import _fit, _workload
 from fvsvm.training._solver import Solver
 from tests.conftest import run_training, train
 from tests.problems import blobs
@@ -32,7 +32,7 @@ def clock(monkeypatch):
 
     for module in (_forecast, _timing, cli):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: state.now))
-    for module in (_timing, _fit):
+    for module in (_timing, _fit, _workload):
         monkeypatch.setattr(module, "product_rate", lambda _: 1e12)
     monkeypatch.setattr(Solver, "step", lambda s, block: wait(1) or step(s, block))
     monkeypatch.setattr(
@@ -69,6 +69,19 @@ def test_explicit_settings_stop_where_the_time_ends(clock, caplog):
     cut, _ = fit(clock, **explicit, max_epochs=50, time_budget=6.5)
     assert "training stopped in pass 7 of 50" in caplog.text
     np.testing.assert_array_equal(cut.coef_, fit(clock, **explicit, max_epochs=7)[0].coef_)
+
+
+def test_a_last_pass_that_ends_late_is_whole_and_the_bar_promises_no_more(clock, caplog, capsys):
+    explicit = {"eta": 0.1, "beta": "all", "early_stopping": False}
+    fit(clock, **explicit, max_epochs=7, time_budget=6.5)
+    assert "time_budget" not in caplog.text
+    fit(clock, **explicit, max_epochs=1000, time_budget=20, verbose=True)
+    assert "/1000" not in capsys.readouterr().err
+
+
+def test_cached_vectors_and_no_time_to_train_are_refused(trained):
+    train(trained.photos, "whole", "cache")
+    assert "is too short" in run_training(trained.photos, "run", "cache", "time_budget=0.01").err
 
 
 @pytest.mark.parametrize("budget", [0, -1, "soon", float("nan"), True])

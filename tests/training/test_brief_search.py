@@ -129,7 +129,10 @@ def test_a_thinned_search_hands_its_weights_on(monkeypatch, caplog):
     whole = run()
     monkeypatch.setattr(_folds, "SEARCH_SAMPLES", 400)
     monkeypatch.setattr(_folds, "_SEARCH_PER_CLASS", 5)
-    assert accuracy(run()) > accuracy(whole) - 0.03
+    thinned = run()
+    assert accuracy(thinned) > accuracy(whole) - 0.03
+    search, final = thinned.curves["search"][thinned.curves["winner"]], thinned.curves["final"]
+    assert thinned.selected["epochs"] == final["epochs"] + math.ceil(search["epochs"] * 0.4)
     assert "Searching on 400 of the 1,000" in caplog.text
 
 
@@ -145,7 +148,7 @@ def test_no_bar_counts_toward_passes_that_are_not_made(is_large, monkeypatch, re
         end(pacer)
 
     monkeypatch.setattr(
-        _pacer.Pacer, "expect", lambda p, n, m: promised.append(n) or expect(p, n, m)
+        _pacer.Pacer, "expect", lambda p, n, *m: promised.append(n) or expect(p, n, *m)
     )
     monkeypatch.setattr(_pacer.Pacer, "end", ended)
     with notes():
