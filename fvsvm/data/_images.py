@@ -79,7 +79,7 @@ def read_pixels(image: ImageLike, max_pixels: int) -> np.ndarray:
     """
     if isinstance(image, str | os.PathLike):
         with _decoding(image):
-            return _from_file(Path(image), max_pixels)
+            return _from_file(image if isinstance(image, Path) else Path(image), max_pixels)
     if isinstance(image, Encoded):
         with _decoding("encoded bytes"):
             return _from_bytes(image, max_pixels)
@@ -121,7 +121,7 @@ def _decoding(name: object) -> Iterator[None]:
 
 
 def _from_file(path: Path, max_pixels: int) -> np.ndarray:
-    if path.exists() and not path.is_file():  # a pipe would never end
+    if not path.is_file() and path.exists():  # a pipe would never end
         raise UnreadableImageError(path, "not a file")
     suffix = path.suffix.lower()
     if suffix in _RAW.split() and not _head(path).startswith(b"\xff\xd8"):
@@ -150,8 +150,8 @@ def _decode(file: Path | BinaryIO, name: object, suffix: str, max_pixels: int) -
         if (area := image.width * image.height) > MAX_PIXELS:
             raise UnreadableImageError(name, _TOO_LARGE)
         # Twice the final side is kept, so that the result matches that of a full decode.
-        shrink = 2 * math.sqrt(max_pixels / area)
-        image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
+        if (shrink := 2 * math.sqrt(max_pixels / area)) < 1:
+            image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
         if image.format == "PNG":
             _match_transparent_value(image)
         if image.format == "TIFF" and _is_deep(image):

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from torch import Tensor, nn
 
+from fvsvm._compute import uses_cpu_kernels
 from fvsvm._errors import is_positive
 from fvsvm.features._descriptor import Batch
 from fvsvm.features._gmm import Gmm
@@ -66,7 +68,11 @@ class Coder(nn.Module):
         return self.pool(x, tiles, totals)
 
     def _normalise(self, values: Tensor) -> Tensor:
-        if self.power != 1:
+        if self.power == 0.5 and uses_cpu_kernels(values):  # NumPy's root is several times as fast
+            roots = values.abs()
+            np.sqrt(roots.numpy(), out=roots.numpy())
+            values = roots.copysign_(values)
+        elif self.power != 1:
             values = values.abs().pow_(self.power).copysign_(values)
         values = self.balance(values)
         if self.l2:

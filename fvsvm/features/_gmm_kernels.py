@@ -114,9 +114,9 @@ def _at_least(_: Any, values: Any, cut: Any) -> Any:
 
 
 @helper
-def _multiply(x: np.ndarray, count: int, panels: Panels, out: np.ndarray) -> None:
-    """Map the first ``count`` rows of ``x``. It and ``out`` have room up to a multiple of six."""
-    for p in range(len(panels.bias)):
+def _multiply(x: np.ndarray, count: int, panels: Panels, columns: int, out: np.ndarray) -> None:
+    """Map ``count`` rows of ``x`` to ``columns``. It and ``out`` have room for whole tiles."""
+    for p in range(-(-columns // panels.bias.shape[1])):
         for row in range(0, count, _ROWS):
             column = p * panels.bias.shape[1]
             _multiply_tile(x[row:], panels.matrix[p], panels.bias[p], out[row:], column)
@@ -132,7 +132,7 @@ def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
         if count < _CHUNK:
             last[:count] = chunk
             chunk = last
-        _multiply(chunk, count, panels, mapped)
+        _multiply(chunk, count, panels, out.shape[1], mapped)
         for t in range(count):
             row, values = out[start + t], mapped[t]
             for e in range(len(row)):
@@ -218,14 +218,14 @@ def accumulate(
     exponentiated and accumulated, in flat loops over a chunk's pairs.
     """
     powers = np.zeros((_CHUNK, moments.shape[2]), x.dtype)
-    joint = np.empty((_CHUNK, panels.bias.size), x.dtype)
+    joint = np.full((_CHUNK, panels.bias.size), np.finfo(x.dtype).min / 2, x.dtype)
     pairs = np.empty((2, joint.size + _UNROLL), np.uint32)
     values, best, totals = np.empty(joint.size), np.empty(_CHUNK), np.empty(_CHUNK)
     reach, log_likelihood = -np.log(max(threshold * _NEGLIGIBLE, 1e-37)), 0.0
     for start in range(0, len(x), _CHUNK):
         places = tiles[start : start + _CHUNK]
         _expand(x[start : start + _CHUNK], powers)
-        _multiply(powers, len(places), panels, joint)
+        _multiply(powers, len(places), panels, counts.shape[1], joint)
         count, kept = _list_likely(joint, places, reach, best, pairs), _u(0)
         for j in range(count):
             values[j] = joint[pairs[0, j], pairs[1, j]] - best[pairs[0, j]]

@@ -1,6 +1,7 @@
 """Stream images or bags through an encoder, in order, on every thread."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from fvsvm.features._descriptor import Descriptor, GivenDescriptors
 from fvsvm.features._encoder import Encoder
 from fvsvm.features._fisher import FisherCoder
 
-_LONGEST_TASK = 32  # images for one thread, which reads a codebook once for all of them
+_LONGEST_TASK = 64  # images for one thread, which reads a codebook once for all of them
 _CPU_BYTES = 1 << 26  # of a batch on a CPU, by the generous count of ``batch_bytes``
 _LARGEST_BATCH = 128
 _MEMORY_SHARE = 0.3
@@ -143,12 +144,12 @@ def or_raise(rows: Iterable[Row]) -> Iterator[np.ndarray]:
 
 def _batches(encoder: Encoder, staged: Iterable[Row], budget: float) -> Iterator[list[Row]]:
     """Runs of samples that, when padded to the largest, take no more than ``budget`` bytes."""
-    largest = 0, 0
+    largest, bytes_of = (0, 0), cache(encoder.batch_bytes)
     batch: list[Row] = []
     for item in staged:
         own = item.shape[:2] if isinstance(item, np.ndarray) else (0, 0)
         largest = max(largest[0], own[0]), max(largest[1], own[1])
-        is_full = (len(batch) + 1) * encoder.batch_bytes(largest) > budget
+        is_full = (len(batch) + 1) * bytes_of(largest) > budget
         if batch and (is_full or len(batch) == _LARGEST_BATCH):
             yield batch
             batch, largest = [], (own[0], own[1])

@@ -1,15 +1,18 @@
 """Coding and decoding, compiled for a CPU."""
 
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fvsvm._compute import kernel
 
 _DISTANCE_BITS = 0x7FFFFF00  # of a float32: all but its sign and the last 8 of its fraction
+_LANES = 16
 _TABLES = 32  # of centroids, which stay in cache while every row is decoded with them
 _u = np.uint64  # an unsigned index needs no test for a count from the end
 
@@ -37,32 +40,68 @@ def _subtract_run(
     return (types.void(values, source, centre, out, column, axes), emit) if is_sound else None
 
 
-@kernel()
+@intrinsic
+def _least_key(_: Any, x: Any, own: Any, columns: Any, axes: Any) -> Any:
+    """The least of 256 distances ``own + columns[-1] + x @ columns[:-1]``, each with its number.
+
+    The number goes into the low bits, since positive floats sort as integers do. Left to itself,
+    LLVM unrolls this loop until ``x`` no longer stays in registers.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        whole, index = ir.IntType(32), ir.IntType(64)
+        floats, keys = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(whole, _LANES)
+        values, table = (
+            context.make_array(signature.args[n])(context, builder, given[n]).data for n in (0, 2)
+        )
+
+        def repeated(value: Any) -> Any:
+            single = builder.insert_element(
+                ir.VectorType(value.type, _LANES)(None), value, whole(0)
+            )
+            return builder.shuffle_vector(single, single, keys(None))
+
+        def column(axis: int, start: Any) -> Any:
+            place = builder.gep(table, [builder.add(start, index(256 * axis))])
+            return builder.load(builder.bitcast(place, floats.as_pointer()), align=4)
+
+        factors = [
+            repeated(builder.load(builder.gep(values, [index(n)]))) for n in range(len(axes))
+        ]
+        add = partial(builder.fadd, flags=["contract"])
+        best = cgutils.alloca_once_value(builder, keys([0x7FFFFFFF] * _LANES))
+        with cgutils.for_range_slice(builder, index(0), index(256), index(_LANES)) as (start, _):
+            terms = [builder.fadd(repeated(given[1]), column(len(axes), start))]
+            for axis, factor in enumerate(factors):
+                terms.append(builder.fmul(factor, column(axis, start), flags=["contract"]))
+            # Two short chains of sums keep the core busier than one long one.
+            total = add(reduce(add, terms[::2]), reduce(add, terms[1::2]))
+            numbers = builder.add(repeated(builder.trunc(start, whole)), keys(list(range(_LANES))))
+            key = builder.and_(builder.bitcast(total, keys), keys([_DISTANCE_BITS] * _LANES))
+            key, least = builder.or_(key, numbers), builder.load(best)
+            builder.store(builder.select(builder.icmp_signed("<", key, least), key, least), best)
+        shape, name = ir.FunctionType(whole, [keys]), f"llvm.vector.reduce.smin.v{_LANES}i32"
+        least_of = cgutils.get_or_insert_function(builder.module, shape, name)
+        return builder.call(least_of, [builder.load(best)])
+
+    is_sound = all(a.layout == "C" and a.dtype == types.float32 for a in (x, columns))
+    return (types.int32(x, types.float32, columns, axes), emit) if is_sound else None
+
+
+@kernel(_nrt=False)
 def nearest(
     vectors: np.ndarray, table: np.ndarray, axes: tuple[int, ...], codes: np.ndarray
 ) -> None:
     """Fill ``codes`` (N, M) from ``vectors`` (N, M, G). ``table`` is (M, G + 1, 256).
 
-    ``axes`` has G items: a tuple's length is known to the compiler, which unrolls the sums. A
-    centroid's number goes into the low bits of its distance, since positive floats sort as
-    integers do, and a minimum of integers is vectorised where an argmin is not.
+    ``axes`` has G items: a tuple's length is known to the compiler, which unrolls the sums.
     """
-    group = len(axes)
     for part in range(len(table)):
-        columns = table[part]
         for row in range(len(vectors)):
-            x = vectors[row, part]
-            own = np.float32(0)
-            for axis in range(group):
+            x, own = vectors[row, part], np.float32(0)
+            for axis in range(len(axes)):
                 own += x[axis] * x[axis]
-            best = np.int32(0x7FFFFFFF)
-            for centroid in range(256):
-                distance = own + columns[group, centroid]
-                for axis in range(group):
-                    distance += x[axis] * columns[axis, centroid]
-                bits = np.float32(distance).view(np.int32)
-                best = min(best, np.int32(bits & _DISTANCE_BITS | centroid))
-            codes[row, part] = best & 255
+            codes[row, part] = _least_key(x, own, table[part], axes) & 255
 
 
 @kernel(_nrt=False)
