@@ -54,10 +54,12 @@ def _fit_softmax(scores: Tensor, truth: Tensor, weights: Tensor, doubt: float) -
     scores = scores - scores.mean(1, keepdim=True)
     own = (weights * scores.gather(1, truth[:, None])[:, 0]).mean()
     own *= 1 - doubt - doubt / (scores.shape[1] - 1)
+    best = scores.amax(1)
+    gaps = scores - best[:, None]
 
     def loss(log_slope: float) -> float:
         slope = math.exp(log_slope) / spread
-        normaliser = (weights * (slope * scores).logsumexp(1)).mean()
+        normaliser = (weights * (slope * best + (slope * gaps).exp_().sum(1).log())).mean()
         return (normaliser - slope * own).item() + _TIE * log_slope
 
     return Calibration(math.exp(minimize_scalar(loss, bounds=(-7, 7)).x) / spread)

@@ -92,10 +92,15 @@ class Race:
         """Those that a round is sure to make, and the sum of those that are likely for each."""
         rule, most = self.rule, self.rule.max_epochs - epochs
         left = sorted(min(rule.patience_left(curve.values), most) for curve in running)
-        rivals = [min(each, max(epochs, self._grace)) for each in left]
+        # One that still gains is likely to go on for half as long again.
+        likely = sorted(
+            min(max(rule.patience_left(c.values), epochs / 2 * (c.best_epoch == epochs)), most)
+            for c in running
+        )
+        rivals = [min(each, max(epochs, self._grace)) for each in likely]
         if len(running) < len(self.curves) and self.leader() not in running:
             return min(max(self._grace - epochs, 1), left[-1]), sum(rivals)
-        typical = min(max(3 * rule.patience - epochs, left[-1]), most)
+        typical = min(max(3 * rule.patience - epochs, likely[-1]), most)
         return max(left[0], 1), typical + sum(rivals[:-1])
 
     def _is_hopeless(self, curve: Curve) -> bool:

@@ -20,7 +20,7 @@ _GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine
 _READ_COST = 100  # of one stored value
 _GRAM_COST = 1.5  # of one multiplication for the Gram matrix, which is far larger than any cache
 _GRAM_STEP_COST = 32  # of one sample's steps, for each candidate and column of the Gram matrix
-_SAMPLED_COST = 6  # of one value of a sampled score, with its share of the steps
+_SAMPLED_COST = 25, 6  # of a sampled score's value and steps: by sample, and by class
 _DRAW_COST = 100  # of deciding whether a sample is shown to one class
 
 
@@ -64,7 +64,7 @@ class Workload(NamedTuple):
             passes = min(passes, 3 * method.patience(train))
         if method.is_brief:
             asked = method.loss_class(grid.task, [grid.candidate(first[0])]).scores_per_sample
-            scores = min(_SAMPLED_COST * asked, classes)
+            scores = min(_SAMPLED_COST[method.loss_class.by_class] * asked, classes)
         sizes = search_sizes(train, val, classes)
         searched, held_out = sizes if len(first) > 1 else (train, val)
         return cls(
