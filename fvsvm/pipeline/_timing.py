@@ -23,6 +23,7 @@ from fvsvm.training._solver import SCORE_COST
 _PROBE_SAMPLES, _PROBE_SECONDS = 24, 0.5  # at most
 # For each value of a vector:
 _NORMALISING, _CODING, _TRAINING_CODES, _READING = 400, 500, 8000, 50
+_THIN = 1.3  # scoring multiplies thin blocks, which takes longer
 _CALIBRATING, _CALIBRATED = 4000, 1 << 23  # for each score, and their most
 _REPORT_SECONDS, _ROW_SECONDS = 1.5, 2e-5  # of writing a run's files
 
@@ -45,7 +46,7 @@ def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
         closing += scored * ((classes + _READING) * dimension + SCORE_COST * classes)
         closing += gram * train * classes * dimension
     writing = job.writes * (_REPORT_SECONDS + _ROW_SECONDS * (train + val + test))
-    forecast.scoring.setup = closing / rate + writing
+    forecast.scoring.setup = _THIN * closing / rate + writing
 
     values, is_pq = sum(job.dimensions), job.compression.name == "pq"
     if job.encodes:

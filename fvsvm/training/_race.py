@@ -128,12 +128,19 @@ class Race:
         return False
 
     def _is_outrun(self, curve: Curve) -> bool:
-        """Whether the leader's shorter steps have overtaken it, or it has had twice the epochs."""
+        """Whether it has had twice the leader's epochs, or has lost the lead that it should have.
+
+        Longer steps lead at first, and so do more negatives, which must also repay their cost.
+        """
         leader, epochs = self.leader(), len(curve.values)
-        led = curve.candidate.eta > leader.candidate.eta and curve.standing(1) > leader.standing(1)
-        return (led and curve.standing() < leader.standing(epochs)) or epochs >= 2 * len(
-            leader.values
-        )
+        mine, theirs = curve.candidate, leader.candidate
+        lead = curve.standing() - leader.standing(epochs)
+        if mine.eta > theirs.eta and curve.standing(1) > leader.standing(1) and lead < 0:
+            return True
+        is_dearer = mine.eta == theirs.eta and (mine.beta or 0) > (theirs.beta or 0)
+        if is_dearer and lead < self._error(curve.standing()):
+            return True
+        return epochs >= 2 * len(leader.values)
 
     def _error(self, value: float) -> float:
         """The standard error of an accuracy."""

@@ -8,6 +8,7 @@ from fvsvm.training._trial import Trial
 from fvsvm.training._workload import search_bytes
 
 _EXTENSIONS = 8  # at most
+_LATE = 12  # epochs of a winner, past which the three times as many of a smaller η cost too much
 
 
 def search(grid: Grid, trial: Trial, saver: Saver) -> Point:
@@ -26,20 +27,25 @@ def search(grid: Grid, trial: Trial, saver: Saver) -> Point:
             trial.start([grid.candidate(point) for point in waiting[: _round_size(trial)]])
         else:
             winner = points[trial.race.curves.index(trial.winner())]
-            untried = [point for point in _around(grid, winner, trial) if point not in points]
+            untried = [
+                point for point in _around(grid, winner, points, trial) if point not in points
+            ]
             if not untried or extensions == _EXTENSIONS or trial.is_cut:
                 return winner
             points += untried
             extensions += 1
 
 
-def _around(grid: Grid, winner: Point, trial: Trial) -> list[Point]:
+def _around(grid: Grid, winner: Point, tried: list[Point], trial: Trial) -> list[Point]:
     """A brief search tries only the neighbours that are likely to repay their passes."""
     if not trial.method.is_brief:
         return grid.around(winner)
-    is_short = trial.space.vectors.dimension <= SHORT
-    slower = is_short or trial.race.settled_early(trial.winner())
-    return grid.around(winner, slower=slower, widely=is_short or isinstance(trial.space, GramSpace))
+    is_short, curve = trial.space.vectors.dimension <= SHORT, trial.winner()
+    slower = trial.race.settled_early(curve) or (is_short and curve.best_epoch <= _LATE)
+    # β stays once other values have lost to the first one.
+    is_open = winner.loss_values != tried[0].loss_values or len(tried) == len(grid.start())
+    is_cheap = is_short or isinstance(trial.space, GramSpace)
+    return grid.around(winner, slower=slower, widely=is_open and is_cheap)
 
 
 def _round_size(trial: Trial) -> int:

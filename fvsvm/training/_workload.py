@@ -114,6 +114,10 @@ class Workload(NamedTuple):
     def gram_bytes(self) -> int:
         return self.vectors**2 * self.itemsize
 
+    @property
+    def _goes_slower(self) -> bool:
+        return self.is_brief and self.dimension <= SHORT
+
     def gram_seconds(self, device: torch.device) -> float:
         return _GRAM_COST * self.vectors**2 * self.dimension / 2 / product_rate(device)
 
@@ -154,14 +158,17 @@ class Workload(NamedTuple):
         return first + self.visits_after_search(gram=gram)
 
     def visits_after_search(self, *, gram: bool) -> float:
-        """After its first round, that is. The winner's neighbours take about as long again."""
-        extends = self.candidates > 1 and (gram or self.dimension <= SHORT or not self.is_brief)
-        neighbours = extends * max(self.folds, 1) * self.searched
+        """After its first round, that is. The winner's neighbours take about as long again.
+
+        On short vectors a brief search also tries a smaller η, which takes longer.
+        """
+        rounds = self.candidates > 1 and (gram or not self.is_brief)
+        neighbours = (3 if self._goes_slower else rounds) * max(self.folds, 1) * self.searched
         again = self.train * (self.searched < self.train)
         return (neighbours + again) * self.passes + self.refit_visits(gram=gram)
 
     def refit_visits(self, *, gram: bool) -> float:
-        epochs = math.ceil(self.passes * 2 / 3)
+        epochs = math.ceil(self.passes * (1.5 if self._goes_slower else 2 / 3))
         return self.trains_again * self.vectors * (self.warm_passes(epochs, gram=gram) or epochs)
 
     def warm_passes(self, epochs: int, *, gram: bool) -> int | None:
