@@ -47,10 +47,12 @@ def train_model(
     workspace.forecast = forecast = forecast or Forecast()
     if isinstance(samples, Splits):
         channels, origin = [Encoded(None, samples)], {}
-        foresee(forecast, Job.of_splits(settings, samples), workspace.device)
+        if forecast.is_needed:
+            foresee(forecast, Job.of_splits(settings, samples), workspace.device)
     else:
         plan = plan_training(samples, settings, workspace)
-        foresee(forecast, plan.job, workspace.device)
+        if forecast.is_needed:
+            foresee(forecast, plan.job, workspace.device)
         channels = encode_splits(samples, settings, plan, workspace)
         origin = _origin(samples, settings)
         if forecast.budget is not None:

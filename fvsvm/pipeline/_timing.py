@@ -32,8 +32,6 @@ T = TypeVar("T")
 
 def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
     """All but the pace of encoding."""
-    if not forecast.is_needed:
-        return
     rate, channels = product_rate(device), len(job.workloads)
     train, val, test = (job.samples[split] for split in ("train", "val", "test"))
     scored, closing = val + test + train * job.writes, 0.0

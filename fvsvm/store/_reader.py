@@ -76,10 +76,8 @@ class Reader:
     def centred(self, rows: np.ndarray, cuts: Sequence[slice], centre: Tensor) -> Iterator[Tensor]:
         """Likewise less the ``centre``, and in its precision. Each block overwrites the last."""
         sizes, codes = [len(rows[cut]) for cut in cuts], self.codes(rows, cuts)
-        room, is_direct = (
-            centre.new_empty(max(sizes, default=0), len(centre)),
-            self._is_direct(rows),
-        )
+        room = centre.new_empty(max(sizes, default=0), len(centre))
+        is_direct = self._is_direct(rows)
         for cut, size in zip(cuts, sizes, strict=True):
             if is_direct:
                 self._vectors.read_into(room[:size], rows[cut], self._columns, centre)
@@ -89,10 +87,11 @@ class Reader:
 
     def _is_direct(self, rows: np.ndarray) -> bool:
         """Short codes are not: finding each in its shard would take longer than decoding it."""
-        vectors = self._vectors
-        return (
-            uses_cpu_kernels(self._device) and vectors.group == 1 and not _is_large(vectors, rows)
-        )
+        return self._vectors.group == 1 and self._is_near(rows)
+
+    def _is_near(self, rows: np.ndarray) -> bool:
+        """Whether a CPU reads them from the file cache."""
+        return uses_cpu_kernels(self._device) and not _is_large(self._vectors, rows)
 
     def codes(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[list[Codes]]:
         vectors, device = self._vectors, self._device
@@ -101,8 +100,7 @@ class Reader:
         elif self._is_direct(rows):
             yield from (vectors.gather(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
-            is_near = uses_cpu_kernels(device) and not _is_large(vectors, rows)
-            size = _window_rows(vectors, rows, _NEAR_BYTES if is_near else WINDOW_BYTES)
+            size = _window_rows(vectors, rows, _NEAR_BYTES if self._is_near(rows) else WINDOW_BYTES)
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
             spans = (rows[group[0].start : group[-1].stop] for group in groups)
             windows = ahead((Window(vectors, span, self._columns, device) for span in spans), 1)

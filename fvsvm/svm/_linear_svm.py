@@ -138,7 +138,7 @@ class LinearSvm(nn.Module):
 
     def snapshot(self) -> None:
         """Let the present weights stand, in the mean, for the steps since the last snapshot."""
-        if self.averaged is not None and self.schedule.taken:
+        if self.averaged is not None:
             before, self._snapshot_at = self._snapshot_at, self.schedule.taken
             share = 1 - (before / self._snapshot_at) ** (AVERAGE_POWER + 1)
             self.averaged.move_toward(self.weights, share)

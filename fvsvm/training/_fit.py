@@ -18,7 +18,7 @@ from fvsvm.training._calibrating import Evidence, fit_calibration, gather_eviden
 from fvsvm.training._folds import Folds, plan_folds
 from fvsvm.training._grid import Grid
 from fvsvm.training._moments import Moments
-from fvsvm.training._observers import Observers, unwatched
+from fvsvm.training._observers import Observers, are_watching, unwatched
 from fvsvm.training._online import Progress
 from fvsvm.training._runner import Runner
 from fvsvm.training._settings import SgdSettings
@@ -79,7 +79,7 @@ def fit(
     space = kind(vectors, getattr(torch, sgd.dtype), device, method.centre, checkpoints)
     if stage.guess:
         stage.guess = workload.visit_cost(gram=is_gram) / product_rate(device)
-    if stage.deadline < math.inf and observers and not observers.are_watching:
+    if stage.deadline < math.inf and not are_watching(observers):
         observers = None  # Lightning takes seconds to import
     runner = Runner(method, space, checkpoints, workload, stage)
 

@@ -12,9 +12,9 @@ class Observers(NamedTuple):
     loggers: Sequence[Any] = ()
     folder: Path | None = None  # where they may write
 
-    @property
-    def are_watching(self) -> bool:
-        return bool(self.callbacks or self.loggers)
+
+def are_watching(observers: Observers | None) -> bool:
+    return observers is not None and bool(observers.callbacks or observers.loggers)
 
 
 def unwatched(observers: Observers | None) -> Observers | None:

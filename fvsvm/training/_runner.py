@@ -14,7 +14,7 @@ from fvsvm.svm._weights import Weights
 from fvsvm.training._folds import Folds
 from fvsvm.training._grid import Grid
 from fvsvm.training._loop import run_round
-from fvsvm.training._observers import Observers, unwatched
+from fvsvm.training._observers import Observers, are_watching, unwatched
 from fvsvm.training._pacer import Pacer, is_time_up
 from fvsvm.training._resuming import Saver
 from fvsvm.training._search import search
@@ -66,7 +66,7 @@ class Runner:
             if not folds.tuning or (searched and not folds.is_thinned and not again):
                 return searched  # which has trained this candidate on the same samples
             origin = None
-            is_watched = watchers is not None and watchers.are_watching
+            is_watched = are_watching(watchers)
             if searched and self.method.is_brief and folds.is_thinned and not is_watched:
                 origin = searched.origin()
             elif searched and self.stage.deadline == math.inf:
@@ -83,7 +83,7 @@ class Runner:
         if not folds.cross_validated:
             # Lightning's loop must have a fit to show and, where that is cheap, train what is kept.
             is_last = splits.refit is None and not self.method.is_brief
-            again = observers is not None and (observers.are_watching or is_last)
+            again = are_watching(observers) or (observers is not None and is_last)
             trial = train_on_folds("SGD", observers, again=again)
             return trial, trial
         with self._leaving_time(splits, folds):
@@ -111,7 +111,7 @@ class Runner:
             return final.best[0], final.epoch  # a callback may have stopped it sooner
         if not is_time_up(self.stage):
             passes = self.workload.warm_passes(epochs, gram=self._is_gram)
-            if passes and not (observers and observers.are_watching):  # who expect a whole fit
+            if passes and not are_watching(observers):  # who expect a whole fit
                 # The samples that are new to these weights catch up by two visits a pass.
                 data = whole.concat(whole.take(~np.isin(whole.ids, tuned.folds[0].train.ids)))
                 origin = tuned.origin()

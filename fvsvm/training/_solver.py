@@ -26,7 +26,7 @@ _SNAPSHOT_SAMPLES = 16_384  # between the snapshots of an average; an epoch also
 _OBJECTIVE_SAMPLES = 4096, 512  # at most, and in a brief search
 _DEAR = 5e10  # multiplications of one candidate's patience, from which a search is brief
 SCORE_COST = 300  # multiplications that take as long as drawing and ranking one score
-_BRIEF_STEPS = 130_000  # that a brief search waits for a gain, within 3 to 10 passes
+_BRIEF_PATIENCE = 130_000  # steps that a brief search waits for a gain, within 3 to 10 passes
 DIVERGED = "Training diverged: lower sgd.eta."
 
 
@@ -50,7 +50,7 @@ class Method:
 
     def patience(self, samples: int) -> int:
         if self.is_brief and self.sgd.patience == "auto":
-            return min(max(_BRIEF_STEPS // samples, 3), 10)
+            return min(max(_BRIEF_PATIENCE // samples, 3), 10)
         return self.sgd.patience_for(samples)
 
     @property

@@ -82,15 +82,14 @@ class Trial:
             return
         self.solvers[fold].step(block)
         visits = block.visits.stop - block.visits.start
-        is_late = self._pacer.advance(visits, len(self.solvers[fold].svm.candidates))
-        ends_epoch = fold == len(self.folds) - 1 and block == self.solvers[fold].blocks[-1]
+        if not self._pacer.advance(visits, len(self.solvers[fold].svm.candidates)):
+            return
+        is_last_fold = fold == len(self.folds) - 1
+        ends_epoch = is_last_fold and block == self.solvers[fold].blocks[-1]
         # Validation needs every fold to have begun, and a last epoch that is whole was not cut.
-        has_begun = self.epoch > 0 or fold == len(self.folds) - 1
-        if (
-            is_late
-            and has_begun
-            and not (ends_epoch and self.epoch + 1 == self.race.rule.max_epochs)
-        ):
+        has_begun = self.epoch > 0 or is_last_fold
+        is_whole = ends_epoch and self.epoch + 1 == self.race.rule.max_epochs
+        if has_begun and not is_whole:
             self.is_cut = True
             for solver in self.solvers:
                 solver.svm.snapshot()
