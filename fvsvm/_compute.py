@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -105,6 +105,16 @@ def gpu_precision(name: str) -> Iterator[None]:
 def fast_products(where: torch.Tensor) -> AbstractContextManager[None]:
     """TF32 on a GPU. SGD's own noise is far larger than that rounding."""
     return gpu_precision("tf32") if where.is_cuda else nullcontext()
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    """Suspend a caller's ``torch.autocast``, which would round every product to 16 bits."""
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.callback(torch.set_autocast_enabled, kind, True)
+            torch.set_autocast_enabled(kind, False)
+        yield
 
 
 def empty_for(device: torch.device, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

@@ -156,7 +156,7 @@ class MultiLabels(Labels):
 
 
 def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
-    """Check a user's matrix. One of just 1 and -1 has its negatives written as -1."""
+    """Check a user's matrix. What its -1 means is left to ``plain_marks``."""
     valid = np.isin(matrix, (-1, 0, 1)) if matrix.dtype.kind in "biuf" else np.zeros(matrix.shape)
     if not valid.all():
         row, column = np.argwhere(valid == 0)[0]
@@ -164,8 +164,20 @@ def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
             f"Row {row} of {name} holds {matrix[row, column]}: a matrix of labels has a column for "
             "each class, with 1 for yes, 0 for no and -1 for ignore."
         )
-    values = np.ascontiguousarray(matrix, np.int8)
-    return values.clip(0) if values.all() else values
+    return np.ascontiguousarray(matrix, np.int8)
+
+
+def meaning_of_minus_one(marks: np.ndarray) -> str | None:
+    """``no`` in a label matrix with no 0, ``ignore`` in one with, and None if nothing is -1."""
+    if marks.ndim != 2 or marks.min(initial=0) == 0:
+        return None
+    return "no" if marks.all() else "ignore"
+
+
+def plain_marks(marks: np.ndarray, minus_one: str | None = None) -> np.ndarray:
+    """With 0 for no. ``minus_one`` is what -1 means in other rows of the same data."""
+    is_signed = minus_one != "ignore" and meaning_of_minus_one(marks) == "no"
+    return marks.clip(0) if is_signed else marks
 
 
 def joined_names(*lists: Sequence[Label]) -> list[Label]:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
-from fvsvm._labels import Label, as_label_matrix, some
+from fvsvm._labels import Label, as_label_matrix, meaning_of_minus_one, plain_marks, some
 from fvsvm.data._array_entries import LABEL_WORDS, Entry, read_entries
 from fvsvm.data._label_list import read_label_sets, read_names
 from fvsvm.data._source import Source
@@ -90,7 +90,8 @@ class ArraySource(Source):
             return names, csr_array(marks), True
         if any(isinstance(part, list) or part.shape[1:] != labels[0].shape[1:] for part in labels):
             raise FvsvmError(f"The splits in {self.root} have labels of different forms: use one.")
-        joined = np.concatenate(labels)
+        minus_one = "ignore" if "ignore" in map(meaning_of_minus_one, labels) else None
+        joined = np.concatenate([plain_marks(part, minus_one) for part in labels])
         if joined.ndim == 2:
             is_one_hot = joined.min() >= 0 and (joined.sum(1) == 1).all()
             several = self.several_labels is True or not is_one_hot

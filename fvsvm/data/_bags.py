@@ -19,8 +19,9 @@ from fvsvm.data._array_source import ArraySource
 from fvsvm.data._folder import label_by_folder
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
-from fvsvm.data._matrices import as_array, require_finite
+from fvsvm.data._matrices import require_finite
 from fvsvm.data._packed_bags import is_index_name, label_packed, unpack
+from fvsvm.data._values import as_array
 from fvsvm.data._walk import find_files
 
 BagLike: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor
@@ -127,7 +128,7 @@ def _open(path: Path) -> np.ndarray:
 
 def _as_numbers(item: Any) -> np.ndarray:
     try:
-        return as_array(item)
+        return as_array(() if item is None else item)  # OpenCV's answer for no keypoints
     except ValueError as error:
         raise FvsvmError("Cannot use a bag: its rows differ in length; pass a matrix.") from error
 

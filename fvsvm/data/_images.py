@@ -17,8 +17,8 @@ from PIL.ExifTags import Base
 
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS
-from fvsvm.data._matrices import as_array
 from fvsvm.data._pixels import from_array, from_pillow, over_white, scaled, turned
+from fvsvm.data._values import as_array
 
 # Pillow's other plugins stay shut: its EPS reader, for one, runs the file through Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")

@@ -14,7 +14,8 @@ from fvsvm.data._bags import as_bag_list, find_bags, read_bag
 from fvsvm.data._image_sets import as_image_list
 from fvsvm.data._images import read_pixels
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._matrices import as_array, require_matrix
+from fvsvm.data._matrices import require_matrix
+from fvsvm.data._values import as_numbers, as_stored, is_numeric
 from fvsvm.data._vectors import read_vectors
 from fvsvm.data._walk import find_photos
 
@@ -90,8 +91,8 @@ class VectorInput(Input):
         return f"vectors of {self.dimension} dimensions"
 
     def collect(self, given: Any) -> Any:
-        matrix = as_array(given)
-        if matrix.ndim == 1 and matrix.dtype.kind in "biuf":
+        matrix = as_numbers(as_stored(given))
+        if matrix.ndim == 1 and is_numeric(matrix):
             matrix = matrix[None] if len(matrix) else matrix.reshape(0, self.dimension)
         require_matrix(matrix, "x, for a model that was trained on vectors,", self.dimension)
         return matrix

@@ -1,7 +1,6 @@
 """Ready-made vectors: from files or tensors to checked matrices."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from fvsvm._compute import free_memory
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_DIMENSION, MAX_SAMPLES, MAX_UNPACKED_BYTES, require_within
 from fvsvm._machine import unmap
+from fvsvm.data._values import as_array, is_numeric, widened
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 _BLOCK_VALUES = 1 << 20
@@ -61,16 +61,9 @@ def _read(path: Path) -> dict[str, np.ndarray]:
             raise ValueError("a false size") from error
 
 
-def as_array(x: Any) -> np.ndarray:
-    if isinstance(x, torch.Tensor):  # NumPy has no bfloat16 or 8-bit floats
-        exotic = x.is_floating_point() and x.dtype not in (torch.half, torch.float, torch.double)
-        return (x.float() if exotic else x).numpy(force=True)
-    return np.asarray(x)
-
-
 def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> None:
     """Refuse all but finite numbers (N, ``dimension``)."""
-    if x.ndim != 2 or x.dtype.kind not in "biuf" or not x.shape[1]:
+    if x.ndim != 2 or not is_numeric(x) or not x.shape[1]:
         raise FvsvmError(
             f"{name} is an array of {x.dtype} with shape {x.shape}: "
             "vectors are a matrix of numbers, with one row for each sample."
@@ -87,9 +80,9 @@ def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> No
 
 def require_finite(x: np.ndarray, name: str) -> None:
     size = max(_BLOCK_VALUES // x.shape[1], 1)
-    for start in range(0, len(x) if x.dtype.kind == "f" else 0, size):
+    for start in range(0, 0 if x.dtype.kind in "biu" else len(x), size):
         unmap(x)
-        block = np.asarray(x[start : start + size], np.result_type(x.dtype, np.float32))
+        block = widened(x[start : start + size])
         if not (block.min() >= -_LARGEST and block.max() <= _LARGEST):
             row, column = np.argwhere(~(np.abs(block) <= _LARGEST))[0]
             value = block[row, column]

@@ -9,35 +9,58 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fvsvm._compute import within_cores
+from fvsvm._compute import within_cores, without_autocast
 from fvsvm._errors import FvsvmError, is_one_of, is_positive, require, require_one_of
 from fvsvm._forecast import Forecast, require_budget
 from fvsvm._progress import notes
 from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._settings import LossSettings
+from fvsvm.svm._settings import JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.training._settings import SgdSettings
+
+_FLAGS = ("early_stopping", "shuffle", "replacement", "fit_intercept")
 
 
 def training_settings(
     svm: Any, classes: np.ndarray, *, multilabel: bool, dtype: str = "float32"
 ) -> tuple[LossSettings, SgdSettings]:
     """Those of an ``SVMClassifier``. ``dtype`` is what its ``auto`` stands for."""
-    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(svm).items()}
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in _arguments_of(svm).items()}
     require_one_of("loss", given["loss"], LOSSES)
+    OneVsRestSettings("ovr", given["beta"])  # both are checked, whichever the loss takes
+    JointSettings("mul", given["cost"])
+    for flag in _FLAGS:
+        require(given[flag] in (True, False), flag, given[flag], "True or False")
     schema = LOSSES[given["loss"]].Settings
     loss = schema(given["loss"], **_fields_of(schema, given))  # such as beta
     require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
     given["refit"] = given["refit"] not in ("auto", False)
     if is_one_of(svm.dtype, ["auto"]):
         given["dtype"] = dtype
-    if isinstance(svm.class_weight, Mapping) and not multilabel:
-        names, weights = classes.tolist(), svm.class_weight
-        valid = all(k in names and is_positive(float(v)) for k, v in weights.items())
-        require(valid, "class_weight", weights, "classes of y, each with a weight above 0")
-        given["class_weight"] = tuple(float(weights.get(name, 1)) for name in names)
-    elif isinstance(svm.class_weight, np.ndarray):  # in the order of the classes
-        given["class_weight"] = tuple(svm.class_weight.tolist())
+    if isinstance(svm.class_weight, Mapping | np.ndarray | tuple):
+        wanted = "None with several labels"
+        require(not multilabel, "class_weight", svm.class_weight, wanted)
+        given["class_weight"] = _class_weights(svm.class_weight, classes.tolist())
     return loss, SgdSettings(**_fields_of(SgdSettings, given))
+
+
+def _class_weights(given: Any, names: list[Any]) -> tuple[float, ...]:
+    """From a dictionary, or from a weight for each class in order.
+
+    A key that is no class is passed over, since a fold may lack a rare one.
+    """
+    if not isinstance(given, Mapping):
+        valid = np.shape(given) == (len(names),)
+        require(valid, "class_weight", given, f"a weight for each of {len(names)} classes")
+        given = dict(zip(names, given, strict=True))
+    kinds = {isinstance(name, str) for name in names}
+    valid = all(isinstance(key, str) in kinds for key in given)  # "1" is never the class 1
+    require(valid, "class_weight", given, f"keys like the classes of y, such as {names[0]!r}")
+    try:
+        weights = {key: float(weight) for key, weight in given.items()}
+    except (TypeError, ValueError):
+        weights = dict.fromkeys(given, np.nan)
+    require(all(map(is_positive, weights.values())), "class_weight", given, "weights above 0")
+    return tuple(weights.get(name, 1.0) for name in names)
 
 
 def forecast_of(svm: Any) -> Forecast:
@@ -76,13 +99,18 @@ def working(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Ite
     """
     before = dict(vars(estimator))
     try:
-        with notes(bool(verbose)), within_cores():
+        with notes(bool(verbose)), within_cores(), without_autocast():
             yield
     except BaseException as error:
         estimator.__dict__ = before
         if type(error) is FvsvmError:  # not a file's error, whose name must stay as it is
             error.args = (re.sub(rf"\b({prefixes})\.(?=[a-z_][a-z_0-9])", "", str(error)),)
         raise
+
+
+def _arguments_of(svm: Any) -> dict[str, Any]:
+    """An old pickle has the later ones only from its class."""
+    return svm.get_params(deep=False) | vars(svm)
 
 
 def _fields_of(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The trainer as a scikit-learn estimator."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, Self
@@ -7,27 +8,30 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fvsvm._compute import find_device
+from fvsvm._compute import find_device, without_autocast
 from fvsvm._errors import FvsvmError, is_one_of
-from fvsvm._labels import Labels
+from fvsvm._labels import Labels, meaning_of_minus_one, plain_marks
 from fvsvm.data._hierarchy import read_costs
-from fvsvm.data._matrices import as_array, require_matrix
+from fvsvm.data._values import widened
 from fvsvm.estimators._arguments import forecast_of, seed_of, training_settings, working
+from fvsvm.estimators._copies import merge_copies
 from fvsvm.estimators._predictions import predictions, quality
+from fvsvm.estimators._sample_weights import read_groups, read_weights, relative, weighed_targets
 from fvsvm.estimators._targets import classes_of, encode_targets, names_of, read_targets
+from fvsvm.estimators._vector_samples import evened, read_matrix, splits_of, weighed
 from fvsvm.model._channels import Channel, block_rows
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
 from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration, calibrate
 from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._settings import LossSettings, OneVsRestSettings
+from fvsvm.svm._settings import JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.training._online import Stream
 from fvsvm.training._settings import SgdSettings
 
@@ -38,7 +42,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     """A linear SVM trained by SGD, which chooses its own settings on validation data.
 
     The arguments are the config keys ``loss.*``, ``sgd.*`` and ``time_budget``; see
-    docs/settings.md. ``X`` is a NumPy array or a torch tensor (N, D). ``y`` is a label for each
+    docs/settings.md. ``X`` is an array, a tensor or a data frame (N, D). ``y`` is a label for each
     row or, for several labels, a matrix (N, C) of 1 for yes, 0 for no and -1 for ignore.
 
     Fitting sets ``classes_``, ``coef_`` (C, D), ``intercept_`` (C,), ``selected_`` (the settings
@@ -46,12 +50,15 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     """
 
     time_budget: float | None = None  # for pickles of release 1
+    cost: str = JointSettings.cost
+    _minus_one: str | None = "no"  # what it has meant in the label matrices of training
 
     def __init__(
         self,
         *,
         loss: str = "ovr",
         beta: float | str = OneVsRestSettings.beta,
+        cost: str = JointSettings.cost,
         eta: float | str = SgdSettings.eta,
         weight_decay: float | str = SgdSettings.weight_decay,
         schedule: str = SgdSettings.schedule,
@@ -78,6 +85,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.loss = loss
         self.beta = beta
+        self.cost = cost
         self.eta = eta
         self.weight_decay = weight_decay
         self.schedule = schedule
@@ -102,25 +110,42 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.device = device
 
-    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
-        """Train from zero. Without ``X_val``, settings are cross-validated and all of X is used."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train from zero. Without ``X_val``, settings are cross-validated and all of X is used.
+
+        A row is drawn, and counts in validation and calibration, in proportion to its weight.
+        Rows with the same value in ``groups`` stay on one side of every fold.
+        """
         with working(self, verbose=self.verbose):
             forecast = forecast_of(self)
             if (X_val is None) != (y_val is None):
                 raise FvsvmError("X_val and y_val go together: pass both, or neither.")
-            x = self._matrix(X, reset=True)
-            targets = read_targets(y, len(x))
+            if X_val is None and sample_weight_val is not None:
+                raise FvsvmError("sample_weight_val weighs X_val: pass that too, or neither.")
+            x = read_matrix(self, X, reset=True)
+            targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
+            targets = weighed_targets(targets, weights)
+            self._minus_one, targets = meaning_of_minus_one(targets), plain_marks(targets)
             classes = classes_of(targets)
-            splits = Splits(self._dataset(x, targets, classes))
-            loss, sgd = self._settings(splits.train, x, classes)
+            train, val = self._dataset(x, targets, classes, weights), None
+            loss, sgd = self._settings(train, x, classes)
+            if groups is not None:
+                train = dataclasses.replace(train, groups=read_groups(groups, len(x))[train.ids])
             if X_val is not None:
-                x_val, train = self._matrix(X_val, "X_val"), splits.train
-                values = encode_targets(
-                    read_targets(y_val, len(x_val), "_val"), classes, targets, "y_val"
-                )
-                labels = Labels.of(values, train.labels.names, train.labels.costs)
-                val = Dataset.of(x_val, labels, first_id=len(x))
-                splits = Splits(train, val, train.concat(val) if sgd.refit else None)
+                val = self._validation(X_val, y_val, sample_weight_val, train, classes)
+            if sgd.eta == "auto" and sgd.shuffle:
+                train = merge_copies(train, x, grouped=groups is not None)
+            splits = splits_of(train, val, refit=sgd.refit)
             seed = seed_of(self.random_state)
             with Workspace(find_device(self.device)) as workspace:
                 settings = Settings(loss, sgd, seed)
@@ -131,12 +156,21 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Make one pass over these samples. The first call needs all the ``classes``."""
+    @without_autocast()
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass over these samples. The first call needs all the ``classes``.
+
+        ``sample_weight`` shares out the steps of this pass among them.
+        """
         with working(self, verbose=self.verbose):
             is_first = not hasattr(self, "classes_")
-            x = self._matrix(X, reset=is_first)
-            targets = read_targets(y, len(x))
+            x = read_matrix(self, X, reset=is_first)
+            targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
+            targets = weighed_targets(targets, weights)
+            # A later batch may lack a 0 by chance, and must not change what -1 means.
+            if is_first or meaning_of_minus_one(targets) == "ignore":
+                self._minus_one = meaning_of_minus_one(targets)
+            targets = plain_marks(targets, self._minus_one or "ignore")
             if is_first and classes is None and targets.ndim == 1:
                 raise FvsvmError("classes must be passed on the first call to partial_fit.")
             if classes is not None and targets.ndim == 1:
@@ -147,7 +181,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 classes = classes_of(targets) if is_first else self.classes_
             if not is_first and self._calibration.multilabel != (targets.ndim == 2):
                 raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
-            data = self._dataset(x, targets, classes)
+            data = evened(self._dataset(x, targets, classes, weights))
             stream = Stream(seed_of(self.random_state)) if is_first else self._stream
             start = None if is_first else self._head
             weight, bias, candidate = stream.update(
@@ -158,7 +192,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         else:
             sample = data.sample(_ROUGH_CALIBRATION)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
-            calibration = calibrate(scores, sample.labels, held_out=False)
+            calibration = calibrate(scores, sample.labels, held_out=False, weights=sample.weights)
         self._stream = stream
         self._adopt(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
         return self
@@ -181,8 +215,10 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. For several labels, mean average precision."""
         scores = self._scores(X)
-        targets, multilabel = read_targets(y, scores.samples), self._calibration.multilabel
-        return quality(scores, self.classes_, targets, sample_weight, multilabel=multilabel)
+        targets = plain_marks(read_targets(y, scores.samples), self._minus_one)
+        weights = read_weights(sample_weight, scores.samples)
+        multilabel = self._calibration.multilabel
+        return quality(scores, self.classes_, targets, weights, multilabel=multilabel)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file that ``fvsvm.load`` opens. An existing folder gets the usual name."""
@@ -201,22 +237,28 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = known and LOSSES[self.loss].multilabel
         return tags
 
-    def _matrix(self, X: Any, name: str = "X", *, reset: bool = False) -> np.ndarray:
-        kinds = [np.float32, np.float64, np.float16]
-        X = as_array(X) if isinstance(X, torch.Tensor) else X
-        if name != "X" and np.ndim(X) == 2 and np.shape(X)[1] != self.n_features_in_:
-            raise FvsvmError(
-                f"{name} has {np.shape(X)[1]} features, and X has {self.n_features_in_}: "
-                "make both in the same way."
-            )
-        x = validate_data(self, X, reset=reset, dtype=kinds, ensure_all_finite=False)
-        require_matrix(x, name)
-        return x
-
-    def _dataset(self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray) -> Dataset:
+    def _dataset(
+        self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray, weights: np.ndarray
+    ) -> Dataset:
         costs = None if self.hierarchy is None else read_costs(self.hierarchy, classes.tolist())
         values = encode_targets(targets, classes, targets, "y")
-        return Dataset.of(x, Labels.of(values, names_of(classes), costs))
+        return weighed(x, Labels.of(values, names_of(classes), costs), weights)
+
+    def _validation(
+        self, X_val: Any, y_val: Any, sample_weight: Any, train: Dataset, classes: np.ndarray
+    ) -> Dataset:
+        """Without weights of its own, a row weighs as much as the mean row of ``train``."""
+        assert train.weights is not None
+        x = read_matrix(self, X_val, "X_val")
+        weights = read_weights(sample_weight, len(x), name="sample_weight_val")
+        if sample_weight is None:
+            are_equal = relative(train.weights) is None  # a mean of equal numbers may round
+            weights *= train.weights[0] if are_equal else train.weights.mean()
+        targets = weighed_targets(read_targets(y_val, len(x), "_val"), weights)
+        targets = plain_marks(targets, self._minus_one)
+        values = encode_targets(targets, classes, train.labels.values, "y_val")
+        labels = Labels.of(values, train.labels.names, train.labels.costs)
+        return weighed(x, labels, weights, first_id=max(train.ids.max(), train.groups.max()) + 1)
 
     def _settings(
         self, data: Dataset, x: np.ndarray, classes: np.ndarray
@@ -246,6 +288,6 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> Scores:
         check_is_fitted(self)
-        x, (weight, bias) = self._matrix(X), self._rows()
+        x, (weight, bias) = read_matrix(self, X), self._rows()
         cuts = cuts_of(len(x), block_rows(x.shape[1], len(bias)))
-        return Scores((x[cut] @ weight.T + bias for cut in cuts), len(x))
+        return Scores((widened(x[cut]) @ weight.T + bias for cut in cuts), len(x))

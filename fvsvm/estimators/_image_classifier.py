@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fvsvm._compute import find_device
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import replacing, require_writable, user_path
-from fvsvm._labels import some
+from fvsvm._labels import meaning_of_minus_one, plain_marks, some
 from fvsvm.data._manifest import Manifest
 from fvsvm.estimators._arguments import (
     forecast_of,
@@ -22,14 +22,9 @@ from fvsvm.estimators._arguments import (
     working,
 )
 from fvsvm.estimators._classifier import SVMClassifier
-from fvsvm.estimators._image_samples import (
-    images_in,
-    manifest_of,
-    read_groups,
-    read_weights,
-    samples_of,
-)
+from fvsvm.estimators._image_samples import images_in, manifest_of, samples_of
 from fvsvm.estimators._predictions import predictions, quality
+from fvsvm.estimators._sample_weights import read_groups, read_weights, relative
 from fvsvm.estimators._targets import classes_of, distinct, encode_targets, names_of, read_targets
 from fvsvm.features._presets import settings_of
 from fvsvm.model._model import Model
@@ -59,6 +54,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     """
 
     model_: Model
+    _minus_one: str | None = None  # what it meant in the label matrix of `fit`
 
     def __init__(
         self,
@@ -94,12 +90,13 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             )
             samples = samples_of(images)
             targets = read_targets(y, len(samples), samples="images")
+            self._minus_one, targets = meaning_of_minus_one(targets), plain_marks(targets)
             classes = classes_of(targets)
             values = encode_targets(targets, classes, targets, "y")
             manifest = dataclasses.replace(
                 _weighted(manifest_of(samples, values, names_of(classes), "train"), sample_weight),
                 hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
-                groups=None if groups is None else read_groups(groups, len(samples)),
+                groups=None if groups is None else read_groups(groups, len(samples), "images"),
             )
             loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
             seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
@@ -131,7 +128,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         """Accuracy. For several labels, mean average precision."""
         model, samples = self._model(), samples_of(images)
         targets = self._targets(y, len(samples))
-        weights = None if sample_weight is None else read_weights(sample_weight, len(samples))
+        weights = read_weights(sample_weight, len(samples), "images")
         scores = Scores.of(model.channels, [sample.image for sample in samples])
         return quality(
             scores, self.classes_, targets, weights, multilabel=model.calibration.multilabel
@@ -176,7 +173,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def _targets(self, y: Any, count: int) -> np.ndarray:
         """Those of scored images, which must have the form that training had."""
-        targets = read_targets(y, count, samples="images")
+        targets = plain_marks(read_targets(y, count, samples="images"), self._minus_one)
         if self.model_.calibration.multilabel:
             return encode_targets(targets, self.classes_, np.empty((0, len(self.classes_))), "y")
         if targets.ndim != 1:
@@ -210,11 +207,8 @@ def _weighted(manifest: Manifest, sample_weight: Any) -> Manifest:
     """An image of no weight is left out, and equal weights are as good as none."""
     if sample_weight is None:
         return manifest
-    weights = read_weights(sample_weight, len(manifest.samples))
+    weights = read_weights(sample_weight, len(manifest.samples), "images")
     rows = np.flatnonzero(weights)
     if not manifest.multilabel and len(manifest.classes_in(rows)) < 2:
         raise FvsvmError("sample_weight leaves only one class: a classifier needs at least two.")
-    are_equal = weights[rows].min() == weights.max()
-    return dataclasses.replace(
-        manifest.with_splits(train=rows), weights=None if are_equal else weights
-    )
+    return dataclasses.replace(manifest.with_splits(train=rows), weights=relative(weights))

@@ -1,4 +1,4 @@
-"""A Python caller's images, labels, groups and weights, as the pipeline's samples."""
+"""A Python caller's images and labels, as the pipeline's samples."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +13,7 @@ from fvsvm._labels import Label
 from fvsvm.data._image_sets import as_image_list
 from fvsvm.data._images import ImageLike, LazyImage
 from fvsvm.data._manifest import Manifest, Sample
-from fvsvm.data._matrices import as_array
-from fvsvm.estimators._targets import as_values, is_missing
+from fvsvm.data._values import as_array
 
 
 def images_in(given: Any) -> list[ImageLike]:
@@ -59,33 +58,3 @@ def manifest_of(
         ones = np.ones(len(values), np.int8), (np.arange(len(values)), values)
         matrix = csr_array(ones, shape=(len(values), len(names)))
     return Manifest(samples, list(names), matrix, splits, multilabel, keeps_classes=True)
-
-
-def read_groups(groups: Any, count: int) -> np.ndarray:
-    """A number (N,) for each group, from values of any type."""
-    numbers: dict[Any, int] = {}
-    given = _one_each(groups, count, "groups").tolist()
-    for row, group in enumerate(given):
-        if is_missing(group):
-            raise FvsvmError(
-                f"Row {row} of groups is NaN or None: give that image a group of its own."
-            )
-        numbers.setdefault(group, len(numbers))
-    return np.array([numbers[group] for group in given])
-
-
-def read_weights(sample_weight: Any, count: int) -> np.ndarray:
-    weights = _one_each(sample_weight, count, "sample_weight")
-    is_number = weights.dtype.kind in "biuf"
-    if not (is_number and np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise FvsvmError("sample_weight must hold finite numbers from 0, and not zeros alone.")
-    return weights.astype(float) / weights.max()
-
-
-def _one_each(given: Any, count: int, name: str) -> np.ndarray:
-    values = as_values(given, name)
-    if values.shape != (count,):
-        raise FvsvmError(
-            f"There are {count:,} images, and {name} has shape {values.shape}: give each one value."
-        )
-    return values

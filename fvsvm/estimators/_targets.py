@@ -4,12 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import torch
+from scipy.sparse import issparse
 from sklearn.utils.validation import column_or_1d
 
 from fvsvm._errors import FvsvmError
 from fvsvm._labels import Label, as_label_matrix
 from fvsvm._limits import require_few_classes
-from fvsvm.data._matrices import as_array
+from fvsvm.data._values import as_array, as_numbers, is_missing
 
 
 def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.ndarray:
@@ -21,7 +23,7 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
     if targets.ndim not in (1, 2):
         raise FvsvmError(
             f"{name} is a {type(y).__name__} of shape {targets.shape}: pass a list of labels, or a "
-            "dense matrix with a column for each class."
+            "matrix with a column for each class."
         )
     if targets.ndim == 1 or targets.shape[1] == 1:
         targets = column_or_1d(targets, warn=True)
@@ -31,19 +33,28 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
             "give each row a label."
         )
     if targets.ndim == 2:
+        targets = as_numbers(targets)
+    if len(missing := _rows_with_missing(targets)):
+        raise FvsvmError(
+            f"Row {missing[0]} of {name} has a missing label (NaN, infinity, None or NA): label "
+            "it, or leave it out."
+        )
+    if targets.ndim == 2:
         return as_label_matrix(targets, name)
-    if targets.dtype.kind in "fOM":
-        missing = [row for row, label in enumerate(targets.tolist()) if is_missing(label)]
-        if missing:
-            raise FvsvmError(
-                f"Row {missing[0]} of {name} is NaN, infinity or None: label it, or leave it out."
-            )
     if targets.dtype.kind == "f" and (fractions := targets != targets.round()).any():
         raise FvsvmError(
             f"Unknown label type: row {fractions.argmax()} of {name} is the continuous value "
             f"{targets[fractions.argmax()]}. Use whole numbers or text."
         )
     return targets
+
+
+def _rows_with_missing(targets: np.ndarray) -> np.ndarray:
+    if targets.dtype.kind in "fmM":
+        return (~np.isfinite(targets)).nonzero()[0]
+    if targets.dtype.kind in "OT":
+        return np.frompyfunc(is_missing, 1, 1)(targets.astype(object)).nonzero()[0]
+    return np.empty(0, int)
 
 
 def distinct(targets: np.ndarray) -> np.ndarray:
@@ -94,6 +105,10 @@ def encode_targets(
 
 def as_values(given: Any, name: str) -> np.ndarray:
     """An array in which each label, or group, keeps its type."""
+    if issparse(given):
+        return given.toarray()
+    if isinstance(given, torch.Tensor):
+        given = given.to_dense()
     if isinstance(given, list | tuple) and len({isinstance(each, str) for each in given}) > 1:
         return np.fromiter(given, object)  # NumPy would turn the numbers and NaN into text
     try:
@@ -103,10 +118,3 @@ def as_values(given: Any, name: str) -> np.ndarray:
             f"The rows of {name} differ in length: give each one value or, for several labels, a "
             "row of 0 and 1 as scikit-learn's MultiLabelBinarizer makes it."
         ) from error
-
-
-def is_missing(value: Any) -> bool:
-    try:
-        return bool(value is None or value != value or value in (np.inf, -np.inf))
-    except TypeError:  # pandas' NA is neither true nor false
-        return True

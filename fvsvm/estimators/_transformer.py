@@ -13,7 +13,7 @@ from torch import Tensor
 from fvsvm._compute import find_device, parallel_map
 from fvsvm._errors import FvsvmError, require
 from fvsvm.data._bags import as_bag_list, read_bag
-from fvsvm.data._matrices import as_array
+from fvsvm.data._values import as_array
 from fvsvm.estimators._arguments import seed_of, working
 from fvsvm.features._descriptor import Batch, GivenDescriptors
 from fvsvm.features._encoder import Encoder
@@ -80,7 +80,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Vectors (N, dimension), in float32. An empty set gives zeros."""
+        """Vectors (N, dimension), in float32. An empty set, or None, gives zeros."""
         check_is_fitted(self)
         with working(self, verbose=self.verbose, prefixes="features"):
             encoder = self._encoder if self.gmm is None else self._adopt()
@@ -151,8 +151,9 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
 
 
 def _pair(item: Any) -> tuple[Any, Any]:
-    is_pair = isinstance(item, tuple) and len(item) == 2 and np.ndim(item[0]) == 2
-    return item if is_pair else (item, None)
+    if isinstance(item, tuple) and len(item) == 2 and (item[0] is None or np.ndim(item[0]) == 2):
+        return item
+    return item, None
 
 
 def _described(descriptor: Any, sets: list[Any], number: int) -> tuple[Tensor, Tensor]:
@@ -161,7 +162,7 @@ def _described(descriptor: Any, sets: list[Any], number: int) -> tuple[Tensor, T
         descriptors, positions = descriptor(read_bag(bag, descriptor.dimension))
     except FvsvmError as error:
         raise FvsvmError(f"In set {number} of X: {error}") from error
-    if given is None:
+    if given is None or len(descriptors) == 0 == np.size(as_array(given)):
         return descriptors, positions
     given = as_array(given)
     if given.shape != positions.shape or not ((given >= 0) & (given <= 1)).all():

@@ -104,8 +104,8 @@ class Scorecard:
     def metrics(self, class_weights: Sequence[float] | None = None) -> dict[str, np.ndarray]:
         """Each metric (M,). The per-class means run over the classes that are present.
 
-        In accuracies a sample counts as much as its weight, times its entry of ``class_weights``.
-        One with several labels is right if any of them is, and one with none is left out.
+        A sample counts as much as its weight, and in accuracies times its ``class_weights`` entry.
+        There one with several labels is right if any of them is, and one with none is left out.
         """
         ranks, data = self.column("rank"), self.data
         labels, (rows, classes) = data.labels, data.labels.positives()
@@ -122,7 +122,7 @@ class Scorecard:
             for k in (1, 5)
         }
         if self._with_map:
-            forms = mean_average_precision(self.table, labels)
+            forms = mean_average_precision(self.table, labels, data.weights)
             found |= {name: f.numpy().round(12) for name, f in zip(PRECISIONS, forms, strict=True)}
         if self._costs is not None:
             found["flat_cost"] = (ranks >= 5).mean(0)

@@ -77,7 +77,7 @@ def score_matrix(channels: Sequence[Channel], vectors: np.ndarray) -> Iterator[n
     """Yield the scores (B, channels, C) of the next ready-made vectors."""
     size = block_rows(vectors.shape[1], len(channels) * len(channels[0].bias))
     for start in range(0, len(vectors), size):
-        block = np.array(vectors[start : start + size], np.result_type(vectors, np.float32).type)
+        block = np.array(vectors[start : start + size], np.result_type(vectors.dtype, np.float32))
         unmap(vectors)
         yield score_vectors(channels, [torch.from_numpy(block)]).numpy(force=True)
 

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fvsvm._compute import find_device
+from fvsvm._compute import find_device, without_autocast
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label
 from fvsvm.data._image_sets import as_image_list
+from fvsvm.data._values import is_bfloat16
 from fvsvm.model._channels import Channel, best_classes, encoders_of, score_samples
 from fvsvm.model._encoding import encode_to_matrix, or_raise
 from fvsvm.model._explanation import Explanation, explain, explainable_column
@@ -73,6 +74,7 @@ class Model:
         """Write a file that ``fvsvm.load`` opens. An existing folder gets ``model.safetensors``."""
         write_model(self, user_path(path))
 
+    @without_autocast()
     def to(self, device: str | torch.device) -> Self:
         """Move the model to ``cpu``, ``cuda``, ``cuda:<number>`` or ``auto``, and return it."""
         target = find_device(device)
@@ -86,7 +88,9 @@ class Model:
     def transform(self, x: Any) -> np.ndarray:
         """The vectors (N, D) that the classifier sees."""
         samples, encoders = self._channels[0].input.collect(x), encoders_of(self._channels)
-        return encode_to_matrix(encoders, samples) if encoders else samples
+        if encoders:
+            return encode_to_matrix(encoders, samples)
+        return samples.astype(np.float32) if is_bfloat16(samples) else samples
 
     def decision_function(self, x: Any) -> np.ndarray:
         """Scores (N, C). Higher is more likely."""
@@ -116,6 +120,7 @@ class Model:
         names = np.array(self._classes, object if len(set(map(type, self._classes))) > 1 else None)
         return names[found["c"]], found["s"].copy()
 
+    @without_autocast()
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
         """Which patches of one image raised and lowered the score of ``label``, or of the best."""
         column = explainable_column(self._channels, self._classes, label)
@@ -125,6 +130,7 @@ class Model:
         return explain(self._channels, self._classes, images[0], scores, column)
 
 
+@without_autocast()
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
     """Open a model from a run's folder, or from its ``model.safetensors``.
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
+from ml_dtypes import bfloat16
 from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
@@ -48,13 +49,13 @@ class Uncompressed(Codec):
     def __init__(self, dimension: int, dtype: DTypeLike = np.float32) -> None:
         super().__init__()
         self.dimension, kind = dimension, np.dtype(dtype).type
-        self.code_dtype = kind if kind in (np.float16, np.float64) else np.float32
+        self.code_dtype = kind if kind in (np.float16, bfloat16, np.float64) else np.float32
 
     def encode(self, vectors: Tensor) -> Tensor:
         return vectors
 
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
-        return codes.float() if self.code_dtype is np.float16 else codes
+        return codes.float() if codes.element_size() == 2 else codes
 
     def fingerprint(self) -> str:
         return "none"

@@ -35,14 +35,18 @@ class Dataset:
         return Dataset(self.vectors.take(rows), labels, ids, groups, weights)
 
     def concat(self, *others: "Dataset") -> "Dataset":
-        sets = self, *others
-        weights = [each.weights for each in sets if each.weights is not None]
+        """A sample with no weight of its own gets the mean of those that have one."""
+        sets, weights = (self, *others), None
+        if given := [each.weights for each in sets if each.weights is not None and len(each)]:
+            mean = np.concatenate(given).mean()
+            filled = [np.full(len(s), mean) if s.weights is None else s.weights for s in sets]
+            weights = np.concatenate(filled)
         return Dataset(
             self.vectors.concat(*(each.vectors for each in others)),
             self.labels.concat(*(each.labels for each in others)),
             np.concatenate([each.ids for each in sets]),
             np.concatenate([each.groups for each in sets]),
-            np.concatenate(weights) if weights else None,
+            weights,
         )
 
     def with_vectors(self, vectors: VectorSet) -> "Dataset":

@@ -88,6 +88,16 @@ def _least_key(_: Any, x: Any, own: Any, columns: Any, axes: Any) -> Any:
     return (types.int32(x, types.float32, columns, axes), emit) if is_sound else None
 
 
+@intrinsic
+def _float_of(_: Any, bits: Any) -> Any:
+    """The float32 with the low 32 of these bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return builder.bitcast(given[0], ir.FloatType())
+
+    return types.float32(types.uint32), emit
+
+
 @kernel(_nrt=False)
 def nearest(
     vectors: np.ndarray, table: np.ndarray, axes: tuple[int, ...], codes: np.ndarray
@@ -142,3 +152,39 @@ def copy_rows(
         values, vector = source[rows[n], first:], out[places[n]]
         for d in range(len(vector)):
             vector[d] = values[d] - centre[d]
+
+
+@kernel(_nrt=False)
+def copy_bfloat16_rows(
+    source: np.ndarray,
+    rows: np.ndarray,
+    first: int,
+    centre: np.ndarray,
+    out: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Likewise from the bits of bfloat16, which are the upper half of a float32."""
+    for n in range(len(rows)):
+        values, vector = source[rows[n], first:], out[places[n]]
+        for d in range(len(vector)):
+            vector[d] = _float_of(np.uint32(values[d]) << 16) - centre[d]
+
+
+@kernel(_nrt=False, fastmath=False)
+def copy_float16_rows(
+    source: np.ndarray,
+    rows: np.ndarray,
+    first: int,
+    centre: np.ndarray,
+    out: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Likewise from the bits of finite float16, a type that Numba lacks."""
+    for n in range(len(rows)):
+        values, vector = source[rows[n], first:], out[places[n]]
+        for d in range(len(vector)):
+            bits = np.uint32(values[d] & 0x7FFF)
+            normal = _float_of((bits << 13) + ((127 - 15) << 23))  # with float32's exponent bias
+            subnormal = np.float32(np.int32(bits)) * np.float32(2**-24)
+            size = subnormal if bits < 0x400 else normal
+            vector[d] = (-size if values[d] & 0x8000 else size) - centre[d]

@@ -7,18 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from ml_dtypes import bfloat16
 from torch import Tensor
 
 from fvsvm._compute import empty_for, send, share_out
 from fvsvm._machine import MAPPED_BYTES, unmap
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec, Uncompressed
-from fvsvm.store._kernels import copy_rows
+from fvsvm.store._kernels import copy_bfloat16_rows, copy_float16_rows, copy_rows
 
 _GRAM_VALUES = 1 << 24  # decoded at a time for the Gram matrix
 _GRAM_ROWS = 512
 _PIECE_BYTES = 32 << 20  # copied at a time
 _FAULT_BYTES = 64 << 10  # that Linux maps around a page that is read
+# By the type of plain vectors: the kernel that copies them, and the type in which it sees them.
+_COPIERS = {
+    np.dtype(np.float32): (copy_rows, np.float32),
+    np.dtype(np.float16): (copy_float16_rows, np.uint16),
+    np.dtype(bfloat16): (copy_bfloat16_rows, np.uint16),
+}
 
 
 class Codes(NamedTuple):
@@ -47,6 +54,12 @@ def decode_into(out: Tensor, groups: Sequence[Codes], centre: Tensor) -> None:
         codec.to(codes.device).decode_into(out, places, codes, first, centre)
 
 
+def _as_tensor(array: np.ndarray) -> Tensor:
+    if array.dtype == bfloat16:  # torch knows nothing of NumPy's
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 class VectorSet:
     """The rows of some arrays of codes, end to end. Each array comes with its codec.
 
@@ -72,7 +85,8 @@ class VectorSet:
     def of(cls, *arrays: np.ndarray) -> "VectorSet":
         """From matrices of any numeric type, which are not copied."""
         dimension = arrays[0].shape[1]
-        return cls([(array, Uncompressed(dimension, array.dtype)) for array in arrays], dimension)
+        codecs = {kind: Uncompressed(dimension, kind) for kind in {each.dtype for each in arrays}}
+        return cls([(array, codecs[array.dtype]) for array in arrays], dimension)
 
     def __len__(self) -> int:
         return len(self._index)
@@ -128,7 +142,7 @@ class VectorSet:
         """``out[:] = read(rows, columns) - centre`` on a CPU. Plain vectors are copied once."""
         owners = self._owners(rows)
         arrays = {part: np.asarray(self.parts[part][0]) for part in np.unique(owners)}
-        are_plain = all(a.dtype == np.float32 and a.flags.c_contiguous for a in arrays.values())
+        are_plain = all(a.dtype in _COPIERS and a.flags.c_contiguous for a in arrays.values())
         if not are_plain or out.dtype != torch.float32:
             return decode_into(out, self.gather(rows, columns, out.device), centre)
         within, places = self._index[rows] - self._starts[owners], np.arange(len(rows))
@@ -137,7 +151,8 @@ class VectorSet:
         def copy(some: slice) -> None:
             for part, array in arrays.items():
                 own = places[some][owners[some] == part]
-                copy_rows(array, within[own], first, shift, vectors, own)
+                copier, kind = _COPIERS[array.dtype]
+                copier(array.view(kind), within[own], first, shift, vectors, own)
 
         share_out(copy, len(rows), out.numel())
         self._note_read(len(rows), out[0].nbytes)
@@ -171,16 +186,17 @@ class VectorSet:
             return codes
 
         if device.type == "cpu" and (owners == owners[0]).all():
-            return torch.from_numpy(np.ascontiguousarray(picked(owners[0], within), kind))
-        width, dtype = span.stop - span.start, torch.from_numpy(np.empty(0, kind)).dtype
+            return _as_tensor(np.ascontiguousarray(picked(owners[0], within), kind))
+        width, dtype = span.stop - span.start, _as_tensor(np.empty(0, kind)).dtype
         codes = torch.empty(len(owners), width, dtype=dtype, device=device)
         step = max(_PIECE_BYTES // max(codes[0].nbytes, 1), 1)
         for start in range(0, len(codes), step):
             piece = slice(start, start + step)
             target, parts, rows = codes[piece], owners[piece], within[piece]
             host = target if target.is_cpu else empty_for(device, target.shape, dtype)
+            values: np.ndarray = host.view(torch.uint8).numpy().view(kind)
             for part in np.unique(parts):
-                host.numpy()[parts == part] = picked(part, rows[parts == part])
+                values[parts == part] = picked(part, rows[parts == part])
             target.copy_(host, non_blocking=True)
         return codes
 
