@@ -1,4 +1,4 @@
-# A set of local descriptors for each sample: root/<class>/<name>.npy, or one .npz or .safetensors.
+# A set of local descriptors for each sample: a file each in class folders, or arrays of many bags.
 defaults:
   - /schema/data@_here_
   - _self_

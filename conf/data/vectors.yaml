@@ -1,4 +1,4 @@
-# A matrix in a .npy, .npz or .safetensors file, or a folder of those, with its labels.
+# A matrix with its labels: in .npy, .npz, .safetensors, .pt or HDF5 files, whole or in shards.
 defaults:
   - /schema/data@_here_
   - _self_

@@ -1,6 +1,7 @@
 """The arrays and text files at a path, whose names tell their roles and their splits."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,55 +10,134 @@ import numpy as np
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._formats import read_metrics, run_id_of
+from fvsvm.data._array_files import NETWORK_SUFFIXES, READERS, read_arrays
+from fvsvm.data._array_shards import (
+    Shard,
+    allow_mapping,
+    group_shards,
+    require_complete,
+    require_paired,
+)
 from fvsvm.data._manifest import SPLIT_NAMES
-from fvsvm.data._matrices import ARRAY_SUFFIXES, read_arrays
 from fvsvm.data._settings import SPLITS, UNASSIGNED
+from fvsvm.data._values import as_array
+from fvsvm.data._walk import subfolders
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 VECTOR_WORDS = {"x", "vectors", "embeddings", "embedding", "emb", "features", "feats", "data"}
+BAG_WORDS = {*VECTOR_WORDS, "descriptors", "bags"}
 LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
+LENGTH_WORDS = {"lengths", "counts"}
+INDEX_WORDS = {*LENGTH_WORDS, "offsets", "indptr"}
+ASIDE_WORDS = {"coords", "coordinates", "paths"}  # said of samples, but neither vectors nor labels
+_FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS, "embs", "embeds", "shards", "paths"}
 
 
 class Entry(NamedTuple):
-    """An array or a text file. The words of its name tell its split and its role."""
+    """An array or a text file, perhaps in shards. Its name's words tell its split and its role."""
 
-    title: str
     words: set[str]
-    file: Path
-    array: np.ndarray | None
+    shards: list[Shard]
+
+    @property
+    def title(self) -> str:
+        first, last = self.shards[0], self.shards[-1]
+        return first.title if first is last else f"{first.title} to {last.file.name}"
 
     @property
     def split(self) -> str:
-        return next((SPLIT_NAMES[w] for w in sorted(self.words) if w in SPLIT_NAMES), UNASSIGNED)
+        return _split_of(self.words)
+
+    @property
+    def is_text(self) -> bool:
+        return self.shards[0].stored is None
 
     @property
     def is_matrix(self) -> bool:
-        return self.array is not None and self.array.ndim >= 2 and not self.words & LABEL_WORDS
+        is_wide = any(array.ndim >= 2 for array in self.shards[0].arrays)
+        return is_wide and not self.words & LABEL_WORDS
+
+    def joined(self) -> np.ndarray:
+        """All shards as one array in memory, for what is small. Bytes become text."""
+        require_complete(self.shards)
+        first, *rest = arrays = [_decoded(s, array) for s in self.shards for array in s.arrays]
+        forms = {(each.shape[1:], each.dtype.kind == "U") for each in arrays if each.size}
+        if len(forms) > 1 or (rest and not all(each.ndim for each in arrays)):
+            raise FvsvmError(f"The shards {self.title} differ in form: save all in the same way.")
+        return np.concatenate([each for each in arrays if each.size] or arrays) if rest else first
+
+
+class Samples(NamedTuple):
+    """The entry that divides the samples among shards, and how many each shard has."""
+
+    entry: Entry
+    counts: Sequence[int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts)
+
+    def column(self, entry: Entry) -> np.ndarray:
+        """The values of another entry, which should have a row for each sample."""
+        require_paired(entry.shards, self.entry.shards, self.counts)
+        return entry.joined()
+
+
+def _decoded(shard: Shard, array: np.ndarray) -> np.ndarray:
+    try:
+        return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else as_array(array)
+    except UnicodeDecodeError as error:
+        raise FvsvmError(f"{shard.title} is not UTF-8 text: save it as UTF-8.") from error
 
 
 def read_entries(location: str, key: str) -> list[Entry]:
-    """What a file holds, or the files of a folder and of its split folders."""
+    """What a file holds, or the files of a folder and of the subfolders that name a part of it."""
     root = user_path(location)
     if not root.exists():
         raise FvsvmError(f"{root} does not exist: set {key} to a file or folder that does.")
-    files = [root]
-    if root.is_dir():
-        if run_id_of(root) and not read_metrics(root):
-            raise FvsvmError(f"{root} is an unfinished extraction: run its command again.")
-        folders = [root, *(p for p in root.iterdir() if p.name.lower() in SPLIT_NAMES)]
-        files = sorted(file for folder in folders for file in folder.glob("[!.]*.*"))
-        files = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES + _TEXT_SUFFIXES]
-    entries = []
+    if not root.is_dir():
+        return _entries_of([root], root)
+    if run_id_of(root) and not read_metrics(root):
+        raise FvsvmError(f"{root} is an unfinished extraction: run its command again.")
+    near = [folder for folder in subfolders(root) if is_part_folder(folder.name)]
+    deep = [each for folder in near for each in subfolders(folder) if is_part_folder(each.name)]
+    files = sorted(file for folder in (root, *near, *deep) for file in folder.glob("[!.]*.*"))
+    files = [file for file in files if file.suffix.lower() in (*READERS, *_TEXT_SUFFIXES)]
+    # The others may be unrelated, and count only where they give what these lack.
+    tops = {root, *(folder for folder in near if folder.name.lower() in SPLIT_NAMES)}
+    plain = {f for f in files if f.parent in tops and f.suffix.lower() not in NETWORK_SUFFIXES}
+    entries = _entries_of(sorted(plain), root)
+    others = [f for f in files if f not in plain and _is_lacking(_place(f, root), entries)]
+    return entries + _entries_of(others, root)
+
+
+def is_part_folder(name: str) -> bool:
+    """Whether it is called after a split or a role, as ``train`` and ``img_emb`` are."""
+    return name.lower() in SPLIT_NAMES or bool(words_of(name) & _FOLDER_WORDS)
+
+
+def _is_lacking(place: str, entries: list[Entry]) -> bool:
+    words, filled = words_of(place), {entry.split for entry in entries if entry.is_matrix}
+    split = _split_of(words)
+    if not filled:
+        return True
+    for role in (LABEL_WORDS, INDEX_WORDS):
+        if words & role:
+            return not any(entry.words & role and entry.split == split for entry in entries)
+    return split != UNASSIGNED and filled.isdisjoint([split, UNASSIGNED])
+
+
+def _place(file: Path, root: Path) -> str:
+    return str(file.relative_to(root).with_suffix("")) if file != root else ""
+
+
+def _entries_of(files: list[Path], root: Path) -> list[Entry]:
+    allow_mapping(sum(file.suffix.lower() in READERS for file in files), root)
+    shards = []
     for file in files:
-        place = str(file.relative_to(root).with_suffix("")) if file != root else ""
-        if file.suffix.lower() not in ARRAY_SUFFIXES:
-            entries.append(Entry(str(file), words_of(place), file, None))
-            continue
-        for name, array in read_arrays(file).items():
-            is_alone = file.suffix.lower() == ".npy"
-            title, words = (str(file), place) if is_alone else (f"{file}:{name}", f"{place} {name}")
-            entries.append(Entry(title, words_of(words), file, array))
-    return entries
+        held = read_arrays(file) if file.suffix.lower() in READERS else {"": None}
+        shards += [Shard(file, _place(file, root), name, stored) for name, stored in held.items()]
+    return [Entry(words_of(f"{g[0].place} {g[0].name}"), g) for g in group_shards(shards)]
 
 
 def words_of(name: str) -> set[str]:
@@ -68,6 +148,10 @@ def words_of(name: str) -> set[str]:
     return set(re.findall("[a-z]+", parted))
 
 
+def _split_of(words: set[str]) -> str:
+    return next((SPLIT_NAMES[word] for word in sorted(words) if word in SPLIT_NAMES), UNASSIGNED)
+
+
 def by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
     """The splits that have a matrix. A lone matrix is all the data, whatever it is called."""
     groups = {s: [e for e in entries if e.split == s] for s in (UNASSIGNED, *SPLITS)}
@@ -75,20 +159,39 @@ def by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
     return groups if len(groups) > 1 else {UNASSIGNED: entries}
 
 
-def paths_among(entries: list[Entry], count: int) -> list[str] | None:
+def matrices_among(entries: list[Entry], words: set[str]) -> list[Entry]:
+    """Those that may hold the samples: the ones called by these ``words``, if any is."""
+    matrices = [entry for entry in entries if entry.is_matrix]
+    matrices = [entry for entry in matrices if not entry.words & ASIDE_WORDS] or matrices
+    return [entry for entry in matrices if entry.words & words] or matrices
+
+
+def paths_among(entries: list[Entry], samples: Samples) -> list[str] | None:
     """What each row was made from, if an array called ``paths`` says."""
-    for _, words, _, array in entries:
-        if array is not None and "paths" in words and array.shape == (count,):
-            return array.astype(str).tolist()
+    for entry in entries:
+        if "paths" in entry.words and not entry.is_text:
+            array = samples.column(entry)
+            if array.shape == (samples.total,):
+                return array.astype(str).tolist()
     return None
 
 
-def splits_among(entries: list[Entry], count: int) -> list[str] | None:
+def splits_among(entries: list[Entry], samples: Samples) -> list[str] | None:
     """Each row's split, if an array called ``splits`` gives them."""
-    for title, words, _, array in entries:
-        if array is not None and words in ({"split"}, {"splits"}):
-            names = [SPLIT_NAMES.get(str(name).lower(), "") for name in array.ravel()]
-            if len(names) != count or not all(names):
-                raise FvsvmError(f"{title} must say train, val or test for each of {count:,} rows.")
+    for entry in entries:
+        if not entry.is_text and is_called(entry, {"split", "splits"}):
+            given = samples.column(entry).ravel()
+            names = [SPLIT_NAMES.get(str(name).lower(), "") for name in given]
+            if len(names) != samples.total or not all(names):
+                raise FvsvmError(
+                    f"{entry.title} must say train, val or test for each of {samples.total:,} rows."
+                )
             return names
     return None
+
+
+def is_called(entry: Entry, words: set[str]) -> bool:
+    """By one of them alone. The name that its shards' files share does not count."""
+    name = entry.shards[0].name
+    own = words_of(name) if name and len(entry.shards) > 1 else entry.words
+    return len(own) == 1 and own <= words

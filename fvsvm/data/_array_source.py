@@ -9,7 +9,15 @@ from scipy.sparse import csr_array
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label, as_label_matrix, meaning_of_minus_one, plain_marks, some
-from fvsvm.data._array_entries import LABEL_WORDS, Entry, read_entries
+from fvsvm.data._array_entries import (
+    ASIDE_WORDS,
+    LABEL_WORDS,
+    Entry,
+    Samples,
+    is_called,
+    read_entries,
+)
+from fvsvm.data._array_shards import require_paired
 from fvsvm.data._label_list import read_label_sets, read_names
 from fvsvm.data._source import Source
 
@@ -28,21 +36,24 @@ class ArraySource(Source):
         require(valid, "data.several_labels", self.several_labels, "auto, true or false")
 
     def labels_of(
-        self, split: str, beside: list[Entry], title: str, count: int
+        self, split: str, beside: list[Entry], samples: Samples
     ) -> np.ndarray | list[Any]:
-        """Those of the ``count`` samples in the array of one split that has this ``title``."""
+        """Those of the ``samples`` of one split, from the entries ``beside`` them."""
         if self.labels and split:
             raise FvsvmError(
                 f"{self.root} holds several splits, and data.labels names one file: leave it out, "
                 f"and keep the labels beside the {self.name}, as y_train, y_test and so on."
             )
         others = read_entries(self.labels, "data.labels") if self.labels else beside
-        entry = self._labels_among([e for e in others if e.title != title], split)
-        return self._read_labels(entry, count, f"{self.name} in {title}")
+        entry = self._labels_among([e for e in others if e.title != samples.entry.title], split)
+        return (
+            self._read_text(entry, samples) if entry.is_text else self._read_array(entry, samples)
+        )
 
     def _labels_among(self, entries: list[Entry], split: str) -> Entry:
         named = [entry for entry in entries if entry.words & LABEL_WORDS]
-        found = named or [e for e in entries if self.labels or (e.array is not None)]
+        unnamed = [e for e in entries if self.labels or not (e.is_text or e.words & ASIDE_WORDS)]
+        found = named or unnamed
         if len(found) != 1:
             problem = f"several ({some([e.title for e in found])})" if found else "no"
             cure = f"y_{split}" if split else "labels, or add data.labels=<file>"
@@ -52,13 +63,30 @@ class ArraySource(Source):
             )
         return found[0]
 
-    def _read_labels(self, entry: Entry, count: int, what: str) -> np.ndarray | list[Any]:
-        """Names (N,), marks (N, C), or the marks of each sample by name."""
-        if (array := entry.array) is None:
+    def _read_text(self, entry: Entry, samples: Samples) -> np.ndarray | list[Any]:
+        """Names (N,), or the marks of each sample by name."""
+        counts, titles = [samples.total], [samples.entry.title]
+        if len(entry.shards) > 1:
+            if len(samples.counts) == 1:
+                raise FvsvmError(
+                    f"{entry.title} are several lists of labels, and {titles[0]} is one file: "
+                    "keep one list."
+                )
+            require_paired(entry.shards, samples.entry.shards, samples.counts)
+            counts, titles = list(samples.counts), [each.title for each in samples.entry.shards]
+        found: list[Any] = []
+        for shard, count, title in zip(entry.shards, counts, titles, strict=True):
+            what, whole_lines = f"{self.name} in {title}", self.several_labels is False
             if self.several_labels is True:
-                return read_label_sets(entry.file, count, what)
-            whole_lines = self.several_labels is False
-            return np.array(read_names(entry.file, count, what, whole_lines=whole_lines))
+                found += read_label_sets(shard.file, count, what)
+            else:
+                found += read_names(shard.file, count, what, whole_lines=whole_lines)
+        return found if self.several_labels is True else np.array(found)
+
+    def _read_array(self, entry: Entry, samples: Samples) -> np.ndarray:
+        """Names (N,), or marks (N, C)."""
+        array, count = samples.column(entry), samples.total
+        what = f"{self.name} in {samples.entry.title}"
         if array.ndim not in (1, 2) or len(array) != count:
             raise FvsvmError(
                 f"{entry.title} has shape {array.shape}, and there are {count:,} {what}: "
@@ -97,9 +125,10 @@ class ArraySource(Source):
             several = self.several_labels is True or not is_one_hot
             names = self._named(np.arange(joined.shape[1]))
             for entry in entries if not self.classes else ():
-                beside = np.asarray(entry.array)
-                if entry.words == {"classes"} and beside.shape == joined.shape[1:]:
-                    names = beside.tolist()
+                if is_called(entry, {"classes"}) and not entry.is_text:
+                    beside = entry.joined()  # which each shard may repeat
+                    if beside.shape == (len(entry.shards) * joined.shape[1],):
+                        names = beside[: joined.shape[1]].tolist()
             return names, csr_array(joined), several
         classes, columns = np.unique(joined, return_inverse=True)
         ones = np.ones(len(joined), np.int8), (np.arange(len(joined)), columns)

@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,25 +15,34 @@ from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._limits import MAX_DESCRIPTORS
 from fvsvm.data._array_source import ArraySource
+from fvsvm.data._bag_files import (
+    BAG_SUFFIXES,
+    find_bag_files,
+    holds_many_bags,
+    is_index_name,
+    is_packed,
+    open_bag,
+)
 from fvsvm.data._folder import label_by_folder
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
 from fvsvm.data._matrices import require_finite
-from fvsvm.data._packed_bags import is_index_name, label_packed, unpack
+from fvsvm.data._packed_bags import label_packed, unpack
 from fvsvm.data._values import as_array
-from fvsvm.data._walk import find_files
 
 BagLike: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor
 
 _POLLED = 200  # files whose headers tell the dimension
+_FORMAT_FOLDERS = ("h5_files", "pt_files")  # in which pathology's tools save every slide twice
 
 
 @dataclass
 class Bags(ArraySource):
     def read(self) -> Manifest:
         root = user_path(self.root)
-        found = _bag_files(root)
-        if all(len(parts) == 1 + (parts[0].lower() in SPLIT_NAMES) for parts in found):
+        found = find_bag_files(root)
+        is_flat = all(len(parts) == 1 + (parts[0].lower() in SPLIT_NAMES) for parts in found)
+        if is_flat or is_packed(root, found):
             return label_packed(self)
         if self.labels or self.classes or self.several_labels is True:
             raise FvsvmError(
@@ -42,6 +50,11 @@ class Bags(ArraySource):
                 "data.classes and data.several_labels."
             )
         manifest = label_by_folder(root, found, "bags", ".npy")
+        if formats := [name for name in manifest.classes if name in _FORMAT_FOLDERS]:
+            raise FvsvmError(
+                f"{formats[0]} in {root} is a folder for a format, and no class: sort the files of "
+                "one format into a folder for each class."
+            )
         return dataclasses.replace(manifest, bag_dimension=_dimension(manifest.samples, root))
 
 
@@ -51,7 +64,7 @@ def read_bag(item: BagLike, dimension: int) -> np.ndarray:
         array = _as_numbers(item)
         if fault := _fault(array, dimension):
             raise FvsvmError(f"Cannot use a bag: {fault}.")
-    elif fault := _fault(array := _open(Path(item)), dimension):
+    elif fault := _fault(array := open_bag(Path(item)), dimension):
         raise UnreadableImageError(item, fault)
     return np.array(array, np.float32, order="C").reshape(len(array), dimension)
 
@@ -65,7 +78,7 @@ def as_bag_list(x: Any) -> list[BagLike]:
         return list(x)
     except TypeError as error:
         raise FvsvmError(
-            f"A {type(x).__name__} holds no bags: pass a list of arrays (T, D) or of .npy paths."
+            f"A {type(x).__name__} holds no bags: pass a list of arrays (T, D) or of their files."
         ) from error
 
 
@@ -73,11 +86,10 @@ def find_bags(path: Path) -> tuple[list[str], list[Path | np.ndarray]]:
     """The names and bags of a file or folder, with no need of labels."""
     if not path.exists():
         raise FvsvmError(f"{path} does not exist: set input to a file or folder of bags.")
-    files = [path.joinpath(*parts) for parts in _bag_files(path)]
-    if path.is_file() and path.suffix.lower() == ".npy":
+    found = find_bag_files(path)
+    files = [] if is_packed(path, found) else [path.joinpath(*parts) for parts in found]
+    if path.is_file() and path.suffix.lower() in BAG_SUFFIXES and not holds_many_bags(path):
         files = [path]
-        with suppress(UnreadableImageError):  # reported when the bag is read
-            files = [] if _open(path).ndim == 3 else files
     if files and not any(is_index_name(file.stem) for file in files):
         return [str(file) for file in files], list(files)
     parts = unpack(str(path), "input")
@@ -85,23 +97,23 @@ def find_bags(path: Path) -> tuple[list[str], list[Path | np.ndarray]]:
     return names, [bag for part in parts for bag in part.bags]
 
 
-def _bag_files(root: Path) -> list[tuple[str, ...]]:
-    return find_files(root, ".npy") if root.is_dir() else []
-
-
 def _dimension(samples: Sequence[Sample], root: Path) -> int:
     """The one that most bags have. A stray file is then unreadable, wherever it sorts."""
     widths: Counter[int] = Counter()
+    example = ""
     for number in np.random.default_rng(0).permutation(len(samples)):
-        with suppress(UnreadableImageError):
-            array = _open(Path(samples[number].path))
-            widths.update(array.shape[1:] if array.ndim == 2 and array.size else ())
+        try:
+            array = open_bag(Path(samples[number].path))
+        except UnreadableImageError as error:
+            example = f" {error}"
+            continue
+        widths.update(array.shape[1:] if array.ndim == 2 and array.size else ())
         if widths.total() == _POLLED:
             break
     if not widths:
         raise FvsvmError(
-            f"No file in {root} holds descriptors: save each bag with np.save, as a matrix of "
-            "numbers (T, D) with a row for each descriptor."
+            f"No file in {root} holds descriptors: save each bag as a matrix of "
+            f"numbers (T, D) with a row for each descriptor.{example}"
         )
     (dimension, count), *others = widths.most_common(2)
     if 2 * count <= widths.total():
@@ -110,20 +122,6 @@ def _dimension(samples: Sequence[Sample], root: Path) -> int:
             f"{others[0][0]:,}): save each with a row for each descriptor, transposed if need be."
         )
     return dimension
-
-
-def _open(path: Path) -> np.ndarray:
-    """Memory-mapped, so that a header cannot claim more than the file holds."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise UnreadableImageError(path, error.strerror or str(error)) from error
-    except Exception as error:  # NumPy's parser raises many types on a damaged header
-        if "Python objects" in str(error):
-            reason = "it holds Python objects, which are never unpickled; save numbers"
-        else:
-            reason = "damaged, or not a .npy file"
-        raise UnreadableImageError(path, reason) from error
 
 
 def _as_numbers(item: Any) -> np.ndarray:

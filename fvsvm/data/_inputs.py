@@ -98,5 +98,5 @@ class VectorInput(Input):
         return matrix
 
     def find(self, path: Path) -> tuple[Sequence[object], Any]:
-        matrix = read_vectors(str(path), self.dimension)
-        return range(len(matrix)), matrix
+        matrices = read_vectors(str(path), self.dimension)
+        return range(len(matrices)), matrices

@@ -98,11 +98,15 @@ def fingerprint(samples: Iterable[Sample]) -> str:
     return hashlib.sha256(b"".join(sample.stamp() for sample in samples)).hexdigest()
 
 
-class Matrices(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Matrices:
     """Ready-made vectors. End to end, the arrays have a row for each sample."""
 
     arrays: list[np.ndarray]
     files: list[Path]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.arrays))
 
     def fingerprint(self) -> str:
         return fingerprint(Sample("", file) for file in self.files)

@@ -1,64 +1,14 @@
-"""Ready-made vectors: from files or tensors to checked matrices."""
-
-from pathlib import Path
+"""The checks on a matrix of vectors or descriptors."""
 
 import numpy as np
-import torch
-from safetensors import safe_open
 
-from fvsvm._compute import free_memory
 from fvsvm._errors import FvsvmError
-from fvsvm._limits import MAX_DIMENSION, MAX_SAMPLES, MAX_UNPACKED_BYTES, require_within
+from fvsvm._limits import MAX_DIMENSION, MAX_SAMPLES, require_within
 from fvsvm._machine import unmap
-from fvsvm.data._values import as_array, is_numeric, widened
+from fvsvm.data._values import is_numeric, widened
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 _BLOCK_VALUES = 1 << 20
 _LARGEST = 1e18  # beyond this, a square leaves float32's range
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """A file's arrays by name. The one of a ``.npy`` file is memory-mapped, and named by it."""
-    try:
-        arrays = _read(path)
-    except (FvsvmError, MemoryError, PermissionError):
-        raise
-    except Exception as error:  # the parsers raise many types on damaged files
-        if "object" in str(error).lower() and "contains pickled" not in str(error):
-            raise FvsvmError(
-                f"{path} holds Python objects, which are never unpickled: save vectors as "
-                "numbers, and labels with np.array(labels, dtype=str)."
-            ) from error
-        raise FvsvmError(
-            f"{path} is damaged, or is not a .npy, .npz or .safetensors file: save it again."
-        ) from error
-    for array in arrays.values():
-        if array.ndim and not array.nbytes:  # no file's size bounds the rows of such a one
-            require_within(max(array.shape), MAX_DIMENSION, path, "empty rows", "save it again")
-    return arrays
-
-
-def require_unpackable(size: int, path: Path, cure: str) -> None:
-    """Refuse a file that would be read into memory, before any of it is."""
-    limit = min(MAX_UNPACKED_BYTES, free_memory(torch.device("cpu")))
-    require_within(size, limit, path, "bytes to read into memory", cure)
-
-
-def _read(path: Path) -> dict[str, np.ndarray]:
-    cure = "save its arrays as .npy files, which are read from the disk"
-    if path.suffix.lower() == ".safetensors":
-        require_unpackable(path.stat().st_size, path, cure)
-        with safe_open(path, "pt") as file:
-            return {name: as_array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        return {path.stem: loaded}
-    with loaded:
-        require_unpackable(sum(each.file_size for each in loaded.zip.infolist()), path, cure)
-        try:
-            return {name: np.asarray(loaded[name]) for name in loaded}
-        except MemoryError as error:  # they fit, so a header claims more than there is
-            raise ValueError("a false size") from error
 
 
 def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> None:

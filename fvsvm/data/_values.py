@@ -1,11 +1,13 @@
 """From a caller's tensors, tables and lists to NumPy's arrays."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from ml_dtypes import bfloat16
+
+Stored: TypeAlias = np.ndarray | list[np.ndarray]  # a file's array, or its list of matrices
 
 
 def as_stored(x: Any) -> np.ndarray:

@@ -36,12 +36,12 @@ def find_photos(folder: Path) -> list[tuple[str, ...]]:
     return found
 
 
-def find_files(folder: Path, suffix: str) -> list[tuple[str, ...]]:
+def find_files(folder: Path, *suffixes: str) -> list[tuple[str, ...]]:
     """The parts of each file's path below ``folder``, sorted.
 
     Links are followed but for those that loop. Hidden and system entries are passed over.
     """
-    return list(_walk(folder, lambda _, own: own == suffix, ()))
+    return list(_walk(folder, lambda _, own: own in suffixes, ()))
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -36,8 +36,8 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
         targets = as_numbers(targets)
     if len(missing := _rows_with_missing(targets)):
         raise FvsvmError(
-            f"Row {missing[0]} of {name} has a missing label (NaN, infinity, None or NA): label "
-            "it, or leave it out."
+            f"Row {missing[0]} of {name} is NaN, infinity or None, or holds such a missing label: "
+            "label it, or leave it out."
         )
     if targets.ndim == 2:
         return as_label_matrix(targets, name)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fvsvm._machine import unmap
 from fvsvm.data._inputs import Input, VectorInput
+from fvsvm.data._manifest import Matrices
 from fvsvm.features._encoder import Encoder
 from fvsvm.model._encoding import (
     Row,
@@ -59,8 +60,9 @@ def score_samples(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
 
 def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
     """Yield each channel's part of them (channels, C), from images, bags or a matrix of vectors."""
-    if isinstance(samples, np.ndarray):
-        yield from chain.from_iterable(score_matrix(channels, samples))
+    if isinstance(samples, np.ndarray | Matrices):
+        for matrix in samples.arrays if isinstance(samples, Matrices) else [samples]:
+            yield from chain.from_iterable(score_matrix(channels, matrix))
         return
     dimension = sum(channel.dimension for channel in channels)
     for rows in batched(encode_side_by_side(encoders_of(channels), samples), _BATCH):

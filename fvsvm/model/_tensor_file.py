@@ -15,7 +15,7 @@ from torch import Tensor
 from fvsvm._errors import FvsvmError
 from fvsvm._files import replacing
 from fvsvm._formats import FORMAT_VERSION, require_known_format
-from fvsvm.data._matrices import require_unpackable
+from fvsvm.data._unpacking import require_unpackable
 
 
 def write_tensors(path: Path, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

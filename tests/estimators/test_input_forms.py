@@ -44,7 +44,7 @@ def test_a_missing_label_is_named_by_its_row(kind):
     y = pd.Series(Y % 2).astype(kind)
     assert len(quick().fit(X, y).classes_) == 2
     y[7] = pd.NA if kind == "O" else None
-    with pytest.raises(FvsvmError, match="Row 7 of y has a missing label"):
+    with pytest.raises(FvsvmError, match="Row 7 of y is NaN"):
         quick().fit(X, y)
 
 
@@ -54,7 +54,7 @@ def test_a_table_of_labels_is_read_unless_one_is_missing(kind):
     table = pd.DataFrame(marks).astype(kind)
     assert_array_equal(quick().fit(X, table).coef_, quick().fit(X, marks).coef_)
     table.iloc[7, 1] = pd.NA
-    with pytest.raises(FvsvmError, match="Row 7 of y has a missing label"):
+    with pytest.raises(FvsvmError, match="Row 7 of y is NaN"):
         quick().fit(X, table)
 
 
