@@ -25,7 +25,7 @@ from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._file import encoders_file
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store._compression import CompressionSettings
-from fvsvm.svm._losses import LOSSES
+from fvsvm.svm._losses import SETTINGS
 from fvsvm.training._settings import SgdSettings
 
 T = TypeVar("T")
@@ -134,11 +134,10 @@ class TrainCommand(ExtractCommand):
         require_budget(self.time_budget)
 
     def settings(self) -> Settings:
-        losses = {name: loss.Settings for name, loss in LOSSES.items()}
         return Settings(
             features=self.feature_settings(),
             compression=build(CompressionSettings, self.compression, "compression"),
-            loss=build_named(losses, self.loss, "loss"),
+            loss=build_named(SETTINGS, self.loss, "loss"),
             sgd=build(SgdSettings, self.sgd, "sgd"),
             seed=self.seed,
         )

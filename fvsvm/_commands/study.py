@@ -37,7 +37,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     if command.source().hierarchy:
         raise FvsvmError("A study gives all errors the same cost: leave out data.hierarchy.")
     manifest = draw_splits(command.source().read(), **command.draw())
-    inputs: list[object] = [study.name, dataclasses.asdict(sgd), command.seed, job.device.type]
+    inputs: list[object] = [study.name, sgd.identity(), command.seed, job.device.type]
     if study.uses_data:
         _require_fit(manifest)
         inputs += [manifest.fingerprint(), command.features_name()]

@@ -31,7 +31,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         manifest = draw_splits(source.manifest(), **command.draw())
         data = [manifest.fingerprint(), manifest.draw]
         stored = [command.features_name(), asdict(settings.compression)]
-        every = [*stored, asdict(settings.loss), asdict(settings.sgd)]
+        every = [*stored, asdict(settings.loss), settings.sgd.identity()]
         every += [] if command.time_budget is None else [command.time_budget]
         run_id = digest([*data, every, manifest.hierarchy_fingerprint()])
         return manifest, run_id, digest([*data, stored])

@@ -30,7 +30,7 @@ from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration, calibrate
-from fvsvm.svm._losses import LOSSES
+from fvsvm.svm._losses import SETTINGS, contenders
 from fvsvm.svm._settings import JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.training._online import Stream
 from fvsvm.training._settings import SgdSettings
@@ -51,6 +51,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     time_budget: float | None = None  # for pickles of release 1
     cost: str = JointSettings.cost
+    precondition: str = SgdSettings.precondition
     _minus_one: str | None = "no"  # what it has meant in the label matrices of training
 
     def __init__(
@@ -60,7 +61,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         beta: float | str = OneVsRestSettings.beta,
         cost: str = JointSettings.cost,
         eta: float | str = SgdSettings.eta,
-        weight_decay: float | str = SgdSettings.weight_decay,
+        weight_decay: float | str | None = SgdSettings.weight_decay,
         schedule: str = SgdSettings.schedule,
         batch_size: int = SgdSettings.batch_size,
         max_epochs: int = SgdSettings.max_epochs,
@@ -77,6 +78,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         fit_intercept: bool = SgdSettings.fit_intercept,
         center: bool | str = SgdSettings.center,
         average: bool | str = SgdSettings.average,
+        precondition: str = SgdSettings.precondition,
         dtype: str = "auto",
         time_budget: float | None = None,
         verbose: bool = False,
@@ -104,6 +106,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         self.fit_intercept = fit_intercept
         self.center = center
         self.average = average
+        self.precondition = precondition
         self.dtype = dtype
         self.time_budget = time_budget
         self.verbose = verbose
@@ -233,8 +236,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        known = is_one_of(self.loss, LOSSES)
-        tags.classifier_tags.multi_label = known and LOSSES[self.loss].multilabel
+        known = is_one_of(self.loss, SETTINGS)
+        tags.classifier_tags.multi_label = known and bool(contenders(self.loss, multilabel=True))
         return tags
 
     def _dataset(

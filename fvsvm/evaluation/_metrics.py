@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fvsvm._compute import send
 from fvsvm._labels import Labels
 from fvsvm.evaluation._average_precision import mean_average_precision
 from fvsvm.evaluation._metric_names import PRECISIONS
+from fvsvm.evaluation._ranking import ranked
 from fvsvm.evaluation._score_table import ScoreTable
 from fvsvm.store._dataset import Dataset
 
-_NEVER = 1 << 62
 _BINS = 15
 
 
@@ -56,17 +54,15 @@ class Scorecard:
     def add(self, scores: Tensor, rows: np.ndarray | None = None) -> None:
         """Take the scores (B, M, C) of the next samples, or of some later ``rows``."""
         rows = np.arange(self.count, self.count + len(scores)) if rows is None else rows
-        truth = send(torch.from_numpy(self._data.labels.values[rows]), scores.device)
-        best, predicted = scores.max(2)
-        ranks = _rank_of_truth(scores, truth, multilabel=self._data.labels.multilabel)
-        kept = {"row": torch.from_numpy(rows), "rank": ranks, "predicted": predicted, "score": best}
+        kept = {}
         if self._with_map:
             kept["table"] = scores
         if self._probabilities is not None:
             kept["confidence"] = self._probabilities(scores).amax(2)
         if self._costs is not None:
             kept["guesses"] = scores.argsort(dim=2, descending=True, stable=True)[..., :5].clone()
-        self.extend({name: values.numpy(force=True) for name, values in kept.items()})
+        found = {"row": rows} | ranked(scores, self._data.labels.values[rows])
+        self.extend(found | {name: values.numpy(force=True) for name, values in kept.items()})
 
     def extend(self, kept: dict[str, np.ndarray]) -> None:
         """Take one of the ``blocks`` of a card like this one."""
@@ -137,17 +133,3 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
-
-
-def _rank_of_truth(scores: Tensor, labels: Tensor, *, multilabel: bool) -> Tensor:
-    """How many wrong classes (B, M) score above the best right one."""
-    classes = scores.shape[2]
-    if multilabel:
-        own, truth = scores.masked_fill(labels[:, None] <= 0, -torch.inf).max(2, keepdim=True)
-        scores = scores.masked_fill(labels[:, None] != 0, -torch.inf)
-    else:
-        truth = labels[:, None, None]
-        own = scores.take_along_dim(truth.clamp(max=classes - 1), dim=2)
-    lower = torch.arange(classes, device=scores.device) < truth
-    ranks = torch.where(lower, scores >= own, scores > own).sum(2, dtype=torch.int32).long()
-    return ranks.masked_fill_(truth[..., 0] >= classes, _NEVER)

@@ -26,7 +26,7 @@ from fvsvm.pipeline._encoders import EncoderPlan
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings
-from fvsvm.training._solver import require_suited
+from fvsvm.training._method import require_suited
 
 
 class Plan(NamedTuple):

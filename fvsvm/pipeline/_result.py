@@ -77,7 +77,7 @@ def _summaries(cards: Mapping[str, Scorecard]) -> dict[str, Any]:
 
 def _choices(fitted: Fitted) -> dict[str, Any]:
     """The settings that were chosen, and the arguments that train with them and no search."""
-    keys = {"beta": "loss.beta", "epochs": "sgd.max_epochs"}
+    keys = {"loss": "loss", "beta": "loss.beta", "epochs": "sgd.max_epochs"}
     overrides = " ".join(
         f"{keys.get(name, f'sgd.{name}')}={str(value).lower().removesuffix('.0')}"
         for name, value in (fitted.selected | {"early_stopping": False}).items()

@@ -18,7 +18,7 @@ from fvsvm.features._vocabulary import MAX_SAMPLES
 from fvsvm.pipeline._budget import Job
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import TRAINING_VECTORS
-from fvsvm.training._solver import SCORE_COST
+from fvsvm.training._method import SCORE_COST
 
 _PROBE_SAMPLES, _PROBE_SECONDS = 24, 0.5  # at most
 # For each value of a vector:

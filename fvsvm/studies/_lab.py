@@ -41,6 +41,12 @@ class Lab:
     name: object  # of the study, and of all the above that decides a result
     _last: tuple[Row, Splits] | None = None
 
+    def __post_init__(self) -> None:
+        """The studies test the paper's method, so nothing is added to it unasked."""
+        kind = "none" if self.sgd.precondition == "auto" else self.sgd.precondition
+        decay = self.sgd.weight_decay or 0
+        self.sgd = dataclasses.replace(self.sgd, precondition=kind, weight_decay=decay)
+
     def trial(self, key: Row, run: Callable[[], Row], *, timed: bool = False) -> Row:
         """``key``, followed by what ``run`` measures or has measured before.
 

@@ -18,7 +18,7 @@ from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.studies._data import with_classes, with_samples
 from fvsvm.studies._lab import Lab, Row
 from fvsvm.studies._study import ACCURACY, SAMPLES, Findings, Study, means, representations
-from fvsvm.svm._losses import LOSSES
+from fvsvm.svm._losses import PAPERS_LOSSES
 
 _CORNERS = 5
 
@@ -33,7 +33,7 @@ def _compare(
 
     return [
         trial
-        for value, loss in itertools.product(values, LOSSES)
+        for value, loss in itertools.product(values, PAPERS_LOSSES)
         for trial in lab.repeats({axis: value, "loss": loss}, repeats, partial(fit, value, loss))
     ]
 
@@ -61,7 +61,7 @@ class Samples(Study):
                 "the effect of SGD's seed"
             )
         trials, tests = _compare(lab, "per_class", sizes, self.repeats, draw), []
-        for size, pair in itertools.product(sizes, itertools.combinations(LOSSES, 2)):
+        for size, pair in itertools.product(sizes, itertools.combinations(PAPERS_LOSSES, 2)):
             first, second = (
                 np.array([t["top1"] for t in trials if (t["per_class"], t["loss"]) == (size, loss)])
                 for loss in pair
@@ -141,7 +141,7 @@ class Dimension(Study):
         trials = [
             lab.trial({"features": name, "loss": loss}, partial(fit, changes, loss))
             for name, changes in representations(sorted(self.gaussians), self.words).items()
-            for loss in (*LOSSES, "u-ovr")
+            for loss in (*PAPERS_LOSSES, "u-ovr")
         ]
         table = means(trials, ["features", "dimension", "loss"], ["top5"])
         named = [row | {"features": f"{row['features']}\n{row['dimension']:,}"} for row in table]

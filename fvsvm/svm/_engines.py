@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 Engine = Callable[["LinearSvm", Tensor, Tensor, Tensor], None]
 
 _BURST = 4  # further rounds between two questions to the device
+_ROUNDING = 16  # units in the last place of a block's longest step
 
 
 def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
@@ -48,13 +49,14 @@ def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> N
     scaled = steps = torch.zeros_like(start)  # η A, and U
     unchanged: list[Tensor] = []
     while len(unchanged) <= len(labels):
-        scores = torch.addmm(start, lower, steps)
+        # Rows that have yet to settle may overflow, and 0 · ∞ would spoil the rows above them.
+        scores = torch.addmm(start, lower, steps.nan_to_num() if svm.loss.smooth else steps)
         if decay is not None:
             scores *= decay[:-1]
             scores += weights.bias + svm.bias_gain * pad(scaled[:-1].cumsum(0), (0, 0, 1, 0))
         previous, scaled = scaled, eta * _coefficients(svm, scores, labels, draws, *reach)
         steps = scaled if decay is None else scaled / decay[1:]
-        unchanged.append((scaled == previous).all())
+        unchanged.append(_is_settled(scaled, previous, smooth=svm.loss.smooth))
         if len(unchanged) >= svm.rounds and (len(unchanged) - svm.rounds) % _BURST == 0:
             settled = torch.stack(unchanged).tolist()
             if settled[-1]:
@@ -66,21 +68,32 @@ def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> N
         weights.scale(decay[-1])
 
 
+def _is_settled(steps: Tensor, previous: Tensor, *, smooth: bool) -> Tensor:
+    """Smooth steps come within rounding long before their last bits stand still."""
+    if not smooth:
+        return (steps == previous).all()
+    rounding = _ROUNDING * torch.finfo(steps.dtype).eps * steps.abs().amax(0)
+    return ((steps - previous).abs() <= rounding).all() & rounding.isfinite().all()
+
+
 def sweep(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     """Settle the rows of A in one compiled sweep down the Gram matrix."""
     table, gram = svm.weights.products(inputs)
-    arrays = Arrays(table, gram, torch.arange(len(labels)), torch.zeros_like(table))
+    steps = table.new_empty(table.shape[::-1]) if svm.loss.smooth else torch.zeros_like(table)
+    arrays = Arrays(table, gram, torch.arange(len(labels)), steps)
     rates = svm.schedule.advance(len(labels), table.dtype)
     _run_compiled(svm, arrays, rates, labels, keys, holds_scores=True)
-    svm.weights.add(arrays.steps, inputs)
+    svm.weights.add(steps.T if svm.loss.smooth else steps, inputs)
     if rates.decay is not None:
         svm.weights.scale(rates.decay[-1])
 
 
 def loop(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     """The compiled one-sample loop, which computes only the scores that the loss asks for."""
-    rates = svm.schedule.advance(len(labels), svm.weights.bias.dtype)
     holds_scores = not isinstance(svm.weights, DenseWeights)
+    if holds_scores and svm.loss.smooth:  # every step would go over the whole table
+        return sweep(svm, inputs, labels, keys)
+    rates = svm.schedule.advance(len(labels), svm.weights.bias.dtype)
     _run_compiled(svm, svm.weights.arrays(inputs), rates, labels, keys, holds_scores=holds_scores)
     if rates.decay is not None:
         svm.weights.scale(rates.decay[-1])

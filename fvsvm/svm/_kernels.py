@@ -37,7 +37,7 @@ class Work(NamedTuple):
     table: np.ndarray  # (M·C, B or N or D); updated
     source: np.ndarray  # as many columns
     places: np.ndarray  # (B,): each sample's row of `source`, and its column of scores and steps
-    steps: np.ndarray  # shaped as a table of scores; U is added to it
+    steps: np.ndarray  # shaped as a table of scores, and U is added to it; beside W, one spare row
     bias: np.ndarray  # (M·C,); updated
     bias_gain: float
     eta: np.ndarray  # (B or 1, M·C)
@@ -55,11 +55,25 @@ class Work(NamedTuple):
 
 
 @helper
-def _draw(key: int, counter: int) -> np.int64:
-    z = _u(key) + _u(counter + 1) * _GOLDEN
+def _mixed(state: int, counter: int) -> np.uint64:
+    z = _u(state) + _u(counter + 1) * _GOLDEN
     z = (z ^ (z >> _u(30))) * _MIXER_1
     z = (z ^ (z >> _u(27))) * _MIXER_2
-    return np.int64((z ^ (z >> _u(31))) >> _u(64 - DRAW_BITS))
+    return z ^ (z >> _u(31))
+
+
+@kernel()
+def split_mix(state: int, counters: np.ndarray) -> np.ndarray:
+    """Those outputs of the generator SplitMix64 that starts from ``state``."""
+    outputs = np.empty_like(counters)
+    for n in range(len(counters)):
+        outputs[n] = _mixed(state, counters[n])
+    return outputs
+
+
+@helper
+def _draw(key: int, counter: int) -> np.int64:
+    return np.int64(_mixed(key, counter) >> _u(64 - DRAW_BITS))
 
 
 @helper

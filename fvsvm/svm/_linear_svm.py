@@ -17,6 +17,7 @@ from fvsvm.svm._weights import DenseWeights, ShardedWeights, Weights
 _LOOP_COST = 20  # a score from the one-sample loop takes as long as this many from a product,
 _CLASS_LOOP_COST = 4  # or this many if it goes class by class,
 _LOOP_PRODUCTS = 50_000  # but it wins anyway when a sample needs this few multiplications
+_SMOOTH_LOOP_PRODUCTS = 20_000
 _LOOP_VALUES = 1 << 22  # of P, in one block of that loop
 _SHORTENING = 0.8
 AVERAGE_POWER = 3  # a snapshot counts about as the steps before it to this power
@@ -152,8 +153,10 @@ class LinearSvm(nn.Module):
         if isinstance(self.weights, ShardedWeights):  # a score needs every rank
             return sweep
         if not isinstance(self.weights, DenseWeights):
-            return loop
+            return sweep if self.loss.smooth else loop
         rows, dimension = self.weights.matrix.shape
+        if self.loss.smooth:
+            return loop if rows * dimension <= _SMOOTH_LOOP_PRODUCTS else sweep
         threads = torch.get_num_threads()
         by_loop = _LOOP_COST * self.touched / min(threads, len(self.candidates))
         if self.loss.by_class:

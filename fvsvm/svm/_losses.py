@@ -1,4 +1,4 @@
-"""The four losses of Table 1 in Akata et al., each as the coefficients of its SGD step.
+"""The four losses of Table 1 in Akata et al., and two smooth ones, as the coefficients of a step.
 
 A loss maps scores (B, M, C), labels (B,) and random draws to coefficients A (B, M, C). Sample i
 then moves class c by w_c ← (1 − ηλ) w_c + η A[i, c] x_i. ``value`` is the loss itself (B, M), whose
@@ -11,10 +11,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
-from fvsvm.svm import _kernels
+from fvsvm.svm import _kernels, _smooth_kernels
 from fvsvm.svm._sampler import other_classes
-from fvsvm.svm._settings import Candidate, JointSettings, LossSettings, OneVsRestSettings
+from fvsvm.svm._settings import (
+    AutoSettings,
+    Candidate,
+    JointSettings,
+    LossSettings,
+    OneVsRestSettings,
+)
 from fvsvm.svm._task import Task
 
 MAX_RATE = 64  # with replacement, the mean number of times that a pass repeats one negative
@@ -27,6 +34,7 @@ class Axis(NamedTuple):
     values: list[float]  # the search moves on from a winner to its neighbours in this list
     first: list[float]  # those of the first round, led by the best guess
     cheap: float  # the best guess where a pass is dear
+    quick: list[float]  # the first round under a preconditioner
 
 
 class Loss(nn.Module):
@@ -36,8 +44,10 @@ class Loss(nn.Module):
     # `forward` also takes `reach` (B, M, C): how far one step moves the sample's own score.
     repeats: ClassVar[bool] = False
     by_class: ClassVar[bool] = False  # whether each class trains without regard to the others
+    smooth: ClassVar[bool] = False  # whether A varies smoothly with the scores, for every class
     stalls: ClassVar[bool] = False  # whether, with λ = 0, it stops well short of the widest margin
     default_eta: ClassVar[float]  # the middle of the search: per sample, for vectors of unit length
+    whitened_eta: ClassVar[float]  # the same under a preconditioner, where passes are fewer
     # The bias is the unregularised weight of a constant feature. Beside vectors of unit length the
     # feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
@@ -73,6 +83,18 @@ class Loss(nn.Module):
         """λ N in the middle of the search, for vectors of unit length and values of the axes."""
         return 1.0
 
+    @staticmethod
+    def least_passes(classes: int) -> int:
+        """That a loss which stalls needs, for weight decay to widen its margin."""
+        return 40
+
+    def _sides(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether a sample is a positive, and whether a negative (B, 1, C)."""
+        if labels.ndim == 2:
+            return labels[:, None] > 0, labels[:, None] == 0
+        positive = labels[:, None, None] == torch.arange(self.classes, device=labels.device)
+        return positive, ~positive
+
 
 class OneVsRest(Loss):
     """OVR, equations 4 and 13: C binary hinges, each shown β negatives per positive.
@@ -84,7 +106,7 @@ class OneVsRest(Loss):
 
     Settings = OneVsRestSettings
     multilabel = repeats = by_class = True
-    default_eta = 0.1
+    default_eta, whitened_eta = 0.1, 0.3
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(_kernels.run_ovr)
     negative_rates: Tensor  # (M, C): how often, in a pass, a negative is shown to each class
@@ -94,7 +116,7 @@ class OneVsRest(Loss):
         """β, from ``loss.beta``. From here on it is a number, and ``all`` is infinity."""
         if settings.beta != "auto":
             beta = math.inf if settings.beta == "all" else float(settings.beta)
-            return {"beta": Axis([beta], [beta], beta)}
+            return {"beta": Axis([beta], [beta], beta, [beta])}
         # Without replacement, a β beyond the rarest class's negatives per positive is all.
         ratio = (task.negatives / task.positives.clamp(min=1)).max().item()
         betas = [2.0**power for power in reversed(range(math.ceil(math.log2(max(ratio, 1)))))]
@@ -105,7 +127,8 @@ class OneVsRest(Loss):
         # product with all costs no more.
         enough = max(2.1 * low, _NEGATIVES / task.positives.clamp(min=1).median().item())
         cheap = min((beta for beta in betas if enough <= beta < ratio / 4), default=math.inf)
-        return {"beta": Axis([math.inf, *betas], [math.inf, *likely], cheap)}
+        quick = [beta for beta in betas if 2 * low <= beta < min(4 * low, ratio / 2)]
+        return {"beta": Axis([math.inf, *betas], [math.inf, *likely], cheap, [*quick, math.inf])}
 
     def __init__(self, task: Task, candidates: Sequence[Candidate]) -> None:
         super().__init__(task, candidates)
@@ -152,13 +175,6 @@ class OneVsRest(Loss):
     def default_decay(classes: int, **own: float) -> float:
         return 0.5 * max(1, classes / (1 + own["beta"]))  # a class sees N_c (1 + β) samples
 
-    def _sides(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether a sample is a positive, and whether a negative (B, 1, C)."""
-        if labels.ndim == 2:
-            return labels[:, None] > 0, labels[:, None] == 0
-        positive = labels[:, None, None] == torch.arange(self.classes, device=labels.device)
-        return positive, ~positive
-
 
 class JointLoss(Loss):
     """A loss that sets the true class against others, by a margin of the cost Δ."""
@@ -185,7 +201,7 @@ class JointLoss(Loss):
 class Multiclass(JointLoss):
     """MUL, equation 6: Crammer and Singer's loss. A tie goes to the lowest class."""
 
-    default_eta = 0.05
+    default_eta, whitened_eta = 0.05, 0.15
     compiled = staticmethod(_kernels.run_mul)
 
     def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
@@ -200,7 +216,7 @@ class Ranking(JointLoss):
     """RNK, equation 9: the true class against one other, drawn at random."""
 
     stalls = True
-    default_eta = 0.1
+    default_eta, whitened_eta = 0.1, 0.15
     compiled = staticmethod(_kernels.run_rnk)
 
     def __init__(self, task: Task, candidates: Sequence[Candidate]) -> None:
@@ -221,6 +237,10 @@ class Ranking(JointLoss):
     def default_decay(classes: int, **own: float) -> float:
         return 3 / (classes - 1)
 
+    @staticmethod
+    def least_passes(classes: int) -> int:
+        return max(3 * (classes - 1), 40)  # a sample meets a given rival once in C − 1
+
 
 class WeightedRanking(JointLoss):
     """WAR, equations 11 and 16: draw classes until one violates the margin.
@@ -229,7 +249,7 @@ class WeightedRanking(JointLoss):
     """
 
     stalls = True
-    default_eta = 0.01
+    default_eta, whitened_eta = 0.01, 0.06
     compiled = staticmethod(_kernels.run_war)
     harmonic: Tensor  # (C − 1,): ℓ_1, ℓ_2 and so on
 
@@ -253,15 +273,62 @@ class WeightedRanking(JointLoss):
         return self.harmonic[rank - 1].to(scores.dtype) * triplets.sum(2) / rank
 
 
+class Softmax(Loss):
+    """The cross-entropy of logistic regression. With several labels, each class has a sigmoid."""
+
+    Settings = LossSettings
+    multilabel = smooth = True
+    default_eta = whitened_eta = 1.0
+    compiled = staticmethod(_smooth_kernels.run_softmax)
+
+    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        positive, negative = self._sides(labels)
+        chances = scores.sigmoid() if labels.ndim == 2 else scores.softmax(2)
+        return (positive.to(scores.dtype) - chances) * (positive | negative)
+
+    def value(self, scores: Tensor, labels: Tensor) -> Tensor:
+        positive, negative = self._sides(labels)
+        if labels.ndim == 2:
+            return -(logsigmoid(scores.where(positive, -scores)) * (positive | negative)).sum(2)
+        return scores.logsumexp(2) - (scores * positive).sum(2)
+
+
+class SquaredHinge(Loss):
+    """Unweighted one-vs-rest with each hinge squared, as in liblinear."""
+
+    Settings = LossSettings
+    multilabel = smooth = True
+    default_eta, whitened_eta = 0.03, 0.06
+    bias_feature = OneVsRest.bias_feature
+    compiled = staticmethod(_smooth_kernels.run_squared_hinge)
+
+    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        positive, negative = (side.to(scores.dtype) for side in self._sides(labels))
+        signs = positive - negative
+        return 2 * signs * (1 - signs * scores).relu()
+
+    def value(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return (self.forward(scores, labels, labels) / 2).square().sum(2)
+
+
 def _indicator(classes: Tensor, scores: Tensor) -> Tensor:
     """One-hot rows (B, M or 1, C) for ``classes`` (B, M or 1)."""
     columns = torch.arange(scores.shape[2], device=scores.device)
     return (classes[..., None] == columns).to(scores.dtype)
 
 
-LOSSES: dict[str, type[Loss]] = {
+PAPERS_LOSSES: dict[str, type[Loss]] = {
     "ovr": OneVsRest,
     "mul": Multiclass,
     "rnk": Ranking,
     "war": WeightedRanking,
 }
+# In the order of their race, which the first wins unless another is clearly better.
+LOSSES = {"softmax": Softmax, "squared_hinge": SquaredHinge, **PAPERS_LOSSES}
+SETTINGS = {name: loss.Settings for name, loss in LOSSES.items()} | {"auto": AutoSettings}
+
+
+def contenders(name: str, *, multilabel: bool) -> list[str]:
+    """The losses that a ``name`` stands for, and that suit the labels."""
+    names = list(LOSSES) if name == "auto" else [name]
+    return [each for each in names if LOSSES[each].multilabel or not multilabel]

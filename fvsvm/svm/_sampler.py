@@ -4,10 +4,11 @@ They come from the counter-based generator SplitMix64, so they do not depend on 
 the engine or the device. Torch has no unsigned arithmetic, but int64 wraps to the same bits.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.svm._kernels import DRAW_BITS, GOLDEN, MIXERS
+from fvsvm.svm._kernels import DRAW_BITS, GOLDEN, MIXERS, split_mix
 
 
 def _signed(value: int) -> int:
@@ -40,20 +41,19 @@ def plan_pass(
     ``rates`` (N,) are the mean numbers of visits, if not all 1. Without replacement, a sample gets
     its rate rounded up or down.
     """
-    states = _split_mix(_split_mix(seed, torch.tensor(epoch)), torch.arange(4))
-    visits = torch.arange(count)
-    order = _split_mix(states[0], visits).argsort() if shuffle else visits
-    keys = _split_mix(states[1], order)
+    start = split_mix(_signed(seed), np.array([epoch])).item()
+    states, visits = split_mix(start, np.arange(4)), np.arange(count)
+    order = split_mix(states[0], visits).argsort() if shuffle else visits
+    keys = torch.from_numpy(split_mix(states[1], order))
     if rates is None and not replacement:
-        return order, keys
+        return torch.from_numpy(order), keys
     # The samples lie end to end, each as long as its rate, and N points pick from them.
-    uniform = _shift_right(_split_mix(states[2], visits), 11).double() / 2**53
-    points = (uniform * count).sort().values if replacement else visits + uniform[0]
-    line = _split_mix(states[3], visits).argsort() if shuffle else visits
-    lengths = torch.ones(count, dtype=torch.float64) if rates is None else rates[line]
-    ends = lengths.cumsum(0)
-    picks = torch.searchsorted(ends / ends[-1], (points / count).clamp(max=1 - 1e-15), right=True)
-    return line[picks][order], keys
+    uniform = (split_mix(states[2], visits).view(np.uint64) >> 11) / 2**53
+    points = np.sort(uniform * count) if replacement else visits + uniform[0]
+    line = split_mix(states[3], visits).argsort() if shuffle else visits
+    ends = (np.ones(count) if rates is None else rates.numpy()[line]).cumsum()
+    picks = np.searchsorted(ends / ends[-1], (points / count).clip(max=1 - 1e-15), side="right")
+    return torch.from_numpy(line[picks][order]), keys
 
 
 def draw(keys: Tensor, count: int) -> Tensor:

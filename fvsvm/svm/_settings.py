@@ -1,6 +1,6 @@
 """The ``loss.*`` settings, and a candidate: the numbers that one fit runs with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from fvsvm._errors import (
@@ -21,10 +21,12 @@ class Candidate(NamedTuple):
     weight_decay: float = 0.0
     beta: float | None = None  # one-vs-rest's negatives per positive; infinity is unweighted
     decaying: bool = False
+    loss: str | None = None  # its name, where several race
 
     def settings(self) -> dict[str, Any]:
         """As the values of the config keys with these names."""
         return {
+            **({"loss": self.loss} if self.loss else {}),
             "eta": self.eta,
             "beta": "all" if self.beta == float("inf") else self.beta,
             "weight_decay": self.weight_decay,
@@ -52,6 +54,19 @@ class JointSettings(LossSettings):
 
     def __post_init__(self) -> None:
         require_one_of("loss.cost", self.cost, ("auto", "flat"))
+
+
+@dataclass
+class AutoSettings(OneVsRestSettings, JointSettings):
+    """Each loss in the race takes the keys that it knows."""
+
+    def __post_init__(self) -> None:
+        OneVsRestSettings.__post_init__(self)
+        JointSettings.__post_init__(self)
+
+    def of(self, name: str, schema: type[LossSettings]) -> LossSettings:
+        keys = {each.name: getattr(self, each.name) for each in fields(schema)}
+        return schema(**keys | {"name": name})
 
 
 def require_stable(eta: float, weight_decay: float) -> None:

@@ -17,12 +17,13 @@ class Task(NamedTuple):
     negatives: Tensor
     costs: Tensor | None = None  # Δ (C, C) in uint8; None is 1 for every wrong class
     replacement: bool = False
+    multilabel: bool = False
 
     @classmethod
     def of(cls, labels: Labels, rates: np.ndarray | None = None) -> "Task":
         """A pass visits each sample ``rates`` (N,) times on average, or else once."""
-        positives, negatives = labels.counts(rates)
-        return cls(len(labels), torch.tensor(positives).double(), torch.tensor(negatives).double())
+        positives, negatives = (torch.tensor(each).double() for each in labels.counts(rates))
+        return cls(len(labels), positives, negatives, multilabel=labels.multilabel)
 
     def join(self, other: "Task") -> "Task":
         return other._replace(

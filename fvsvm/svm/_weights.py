@@ -4,7 +4,7 @@ W has M·C rows. What stands for a block's samples (``inputs``) is up to the var
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +26,9 @@ class Arrays(NamedTuple):
 
 
 class Weights(nn.Module, ABC):
-    """Every tensor of ``state_dict`` has a row for each row of W, and is linear in it."""
-
+    held: ClassVar[
+        tuple[str, ...]
+    ]  # the tensors that have a row for each of W, and are linear in it
     bias: Tensor
 
     def __init__(self, rows: int, like: Tensor) -> None:
@@ -41,7 +42,8 @@ class Weights(nn.Module, ABC):
     def take(self, rows: Tensor | slice) -> Self:
         """A copy of some rows."""
         taken = self.zeros(len(self.bias[rows]))
-        for name, values in self.state_dict().items():
+        for name in self.held:
+            values = getattr(self, name)
             if isinstance(rows, slice):
                 getattr(taken, name).copy_(values[rows])
             else:
@@ -49,8 +51,8 @@ class Weights(nn.Module, ABC):
         return taken
 
     def move_toward(self, other: Self, share: float) -> None:
-        for name, values in other.state_dict().items():
-            getattr(self, name).lerp_(values, share)
+        for name in self.held:
+            getattr(self, name).lerp_(getattr(other, name), share)
 
     def products(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """``scores`` and ``gram``."""
@@ -87,6 +89,7 @@ class Weights(nn.Module, ABC):
 class DenseWeights(Weights):
     """W as a ``matrix`` (M·C, D). Inputs are vectors (B, D)."""
 
+    held = "bias", "matrix"
     matrix: Tensor
 
     def __init__(
@@ -95,6 +98,10 @@ class DenseWeights(Weights):
         matrix = torch.zeros(rows, dimension, dtype=dtype, device=device)
         super().__init__(rows, matrix)
         self.register_buffer("matrix", matrix)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with fast_products(inputs):
+            return linear(inputs, self.matrix, self.bias)
 
     def zeros(self, rows: int) -> Self:
         return type(self)(rows, self.matrix.shape[1], self.matrix.dtype, self.matrix.device)
@@ -123,7 +130,8 @@ class DenseWeights(Weights):
         return torch.linalg.vector_norm(self.matrix, dim=1).square()
 
     def arrays(self, inputs: Tensor) -> Arrays:
-        return Arrays(self.matrix, inputs, torch.arange(len(inputs)), self.matrix[:0])
+        room = self.bias.new_empty(1, len(self.bias))
+        return Arrays(self.matrix, inputs, torch.arange(len(inputs)), room)
 
 
 class ShardedWeights(DenseWeights):
@@ -131,6 +139,8 @@ class ShardedWeights(DenseWeights):
 
     Every rank gets the same sums, and so takes the same steps without being told.
     """
+
+    forward = Weights.forward
 
     def scores(self, inputs: Tensor) -> Tensor:
         return _ranks.add_up(super().scores(inputs))
@@ -152,6 +162,7 @@ class GramWeights(Weights):
     ``table`` (M·C, N) keeps the scores of all N up to date, so no step depends on D.
     """
 
+    held = "bias", "coefficients", "table"
     kernel: Tensor
     coefficients: Tensor
     table: Tensor

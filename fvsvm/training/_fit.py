@@ -9,21 +9,22 @@ from torch import Tensor
 
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._forecast import Forecast, Stage, product_rate
-from fvsvm._progress import log
-from fvsvm.store._dataset import Splits
+from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration
 from fvsvm.svm._settings import LossSettings
 from fvsvm.training._calibrating import Evidence, fit_calibration, gather_evidence
 from fvsvm.training._folds import Folds, plan_folds
-from fvsvm.training._grid import Grid
+from fvsvm.training._grid import Grids
+from fvsvm.training._method import SHORT, Method, require_suited
 from fvsvm.training._moments import Moments
 from fvsvm.training._observers import Observers, are_watching, unwatched
 from fvsvm.training._online import Progress
+from fvsvm.training._preconditioner import are_unscaled, better_kind
 from fvsvm.training._runner import Runner
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._solver import Method, require_finite, require_suited
-from fvsvm.training._spaces import DenseSpace, GramSpace, Space, measured_once
+from fvsvm.training._solver import require_finite
+from fvsvm.training._spaces import DenseSpace, GramSpace, PreconditioningSpace, Space, measured_once
 from fvsvm.training._workload import Workload
 
 _BLOCK = 256
@@ -60,12 +61,13 @@ def fit(
     require_suited(loss, sgd, multilabel=train.labels.multilabel)
     moments = measured_once(lambda: Moments.of(whole.vectors))
     method = Method(loss, sgd, moments, seed, min(sgd.batch_size, len(train)), with_objective)
-    searches = len(Grid(method, method.task(train)).start()) > 1
+    method = method.for_shape(len(train), train.labels.classes)
+    searches = len(Grids(method, method.task(train)).start()) > 1
     if searches:
         method = method.for_search(len(train), train.labels.classes)
-        _advise(method, splits)
     folds = plan_folds(splits, searches=searches, stops_early=sgd.early_stopping, seed=seed)
-    grid = Grid(method, method.task(folds.search[0].train if folds.search else train))
+    method = method.preconditioned(measured_once(lambda: _precondition(sgd, train, folds)))
+    grid = Grids(method, method.task(folds.search[0].train if folds.search else train))
     others = [each.vectors for each in (splits.val, splits.refit) if each is not None]
     vectors = train.vectors.concat(*others).distinct()
     workload = _workload(method, grid, splits, folds, len(vectors))
@@ -74,9 +76,13 @@ def fit(
         return cheaper_space(workload, stage.time_to_deadline(), device) is GramSpace
 
     # It depends on the machine, and a run may go on on another.
-    is_gram = measured_once(lambda: checkpoints.remember("space", takes_gram))
+    is_gram = not method.is_preconditioned and measured_once(
+        lambda: checkpoints.remember("space", takes_gram)
+    )
     kind = GramSpace if is_gram else DenseSpace
-    space = kind(vectors, getattr(torch, sgd.dtype), device, method.centre, checkpoints)
+    space: Space = kind(vectors, getattr(torch, sgd.dtype), device, method.centre, checkpoints)
+    if method.is_preconditioned:
+        space = PreconditioningSpace(space, method.sgd.precondition)
     if stage.guess:
         stage.guess = workload.visit_cost(gram=is_gram) / product_rate(device)
     if stage.deadline < math.inf and not are_watching(observers):
@@ -88,6 +94,8 @@ def fit(
     decider = on_folds or on_val  # of the epochs
     epochs = decider.chosen_epochs() if decider else sgd.max_epochs
 
+    runner.space = space.for_training(train)  # the refit keeps its preconditioner
+    preconditioner = runner.space.preconditioner
     if on_val and splits.refit is None:
         (weights,) = on_val.best
     else:
@@ -104,10 +112,17 @@ def fit(
 
     def val_scores() -> Iterator[Tensor]:
         if on_val and splits.val:  # in the same blocks for every channel
-            for inputs in space.inputs(splits.val.vectors, cuts_of(len(splits.val), _BLOCK)):
+            for inputs in space.inputs(
+                space.rows_of(splits.val.vectors), cuts_of(len(splits.val), _BLOCK)
+            ):
                 yield on_val.best[0](inputs) + shift
 
-    chosen = {"center": sgd.centers(), "average": method.averages, "epochs": epochs}
+    chosen = {
+        "center": sgd.centers(),
+        "average": method.averages,
+        "precondition": method.sgd.precondition,
+        "epochs": epochs,
+    }
     curves = {
         "metric": method.metric(train),
         "search": [curve.record() for curve in searched.race.curves] if searched else [],
@@ -122,13 +137,22 @@ def fit(
         calibration,
         candidate.settings() | chosen,
         curves,
-        Progress(loss, sgd.searched(), candidate, moments, method.task(whole), epochs, steps),
+        Progress(
+            loss,
+            sgd.searched(),
+            candidate,
+            moments,
+            method.task(whole),
+            epochs,
+            steps,
+            preconditioner,
+        ),
         evidence._replace(scores=evidence.scores + shift),
         val_scores,
     )
 
 
-def _workload(method: Method, grid: Grid, splits: Splits, folds: Folds, vectors: int) -> Workload:
+def _workload(method: Method, grid: Grids, splits: Splits, folds: Folds, vectors: int) -> Workload:
     train, val = folds.tuning[0][:2] if folds.tuning else (splits.train, None)
     again = splits.refit is not None or (folds.cross_validated and bool(folds.tuning))
     sizes = {"vectors": vectors, "train": len(train), "val": len(val or ())}
@@ -141,8 +165,10 @@ def cheaper_space(workload: Workload, seconds: float, device: torch.device) -> t
     return GramSpace if has_time and workload.prefers_gram() else DenseSpace
 
 
-def _advise(method: Method, splits: Splits) -> None:
-    is_separable = len(splits.train) <= splits.train.vectors.dimension
-    if is_separable and method.loss_class.stalls and method.sgd.weight_decay == 0:
-        name = method.loss.name
-        log.info(f"With so few samples, loss={name} often gains from sgd.weight_decay=auto")
+def _precondition(sgd: SgdSettings, train: Dataset, folds: Folds) -> str:
+    """Long vectors, such as Fisher vectors, are left as they are unless their scales are wild."""
+    if not sgd.may_precondition():
+        return "none" if sgd.precondition == "auto" else sgd.precondition
+    if train.vectors.dimension > SHORT and not are_unscaled(train.vectors):
+        return "none"
+    return better_kind(train, folds.search)

@@ -75,7 +75,7 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
     """Stratified folds that each hold out a fifth of the groups. Every class trains in each."""
     strata, count = data.labels.strata(), len(data.originals())
     group_of, group_strata = _groups(data.groups, strata)
-    places, _ = _places(group_strata, seed)
+    places, _ = places_in_class(group_strata, seed)
     # Dealt out across the classes, so that small ones do not all land in the first parts.
     part_of_group = np.empty(len(places), int)
     part_of_group[np.lexsort((places, group_strata))] = np.arange(len(places)) % _parts(count)
@@ -102,11 +102,11 @@ def _groups(groups: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _thin(data: Dataset, count: int, seed: int) -> Dataset:
     """About ``count`` samples, with every class in proportion and none lost."""
-    places, sizes = _places(data.labels.strata(), seed)
+    places, sizes = places_in_class(data.labels.strata(), seed)
     return data.take(places < np.ceil(sizes * count / len(data)))
 
 
-def _places(classes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def places_in_class(classes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each item's place in a shuffle of its class, and the size of that class."""
     counts = np.bincount(classes)
     ranked = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))

@@ -1,22 +1,24 @@
 """The candidates that ``auto`` stands for: where a search starts, and where it can go on."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
+from fvsvm.svm._losses import contenders
 from fvsvm.svm._schedule import bottou_eta
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._task import Task
-from fvsvm.training._solver import Method
+from fvsvm.training._method import SHORT, Method
 
 _FACTOR = math.sqrt(10)  # between neighbouring η, and neighbouring λ
 _FIRST_STEPS: list[int | None] = [0, -1, 1]  # the middle of an axis leads
 _BRIEF_STEPS: list[int | None] = [1, 2]  # a large set has few passes, and so needs long steps
+_QUICK_STEPS: list[int | None] = [0, -1]
 # So small a step leaves every hinge active. That gives the class means, the best there is for
 # very noisy vectors, and no path of better neighbours leads to it.
 _CLASS_MEANS = -5
 _CLASS_MEANS_WORK = 5e10  # multiplications a pass, past which a brief search leaves them out
-SHORT = 4096  # dimensions, up to which a brief search can afford to look widely
 
 
 class Point(NamedTuple):
@@ -25,6 +27,7 @@ class Point(NamedTuple):
     eta: int | None  # None: the given η, or else Bottou's
     decay: int | None  # None: the given λ, or 0 if it is `auto`
     loss_values: dict[str, float]  # a value on each of the loss's own axes, such as β
+    loss: str | None = None  # its name, where several race
 
 
 class Grid:
@@ -37,21 +40,27 @@ class Grid:
         self._axes, self._is_brief = self._loss.axes(method.loss, task), method.is_brief
         self._dimension = len(method.moments.mean)
         self._etas = _BRIEF_STEPS if self._is_brief else _FIRST_STEPS
+        self._middle_eta, self._is_quick = self._loss.default_eta, method.is_quick
+        if self._is_quick:
+            self._etas, self._middle_eta = _QUICK_STEPS, self._loss.whitened_eta
 
     def start(self) -> list[Point]:
         """The first round. Its first point is the best guess without validation."""
-        firsts = ([axis.cheap] if self._is_brief else axis.first for axis in self._axes.values())
+        firsts = (
+            axis.quick if self._is_quick else [axis.cheap] if self._is_brief else axis.first
+            for axis in self._axes.values()
+        )
         of_loss = [dict(zip(self._axes, values, strict=True)) for values in product(*firsts)]
         return self._usable(self._along_decay(of_loss) + self._along_eta(of_loss))
 
-    def around(self, point: Point, *, slower: bool = True, widely: bool = True) -> list[Point]:
+    def around(self, point: Point, etas: Sequence[int], *, widely: bool) -> list[Point]:
         """Its neighbours on each axis, which extend the grid if it lies on the edge.
 
-        They include a smaller η if ``slower``, and other values of β and the like if ``widely``.
+        η moves by the steps in ``etas``, and β and the like only if ``widely``.
         """
         moved, stride = [], 1 + self._is_brief
         if point.eta is not None:
-            moved += [point._replace(eta=point.eta + step) for step in [-1] * slower + [1]]
+            moved += [point._replace(eta=point.eta + step) for step in etas]
         if point.decay is not None:
             moved += [point._replace(decay=point.decay + step) for step in (-1, 1)]
         for name, axis in self._axes.items() if widely else ():
@@ -72,11 +81,12 @@ class Grid:
             decay = _rounded(middle * _FACTOR**point.decay * self._norm / samples)
         eta, decaying = sgd.eta, sgd.schedule == "decaying"
         if point.eta is not None:  # a minibatch step is a mean, so each sample keeps its share
-            middle = self._loss.default_eta * self._margin * min(sgd.batch_size, samples)
+            middle = self._middle_eta * self._margin * min(sgd.batch_size, samples)
             eta = _rounded(middle * _FACTOR**point.eta / self._norm)
         elif eta == "auto":
             eta, decaying = _rounded(bottou_eta(decay, self._norm), 6), True
-        return Candidate(float(eta), float(decay), decaying=decaying, **point.loss_values)  # and β
+        beta = point.loss_values.get("beta")
+        return Candidate(float(eta), float(decay), beta, decaying)
 
     def _along_decay(self, of_loss: list[dict[str, float]]) -> list[Point]:
         """The first points with λ > 0. Their steps decay from Bottou's η, unless told otherwise."""
@@ -102,6 +112,8 @@ class Grid:
         points = [Point(eta, None, values) for eta, values in product(self._etas, of_loss)]
         # With them every hinge is active, so a pass takes a step for each sample and class.
         work = self._samples * self._classes * self._dimension
+        if self._is_quick:  # the best guess, and one change on each axis
+            return [each for each in points if each.eta == 0 or each.loss_values == of_loss[0]]
         if self._is_brief and (self._dimension > SHORT or work > _CLASS_MEANS_WORK):
             return points
         unweighted = {name: axis.first[0] for name, axis in self._axes.items()}
@@ -117,6 +129,30 @@ class Grid:
             if point not in usable:
                 usable.append(point)
         return usable
+
+
+class Grids:
+    """The grid of each loss in a race, or that of the one loss."""
+
+    def __init__(self, method: Method, task: Task) -> None:
+        self.task, self._is_quick = task, method.is_quick
+        names = contenders(method.loss.name, multilabel=task.multilabel)
+        methods = {name if len(names) > 1 else None: method.for_loss(name) for name in names}
+        self._grids = {name: Grid(each, each.priced(task)) for name, each in methods.items()}
+
+    def start(self) -> list[Point]:
+        """In a quick search, the later losses enter with their best guess alone."""
+        points: list[Point] = []
+        for name, grid in self._grids.items():
+            own = grid.start()[: 1 if points and self._is_quick else None]
+            points += [point._replace(loss=name) for point in own]
+        return points
+
+    def around(self, point: Point, etas: Sequence[int] = (-1, 1), *, widely: bool = True) -> list[Point]:
+        return self._grids[point.loss].around(point, etas, widely=widely)
+
+    def candidate(self, point: Point, samples: int | None = None) -> Candidate:
+        return self._grids[point.loss].candidate(point, samples)._replace(loss=point.loss)
 
 
 def _rounded(value: float, digits: int = 3) -> float:

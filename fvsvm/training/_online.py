@@ -11,11 +11,13 @@ from fvsvm.store._dataset import Dataset
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._settings import Candidate, LossSettings
 from fvsvm.svm._task import Task
-from fvsvm.training._grid import Grid
+from fvsvm.training._grid import Grids
+from fvsvm.training._method import Method, require_suited
 from fvsvm.training._moments import Moments
+from fvsvm.training._preconditioner import Preconditioner, Spread
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._solver import Method, Solver, require_finite, require_suited
-from fvsvm.training._spaces import DenseSpace
+from fvsvm.training._solver import Solver, require_finite
+from fvsvm.training._spaces import DenseSpace, PreconditionedSpace
 
 
 class Progress(NamedTuple):
@@ -28,6 +30,7 @@ class Progress(NamedTuple):
     task: Task
     passes: int
     steps: int
+    preconditioner: Preconditioner | None = None
 
 
 class Stream:
@@ -35,6 +38,8 @@ class Stream:
 
     ``auto`` is the middle of the search's grid, or what an ``earlier`` fit chose.
     """
+
+    _preconditioner: Preconditioner | None = None  # for pickles of release 1
 
     def __init__(self, seed: int, earlier: Progress | None = None) -> None:
         self._seed, self._earlier = seed, earlier
@@ -60,18 +65,26 @@ class Stream:
     ) -> tuple[Tensor, Tensor, Candidate]:
         """Return W, the bias and the settings used. The first call goes on from ``start``."""
         require_suited(loss, sgd, multilabel=data.labels.multilabel)
-        sgd = dataclasses.replace(sgd, early_stopping=False)
+        earlier = self._earlier
+        is_as_fitted = earlier and (earlier.loss, earlier.searched) == (loss, sgd.searched())
+        preconditioner = None
+        if sgd.precondition != "none" and (is_as_fitted or sgd.precondition != "auto"):
+            preconditioner = self._preconditioner or (earlier and earlier.preconditioner)
+        if preconditioner is None and sgd.precondition not in ("auto", "none"):
+            preconditioner = Spread.of(data).preconditioner(sgd.precondition)
+        sgd = dataclasses.replace(sgd, early_stopping=False, weight_decay=sgd.weight_decay or 0)
         moments = Moments.of(data.vectors)
         moments = self._moments.join(moments) if self._moments else moments
         method = Method(loss, sgd, moments, self._seed, sgd.batch_size)
         task = self._task.join(method.task(data)) if self._task else method.task(data)
-        grid = Grid(method, task)
+        grid = Grids(method, task)
         candidate = grid.candidate(grid.start()[0])
-        if self._earlier and (self._earlier.loss, self._earlier.searched) == (loss, sgd.searched()):
-            candidate = self._earlier.candidate
+        if earlier and is_as_fitted:
+            candidate = earlier.candidate
 
         dtype = self._svm.weights.bias.dtype if self._svm else getattr(torch, sgd.dtype)
-        space = DenseSpace(data.vectors, dtype, device, method.centre)
+        plain = DenseSpace(data.vectors, dtype, device, method.centre)
+        space = PreconditionedSpace(plain, preconditioner) if preconditioner else plain
         solver = Solver(method, space, data, [candidate], task)
         svm = solver.svm
         if self._svm:
@@ -83,12 +96,15 @@ class Stream:
             for sign, point in ((-1, self._centre), (1, space.centre)):
                 if point is not None:
                     each.bias += sign * each.get_buffer("matrix") @ point.to(device)
+            space.unfold(each)
 
         solver.begin_epoch(self._passes)
         for block in solver.blocks:
             solver.step(block)
+        for each in {svm.weights, svm.result}:
+            space.fold(each)
         weight, bias = space.plain(svm.result.take(slice(None)))
         require_finite(weight, bias)
         self._moments, self._task, self._svm, self._centre = moments, task, svm, space.centre
-        self._passes += 1
+        self._passes, self._preconditioner = self._passes + 1, preconditioner
         return weight, bias, candidate

@@ -9,7 +9,6 @@ from fvsvm.training._stopping import StoppingRule
 
 _GRACE = 4  # epochs before a candidate can be dropped, or a tenth of the patience if that is more
 _BRIEF_GRACE = 2
-_SETTLING = 3  # epochs, within which a candidate that is at its best has steps that are too long
 _DOUBT = 2  # standard errors by which it must trail
 _SLOWEST = 4  # a candidate is allowed to take up to this many times as long as a rival
 
@@ -85,8 +84,8 @@ class Race:
         if not curve.ended and self._is_hopeless(curve) and curve is not self.leader():
             curve.ended = "dropped"
 
-    def settled_early(self, curve: Curve) -> bool:
-        return curve.standing(_SETTLING) >= curve.standing() - self._error(curve.standing())
+    def settled_early(self, curve: Curve, epochs: int) -> bool:
+        return max(curve.values[:epochs]) >= curve.standing() - self._error(curve.standing())
 
     def epochs_left(self, running: list[Curve], epochs: int) -> tuple[float, float]:
         """Those that a round is sure to make, and the sum of those that are likely for each."""
@@ -119,7 +118,9 @@ class Race:
         for rival in self.curves:
             if rival.values and rival.ended != "dropped" and rival.standing() > hope:
                 theirs, pace = rival.candidate, 1.0
-                if mine.decaying and theirs.decaying:
+                if mine.loss != theirs.loss:
+                    pass  # their steps do not compare
+                elif mine.decaying and theirs.decaying:
                     pace = mine.weight_decay / theirs.weight_decay
                 elif not mine.decaying and not theirs.decaying:
                     pace = mine.eta / theirs.eta
@@ -135,6 +136,8 @@ class Race:
         leader, epochs = self.leader(), len(curve.values)
         mine, theirs = curve.candidate, leader.candidate
         lead = curve.standing() - leader.standing(epochs)
+        if mine.loss != theirs.loss:
+            return epochs >= 2 * len(leader.values)
         if mine.eta > theirs.eta and curve.standing(1) > leader.standing(1) and lead < 0:
             return True
         is_dearer = mine.eta == theirs.eta and (mine.beta or 0) > (theirs.beta or 0)

@@ -12,13 +12,14 @@ from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._weights import Weights
 from fvsvm.training._folds import Folds
-from fvsvm.training._grid import Grid
+from fvsvm.training._grid import Grids
 from fvsvm.training._loop import run_round
+from fvsvm.training._method import Method
 from fvsvm.training._observers import Observers, are_watching, unwatched
 from fvsvm.training._pacer import Pacer, is_time_up
 from fvsvm.training._resuming import Saver
 from fvsvm.training._search import search
-from fvsvm.training._solver import Method, Origin
+from fvsvm.training._solver import Origin
 from fvsvm.training._spaces import GramSpace, Space
 from fvsvm.training._trial import Trial
 from fvsvm.training._workload import Workload
@@ -34,7 +35,7 @@ class Runner:
     workload: Workload
     stage: Stage
 
-    def choose(self, grid: Grid, splits: Splits, folds: Folds) -> tuple[Candidate, Trial | None]:
+    def choose(self, grid: Grids, splits: Splits, folds: Folds) -> tuple[Candidate, Trial | None]:
         """The settings, and the search that found them if any were open."""
         point, trial = grid.start()[0], None
         if folds.search:

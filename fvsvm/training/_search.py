@@ -1,17 +1,19 @@
 """Race the grid, and then the winner's neighbours for as long as one of them wins."""
 
-from fvsvm.training._grid import SHORT, Grid, Point
+from fvsvm.training._grid import Grids, Point
 from fvsvm.training._loop import run_round
+from fvsvm.training._method import SHORT
 from fvsvm.training._resuming import Saver, State
 from fvsvm.training._spaces import GramSpace, measured_once
 from fvsvm.training._trial import Trial
 from fvsvm.training._workload import search_bytes
 
 _EXTENSIONS = 8  # at most
+_AT_ONCE, _SOON = 1, 3  # epochs: a winner that is at its best so soon may have too long a step
 _LATE = 12  # epochs of a winner, past which the three times as many of a smaller η cost too much
 
 
-def search(grid: Grid, trial: Trial, saver: Saver) -> Point:
+def search(grid: Grids, trial: Trial, saver: Saver) -> Point:
     """Return the winner. Point n has the trial's curve n, and those with no curve yet are next."""
     saved = saver.restore()
     points = [Point(*each) for each in saved["points"]] if saved else grid.start()
@@ -24,7 +26,8 @@ def search(grid: Grid, trial: Trial, saver: Saver) -> Point:
         if trial.solvers:
             run_round(trial, saver, state)
         elif (waiting := points[len(trial.race.curves) :]) and not trial.is_cut:
-            trial.start([grid.candidate(point) for point in waiting[: _round_size(trial)]])
+            alike = [point for point in waiting if point.loss == waiting[0].loss]
+            trial.start([grid.candidate(point) for point in alike[: _round_size(trial)]])
         else:
             winner = points[trial.race.curves.index(trial.winner())]
             untried = [
@@ -36,16 +39,20 @@ def search(grid: Grid, trial: Trial, saver: Saver) -> Point:
             extensions += 1
 
 
-def _around(grid: Grid, winner: Point, tried: list[Point], trial: Trial) -> list[Point]:
+def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> list[Point]:
     """A brief search tries only the neighbours that are likely to repay their passes."""
+    if trial.method.is_quick:
+        is_soon = trial.race.settled_early(trial.winner(), _SOON)
+        is_at_once = trial.race.settled_early(trial.winner(), _AT_ONCE)
+        return grid.around(winner, [-1] if is_at_once else [] if is_soon else [1], widely=False)
     if not trial.method.is_brief:
         return grid.around(winner)
     is_short, curve = trial.space.vectors.dimension <= SHORT, trial.winner()
-    slower = trial.race.settled_early(curve) or (is_short and curve.best_epoch <= _LATE)
+    slower = trial.race.settled_early(curve, _SOON) or (is_short and curve.best_epoch <= _LATE)
     # β stays once other values have lost to the first one.
     is_open = winner.loss_values != tried[0].loss_values or len(tried) == len(grid.start())
     is_cheap = is_short or isinstance(trial.space, GramSpace)
-    return grid.around(winner, slower=slower, widely=is_open and is_cheap)
+    return grid.around(winner, [-1, 1] if slower else [1], widely=is_open and is_cheap)
 
 
 def _round_size(trial: Trial) -> int:

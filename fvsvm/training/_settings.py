@@ -1,6 +1,6 @@
 """The ``sgd.*`` settings, with their defaults. ``--help`` reads them, without torch."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from fvsvm._errors import (
@@ -20,7 +20,7 @@ _PATIENT_SAMPLES = 400_000  # `auto` waits this many steps for a gain, within 5 
 @dataclass
 class SgdSettings:
     eta: Any = "auto"
-    weight_decay: Any = 0
+    weight_decay: Any = None
     schedule: str = "auto"
     batch_size: int = 1
     dtype: str = "float32"
@@ -30,6 +30,7 @@ class SgdSettings:
     class_weight: Any = None
     center: Any = "auto"
     average: Any = "auto"
+    precondition: str = "auto"
     early_stopping: bool = True
     max_epochs: int = 300
     min_epochs: Any = "auto"
@@ -46,16 +47,16 @@ class SgdSettings:
         eta, decay = self.eta, self.weight_decay
         valid = is_one_of(eta, ["auto"]) or (is_positive(eta) and 1e-30 <= eta <= 1e30)
         require(valid, "sgd.eta", eta, "auto, or a number from 1e-30 to 1e30")
-        valid = decay in ("auto", 0) or is_positive(decay)
+        valid = decay in (None, "auto", 0) or is_positive(decay)
         require(valid, "sgd.weight_decay", decay, "auto, 0, or a number above 0")
         require_one_of("sgd.schedule", self.schedule, ("auto", "constant", "decaying"))
-        if self.schedule == "decaying" and decay == 0:
+        if self.schedule == "decaying" and not decay:
             raise FvsvmError(
                 "sgd.schedule=decaying takes steps of 1 / (λ (t + t0)), so it needs λ > 0: "
                 "set sgd.weight_decay to auto or a number above 0, or use sgd.schedule=constant."
             )
         if "auto" not in (eta, decay):
-            require_stable(eta, decay)
+            require_stable(eta, decay or 0)
         require_between("sgd.batch_size", self.batch_size, 1, 1 << 16)
         require_one_of("sgd.dtype", self.dtype, ("float32", "float64"))
         # The estimator turns its dictionary into a tuple, with a weight for each class.
@@ -65,6 +66,8 @@ class SgdSettings:
         for key in ("center", "average"):
             value = getattr(self, key)
             require(value in ("auto", True, False), f"sgd.{key}", value, "auto, true or false")
+        kinds = "auto", "none", "whiten", "standardize"
+        require_one_of("sgd.precondition", self.precondition, kinds)
         valid = self.fit_intercept or self.center in ("auto", False)
         require(valid, "sgd.center", self.center, "false, or sgd.fit_intercept=true")
 
@@ -80,7 +83,24 @@ class SgdSettings:
 
     def searched(self) -> tuple[object, ...]:
         """The settings that a search fills in."""
-        return self.eta, self.weight_decay, self.schedule
+        return self.eta, self.weight_decay or 0, self.schedule
+
+    def may_precondition(self) -> bool:
+        """A given η or λ is meant for the vectors as they are."""
+        is_open = self.eta == "auto" and self.weight_decay in (None, 0, "auto")
+        return self.precondition == "auto" and is_open and self.centers()
+
+    def may_decay(self) -> bool:
+        """Whether a loss that needs weight decay gets it unasked."""
+        is_open = self.weight_decay is None and self.eta == "auto" and self.schedule == "auto"
+        return is_open and self.early_stopping
+
+    def identity(self) -> dict[str, Any]:
+        """For a run's name, which settings that are left alone must not change between releases."""
+        keys = asdict(self) | ({"weight_decay": 0} if self.weight_decay is None else {})
+        if self.precondition == "auto":
+            del keys["precondition"]
+        return keys
 
     def centers(self) -> bool:
         if self.center == "auto":
@@ -90,7 +110,7 @@ class SgdSettings:
     def averages(self, samples: int, dimension: int) -> bool:
         """Without decay, SGD comes to rest on separable data, and a mean would only lag it."""
         if self.average == "auto":
-            return not self._is_textbook() and (self.weight_decay != 0 or samples > dimension)
+            return not self._is_textbook() and (bool(self.weight_decay) or samples > dimension)
         return bool(self.average)
 
     def metric_for(self, *, multilabel: bool, weighted: bool) -> str:

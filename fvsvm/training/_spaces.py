@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -15,12 +16,16 @@ from torch import Tensor
 from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._compute import send, uses_cpu_kernels
+from fvsvm._machine import total_memory
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of, disk_order
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._settings import DEVICE_BLOCK
 from fvsvm.svm._weights import DenseWeights, GramWeights, ShardedWeights, Weights
+from fvsvm.training._preconditioner import Preconditioner, Spread
 
+_HELD_BYTES = 8 << 20  # of centred vectors, which are kept so that no pass decodes them
+_HELD_SHARE = 32  # of the memory, for each copy of preconditioned vectors
 _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
 
 T = TypeVar("T")
@@ -37,6 +42,8 @@ class Space(ABC):
     ``vectors`` are all those of a fit, and its datasets are subsets of them.
     """
 
+    preconditioner: Preconditioner | None = None
+
     def __init__(
         self,
         vectors: VectorSet,
@@ -49,6 +56,18 @@ class Space(ABC):
         self._checkpoints = checkpoints
         self.centre = None if centre is None else centre.to(device, dtype)
         self.columns = _ranks.share(vectors.dimension, vectors.group)
+        self._rows: WeakKeyDictionary[VectorSet, np.ndarray] = WeakKeyDictionary()
+
+    def for_training(self, train: Dataset) -> "Space":
+        """Where SGD on ``train`` takes its steps. ``fold`` brings its weights back here."""
+        return self
+
+    def fold(self, weights: Weights) -> Weights:
+        """Change them in place."""
+        return weights
+
+    def unfold(self, weights: Weights) -> Weights:
+        return weights
 
     def plain(self, weights: Weights) -> tuple[Tensor, Tensor]:
         """W (C, D) and the bias (C,) that give the same scores on the vectors as they are."""
@@ -56,21 +75,21 @@ class Space(ABC):
         matrix = _ranks.join_columns(self._matrix(weights), vectors.dimension, vectors.group)
         return matrix, bias if self.centre is None else bias - matrix @ self.centre
 
-    def inputs(self, vectors: VectorSet, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        """What stands for each cut of ``vectors`` in this space."""
-        return self._inputs(self.vectors.find(vectors), cuts)
+    def rows_of(self, vectors: VectorSet) -> np.ndarray:
+        """Where they stand among all the vectors."""
+        if vectors not in self._rows:
+            self._rows[vectors] = self.vectors.find(vectors)
+        return self._rows[vectors]
 
     def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
         """Rows of the data and their scores (B, M, C), in blocks that stay in a CPU's cache."""
         most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
         cuts = cuts_of(len(data), min(self.rows_at_a_time(), max(most // len(weights.bias), 128)))
-        for cut, inputs in zip(cuts, self.inputs(data.vectors, cuts), strict=True):
+        for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
             yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
 
-    def disk_order(
-        self, shuffled: VectorSet, classes: int, seed: Sequence[int]
-    ) -> np.ndarray | None:
-        return disk_order(self.vectors, self.vectors.find(shuffled), classes, seed)
+    def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
+        return disk_order(self.vectors, rows, classes, seed)
 
     def release(self) -> None:  # noqa: B027
         """Stop keeping codes on the device."""
@@ -83,7 +102,8 @@ class Space(ABC):
         """The memory that a row of W takes, on all ranks together."""
 
     @abstractmethod
-    def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]: ...
+    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        """What stands for each cut of these ``rows`` in this space."""
 
     @abstractmethod
     def rows_at_a_time(self) -> int: ...
@@ -111,7 +131,27 @@ class DenseSpace(Space):
     def row_bytes(self) -> int:
         return self.vectors.dimension * self.dtype.itemsize
 
-    def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        if (held := self._held) is None:
+            return self._read(rows, cuts)
+        return (torch.from_numpy(held.take(rows[cut], 0)) for cut in cuts)
+
+    @cached_property
+    def _held(self) -> np.ndarray | None:
+        count = len(self.vectors)
+        if not uses_cpu_kernels(self.device) or count * self.row_bytes() > self._room():
+            return None
+        held = torch.empty(count, self.columns.stop - self.columns.start, dtype=self.dtype)
+        cuts = cuts_of(count, min(self.rows_at_a_time(), 1024))
+        for cut, block in zip(cuts, self._read(np.arange(count), cuts), strict=True):
+            held[cut] = block
+        return held.numpy()
+
+    def _room(self) -> float:
+        """The bytes that the vectors may take as SGD sees them."""
+        return _HELD_BYTES
+
+    def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         centre = self.centre
         if centre is None:
             centre = torch.zeros(self.vectors.dimension, dtype=self.dtype, device=self.device)
@@ -124,6 +164,59 @@ class DenseSpace(Space):
     def _matrix(self, weights: Weights) -> Tensor:
         assert isinstance(weights, DenseWeights)
         return weights.matrix
+
+
+class PreconditionedSpace(DenseSpace):
+    """The vectors of a ``plain`` space, under a preconditioner."""
+
+    def __init__(self, plain: DenseSpace, preconditioner: Preconditioner) -> None:
+        super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
+        self._plain, self.preconditioner = plain, preconditioner
+        like = torch.empty(0, dtype=self.dtype, device=self.device)
+        self._own = preconditioner.part(self.columns, like)
+
+    def zero_weights(self, rows: int) -> DenseWeights:
+        return self._plain.zero_weights(rows)
+
+    def fold(self, weights: Weights) -> Weights:
+        self._own.fold_(self._matrix(weights))
+        return weights
+
+    def unfold(self, weights: Weights) -> Weights:
+        self._own.unfold_(self._matrix(weights))
+        return weights
+
+    def _room(self) -> float:
+        return measured_once(lambda: held_bytes(self.vectors.nbytes))
+
+    def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        return map(self._own.apply_, self._plain._read(rows, cuts))
+
+
+def held_bytes(stored: float) -> float:
+    """The most that a preconditioned copy may take. Codes and half precision are not widened."""
+    return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
+
+
+class PreconditioningSpace(DenseSpace):
+    """Each training set gets a preconditioner of its own, which has seen no validation sample."""
+
+    def __init__(self, plain: Space, kind: str) -> None:
+        super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
+        self._kind = kind
+        self._spaces: dict[Dataset, PreconditionedSpace] = {}
+
+    def for_training(self, train: Dataset) -> PreconditionedSpace:
+        if train not in self._spaces:
+            # Those of other folds are still in use. Those of a smaller set are not.
+            self._spaces = {k: v for k, v in self._spaces.items() if len(k) > 0.9 * len(train)}
+            found = measured_once(lambda: Spread.of(train).preconditioner(self._kind))
+            self._spaces[train] = PreconditionedSpace(self, found)
+        return self._spaces[train]
+
+    def release(self) -> None:
+        super().release()
+        self._spaces = {}
 
 
 class GramSpace(Space):
@@ -142,7 +235,7 @@ class GramSpace(Space):
     def row_bytes(self) -> int:
         return 2 * len(self.vectors) * self.dtype.itemsize
 
-    def _inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         return (send(torch.from_numpy(rows[cut]), self.device) for cut in cuts)
 
     def rows_at_a_time(self) -> int:
@@ -155,6 +248,6 @@ class GramSpace(Space):
         matrix = coefficients.new_zeros(len(coefficients), self.columns.stop - self.columns.start)
         used = coefficients.any(0).nonzero()[:, 0]
         cuts = cuts_of(len(used), dense.rows_at_a_time())
-        for cut, block in zip(cuts, dense._inputs(used.numpy(force=True), cuts), strict=True):
+        for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
             matrix.addmm_(coefficients[:, used[cut]], block)
         return matrix

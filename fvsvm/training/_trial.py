@@ -14,9 +14,10 @@ from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.store._dataset import Splits
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._weights import Weights
+from fvsvm.training._method import Method
 from fvsvm.training._pacer import Pacer
 from fvsvm.training._race import Curve, Race
-from fvsvm.training._solver import DIVERGED, Block, Method, Origin, Solver
+from fvsvm.training._solver import DIVERGED, Block, Origin, Solver
 from fvsvm.training._spaces import Space, measured_once
 from fvsvm.training._stopping import StoppingRule
 
@@ -126,7 +127,7 @@ class Trial:
     def finish(self) -> None:
         """End the round, and free its weights."""
         if not self.validates:
-            self.best = [solver.svm.result for solver in self.solvers]
+            self.best = [solver.space.fold(solver.svm.result) for solver in self.solvers]
         self.solvers = []
         self._pacer.end()
 
@@ -183,21 +184,25 @@ class Trial:
 
     def _make_solvers(self) -> None:
         candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
-        self.solvers = [Solver(self.method, self.space, f.train, candidates) for f in self.folds]
+        self.solvers = [
+            Solver(self.method, self.space.for_training(fold.train), fold.train, candidates)
+            for fold in self.folds
+        ]
         if origin := self._origin:
             for solver, weights in zip(self.solvers, origin.weights, strict=False):
-                solver.svm.start_from(weights, origin.steps)
+                solver.start_from(weights, origin.steps)
         self._pacer.begin(len(candidates), sum(len(f.train) for f in self.folds), self.epoch)
 
     def _validate(self) -> tuple[dict[str, list[float]], list[float]]:
         """By running candidate: all metrics, and the deciding one or else minus infinity."""
         method, metric = self.method, self.method.metric(self._pooled)
         card = Scorecard(self._pooled, with_map=metric in PRECISIONS, with_costs=False)
-        is_finite = torch.tensor(True)
+        totals = 0.0
         for solver, val in zip(self.solvers, self._held_out, strict=True):
-            for _, scores in self.space.scores(solver.svm.result, val):
+            for _, scores in solver.space.scores(solver.svm.result, val):
                 card.add(scores)
-                is_finite = is_finite & scores.sum(0).sum(1).isfinite().cpu()
+                totals += scores.sum((0, 2)).numpy(force=True)
+        is_finite = np.isfinite(totals)
         weights = method.sgd.class_weights()
         found, is_finite = measured_once(lambda: (card.metrics(weights), is_finite))
         metrics = {f"val/{name}": values.tolist() for name, values in found.items()}
@@ -208,8 +213,7 @@ class Trial:
 
     def _keep_weights(self, number: int) -> None:
         self.best = []  # frees them first
-        svms = [solver.svm for solver in self.solvers]
-        self.best = [svm.result.take(svm.rows([number])) for svm in svms]
+        self.best = [solver.result(number) for solver in self.solvers]
 
     def _race(self, epochs: int | None) -> Race:
         sgd, samples = self.method.sgd, len(self.folds[0].train)
@@ -223,5 +227,6 @@ class Trial:
         first = sgd.first_epoch(patience, few_held_out=are_few)
         if first > 1 and sgd.early_stopping and sgd.min_epochs == "auto":
             log.info(f"Few validation samples: training runs for at least {first} passes")
-        rule = StoppingRule(sgd.max_epochs, first, patience, sgd.min_delta)
-        return Race(rule, held_out, head_start if are_few else 0, is_brief=self.method.is_brief)
+        rule = StoppingRule(sgd.max_epochs, first, patience, self.method.min_delta())
+        is_brief = self.method.is_brief or self.method.is_quick
+        return Race(rule, held_out, head_start if are_few else 0, is_brief=is_brief)

@@ -10,10 +10,10 @@ from fvsvm._machine import total_memory
 from fvsvm.svm._settings import LossSettings
 from fvsvm.svm._task import Task
 from fvsvm.training._folds import fold_count, search_sizes
-from fvsvm.training._grid import SHORT, Grid
+from fvsvm.training._grid import Grids
+from fvsvm.training._method import SCORE_COST, SHORT, Method
 from fvsvm.training._moments import Moments
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._solver import SCORE_COST, Method
 
 _GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
 # Costs, in the multiplications of a matrix product that take as long.
@@ -44,12 +44,14 @@ class Workload(NamedTuple):
     trains_again: bool  # on all the samples, once the settings are chosen
     averages: bool
     is_brief: bool
+    is_quick: bool
+    is_preconditioned: bool
 
     @classmethod
     def of(
         cls,
         method: Method,
-        grid: Grid,
+        grid: Grids,
         *,
         vectors: int,
         train: int,
@@ -82,6 +84,8 @@ class Workload(NamedTuple):
             trains_again=again,
             averages=method.averages,
             is_brief=method.is_brief,
+            is_quick=method.is_quick,
+            is_preconditioned=method.is_preconditioned,
         )
 
     @classmethod
@@ -101,13 +105,16 @@ class Workload(NamedTuple):
             Task(train, each, train - each),
             Method(loss, sgd, moments, 0, sgd.batch_size),
         )
-        searches = len(Grid(method, task).start()) > 1
+        method = method.for_shape(train, classes)
+        if sgd.may_precondition() and dimension <= SHORT:
+            method = method.preconditioned("whiten")
+        searches = len(Grids(method, task).start()) > 1
         method = method.for_search(train, classes) if searches else method
         vectors, folds, again = train + val, 1, sgd.refit
         if not val:
             folds = fold_count(train) if searches or sgd.early_stopping else 0
             train, val, again = train - train // 5 * bool(folds), train // 5, bool(folds)
-        grid = Grid(method, task)
+        grid = Grids(method, task)
         return cls.of(method, grid, vectors=vectors, train=train, val=val, folds=folds, again=again)
 
     @property
@@ -116,7 +123,7 @@ class Workload(NamedTuple):
 
     @property
     def _goes_slower(self) -> bool:
-        return self.is_brief and self.dimension <= SHORT
+        return self.is_brief and self.dimension <= SHORT and not self.is_quick
 
     def gram_seconds(self, device: torch.device) -> float:
         return _GRAM_COST * self.vectors**2 * self.dimension / 2 / product_rate(device)
@@ -128,7 +135,7 @@ class Workload(NamedTuple):
         dense = passes * (candidates * self.scores + _READ_COST) * self.dimension
         gram = count * self.dimension / 2 + passes * candidates * _GRAM_STEP_COST * count
         fits = self.gram_bytes <= total_memory() // _GRAM_SHARE and count < 2 * self.dimension
-        return fits and gram < dense
+        return fits and gram < dense and not self.is_preconditioned
 
     def weight_bytes(self, *, gram: bool) -> float:
         """At the most: the candidates in training with their means, and the best so far."""
