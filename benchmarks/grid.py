@@ -35,7 +35,9 @@ def main() -> None:
     names = range(parts[0].y.max() + 1)
     train, val = (Dataset.of(x, Labels.of(y, names)) for x, y in parts)
     vectors = train.concat(val).vectors
-    method = Method(OneVsRestSettings("ovr"), SgdSettings(weight_decay=0), Moments.of(vectors), 0, 1)
+    method = Method(
+        OneVsRestSettings("ovr"), SgdSettings(weight_decay=0), Moments.of(vectors), 0, 1
+    )
     space = GramSpace(vectors, torch.float32, torch.device("cpu"), method.centre)
     for beta in BETAS:
         trial = Trial(Pacer("Grid", Stage(Forecast())), method, space, [Splits(train, val)], PASSES)

@@ -18,9 +18,10 @@ from torch.nn.functional import pad
 
 from fvsvm._compute import share_out
 from fvsvm.svm._kernels import Work
+from fvsvm.svm._products import add_block, add_sparse_product, lanes_of, score_block
 from fvsvm.svm._sampler import draw
 from fvsvm.svm._schedule import Rates
-from fvsvm.svm._weights import Arrays, DenseWeights
+from fvsvm.svm._weights import SPARSE_DENSITY, Arrays, DenseWeights
 
 if TYPE_CHECKING:
     from fvsvm.svm._linear_svm import LinearSvm
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # Takes the model, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
 Engine = Callable[["LinearSvm", Tensor, Tensor, Tensor], None]
 
+_SWEEP = 64  # samples of a short sweep
 _BURST = 4  # further rounds between two questions to the device
 _ROUNDING = 16  # units in the last place of a block's longest step
 
@@ -82,8 +84,34 @@ def sweep(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> Non
     steps = table.new_empty(table.shape[::-1]) if svm.loss.smooth else torch.zeros_like(table)
     arrays = Arrays(table, gram, torch.arange(len(labels)), steps)
     rates = svm.schedule.advance(len(labels), table.dtype)
-    _run_compiled(svm, arrays, rates, labels, keys, holds_scores=True)
+    _run_compiled(svm, _work(svm, arrays, rates, labels, keys, holds_scores=True))
     svm.weights.add(steps.T if svm.loss.smooth else steps, inputs)
+    if rates.decay is not None:
+        svm.weights.scale(rates.decay[-1])
+
+
+def tiles(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Many short sweeps with compiled products, for a small W: torch's calls would take longer."""
+    rates, rule = svm.schedule.advance(len(labels), inputs.dtype), svm.loss.compiled
+    work = _work(svm, svm.weights.arrays(inputs), rates, labels, keys, holds_scores=True)
+    matrix, x, is_smooth = work.table, work.source, svm.loss.smooth
+    table, gram = (np.empty((rows, _SWEEP), x.dtype) for rows in (len(matrix), _SWEEP))
+    steps, lanes = (
+        np.empty(table.shape[::-1] if is_smooth else table.shape, x.dtype),
+        lanes_of(x.dtype),
+    )
+    assert rule is not None
+    work = work._replace(table=table, source=gram, steps=steps)
+    for start in range(0, len(x), _SWEEP):
+        block, part = x[start : start + _SWEEP], work.part(start, start + _SWEEP)
+        score_block(matrix, block, lanes, table, gram)
+        steps.fill(0)
+        rule(part)
+        if not is_smooth and np.count_nonzero(steps) <= SPARSE_DENSITY * steps.size:
+            add_sparse_product(matrix, steps, block, part.places)
+        else:
+            add_block(matrix, steps.T if is_smooth else steps, block, lanes)
+    svm.touched = work.asked.item() / len(x)
     if rates.decay is not None:
         svm.weights.scale(rates.decay[-1])
 
@@ -94,7 +122,8 @@ def loop(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None
     if holds_scores and svm.loss.smooth:  # every step would go over the whole table
         return sweep(svm, inputs, labels, keys)
     rates = svm.schedule.advance(len(labels), svm.weights.bias.dtype)
-    _run_compiled(svm, svm.weights.arrays(inputs), rates, labels, keys, holds_scores=holds_scores)
+    arrays = svm.weights.arrays(inputs)
+    _run_compiled(svm, _work(svm, arrays, rates, labels, keys, holds_scores=holds_scores))
     if rates.decay is not None:
         svm.weights.scale(rates.decay[-1])
 
@@ -122,7 +151,23 @@ def _coefficients(
     return svm.loss(scores, labels, draws, *rest).flatten(1)
 
 
-def _run_compiled(
+def _run_compiled(svm: "LinearSvm", work: Work) -> None:
+    """Run the loss's compiled rule over a block. Threads share the classes or the candidates."""
+    rule, count = svm.loss.compiled, len(work.places)
+    assert rule is not None
+    divided = "classes" if svm.loss.by_class else "candidates"
+    every = getattr(work, divided)
+
+    def run(part: slice) -> int:
+        own = {"lots": np.empty(count, np.int64), "asked": np.zeros(1, int), divided: every[part]}
+        rule(work._replace(**own))
+        return own["asked"].item()
+
+    values = count * (len(work.table) + svm.touched * work.table.shape[1])
+    svm.touched = sum(share_out(run, len(every), values)) / count
+
+
+def _work(
     svm: "LinearSvm",
     arrays: Arrays,
     rates: Rates,
@@ -130,32 +175,26 @@ def _run_compiled(
     keys: Tensor,
     *,
     holds_scores: bool,
-) -> None:
-    """Run the loss's compiled rule over a block. Threads share the classes or the candidates."""
-    rule, classes, given = svm.loss.compiled, svm.loss.classes, labels.contiguous().numpy()
-    assert rule is not None
-    shared: dict[str, Any] = {
-        **{name: values.contiguous().numpy() for name, values in arrays._asdict().items()},
-        "class_count": classes,
-        "holds_scores": holds_scores,
-        "bias": svm.weights.bias.numpy(),
-        "bias_gain": svm.bias_gain,
-        "eta": rates.eta.numpy(),
-        "decay": (rates.eta[:0] if rates.decay is None else rates.decay).numpy(),
-        "labels": given if given.ndim == 1 else np.zeros(0, np.int64),
-        "label_matrix": given if given.ndim == 2 else np.zeros((0, 0), np.int8),
-        "keys": keys.contiguous().numpy(),
-        "constants": svm.loss.constants.numpy(),
-        "costs": svm.loss.costs.numpy(),
-    }
-
-    shared |= {"candidates": np.arange(len(svm.candidates)), "classes": np.arange(classes)}
-    divided = "classes" if svm.loss.by_class else "candidates"
-
-    def run(part: slice) -> int:
-        own, asked = shared | {divided: shared[divided][part]}, np.zeros(1, int)
-        rule(Work(lots=np.empty(len(labels), np.int64), asked=asked, **own))
-        return asked.item()
-
-    work = len(labels) * (len(arrays.table) + svm.touched * arrays.table.shape[1])
-    svm.touched = sum(share_out(run, len(shared[divided]), work)) / len(labels)
+) -> Work:
+    loss, given, eta = svm.loss, labels.contiguous().numpy(), rates.eta.numpy()
+    return Work(
+        candidates=np.arange(len(svm.candidates)),
+        classes=np.arange(loss.classes),
+        class_count=loss.classes,
+        holds_scores=holds_scores,
+        table=arrays.table.contiguous().numpy(),
+        source=arrays.source.contiguous().numpy(),
+        places=arrays.places.contiguous().numpy(),
+        steps=arrays.steps.contiguous().numpy(),
+        bias=svm.weights.bias.numpy(),
+        bias_gain=svm.bias_gain,
+        eta=eta,
+        decay=eta[:0] if rates.decay is None else rates.decay.numpy(),
+        labels=given if given.ndim == 1 else np.zeros(0, np.int64),
+        label_matrix=given if given.ndim == 2 else np.zeros((0, 0), np.int8),
+        keys=keys.contiguous().numpy(),
+        constants=loss.constants.numpy(),
+        costs=loss.costs.numpy(),
+        lots=np.empty(len(given), np.int64),
+        asked=np.zeros(1, int),
+    )

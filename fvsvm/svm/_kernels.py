@@ -24,7 +24,6 @@ MIXERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _u = np.uint64
 _GOLDEN, _MIXER_1, _MIXER_2 = _u(GOLDEN), _u(MIXERS[0]), _u(MIXERS[1])
 _POSITIVE, _EVERY_DRAW = -1, 1 << DRAW_BITS  # below and above all draws
-_TILE = 1024  # columns of a block that stay in cache while all its steps are added
 
 
 class Work(NamedTuple):
@@ -49,6 +48,19 @@ class Work(NamedTuple):
     costs: np.ndarray  # (C, C): Δ; no rows for the flat cost
     lots: np.ndarray  # (B,): room for the samples' draws for one class
     asked: np.ndarray  # (1,): counts the scores that the rule asks for
+
+    def part(self, start: int, stop: int) -> "Work":
+        """For some of the samples, whose places then count from 0."""
+        count = len(keys := self.keys[start:stop])
+        return self._replace(
+            places=self.places[:count],
+            eta=self.eta[start:stop] if len(self.eta) > 1 else self.eta,
+            decay=self.decay[start : stop + 1],
+            labels=self.labels[start:stop],
+            label_matrix=self.label_matrix[start:stop],
+            keys=keys,
+            lots=self.lots[:count],
+        )
 
 
 # The helpers allocate nothing, so they can do without the costly counting of references.
@@ -249,50 +261,3 @@ def run_rnk(work: Work) -> None:
 @kernel(_nrt=False)
 def run_war(work: Work) -> None:
     _run_joint(_war, work)
-
-
-@kernel()
-def add_sparse_product(
-    table: np.ndarray, steps: np.ndarray, source: np.ndarray, source_rows: np.ndarray
-) -> None:
-    """``table += steps @ source[source_rows]``, paying only for the steps that are not zero."""
-    rows, samples = np.empty(steps.size, np.int64), np.empty(steps.size, np.int64)
-    count = 0
-    for row in range(len(steps)):
-        for i in range(steps.shape[1]):
-            if steps[row, i] != 0:
-                rows[count], samples[count] = row, i
-                count += 1
-    # Tiles pay off when a source row is used again; otherwise whole rows stream better.
-    tile = _TILE if count > 2 * steps.shape[1] else table.shape[1]
-    for start in range(0, table.shape[1], tile):
-        for k in range(count):
-            row, i = rows[k], samples[k]
-            values = source[source_rows[i], start : start + tile]
-            _add_scaled(table[row, start : start + tile], steps[row, i], values)
-
-
-@helper
-def _add_dots(x: np.ndarray, i: int, j: int, span: slice, out: np.ndarray) -> None:
-    """Those of three rows from i with three from j. All nine sums stay in registers."""
-    a0, a1, a2 = x[i, span], x[i + 1, span], x[i + 2, span]
-    b0, b1, b2 = x[j, span], x[j + 1, span], x[j + 2, span]
-    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = x.dtype.type(0)
-    for d in range(len(a0)):
-        s00, s01, s02 = s00 + a0[d] * b0[d], s01 + a0[d] * b1[d], s02 + a0[d] * b2[d]
-        s10, s11, s12 = s10 + a1[d] * b0[d], s11 + a1[d] * b1[d], s12 + a1[d] * b2[d]
-        s20, s21, s22 = s20 + a2[d] * b0[d], s21 + a2[d] * b1[d], s22 + a2[d] * b2[d]
-    for n, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
-        out[i + n // 3, j + n % 3] += total
-
-
-@kernel(_nrt=False)
-def add_gram(x: np.ndarray, out: np.ndarray) -> None:
-    """``out += x @ x.T`` for a symmetric ``out``, at half the work. Three must divide its rows."""
-    for start in range(0, x.shape[1], _TILE):
-        for i in range(0, len(x), 3):
-            for j in range(i, len(x), 3):
-                _add_dots(x, i, j, slice(start, start + _TILE), out)
-    for i in range(len(x)):
-        for j in range(i):
-            out[i, j] = out[j, i]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm._compute import uses_cpu_kernels
-from fvsvm.svm._engines import Engine, iterate, loop, minibatch, sweep
+from fvsvm.svm._engines import Engine, iterate, loop, minibatch, sweep, tiles
 from fvsvm.svm._losses import Loss
 from fvsvm.svm._schedule import Schedule
 from fvsvm.svm._settings import DEVICE_BLOCK, DEVICE_SCORES, Candidate
@@ -17,7 +17,9 @@ from fvsvm.svm._weights import DenseWeights, ShardedWeights, Weights
 _LOOP_COST = 20  # a score from the one-sample loop takes as long as this many from a product,
 _CLASS_LOOP_COST = 4  # or this many if it goes class by class,
 _LOOP_PRODUCTS = 50_000  # but it wins anyway when a sample needs this few multiplications
-_SMOOTH_LOOP_PRODUCTS = 20_000
+_TILED_DIMENSION, _TILED_VALUES = 4096, 1 << 19  # of a W that is small enough for `tiles`
+_CACHED_LOOP_COST = 6  # of a score from the loop, in such a W
+_TILED_ROWS = 100  # whose scores cost as much as the Gram matrix and the calls of `tiles`
 _LOOP_VALUES = 1 << 22  # of P, in one block of that loop
 _SHORTENING = 0.8
 AVERAGE_POWER = 3  # a snapshot counts about as the steps before it to this power
@@ -130,7 +132,7 @@ class LinearSvm(nn.Module):
         start = 0
         while start < len(labels):
             chosen, size = engine or self.engine(), block_size or self.block_size()
-            if chosen is loop and not block_size:  # it has no Gram matrix to keep small
+            if chosen in (loop, tiles) and not block_size:  # they have no Gram matrix to keep small
                 size = max(_LOOP_VALUES // len(self.weights.bias), size)
             if self.batch_size == 1:
                 size = self.schedule.longest_block(size)
@@ -155,9 +157,12 @@ class LinearSvm(nn.Module):
         if not isinstance(self.weights, DenseWeights):
             return sweep if self.loss.smooth else loop
         rows, dimension = self.weights.matrix.shape
-        if self.loss.smooth:
-            return loop if rows * dimension <= _SMOOTH_LOOP_PRODUCTS else sweep
         threads = torch.get_num_threads()
+        if dimension <= _TILED_DIMENSION and rows * dimension * min(threads, 2) <= _TILED_VALUES:
+            fixed = _TILED_ROWS * (len(self.candidates) if self.loss.smooth else 1)
+            return loop if _CACHED_LOOP_COST * self.touched <= rows + fixed else tiles
+        if self.loss.smooth:
+            return sweep
         by_loop = _LOOP_COST * self.touched / min(threads, len(self.candidates))
         if self.loss.by_class:
             by_loop = _CLASS_LOOP_COST * self.touched / threads
@@ -170,4 +175,5 @@ class LinearSvm(nn.Module):
             return self.batch_size
         if not uses_cpu_kernels(self.weights.bias):
             return min(max(DEVICE_SCORES // len(self.weights.bias), 16), DEVICE_BLOCK)
-        return min(max(len(self.weights.bias) // 48, 1), 5) * 48
+        most = 2 if self.loss.smooth else 5  # its sweep costs B for each score
+        return min(max(len(self.weights.bias) // 48, 1), most) * 48

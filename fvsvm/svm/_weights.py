@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from fvsvm import _ranks
 from fvsvm._compute import HAS_AVX512, fast_products, linear, uses_cpu_kernels
-from fvsvm.svm._kernels import add_gram, add_sparse_product
+from fvsvm.svm._products import add_gram, add_sparse_product
 
-_SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
+SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
 
 
 class Arrays(NamedTuple):
@@ -199,7 +199,7 @@ class GramWeights(Weights):
 
 def _add_product(table: Tensor, steps: Tensor, source: Tensor, rows: Tensor | None = None) -> None:
     """``table += steps @ source[rows]``. Once training is under way, most steps are zero."""
-    limit = _SPARSE_DENSITY * steps.numel() / torch.get_num_threads()
+    limit = SPARSE_DENSITY * steps.numel() / torch.get_num_threads()
     if uses_cpu_kernels(table) and table.numel() and steps.count_nonzero() <= limit:
         rows = torch.arange(len(source)) if rows is None else rows
         add_sparse_product(table.numpy(), steps.contiguous().numpy(), source.numpy(), rows.numpy())

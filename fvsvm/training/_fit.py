@@ -62,11 +62,21 @@ def fit(
     moments = measured_once(lambda: Moments.of(whole.vectors))
     method = Method(loss, sgd, moments, seed, min(sgd.batch_size, len(train)), with_objective)
     method = method.for_shape(len(train), train.labels.classes)
+    if sgd.may_precondition() and train.vectors.dimension > SHORT:
+        is_wild = measured_once(lambda: are_unscaled(train.vectors))
+        method = method.preconditioned("standardize" if is_wild else "none")
     searches = len(Grids(method, method.task(train)).start()) > 1
     if searches:
         method = method.for_search(len(train), train.labels.classes)
-    folds = plan_folds(splits, searches=searches, stops_early=sgd.early_stopping, seed=seed)
-    method = method.preconditioned(measured_once(lambda: _precondition(sgd, train, folds)))
+    folds = plan_folds(
+        splits,
+        searches=searches,
+        stops_early=sgd.early_stopping,
+        seed=seed,
+        is_quick=method.is_quick,
+    )
+    if sgd.may_precondition() and method.is_preconditioned:
+        method = method.preconditioned(measured_once(lambda: better_kind(train, folds.search)))
     grid = Grids(method, method.task(folds.search[0].train if folds.search else train))
     others = [each.vectors for each in (splits.val, splits.refit) if each is not None]
     vectors = train.vectors.concat(*others).distinct()
@@ -163,12 +173,3 @@ def cheaper_space(workload: Workload, seconds: float, device: torch.device) -> t
     """A Gram matrix may take half of the ``seconds`` that there are."""
     has_time = seconds == math.inf or workload.gram_seconds(device) < seconds / 2
     return GramSpace if has_time and workload.prefers_gram() else DenseSpace
-
-
-def _precondition(sgd: SgdSettings, train: Dataset, folds: Folds) -> str:
-    """Long vectors, such as Fisher vectors, are left as they are unless their scales are wild."""
-    if not sgd.may_precondition():
-        return "none" if sgd.precondition == "auto" else sgd.precondition
-    if train.vectors.dimension > SHORT and not are_unscaled(train.vectors):
-        return "none"
-    return better_kind(train, folds.search)

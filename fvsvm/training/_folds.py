@@ -15,7 +15,8 @@ _LARGE_SAMPLES = 10_000  # make a set large,
 _LARGE_PAIRS = 2_000_000  # as do so many of a sample and a class
 _LARGE_VALIDATION = 5000  # samples that judge the search of a large set
 _FOLDS = 5
-_WANTED_VALIDATION = 2000  # cross-validation runs no more folds than give this many samples
+# Cross-validation runs no more folds than give so many samples. A quick search has less to decide.
+_WANTED_VALIDATION, _QUICK_VALIDATION = 2000, 1000
 _MAX_VALIDATION = 50_000
 
 
@@ -30,7 +31,9 @@ def is_large(samples: int, classes: int) -> bool:
     return samples >= _LARGE_SAMPLES or samples * classes >= _LARGE_PAIRS
 
 
-def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) -> Folds:
+def plan_folds(
+    splits: Splits, *, searches: bool, stops_early: bool, seed: int, is_quick: bool = False
+) -> Folds:
     train, val = splits.train, splits.val
     cross_validated = val is None or (searches and len(val) < TINY_VALIDATION)
     folds = [] if cross_validated else [Splits(train, val)]
@@ -38,7 +41,7 @@ def plan_folds(splits: Splits, *, searches: bool, stops_early: bool, seed: int) 
         pool = train
         if val is not None:
             pool = train.originals().concat(val.known(), (splits.refit or train).mirrored())
-        folds = cross_validation(pool, seed)
+        folds = cross_validation(pool, seed)[: fold_count(len(pool.originals()), is_quick=is_quick)]
         cure = f"cross-validating on {len(folds)} fold{'s' * (len(folds) > 1)}"
         log.info(
             f"{'No' if val is None else 'Too few'} validation samples: "
@@ -62,8 +65,9 @@ def search_sizes(train: int, val: int, classes: int) -> tuple[int, int]:
     return (most, min(val, most // 5)) if train > 2 * most else (train, val)
 
 
-def fold_count(samples: int) -> int:
-    return min(_FOLDS, math.ceil(_WANTED_VALIDATION * _parts(samples) / samples))
+def fold_count(samples: int, *, is_quick: bool = False) -> int:
+    wanted = _QUICK_VALIDATION if is_quick else _WANTED_VALIDATION
+    return min(_FOLDS, math.ceil(wanted * _parts(samples) / samples))
 
 
 def _parts(samples: int) -> int:

@@ -14,7 +14,7 @@ from fvsvm.training._method import SHORT, Method
 _FACTOR = math.sqrt(10)  # between neighbouring η, and neighbouring λ
 _FIRST_STEPS: list[int | None] = [0, -1, 1]  # the middle of an axis leads
 _BRIEF_STEPS: list[int | None] = [1, 2]  # a large set has few passes, and so needs long steps
-_QUICK_STEPS: list[int | None] = [0, -1]
+_CHEAP_WORK = 2e6  # multiplications a pass, under which one more candidate beats one more round
 # So small a step leaves every hinge active. That gives the class means, the best there is for
 # very noisy vectors, and no path of better neighbours leads to it.
 _CLASS_MEANS = -5
@@ -42,7 +42,9 @@ class Grid:
         self._etas = _BRIEF_STEPS if self._is_brief else _FIRST_STEPS
         self._middle_eta, self._is_quick = self._loss.default_eta, method.is_quick
         if self._is_quick:
-            self._etas, self._middle_eta = _QUICK_STEPS, self._loss.whitened_eta
+            is_cheap = self._samples * self._classes * self._dimension < _CHEAP_WORK
+            self._etas = _FIRST_STEPS if is_cheap else _FIRST_STEPS[:2]
+            self._middle_eta = self._loss.whitened_eta
 
     def start(self) -> list[Point]:
         """The first round. Its first point is the best guess without validation."""
@@ -148,7 +150,9 @@ class Grids:
             points += [point._replace(loss=name) for point in own]
         return points
 
-    def around(self, point: Point, etas: Sequence[int] = (-1, 1), *, widely: bool = True) -> list[Point]:
+    def around(
+        self, point: Point, etas: Sequence[int] = (-1, 1), *, widely: bool = True
+    ) -> list[Point]:
         return self._grids[point.loss].around(point, etas, widely=widely)
 
     def candidate(self, point: Point, samples: int | None = None) -> Candidate:

@@ -14,13 +14,14 @@ from fvsvm.svm._settings import AutoSettings, LossSettings
 from fvsvm.svm._task import Task
 from fvsvm.training._folds import is_large
 from fvsvm.training._moments import Moments
+from fvsvm.training._preconditioner import KINDS
 from fvsvm.training._settings import SgdSettings
 
 SHORT = 4096  # dimensions, up to which vectors are preconditioned and a search can look widely
 SCORE_COST = 300  # multiplications that take as long as drawing and ranking one score
 _DEAR = 5e10  # multiplications of one candidate's patience, from which a search is brief
 _BRIEF_PATIENCE = 130_000  # steps that a brief search waits for a gain, within 3 to 10 passes
-_QUICK_DELTA = 0.001
+_QUICK_DELTA = 0.002
 _QUICK_PATIENCE = 50_000  # a quick search waits for the square root of so many steps' passes
 
 
@@ -38,7 +39,7 @@ class Method:
 
     @property
     def is_preconditioned(self) -> bool:
-        return self.sgd.precondition in ("whiten", "standardize")
+        return self.sgd.precondition in KINDS
 
     @property
     def is_quick(self) -> bool:
@@ -46,9 +47,16 @@ class Method:
         return self.is_preconditioned and not self.sgd.weight_decay
 
     def for_shape(self, samples: int, classes: int) -> "Method":
-        """With weight decay, and the passes that it needs, for a loss that would stall without."""
-        sgd, loss = self.sgd, self.loss_class
-        are_few = samples <= len(self.moments.mean) and not is_large(samples, classes)
+        """Settle what is left open and follows from the shape of the data alone.
+
+        Short vectors are preconditioned. A loss that would stall gets weight decay, and the passes
+        that it needs.
+        """
+        sgd, loss, dimension = self.sgd, self.loss_class, len(self.moments.mean)
+        if sgd.precondition == "auto":
+            whitens = sgd.may_precondition() and dimension <= SHORT
+            sgd = replace(sgd, precondition="whiten" if whitens else "none")
+        are_few = samples <= dimension and not is_large(samples, classes)
         if not (are_few and self.loss.name != "auto" and loss.stalls and sgd.may_decay()):
             return replace(self, sgd=replace(sgd, weight_decay=sgd.weight_decay or 0))
         sgd, passes = replace(sgd, weight_decay="auto"), loss.least_passes(classes)

@@ -17,11 +17,15 @@ from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.training._folds import places_in_class
 
+KINDS = "whiten", "standardize"
 RANK = 128  # directions that are shortened, at most
-_SAMPLE_ROWS, _SAMPLE_VALUES = (512, 8192), 1 << 24  # that the spread is measured on
+# The spread is measured on a quarter of the rows, within the last two of these numbers. Long
+# vectors give fewer, down to the first.
+_ROWS, _VALUES = (512, 3072, 8192), 1 << 24
 _PER_CLASS = 8  # of those rows, at least, where there are too many classes to take them all
 _POWER_STEPS = 2
 _OUTLYING = 16  # the top sixteenth of the directions does not count toward the typical variance
+_FLOOR = 2  # typical variances. From a quarter to four, accuracy hardly moves
 _JUDGES = 500  # validation samples that are enough to choose between the two kinds
 _EQUAL = 10  # columns whose variances lie within this factor gain nothing from standardising
 _UNEQUAL = 100  # a mean variance of so many times the median marks long vectors as unscaled
@@ -66,11 +70,9 @@ class Spread(NamedTuple):
     residuals: Tensor  # (n, D)
 
     @classmethod
-    def of(cls, data: Dataset) -> "Spread":
-        strata = data.labels.strata()
-        rows = _sample(
-            strata, int(np.clip(_SAMPLE_VALUES // data.vectors.dimension, *_SAMPLE_ROWS))
-        )
+    def of(cls, data: Dataset, most: int = _ROWS[-1]) -> "Spread":
+        strata, affordable = data.labels.strata(), _VALUES // data.vectors.dimension
+        rows = _sample(strata, min(max(len(data) // 4, _ROWS[1]), max(affordable, _ROWS[0]), most))
         classes, numbers, sizes = np.unique(strata[rows], return_inverse=True, return_counts=True)
         x, own, counts = data.vectors.read(rows), torch.from_numpy(numbers), torch.from_numpy(sizes)
         first = x[0].clone()  # leaves a constant column at exactly 0, as a rounded mean would not
@@ -104,17 +106,14 @@ class Spread(NamedTuple):
             scales=scales * (variances.sum() / kept.clamp(min=1e-6)).sqrt().to(scales)
         )
 
-    def hits(self, preconditioner: Preconditioner, val: Dataset) -> tuple[int, int]:
-        """The samples of ``val`` that lie nearest to their own class's mean, and those tried."""
-        val = val.take(np.isin(val.labels.strata(), self.classes)).sample(4 * _JUDGES)
-        if not val:
-            return 0, 0
+    def hits(self, preconditioner: Preconditioner, val: Dataset) -> np.ndarray:
+        """Whether each sample of ``val`` lies nearest to its own class's mean."""
         x = val.vectors.read(np.arange(len(val))).to(self.centre) - self.centre
         scales, directions, factors = preconditioner
         x, means = (each * scales for each in (x, self.means))
         x, means = (z + (z @ directions * (factors - 1)) @ directions.T for z in (x, means))
         nearest = torch.addmm(means.square().sum(1), x, means.T, alpha=-2).numpy().argmin(1)
-        return int((self.classes[nearest] == val.labels.strata()).sum()), len(val)
+        return self.classes[nearest] == val.labels.strata()
 
 
 def are_unscaled(vectors: VectorSet) -> bool:
@@ -126,24 +125,24 @@ def are_unscaled(vectors: VectorSet) -> bool:
 
 
 def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:
-    """The one under which more validation samples lie nearest to their own class's mean.
+    """The one under which clearly more validation samples lie nearest to their own class's mean.
 
-    Standardising saves columns of unlike units, but blows up the rarely active ones of a network.
+    Standardising saves columns of unlike units, but blows up a network's rarely active ones.
     """
-    variances = Spread.of(train.sample(_SAMPLE_ROWS[0])).variances()
+    variances = Spread.of(train, _ROWS[0]).variances()
     variances = variances[variances > 0]
     if not len(variances) or variances.max() <= _EQUAL * variances.min():
         return "whiten"
-    hits, tried = {"whiten": 0, "standardize": 0}, 0
+    gains: list[int] = []  # from standardising, for each sample
     for fold in folds:
-        if fold.val is not None and tried < _JUDGES:
-            spread = Spread.of(fold.train)
-            for kind in hits:
-                right, count = spread.hits(spread.preconditioner(kind), fold.val)
-                hits[kind] += right
-            tried += count
-    if hits["whiten"] != hits["standardize"]:
-        return max(hits, key=hits.__getitem__)
+        if fold.val is not None and len(gains) < _JUDGES:
+            spread = Spread.of(fold.train, _ROWS[1])
+            val = fold.val.take(np.isin(fold.val.labels.strata(), spread.classes))
+            if val := val.sample(2 * _JUDGES):
+                without, within = (spread.hits(spread.preconditioner(k), val) for k in KINDS)
+                gains += (within.astype(int) - without).tolist()
+    if abs(sum(gains)) > math.sqrt(np.count_nonzero(gains)):  # a standard error
+        return "standardize" if sum(gains) > 0 else "whiten"
     return "standardize" if variances.mean() > _EQUAL * variances.median() else "whiten"
 
 
@@ -186,5 +185,5 @@ def _whitening(residuals: Tensor, along: Tensor, freedom: int) -> Tensor:
         return torch.ones_like(along)
     outlying = min(math.ceil(dimension / _OUTLYING), len(along) // 4 + 1)
     typical = max(total - along[:outlying].sum().item(), 1e-6 * total) / dimension
-    floor = typical + noise / signal * total / dimension
+    floor = _FLOOR * typical + noise / signal * total / dimension
     return ((along[-1] + floor) / (along + floor)).sqrt()

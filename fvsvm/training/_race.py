@@ -9,6 +9,7 @@ from fvsvm.training._stopping import StoppingRule
 
 _GRACE = 4  # epochs before a candidate can be dropped, or a tenth of the patience if that is more
 _BRIEF_GRACE = 2
+SOON = 3  # epochs, within which a candidate that is at its best may have steps that are too long
 _DOUBT = 2  # standard errors by which it must trail
 _SLOWEST = 4  # a candidate is allowed to take up to this many times as long as a rival
 
@@ -44,11 +45,17 @@ class Race:
     """
 
     def __init__(
-        self, rule: StoppingRule, samples: int, head_start: float = 0, *, is_brief: bool = False
+        self,
+        rule: StoppingRule,
+        samples: int,
+        head_start: float = 0,
+        *,
+        is_brief: bool = False,
+        is_quick: bool = False,
     ) -> None:
         self.rule, self._samples, self._head_start = rule, samples, head_start
-        self._is_brief = is_brief
-        self._grace = max(_BRIEF_GRACE if is_brief else _GRACE, rule.patience / 10)
+        self._is_brief, self._is_quick = is_brief or is_quick, is_quick
+        self._grace = max(_BRIEF_GRACE if self._is_brief else _GRACE, rule.patience / 10)
         self.curves: list[Curve] = []
 
     def note(self, curve: Curve, value: float, objective: float | None = None) -> None:
@@ -137,9 +144,11 @@ class Race:
         mine, theirs = curve.candidate, leader.candidate
         lead = curve.standing() - leader.standing(epochs)
         if mine.loss != theirs.loss:
-            return epochs >= 2 * len(leader.values)
+            return lead < -self._error(curve.standing()) / 2 or epochs >= len(leader.values)
         if mine.eta > theirs.eta and curve.standing(1) > leader.standing(1) and lead < 0:
             return True
+        if self._is_quick and mine.eta < theirs.eta and not self.settled_early(leader, SOON):
+            return True  # shorter steps repay their passes only where the leader's overshoot
         is_dearer = mine.eta == theirs.eta and (mine.beta or 0) > (theirs.beta or 0)
         if is_dearer and lead < self._error(curve.standing()):
             return True

@@ -3,13 +3,13 @@
 from fvsvm.training._grid import Grids, Point
 from fvsvm.training._loop import run_round
 from fvsvm.training._method import SHORT
+from fvsvm.training._race import SOON
 from fvsvm.training._resuming import Saver, State
 from fvsvm.training._spaces import GramSpace, measured_once
 from fvsvm.training._trial import Trial
 from fvsvm.training._workload import search_bytes
 
 _EXTENSIONS = 8  # at most
-_AT_ONCE, _SOON = 1, 3  # epochs: a winner that is at its best so soon may have too long a step
 _LATE = 12  # epochs of a winner, past which the three times as many of a smaller η cost too much
 
 
@@ -42,13 +42,12 @@ def search(grid: Grids, trial: Trial, saver: Saver) -> Point:
 def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> list[Point]:
     """A brief search tries only the neighbours that are likely to repay their passes."""
     if trial.method.is_quick:
-        is_soon = trial.race.settled_early(trial.winner(), _SOON)
-        is_at_once = trial.race.settled_early(trial.winner(), _AT_ONCE)
+        is_at_once, is_soon = (trial.race.settled_early(trial.winner(), n) for n in (1, 2 * SOON))
         return grid.around(winner, [-1] if is_at_once else [] if is_soon else [1], widely=False)
     if not trial.method.is_brief:
         return grid.around(winner)
     is_short, curve = trial.space.vectors.dimension <= SHORT, trial.winner()
-    slower = trial.race.settled_early(curve, _SOON) or (is_short and curve.best_epoch <= _LATE)
+    slower = trial.race.settled_early(curve, SOON) or (is_short and curve.best_epoch <= _LATE)
     # β stays once other values have lost to the first one.
     is_open = winner.loss_values != tried[0].loss_values or len(tried) == len(grid.start())
     is_cheap = is_short or isinstance(trial.space, GramSpace)

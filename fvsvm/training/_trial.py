@@ -228,5 +228,5 @@ class Trial:
         if first > 1 and sgd.early_stopping and sgd.min_epochs == "auto":
             log.info(f"Few validation samples: training runs for at least {first} passes")
         rule = StoppingRule(sgd.max_epochs, first, patience, self.method.min_delta())
-        is_brief = self.method.is_brief or self.method.is_quick
-        return Race(rule, held_out, head_start if are_few else 0, is_brief=is_brief)
+        kinds = {"is_brief": self.method.is_brief, "is_quick": self.method.is_quick}
+        return Race(rule, held_out, head_start if are_few else 0, **kinds)

@@ -106,13 +106,13 @@ class Workload(NamedTuple):
             Method(loss, sgd, moments, 0, sgd.batch_size),
         )
         method = method.for_shape(train, classes)
-        if sgd.may_precondition() and dimension <= SHORT:
-            method = method.preconditioned("whiten")
         searches = len(Grids(method, task).start()) > 1
         method = method.for_search(train, classes) if searches else method
         vectors, folds, again = train + val, 1, sgd.refit
         if not val:
-            folds = fold_count(train) if searches or sgd.early_stopping else 0
+            folds = (
+                fold_count(train, is_quick=method.is_quick) if searches or sgd.early_stopping else 0
+            )
             train, val, again = train - train // 5 * bool(folds), train // 5, bool(folds)
         grid = Grids(method, task)
         return cls.of(method, grid, vectors=vectors, train=train, val=val, folds=folds, again=again)
