@@ -2,7 +2,7 @@
 
     python benchmarks/embed.py PHOTOS OUT.npz [--network NAME] [--side PIXELS]
 
-PHOTOS has ``train`` and ``test``, each with a folder for each class. Photos are squeezed to a square.
+PHOTOS has ``train`` and ``test``, each with a folder for each class. Photos are made square.
 """
 
 import argparse

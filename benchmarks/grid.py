@@ -16,10 +16,10 @@ from fvsvm._forecast import Forecast, Stage
 from fvsvm._labels import Labels
 from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.svm._settings import Candidate, OneVsRestSettings
+from fvsvm.training._method import Method
 from fvsvm.training._moments import Moments
 from fvsvm.training._pacer import Pacer
 from fvsvm.training._settings import SgdSettings
-from fvsvm.training._method import Method
 from fvsvm.training._spaces import GramSpace
 from fvsvm.training._trial import Trial
 

@@ -87,7 +87,7 @@ def sweep(make: Callable[[float], Any], first: float, x: Any, y: Any) -> tuple[f
     while untried := [step for step in (best, best + 1, best - 1) if step not in found]:
         found[untried[0]] = measure(make(first * 10 ** (untried[0] / 2)), x, y, x_val, y_val)
         print(f"  {first * 10 ** (untried[0] / 2):.2g}: {found[untried[0]]}", flush=True)
-        best = max(found, key=lambda step: found[step]["top1"])
+        best = max(found, key=lambda step: round(found[step]["top1"], 6))
     return first * 10 ** (best / 2), sum(each["fit"] for each in found.values())
 
 

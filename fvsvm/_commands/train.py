@@ -1,22 +1,25 @@
 """``python -m fvsvm.train``."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from fvsvm._commands.cli import START
 from fvsvm._commands.config import TrainCommand, build
 from fvsvm._commands.job import Job
 from fvsvm._commands.observers import lightning_objects
 from fvsvm._commands.summary import format_summary
-from fvsvm._files import digest
+from fvsvm._files import digest, user_path
 from fvsvm._forecast import Forecast
+from fvsvm._formats import CONFIG, run_id_of
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits
 from fvsvm.model._file import FILE_NAME
 from fvsvm.pipeline._reporting import CURVES, PREDICTIONS, REPORT
 from fvsvm.pipeline._run import train_model
+from fvsvm.pipeline._settings import Settings
+from fvsvm.svm._losses import LOSSES
 from fvsvm.training._observers import Observers
 
 
@@ -34,6 +37,8 @@ def run(config: DictConfig) -> dict[str, Any]:
         every = [*stored, asdict(settings.loss), settings.sgd.identity()]
         every += [] if command.time_budget is None else [command.time_budget]
         run_id = digest([*data, every, manifest.hierarchy_fingerprint()])
+        if _declines_decay(settings) and not _was_made_without_decay(command.output_dir, run_id):
+            run_id = digest([run_id, "no decay"])
         return manifest, run_id, digest([*data, stored])
 
     with command.ranks() as device:
@@ -67,3 +72,17 @@ def run(config: DictConfig) -> dict[str, Any]:
         metrics = folder.obtain(make)
         print(format_summary(metrics, folder.path, folder.files))
     return metrics
+
+
+def _declines_decay(settings: Settings) -> bool:
+    """An unset λ is named as 0 is, so a 0 that makes a difference needs another name."""
+    stalls = settings.loss.name in LOSSES and LOSSES[settings.loss.name].stalls
+    unset = replace(settings.sgd, weight_decay=None) if settings.sgd.weight_decay == 0 else None
+    return stalls and unset is not None and unset.may_decay()
+
+
+def _was_made_without_decay(output_dir: str | None, run_id: str) -> bool:
+    """As by release 1, where 0 was the default."""
+    if not output_dir or run_id_of(folder := user_path(output_dir)) != run_id:
+        return False
+    return OmegaConf.select(OmegaConf.load(folder / CONFIG), "sgd.weight_decay") == 0

@@ -10,7 +10,7 @@ _NEVER = 1 << 62
 
 
 def ranked(scores: Tensor, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """From scores (B, M, C): ``predicted``, its ``score``, and the wrong classes that lead (B, M)."""
+    """From scores (B, M, C): ``predicted``, its ``score``, and the truth's ``rank`` (B, M)."""
     if uses_cpu_kernels(scores) and labels.ndim == 1:
         values = scores.contiguous().numpy(force=True)
         predicted, ranks = values.argmax(2), np.empty(values.shape[:2], np.int64)

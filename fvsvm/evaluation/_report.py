@@ -158,14 +158,14 @@ def _fit(curves: dict[str, Any], channel: dict[str, Any]) -> View:
 
 
 def _search(entries: list[dict[str, Any]], winner: int) -> View:
-    """A row for each η and λ, and a column for each β."""
+    """A row for each loss, η and λ, and a column for each β."""
     rows: dict[tuple[Any, ...], dict[Any, View]] = {}
     values = [each["metric"][each["epochs"] - 1] if each["epochs"] else None for each in entries]
     best = max(value or 0 for value in values)
     for number, (entry, value) in enumerate(zip(entries, values, strict=True)):
         shade = max(1 - 10 * (best - (value or 0)), 0)  # ten points behind is white
         cell = {"value": value, "ended": entry["ended"], "chosen": number == winner, "shade": shade}
-        row = entry["weight_decay"], entry["schedule"], entry["eta"]
+        row = entry.get("loss", ""), entry["weight_decay"], entry["schedule"], entry["eta"]
         rows.setdefault(row, {})[entry["beta"]] = cell
-    betas = sorted({entry["beta"] for entry in entries}, key=lambda b: (type(b) is str, b))
+    betas = sorted({entry["beta"] for entry in entries}, key=lambda b: (str(type(b)), b))
     return {"betas": betas, "grid": sorted(rows.items(), key=lambda row: row[0])}

@@ -89,7 +89,8 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
     for workload in job.workloads:
         gram = workload.prefers_gram()
         weights, kernel = workload.weight_bytes(gram=gram), gram * workload.gram_bytes
-        training = max(training, kernel + weights / (1 if gram else ranks))
+        own = (weights + workload.held_bytes()) / (1 if gram else ranks)
+        training = max(training, kernel + own)
         resuming += ranks * kernel + weights
     is_large = per_value * widest * trained > _reader.LARGE_BYTES
     windows = 2 * _reader.WINDOW_BYTES * is_large / ranks

@@ -19,6 +19,8 @@ from fvsvm.data._manifest import Sample, fingerprint
 from fvsvm.data._tolerance import NoTolerance, Tolerance
 from fvsvm.store._cache import Cache
 
+_TRIALS = "trials 2"  # changes with the search, whose earlier checkpoints would be misread
+
 T = TypeVar("T")
 
 
@@ -58,7 +60,7 @@ class Workspace:
     def resumable(self, run: object, share: float) -> Iterator[None]:
         """Keep a run's checkpoints until the block succeeds. SGD's get a ``share`` of its time."""
         cache = self._store()
-        with self.entry("checkpoints", ["trials", run, _ranks.count()]) as entry:
+        with self.entry("checkpoints", [_TRIALS, run, _ranks.count()]) as entry:
             self.checkpoints = Checkpoints(entry, share) if share else NO_CHECKPOINTS
             try:
                 yield

@@ -9,7 +9,7 @@ With the draws fixed, and P[i] the decay built up before step i:
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch

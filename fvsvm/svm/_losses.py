@@ -323,8 +323,7 @@ PAPERS_LOSSES: dict[str, type[Loss]] = {
     "rnk": Ranking,
     "war": WeightedRanking,
 }
-# In the order of their race, which the first wins unless another is clearly better.
-LOSSES = {"softmax": Softmax, "squared_hinge": SquaredHinge, **PAPERS_LOSSES}
+LOSSES = PAPERS_LOSSES | {"softmax": Softmax, "squared_hinge": SquaredHinge}
 SETTINGS = {name: loss.Settings for name, loss in LOSSES.items()} | {"auto": AutoSettings}
 
 

@@ -22,7 +22,7 @@ def lanes_of(dtype: np.dtype) -> tuple[int, ...]:
 
 @intrinsic
 def _add_tile(_: Any, out: Any, a: Any, b: Any, row: Any, lanes: Any) -> Any:
-    """``out[row:row + 6] += a[row:row + 6] @ b``, where ``out`` and ``b`` have ``len(lanes)`` columns.
+    """``out[row:row + 6] += a[row:row + 6] @ b``, for ``len(lanes)`` columns.
 
     Past the last row, it does that one again. The rows of ``out`` and ``b`` must be contiguous.
     """

@@ -2,5 +2,7 @@
 
 Its ``_runner`` chooses settings (``_search``, over a ``_grid``) and trains them, and then it fits
 probabilities (``_calibrating``). A ``_trial`` has a ``_solver`` for each fold, and ``_loop`` or
-``_lightning`` runs its epochs. ``_workload`` foretells what all that costs.
+``_lightning`` runs its epochs. The steps are taken in one of the ``_spaces``, perhaps under a
+``_preconditioner``. ``_method`` has what follows from the settings, and ``_workload``
+foretells what all that costs.
 """

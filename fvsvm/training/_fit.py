@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._forecast import Forecast, Stage, product_rate
-from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.store._dataset import Splits
 from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration
 from fvsvm.svm._settings import LossSettings
@@ -61,22 +62,7 @@ def fit(
     require_suited(loss, sgd, multilabel=train.labels.multilabel)
     moments = measured_once(lambda: Moments.of(whole.vectors))
     method = Method(loss, sgd, moments, seed, min(sgd.batch_size, len(train)), with_objective)
-    method = method.for_shape(len(train), train.labels.classes)
-    if sgd.may_precondition() and train.vectors.dimension > SHORT:
-        is_wild = measured_once(lambda: are_unscaled(train.vectors))
-        method = method.preconditioned("standardize" if is_wild else "none")
-    searches = len(Grids(method, method.task(train)).start()) > 1
-    if searches:
-        method = method.for_search(len(train), train.labels.classes)
-    folds = plan_folds(
-        splits,
-        searches=searches,
-        stops_early=sgd.early_stopping,
-        seed=seed,
-        is_quick=method.is_quick,
-    )
-    if sgd.may_precondition() and method.is_preconditioned:
-        method = method.preconditioned(measured_once(lambda: better_kind(train, folds.search)))
+    method, folds = _planned(method, splits, checkpoints)
     grid = Grids(method, method.task(folds.search[0].train if folds.search else train))
     others = [each.vectors for each in (splits.val, splits.refit) if each is not None]
     vectors = train.vectors.concat(*others).distinct()
@@ -105,7 +91,6 @@ def fit(
     epochs = decider.chosen_epochs() if decider else sgd.max_epochs
 
     runner.space = space.for_training(train)  # the refit keeps its preconditioner
-    preconditioner = runner.space.preconditioner
     if on_val and splits.refit is None:
         (weights,) = on_val.best
     else:
@@ -122,9 +107,8 @@ def fit(
 
     def val_scores() -> Iterator[Tensor]:
         if on_val and splits.val:  # in the same blocks for every channel
-            for inputs in space.inputs(
-                space.rows_of(splits.val.vectors), cuts_of(len(splits.val), _BLOCK)
-            ):
+            rows = space.rows_of(splits.val.vectors)
+            for inputs in space.inputs(rows, cuts_of(len(rows), _BLOCK)):
                 yield on_val.best[0](inputs) + shift
 
     chosen = {
@@ -141,25 +125,35 @@ def fit(
         "cross_validated": folds.cross_validated and bool(folds.tuning),
     }
     steps = epochs * math.ceil(len(whole) / method.batch_size)
+    ended = candidate, moments, method.task(whole), epochs, steps, runner.space.preconditioner
     return Fitted(
         weight,
         bias + shift,
         calibration,
         candidate.settings() | chosen,
         curves,
-        Progress(
-            loss,
-            sgd.searched(),
-            candidate,
-            moments,
-            method.task(whole),
-            epochs,
-            steps,
-            preconditioner,
-        ),
+        Progress(loss, sgd.searched(), *ended),
         evidence._replace(scores=evidence.scores + shift),
         val_scores,
     )
+
+
+def _planned(method: Method, splits: Splits, checkpoints: Checkpoints) -> tuple[Method, Folds]:
+    """The folds, and the method with its kind of search and of preconditioner."""
+    train, sgd, classes = splits.train, method.sgd, splits.train.labels.classes
+    method = method.for_shape(len(train), classes)
+    if sgd.may_precondition() and train.vectors.dimension > SHORT:
+        is_wild = measured_once(lambda: are_unscaled(train.vectors))
+        method = method.preconditioned("standardize" if is_wild else "none")
+    searches = len(Grids(method, method.task(train)).start()) > 1
+    if searches:
+        method = method.for_search(len(train), classes)
+    kinds = {"searches": searches, "stops_early": sgd.early_stopping, "is_quick": method.is_quick}
+    folds = plan_folds(splits, seed=method.seed, **kinds)
+    if sgd.may_precondition() and method.is_preconditioned:
+        choose = partial(better_kind, train, folds.search)  # which rounding might tip
+        method = method.preconditioned(measured_once(lambda: checkpoints.remember("kind", choose)))
+    return method, folds
 
 
 def _workload(method: Method, grid: Grids, splits: Splits, folds: Folds, vectors: int) -> Workload:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from fvsvm.svm._losses import contenders
 from fvsvm.svm._schedule import bottou_eta
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._task import Task
@@ -137,16 +136,15 @@ class Grids:
     """The grid of each loss in a race, or that of the one loss."""
 
     def __init__(self, method: Method, task: Task) -> None:
-        self.task, self._is_quick = task, method.is_quick
-        names = contenders(method.loss.name, multilabel=task.multilabel)
+        self.task, names = task, method.contenders(multilabel=task.multilabel)
         methods = {name if len(names) > 1 else None: method.for_loss(name) for name in names}
         self._grids = {name: Grid(each, each.priced(task)) for name, each in methods.items()}
 
     def start(self) -> list[Point]:
-        """In a quick search, the later losses enter with their best guess alone."""
+        """The later losses enter with their best guess alone."""
         points: list[Point] = []
         for name, grid in self._grids.items():
-            own = grid.start()[: 1 if points and self._is_quick else None]
+            own = grid.start()[: 1 if points else None]
             points += [point._replace(loss=name) for point in own]
         return points
 

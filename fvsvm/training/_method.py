@@ -59,7 +59,8 @@ class Method:
         are_few = samples <= dimension and not is_large(samples, classes)
         if not (are_few and self.loss.name != "auto" and loss.stalls and sgd.may_decay()):
             return replace(self, sgd=replace(sgd, weight_decay=sgd.weight_decay or 0))
-        sgd, passes = replace(sgd, weight_decay="auto"), loss.least_passes(classes)
+        sgd = replace(sgd, weight_decay="auto", schedule="decaying")
+        passes = loss.least_passes(classes)
         if sgd.patience == sgd.min_epochs == "auto":
             sgd = replace(sgd, min_epochs=passes, patience=max(passes, sgd.patience_for(samples)))
         return replace(self, sgd=sgd)
@@ -72,6 +73,12 @@ class Method:
         each = classes * (len(self.moments.mean) + SCORE_COST)
         work = self.sgd.patience_for(samples) * samples * each
         return replace(self, is_brief=bool(is_large(samples, classes) and work >= _DEAR))
+
+    def contenders(self, *, multilabel: bool) -> list[str]:
+        """The losses that race. The likeliest leads, so that the others are soon dropped."""
+        names = contenders(self.loss.name, multilabel=multilabel)
+        likeliest = "softmax" if self.is_preconditioned else "ovr"
+        return sorted(names, key=lambda name: name != likeliest)
 
     def for_loss(self, name: str | None) -> "Method":
         """For one of the losses that race."""
@@ -94,7 +101,7 @@ class Method:
     @property
     def loss_class(self) -> type[Loss]:
         """Of a race, the first."""
-        return LOSSES[contenders(self.loss.name, multilabel=False)[0]]
+        return LOSSES[self.contenders(multilabel=False)[0]]
 
     @property
     def squared_norm(self) -> float:

@@ -187,13 +187,13 @@ class PreconditionedSpace(DenseSpace):
         return weights
 
     def _room(self) -> float:
-        return measured_once(lambda: held_bytes(self.vectors.nbytes))
+        return measured_once(lambda: held_room(self.vectors.nbytes))
 
     def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         return map(self._own.apply_, self._plain._read(rows, cuts))
 
 
-def held_bytes(stored: float) -> float:
+def held_room(stored: float) -> float:
     """The most that a preconditioned copy may take. Codes and half precision are not widened."""
     return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
 

@@ -197,12 +197,11 @@ class Trial:
         """By running candidate: all metrics, and the deciding one or else minus infinity."""
         method, metric = self.method, self.method.metric(self._pooled)
         card = Scorecard(self._pooled, with_map=metric in PRECISIONS, with_costs=False)
-        totals = 0.0
+        is_finite = np.array(True)
         for solver, val in zip(self.solvers, self._held_out, strict=True):
             for _, scores in solver.space.scores(solver.svm.result, val):
                 card.add(scores)
-                totals += scores.sum((0, 2)).numpy(force=True)
-        is_finite = np.isfinite(totals)
+                is_finite = is_finite & np.isfinite(scores.sum((0, 2)).numpy(force=True))
         weights = method.sgd.class_weights()
         found, is_finite = measured_once(lambda: (card.metrics(weights), is_finite))
         metrics = {f"val/{name}": values.tolist() for name, values in found.items()}

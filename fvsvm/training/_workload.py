@@ -14,6 +14,7 @@ from fvsvm.training._grid import Grids
 from fvsvm.training._method import SCORE_COST, SHORT, Method
 from fvsvm.training._moments import Moments
 from fvsvm.training._settings import SgdSettings
+from fvsvm.training._spaces import held_room
 
 _GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
 # Costs, in the multiplications of a matrix product that take as long.
@@ -143,6 +144,11 @@ class Workload(NamedTuple):
         copies = max(self.folds, 1) * (1 + self.averages)
         raced = min(self.candidates, max(search_bytes() // ((copies + 1) * own), 1))
         return own * (raced * copies + raced - 1 + self.folds)  # dropping one copies the others
+
+    def held_bytes(self) -> float:
+        """Of the preconditioned copies of the vectors, one for each fold, if they are kept."""
+        copy = self.vectors * self.dimension * self.itemsize
+        return self.is_preconditioned * (copy <= held_room(copy)) * max(self.folds, 1) * copy
 
     def visit_cost(self, *, gram: bool) -> float:
         """Of one candidate's visit to one sample, with its share of validation."""

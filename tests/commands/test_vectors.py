@@ -92,3 +92,27 @@ def test_a_model_refuses_the_wrong_kind_of_input(trained):
     assert "trained on vectors" in run("evaluate", "model=run", *photos).err
     with pytest.raises(fvsvm.FvsvmError, match="trained on vectors"):
         fvsvm.load("run").predict(["photo.jpg"])
+
+
+def test_a_race_of_losses_names_its_winner_and_the_overrides_repeat_it():
+    x, y = blobs(300, 4, 12, signal=0.8)
+    np.savez("set.npz", x=x * 10.0 ** np.arange(12), y=y)
+    common = "data=vectors", "data.root=set.npz", "cache_dir=cache"
+    assert run("train", *common, "loss=auto", "output_dir=race").status == 0
+    metrics = json.loads(Path("race/metrics.json").read_text())
+    assert metrics["overrides"].startswith(f"loss={metrics['selected']['loss']} ")
+    assert "<td>squared_hinge" in Path("race/report.html").read_text("utf-8")
+    assert run("train", *common, *metrics["overrides"].split(), "output_dir=again").status == 0
+    race, again = (fvsvm.load(each).channels[0].weight.numpy() for each in ("race", "again"))
+    np.testing.assert_allclose(again, race, rtol=1e-3)
+
+
+def test_a_decay_of_0_for_a_ranking_loss_is_another_run_unless_release_1_made_it():
+    x, y = blobs(40, 2, 60)
+    np.savez("set.npz", x=x, y=y)
+    common = "data=vectors", "data.root=set.npz", "loss=war", "sgd.max_epochs=1", "output_dir=run"
+    assert run("train", *common, "cache_dir=cache").status == 0
+    assert "other settings" in run("train", *common, "sgd.weight_decay=0").err
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("weight_decay: null", "weight_decay: 0"))
+    assert "already finished" in run("train", *common, "sgd.weight_decay=0").err

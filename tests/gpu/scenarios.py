@@ -152,6 +152,14 @@ def the_weighted_ranking_loss_trains_as_on_the_cpu():
     _trains_as_on_the_cpu(*_easy_blobs(), "loss=war")
 
 
+def softmax_trains_as_on_the_cpu_under_a_preconditioner():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=softmax", "sgd.precondition=standardize")
+
+
+def the_losses_race_as_on_the_cpu():
+    _trains_as_on_the_cpu(*several_labels(120), "loss=auto", "loss.beta=1", metric="map")
+
+
 def a_hierarchy_trains_as_on_the_cpu():
     Path("tree.txt").write_text("0,pair\n1,pair\npair,all\n2,all\n")
     _trains_as_on_the_cpu(*_easy_blobs(), "loss=mul", "data.hierarchy=tree.txt")

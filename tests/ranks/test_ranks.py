@@ -30,9 +30,11 @@ OWN_STOPPING = (  # which decides at the end of an epoch, after all other callba
 )
 JOBS = {
     **{loss: f"data.root=dense.npz loss={loss} {EXACT}" for loss in ("ovr", "mul", "rnk", "war")},
+    **{loss: f"data.root=dense.npz loss={loss} {EXACT}" for loss in ("softmax", "squared_hinge")},
+    "auto": f"data.root=marks.npz loss=auto sgd.precondition=standardize {EXACT}",
     "decay": f"data.root=dense.npz loss=mul sgd.weight_decay=auto {EXACT}",
     "minibatch": f"data.root=dense.npz sgd.batch_size=16 loss.beta=2 {EXACT}",
-    "gram": f"data.root=wide.npz {EXACT}",
+    "gram": f"data.root=wide.npz sgd.precondition=none {EXACT}",
     "marks": f"data.root=marks.npz {EXACT}",
     "pq": f"data.root=narrow.npz compression=pq loss=war {EXACT}",  # too few codes for 3 ranks
     "stopped": f"data.root=dense.npz loss=mul sgd.dtype=float64 sgd.refit=false {FIXED} {STOPPER}",

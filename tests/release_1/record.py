@@ -14,6 +14,11 @@ FOLDER = Path(__file__).parent
 SURFACE = yaml.safe_load((FOLDER / "surface.yaml").read_text("utf-8"))
 
 
+# The one default that differs. None is still 0, but for a ranking loss that is left to itself.
+SURFACE["commands"]["train"]["keys"]["sgd"]["weight_decay"] = None  # and the study's, by its alias
+SURFACE["python"]["arguments"]["SVMClassifier"]["keywords"]["weight_decay"] = None
+
+
 def succeed(command, *arguments):
     result = run(command, *arguments)
     assert result.status == 0, result.err

@@ -11,9 +11,9 @@ from sklearn.linear_model import SGDClassifier
 
 from fvsvm import FvsvmError
 from fvsvm._labels import Labels
-from fvsvm.svm._engines import iterate, loop, sweep
+from fvsvm.svm._engines import iterate, loop, sweep, tiles
 from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._losses import LOSSES
+from fvsvm.svm._losses import LOSSES, PAPERS_LOSSES
 from fvsvm.svm._sampler import draw, plan_pass
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._task import Task
@@ -33,6 +33,7 @@ ENGINES = [
     (iterate, "dense", "cpu"),
     (sweep, "dense", "cpu"),
     (loop, "dense", "cpu"),
+    (tiles, "dense", "cpu"),
     (iterate, "gram", "cpu"),
     (sweep, "gram", "cpu"),
     (loop, "gram", "cpu"),
@@ -67,7 +68,7 @@ def harmonic(rank):
 @cache
 def textbook(loss, candidate, bias_feature, option=None):
     """Table 1, one sample at a time. The last column of w is the bias, and does not decay."""
-    first_eta, decay, beta, decaying = candidate
+    first_eta, decay, beta, decaying, _ = candidate
     cost = TREE if option == "hierarchy" else 1 - np.eye(C)
     marks = MARKS if option == "marks" else np.eye(C)[Y]
     shares = np.ones(C)
@@ -157,7 +158,7 @@ def test_engines_take_the_steps_of_table_1(loss, beta, engine, space, where, dec
 @pytest.mark.parametrize(
     ("loss", "option"),
     [
-        *((loss, None) for loss in LOSSES),
+        *((loss, None) for loss in PAPERS_LOSSES),
         *((loss, "hierarchy") for loss in ("mul", "rnk", "war")),
         ("ovr", "marks"),
         ("ovr", "replacement"),
@@ -174,7 +175,7 @@ def test_the_papers_options_with_a_fixed_or_decaying_step(
 
 
 @pytest.mark.parametrize("space", ["dense", "gram"])
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", PAPERS_LOSSES)
 def test_dropping_a_candidate_does_not_disturb_the_others(loss, space):
     candidates = [Candidate(0.21, 0.0, 1.0), Candidate(0.83, 0.05, 4.0, decaying=True)]
     svm, inputs = build(loss, candidates, space, bias_feature=0.1)
@@ -194,7 +195,7 @@ def test_the_average_weighs_later_snapshots_more():
 
 
 @pytest.mark.parametrize(("engine", "space", "where"), ENGINES)
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", PAPERS_LOSSES)
 def test_candidates_side_by_side_train_as_they_do_alone(loss, engine, space, where):
     candidates = [
         Candidate(0.21, 0.0, 1.0),
@@ -206,7 +207,7 @@ def test_candidates_side_by_side_train_as_they_do_alone(loss, engine, space, whe
     assert_same(run_passes(svm, inputs, where, engine=engine), [np.concatenate(a) for a in alone])
 
 
-@pytest.mark.parametrize("engine", [iterate, sweep, loop])
+@pytest.mark.parametrize("engine", [iterate, sweep, loop, tiles])
 def test_strong_decay_does_not_overflow_float32(engine):
     candidate = Candidate(0.9, 1.0, math.inf)  # P would be 1e-90 at the end of one block
     svm, inputs = build("ovr", [candidate], dtype=torch.float32, bias_feature=0.1)

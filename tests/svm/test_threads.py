@@ -6,9 +6,9 @@ import torch
 
 from fvsvm import _compute
 from fvsvm.svm._engines import loop
-from fvsvm.svm._kernels import add_gram
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._losses import OneVsRest
+from fvsvm.svm._products import add_gram
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._task import Task
 from fvsvm.svm._weights import DenseWeights

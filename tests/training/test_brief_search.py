@@ -13,7 +13,7 @@ from fvsvm.store._dataset import Splits
 from fvsvm.svm._losses import OneVsRest
 from fvsvm.svm._settings import Candidate, JointSettings, OneVsRestSettings
 from fvsvm.svm._task import Task
-from fvsvm.training import _fit, _folds, _pacer, _solver, _workload
+from fvsvm.training import _fit, _folds, _method, _pacer, _workload
 from fvsvm.training._race import Curve, Race
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._spaces import DenseSpace
@@ -29,14 +29,14 @@ TRAIN, VAL = DATA.take(slice(1000)), DATA.take(slice(1000, 2000))
 @pytest.fixture
 def large(monkeypatch):
     monkeypatch.setattr(_folds, "_LARGE_SAMPLES", 500)
-    monkeypatch.setattr(_solver, "_DEAR", 0)
+    monkeypatch.setattr(_method, "_DEAR", 0)
 
 
 def run(loss="ovr", val=VAL, checkpoints=None, **settings):
     return _fit.fit(
         Splits(TRAIN, val, TRAIN.concat(val)) if val else Splits(TRAIN.concat(VAL)),
         OneVsRestSettings(loss) if loss == "ovr" else JointSettings(loss),
-        SgdSettings(**settings),
+        SgdSettings(precondition="none", **settings),
         seed=0,
         device=torch.device("cpu"),
         checkpoints=Checkpoints(checkpoints),

@@ -141,7 +141,7 @@ def test_gram_space_gives_the_dense_model(loss, batch_size, monkeypatch, device)
 
 def test_gram_space_is_chosen_for_few_long_vectors_and_much_work(monkeypatch):
     def space(dimension, passes, eta=0.1, seconds=math.inf):
-        sgd = SgdSettings(eta=eta, max_epochs=passes, refit=False)
+        sgd = SgdSettings(eta=eta, max_epochs=passes, refit=False, precondition="none")
         workload = Workload.foreseen(JointSettings("mul"), sgd, 500, 100, 50, dimension)
         return _fit.cheaper_space(workload, seconds, torch.device("cpu"))
 

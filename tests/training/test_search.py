@@ -22,6 +22,7 @@ from tests.problems import blobs, dataset, unencoded
 
 X, Y = blobs(1600, 12, 40, signal=0.4)
 TRAIN, VAL = np.split(np.arange(1600), [600])
+FULL = {"dtype": "float64", "patience": 3, "min_epochs": 1, "precondition": "none"}
 
 
 def run(x=X, train=TRAIN, val=VAL, loss="ovr", beta="auto", device="cpu", **settings):
@@ -29,7 +30,7 @@ def run(x=X, train=TRAIN, val=VAL, loss="ovr", beta="auto", device="cpu", **sett
     return fit(
         Splits(data.take(train), None if val is None else data.take(val)),
         OneVsRestSettings(loss, beta) if loss == "ovr" else JointSettings(loss),
-        SgdSettings(**{"dtype": "float64", "patience": 3, "min_epochs": 1} | settings),
+        SgdSettings(**FULL | settings),
         seed=0,
         device=torch.device(device),
     )
@@ -76,8 +77,9 @@ def test_the_grid_grows_until_the_winner_is_inside_it():
 
 @pytest.mark.parametrize("loss", ["ovr", "war"])
 @pytest.mark.parametrize("scale", [0.01, 100])
-def test_scaling_the_input_changes_nothing(scale, loss):
-    plain, scaled = (run(x, loss=loss, weight_decay="auto") for x in (X, X * scale))
+@pytest.mark.parametrize("settings", [{"weight_decay": "auto"}, {"precondition": "auto"}])
+def test_scaling_the_input_changes_nothing(scale, loss, settings):
+    plain, scaled = (run(x, loss=loss, **settings) for x in (X, X * scale))
     torch.testing.assert_close((scaled.weight * scale, scaled.bias), plain[:2])
     assert scaled.calibration == pytest.approx(plain.calibration)
 
@@ -164,21 +166,6 @@ def test_a_rival_must_overcome_the_first_candidates_head_start(head_start, leade
     for curve, value in zip(race.curves, (0.5, 0.54), strict=True):  # the standard error is 0.05
         race.note(curve, value, None)
     assert race.leader() is race.curves[leader]
-
-
-@pytest.mark.parametrize(
-    ("loss", "decay", "samples", "told"),
-    [
-        ("war", 0, 36, True),
-        ("war", "auto", 36, False),
-        ("war", 0, 99, False),
-        ("mul", 0, 36, False),
-    ],
-)
-def test_ranking_on_few_samples_is_told_of_weight_decay(loss, decay, samples, told, caplog):
-    caplog.set_level(logging.INFO, "fvsvm")
-    run(train=TRAIN[:samples], loss=loss, weight_decay=decay, max_epochs=2)
-    assert ("sgd.weight_decay=auto" in caplog.text) == told
 
 
 def test_dropping_candidates_changes_the_block_size_but_not_the_steps(monkeypatch):

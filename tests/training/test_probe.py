@@ -1,0 +1,208 @@
+"""Preconditioning, the quick search, the race of the losses, and decay that is not asked for."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_wine
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import cross_val_score
+
+from fvsvm import SVMClassifier
+from fvsvm._checkpoints import Checkpoints
+from fvsvm.store._dataset import Splits
+from fvsvm.svm._settings import AutoSettings
+from fvsvm.training import _fit, _spaces
+from fvsvm.training._preconditioner import Spread, _sample
+from fvsvm.training._settings import SgdSettings
+from fvsvm.training._trial import Trial
+from tests.problems import blobs, dataset, several_labels
+
+X, Y = blobs(3000, 8, 40, signal=0.45)
+RANDOM = np.random.default_rng(1)
+UNITS = 10 ** RANDOM.uniform(-3, 3, 40)
+
+
+def classifier(**settings):
+    return SVMClassifier(**{"random_state": 0, "device": "cpu"} | settings)
+
+
+def accuracy(model, x, y=Y, count=600):
+    return model.fit(x[:count], y[:count]).score(x[count:], y[count:])
+
+
+def with_nuisance(x):
+    """Three directions of noise, thirty times as long as the others and along no axis."""
+    random = np.random.default_rng(2)
+    return x + random.normal(size=(len(x), 3)) @ random.normal(size=(3, x.shape[1])) * 0.6
+
+
+SPOILED = {
+    "a column of widths": np.c_[X, RANDOM.uniform(200, 4000, len(X))],
+    "columns in unlike units": X * UNITS + 5 * UNITS,
+    "a constant column": np.c_[X * UNITS, np.full(len(X), 1e7 / 3)].astype(np.float32),
+    "nuisance directions": with_nuisance(X),
+}
+
+
+@pytest.mark.parametrize("loss", ["ovr", "softmax"])
+@pytest.mark.parametrize("name", SPOILED)
+def test_unequal_scales_cost_little(name, loss):
+    ideal = accuracy(LinearDiscriminantAnalysis(), SPOILED[name].astype(float))
+    assert 0.7 < ideal < 0.97
+    assert accuracy(classifier(loss=loss), SPOILED[name]) > ideal - 0.04
+
+
+def test_long_vectors_are_preconditioned_only_if_their_scales_are_wild():
+    x, y = blobs(400, 3, 4100, signal=0.12)
+    plain, wild = classifier(max_epochs=9), classifier(max_epochs=9)
+    clean = accuracy(plain, x, y, 150)
+    assert accuracy(wild, np.c_[x, RANDOM.uniform(200, 4000, 400)], y, 150) > clean - 0.1 > 0.7
+    assert plain.selected_["precondition"] == "none" != wild.selected_["precondition"]
+
+
+def test_unscaled_wine():
+    assert cross_val_score(classifier(), *load_wine(return_X_y=True), cv=3).mean() > 0.95
+
+
+def test_columns_of_faint_noise_are_not_blown_up():
+    x = np.c_[X, RANDOM.normal(size=(len(X), 400)) * 1e-3]
+    assert (
+        accuracy(svm := classifier(), x) > 0.8 > accuracy(classifier(precondition="standardize"), x)
+    )
+    assert svm.selected_["precondition"] == "whiten"
+
+
+def test_noise_that_is_alike_in_all_directions_is_hardly_whitened():
+    factors = Spread.of(dataset(*blobs(150, 5, 100))).preconditioner("whiten").factors
+    assert factors.min() > 0.95  # where the sample's own variances differ a hundredfold
+
+
+@pytest.mark.parametrize("given", [{"eta": 0.1}, {"weight_decay": 0.01}, {"fit_intercept": False}])
+def test_given_settings_are_meant_for_the_vectors_as_they_are(given):
+    svm = classifier(max_epochs=3, **given).fit(X[:99], Y[:99])
+    assert svm.selected_["precondition"] == "none"
+
+
+@pytest.mark.parametrize("kind", ["whiten", "standardize"])
+def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
+    x, settings = with_nuisance(X)[:300], {"eta": 0.05, "max_epochs": 3, "early_stopping": False}
+    scales, v, factors = Spread.of(dataset(x, Y[:300])).preconditioner(kind)
+    matrix = (scales[:, None] * (torch.eye(40) + v * (factors - 1) @ v.T)).numpy()
+    folded = classifier(precondition=kind, **settings).fit(x, Y[:300])
+    plain = classifier(**settings).fit(x @ matrix, Y[:300])
+    wanted = plain.decision_function(x @ matrix)
+    np.testing.assert_allclose(folded.decision_function(x), wanted, atol=1e-8)
+
+
+def test_vectors_that_are_not_held_give_the_same_model(monkeypatch):
+    held = classifier().fit(X[:300] * UNITS, Y[:300])
+    monkeypatch.setattr(_spaces, "held_room", lambda _: 0)
+    np.testing.assert_allclose(classifier().fit(X[:300] * UNITS, Y[:300]).coef_, held.coef_, 1e-6)
+
+
+def test_no_validation_sample_shapes_its_own_preconditioner(monkeypatch):
+    seen, of, begin = {}, Spread.of, Trial.begin_epoch
+
+    def watched(data, *more):
+        spread = of(data, *more)
+        seen[spread.preconditioner("whiten").scales[0].item()] = data.ids
+        return spread
+
+    def checked(trial):
+        for solver, fold in zip(trial.solvers, trial.folds, strict=True):
+            ids = seen[solver.space.preconditioner.scales[0].item()]
+            overlaps.extend([np.isin(fold.val.ids, ids).sum()] if fold.val else [])
+        begin(trial)
+
+    overlaps = []
+    monkeypatch.setattr(Spread, "of", watched)
+    monkeypatch.setattr(Trial, "begin_epoch", checked)
+    classifier(precondition="whiten", max_epochs=1).fit(with_nuisance(X)[:300], Y[:300])
+    assert len(overlaps) >= 5
+    assert not any(overlaps)
+
+
+def test_a_sample_of_very_many_classes_has_several_rows_of_each():
+    classes = np.arange(40_000) % 4000
+    assert set(np.bincount(classes[_sample(classes, 800)])) == {0, 8}
+
+
+def test_partial_fit_goes_on_under_the_preconditioner_of_fit():
+    x, svm = SPOILED["columns in unlike units"], classifier(loss="auto")
+    svm.fit(x[:100], Y[:100])
+    before = svm.score(x[2000:], Y[2000:])
+    for rows in np.split(np.arange(100, 2000), 4):
+        svm.partial_fit(x[rows], Y[rows])
+    assert svm.score(x[2000:], Y[2000:]) > before + 0.04
+
+
+def race(x, y, checkpoints=None, **settings):
+    data = dataset(x, y)
+    return _fit.fit(
+        Splits(data.take(slice(300)), data.take(slice(300, None))),
+        AutoSettings("auto"),
+        SgdSettings(**settings),
+        seed=0,
+        device=torch.device("cpu"),
+        checkpoints=Checkpoints(checkpoints),
+    )
+
+
+@pytest.mark.parametrize("precondition", ["auto", "none"])
+def test_the_best_loss_wins_and_gives_the_same_model_alone(precondition):
+    found = race(X, Y, precondition=precondition, max_epochs=12)
+    curves, selected = found.curves["search"], dict(found.selected)
+    assert len({curve["loss"] for curve in curves}) == 6
+    assert selected["loss"] == max(curves, key=lambda curve: max(curve["metric"]))["loss"]
+    selected |= {"max_epochs": selected.pop("epochs"), "beta": selected["beta"] or "auto"}
+    alone = classifier(early_stopping=False, dtype="float32", **selected).fit(X[:300], Y[:300])
+    np.testing.assert_allclose(alone.coef_, found.weight, atol=1e-4)
+
+
+def test_several_labels_race_only_the_losses_that_take_them():
+    found = race(*several_labels(600))
+    curves = found.curves["search"]
+    assert {curve["loss"] for curve in curves} == {"ovr", "softmax", "squared_hinge"}
+    assert min(max(curve["metric"]) for curve in curves) > 0.9
+
+
+def test_a_race_that_is_stopped_in_a_later_loss_resumes(monkeypatch, tmp_path):
+    whole, end = race(X * UNITS, Y), Trial.end_epoch
+
+    def stopping(trial):
+        if trial.race.curves[-1].candidate.loss == "mul" and trial.epoch == 1:
+            raise KeyboardInterrupt
+        return end(trial)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trial, "end_epoch", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            race(X * UNITS, Y, tmp_path)
+    resumed = race(X * UNITS, Y, tmp_path)
+    assert torch.equal(resumed.weight, whole.weight)
+    assert resumed.curves == whole.curves
+
+
+@pytest.mark.parametrize(
+    ("settings", "samples", "decays"),
+    [
+        ({"loss": "war"}, 32, True),
+        ({"loss": "rnk"}, 32, True),
+        ({"loss": "war", "weight_decay": 0}, 32, False),
+        ({"loss": "war", "eta": 0.1}, 32, False),
+        ({"loss": "war"}, 96, False),
+        ({"loss": "mul"}, 32, False),
+    ],
+)
+def test_ranking_on_few_samples_gets_weight_decay_unless_it_is_set(settings, samples, decays):
+    svm = classifier(max_epochs=5, **settings).fit(X[:samples], Y[:samples], X[-99:], Y[-99:])
+    assert (svm.selected_["weight_decay"] > 0) == decays
+
+
+def test_that_decay_closes_the_gap_of_the_ranking_loss():
+    x, y = blobs(2200, 20, 400, signal=0.22)
+    parts, test = (x[:200], y[:200], x[200:800], y[200:800]), (x[800:], y[800:])
+    unasked, papers = (
+        classifier(loss="rnk", weight_decay=decay).fit(*parts).score(*test) for decay in (None, 0)
+    )
+    assert unasked > papers + 0.02
