@@ -47,7 +47,7 @@ class Loss(nn.Module):
     smooth: ClassVar[bool] = False  # whether A varies smoothly with the scores, for every class
     stalls: ClassVar[bool] = False  # whether, with λ = 0, it stops well short of the widest margin
     default_eta: ClassVar[float]  # the middle of the search: per sample, for vectors of unit length
-    whitened_eta: ClassVar[float]  # the same under a preconditioner, where passes are fewer
+    haste: ClassVar[float] = 3  # its factor in a quick search, which has fewer passes
     # The bias is the unregularised weight of a constant feature. Beside vectors of unit length the
     # feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
@@ -106,7 +106,7 @@ class OneVsRest(Loss):
 
     Settings = OneVsRestSettings
     multilabel = repeats = by_class = True
-    default_eta, whitened_eta = 0.1, 0.3
+    default_eta = 0.1
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(_kernels.run_ovr)
     negative_rates: Tensor  # (M, C): how often, in a pass, a negative is shown to each class
@@ -201,7 +201,7 @@ class JointLoss(Loss):
 class Multiclass(JointLoss):
     """MUL, equation 6: Crammer and Singer's loss. A tie goes to the lowest class."""
 
-    default_eta, whitened_eta = 0.05, 0.15
+    default_eta = 0.05
     compiled = staticmethod(_kernels.run_mul)
 
     def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
@@ -216,7 +216,7 @@ class Ranking(JointLoss):
     """RNK, equation 9: the true class against one other, drawn at random."""
 
     stalls = True
-    default_eta, whitened_eta = 0.1, 0.15
+    default_eta, haste = 0.1, 1.5
     compiled = staticmethod(_kernels.run_rnk)
 
     def __init__(self, task: Task, candidates: Sequence[Candidate]) -> None:
@@ -249,7 +249,7 @@ class WeightedRanking(JointLoss):
     """
 
     stalls = True
-    default_eta, whitened_eta = 0.01, 0.06
+    default_eta, haste = 0.01, 6
     compiled = staticmethod(_kernels.run_war)
     harmonic: Tensor  # (C − 1,): ℓ_1, ℓ_2 and so on
 
@@ -278,7 +278,7 @@ class Softmax(Loss):
 
     Settings = LossSettings
     multilabel = smooth = True
-    default_eta = whitened_eta = 1.0
+    default_eta, haste = 1.0, 1
     compiled = staticmethod(_smooth_kernels.run_softmax)
 
     def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
@@ -298,7 +298,7 @@ class SquaredHinge(Loss):
 
     Settings = LossSettings
     multilabel = smooth = True
-    default_eta, whitened_eta = 0.03, 0.06
+    default_eta, haste = 0.03, 2
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(_smooth_kernels.run_squared_hinge)
 

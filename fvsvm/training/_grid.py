@@ -43,7 +43,7 @@ class Grid:
         if self._is_quick:
             is_cheap = self._samples * self._classes * self._dimension < _CHEAP_WORK
             self._etas = _FIRST_STEPS if is_cheap else _FIRST_STEPS[:2]
-            self._middle_eta = self._loss.whitened_eta
+            self._middle_eta *= self._loss.haste
 
     def start(self) -> list[Point]:
         """The first round. Its first point is the best guess without validation."""
