@@ -42,6 +42,11 @@ def _load(path: Path) -> Any:
     try:
         return torch.load(path, "cpu", weights_only=True, mmap=is_mappable)
     except pickle.UnpicklingError as error:
+        if "Unsupported operand" in str(error) and zipfile.is_zipfile(path):
+            raise FvsvmError(
+                f"{path} is damaged, or has a pickle protocol that cannot be loaded safely: "
+                "save it again, without pickle_protocol."
+            ) from error
         if not (named := re.search(r"GLOBAL (\S+)", str(error))):
             raise
         raise FvsvmError(
@@ -59,7 +64,7 @@ def _members(value: Any, name: str, path: Path) -> Iterator[tuple[str, Stored | 
         stored = _from_tensor(value, path)
     yield name, stored
     if stored is None and (is_sequence or isinstance(value, Mapping)):
-        for key, member in (_named(value) if is_sequence else value).items():
+        for key, member in _unbatched(_named(value) if is_sequence else value).items():
             yield from _members(member, f"{name}/{key}".lstrip("/"), path)
 
 
@@ -67,9 +72,26 @@ def _named(items: Any) -> Mapping[Any, Any]:
     """The members of a tuple that holds different things."""
     if items and all(_is_sample(each) for each in items):
         return {"x": [x for x, _ in items], "y": [y for _, y in items]}
+    if len(items) > 2 and all(_is_batch(each) for each in items):
+        return {"x": [x for x, _ in items], "y": torch.cat([y for _, y in items])}
     if len(items) == 2 and _holds_rows(items[0]) and _rank(items[1]) == 2:
         return {"x": items[0], "y": items[1]}  # which could otherwise not be told apart
     return dict(enumerate(items))
+
+
+def _unbatched(members: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """With labels joined, if they come in the same batches as the vectors beside them."""
+    batched = [sizes for each in members.values() if (sizes := _lengths(each, 2))]
+    return {
+        key: torch.cat(list(each)) if _lengths(each, 1) in batched else each
+        for key, each in members.items()
+    }
+
+
+def _lengths(value: Any, rank: int) -> list[int] | None:
+    """Of the tensors in a list, if all have this rank."""
+    is_list = isinstance(value, list | tuple) and all(_rank(each) == rank for each in value)
+    return [len(each) for each in value] if is_list else None
 
 
 def _from_sequence(items: Any, path: Path) -> Stored | None:
@@ -117,6 +139,12 @@ def _holds_rows(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) or _rank(value) == 0
+
+
+def _is_batch(value: Any) -> bool:
+    """Whether it is a matrix with a label for each row, as a data loader gives them."""
+    is_pair = isinstance(value, list | tuple) and [_rank(each) for each in value[:3]] == [2, 1]
+    return is_pair and len(value[0]) == len(value[1])
 
 
 def _is_sample(value: Any) -> bool:

@@ -146,7 +146,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 train = dataclasses.replace(train, groups=read_groups(groups, len(x))[train.ids])
             if X_val is not None:
                 val = self._validation(X_val, y_val, sample_weight_val, train, classes)
-            if sgd.eta == "auto" and sgd.shuffle:
+            if sgd.has_open_steps() and sgd.shuffle:
                 train = merge_copies(train, x, grouped=groups is not None)
             splits = splits_of(train, val, refit=sgd.refit)
             seed = seed_of(self.random_state)

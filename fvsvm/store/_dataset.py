@@ -70,6 +70,13 @@ class Dataset:
     def sample(self, count: int) -> "Dataset":
         return self.take(sample_rows(len(self), count))
 
+    def favours_classes(self) -> bool:
+        """Whether the weights move a twentieth of their sum from some classes to others."""
+        if self.weights is None:
+            return False
+        excess = self.weights / self.weights.sum() - 1 / len(self)
+        return bool(np.bincount(self.labels.strata(), excess).clip(min=0).sum() >= 0.05)
+
     def _is_copy(self) -> np.ndarray:
         is_copy = np.ones(len(self), bool)
         is_copy[np.unique(self.ids, return_index=True)[1]] = False

@@ -18,8 +18,10 @@ _LOOP_COST = 20  # a score from the one-sample loop takes as long as this many f
 _CLASS_LOOP_COST = 4  # or this many if it goes class by class,
 _LOOP_PRODUCTS = 50_000  # but it wins anyway when a sample needs this few multiplications
 _TILED_DIMENSION, _TILED_VALUES = 4096, 1 << 19  # of a W that is small enough for `tiles`
-_CACHED_LOOP_COST = 6  # of a score from the loop, in such a W
-_TILED_ROWS = 100  # whose scores cost as much as the Gram matrix and the calls of `tiles`
+# For such a W, in multiplications of a product:
+_CACHED_LOOP_COST = 6  # of one in the loop
+_SCORE_COSTS = 500, 300  # of judging a score, in the loop and in `tiles`
+_TILED_CALLS = 50_000  # of a sample's share in the Gram matrix and the calls of `tiles`
 _LOOP_VALUES = 1 << 22  # of P, in one block of that loop
 _SHORTENING = 0.8
 AVERAGE_POWER = 3  # a snapshot counts about as the steps before it to this power
@@ -159,8 +161,9 @@ class LinearSvm(nn.Module):
         rows, dimension = self.weights.matrix.shape
         threads = torch.get_num_threads()
         if dimension <= _TILED_DIMENSION and rows * dimension * min(threads, 2) <= _TILED_VALUES:
-            fixed = _TILED_ROWS * (len(self.candidates) if self.loss.smooth else 1)
-            return loop if _CACHED_LOOP_COST * self.touched <= rows + fixed else tiles
+            by_loop = self.touched * (_CACHED_LOOP_COST * dimension + _SCORE_COSTS[0])
+            calls = _TILED_CALLS * (len(self.candidates) if self.loss.smooth else 1)
+            return loop if by_loop <= rows * (dimension + _SCORE_COSTS[1]) + calls else tiles
         if self.loss.smooth:
             return sweep
         by_loop = _LOOP_COST * self.touched / min(threads, len(self.candidates))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -78,7 +79,7 @@ def fit(
     kind = GramSpace if is_gram else DenseSpace
     space: Space = kind(vectors, getattr(torch, sgd.dtype), device, method.centre, checkpoints)
     if method.is_preconditioned:
-        space = PreconditioningSpace(space, method.sgd.precondition)
+        space = PreconditioningSpace(space, method.sgd.precondition, moments.variances)
     if stage.guess:
         stage.guess = workload.visit_cost(gram=is_gram) / product_rate(device)
     if stage.deadline < math.inf and not are_watching(observers):
@@ -141,7 +142,8 @@ def fit(
 def _planned(method: Method, splits: Splits, checkpoints: Checkpoints) -> tuple[Method, Folds]:
     """The folds, and the method with its kind of search and of preconditioner."""
     train, sgd, classes = splits.train, method.sgd, splits.train.labels.classes
-    method = method.for_shape(len(train), classes)
+    is_weighted = any(part is not None and part.favours_classes() for part in (train, splits.val))
+    method = replace(method, is_weighted=is_weighted).for_shape(len(train), classes)
     if sgd.may_precondition() and train.vectors.dimension > SHORT:
         is_wild = measured_once(lambda: are_unscaled(train.vectors))
         method = method.preconditioned("standardize" if is_wild else "none")

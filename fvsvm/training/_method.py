@@ -36,6 +36,7 @@ class Method:
     batch_size: int
     with_objective: bool = False  # whether validation also measures equation 1
     is_brief: bool = False  # whether the search has few candidates, and little patience
+    is_weighted: bool = False  # whether the samples' weights favour some classes
 
     @property
     def is_preconditioned(self) -> bool:
@@ -116,8 +117,7 @@ class Method:
         return self.sgd.averages(self.moments.samples, len(self.moments.mean))
 
     def metric(self, data: Dataset) -> str:
-        weighted = data.weights is not None
-        return self.sgd.metric_for(multilabel=data.labels.multilabel, weighted=weighted)
+        return self.sgd.metric_for(multilabel=data.labels.multilabel, weighted=self.is_weighted)
 
     def visit_rates(self, data: Dataset) -> np.ndarray | None:
         """The mean number of visits (N,) that an epoch pays each sample, unless they are all 1."""

@@ -20,24 +20,31 @@ class Moments(NamedTuple):
     samples: int
     mean: Tensor  # (D,), in float64
     variance: float  # the mean of ‖x − mean‖²
+    variances: Tensor | None = None  # (D,): its part in each column. Release 1's pickles lack it
 
     @classmethod
     def of(cls, vectors: VectorSet) -> "Moments":
         rows = sample_rows(len(vectors), max(_VALUES // vectors.dimension, _ROWS))
-        total = cls(0, torch.zeros(vectors.dimension, dtype=torch.float64), 0.0)
+        zeros = torch.zeros(vectors.dimension, dtype=torch.float64)
+        total = cls(0, zeros, 0.0, zeros)
         for block in np.array_split(
             rows, min(-(-len(rows) * vectors.dimension // _BLOCK_VALUES), len(rows))
         ):
             x = vectors.read(block).double()
             mean = x.mean(0)
-            total = total.join(cls(len(x), mean, x.sub_(mean).norm().item() ** 2 / len(x)))
+            variance = x.sub_(mean).norm().item() ** 2 / len(x)
+            total = total.join(cls(len(x), mean, variance, x.square_().mean(0)))
         return total._replace(samples=len(vectors))
 
     def join(self, other: "Moments") -> "Moments":
         samples, gap = self.samples + other.samples, other.mean - self.mean
         share = other.samples / samples
         variance = (1 - share) * (self.variance + share * gap.square().sum().item())
-        return Moments(samples, self.mean + share * gap, variance + share * other.variance)
+        joined = Moments(samples, self.mean + share * gap, variance + share * other.variance)
+        if self.variances is None or other.variances is None:
+            return joined
+        variances = (1 - share) * (self.variances + share * gap.square())
+        return joined._replace(variances=variances + share * other.variances)
 
     def squared_norm(self, *, centred: bool) -> float:
         """The mean of ‖x‖² over the vectors that SGD sees."""
@@ -47,5 +54,10 @@ class Moments(NamedTuple):
                 f"The vectors have a length of about {whole**0.5:.0e}: "
                 f"scale them to between {_NORMS[0]:g} and {_NORMS[1]:g}."
             )
-        # Equal vectors have no spread to measure by, and their rounding noise is none.
-        return (self.variance if centred and self.variance > 1e-12 * whole else whole) or 1.0
+        return (self.variance if centred and self._varies(whole) else whole) or 1.0
+
+    def _varies(self, whole: float) -> bool:
+        """Equal vectors have no spread to measure by, and their rounding noise is none."""
+        if self.variances is None:
+            return self.variance > 1e-12 * whole
+        return bool((self.variances > 1e-12 * self.mean.square()).any())

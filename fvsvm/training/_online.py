@@ -14,7 +14,7 @@ from fvsvm.svm._task import Task
 from fvsvm.training._grid import Grids
 from fvsvm.training._method import Method, require_suited
 from fvsvm.training._moments import Moments
-from fvsvm.training._preconditioner import Preconditioner, Spread
+from fvsvm.training._preconditioner import KINDS, Preconditioner, Spread
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._solver import Solver, require_finite
 from fvsvm.training._spaces import DenseSpace, PreconditionedSpace
@@ -45,6 +45,7 @@ class Stream:
         self._seed, self._earlier = seed, earlier
         self._moments = earlier.moments if earlier else None
         self._task = earlier.task if earlier else None
+        self._preconditioner = earlier.preconditioner if earlier else None
         self.follows_fit = earlier is not None
         self._passes = earlier.passes if earlier else 0
         self._svm: LinearSvm | None = None
@@ -65,12 +66,8 @@ class Stream:
     ) -> tuple[Tensor, Tensor, Candidate]:
         """Return W, the bias and the settings used. The first call goes on from ``start``."""
         require_suited(loss, sgd, multilabel=data.labels.multilabel)
-        earlier = self._earlier
-        is_as_fitted = earlier and (earlier.loss, earlier.searched) == (loss, sgd.searched())
-        preconditioner = None
-        if sgd.precondition != "none" and (is_as_fitted or sgd.precondition != "auto"):
-            preconditioner = self._preconditioner or (earlier and earlier.preconditioner)
-        if preconditioner is None and sgd.precondition not in ("auto", "none"):
+        preconditioner = None if sgd.precondition == "none" else self._preconditioner
+        if preconditioner is None and sgd.precondition in KINDS:
             preconditioner = Spread.of(data).preconditioner(sgd.precondition)
         sgd = dataclasses.replace(sgd, early_stopping=False, weight_decay=sgd.weight_decay or 0)
         moments = Moments.of(data.vectors)
@@ -79,8 +76,8 @@ class Stream:
         task = self._task.join(method.task(data)) if self._task else method.task(data)
         grid = Grids(method, task)
         candidate = grid.candidate(grid.start()[0])
-        if earlier and is_as_fitted:
-            candidate = earlier.candidate
+        if self._earlier and (self._earlier.loss, self._earlier.searched) == (loss, sgd.searched()):
+            candidate = self._earlier.candidate
 
         dtype = self._svm.weights.bias.dtype if self._svm else getattr(torch, sgd.dtype)
         plain = DenseSpace(data.vectors, dtype, device, method.centre)

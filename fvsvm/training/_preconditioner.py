@@ -26,6 +26,7 @@ _PER_CLASS = 8  # of those rows, at least, where there are too many classes to t
 _POWER_STEPS = 2
 _OUTLYING = 16  # the top sixteenth of the directions does not count toward the typical variance
 _FLOOR = 2  # typical variances. From a quarter to four, accuracy hardly moves
+_MISSED = 10  # times the variance of a sample, which then lacks a column's extreme values
 _JUDGES = 500  # validation samples that are enough to choose between the two kinds
 _EQUAL = 10  # columns whose variances lie within this factor gain nothing from standardising
 _UNEQUAL = 100  # a mean variance of so many times the median marks long vectors as unscaled
@@ -86,14 +87,24 @@ class Spread(NamedTuple):
         total = self.residuals.square().sum(0) + self.sizes @ self.means.square()
         return total / len(self.residuals)
 
-    def preconditioner(self, kind: str) -> Preconditioner:
-        """It keeps the vectors' mean squared length, which is the unit of η and λ."""
-        variances = self.variances()
+    def preconditioner(self, kind: str, overall: Tensor | None = None) -> Preconditioner:
+        """It keeps the vectors' mean squared length, which is the unit of η and λ.
+
+        The variances of the columns over all rows, ``overall``, show extreme values that the
+        sample has missed.
+        """
+        variances = sampled = self.variances()
+        if overall is not None:
+            usual = sampled if kind == "standardize" else sampled.max()
+            is_missed = (overall > _MISSED * usual) & (overall > 1e-12 * self.centre.square())
+            variances = sampled.where(~is_missed, overall.to(sampled))
         scales, varies = torch.ones_like(variances), variances > torch.finfo(variances.dtype).tiny
-        if not varies.any():
+        if not sampled.max() > 0:
             return Preconditioner(scales, scales.new_zeros(len(scales), 0), scales[:0])
         if kind == "standardize":
             scales = variances.where(varies, variances[varies].median()).rsqrt()
+        else:
+            scales = (sampled.max() / variances).clamp(max=1).sqrt()  # 1, but for those values
         scales /= (variances * scales.square()).sum().sqrt()  # or the products below might overflow
         residuals = self.residuals * scales
         directions, along = _principal(residuals)

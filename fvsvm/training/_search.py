@@ -10,6 +10,7 @@ from fvsvm.training._trial import Trial
 from fvsvm.training._workload import search_bytes
 
 _EXTENSIONS = 8  # at most
+_IMBALANCE = 3
 _LATE = 12  # epochs of a winner, past which the three times as many of a smaller η cost too much
 
 
@@ -43,7 +44,9 @@ def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> lis
     """A brief search tries only the neighbours that are likely to repay their passes."""
     if trial.method.is_quick:
         is_at_once, is_soon = (trial.race.settled_early(trial.winner(), n) for n in (1, 2 * SOON))
-        return grid.around(winner, [-1] if is_at_once else [] if is_soon else [1], widely=False)
+        etas = [-1] if is_at_once else [] if is_soon else [1]
+        sizes = grid.task.positives  # where they are unequal, β also balances the classes
+        return grid.around(winner, etas, widely=bool(sizes.max() > _IMBALANCE * sizes.min()))
     if not trial.method.is_brief:
         return grid.around(winner)
     is_short, curve = trial.space.vectors.dimension <= SHORT, trial.winner()

@@ -85,10 +85,12 @@ class SgdSettings:
         """The settings that a search fills in."""
         return self.eta, self.weight_decay or 0, self.schedule
 
+    def has_open_steps(self) -> bool:
+        """A given η, or a given λ above 0, is meant for the samples as they are."""
+        return self.eta == "auto" and self.weight_decay in (None, 0, "auto")
+
     def may_precondition(self) -> bool:
-        """A given η or λ is meant for the vectors as they are."""
-        is_open = self.eta == "auto" and self.weight_decay in (None, 0, "auto")
-        return self.precondition == "auto" and is_open and self.centers()
+        return self.precondition == "auto" and self.has_open_steps() and self.centers()
 
     def may_decay(self) -> bool:
         """Whether a loss that needs weight decay gets it unasked."""
@@ -114,7 +116,7 @@ class SgdSettings:
         return bool(self.average)
 
     def metric_for(self, *, multilabel: bool, weighted: bool) -> str:
-        """``weighted`` is whether the samples have weights of their own."""
+        """``weighted`` is whether the samples' own weights favour some classes."""
         if self.metric != "auto":
             return self.metric
         if multilabel:

@@ -201,16 +201,17 @@ def held_room(stored: float) -> float:
 class PreconditioningSpace(DenseSpace):
     """Each training set gets a preconditioner of its own, which has seen no validation sample."""
 
-    def __init__(self, plain: Space, kind: str) -> None:
+    def __init__(self, plain: Space, kind: str, variances: Tensor | None) -> None:
         super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
-        self._kind = kind
+        self._kind, self._variances = kind, variances
         self._spaces: dict[Dataset, PreconditionedSpace] = {}
 
     def for_training(self, train: Dataset) -> PreconditionedSpace:
         if train not in self._spaces:
             # Those of other folds are still in use. Those of a smaller set are not.
             self._spaces = {k: v for k, v in self._spaces.items() if len(k) > 0.9 * len(train)}
-            found = measured_once(lambda: Spread.of(train).preconditioner(self._kind))
+            kind, variances = self._kind, self._variances
+            found = measured_once(lambda: Spread.of(train).preconditioner(kind, variances))
             self._spaces[train] = PreconditionedSpace(self, found)
         return self._spaces[train]
 

@@ -42,7 +42,8 @@ def clock(monkeypatch):
 
 
 def fit(clock, *val, **settings):
-    start, svm = clock.now, SVMClassifier(random_state=0, **settings)
+    """A quick search would have too few blocks to cut."""
+    start, svm = clock.now, SVMClassifier(random_state=0, precondition="none", **settings)
     svm.fit(X[:1000], Y[:1000], *val)
     return svm, clock.now - start
 

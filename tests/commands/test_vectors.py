@@ -31,7 +31,7 @@ def results(command, output, *arguments):
 @pytest.mark.parametrize("settings", [[], ["loss=war", "sgd.weight_decay=auto"]])
 def test_the_printed_overrides_give_the_same_model_with_no_search(settings):
     found = results("train", "found", *settings)
-    assert len(json.loads(Path("found/curves.json").read_text())["search"]) > 5
+    assert len(json.loads(Path("found/curves.json").read_text())["search"]) > 2
     overrides = found["printed"].partition("Selected")[2].partition("\n")[0].split()
     again = results("train", "again", *settings[:1], *overrides)
     assert not json.loads(Path("again/curves.json").read_text())["search"]

@@ -160,6 +160,9 @@ def test_the_limit_on_open_files_is_raised_or_named(monkeypatch):
         [TY.tolist(), TX.T.contiguous().T],
         (TX, torch.eye(5)[TY]),
         (list(TX.split(7)), list(TY)),
+        {"features": list(TX.split(7)), "labels": list(TY.split(7))},
+        {"features": list(TX.split(8)), "labels": list(TY.split(8))},
+        list(zip(TX.split(7), TY.split(7), strict=True)),
         list(zip(TX, Y.tolist(), strict=True)),
     ],
 )
@@ -195,6 +198,12 @@ def test_a_bad_torch_file_is_named(held, message):
     with pytest.raises(FvsvmError, match=message):
         vectors(save("set.pt", held))
     assert not Path("sprung").exists()
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_a_pickle_protocol_that_torch_cannot_load_safely_is_named():
+    with pytest.raises(FvsvmError, match="pickle_protocol"):
+        vectors(save("set.pt", (TX, TY), pickle_protocol=4))
 
 
 def test_a_torch_file_that_was_zipped_again_is_not_mapped():

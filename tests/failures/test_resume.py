@@ -74,6 +74,8 @@ def fitter(loss, dimension=40, val=60, callbacks=list, **settings):
         if val
         else Splits(every)
     )
+    if dimension > len(x):  # so that it trains in Gram space
+        settings["precondition"] = "none"
     sgd = SgdSettings(**{"max_epochs": 9, "patience": 3, "min_epochs": 2} | settings)
     common = {"seed": 0, "device": torch.device("cpu"), "with_objective": True}
 

@@ -22,7 +22,7 @@ from fvsvm.model._tensor_file import read_tensors, write_tensors
 from fvsvm.store import _shards
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.svm._calibration import Calibration
-from fvsvm.svm._engines import iterate, loop, sweep
+from fvsvm.svm._engines import iterate, loop, sweep, tiles
 from fvsvm.svm._linear_svm import LinearSvm
 from fvsvm.svm._losses import LOSSES
 from fvsvm.svm._sampler import plan_pass
@@ -229,6 +229,7 @@ def test_a_forged_model_with_a_right_checksum_is_refused_or_works(change):
 def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, block, seed):
     (count, dimension, classes), (eta, decay, decaying) = shape, steps
     assume(decay or not decaying)
+    eta /= 20 if loss == "squared_hinge" else 1  # or it would diverge
     random = np.random.default_rng(seed)
     x, y = (
         torch.tensor(random.normal(size=(count, dimension))),
@@ -249,5 +250,5 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         return svm(inputs)
 
     expected = scores(iterate, 1)  # one sample at a time, by the definition
-    for engine, gram in ((iterate, False), (sweep, False), (loop, False), (loop, True)):
+    for engine, gram in (*((each, False) for each in (iterate, sweep, loop, tiles)), (loop, True)):
         assert scores(engine, block, gram) == pytest.approx(expected, abs=1e-8)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn.datasets import load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import cross_val_score
 
 from fvsvm import SVMClassifier
@@ -40,6 +41,7 @@ SPOILED = {
     "a column of widths": np.c_[X, RANDOM.uniform(200, 4000, len(X))],
     "columns in unlike units": X * UNITS + 5 * UNITS,
     "a constant column": np.c_[X * UNITS, np.full(len(X), 1e7 / 3)].astype(np.float32),
+    "a date": np.c_[X, np.full(len(X), 20240000.0)],
     "nuisance directions": with_nuisance(X),
 }
 
@@ -58,6 +60,23 @@ def test_long_vectors_are_preconditioned_only_if_their_scales_are_wild():
     clean = accuracy(plain, x, y, 150)
     assert accuracy(wild, np.c_[x, RANDOM.uniform(200, 4000, 400)], y, 150) > clean - 0.1 > 0.7
     assert plain.selected_["precondition"] == "none" != wild.selected_["precondition"]
+
+
+@pytest.mark.parametrize("precondition", ["auto", "standardize"])
+def test_an_extreme_value_that_the_sample_misses_does_no_harm(precondition):
+    x = RANDOM.normal(size=(9000, 10))
+    y = (x[:, :3].sum(1) > 0).astype(int)
+    x[np.setdiff1d(np.arange(8000), _sample(y[:8000], 3072))[0], 9] = 1e6
+    assert accuracy(classifier(precondition=precondition), x, y, 8000) > 0.97
+
+
+@pytest.mark.parametrize("copies", [0, 200])
+def test_a_rare_class_is_found_whether_or_not_rows_repeat(copies):
+    y = (np.arange(9000) % 33 == 0).astype(int)
+    x = np.random.default_rng(0).normal(size=(9000, 10)) + 0.6 * y[:, None]
+    rows = np.r_[:3000, :copies]
+    guesses = classifier().fit(x[rows], y[rows]).predict(x[3000:])
+    assert balanced_accuracy_score(y[3000:], guesses) > 0.74  # Bayes' rule gets 0.83
 
 
 def test_unscaled_wine():
@@ -105,12 +124,12 @@ def test_no_validation_sample_shapes_its_own_preconditioner(monkeypatch):
 
     def watched(data, *more):
         spread = of(data, *more)
-        seen[spread.preconditioner("whiten").scales[0].item()] = data.ids
+        seen[spread.preconditioner("whiten").factors[0].item()] = data.ids
         return spread
 
     def checked(trial):
         for solver, fold in zip(trial.solvers, trial.folds, strict=True):
-            ids = seen[solver.space.preconditioner.scales[0].item()]
+            ids = seen[solver.space.preconditioner.factors[0].item()]
             overlaps.extend([np.isin(fold.val.ids, ids).sum()] if fold.val else [])
         begin(trial)
 
@@ -132,7 +151,7 @@ def test_partial_fit_goes_on_under_the_preconditioner_of_fit():
     svm.fit(x[:100], Y[:100])
     before = svm.score(x[2000:], Y[2000:])
     for rows in np.split(np.arange(100, 2000), 4):
-        svm.partial_fit(x[rows], Y[rows])
+        svm.partial_fit(x[rows], Y[rows]).set_params(weight_decay=1e-6)
     assert svm.score(x[2000:], Y[2000:]) > before + 0.04
 
 
