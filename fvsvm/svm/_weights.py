@@ -13,6 +13,7 @@ from fvsvm import _ranks
 from fvsvm._compute import HAS_AVX512, fast_products, linear, uses_cpu_kernels
 from fvsvm.svm._products import add_gram, add_sparse_product
 
+_TINY_PRODUCT = 1 << 22  # multiplications, which take less time than setting up oneDNN
 SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
 
 
@@ -100,8 +101,9 @@ class DenseWeights(Weights):
         self.register_buffer("matrix", matrix)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        is_tiny = inputs.numel() * len(self.bias) < _TINY_PRODUCT
         with fast_products(inputs):
-            return linear(inputs, self.matrix, self.bias)
+            return (nn.functional.linear if is_tiny else linear)(inputs, self.matrix, self.bias)
 
     def zeros(self, rows: int) -> Self:
         return type(self)(rows, self.matrix.shape[1], self.matrix.dtype, self.matrix.device)

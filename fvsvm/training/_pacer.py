@@ -19,9 +19,10 @@ class Pacer:
     def __init__(self, title: str, stage: Stage, later: float = 0) -> None:
         self._title, self._stage, self._later = title, stage, later
 
-    def begin(self, candidates: int, visits: int, epoch: int) -> None:
+    def begin(self, candidates: int, visits: int, epoch: int, loss: str | None = None) -> None:
         """A round whose passes make so many ``visits``, after this ``epoch``."""
-        title = self._title + (f" ({candidates} candidates)" if candidates > 1 else "")
+        title = self._title + (f" {loss}" if loss else "")
+        title += f" ({candidates} candidates)" if candidates > 1 else ""
         self._bar, self._visits = progress(title, "passes", total=epoch + 1), visits
         self._bar.n = self._bar.last_print_n = self._bar.initial = epoch
         self._bar.bar_format, self._has_begun = _BAR, False

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +17,13 @@ from fvsvm.svm._sampler import plan_pass
 from fvsvm.svm._settings import Candidate
 from fvsvm.svm._task import Task
 from fvsvm.svm._weights import Weights
-from fvsvm.training._method import SCORE_COST, Method
+from fvsvm.training._method import SCORE_COST, SHORT, Method
 from fvsvm.training._spaces import Space
 
 _SNAPSHOT_SAMPLES = 16_384  # between the snapshots of an average; an epoch also ends with one
 _SNAPSHOTS = 8  # in a preconditioned pass, if each part still has
 _SNAPSHOT_WORK = 4_000_000  # so many multiplications
-_OBJECTIVE_SAMPLES = 512, 4096  # in a brief search, and at most
+_OBJECTIVE_SAMPLES = 512, 4096  # at least, which is all that a brief search takes, and at most
 DIVERGED = "Training diverged: lower sgd.eta."
 
 
@@ -108,12 +110,13 @@ class Solver:
 
     def result(self, number: int = 0) -> Weights:
         """A copy of one candidate's weights, for the vectors without their preconditioner."""
-        return self.space.fold(self.svm.result.take(self.svm.rows([number])))
+        classes = self._data.labels.classes
+        rows = slice(number * classes, (number + 1) * classes)
+        return self.space.fold(self.svm.result.take(rows))
 
     def objective(self) -> Tensor:
         """Equation 1 (M,). A large training set is represented by a fixed sample."""
-        rows = sample_rows(len(self._data), self._objective_samples())
-        data, losses = self._data.take(rows), []
+        (rows, data), losses = self._objective_sample, []
         for cut, scores in self.space.scores(self.svm.result, data):
             labels = torch.from_numpy(data.labels.values[cut]).to(scores.device)
             losses.append(self.svm.loss.value(scores, labels))
@@ -121,12 +124,14 @@ class Solver:
         weights = torch.ones(len(values)) if self._visit_rates is None else self._visit_rates[rows]
         return weights.double() @ values / weights.sum() + self.svm.penalty().cpu()
 
-    def _objective_samples(self) -> int:
-        """An eighth of a pass, where passes are too few to hide more."""
-        least, most = _OBJECTIVE_SAMPLES
-        if self._method.is_quick:
-            return min(max(len(self._data) // 8, least // 4), most)
-        return least if self._method.is_brief else most
+    @cached_property
+    def _objective_sample(self) -> tuple[np.ndarray, Dataset]:
+        """On short vectors, a sample's loss costs more than its steps."""
+        (least, most), count = _OBJECTIVE_SAMPLES, len(self._data)
+        if self._data.vectors.dimension <= SHORT:
+            most = min(max(count // 8, least), most)
+        rows = sample_rows(count, least if self._method.is_brief else most)
+        return rows, self._data.take(rows)
 
     def _snapshot_samples(self) -> int:
         """With few passes, a mean needs several snapshots in each."""

@@ -191,7 +191,8 @@ class Trial:
         if origin := self._origin:
             for solver, weights in zip(self.solvers, origin.weights, strict=False):
                 solver.start_from(weights, origin.steps)
-        self._pacer.begin(len(candidates), sum(len(f.train) for f in self.folds), self.epoch)
+        visits = sum(len(fold.train) for fold in self.folds)
+        self._pacer.begin(len(candidates), visits, self.epoch, candidates[0].loss)
 
     def _validate(self) -> tuple[dict[str, list[float]], list[float]]:
         """By running candidate: all metrics, and the deciding one or else minus infinity."""
