@@ -25,19 +25,7 @@ def quick(**settings):
     return SVMClassifier(**{"max_epochs": 4, "random_state": 0, "device": "cpu"} | settings)
 
 
-def exceptions(estimator):
-    """The default loss has none."""
-    reason = (
-        "A weight is how often a class is sampled. A joint loss stops once the heavy class has "
-        "its margin, and does not go on to claim the space of the classes that it never meets."
-    )
-    return {"check_class_weight_classifiers": reason} if estimator.loss == "war" else {}
-
-
-@parametrize_with_checks(
-    [SVMClassifier(max_epochs=8), SVMClassifier(loss="war", max_epochs=8)],
-    expected_failed_checks=exceptions,
-)
+@parametrize_with_checks([SVMClassifier(max_epochs=8), SVMClassifier(loss="war", max_epochs=8)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
