@@ -7,6 +7,7 @@ Everything runs on one thread. fvsvm gets the vectors as they are, and its time 
 A peer gets them standardised. Its setting climbs in steps of √10 for as long as a fifth of the
 training set gains, unless `--at` gives it. It is then fitted once to the whole, and that fit is
 timed apart from the sweep. Cyanure (`pip install cyanure`) takes LogisticRegression's best C.
+With `--centred`, the peers' columns are centred but not scaled.
 """
 
 import argparse
@@ -69,6 +70,7 @@ PEERS: dict[str, tuple[Callable[[float], Any], Callable[[float], float]]] = {
     "ridge": (lambda alpha: RidgeClassifier(alpha), lambda n: 1000),
     "LDA": (lambda odds: LinearDiscriminantAnalysis("lsqr", odds / (1 + odds)), lambda n: 0.1),
 }
+NAMES, MARKERS = [*LOSSES, *PEERS, "Cyanure"], "os*oDd^vX"
 Row = dict[str, Any]
 
 
@@ -97,12 +99,14 @@ def cyanure(c: float, samples: int) -> Any:
     return Classifier("multiclass-logistic", lambda_1=1 / (c * samples), verbose=False, n_threads=1)
 
 
-def compare(path: Path, names: list[str], settings: dict[str, float]) -> Iterator[Row]:
+def compare(
+    path: Path, names: list[str], settings: dict[str, float], *, scale: bool
+) -> Iterator[Row]:
     with np.load(path) as file:
         x, x_test = file["x_train"], file["x_test"]
         classes, y = np.unique(file["y_train"], return_inverse=True)
         y_test = np.searchsorted(classes, file["y_test"])
-    scaler = StandardScaler().fit(x)
+    scaler = StandardScaler(with_std=scale).fit(x)
     scaled = scaler.transform(x), y, scaler.transform(x_test), y_test
     for name in names:
         if name == "LinearSVC" and len(y) * len(classes) > LIBLINEAR_PAIRS:
@@ -125,26 +129,31 @@ def compare(path: Path, names: list[str], settings: dict[str, float]) -> Iterato
 def draw(rows: list[Row], path: Path) -> None:
     """A panel for each set. A line leads from a peer's one fit to that fit with its sweep."""
     sets = list(dict.fromkeys(row["set"] for row in rows))
-    figure = Figure(figsize=(9, 3.2 * -(-len(sets) // 2)), layout="constrained")
+    figure = Figure(figsize=(9, 3.2 * -(-len(sets) // 2) + 0.5), layout="constrained")
+    lines = {}
     for number, title in enumerate(sets):
         axes = figure.add_subplot(-(-len(sets) // 2), 2, number + 1, xscale="log", title=title)
         axes.set(xlabel="Seconds on one thread", ylabel="Test top-1 (%)")
         for name, row in {row["name"]: row for row in rows if row["set"] == title}.items():
-            colour = "#2a6fb0" if name in LOSSES else "#777777"
             times = [row["fit"], row["fit"] + row.get("sweep", 0)]
-            axes.plot(times, [row["top1"]] * 2, color=colour, marker="o", markevery=[0])
-            label = f"fvsvm {name}" if name in LOSSES else name
-            place = row["fit"], row["top1"]
-            axes.annotate(label, place, (3, 4), textcoords="offset points", size=8, color=colour)
-        axes.margins(0.2, 0.15)
+            style = {"c": "C0"} if name in LOSSES else {"c": "0.4", "mfc": "white", "lw": 0.8}
+            marker = MARKERS[NAMES.index(name)]
+            (lines[name],) = axes.plot(
+                times, [row["top1"]] * 2, marker=marker, markevery=[0], **style
+            )
+        axes.margins(0.1)
+    names = sorted(lines, key=NAMES.index)
+    labels = [f"fvsvm {name}" if name in LOSSES else name for name in names]
+    figure.legend([lines[name] for name in names], labels, loc="outside lower center", ncols=3)
     figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, nargs="*")
-    parser.add_argument("--only", nargs="+", default=[*LOSSES, *PEERS, "Cyanure"])
+    parser.add_argument("--only", nargs="+", default=NAMES)
     parser.add_argument("--at", nargs="+", default=[])
+    parser.add_argument("--centred", action="store_true")
     parser.add_argument("--log", type=Path, default=Path("probe.jsonl"))
     parser.add_argument("--figure", type=Path)
     args = parser.parse_args()
@@ -157,7 +166,7 @@ def main() -> None:
         SVMClassifier(loss="auto", max_epochs=2).fit(x, np.arange(400) % classes)
     for path in args.sets:
         settings = {name: float(value) for name, value in (each.split("=") for each in args.at)}
-        for row in compare(path, args.only, settings):
+        for row in compare(path, args.only, settings, scale=not args.centred):
             print(json.dumps(row), flush=True)
             with args.log.open("a") as log:
                 log.write(json.dumps(row) + "\n")
