@@ -22,7 +22,7 @@ from fvsvm.training._method import SHORT, Method, require_suited
 from fvsvm.training._moments import Moments
 from fvsvm.training._observers import Observers, are_watching, unwatched
 from fvsvm.training._online import Progress
-from fvsvm.training._preconditioner import are_unscaled, better_kind
+from fvsvm.training._preconditioner import are_unscaled, better_kind, is_isotropic
 from fvsvm.training._runner import Runner
 from fvsvm.training._settings import SgdSettings
 from fvsvm.training._solver import require_finite
@@ -155,6 +155,10 @@ def _planned(method: Method, splits: Splits, checkpoints: Checkpoints) -> tuple[
     if sgd.may_precondition() and method.is_preconditioned:
         choose = partial(better_kind, train, folds.search)  # which rounding might tip
         method = method.preconditioned(measured_once(lambda: checkpoints.remember("kind", choose)))
+    if searches and method.is_quick:
+        look = partial(is_isotropic, train, method.sgd.precondition)
+        found = measured_once(lambda: checkpoints.remember("isotropic", look))
+        method = replace(method, is_isotropic=found)
     return method, folds
 
 

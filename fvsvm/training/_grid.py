@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 from fvsvm.svm._schedule import bottou_eta
@@ -40,7 +40,9 @@ class Grid:
         self._dimension = len(method.moments.mean)
         self._etas = _BRIEF_STEPS if self._is_brief else _FIRST_STEPS
         self._middle_eta, self._is_quick = self._loss.default_eta, method.is_quick
-        if self._is_quick:
+        self._class_means, self._is_isotropic = _CLASS_MEANS, method.is_isotropic
+        if self._is_quick:  # η falls as 1 / N, so that a whole pass leaves every hinge active
+            self._class_means -= math.ceil(math.log(max(self._samples / 100, 1), _FACTOR))
             is_cheap = self._samples * self._classes * self._dimension < _CHEAP_WORK
             self._etas = _FIRST_STEPS if is_cheap else _FIRST_STEPS[:2]
             self._middle_eta *= self._loss.haste
@@ -59,6 +61,8 @@ class Grid:
 
         η moves by the steps in ``etas``, and β and the like only if ``widely``.
         """
+        if self.races_alone(point):
+            return []  # its neighbours give the class means too
         moved, stride = [], 1 + self._is_brief
         if point.eta is not None:
             moved += [point._replace(eta=point.eta + step) for step in etas]
@@ -72,6 +76,10 @@ class Grid:
                 if n != place
             ]
         return self._usable(moved)
+
+    def races_alone(self, point: Point) -> bool:
+        """A quick search's class means do: a solver then averages them over whole passes."""
+        return self._is_quick and self._is_isotropic and point.eta == self._class_means
 
     def candidate(self, point: Point, samples: int | None = None) -> Candidate:
         """A point's settings, for a training set of this many ``samples``."""
@@ -111,14 +119,18 @@ class Grid:
         if sgd.eta != "auto":
             return [Point(None, None, values) for values in of_loss]
         points = [Point(eta, None, values) for eta, values in product(self._etas, of_loss)]
-        # With them every hinge is active, so a pass takes a step for each sample and class.
-        work = self._samples * self._classes * self._dimension
         if self._is_quick:  # the best guess, and one change on each axis
-            return [each for each in points if each.eta == 0 or each.loss_values == of_loss[0]]
-        if self._is_brief and (self._dimension > SHORT or work > _CLASS_MEANS_WORK):
-            return points
+            points = [each for each in points if each.eta == 0 or each.loss_values == of_loss[0]]
         unweighted = {name: axis.first[0] for name, axis in self._axes.items()}
-        return [*points, Point(_CLASS_MEANS, None, unweighted)]
+        means = Point(self._class_means, None, unweighted)
+        return [*points, means] if self._tries_class_means() else points
+
+    def _tries_class_means(self) -> bool:
+        """With them every hinge is active, so a pass takes a step for each sample and class."""
+        if self._is_quick:
+            return self._is_isotropic
+        work = self._samples * self._classes * self._dimension
+        return not self._is_brief or (self._dimension <= SHORT and work <= _CLASS_MEANS_WORK)
 
     def _usable(self, points: list[Point]) -> list[Point]:
         """Without repeats, and with a smaller η or λ wherever ηλ would reach 1."""
@@ -152,6 +164,13 @@ class Grids:
         self, point: Point, etas: Sequence[int] = (-1, 1), *, widely: bool = True
     ) -> list[Point]:
         return self._grids[point.loss].around(point, etas, widely=widely)
+
+    def next_round(self, waiting: list[Point]) -> list[Point]:
+        """The first of these, as far as they can train side by side."""
+        rounds = groupby(
+            waiting, lambda each: (each.loss, self._grids[each.loss].races_alone(each))
+        )
+        return list(next(rounds)[1])
 
     def candidate(self, point: Point, samples: int | None = None) -> Candidate:
         return self._grids[point.loss].candidate(point, samples)._replace(loss=point.loss)

@@ -30,6 +30,7 @@ _MISSED = 10  # times the variance of a sample, which then lacks a column's extr
 _JUDGES = 500  # validation samples that are enough to choose between the two kinds
 _EQUAL = 10  # columns whose variances lie within this factor gain nothing from standardising
 _UNEQUAL = 100  # a mean variance of so many times the median marks long vectors as unscaled
+_SLIGHT = 0.5  # the least factor of a whitening that changes little
 
 
 class Preconditioner(NamedTuple):
@@ -133,6 +134,11 @@ def are_unscaled(vectors: VectorSet) -> bool:
     variances = (x - x[0]).var(0, correction=0)
     variances = variances[(x != x[0]).float().mean(0) > 0.5]  # those of rare counts say little
     return bool(len(variances) and variances.mean() > _UNEQUAL * variances.median())
+
+
+def is_isotropic(train: Dataset, kind: str) -> bool:
+    """Whether the classes spread nearly alike in all directions, by a look at a few rows."""
+    return bool((Spread.of(train, _ROWS[0]).preconditioner(kind).factors > _SLIGHT).all())
 
 
 def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:

@@ -148,7 +148,8 @@ class Race:
         if mine.eta > theirs.eta and curve.standing(1) > leader.standing(1) and lead < 0:
             return True
         if self._is_quick and mine.eta < theirs.eta and not self.settled_early(leader, SOON):
-            return True  # shorter steps repay their passes only where the leader's overshoot
+            # Shorter steps repay their passes only where the leader's overshoot.
+            return curve.standing() <= leader.standing() + self._error(leader.standing())
         is_dearer = mine.eta == theirs.eta and (mine.beta or 0) > (theirs.beta or 0)
         if is_dearer and lead < self._error(curve.standing()):
             return True

@@ -27,7 +27,7 @@ def search(grid: Grids, trial: Trial, saver: Saver) -> Point:
         if trial.solvers:
             run_round(trial, saver, state)
         elif (waiting := points[len(trial.race.curves) :]) and not trial.is_cut:
-            alike = [point for point in waiting if point.loss == waiting[0].loss]
+            alike = grid.next_round(waiting)
             trial.start([grid.candidate(point) for point in alike[: _round_size(trial)]])
         else:
             winner = points[trial.race.curves.index(trial.winner())]

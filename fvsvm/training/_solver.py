@@ -137,7 +137,9 @@ class Solver:
         """With few passes, a mean needs several snapshots in each."""
         if not (self._method.is_preconditioned and self._method.averages):
             return _SNAPSHOT_SAMPLES
-        data = self._data
+        data, eta = self._data, max(candidate.eta for candidate in self.svm.candidates)
+        if eta * self._method.squared_norm * len(data) / self.svm.batch_size < 1:
+            return len(data)  # such steps sum to the class means, but only over a whole pass
         work = len(data) * data.labels.classes * (data.vectors.dimension + SCORE_COST)
         parts = min(max(work // _SNAPSHOT_WORK, 1), _SNAPSHOTS)
         return min(math.ceil(len(data) / parts), _SNAPSHOT_SAMPLES)

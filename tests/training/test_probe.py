@@ -7,6 +7,7 @@ from sklearn.datasets import load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import NearestCentroid
 
 from fvsvm import SVMClassifier
 from fvsvm._checkpoints import Checkpoints
@@ -89,6 +90,22 @@ def test_columns_of_faint_noise_are_not_blown_up():
         accuracy(svm := classifier(), x) > 0.8 > accuracy(classifier(precondition="standardize"), x)
     )
     assert svm.selected_["precondition"] == "whiten"
+
+
+@pytest.mark.parametrize("classes", [40, 100])
+def test_isotropic_noise_gets_the_accuracy_of_the_class_means(classes):
+    x, y = blobs(100 * classes, classes, 256, signal=0.25)
+    ideal = accuracy(NearestCentroid(), x, y, 20 * classes)
+    assert 0.5 < ideal < 0.9
+    assert accuracy(classifier(), x, y, 20 * classes) > ideal - 0.02
+
+
+def test_the_smallest_steps_give_the_class_means_after_one_pass():
+    x, y = blobs(3000, 100, 128, signal=0.4)
+    model = classifier(eta=1e-8, beta="all", precondition="whiten", max_epochs=1)
+    weights = model.set_params(early_stopping=False).fit(x, y).coef_
+    means = NearestCentroid().fit(x - x.mean(0), y).centroids_
+    assert np.corrcoef(weights.ravel(), means.ravel())[0, 1] > 0.999
 
 
 def test_noise_that_is_alike_in_all_directions_is_hardly_whitened():
