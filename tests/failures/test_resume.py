@@ -139,7 +139,7 @@ def test_a_damaged_checkpoint_is_made_again(dimension, monkeypatch, tmp_path):
     with pytest.raises(CutShortError):
         run(Checkpoints(tmp_path))
     files = list(tmp_path.rglob("*.pt"))
-    assert len(files) == 2 + (dimension > 300)
+    assert len(files) == 3
     for file in files:
         data = bytearray(file.read_bytes())
         data[len(data) // 2 : len(data) // 2 + 64] = bytes(range(64))
