@@ -107,7 +107,6 @@ def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
     for block in blocks("development", "python"):
         exec(block, names)
     monkeypatch.setitem(_losses.LOSSES, "all", names["AllRivals"])
-    monkeypatch.setitem(_losses.SETTINGS, "all", names["AllRivals"].Settings)
     x, y = blobs(signal=0.6)
     svm = fvsvm.SVMClassifier(loss="all", max_epochs=3, random_state=0)
     assert svm.fit(x[:200], y[:200], x[200:300], y[200:300]).score(x[300:], y[300:]) > 0.9

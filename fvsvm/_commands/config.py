@@ -25,7 +25,7 @@ from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._file import encoders_file
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store._compression import CompressionSettings
-from fvsvm.svm._losses import SETTINGS
+from fvsvm.svm._losses import loss_schemas
 from fvsvm.training._settings import SgdSettings
 
 T = TypeVar("T")
@@ -137,7 +137,7 @@ class TrainCommand(ExtractCommand):
         return Settings(
             features=self.feature_settings(),
             compression=build(CompressionSettings, self.compression, "compression"),
-            loss=build_named(SETTINGS, self.loss, "loss"),
+            loss=build_named(loss_schemas(), self.loss, "loss"),
             sgd=build(SgdSettings, self.sgd, "sgd"),
             seed=self.seed,
         )

@@ -13,7 +13,7 @@ from fvsvm._compute import within_cores, without_autocast
 from fvsvm._errors import FvsvmError, is_one_of, is_positive, require, require_one_of
 from fvsvm._forecast import Forecast, require_budget
 from fvsvm._progress import notes
-from fvsvm.svm._losses import SETTINGS
+from fvsvm.svm._losses import loss_schemas
 from fvsvm.svm._settings import AutoSettings, LossSettings
 from fvsvm.training._settings import SgdSettings
 
@@ -25,11 +25,11 @@ def training_settings(
 ) -> tuple[LossSettings, SgdSettings]:
     """Those of an ``SVMClassifier``. ``dtype`` is what its ``auto`` stands for."""
     given = {k: v.item() if isinstance(v, np.generic) else v for k, v in _arguments_of(svm).items()}
-    require_one_of("loss", given["loss"], SETTINGS)
+    require_one_of("loss", given["loss"], loss_schemas())
     AutoSettings("auto", beta=given["beta"], cost=given["cost"])  # checks both, whatever the loss
     for flag in _FLAGS:
         require(given[flag] in (True, False), flag, given[flag], "True or False")
-    schema = SETTINGS[given["loss"]]
+    schema = loss_schemas()[given["loss"]]
     loss = schema(given["loss"], **_fields_of(schema, given))  # such as beta
     require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
     given["refit"] = given["refit"] not in ("auto", False)

@@ -30,7 +30,7 @@ from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration, calibrate
-from fvsvm.svm._losses import SETTINGS, contenders
+from fvsvm.svm._losses import contenders, loss_schemas
 from fvsvm.svm._settings import JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.training._online import Stream
 from fvsvm.training._settings import SgdSettings
@@ -236,7 +236,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        known = is_one_of(self.loss, SETTINGS)
+        known = is_one_of(self.loss, loss_schemas())
         tags.classifier_tags.multi_label = known and bool(contenders(self.loss, multilabel=True))
         return tags
 

@@ -324,7 +324,11 @@ PAPERS_LOSSES: dict[str, type[Loss]] = {
     "war": WeightedRanking,
 }
 LOSSES = PAPERS_LOSSES | {"softmax": Softmax, "squared_hinge": SquaredHinge}
-SETTINGS = {name: loss.Settings for name, loss in LOSSES.items()} | {"auto": AutoSettings}
+
+
+def loss_schemas() -> dict[str, type[LossSettings]]:
+    """The class of settings for each value of ``loss``."""
+    return {name: loss.Settings for name, loss in LOSSES.items()} | {"auto": AutoSettings}
 
 
 def contenders(name: str, *, multilabel: bool) -> list[str]:

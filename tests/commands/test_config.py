@@ -21,7 +21,7 @@ from fvsvm.data._registry import SOURCES
 from fvsvm.features._presets import settings_of
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.store._compression import CompressionSettings
-from fvsvm.svm._losses import SETTINGS
+from fvsvm.svm._losses import loss_schemas
 from fvsvm.training._settings import SgdSettings
 from tests.conftest import Result, run, run_training
 
@@ -77,7 +77,7 @@ def test_the_data_decides_the_default_features():
 @pytest.mark.parametrize("choice", [c for c in CHOICES if c.startswith(("data", "loss", "comp"))])
 def test_a_yaml_file_has_the_keys_and_defaults_of_its_dataclass(choice):
     group, name = choice.split("=")
-    schemas = {"data": SOURCES, "loss": SETTINGS}
+    schemas = {"data": SOURCES, "loss": loss_schemas()}
     schema = schemas[group][name] if group in schemas else CompressionSettings
     written = OmegaConf.to_container(composed("train", choice)[group])
     defaults = {field.name: field.default for field in dataclasses.fields(schema)}
