@@ -41,7 +41,8 @@ class Grid:
         self._etas = _BRIEF_STEPS if self._is_brief else _FIRST_STEPS
         self._middle_eta, self._is_quick = self._loss.default_eta, method.is_quick
         self._class_means, self._is_isotropic = _CLASS_MEANS, method.is_isotropic
-        if self._is_quick:  # η falls as 1 / N, so that a whole pass leaves every hinge active
+        if self._is_quick:
+            # The class means' η falls as 1 / N, so that a whole pass leaves every hinge active.
             self._class_means -= math.ceil(math.log(max(self._samples / 100, 1), _FACTOR))
             is_cheap = self._samples * self._classes * self._dimension < _CHEAP_WORK
             self._etas = _FIRST_STEPS if is_cheap else _FIRST_STEPS[:2]
@@ -78,8 +79,8 @@ class Grid:
         return self._usable(moved)
 
     def races_alone(self, point: Point) -> bool:
-        """A quick search's class means do: a solver then averages them over whole passes."""
-        return self._is_quick and self._is_isotropic and point.eta == self._class_means
+        """Whether it is a quick search's class means, which must be averaged over whole passes."""
+        return self._is_isotropic and point.eta == self._class_means
 
     def candidate(self, point: Point, samples: int | None = None) -> Candidate:
         """A point's settings, for a training set of this many ``samples``."""

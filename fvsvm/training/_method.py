@@ -37,7 +37,7 @@ class Method:
     with_objective: bool = False  # whether validation also measures equation 1
     is_brief: bool = False  # whether the search has few candidates, and little patience
     is_weighted: bool = False  # whether the samples' weights favour some classes
-    is_isotropic: bool = False  # whether the preconditioner finds the classes' spread nearly so
+    is_isotropic: bool = False  # whether a quick search found the noise alike in all directions
 
     @property
     def is_preconditioned(self) -> bool:
