@@ -20,7 +20,7 @@ from encoding import read_photos
 from synthetic import timed_passes, write_store
 from threads import pipeline, write_jpegs
 
-from fvsvm._compute import find_device
+from fvsvm._devices import find_device
 from fvsvm.model._encoding import encode_images
 from fvsvm.store import _reader
 

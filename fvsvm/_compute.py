@@ -1,11 +1,10 @@
 """Where work runs: the device, the thread pools and the compiled kernels."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -13,8 +12,9 @@ import numba
 import torch
 from threadpoolctl import threadpool_limits
 
-from fvsvm._errors import FvsvmError
-from fvsvm._machine import available_memory, cores
+from fvsvm._machine import cores
+from fvsvm._out_of_memory import naming_full_gpu
+from fvsvm._precision import full_precision
 
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _HAS_WIDE_ONEDNN = HAS_AVX512 and torch.backends.mkldnn.is_available()
@@ -22,8 +22,6 @@ _COMPILED = ("cpu",)  # tests empty this, to take a GPU's path on a CPU
 # It compiles a kernel for each new shape, which takes so many rows or multiplications to repay.
 _ONEDNN_ROWS, _ONEDNN_WORK = 512, 1 << 26
 _THREAD_WORK = 1 << 20  # values, which take a few times as long as waking a thread
-
-_PRECISION_LOCK = threading.RLock()
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,58 +60,10 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = No
     return torch.nn.functional.linear(x, weight, bias)
 
 
-def find_device(name: str | torch.device) -> torch.device:
-    """Turn ``auto``, ``cpu``, ``cuda`` or ``cuda:1`` into a device that is present."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = str(name).partition(":")
-    if kind == "cpu":
-        return torch.device("cpu")
-    if kind != "cuda" or (index and not index.isdecimal()):
-        raise FvsvmError(f"Unknown device {name}: use auto, cpu, cuda or cuda:<number>.")
-    if int(index or 0) >= (count := torch.cuda.device_count()):
-        raise FvsvmError(
-            f"GPU {index or 0} was asked for, but torch finds {count} CUDA GPUs here: "
-            "use trainer.accelerator=cpu (in Python, device='cpu'), or check the driver."
-        )
-    return torch.device("cuda", int(index or 0))
-
-
-def free_memory(device: torch.device) -> int:
-    """Bytes. On a GPU they include those that torch holds and does not use."""
-    if device.type != "cuda":
-        return available_memory()
-    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + spare
-
-
 @contextmanager
-def gpu_precision(name: str) -> Iterator[None]:
-    """Make a GPU's float32 products and convolutions ``ieee``, or ``tf32`` with 10-bit inputs."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
-    with _PRECISION_LOCK:  # the setting belongs to the whole process
-        before = [backend.fp32_precision for backend in backends]
-        try:
-            for backend in backends:
-                backend.fp32_precision = name
-            yield
-        finally:
-            for backend, value in zip(backends, before, strict=True):
-                backend.fp32_precision = value
-
-
-def fast_products(where: torch.Tensor) -> AbstractContextManager[None]:
-    """TF32 on a GPU. SGD's own noise is far larger than that rounding."""
-    return gpu_precision("tf32") if where.is_cuda else nullcontext()
-
-
-@contextmanager
-def without_autocast() -> Iterator[None]:
-    """Suspend a caller's ``torch.autocast``, which would round every product to 16 bits."""
-    with ExitStack() as stack:
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            stack.callback(torch.set_autocast_enabled, kind, True)
-            torch.set_autocast_enabled(kind, False)
+def computing() -> Iterator[None]:
+    """Surrounds the work of every command, and of every public method."""
+    with full_precision(), naming_full_gpu():
         yield
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import re
 from collections.abc import Collection
 
 NONE_READABLE = "None of the training samples can be read: check their files."
@@ -20,6 +21,16 @@ class SharedError(FvsvmError):
 def interrupted(command: str) -> str:
     how = "start again" if command in ("predict", "cache") else "go on from where it stood"
     return f"Interrupted. Run the same command to {how}."
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, to stand in brackets within one of fvsvm's."""
+    return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__
+
+
+def is_host_full(error: BaseException) -> bool:
+    says_so = re.search("can't allocate memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError) or bool(says_so)
 
 
 def explain(error: Exception) -> str:

@@ -20,7 +20,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from fvsvm._commands import catalog
 from fvsvm._commands.arguments import for_hydra
 from fvsvm._conf import CONF
-from fvsvm._errors import FvsvmError, explain, interrupted
+from fvsvm._errors import FvsvmError, explain, interrupted, is_host_full
 from fvsvm._progress import notes
 
 START: ContextVar[float] = ContextVar("start")  # of a job, before the seconds that imports take
@@ -68,15 +68,15 @@ def _one_line_errors(command: str) -> Iterator[None]:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(141) from None
-    except (MemoryError, RuntimeError) as error:
-        if not re.search("MemoryError|can't allocate memory|bad_alloc", repr(error)):
-            raise
-        cure = "free some, or use fewer threads or dimensions (features.gaussians)"
-        print(f"Error: Out of memory: {cure}.", file=sys.stderr)
-        raise SystemExit(1) from error
     except (FvsvmError, HydraException, OmegaConfBaseException, OSError) as error:
         if not getattr(error, "is_echo", False):
             print("Error:", " ".join(_explain(error, command).splitlines()), file=sys.stderr)
+        raise SystemExit(1) from error
+    except (MemoryError, RuntimeError) as error:
+        if not is_host_full(error):
+            raise
+        cure = "free some, or use fewer threads or dimensions (features.gaussians)"
+        print(f"Error: Out of memory: {cure}.", file=sys.stderr)
         raise SystemExit(1) from error
 
 

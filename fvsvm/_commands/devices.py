@@ -10,7 +10,7 @@ import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from fvsvm._compute import find_device
+from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
 
 

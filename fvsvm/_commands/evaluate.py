@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 from fvsvm._commands.config import EvaluateCommand, build
 from fvsvm._commands.job import Job
 from fvsvm._commands.summary import format_summary
+from fvsvm._compute import computing
 from fvsvm._files import digest
 from fvsvm.data._manifest import Manifest
 from fvsvm.model._file import model_checksum
@@ -16,6 +17,7 @@ from fvsvm.pipeline._evaluating import choose_test, evaluate_model
 from fvsvm.pipeline._reporting import PREDICTIONS, REPORT
 
 
+@computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Score a model on labelled samples. Print and return the metrics."""
     command = build(EvaluateCommand, config)

@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 from fvsvm._commands.config import ExtractCommand, build
 from fvsvm._commands.job import Job
 from fvsvm._commands.summary import format_summary
+from fvsvm._compute import computing
 from fvsvm._errors import FvsvmError
 from fvsvm._files import digest
 from fvsvm.data._folder import Folder
@@ -15,6 +16,7 @@ from fvsvm.data._splits import draw_splits
 from fvsvm.pipeline._arrays import FILES, extract_all, write_arrays
 
 
+@computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Write the vector of every readable sample, split after split."""
     command = build(ExtractCommand, config)

@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 from fvsvm._commands.config import FuseCommand, build
 from fvsvm._commands.job import Job
 from fvsvm._commands.summary import format_summary
+from fvsvm._compute import computing
 from fvsvm._files import digest
 from fvsvm.model._file import FILE_NAME, model_checksum
 from fvsvm.model._model import load
@@ -14,6 +15,7 @@ from fvsvm.pipeline._fusing import FusionPlan
 from fvsvm.pipeline._reporting import PREDICTIONS, REPORT
 
 
+@computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Weigh saved models on the data's validation part, and score the result on its test part."""
     command = build(FuseCommand, config)

@@ -10,6 +10,7 @@ import torch
 from omegaconf import DictConfig
 
 from fvsvm._commands.config import PredictCommand, build
+from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError
 from fvsvm._files import digest, replacing, require_writable, user_path
@@ -23,6 +24,7 @@ COLUMNS = ("path", "rank", "label", "score", "probability", "error")
 _LONGEST_NAME = 240  # bytes, to which a file system still lets a suffix be added
 
 
+@computing()
 def run(config: DictConfig) -> None:
     """Write the best classes of each sample, or one row with the reason why it cannot be read."""
     command = build(PredictCommand, config)

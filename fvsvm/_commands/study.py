@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 
 from fvsvm._commands.config import StudyCommand, build, build_named
 from fvsvm._commands.job import Job
+from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError
 from fvsvm._files import digest
@@ -24,6 +25,7 @@ from fvsvm.training._settings import SgdSettings
 _TABLES, _FIGURE = ("table.csv", "trials.csv"), "figure.png"
 
 
+@computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Run the trials that the cache lacks. Print the table, and return it among the metrics."""
     command = build(StudyCommand, config)

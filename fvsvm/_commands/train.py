@@ -10,6 +10,7 @@ from fvsvm._commands.config import TrainCommand, build
 from fvsvm._commands.job import Job
 from fvsvm._commands.observers import lightning_objects
 from fvsvm._commands.summary import format_summary
+from fvsvm._compute import computing
 from fvsvm._files import digest, user_path
 from fvsvm._forecast import Forecast
 from fvsvm._formats import CONFIG, run_id_of
@@ -23,6 +24,7 @@ from fvsvm.svm._losses import LOSSES
 from fvsvm.training._observers import Observers
 
 
+@computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Train, unless this very run is already finished. Print and return its metrics."""
     command = build(TrainCommand, config)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fvsvm._compute import free_memory
+from fvsvm._devices import free_memory
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_UNPACKED_BYTES, require_within
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fvsvm._compute import within_cores, without_autocast
+from fvsvm._compute import computing, within_cores
 from fvsvm._errors import FvsvmError, is_one_of, is_positive, require, require_one_of
 from fvsvm._forecast import Forecast, require_budget
 from fvsvm._progress import notes
@@ -98,7 +98,7 @@ def working(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Ite
     """
     before = dict(vars(estimator))
     try:
-        with notes(bool(verbose)), within_cores(), without_autocast():
+        with notes(bool(verbose)), within_cores(), computing():
             yield
     except BaseException as error:
         estimator.__dict__ = before

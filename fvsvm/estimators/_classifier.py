@@ -10,7 +10,8 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fvsvm._compute import find_device, without_autocast
+from fvsvm._compute import computing
+from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, is_one_of
 from fvsvm._labels import Labels, meaning_of_minus_one, plain_marks
 from fvsvm.data._hierarchy import read_costs
@@ -159,7 +160,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
         return self
 
-    @without_autocast()
+    @computing()
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over these samples. The first call needs all the ``classes``.
 

@@ -9,7 +9,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fvsvm._compute import find_device
+from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import replacing, require_writable, user_path
 from fvsvm._labels import meaning_of_minus_one, plain_marks, some

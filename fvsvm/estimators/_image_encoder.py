@@ -7,7 +7,7 @@ import torch
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fvsvm._compute import find_device
+from fvsvm._devices import find_device
 from fvsvm._errors import require
 from fvsvm.data._inputs import ImageInput
 from fvsvm.estimators._arguments import seed_of, with_feature_keys, working

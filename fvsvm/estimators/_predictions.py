@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fvsvm._compute import without_autocast
+from fvsvm._compute import computing
 from fvsvm._labels import Labels
 from fvsvm.estimators._targets import encode_targets
 from fvsvm.estimators._vector_samples import evened, weighed
@@ -15,7 +15,7 @@ def predictions(scores: Scores, classes: np.ndarray, *, multilabel: bool) -> np.
     return scores.marks() if multilabel else classes[scores.best()]
 
 
-@without_autocast()
+@computing()
 def quality(
     scores: Scores,
     classes: np.ndarray,

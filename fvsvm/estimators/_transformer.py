@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from fvsvm._compute import find_device, parallel_map
+from fvsvm._compute import parallel_map
+from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, require
 from fvsvm.data._bags import as_bag_list, read_bag
 from fvsvm.data._values import as_array

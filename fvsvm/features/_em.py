@@ -9,6 +9,8 @@ from torch import Tensor
 
 from fvsvm._compute import parallel_map, uses_cpu_kernels
 from fvsvm._errors import FvsvmError
+from fvsvm._out_of_memory import BlockSize
+from fvsvm._precision import exact_products
 from fvsvm._progress import progress
 from fvsvm.features._gmm import Gmm, Statistics, highest
 
@@ -116,10 +118,16 @@ def _sum_over_chunks(
     function: Callable[[Tensor], Statistics], descriptors: Tensor, gaussians: int
 ) -> Statistics:
     """Add up, in float64 and in a fixed order, the statistics of each chunk."""
+
+    def on_device(cut: slice) -> Statistics:
+        with exact_products(descriptors.device):
+            return function(descriptors[cut])
+
     if uses_cpu_kernels(descriptors):
         parts = parallel_map(function, descriptors.split(_CHUNK))
     else:
-        parts = map(function, descriptors.split(_DEVICE_VALUES // gaussians))
+        size = BlockSize(_DEVICE_VALUES // gaussians)
+        parts = size.map(on_device, len(descriptors))
     total = [part.double() for part in next(parts)]
     for statistics in parts:
         for running, part in zip(total, statistics, strict=True):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm._files import digest
+from fvsvm._precision import exact_products
 from fvsvm.features._bov import BovCoder
 from fvsvm.features._cnn import NetworkFeatures
 from fvsvm.features._coder import Coder, GmmCoder, MeanCoder
@@ -68,12 +69,14 @@ class Encoder(nn.Module):
 
     def code(self, batch: Batch) -> Tensor:
         """From descriptors to vectors: the PCA, and then the coder."""
-        return self.coder(self._projected(batch))
+        with exact_products(self.device):
+            return self.coder(self._projected(batch))
 
     def attribute(self, pixels: np.ndarray, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Each patch's part (T,) of ``weight`` · vector, and its top, left, bottom and right."""
         x, centres = self.descriptor(pixels)
-        parts = self.coder.attribute(self._projected(Batch.of([x], [centres])), weight)
+        with exact_products(self.device):
+            parts = self.coder.attribute(self._projected(Batch.of([x], [centres])), weight)
         reach = self.descriptor.patch_sizes(pixels, centres) / 2
         return parts, torch.cat([centres - reach, centres + reach], dim=1).clamp(0, 1)
 

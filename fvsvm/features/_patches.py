@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import empty_for, gpu_precision, send, uses_cpu_kernels
+from fvsvm._compute import empty_for, send, uses_cpu_kernels
+from fvsvm._precision import exact_products
 from fvsvm.features._descriptor import Batch, Descriptor
 from fvsvm.features._pyramid import level_sizes, resize, resize_batch, resize_stack, working_size
 from fvsvm.features._settings import ChannelSettings, PatchSettings
@@ -78,7 +79,7 @@ class DensePatches(Descriptor):
             padded[:height, :width], padded[:height, width:], padded[height:] = top, 0, 0
             sizes[: len(own), number] = own
         tops, sent = tops.to(device, non_blocking=True), send(torch.from_numpy(sizes), device)
-        with gpu_precision("ieee"):  # coarser rounding would pass for texture in a flat image
+        with exact_products(device):  # coarser rounding would pass for texture in a flat image
             levels = [
                 self._level(resize_batch(tops, sent[0], own, largest), own)
                 for own, largest in zip(sent, sizes.max(1).tolist(), strict=True)

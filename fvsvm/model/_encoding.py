@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import ahead, free_memory, parallel_map, uses_cpu_kernels, without_autocast
+from fvsvm._compute import ahead, computing, parallel_map, uses_cpu_kernels
+from fvsvm._devices import free_memory
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import BagInput, ImageInput
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
@@ -128,7 +129,7 @@ def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]
         yield errors[0] if errors else np.concatenate(parts)
 
 
-@without_autocast()
+@computing()
 def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> np.ndarray:
     vectors = np.empty((len(images), sum(each.dimension for each in encoders)), np.float32)
     for row, vector in enumerate(or_raise(encode_side_by_side(encoders, images))):

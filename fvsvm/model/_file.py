@@ -13,6 +13,7 @@ from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._labels import Label
 from fvsvm._limits import require_few_classes
+from fvsvm._out_of_memory import is_out_of_memory
 from fvsvm.features._encoder import Encoder, with_prefix
 from fvsvm.model._channels import Channel
 from fvsvm.model._tensor_file import checksum_of, read_tensors, write_tensors
@@ -74,10 +75,11 @@ def load_encoders(path: str, device: torch.device) -> list[Encoder]:
         specs = [channel["encoder"] for channel in header["channels"]]
         if None in specs:
             raise FvsvmError("It was trained on vectors, and has no features to reuse.")
-        return [
-            Encoder.restore(spec, with_prefix(tensors, f"channels.{number}.encoder.")).to(device)
+        encoders = [
+            Encoder.restore(spec, with_prefix(tensors, f"channels.{number}.encoder."))
             for number, spec in enumerate(specs)
         ]
+    return [encoder.to(device) for encoder in encoders]
 
 
 @contextmanager
@@ -87,6 +89,8 @@ def _whole(file: Path) -> Iterator[None]:
     except FvsvmError as error:
         raise FvsvmError(f"Cannot use {file}. {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise FvsvmError(f"{file} is not a whole fvsvm model ({error!r}): {_CURE}.") from error
 
 

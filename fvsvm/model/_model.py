@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fvsvm._compute import find_device, without_autocast
+from fvsvm._compute import computing
+from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label
@@ -74,7 +75,7 @@ class Model:
         """Write a file that ``fvsvm.load`` opens. An existing folder gets ``model.safetensors``."""
         write_model(self, user_path(path))
 
-    @without_autocast()
+    @computing()
     def to(self, device: str | torch.device) -> Self:
         """Move the model to ``cpu``, ``cuda``, ``cuda:<number>`` or ``auto``, and return it."""
         target = find_device(device)
@@ -120,7 +121,7 @@ class Model:
         names = np.array(self._classes, object if len(set(map(type, self._classes))) > 1 else None)
         return names[found["c"]], found["s"].copy()
 
-    @without_autocast()
+    @computing()
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
         """Which patches of one image raised and lowered the score of ``label``, or of the best."""
         column = explainable_column(self._channels, self._classes, label)
@@ -130,7 +131,7 @@ class Model:
         return explain(self._channels, self._classes, images[0], scores, column)
 
 
-@without_autocast()
+@computing()
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
     """Open a model from a run's folder, or from its ``model.safetensors``.
 

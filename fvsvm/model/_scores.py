@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm._compute import without_autocast
+from fvsvm._compute import computing
 from fvsvm.model._channels import Channel, score_matrix, score_samples
 from fvsvm.model._encoding import batched, or_raise
 
@@ -33,7 +33,7 @@ class Scores(NamedTuple):
             blocks = map(np.array, batched(or_raise(score_samples(channels, samples)), _BATCH))
         return cls(blocks, len(samples))
 
-    @without_autocast()
+    @computing()
     def reduced(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
         """What ``reduce`` makes of each block, end to end.
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from fvsvm._errors import FvsvmError
 from fvsvm._files import replacing
 from fvsvm._formats import FORMAT_VERSION, require_known_format
+from fvsvm._out_of_memory import is_out_of_memory
 from fvsvm.data._unpacking import require_unpackable
 
 
@@ -53,6 +54,8 @@ def read_tensors(path: Path, cure: str) -> tuple[dict[str, Any], dict[str, Tenso
     except FvsvmError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise FvsvmError(f"{path} is not an fvsvm model, or is cut short: {cure}.") from error
     if not is_sound:
         raise FvsvmError(f"{path} is damaged (its checksum is wrong): copy it again, or retrain.")

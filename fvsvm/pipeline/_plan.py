@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from fvsvm import _ranks
-from fvsvm._compute import free_memory
+from fvsvm._devices import free_memory
 from fvsvm._errors import FvsvmError
 from fvsvm._files import nearest_folder
 from fvsvm._machine import used_memory

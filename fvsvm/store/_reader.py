@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import ahead, free_memory, send, uses_cpu_kernels
+from fvsvm._compute import ahead, send, uses_cpu_kernels
+from fvsvm._devices import free_memory
 from fvsvm.store._vector_set import Codes, VectorSet, decode, decode_into
 
 LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache

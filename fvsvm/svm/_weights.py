@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm import _ranks
-from fvsvm._compute import HAS_AVX512, fast_products, linear, uses_cpu_kernels
+from fvsvm._compute import HAS_AVX512, linear, uses_cpu_kernels
+from fvsvm._precision import fast_products
 from fvsvm.svm._products import add_gram, add_sparse_product
 
 _TINY_PRODUCT = 1 << 22  # multiplications, which take less time than setting up oneDNN
@@ -102,14 +103,14 @@ class DenseWeights(Weights):
 
     def forward(self, inputs: Tensor) -> Tensor:
         is_tiny = inputs.numel() * len(self.bias) < _TINY_PRODUCT
-        with fast_products(inputs):
+        with fast_products(inputs.device):
             return (nn.functional.linear if is_tiny else linear)(inputs, self.matrix, self.bias)
 
     def zeros(self, rows: int) -> Self:
         return type(self)(rows, self.matrix.shape[1], self.matrix.dtype, self.matrix.device)
 
     def scores(self, inputs: Tensor) -> Tensor:
-        with fast_products(inputs):
+        with fast_products(inputs.device):
             return linear(self.matrix, inputs)
 
     def gram(self, inputs: Tensor) -> Tensor:
@@ -118,11 +119,11 @@ class DenseWeights(Weights):
             gram = inputs.new_zeros(len(inputs), len(inputs))
             add_gram(inputs.contiguous().numpy(), gram.numpy())
             return gram
-        with fast_products(inputs):
+        with fast_products(inputs.device):
             return linear(inputs, inputs)
 
     def add(self, steps: Tensor, inputs: Tensor) -> None:
-        with fast_products(inputs):
+        with fast_products(inputs.device):
             _add_product(self.matrix, steps, inputs)
 
     def scale(self, factors: Tensor) -> None:
