@@ -45,7 +45,9 @@ def main() -> None:
     peer, photos = VLFeat(), read_photos(folder)
     settings = FeatureSettings(vocabulary_descriptors=250_000)
     sift = DenseSift.of(settings)
-    learned = fit_vocabulary(lambda n: sift(photos[n]), len(photos), sift, settings, 0)
+    learned = fit_vocabulary(
+        lambda numbers: (sift(photos[n]) for n in numbers), len(photos), sift, settings, 0
+    )
     encoder = learned.encoder(sift, settings)
     pca, gmm = learned
     parts = pca.mean, pca.axes, gmm.weights, gmm.means, gmm.variances

@@ -42,7 +42,7 @@ UNITS = {
     "draw": (_vocabulary, "_draw"),
     "EM step": (_em, "_maximisation"),
     "photo": (Encoder, "forward"),
-    "quantizer block": (_pq, "_single_threaded_faiss"),
+    "shard": (_shards, "_write"),
     "pass": (Trial, "begin_epoch"),
     "writing": (RunFolder, "write"),
 }

@@ -25,7 +25,9 @@ def pipeline(photos: list[np.ndarray]) -> tuple[Encoder, ProductQuantizer]:
     """The centroids are random, which does not change the time of a search among them."""
     settings = FeatureSettings(vocabulary_descriptors=250_000)
     sift = DenseSift.of(settings)
-    learned = fit_vocabulary(lambda n: sift(photos[n]), len(photos), sift, settings, 0)
+    learned = fit_vocabulary(
+        lambda numbers: (sift(photos[n]) for n in numbers), len(photos), sift, settings, 0
+    )
     encoder = learned.encoder(sift, settings)
     centroids = torch.randn(encoder.dimension // 8, CENTROIDS, 8) / encoder.dimension**0.5
     return encoder, ProductQuantizer(centroids)

@@ -21,6 +21,9 @@ _HAS_WIDE_ONEDNN = HAS_AVX512 and torch.backends.mkldnn.is_available()
 _COMPILED = ("cpu",)  # tests empty this, to take a GPU's path on a CPU
 # It compiles a kernel for each new shape, which takes so many rows or multiplications to repay.
 _ONEDNN_ROWS, _ONEDNN_WORK = 512, 1 << 26
+# Samples that a network's thread takes together. Shards hold whole tasks, so that a resumed run
+# makes the batches of an unbroken one.
+TASK_ROWS = 16
 _THREAD_WORK = 1 << 20  # values, which take a few times as long as waking a thread
 
 T = TypeVar("T")

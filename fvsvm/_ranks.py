@@ -10,15 +10,18 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fvsvm._errors import FvsvmError, SharedError, explain
+from fvsvm._errors import FvsvmError, SharedError, explain, first_line
+from fvsvm._heartbeat import heartbeat, lost_touch
+from fvsvm._out_of_memory import is_out_of_memory
 
-# A rank may wait while another encodes or writes. One that dies closes its sockets, which ends
-# the wait at once.
-_LONGEST_WAIT = timedelta(days=7)
-_messages: Any = None  # a Gloo group for Python objects; tensors use the default group
+_LONGEST_WAIT = timedelta(days=7)  # while another rank encodes or writes. The heartbeat ends it
+_STEP_WAIT = timedelta(minutes=30)  # for a sum in a step of SGD
+_messages: Any = None  # a Gloo group, for Python objects and the CPU's tensors
+_gpus: Any = None  # an NCCL group, for those of a GPU
 
 T = TypeVar("T")
 
@@ -26,17 +29,25 @@ T = TypeVar("T")
 @contextmanager
 def joined() -> Iterator[None]:
     """Work as one with the default process group."""
-    global _messages
+    global _messages, _gpus
     _messages = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
     try:
-        yield
-        gather(None)  # nobody leaves while another still listens
+        with heartbeat():
+            yield
+            gather(None)  # nobody leaves while another still listens
     except SharedError as error:
         error.is_echo = not is_leader()
         raise
     finally:
         dist.destroy_process_group(_messages)  # its threads must not outlive the interpreter
-        _messages = None
+        _messages = _gpus = None
+
+
+def join_gpus(own: torch.device) -> None:
+    global _gpus
+    torch.cuda.set_device(own)
+    with _connected():
+        _gpus = dist.new_group(backend="nccl", timeout=_STEP_WAIT)
 
 
 def count() -> int:
@@ -61,7 +72,7 @@ def add_up(values: Tensor) -> Tensor:
     """Replace ``values`` by their sum over the ranks, which is the same on each."""
     if count() > 1:
         with _connected():
-            dist.all_reduce(values)
+            dist.all_reduce(values, group=_gpus if values.is_cuda else _messages)
     return values
 
 
@@ -74,7 +85,7 @@ def join_columns(own: Tensor, total: int, unit: int = 1) -> Tensor:
         place = whole[:, share(total, unit, number)]
         part = own.contiguous() if number == rank() else own.new_empty(place.shape)
         with _connected():
-            dist.broadcast(part, number)
+            dist.broadcast(part, number, _gpus if part.is_cuda else _messages)
         place.copy_(part)
     return whole
 
@@ -133,8 +144,6 @@ def _connected() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0]
-        raise FvsvmError(
-            f"Rank {rank()} lost touch with another rank ({cause}): look for that one's error, "
-            "and run the command again."
-        ) from error
+        if is_out_of_memory(error):
+            raise
+        raise FvsvmError(lost_touch(first_line(error))) from error

@@ -10,7 +10,8 @@ import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from fvsvm._devices import find_device
+from fvsvm._commands import slurm
+from fvsvm._devices import find_device, named_device
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
 
 
@@ -39,28 +40,31 @@ class TrainerSettings:
         wanted = "1, since only train, extract and evaluate share their work"
         require(len(devices) == 1, "trainer.devices", len(devices), wanted)
         require(nodes == 1, "trainer.num_nodes", nodes, wanted)
-        return devices[0]
+        return self._working(devices[0])
 
     @contextmanager
     def ranks(self) -> Iterator[torch.device]:
         """Join the job's other processes, if it has any, and yield this one's device."""
         devices, nodes = self._devices()
         if len(devices) * nodes == 1:
-            yield devices[0]
+            yield self._working(devices[0])
             return
         if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
             raise FvsvmError("--multirun takes one device: give each run its own command.")
-        if nodes > 1 and not {"MASTER_ADDR", "SLURM_NTASKS"} & os.environ.keys():
-            raise FvsvmError(
-                f"trainer.num_nodes={nodes} needs a launcher on each machine: start the command "
-                "with torchrun or srun."
-            )
+        launcher = _launcher(len(devices), nodes)
         from fvsvm.training._launch import launched  # Lightning takes seconds to import
 
-        kind = devices[0].type
-        which = len(devices) if kind == "cpu" else [device.index for device in devices]
-        with launched(kind, which, nodes) as device:
+        with launched(devices, nodes, launcher, is_auto=self._name() == "auto") as device:
             yield device
+
+    def _name(self) -> str:
+        """GPUs' numbers, or -1 for all of them, ask for a GPU too."""
+        names_gpus = isinstance(self.devices, list) or self.devices == -1
+        is_asked = self.accelerator == "gpu" or (self.accelerator == "auto" and names_gpus)
+        return "cuda" if is_asked else self.accelerator
+
+    def _working(self, device: torch.device) -> torch.device:
+        return find_device("auto" if self._name() == "auto" else device)
 
     def _devices(self) -> tuple[list[torch.device], int]:
         """Those of this machine, and the number of machines. ``torchrun`` fills in ``auto``."""
@@ -69,13 +73,31 @@ class TrainerSettings:
             local = int(os.environ["LOCAL_WORLD_SIZE"])
             given = local if given == "auto" else given
             nodes = int(os.environ["WORLD_SIZE"]) // local if nodes == 1 else nodes
-        name = "cuda" if self.accelerator == "gpu" else self.accelerator
-        if name == "auto" and (isinstance(given, list) or given == -1):
-            name = "cuda"
-        if (first := find_device(name)).type == "cpu":
+        if (first := named_device(self._name())).type == "cpu":
             require(given != -1, "trainer.devices", given, "a count, on a CPU")
             count = len(given) if isinstance(given, list) else given
             return [first] * (1 if count == "auto" else count), nodes
         if not isinstance(given, list):
             given = range({"auto": 1, -1: torch.cuda.device_count()}.get(given, given))
-        return [find_device(f"cuda:{number}") for number in given], nodes
+        return [named_device(f"cuda:{number}") for number in given], nodes
+
+
+def _launcher(devices: int, nodes: int) -> str | None:
+    """``srun``, or ``none`` in a SLURM job without it. Lightning finds any other."""
+    if torch.distributed.is_torchelastic_launched():
+        return None
+    if (tasks := slurm.started_tasks(nodes)) > 1:
+        if tasks != devices * nodes:
+            raise FvsvmError(
+                f"srun has started {tasks} tasks for {devices * nodes} ranks: make "
+                "--ntasks-per-node equal to trainer.devices, and --nodes to trainer.num_nodes."
+            )
+        return "srun"
+    # A batch script may well set the address, but it runs on one machine only.
+    needed = {"MASTER_ADDR", "NODE_RANK"} if slurm.is_in_job() else {"MASTER_ADDR"}
+    if nodes > 1 and not needed <= os.environ.keys():
+        raise FvsvmError(
+            f"trainer.num_nodes={nodes} needs a launcher on each machine: start the command "
+            "with torchrun or srun."
+        )
+    return "none" if slurm.is_in_job() else None

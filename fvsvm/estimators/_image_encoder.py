@@ -7,6 +7,7 @@ import torch
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fvsvm._compute import computing
 from fvsvm._devices import find_device
 from fvsvm._errors import require
 from fvsvm.data._inputs import ImageInput
@@ -44,6 +45,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
             self._encoders = plan.encoders(workspace, samples_of(X), seed_of(self.random_state))
         return self
 
+    @computing()
     def transform(self, X: Any) -> np.ndarray:
         """Vectors (N, D), in float32. Several channels stand side by side."""
         check_is_fitted(self)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -132,9 +133,8 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         settings.dimension(widths[0])
         descriptor = GivenDescriptors(widths[0]).to(find_device(self.device))
         seed = seed_of(self.random_state)
-        vocabulary = fit_vocabulary(
-            lambda n: _described(descriptor, sets, n), len(sets), descriptor, settings, seed
-        )
+        describe = partial(parallel_map, partial(_described, descriptor, sets))
+        vocabulary = fit_vocabulary(describe, len(sets), descriptor, settings, seed)
         return vocabulary.encoder(descriptor, settings)
 
     def _adopt(self) -> Encoder:

@@ -1,28 +1,30 @@
 """The features of a timm network, as descriptors."""
 
 import math
-import pickle
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
-from fvsvm._compute import send
-from fvsvm._errors import FvsvmError, require, require_between
-from fvsvm._files import user_path
-from fvsvm._labels import some
-from fvsvm._progress import log
-from fvsvm.features._descriptor import Descriptor
+from fvsvm._compute import TASK_ROWS, empty_for, send, uses_cpu_kernels
+from fvsvm._errors import FvsvmError, first_line, require_between
+from fvsvm._out_of_memory import is_out_of_memory
+from fvsvm._precision import exact_products
+from fvsvm.features._descriptor import Batch, Descriptor, Staged
+from fvsvm.features._networks import create_network, import_timm
 from fvsvm.features._pyramid import resize, to_rgb, working_size
 from fvsvm.features._settings import ChannelSettings
 
 _STRIDE = 32  # networks halve an image five times, and some cannot halve an odd side
 _LEAST_SIDE = 96
+_ODD_SIZE = 9 * _STRIDE, 11 * _STRIDE  # a network that takes this needs no coarser multiples
+_CPU_IMAGES, _CPU_PIXELS = 8, 1 << 18  # of a batch. A larger one would leave the CPU's cache
+_PIXEL_BYTES = 1024  # of a network's activations, as for a ResNet-50
+_SHAPE_ERRORS = AssertionError, RuntimeError, ValueError  # each family has its own
 
 
 class NetworkFeatures(Descriptor):
@@ -33,6 +35,8 @@ class NetworkFeatures(Descriptor):
     """
 
     name = "cnn"
+    # A network may round by the size of its batch, so the tasks are the same in every run.
+    cpu_task = TASK_ROWS
     mean: Tensor
     std: Tensor
 
@@ -50,31 +54,25 @@ class NetworkFeatures(Descriptor):
     ) -> None:
         super().__init__()
         self.network = network.eval().requires_grad_(False)
+        for weight in self.network.parameters():
+            if weight.ndim == 4:  # as the images are laid out, or each call would copy it
+                weight.data = weight.contiguous(memory_format=torch.channels_last)
         self._architecture, self._fixed_size = architecture, fixed_size and list(fixed_size)
         self._colors, self._scales, self.pooled = (list(mean), list(std)), scales, pooled
         self.max_pixels = max_pixels
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values), persistent=False)
-        try:
-            probe = self(np.zeros((2, 3, 3), np.uint8))[0]
-        except (RuntimeError, AssertionError) as error:
-            cause = str(error).partition("\n")[0].rstrip(".")
-            raise FvsvmError(
-                f"{architecture} cannot take these images ({cause}): change features.max_pixels, "
-                "or choose another features.network."
-            ) from error
+        probe = self(np.zeros((2, 3, 3), np.uint8))[0]
         if not probe.isfinite().all():
             raise FvsvmError(f"{architecture} gives NaN or infinity: check features.weights.")
         self.dimension = probe.shape[1]
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
-        network = _create(str(settings.network), settings.weights)
+        network = create_network(str(settings.network), settings.weights)
         config = network.pretrained_cfg
         side = config["input_size"][1:]
-        # Tokens do not tell the shape of their grid, so their network sees a square.
-        found = network.eval().forward_features(torch.zeros(1, *config["input_size"]))
-        is_fixed = config.get("fixed_input_size") or getattr(found, "ndim", 0) != 4
+        is_fixed = config.get("fixed_input_size") or not _takes_any_shape(network)
         return cls(
             network,
             architecture=config["architecture"],
@@ -99,7 +97,7 @@ class NetworkFeatures(Descriptor):
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
-        timm, name = _timm(), spec["architecture"]
+        timm, name = import_timm(), spec["architecture"]
         # Only timm's own names: one with a prefix, as `hf-hub:`, would download.
         if name not in timm.list_models():
             raise FvsvmError(f"This version of timm has no network {name}: upgrade timm.")
@@ -120,18 +118,26 @@ class NetworkFeatures(Descriptor):
         return cls(network, **spec)
 
     def forward(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
-        image, area = send(to_rgb(pixels).contiguous(), self.device), self.max_pixels
-        if self._fixed_size:
-            levels = [resize(image, tuple(self._fixed_size))]
-        else:
-            limits = {"min_pixels": area, "max_pixels": max(area, _LEAST_SIDE**2)}
-            top = np.array(working_size(len(image), image.shape[1], **limits, patch=_LEAST_SIDE))
-            sizes = [np.rint(top / 2 ** (n / 2) / _STRIDE) * _STRIDE for n in range(self._scales)]
-            levels = [resize(image, (int(h), int(w))) for h, w in sizes if min(h, w) >= _LEAST_SIDE]
-        maps = [self._map((level - self.mean) / self.std) for level in levels]
-        axes = [[(torch.arange(side) + 0.5) / side for side in each.shape[:2]] for each in maps]
-        positions = torch.cat([torch.cartesian_prod(*pair) for pair in axes])
-        return torch.cat([each.flatten(0, 1) for each in maps]), send(positions, self.device)
+        batch = self.describe_batch([self.stage(pixels)])
+        return batch.descriptors[0], batch.positions[0]
+
+    def stage(self, sample: np.ndarray) -> Staged:
+        """The image at each scale."""
+        image = to_rgb(sample).contiguous()
+        return [resize(image, size).contiguous().numpy() for size in self._sizes(sample)]
+
+    def describe_batch(self, staged: Sequence[Staged]) -> Batch:
+        """Levels of one size go through the network together. Padding would change their maps."""
+        by_size = defaultdict(list)
+        for level in chain.from_iterable(staged):
+            by_size[level.shape].append(level)
+        found = {size: self._describe(levels) for size, levels in by_size.items()}
+        descriptors, positions = [], []
+        for levels in staged:
+            own, places = zip(*(next(found[level.shape]) for level in levels), strict=True)
+            descriptors.append(torch.cat(own))
+            positions.append(torch.cat(places))
+        return Batch.of(descriptors, positions)
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
         """A place's own cell of the map, though the network sees far around it."""
@@ -141,11 +147,47 @@ class NetworkFeatures(Descriptor):
     def most_descriptors(self, shape: Sequence[int]) -> int:
         return 2 * self.max_pixels // 14**2  # the finest grid among common networks
 
-    def _map(self, image: Tensor) -> Tensor:
-        """From (H, W, 3) to (rows, columns, D)."""
-        features = self.network.forward_features(image[None].permute(0, 3, 1, 2))
-        if self.pooled:
-            return self.network.forward_head(features, pre_logits=True).reshape(1, 1, -1)
+    def batch_bytes(self, shape: Sequence[int]) -> int:
+        return _PIXEL_BYTES * shape[0] * shape[1]
+
+    def _sizes(self, pixels: np.ndarray) -> list[tuple[int, ...]]:
+        if self._fixed_size:
+            return [tuple(self._fixed_size)]
+        limits = {"min_pixels": self.max_pixels, "max_pixels": max(self.max_pixels, _LEAST_SIDE**2)}
+        top = np.array(working_size(len(pixels), pixels.shape[1], **limits, patch=_LEAST_SIDE))
+        sizes = [np.rint(top / 2 ** (n / 2) / _STRIDE) * _STRIDE for n in range(self._scales)]
+        return [(int(h), int(w)) for h, w in sizes if min(h, w) >= _LEAST_SIDE]
+
+    def _describe(self, levels: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The descriptors and positions of each of some levels of one size."""
+        count, shape = len(levels), levels[0].shape
+        if uses_cpu_kernels(self.device):
+            count = min(max(_CPU_PIXELS // (shape[0] * shape[1]), 1), _CPU_IMAGES)
+        for start in range(0, len(levels), count):
+            some = levels[start : start + count]
+            images = empty_for(self.device, (len(some), *shape), torch.float32)
+            np.stack(some, out=images.numpy())
+            maps = self._maps((images.to(self.device, non_blocking=True) - self.mean) / self.std)
+            axes = [(torch.arange(side) + 0.5) / side for side in maps.shape[1:3]]
+            positions = send(torch.cartesian_prod(*axes), self.device)
+            yield from ((each, positions) for each in maps.flatten(1, 2))
+
+    def _maps(self, images: Tensor) -> Tensor:
+        """From (N, H, W, 3) to (N, rows, columns, D)."""
+        try:
+            with exact_products(images.device):
+                features = self.network.forward_features(images.permute(0, 3, 1, 2))
+                if self.pooled:
+                    pooled = self.network.forward_head(features, pre_logits=True)
+                    return pooled.reshape(len(images), 1, 1, -1)
+        except _SHAPE_ERRORS as error:
+            if is_out_of_memory(error):
+                raise
+            raise FvsvmError(
+                f"{self._architecture} cannot take an image of {images.shape[2]}×{images.shape[1]} "
+                f"({first_line(error)}): change features.max_pixels, or choose another "
+                "features.network."
+            ) from error
         if not isinstance(features, Tensor) or (features.ndim == 3 and features.shape[1] < 4):
             raise FvsvmError(
                 f"{self._architecture} ends in no grid of local features: use features=cnn, or "
@@ -153,71 +195,18 @@ class NetworkFeatures(Descriptor):
             )
         if features.ndim == 3:  # row by row, after any class tokens
             side = math.isqrt(features.shape[1] - getattr(self.network, "num_prefix_tokens", 0))
-            return features[0, -side * side :].unflatten(0, (side, side))
+            return features[:, -side * side :].unflatten(1, (side, side))
         is_last = getattr(self.network, "output_fmt", None) == "NHWC"
-        return features[0] if is_last else features[0].permute(1, 2, 0)
+        return features if is_last else features.permute(0, 2, 3, 1)
 
 
-def _timm() -> Any:
+@torch.no_grad()
+def _takes_any_shape(network: Any) -> bool:
+    """Attention in blocks needs coarser multiples, and tokens do not tell their grid's shape."""
     try:
-        import timm
-    except ImportError as error:
-        raise FvsvmError(
-            "Network features need the timm package: install fvsvm's cnn extra, or run "
-            "`pip install timm`."
-        ) from error
-    return timm
-
-
-def _create(name: str, weights: str | None) -> Any:
-    """A network without its classifier. Only a name without ``weights`` is downloaded."""
-    timm = _timm()
-    wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
-    require(":" not in name and timm.is_model(name), "features.network", name, wanted)
-    try:
-        network = timm.create_model(name, pretrained=not weights, num_classes=0)
-    except Exception as error:  # the hub's client raises many types
-        cause = str(error).strip().partition("\n")[0].rstrip(".:")
-        raise FvsvmError(
-            f"Cannot load {name} ({cause}): check the name and the connection, or add "
-            "features.weights=<file>."
-        ) from error
-    if weights:  # timm's own loading passes over whatever does not fit
-        given, own = _read(user_path(weights)), network.state_dict()
-        wrong = [
-            k for k, v in own.items() if v.ndim and getattr(given.get(k), "shape", 0) != v.shape
-        ]
-        if wrong:
-            raise FvsvmError(
-                f"{weights} does not fit {name} (it lacks {some(wrong)}, or has other shapes): "
-                "set features.network to the network whose state dict it holds."
-            )
-        heads = network.pretrained_cfg.get("classifier") or ()
-        if unused := [key for key in given if key not in own and not key.startswith(heads)]:
-            log.warning(f"{name} has no use for some of {weights}: {some(unused)}")
-        network.load_state_dict(given, strict=False)
-    return network
-
-
-def _read(file: Path) -> dict[str, Tensor]:
-    if not file.is_file():
-        raise FvsvmError(
-            f"There is no file at {file}: set features.weights to a network's weights."
-        )
-    try:
-        is_safetensors = file.suffix == ".safetensors"
-        found: Any = (
-            load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
-        )
-        found = found.get("state_dict", found.get("model", found))
-        return {key.removeprefix("module."): value for key, value in found.items()}
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        AttributeError,
-    ) as error:
-        raise FvsvmError(
-            f"{file} is damaged, or holds more than weights: save the network's state_dict()."
-        ) from error
+        found = network.eval().forward_features(torch.zeros(1, 3, *_ODD_SIZE))
+    except _SHAPE_ERRORS as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return getattr(found, "ndim", 0) == 4

@@ -11,6 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from fvsvm._compute import send, uses_cpu_kernels
 from fvsvm.features._settings import ChannelSettings
 
+Staged = list[np.ndarray]  # what the host makes of a sample for a batch; the largest comes first
+
 
 class Batch(NamedTuple):
     """N samples' descriptors, padded to one length with finite values."""
@@ -26,11 +28,18 @@ class Batch(NamedTuple):
             return cls(descriptors[0][None], positions[0][None], real[0][None])
         return cls(*(pad_sequence(list(part), True) for part in (descriptors, positions, real)))
 
+    def samples(self) -> list[tuple[Tensor, Tensor]]:
+        """Each one's descriptors and positions, without the padding."""
+        kept = (send(real.nonzero()[:, 0], self.real.device) for real in self.real.cpu())
+        return [(self.descriptors[n][rows], self.positions[n][rows]) for n, rows in enumerate(kept)]
+
 
 class Descriptor(nn.Module):
     """``forward`` gives a sample's descriptors (T, D), and their y and x (T, 2) from 0 to 1."""
 
     name: ClassVar[str]
+    # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
+    cpu_task: ClassVar[int] = 1
     dimension: int
     max_pixels: int  # the most of an image that it looks at
     anchor: Tensor
@@ -61,12 +70,12 @@ class Descriptor(nn.Module):
             return Batch.of(*zip(*map(self, samples), strict=True))
         return self.describe_batch([*map(self.stage, samples)])
 
-    def stage(self, sample: np.ndarray) -> np.ndarray:
+    def stage(self, sample: np.ndarray) -> Staged:
         """The host's part of the work on a sample that is bound for ``describe_batch``."""
-        return sample
+        return [sample]
 
-    def describe_batch(self, staged: Sequence[np.ndarray]) -> Batch:
-        return Batch.of(*zip(*map(self, staged), strict=True))
+    def describe_batch(self, staged: Sequence[Staged]) -> Batch:
+        return Batch.of(*zip(*(self(sample) for (sample,) in staged), strict=True))
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
         """The height and width (T, 2) of the patches at these ``centres``, from 0 to 1."""
@@ -75,6 +84,10 @@ class Descriptor(nn.Module):
     def most_descriptors(self, shape: Sequence[int]) -> int:
         """About how many a staged sample of this shape has, at most."""
         return shape[0]
+
+    def batch_bytes(self, shape: Sequence[int]) -> int:
+        """About the memory that a batch takes for each staged sample, when padded to ``shape``."""
+        return 48 * self.dimension * self.most_descriptors(shape)
 
 
 class GivenDescriptors(Descriptor):

@@ -87,10 +87,10 @@ class Encoder(nn.Module):
         return batch._replace(descriptors=x)
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
-        """About the memory that a batch takes for each staged sample, when padded to ``shape``."""
+        """That of the descriptor, with the posteriors and the vector."""
         gaussians = len(self.coder.gmm.weights) if isinstance(self.coder, GmmCoder) else 0
-        each = 12 * self.descriptor.dimension + 6 * gaussians
-        return 4 * (each * self.descriptor.most_descriptors(shape) + 8 * self.dimension)
+        values = 6 * gaussians * self.descriptor.most_descriptors(shape) + 8 * self.dimension
+        return self.descriptor.batch_bytes(shape) + 4 * values
 
     def spec(self) -> dict[str, Any]:
         """With ``state_dict``, all that ``restore`` needs."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fvsvm._compute import empty_for, send, uses_cpu_kernels
 from fvsvm._precision import exact_products
-from fvsvm.features._descriptor import Batch, Descriptor
+from fvsvm.features._descriptor import Batch, Descriptor, Staged
 from fvsvm.features._pyramid import level_sizes, resize, resize_batch, resize_stack, working_size
 from fvsvm.features._settings import ChannelSettings, PatchSettings
 
@@ -65,16 +65,16 @@ class DensePatches(Descriptor):
         real = torch.ones(len(samples), count, dtype=torch.bool)
         return Batch(torch.from_numpy(descriptors), torch.from_numpy(positions), real)
 
-    def stage(self, sample: np.ndarray) -> np.ndarray:
+    def stage(self, sample: np.ndarray) -> Staged:
         """The top of the pyramid."""
-        return resize(self.planes(sample), self._working_size(sample)).contiguous().numpy()
+        return [resize(self.planes(sample), self._working_size(sample)).contiguous().numpy()]
 
-    def describe_batch(self, staged: Sequence[np.ndarray]) -> Batch:
+    def describe_batch(self, staged: Sequence[Staged]) -> Batch:
         """Images of any sizes are padded to one, and patches that lie in the padding are masked."""
-        device, shape = self.device, np.max([top.shape for top in staged], axis=0)
+        device, shape = self.device, np.max([top.shape for (top,) in staged], axis=0)
         tops = empty_for(device, (len(staged), *shape.tolist()), torch.float32)
         sizes = np.ones((self.settings.scales, len(staged), 2), int)  # 1 × 1 holds no patch
-        for number, (padded, top) in enumerate(zip(tops.numpy(), staged, strict=True)):
+        for number, (padded, (top,)) in enumerate(zip(tops.numpy(), staged, strict=True)):
             (height, width), own = top.shape[:2], self._level_sizes(top.shape)
             padded[:height, :width], padded[:height, width:], padded[height:] = top, 0, 0
             sizes[: len(own), number] = own
@@ -88,7 +88,7 @@ class DensePatches(Descriptor):
         return Batch(*(torch.cat(parts, 1) for parts in zip(*levels, strict=True)))
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
-        sizes = self._level_sizes(self.stage(pixels).shape)
+        sizes = self._level_sizes(self._working_size(pixels))
         counts = [len(self._starts(height)) * len(self._starts(width)) for height, width in sizes]
         shares = CELLS * self.settings.cell_size / np.repeat(sizes, counts, axis=0)
         return torch.from_numpy(shares).to(centres)

@@ -1,7 +1,7 @@
 """Learn a PCA and a GMM from the descriptors of training samples."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fvsvm._checkpoints import Checkpoints
-from fvsvm._compute import parallel_map
+from fvsvm._compute import parallel_map, send
 from fvsvm._errors import NONE_READABLE, FvsvmError
 from fvsvm._progress import progress
 from fvsvm.features._descriptor import Descriptor
@@ -25,8 +25,8 @@ _MAX_VALUES = 1 << 28
 _CHUNK = 8192
 _KEYS = ("pca_dim", "whiten", "position", "gaussians", "vocabulary_descriptors", "em_iterations")
 
-# Gives the descriptors and positions of the sample with a number, or None if it cannot be read.
-Describer = Callable[[int], tuple[Tensor, Tensor] | None]
+# Yields the descriptors and positions of the samples with some numbers, or None for the unreadable.
+Describer = Callable[[Sequence[int]], Iterable[tuple[Tensor, Tensor] | None]]
 
 
 class Vocabulary(NamedTuple):
@@ -102,15 +102,15 @@ def _draw(describe: Describer, count: int, wanted: int, seed: int) -> list[Tenso
     planned = min(MAX_SAMPLES, wanted, count)
     quota = math.ceil(wanted / planned)
 
-    def draw(number: int) -> list[Tensor]:
-        if (found := describe(number)) is None:
+    def draw(number: int, found: tuple[Tensor, Tensor] | None) -> list[Tensor]:
+        if found is None:
             return []
         picks = np.random.default_rng([seed, number]).permutation(len(found[0]))[:quota]
-        return [each[torch.from_numpy(picks)] for each in found]
+        return [each[send(torch.from_numpy(picks), each.device)] for each in found]
 
     drawn: list[Tensor] = []
     filled = 0
-    for parts in progress("Descriptors", "samples", parallel_map(draw, order), planned):
+    for parts in progress("Descriptors", "samples", map(draw, order, describe(order)), planned):
         drawn = drawn or [part.new_empty(wanted, part.shape[1]) for part in parts]
         taken = min(len(parts[0]), wanted - filled) if parts else 0
         for whole, part in zip(drawn, parts, strict=False):

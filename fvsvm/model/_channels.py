@@ -12,14 +12,8 @@ from fvsvm._machine import unmap
 from fvsvm.data._inputs import Input, VectorInput
 from fvsvm.data._manifest import Matrices
 from fvsvm.features._encoder import Encoder
-from fvsvm.model._encoding import (
-    Row,
-    batched,
-    encode_side_by_side,
-    in_place_of_readable,
-    input_of,
-    readable,
-)
+from fvsvm.model._batching import batched, input_of, map_readable
+from fvsvm.model._encoding import Row, encode_side_by_side
 
 _BATCH = 64  # images scored at a time, and the fewest ready-made vectors that make a fast product
 _VALUES = 1 << 20  # of those vectors and their scores, at a time
@@ -64,10 +58,13 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
         for matrix in samples.arrays if isinstance(samples, Matrices) else [samples]:
             yield from chain.from_iterable(score_matrix(channels, matrix))
         return
-    dimension = sum(channel.dimension for channel in channels)
+
+    def score(vectors: list[np.ndarray]) -> np.ndarray:
+        matrix = torch.from_numpy(np.array(vectors, np.float32))
+        return score_vectors(channels, [matrix]).numpy(force=True)
+
     for rows in batched(encode_side_by_side(encoders_of(channels), samples), _BATCH):
-        vectors = torch.from_numpy(np.array(readable(rows), np.float32).reshape(-1, dimension))
-        yield from in_place_of_readable(rows, score_vectors(channels, [vectors]))
+        yield from map_readable(score, rows)
 
 
 def block_rows(dimension: int, classes: int) -> int:

@@ -1,47 +1,31 @@
 """Stream images or bags through an encoder, in order, on every thread."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import ahead, computing, parallel_map, uses_cpu_kernels
-from fvsvm._devices import free_memory
+from fvsvm._compute import computing, parallel_map, uses_cpu_kernels
 from fvsvm.data._images import ImageLike, UnreadableImageError
-from fvsvm.data._inputs import BagInput, ImageInput
-from fvsvm.features._descriptor import Descriptor, GivenDescriptors
+from fvsvm.features._descriptor import Batch, Staged
 from fvsvm.features._encoder import Encoder
 from fvsvm.features._fisher import FisherCoder
+from fvsvm.model._batching import (
+    batched,
+    batches,
+    describe_task,
+    map_on_device,
+    map_readable,
+    read_input,
+)
 
 _LONGEST_TASK = 64  # images for one thread, which reads a codebook once for all of them
 _CPU_BYTES = 1 << 26  # of a batch on a CPU, by the generous count of ``batch_bytes``
-_LARGEST_BATCH = 128
-_MEMORY_SHARE = 0.3
 
-T = TypeVar("T")
 Row = np.ndarray | UnreadableImageError  # a sample's result, or why it has none
 Finish = Callable[[Tensor], Tensor]
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
-def input_of(descriptor: Descriptor) -> ImageInput | BagInput:
-    if isinstance(descriptor, GivenDescriptors):
-        return BagInput(descriptor.dimension)
-    return ImageInput(descriptor.max_pixels)
-
-
-def read_input(descriptor: Descriptor, sample: Any) -> np.ndarray:
-    """Its pixels, or its bag."""
-    return input_of(descriptor).read(sample)
 
 
 def encode_images(
@@ -57,27 +41,51 @@ def encode_images(
     """
     if uses_cpu_kernels(encoder.device):
         return _encode_on_cpu(encoder, images, finish, mirror)
-    return _encode_on_device(encoder, images, finish, mirror)
+
+    def encode(staged: list[Staged]) -> np.ndarray:
+        vectors = encoder.code(encoder.descriptor.describe_batch(staged))
+        return (finish(vectors) if finish else vectors).numpy(force=True)
+
+    return map_on_device(encode, encoder.descriptor, images, encoder.batch_bytes, mirror)
 
 
 def _encode_on_cpu(
     encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
 ) -> Iterator[Row]:
-    """Each thread reads and encodes some images: small ones together, large ones one by one."""
+    """Each thread reads and encodes some images."""
+    if (length := encoder.descriptor.cpu_task) > 1:
+        encode, tasks = _describe_together, batched(images, length)
+    else:
+        encode, tasks = _encode_small_together, _tasks(images, torch.get_num_threads())
+
+    def run(task: list[ImageLike]) -> list[Row]:
+        rows = encode(encoder, task, mirror)
+        if finish is None:
+            return rows
+        return map_readable(lambda each: finish(torch.from_numpy(np.stack(each))).numpy(), rows)
+
+    return chain.from_iterable(parallel_map(run, tasks))
+
+
+def _describe_together(encoder: Encoder, images: list[ImageLike], mirror: bool) -> list[Row]:
+    def code(described: list[tuple[Tensor, Tensor]]) -> list[np.ndarray]:
+        return [encoder.code(Batch.of([x], [positions]))[0].numpy() for x, positions in described]
+
+    return map_readable(code, describe_task(encoder.descriptor, images, mirror))
+
+
+def _encode_small_together(encoder: Encoder, images: list[ImageLike], mirror: bool) -> list[Row]:
+    """Large images go one by one."""
     # A vector must not depend on its batch, and the other coders' products round by their shape.
     budget = _CPU_BYTES if isinstance(encoder.coder, FisherCoder) else 0
 
-    def encode(task: list[ImageLike]) -> list[Row]:
-        rows: list[Row] = []
-        for batch in _batches(encoder, (_read(encoder, each, mirror) for each in task), budget):
-            pixels = readable(batch)
-            rows += in_place_of_readable(batch, encoder(pixels)) if pixels else batch
-        if finish and (vectors := readable(rows)):
-            return in_place_of_readable(rows, finish(torch.from_numpy(np.stack(vectors))))
-        return rows
+    def encode(samples: list[Staged]) -> np.ndarray:
+        return encoder([pixels for (pixels,) in samples]).numpy()
 
-    for rows in parallel_map(encode, _tasks(images, torch.get_num_threads())):
-        yield from rows
+    read = (read_input(encoder.descriptor, image, mirror) for image in images)
+    unshrunk = (each if isinstance(each, UnreadableImageError) else [each] for each in read)
+    cut = batches(unshrunk, encoder.batch_bytes, budget)
+    return [row for batch in cut for row in map_readable(encode, batch)]
 
 
 def _tasks(images: Iterable[ImageLike], threads: int) -> Iterator[list[ImageLike]]:
@@ -86,40 +94,6 @@ def _tasks(images: Iterable[ImageLike], threads: int) -> Iterator[list[ImageLike
     while task := list(islice(iterator, min(1 + given // (4 * threads), _LONGEST_TASK))):
         given += len(task)
         yield task
-
-
-def _encode_on_device(
-    encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
-) -> Iterator[Row]:
-    """The threads read and shrink the images, and the device encodes them in batches."""
-
-    def stage(image: ImageLike) -> Row:
-        pixels = _read(encoder, image, mirror)
-        return encoder.descriptor.stage(pixels) if isinstance(pixels, np.ndarray) else pixels
-
-    budget = free_memory(encoder.device) * _MEMORY_SHARE
-    for rows in ahead(_batches(encoder, parallel_map(stage, images), budget)):
-        if staged := readable(rows):
-            vectors = encoder.code(encoder.descriptor.describe_batch(staged))
-            rows = in_place_of_readable(rows, finish(vectors) if finish else vectors)
-        yield from rows
-
-
-def _read(encoder: Encoder, image: ImageLike, mirror: bool) -> Row:
-    try:
-        pixels = read_input(encoder.descriptor, image)
-    except UnreadableImageError as error:
-        return error
-    return pixels[:, ::-1] if mirror else pixels
-
-
-def readable(rows: list[Row]) -> list[np.ndarray]:
-    return [row for row in rows if isinstance(row, np.ndarray)]
-
-
-def in_place_of_readable(rows: list[Row], results: Tensor) -> list[Row]:
-    made = iter(results.numpy(force=True))
-    return [next(made) if isinstance(row, np.ndarray) else row for row in rows]
 
 
 def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:
@@ -142,19 +116,3 @@ def or_raise(rows: Iterable[Row]) -> Iterator[np.ndarray]:
         if isinstance(row, UnreadableImageError):
             raise row
         yield row
-
-
-def _batches(encoder: Encoder, staged: Iterable[Row], budget: float) -> Iterator[list[Row]]:
-    """Runs of samples that, when padded to the largest, take no more than ``budget`` bytes."""
-    largest, bytes_of = (0, 0), cache(encoder.batch_bytes)
-    batch: list[Row] = []
-    for item in staged:
-        own = item.shape[:2] if isinstance(item, np.ndarray) else (0, 0)
-        largest = max(largest[0], own[0]), max(largest[1], own[1])
-        is_full = (len(batch) + 1) * bytes_of(largest) > budget
-        if batch and (is_full or len(batch) == _LARGEST_BATCH):
-            yield batch
-            batch, largest = [], (own[0], own[1])
-        batch.append(item)
-    if batch:
-        yield batch

@@ -15,8 +15,8 @@ from fvsvm._labels import Label, some
 from fvsvm.data._images import ImageLike, read_pixels
 from fvsvm.data._inputs import ImageInput
 from fvsvm.data._pixels import to_pillow
+from fvsvm.model._batching import input_of
 from fvsvm.model._channels import Channel, encoders_of
-from fvsvm.model._encoding import read_input
 
 _SIDE = 480  # the longer one of a heat map
 _RAISED, _LOWERED = (220, 30, 10), (10, 80, 230)
@@ -64,7 +64,7 @@ def explain(
     """One of an image's ``scores`` (C,): that in ``column``, or else the best."""
     column = int(scores.argmax()) if column is None else column
     found = [
-        encoder.attribute(read_input(encoder.descriptor, image), share * weight[column])
+        encoder.attribute(input_of(encoder.descriptor).read(image), share * weight[column])
         for encoder, weight, _, share in channels
         if encoder is not None
     ]

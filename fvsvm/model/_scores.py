@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fvsvm._compute import computing
+from fvsvm.model._batching import batched
 from fvsvm.model._channels import Channel, score_matrix, score_samples
-from fvsvm.model._encoding import batched, or_raise
+from fvsvm.model._encoding import or_raise
 
 _BATCH = 64
 

@@ -19,6 +19,7 @@ _THREAD_BYTES = 50e6  # of the images that a thread has in work
 _BYTES_PER_SAMPLE = 300  # its labels, its place in a pass and its results
 _LABEL_COPIES = 3  # of the byte for each sample and class
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
+_SHRINKING = 32  # a lone GPU that is full can do with blocks and windows so many times smaller
 
 
 class Job(NamedTuple):
@@ -50,20 +51,25 @@ class Job(NamedTuple):
         job = cls.of(settings, samples, train.labels.classes, [train.vectors.dimension])
         return job._replace(compression=CompressionSettings("none"))
 
+    def on(self, device: torch.device) -> "Job":
+        return self._replace(workloads=[each._replace(device=device) for each in self.workloads])
+
     @property
     def dimensions(self) -> list[int]:
         return [workload.dimension for workload in self.workloads]
 
 
 class Needs(NamedTuple):
-    """Bytes. Memory is that of one rank, beyond what it holds already."""
+    """Bytes. Memory is that of one rank, beyond what it holds already.
+
+    A GPU's is the least that will do. With more, it trains several candidates, and keeps the codes.
+    """
 
     memory: float
     device: float  # on a CPU, this is more memory
     cache: float
     output: float
     saved: float = 0
-    blocks: float = 0  # on a GPU, whose blocks are long
     resuming: float = 0  # in the cache, while SGD runs
 
 
@@ -86,22 +92,29 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
 
     classes, itemsize = job.workloads[0].classes, job.workloads[0].itemsize
     model, training, resuming = classes * itemsize * total, 0.0, 0.0
+    on_gpu = job.workloads[0].device.type == "cuda"
     for workload in job.workloads:
         gram = workload.prefers_gram()
         weights, kernel = workload.weight_bytes(gram=gram), gram * workload.gram_bytes
-        own = (weights + workload.held_bytes()) / (1 if gram else ranks)
-        training = max(training, kernel + own)
+        held = weights + workload.held_bytes()
+        if on_gpu:
+            held = workload.weight_bytes(gram=gram, one_at_a_time=True)
+        training = max(training, kernel + held / (1 if gram else ranks))
         resuming += ranks * kernel + weights
     is_large = per_value * widest * trained > _reader.LARGE_BYTES
-    windows = 2 * _reader.WINDOW_BYTES * is_large / ranks
-    device = max(training + model + 2 * codebooks + windows, job.vocabulary_bytes)
+    reading = 2 * _reader.WINDOW_BYTES * is_large / ranks
+    if on_gpu:
+        rows = min(DEVICE_BLOCK, trained)
+        scores = _SCORE_COPIES * min(rows * classes, DEVICE_SCORES)
+        reading += itemsize * (scores + 2 * rows * widest / ranks)
+        reading /= _SHRINKING if ranks == 1 else 1
+    device = max(training + model + 2 * codebooks + reading, job.vocabulary_bytes)
     per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * job.multilabel
     mapped = min(1.5 * MAPPED_BYTES, 4 * total * (train + val + test))
     encoding = _THREAD_BYTES * torch.get_num_threads() * job.encodes
     memory = _WORKING_BYTES + encoding + mapped + per_sample * (train + val + test)
-    blocks = itemsize * (_SCORE_COPIES * DEVICE_SCORES + 2 * DEVICE_BLOCK * widest / ranks)
     output = model + 100 * (train + val + test)
-    return Needs(memory, device, cache, output, model, blocks, resuming)
+    return Needs(memory, device, cache, output, model, resuming)
 
 
 def extraction_needs(count: int, dimension: int, vocabulary_bytes: int) -> Needs:

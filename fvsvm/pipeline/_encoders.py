@@ -1,6 +1,6 @@
 """A run's encoders: taken from a saved model, or learned from its training samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -10,13 +10,13 @@ from fvsvm._errors import FvsvmError
 from fvsvm._progress import log
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._inputs import BagInput, Input
-from fvsvm.data._manifest import Sample
+from fvsvm.data._manifest import Sample, images_of
 from fvsvm.features._coder import MeanCoder
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
 from fvsvm.features._encoder import DESCRIPTORS, Encoder, fingerprint_of
 from fvsvm.features._settings import ChannelSettings, FeatureSettings
 from fvsvm.features._vocabulary import Vocabulary, fit_vocabulary, sample_bytes
-from fvsvm.model._encoding import input_of, read_input
+from fvsvm.model._batching import describe_images, input_of
 from fvsvm.model._file import load_encoders
 from fvsvm.pipeline._datasets import require_input
 from fvsvm.pipeline._timing import foresee_encoding
@@ -77,15 +77,17 @@ def _learn(
         coder = MeanCoder(descriptor.dimension, **MeanCoder.options(settings))
         return Encoder(descriptor, None, coder).to(descriptor.device)
 
-    def describe(number: int) -> tuple[Tensor, Tensor] | None:
-        try:
-            return descriptor(read_input(descriptor, samples[number].image))
-        except UnreadableImageError as error:
-            workspace.tolerance.note(samples[number].path, error.reason)
-            return None  # it is dropped when the vectors are made
+    def describe(numbers: Sequence[int]) -> Iterator[tuple[Tensor, Tensor] | None]:
+        described = describe_images(descriptor, images_of([samples[number] for number in numbers]))
+        for number, found in zip(numbers, described, strict=True):
+            if isinstance(found, UnreadableImageError):
+                workspace.tolerance.note(samples[number].path, found.reason)
+                yield None  # it is dropped when the vectors are made
+            else:
+                yield found
 
-    def count(number: int) -> int:
-        return 0 if (found := describe(number)) is None else len(found[0])
+    def count(numbers: Sequence[int]) -> list[int]:
+        return [0 if found is None else len(found[0]) for found in describe(numbers)]
 
     def learn(work: Path | None) -> dict[str, Tensor]:
         if (forecast := workspace.forecast).fits:

@@ -13,7 +13,8 @@ from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.features._encoder import Encoder, fingerprint_of
-from fvsvm.model._encoding import Row, encode_images, read_input
+from fvsvm.model._batching import read_input
+from fvsvm.model._encoding import Row, encode_images
 from fvsvm.pipeline._timing import paced
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._codec import Codec, Uncompressed
@@ -128,11 +129,8 @@ class Extractor:
 
         def is_unreadable(number: int) -> bool:
             """A disk or a network may have recovered."""
-            try:
-                read_input(encoder.descriptor, samples[number].image)
-            except UnreadableImageError:
-                return True
-            return False
+            found = read_input(encoder.descriptor, samples[number].image)
+            return isinstance(found, UnreadableImageError)
 
         arrays, skipped = fill_shards(folder, _layout(len(samples), codec), rows, is_unreadable)
         self.workspace.note_unreadable((samples[n], reason) for n, reason in skipped.items())
@@ -179,7 +177,8 @@ def _coded(
     codec: Codec, vectors: VectorSet, rows: np.ndarray, device: torch.device
 ) -> Iterator[np.ndarray]:
     cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
-    blocks, encode = Reader(vectors, device).blocks(rows, cuts), codec.to(device).encode
+    reader = Reader(vectors, device, share=1 / 16)  # rows that are in order need no long windows
+    blocks, encode = reader.blocks(rows, cuts), codec.to(device).encode
     mapper = parallel_map if uses_cpu_kernels(device) else map
     for block in mapper(lambda block: encode(block.float()).numpy(force=True), blocks):
         yield from block

@@ -57,7 +57,8 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
     size = " + ".join(f"{dimension:,}" for dimension in dimensions)
     where = f"{_ranks.count()} {device.type} ranks" if _ranks.count() > 1 else device
     log.info(f"{len(classes):,} classes; {samples}; {size} dimensions; on {where}")
-    job = Job.of(settings, counts, len(classes), dimensions)._replace(
+    job = Job.of(settings, counts, len(classes), dimensions).on(device)
+    job = job._replace(
         compression=compression,
         encodes=features is not None,
         vocabulary_bytes=features.vocabulary_bytes() if features else 0,
@@ -97,9 +98,7 @@ def _check(needs: Needs, workspace: Workspace) -> None:
     items = [("memory", neighbours * (memory + held), free, cure)]
     if on_gpu:
         cure = "use fewer dimensions (features.gaussians), or more GPUs"
-        items.append(
-            ("GPU memory", needs.device + needs.blocks, free_memory(workspace.device), cure)
-        )
+        items.append(("GPU memory", needs.device, free_memory(workspace.device), cure))
     with _ranks.together():
         items += _disks(needs, workspace) if _ranks.is_leader() else []
         sizes = (

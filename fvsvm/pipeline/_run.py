@@ -48,7 +48,8 @@ def train_model(
     if isinstance(samples, Splits):
         channels, origin = [Encoded(None, samples)], {}
         if forecast.is_needed:
-            foresee(forecast, Job.of_splits(settings, samples), workspace.device)
+            job = Job.of_splits(settings, samples).on(workspace.device)
+            foresee(forecast, job, workspace.device)
     else:
         plan = plan_training(samples, settings, workspace)
         if forecast.is_needed:

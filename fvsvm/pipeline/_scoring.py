@@ -10,13 +10,15 @@ from torch import Tensor
 
 from fvsvm import _ranks
 from fvsvm._compute import uses_cpu_kernels
+from fvsvm._out_of_memory import BlockSize, until_it_fits
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.features._encoder import Encoder
+from fvsvm.model._batching import batched
 from fvsvm.model._channels import encoders_of, score_by_channel, score_vectors
-from fvsvm.model._encoding import batched, encode_side_by_side
+from fvsvm.model._encoding import encode_side_by_side
 from fvsvm.model._model import Model
 from fvsvm.pipeline._datasets import dataset_of
 from fvsvm.pipeline._extraction import Extractor, require_aligned
@@ -51,8 +53,11 @@ def score_stored(
     model: Model, title: str, stored: Sequence[Dataset], new: NewCards
 ) -> list[Scorecard]:
     """From a dataset for each channel, or from one that has their vectors side by side."""
+    block = _block_size(model)
     with _ranks.together():
-        cards = _tally(new(stored[0]), _from_store(model, title, stored))
+        cards = until_it_fits(
+            lambda: _tally(new(stored[0]), _from_store(model, title, stored, block)), block.halve
+        )
     return _joined(cards, new(stored[0]))
 
 
@@ -107,7 +112,8 @@ def score_table(
 ) -> tuple[Tensor, Dataset]:
     """All scores (N, C) of the samples that can be read, and those samples. It takes one rank."""
     if stored := _kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
-        data, blocks = stored[0], list(_from_store(model, title, stored))
+        data, block = stored[0], _block_size(model)
+        blocks = until_it_fits(lambda: [*_from_store(model, title, stored, block)], block.halve)
     else:
         stream = _streamed(model, data, range(len(data)), manifest, workspace, {})
         blocks = list(progress(f"Vectors ({title})", "blocks", stream, -(-len(data) // _BLOCK)))
@@ -159,11 +165,15 @@ def _streamed(
         yield torch.from_numpy(scores), taken
 
 
-def _from_store(model: Model, title: str, stored: Sequence[Dataset]) -> _Blocks:
+def _block_size(model: Model) -> BlockSize:
+    return BlockSize(_BLOCK if uses_cpu_kernels(model.channels[0].bias) else DEVICE_BLOCK)
+
+
+def _from_store(model: Model, title: str, stored: Sequence[Dataset], block: BlockSize) -> _Blocks:
     channels, count = model.channels, len(stored[0])
     rows, device = np.arange(count)[_ranks.share(count)], channels[0].bias.device
-    cuts = cuts_of(len(rows), _BLOCK if uses_cpu_kernels(device) else DEVICE_BLOCK)
-    readers = [Reader(data.vectors, device).blocks(rows, cuts) for data in stored]
+    cuts = cuts_of(len(rows), block.rows)
+    readers = [Reader(d.vectors, device, share=block.share).blocks(rows, cuts) for d in stored]
     counted = progress(f"Scores ({title})", "blocks", cuts) if len(cuts) > _QUIET else cuts
     for cut, *vectors in zip(counted, *readers, strict=True):
         yield score_vectors(channels, vectors), rows[cut]

@@ -5,7 +5,7 @@ rough, since a stage's own pace takes over within seconds.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -21,6 +21,7 @@ from fvsvm.store._compression import TRAINING_VECTORS
 from fvsvm.training._method import SCORE_COST
 
 _PROBE_SAMPLES, _PROBE_SECONDS = 24, 0.5  # at most
+_PROBE_BATCH = 64
 # For each value of a vector:
 _NORMALISING, _CODING, _TRAINING_CODES, _READING = 400, 500, 8000, 50
 _THIN = 1.3  # scoring multiplies thin blocks, which takes longer
@@ -60,7 +61,7 @@ def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
 
 def foresee_encoding(
     forecast: Forecast,
-    count_descriptors: Callable[[int], int],
+    count_descriptors: Callable[[Sequence[int]], list[int]],
     samples: int,
     settings: ChannelSettings,
     dimension: int,
@@ -68,8 +69,12 @@ def foresee_encoding(
 ) -> None:
     """From the time that some of the ``samples`` take to give descriptors of this ``dimension``."""
     counts: list[int] = []
-    seconds = seconds_each(lambda n: counts.append(count_descriptors(n)), samples)
-    seconds /= torch.get_num_threads() if uses_cpu_kernels(device) else 1
+    if uses_cpu_kernels(device):
+        seconds = seconds_each(lambda n: counts.extend(count_descriptors([n])), samples)
+        seconds /= torch.get_num_threads()
+    else:  # which takes about as long for a batch as for one
+        some = range(0, samples, max(samples // _PROBE_BATCH, 1))
+        seconds = seconds_each(lambda _: counts.extend(count_descriptors(some)), 1) / len(some)
     rate, found = product_rate(device), sum(counts) / len(counts)
     kept = min(settings.pca_dim or dimension, dimension)
     statistics = 2 * kept * (1.7 * settings.gaussians + 70)  # of one descriptor

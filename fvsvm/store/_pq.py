@@ -2,29 +2,26 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding
 
-from fvsvm._compute import parallel_map, share_out, uses_cpu_kernels
+from fvsvm._compute import ahead, send, share_out, uses_cpu_kernels
 from fvsvm._errors import FvsvmError
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec
+from fvsvm.store._faiss_process import BITS, faiss_trainer
 from fvsvm.store._kernels import look_up, nearest
+from fvsvm.store._pq_decoding import decoder_for
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
 
-BITS = 8
 CENTROIDS = 1 << BITS
 _COLUMNS = 512  # trained at a time
 _BLOCKS_IN_A_SHARD = 16
-_ITERATIONS = 10
-_DISTANCES = 1 << 26  # held at a time on a GPU
+_DISTANCES, _PARTS = 1 << 26, 2048  # that a GPU holds at a time, and the most codes of a vector
 
 
 class ProductQuantizer(Codec):
@@ -65,24 +62,22 @@ class ProductQuantizer(Codec):
         cls.require_trainable(len(vectors), vectors.dimension, group)
         rows, width = np.arange(len(vectors)), min(_COLUMNS, vectors.dimension) * CENTROIDS
 
-        def train(start: int) -> np.ndarray:
-            columns = vectors.read(rows, slice(start, start + _COLUMNS)).float().numpy()
-            with _single_threaded_faiss() as faiss:
-                quantizer = faiss.ProductQuantizer(
-                    columns.shape[1], columns.shape[1] // group, BITS
-                )
-                quantizer.cp.niter, quantizer.cp.seed = _ITERATIONS, seed % (1 << 31)
-                quantizer.cp.min_points_per_centroid = 1  # or it warns once per sub-quantizer
-                quantizer.train(columns)
-                # The last block may be narrower, and is filled up.
-                return np.resize(faiss.vector_to_array(quantizer.centroids), width)
+        def read(numbers: np.ndarray) -> list[np.ndarray]:
+            spans = (slice(start, start + _COLUMNS) for start in (numbers * _COLUMNS).tolist())
+            return [vectors.read(rows, span).float().numpy() for span in spans]
+
+        def trained(numbers: np.ndarray) -> Iterator[np.ndarray]:
+            threads = torch.get_num_threads()
+            turns = np.split(numbers, range(threads, len(numbers), threads))
+            for columns in ahead(map(read, turns), 1):
+                for centroids in train(columns):
+                    yield np.resize(centroids, width)  # the last block may be narrower
 
         def blocks(numbers: np.ndarray) -> Iterable[np.ndarray]:
-            trained = parallel_map(train, (numbers * _COLUMNS).tolist())
-            return progress("Quantizer", "blocks", trained, len(numbers))
+            return progress("Quantizer", "blocks", trained(numbers), len(numbers))
 
         layout = Layout(-(-vectors.dimension // _COLUMNS), width, np.float32, _BLOCKS_IN_A_SHARD)
-        with _faiss_through_blas():
+        with faiss_trainer(group, seed) as train:
             values = np.concatenate(fill_shards(work, layout, blocks).arrays).ravel()
         centroids = torch.tensor(values[: vectors.dimension * CENTROIDS])
         return cls(centroids.view(-1, CENTROIDS, group))
@@ -95,7 +90,7 @@ class ProductQuantizer(Codec):
         if uses_cpu_kernels(vectors):
             nearest(parts.numpy(), self._table.numpy(), tuple(range(self.group)), codes.numpy())
             return codes
-        step = max(_DISTANCES // (CENTROIDS * len(vectors)), 1)
+        step = min(max(_DISTANCES // (CENTROIDS * len(vectors)), 1), _PARTS)
         pieces = parts.split(step, 1), self._table.split(step), codes.split(step, 1)
         for x, table, out in zip(*pieces, strict=True):
             distances = torch.baddbmm(table[:, -1:], x.transpose(0, 1), table[:, :-1])
@@ -103,18 +98,19 @@ class ProductQuantizer(Codec):
         return codes
 
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
-        if uses_cpu_kernels(codes) and self.centroids.dtype == torch.float32:
-            out = self.centroids.new_empty(len(codes), codes.shape[1] * self.group)
-            self.decode_into(out, np.arange(len(codes)), codes, first, out.new_zeros(out.shape[1]))
-            return out
-        starts = torch.arange(first, first + codes.shape[1], device=codes.device) * CENTROIDS
-        return embedding(codes + starts.int(), self.centroids.flatten(0, 1)).flatten(1)
+        out = self.centroids.new_empty(len(codes), codes.shape[1] * self.group)
+        self.decode_into(out, np.arange(len(codes)), codes, first, out.new_zeros(out.shape[1]))
+        return out
 
     def decode_into(
         self, out: Tensor, places: np.ndarray, codes: Tensor, first: int, centre: Tensor
     ) -> None:
+        if not out.numel():  # a rank may have no columns
+            return
         if not uses_cpu_kernels(out) or out.dtype != torch.float32:
-            return super().decode_into(out, places, codes, first, centre)
+            rows = send(torch.from_numpy(places), out.device)
+            decoder = decoder_for(out.device, out.dtype, self.group)
+            return decoder(out, rows, codes, self.centroids[first : first + codes.shape[1]], centre)
         given = codes.numpy(), self.centroids[first:].numpy(), tuple(range(self.group))
         parts, shift, vectors = np.arange(codes.shape[1]), centre.numpy(), out.numpy()
         share_out(
@@ -123,29 +119,3 @@ class ProductQuantizer(Codec):
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.centroids.numpy(force=True).data).hexdigest()
-
-
-@contextmanager
-def _single_threaded_faiss() -> Iterator[Any]:
-    """The callers' own pool supplies the threads. OpenMP keeps this setting per thread."""
-    import faiss  # after torch, or it ignores torch's thread count
-
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
-    try:
-        yield faiss
-    finally:
-        faiss.omp_set_num_threads(threads)
-
-
-@contextmanager
-def _faiss_through_blas() -> Iterator[None]:
-    """Left alone, faiss skips BLAS on problems this small and trains many times more slowly."""
-    import faiss
-
-    threshold = faiss.cvar.distance_compute_blas_threshold
-    faiss.cvar.distance_compute_blas_threshold = 1
-    try:
-        yield
-    finally:
-        faiss.cvar.distance_compute_blas_threshold = threshold

@@ -1,5 +1,6 @@
 """Decoded blocks on a device, read ahead of their consumer, in an order that suits a disk."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -50,7 +51,8 @@ class Window:
 class Reader:
     """Some ``columns`` of a set, for a device.
 
-    With ``keep``, a GPU holds all codes if they fit beside ``spare`` bytes.
+    With ``keep``, a GPU holds all codes if they fit beside ``spare`` bytes. Otherwise it gets
+    windows, of this ``share`` of their usual size.
     """
 
     def __init__(
@@ -61,14 +63,20 @@ class Reader:
         *,
         keep: bool = False,
         spare: int = 0,
+        share: float = 1,
     ) -> None:
         self._vectors, self._device, self._columns = vectors, device, columns
+        self._window_bytes = math.ceil(share * WINDOW_BYTES)
         self._resident, rows = None, np.arange(len(vectors))
         if keep and len(rows) and not uses_cpu_kernels(device):
-            share = len(range(vectors.dimension)[columns]) / vectors.dimension
+            own = len(range(vectors.dimension)[columns]) / vectors.dimension
             room = _RESIDENT_SHARE * (free_memory(device) - spare)
-            if share * vectors.row_bytes(rows).sum() <= room:
+            if own * vectors.row_bytes(rows).sum() <= room:
                 self._resident = Window(vectors, rows, columns, device)
+
+    @property
+    def keeps_codes(self) -> bool:
+        return self._resident is not None
 
     def blocks(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         """The vectors of ``rows[cut]`` for each of ``cuts``, which follow one another."""
@@ -101,7 +109,8 @@ class Reader:
         elif self._is_direct(rows):
             yield from (vectors.gather(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
-            size = _window_rows(vectors, rows, _NEAR_BYTES if self._is_near(rows) else WINDOW_BYTES)
+            most = _NEAR_BYTES if self._is_near(rows) else self._window_bytes
+            size = _window_rows(vectors, rows, most)
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
             spans = (rows[group[0].start : group[-1].stop] for group in groups)
             windows = ahead((Window(vectors, span, self._columns, device) for span in spans), 1)

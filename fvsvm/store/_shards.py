@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from fvsvm import _ranks
 from fvsvm._checksums import CHECKSUM_BYTES, is_intact, with_checksum
-from fvsvm._compute import parallel_map
+from fvsvm._compute import TASK_ROWS, parallel_map
 from fvsvm._progress import log
 
 SHARD_BYTES = 256 << 20
@@ -96,6 +96,8 @@ def _sound_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[
 def _cut(numbers: np.ndarray, layout: Layout) -> Iterator[range]:
     fitting = max(SHARD_BYTES // (layout.width * np.dtype(layout.dtype).itemsize), 1)
     size = min(fitting, layout.rows or max(SHARD_ROWS, -(-layout.items // _SHARDS)))
+    if size > TASK_ROWS:
+        size -= size % TASK_ROWS
     for run in np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1):
         for start in run[::size].tolist():
             yield range(start, min(start + size, int(run[-1]) + 1))

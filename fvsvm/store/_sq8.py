@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm._compute import uses_cpu_kernels
 from fvsvm.store._codec import Codec
 from fvsvm.store._vector_set import VectorSet
 
@@ -45,6 +46,14 @@ class ScalarQuantizer(Codec):
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
         columns = slice(first, first + codes.shape[1])
         return codes.float().mul_(self.step[columns]).add_(self.low[columns])
+
+    def decode_into(
+        self, out: Tensor, places: np.ndarray, codes: Tensor, first: int, centre: Tensor
+    ) -> None:
+        if uses_cpu_kernels(out) or out.dtype != torch.float32 or len(places) < len(out):
+            return super().decode_into(out, places, codes, first, centre)
+        columns = slice(first, first + codes.shape[1])  # a GPU writes each value once
+        torch.addcmul(self.low[columns] - centre, codes, self.step[columns], out=out)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(torch.stack([self.low, self.step]).numpy(force=True).data).hexdigest()

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from fvsvm._compute import share_out
+from fvsvm._precision import exact_products, fast_products
 from fvsvm.svm._kernels import Work
+from fvsvm.svm._losses import Visits
 from fvsvm.svm._products import add_block, add_sparse_product, lanes_of, score_block
+from fvsvm.svm._rounds import settle
 from fvsvm.svm._sampler import draw
 from fvsvm.svm._schedule import Rates
 from fvsvm.svm._weights import SPARSE_DENSITY, Arrays, DenseWeights
@@ -30,52 +32,48 @@ if TYPE_CHECKING:
 Engine = Callable[["LinearSvm", Tensor, Tensor, Tensor], None]
 
 _SWEEP = 64  # samples of a short sweep
-_BURST = 4  # further rounds between two questions to the device
-_ROUNDING = 16  # units in the last place of a block's longest step
 
 
 def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     """The definition, on any device: repeat A = loss(...) until A stops changing.
 
-    Row i of A depends only on the rows above it, so each round settles at least one more. A round
-    too many changes nothing, so as many as the last block took are run before the host asks.
+    Nothing is changed until the last allocation, so a GPU that is full can take a shorter block.
     """
-    weights = svm.weights
+    weights, loss, gain = svm.weights, svm.loss, svm.bias_gain
     start, gram = weights.products(inputs)
     eta, decay = svm.schedule.advance(len(labels), start.dtype)
-    draws = draw(keys, svm.loss.draws_per_sample)
-    reach = [eta * (gram.diagonal()[:, None] + svm.bias_gain)] if svm.loss.repeats else []
-    # Without decay, the bias is one more feature.
-    start = (start.T + weights.bias if decay is None else start.T).contiguous()
-    lower = (gram + svm.bias_gain if decay is None else gram).tril(-1)
-    scaled = steps = torch.zeros_like(start)  # η A, and U
-    unchanged: list[Tensor] = []
-    while len(unchanged) <= len(labels):
-        # Rows that have yet to settle may overflow, and 0 · ∞ would spoil the rows above them.
-        scores = torch.addmm(start, lower, steps.nan_to_num() if svm.loss.smooth else steps)
-        if decay is not None:
-            scores *= decay[:-1]
-            scores += weights.bias + svm.bias_gain * pad(scaled[:-1].cumsum(0), (0, 0, 1, 0))
-        previous, scaled = scaled, eta * _coefficients(svm, scores, labels, draws, *reach)
-        steps = scaled if decay is None else scaled / decay[1:]
-        unchanged.append(_is_settled(scaled, previous, smooth=svm.loss.smooth))
-        if len(unchanged) >= svm.rounds and (len(unchanged) - svm.rounds) % _BURST == 0:
-            settled = torch.stack(unchanged).tolist()
-            if settled[-1]:
-                svm.rounds = settled.index(True) + 1
-                break
-    weights.bias += svm.bias_gain * scaled.sum(0)
-    weights.add(steps.T, inputs)
+    reach = None
+    if loss.repeats and svm.task.replacement:
+        reach = _by_class(svm, eta * (gram.diagonal()[:, None] + gain))
+    rule = loss.rule(Visits(labels, draw(keys, loss.draws_per_sample), start.dtype, reach))
+
+    def finite(steps: Tensor) -> Tensor:
+        """Rows that have yet to settle may overflow, and 0 · ∞ would spoil the rows above them."""
+        return steps.nan_to_num() if loss.smooth else steps
+
+    if decay is None:  # the bias is then one more feature
+        start, lower = (start.T + weights.bias).contiguous(), (gram + gain).tril_(-1)
+    else:
+        start, lower = start.T.contiguous(), gram.tril(-1)
+        earlier = torch.full_like(gram, gain).tril_(-1)
+
+    def one_round(scaled: Tensor) -> Tensor:
+        """From one guess at η A to the next."""
+        if decay is None:
+            scores = torch.addmm(start, lower, finite(scaled))
+        else:
+            scores = torch.addmm(start, lower, finite(scaled / decay[1:]))
+            scores = weights.bias.addcmul(decay[:-1], scores).addmm_(earlier, finite(scaled))
+        return eta * rule(_by_class(svm, scores)).flatten(1)
+
+    # TF32's rounding would keep smooth steps from coming to rest.
+    with (exact_products if loss.smooth else fast_products)(start.device):
+        scaled, svm.rounds = settle(one_round, start, svm.rounds, smooth=loss.smooth)
+    shift = scaled.sum(0)
+    weights.add((scaled if decay is None else scaled / decay[1:]).T, inputs)
+    weights.bias.add_(shift, alpha=gain)
     if decay is not None:
         weights.scale(decay[-1])
-
-
-def _is_settled(steps: Tensor, previous: Tensor, *, smooth: bool) -> Tensor:
-    """Smooth steps come within rounding long before their last bits stand still."""
-    if not smooth:
-        return (steps == previous).all()
-    rounding = _ROUNDING * torch.finfo(steps.dtype).eps * steps.abs().amax(0)
-    return ((steps - previous).abs() <= rounding).all() & rounding.isfinite().all()
 
 
 def sweep(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
@@ -136,19 +134,16 @@ def minibatch(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) ->
     """
     scores, draws = svm.weights(inputs), draw(keys, svm.loss.draws_per_sample)
     eta, decay = svm.schedule.advance(1, scores.dtype, len(labels) / svm.batch_size)
-    steps = eta / len(labels) * _coefficients(svm, scores, labels, draws)
+    steps = eta / len(labels) * svm.loss(_by_class(svm, scores), labels, draws).flatten(1)
     if decay is not None:
         svm.weights.scale(decay[-1])
     svm.weights.bias += svm.bias_gain * steps.sum(0)
     svm.weights.add(steps.T, inputs)
 
 
-def _coefficients(
-    svm: "LinearSvm", scores: Tensor, labels: Tensor, draws: Tensor, *reach: Tensor
-) -> Tensor:
-    """A (B, M·C), from scores (B, M·C)."""
-    scores, *rest = (each.unflatten(1, (-1, svm.loss.classes)) for each in (scores, *reach))
-    return svm.loss(scores, labels, draws, *rest).flatten(1)
+def _by_class(svm: "LinearSvm", values: Tensor) -> Tensor:
+    """From (B, M·C) to (B, M, C)."""
+    return values.unflatten(1, (-1, svm.loss.classes))
 
 
 def _run_compiled(svm: "LinearSvm", work: Work) -> None:

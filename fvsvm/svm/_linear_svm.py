@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fvsvm._compute import uses_cpu_kernels
 from fvsvm.svm._engines import Engine, iterate, loop, minibatch, sweep, tiles
 from fvsvm.svm._losses import Loss
+from fvsvm.svm._rounds import FIRST_GUESS
 from fvsvm.svm._schedule import Schedule
 from fvsvm.svm._settings import DEVICE_BLOCK, DEVICE_SCORES, Candidate
 from fvsvm.svm._task import Task
@@ -48,7 +49,7 @@ class LinearSvm(nn.Module):
         self.weights, self.batch_size, self.bias_gain = weights, batch_size, bias_feature**2
         self.averaged = weights.take(slice(None)) if average else None
         self._kind, self._snapshot_at = loss, 0
-        self.rounds = 1  # that the last block took to settle
+        self.rounds = FIRST_GUESS  # that a block is likely to take to settle
         self._assign(task, candidates, taken=0)
 
     def _assign(self, task: Task, candidates: Sequence[Candidate], taken: int) -> None:
@@ -138,7 +139,12 @@ class LinearSvm(nn.Module):
                 size = max(_LOOP_VALUES // len(self.weights.bias), size)
             if self.batch_size == 1:
                 size = self.schedule.longest_block(size)
-            chosen(self, *(each[start : start + size] for each in (inputs, labels, keys)))
+            taken = self.schedule.taken
+            try:
+                chosen(self, *(each[start : start + size] for each in (inputs, labels, keys)))
+            except RuntimeError:  # after a full GPU, the caller goes on from this count
+                self.schedule.taken = taken
+                raise
             start += size
 
     def snapshot(self) -> None:

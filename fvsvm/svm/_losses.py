@@ -1,8 +1,8 @@
 """The four losses of Table 1 in Akata et al., and two smooth ones, as the coefficients of a step.
 
-A loss maps scores (B, M, C), labels (B,) and random draws to coefficients A (B, M, C). Sample i
-then moves class c by w_c ← (1 − ηλ) w_c + η A[i, c] x_i. ``value`` is the loss itself (B, M), whose
-gradient is −A on average over the draws.
+For a block's labels (B,) and random draws, a loss's ``rule`` maps scores (B, M, C) to coefficients
+A (B, M, C). Sample i then moves class c by w_c ← (1 − ηλ) w_c + η A[i, c] x_i. ``value`` is the
+loss itself (B, M), whose gradient is −A on average over the draws.
 """
 
 import math
@@ -27,6 +27,17 @@ from fvsvm.svm._task import Task
 MAX_RATE = 64  # with replacement, the mean number of times that a pass repeats one negative
 _NEGATIVES = 4096  # that a pass should show each class, where β is a guess
 
+Rule = Callable[[Tensor], Tensor]
+
+
+class Visits(NamedTuple):
+    """All that a block's steps depend on, but for its scores."""
+
+    labels: Tensor  # (B,), or (B, C) for several
+    draws: Tensor  # (B, draws_per_sample)
+    dtype: torch.dtype  # of the scores
+    reach: Tensor | None = None  # (B, M, C): how far one step moves the sample's own score
+
 
 class Axis(NamedTuple):
     """The values that the search may give one of a loss's own settings."""
@@ -40,8 +51,7 @@ class Axis(NamedTuple):
 class Loss(nn.Module):
     Settings: ClassVar[type[LossSettings]]
     multilabel: ClassVar[bool] = False  # whether labels may be a matrix (B, C) of 1, 0 and -1
-    # Whether sampling with replacement is the loss's own affair, and not the order's. If so,
-    # `forward` also takes `reach` (B, M, C): how far one step moves the sample's own score.
+    # Whether sampling with replacement is the loss's own affair, and not the order's.
     repeats: ClassVar[bool] = False
     by_class: ClassVar[bool] = False  # whether each class trains without regard to the others
     smooth: ClassVar[bool] = False  # whether A varies smoothly with the scores, for every class
@@ -51,7 +61,7 @@ class Loss(nn.Module):
     # The bias is the unregularised weight of a constant feature. Beside vectors of unit length the
     # feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
-    # The same rule as `forward`, compiled for the CPU. Without one, the torch engine runs.
+    # The same as `rule`, compiled for the CPU. Without one, the torch engine runs.
     compiled: Callable[[_kernels.Work], None] | None = None
     constants: Tensor  # float64, three-dimensional: what the rule needs beyond scores and draws
     costs: Tensor  # Δ (C, C) in uint8, or no rows for the flat cost
@@ -69,6 +79,13 @@ class Loss(nn.Module):
         }
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
+
+    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        return self.rule(Visits(labels, draws, scores.dtype))(scores)
+
+    def rule(self, visits: Visits) -> Rule:
+        """A GPU applies it several times to a block, so what needs no scores is done before."""
+        raise NotImplementedError
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
@@ -94,6 +111,11 @@ class Loss(nn.Module):
             return labels[:, None] > 0, labels[:, None] == 0
         positive = labels[:, None, None] == torch.arange(self.classes, device=labels.device)
         return positive, ~positive
+
+    def _indicator(self, classes: Tensor, dtype: torch.dtype) -> Tensor:
+        """One-hot rows (B, M or 1, C) for ``classes`` (B, M or 1)."""
+        rows = torch.zeros(*classes.shape, self.classes, dtype=dtype, device=classes.device)
+        return rows.scatter_(2, classes[..., None], 1)
 
 
 class OneVsRest(Loss):
@@ -138,11 +160,11 @@ class OneVsRest(Loss):
         rates = rates.where(rates.isfinite(), 1)  # β = all shows every negative once
         rates = rates.clamp(max=MAX_RATE if task.replacement else 1)
         self.register_buffer("negative_rates", rates, persistent=False)
-        self.draws_per_sample = self.classes
+        self.draws_per_sample = self.classes if task.replacement or (rates < 1).any() else 0
         self.scores_per_sample = 1 + rates.clamp(max=1).sum(1).mean().item()
         self.decay_share = (task.positives + rates * task.negatives).clamp(min=1) / task.visits
         # A negative is shown to class c when its draw is under `constants[m, c, 0]`, which is the
-        # rate on the scale of the draws. `forward` tests that, and so does `_kernels.run_ovr`.
+        # rate on the scale of the draws. `rule` tests that, and so does `_kernels.run_ovr`.
         chances = rates[..., None]
         if task.replacement:  # then entry k is the Poisson chance of more than k showings
             most = rates.max().item()
@@ -150,19 +172,29 @@ class OneVsRest(Loss):
             chances = torch.special.gammainc(repeats, chances)
         self.constants = chances * 2**_kernels.DRAW_BITS
 
-    def forward(
-        self, scores: Tensor, labels: Tensor, draws: Tensor, reach: Tensor | None = None
-    ) -> Tensor:
-        positive, negative = self._sides(labels)
-        if self.constants.shape[2] == 1:  # without replacement
-            pushes = ((draws[:, None] < self.constants[..., 0]) & (scores > -1)).to(scores.dtype)
-        else:
-            lots = -draws.T.double().expand(len(self.constants), -1, -1).contiguous()
-            drawn = torch.searchsorted(-self.constants, lots).permute(2, 0, 1)
-            # The hinge is tested again between repeats.
-            needed = drawn if reach is None else ((scores + 1) / reach).ceil()
-            pushes = torch.minimum(drawn, needed).to(scores.dtype).where(scores > -1, 0)
-        return torch.where(positive, (scores < 1).to(scores.dtype), -pushes * negative)
+    def rule(self, visits: Visits) -> Rule:
+        if self.constants.shape[2] > 1:
+            return self._rule_with_replacement(visits)
+        positive, negative = self._sides(visits.labels)
+        if self.draws_per_sample:
+            negative = negative & (visits.draws[:, None] < self.constants[..., 0])
+        signs = positive.to(visits.dtype) - negative.to(visits.dtype)
+        return lambda scores: signs * (signs * scores < 1)
+
+    def _rule_with_replacement(self, visits: Visits) -> Rule:
+        positive, negative = self._sides(visits.labels)
+        lots = -visits.draws.T.double().expand(len(self.constants), -1, -1).contiguous()
+        drawn = (torch.searchsorted(-self.constants, lots).permute(2, 0, 1) * negative).to(
+            visits.dtype
+        )
+
+        def coefficients(scores: Tensor) -> Tensor:
+            pushes = drawn
+            if visits.reach is not None:  # the hinge is tested again between repeats
+                pushes = drawn.fmin(((scores + 1) / visits.reach).ceil_())
+            return torch.where(positive, scores < 1, -pushes.where(scores > -1, 0))
+
+        return coefficients
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The sum over classes of equation 13, or of equation 4 for β = all."""
@@ -181,21 +213,22 @@ class JointLoss(Loss):
 
     Settings = JointSettings
 
-    def _augmented(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """Δ(y, c) + w_cᵀ x (B, M, C)."""
+    def _margins(self, labels: Tensor, dtype: torch.dtype) -> Tensor:
+        """Δ(y, c) (B, 1, C)."""
         if len(self.costs):
-            return scores + self.costs[labels][:, None]
-        return scores + (1 - _indicator(labels[:, None], scores))
+            return self.costs[labels][:, None].to(dtype)
+        return 1 - self._indicator(labels[:, None], dtype)
 
     def _triplets(self, scores: Tensor, labels: Tensor) -> Tensor:
         """L_tri of equation 8, for every class (B, M, C)."""
-        own = scores.gather(2, labels[:, None, None].expand(-1, scores.shape[1], 1))
-        return (self._augmented(scores, labels) - own).relu_()
+        own = _pick(scores, labels[:, None])
+        return (scores + self._margins(labels, scores.dtype) - own).relu_()
 
-    def _violations(self, scores: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
-        """Whether L_tri is positive (B, M, n), for each of the ``rivals`` (B, n)."""
-        columns = rivals[:, None].expand(-1, scores.shape[1], -1)
-        return self._triplets(scores, labels).gather(2, columns) > 0
+    def _violations(self, visits: Visits, rivals: Tensor) -> Callable[[Tensor], Tensor]:
+        """From scores to whether L_tri is positive (B, M, n), for each of ``rivals`` (B, n)."""
+        margins = _pick(self._margins(visits.labels, visits.dtype), rivals)
+        truth = visits.labels[:, None]
+        return lambda scores: _pick(scores, rivals) + margins > _pick(scores, truth)
 
 
 class Multiclass(JointLoss):
@@ -204,9 +237,10 @@ class Multiclass(JointLoss):
     default_eta = 0.05
     compiled = staticmethod(_kernels.run_mul)
 
-    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
-        rivals = self._augmented(scores, labels).argmax(2)
-        return _indicator(labels[:, None], scores) - _indicator(rivals, scores)
+    def rule(self, visits: Visits) -> Rule:
+        labels, _, dtype, _ = visits
+        truth, margins = self._indicator(labels[:, None], dtype), self._margins(labels, dtype)
+        return lambda scores: truth - self._indicator((scores + margins).argmax(2), dtype)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         return self._triplets(scores, labels).amax(2)
@@ -224,10 +258,12 @@ class Ranking(JointLoss):
         self.draws_per_sample = 1
         self.scores_per_sample = 2
 
-    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+    def rule(self, visits: Visits) -> Rule:
+        labels, draws, dtype, _ = visits
         rivals = other_classes(draws, labels, self.classes)
-        direction = _indicator(labels[:, None], scores) - _indicator(rivals, scores)
-        return direction * self._violations(scores, labels, rivals)
+        direction = self._indicator(labels[:, None], dtype) - self._indicator(rivals, dtype)
+        violations = self._violations(visits, rivals)
+        return lambda scores: direction * violations(scores)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Equation 9 over C − 1, since a step of Table 1 takes one of its terms."""
@@ -260,12 +296,21 @@ class WeightedRanking(JointLoss):
         self.draws_per_sample = self.classes - 1
         self.constants = self.harmonic[(self.classes - 1) // k - 1][None, None]
 
-    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+    def rule(self, visits: Visits) -> Rule:
+        labels, draws, dtype, _ = visits
         rivals = other_classes(draws, labels, self.classes)
-        found, first = self._violations(scores, labels, rivals).max(2)  # the first of equals
-        rival = _indicator(rivals.gather(1, first), scores)
-        weight = (found * self.constants[0, 0, first]).to(scores.dtype)[..., None]
-        return (_indicator(labels[:, None], scores) - rival) * weight
+        truth, violations = (
+            self._indicator(labels[:, None], dtype),
+            self._violations(visits, rivals),
+        )
+        weights = self.constants[0, 0].to(dtype)
+
+        def coefficients(scores: Tensor) -> Tensor:
+            found, first = violations(scores).max(2)  # the first of equals
+            rival = self._indicator(rivals.gather(1, first), dtype)
+            return (truth - rival) * (found * weights[first])[..., None]
+
+        return coefficients
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         triplets = self._triplets(scores, labels)
@@ -281,10 +326,12 @@ class Softmax(Loss):
     default_eta, haste = 1.0, 1
     compiled = staticmethod(_smooth_kernels.run_softmax)
 
-    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
-        positive, negative = self._sides(labels)
-        chances = scores.sigmoid() if labels.ndim == 2 else scores.softmax(2)
-        return (positive.to(scores.dtype) - chances) * (positive | negative)
+    def rule(self, visits: Visits) -> Rule:
+        positive, negative = self._sides(visits.labels)
+        truth, counts = positive.to(visits.dtype), positive | negative
+        if visits.labels.ndim == 2:
+            return lambda scores: (truth - scores.sigmoid()) * counts
+        return lambda scores: truth - scores.softmax(2)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         positive, negative = self._sides(labels)
@@ -302,19 +349,19 @@ class SquaredHinge(Loss):
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(_smooth_kernels.run_squared_hinge)
 
-    def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
-        positive, negative = (side.to(scores.dtype) for side in self._sides(labels))
+    def rule(self, visits: Visits) -> Rule:
+        positive, negative = (side.to(visits.dtype) for side in self._sides(visits.labels))
         signs = positive - negative
-        return 2 * signs * (1 - signs * scores).relu()
+        slopes, one = 2 * signs, signs.new_ones(1)
+        return lambda scores: slopes * one.addcmul(signs, scores, value=-1).relu_()
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         return (self.forward(scores, labels, labels) / 2).square().sum(2)
 
 
-def _indicator(classes: Tensor, scores: Tensor) -> Tensor:
-    """One-hot rows (B, M or 1, C) for ``classes`` (B, M or 1)."""
-    columns = torch.arange(scores.shape[2], device=scores.device)
-    return (classes[..., None] == columns).to(scores.dtype)
+def _pick(scores: Tensor, classes: Tensor) -> Tensor:
+    """From (B, M, C), those (B, M, n) of each sample's ``classes`` (B, n)."""
+    return scores.gather(2, classes[:, None].expand(-1, scores.shape[1], -1))
 
 
 PAPERS_LOSSES: dict[str, type[Loss]] = {

@@ -58,6 +58,8 @@ def plan_pass(
 
 def draw(keys: Tensor, count: int) -> Tensor:
     """The first ``count`` draws (B, count) of each key: uniform integers of ``DRAW_BITS`` bits."""
+    if not count:
+        return keys.new_empty(len(keys), 0)
     counters = torch.arange(count, device=keys.device)
     return _shift_right(_split_mix(keys[:, None], counters), 64 - DRAW_BITS)
 

@@ -123,8 +123,7 @@ class DenseWeights(Weights):
             return linear(inputs, inputs)
 
     def add(self, steps: Tensor, inputs: Tensor) -> None:
-        with fast_products(inputs.device):
-            _add_product(self.matrix, steps, inputs)
+        _add_product(self.matrix, steps, inputs)
 
     def scale(self, factors: Tensor) -> None:
         self.matrix *= factors[:, None]
@@ -186,8 +185,8 @@ class GramWeights(Weights):
         return self.kernel.take(inputs[:, None] * len(self.kernel) + inputs)
 
     def add(self, steps: Tensor, inputs: Tensor) -> None:
+        _add_product(self.table, steps, self.kernel, inputs)  # first, since it allocates
         self.coefficients.scatter_add_(1, inputs.expand_as(steps), steps)
-        _add_product(self.table, steps, self.kernel, inputs)
 
     def scale(self, factors: Tensor) -> None:
         self.coefficients *= factors[:, None]
@@ -207,4 +206,5 @@ def _add_product(table: Tensor, steps: Tensor, source: Tensor, rows: Tensor | No
         rows = torch.arange(len(source)) if rows is None else rows
         add_sparse_product(table.numpy(), steps.contiguous().numpy(), source.numpy(), rows.numpy())
     else:
-        table.addmm_(steps, source if rows is None else source[rows])
+        with fast_products(table.device):
+            table.addmm_(steps, source if rows is None else source[rows])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +30,7 @@ from fvsvm.training._solver import require_finite
 from fvsvm.training._spaces import DenseSpace, GramSpace, PreconditioningSpace, Space, measured_once
 from fvsvm.training._workload import Workload
 
-_BLOCK = 256
+_BLOCK, _SHORT_BLOCK = 256, 8  # of scores, and of their pieces on a GPU that has been full
 
 
 class Fitted(NamedTuple):
@@ -67,7 +68,7 @@ def fit(
     grid = Grids(method, method.task(folds.search[0].train if folds.search else train))
     others = [each.vectors for each in (splits.val, splits.refit) if each is not None]
     vectors = train.vectors.concat(*others).distinct()
-    workload = _workload(method, grid, splits, folds, len(vectors))
+    workload = _workload(method, grid, splits, folds, len(vectors))._replace(device=device)
 
     def takes_gram() -> bool:
         return cheaper_space(workload, stage.time_to_deadline(), device) is GramSpace
@@ -102,15 +103,17 @@ def fit(
     weight, bias = space.plain(weights)
     require_finite(weight, bias)
 
-    evidence = gather_evidence(space, on_folds, weights, whole)
+    evidence = space.fitting(lambda: gather_evidence(space, on_folds, weights, whole))
     calibration, shift = fit_calibration(evidence)
     space.release()
 
     def val_scores() -> Iterator[Tensor]:
         if on_val and splits.val:  # in the same blocks for every channel
             rows = space.rows_of(splits.val.vectors)
-            for inputs in space.inputs(rows, cuts_of(len(rows), _BLOCK)):
-                yield on_val.best[0](inputs) + shift
+            size = _BLOCK if space.block.share == 1 else _SHORT_BLOCK
+            scores = map(on_val.best[0], space.inputs(rows, cuts_of(len(rows), size)))
+            while pieces := list(islice(scores, _BLOCK // size)):
+                yield torch.cat(pieces) + shift
 
     chosen = {
         "center": sgd.centers(),

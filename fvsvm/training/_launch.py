@@ -3,29 +3,47 @@
 import io
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 
 import torch
 from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.fabric.strategies import DDPStrategy
 
 from fvsvm import _ranks
-from fvsvm._errors import FvsvmError
+from fvsvm._devices import fault_of, give_up_gpu
+from fvsvm._errors import FvsvmError, SharedError
 from fvsvm._progress import log
 from fvsvm.training._lightning import quiet_lightning
 
+# How long a rank waits for the others to start: together with it, and by hand on each machine.
+_TOGETHER, _BY_HAND = timedelta(seconds=90), timedelta(minutes=30)
+_LAUNCHERS = {"srun": SLURMEnvironment, "none": LightningEnvironment}
+
 
 @contextmanager
-def launched(accelerator: str, devices: int | list[int], nodes: int) -> Iterator[torch.device]:
-    """Yield this rank's device. Fabric picks NCCL or Gloo, and knows ``torchrun`` and SLURM.
+def launched(
+    devices: Sequence[torch.device], nodes: int, launcher: str | None, *, is_auto: bool
+) -> Iterator[torch.device]:
+    """Yield this rank's among the machine's ``devices``. With ``is_auto``, the CPU may stand in.
 
-    Without those it runs this command again for each further device. No module is wrapped in its
-    strategy, which would overwrite every rank's columns with those of the first.
+    Fabric finds a ``launcher`` that is not named, such as ``torchrun``. With none, it runs this
+    command again for each further device. No module is wrapped in its strategy, which would
+    overwrite every rank's columns with those of the first. The ranks meet on the CPU, so that
+    they can agree on what to do about a GPU that fails.
     """
+    has_launcher = launcher == "srun" or torch.distributed.is_torchelastic_launched()
+    patience = _TOGETHER if has_launcher or nodes == 1 else _BY_HAND
     with quiet_lightning():
         try:
             fabric = Fabric(
-                accelerator=accelerator, strategy="ddp", devices=devices, num_nodes=nodes
+                accelerator="cpu",
+                strategy=DDPStrategy(timeout=patience),
+                devices=len(devices),
+                num_nodes=nodes,
+                plugins=_LAUNCHERS[launcher]() if launcher else None,
             )
             fabric.launch()
         except (ValueError, RuntimeError) as error:
@@ -33,14 +51,31 @@ def launched(accelerator: str, devices: int | list[int], nodes: int) -> Iterator
             raise FvsvmError(
                 f"The ranks did not start ({cause}): check trainer.devices and trainer.num_nodes."
             ) from error
-    output = sys.stdout
+    output, device = sys.stdout, torch.device("cpu")
     if not fabric.is_global_zero:  # the first rank speaks for all
         log.setLevel(logging.ERROR)
         output = io.StringIO()
     try:
         with _ranks.joined(), redirect_stdout(output):
-            yield fabric.device
+            device = _agreed(devices[fabric.local_rank], is_auto=is_auto)
+            if device.type == "cuda":
+                _ranks.join_gpus(device)
+            yield device
     finally:
-        if fabric.device.type == "cpu" or not sys.exception():  # NCCL would wait for a dead rank
+        if device.type == "cpu" or not sys.exception():  # NCCL would wait for a dead rank
             # A Gloo thread that outlives the interpreter aborts the process.
             torch.distributed.destroy_process_group()
+
+
+def _agreed(own: torch.device, *, is_auto: bool) -> torch.device:
+    """A rank tries only its own GPU. Either all take theirs, or none does."""
+    if "cuda" not in _ranks.gather(own.type):
+        return own
+    faults = _ranks.gather(fault_of(own) if own.type == "cuda" else "there is no GPU")
+    for rank, fault in enumerate(faults):
+        if fault:
+            try:
+                return give_up_gpu(f"On rank {rank}, {fault}", is_auto=is_auto)
+            except FvsvmError as error:
+                raise SharedError(*error.args) from None
+    return own

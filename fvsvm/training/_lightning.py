@@ -124,6 +124,7 @@ def quiet_lightning() -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
             warnings.filterwarnings("ignore", ".*sync_dist=True")  # all ranks log the same values
             warnings.filterwarnings("ignore", "GPU available but not used")
+            warnings.filterwarnings("ignore", "The `srun` command is available")
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

@@ -7,7 +7,7 @@ from fvsvm.training._race import SOON
 from fvsvm.training._resuming import Saver, State
 from fvsvm.training._spaces import GramSpace, measured_once
 from fvsvm.training._trial import Trial
-from fvsvm.training._workload import search_bytes
+from fvsvm.training._workload import gpu_search_bytes, search_bytes
 
 _EXTENSIONS = 8  # at most
 _IMBALANCE = 3
@@ -19,16 +19,17 @@ def search(grid: Grids, trial: Trial, saver: Saver) -> Point:
     saved = saver.restore()
     points = [Point(*each) for each in saved["points"]] if saved else grid.start()
     extensions = saved.get("extensions", 0)
+    size = saved.get("size") or _round_size(trial)  # the run may go on on another machine
 
     def state() -> State:
-        return {"points": list(map(tuple, points)), "extensions": extensions}
+        return {"points": list(map(tuple, points)), "extensions": extensions, "size": size}
 
     while True:
         if trial.solvers:
             run_round(trial, saver, state)
         elif (waiting := points[len(trial.race.curves) :]) and not trial.is_cut:
             alike = grid.next_round(waiting)
-            trial.start([grid.candidate(point) for point in alike[: _round_size(trial)]])
+            trial.start([grid.candidate(point) for point in alike[:size]])
         else:
             winner = points[trial.race.curves.index(trial.winner())]
             untried = [
@@ -61,4 +62,9 @@ def _round_size(trial: Trial) -> int:
     """The candidates that fit in memory. Dropping one copies the rest, hence the spare set."""
     copies = len(trial.folds) * (1 + trial.method.averages) + 1
     classes = trial.folds[0].train.labels.classes
-    return max(measured_once(search_bytes) // (copies * classes * trial.space.row_bytes()), 1)
+    space = trial.space
+    if space.device.type == "cuda":
+        room = space.pooled(gpu_search_bytes(space.device))
+    else:
+        room = measured_once(search_bytes)
+    return max(room // (copies * classes * space.row_bytes()), 1)

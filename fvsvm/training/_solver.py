@@ -1,7 +1,7 @@
 """SGD on one dataset: the order in which an epoch meets the samples, and their steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -72,6 +72,7 @@ class Solver:
         rates = method.visit_rates(data)
         self._visit_rates = None if rates is None else torch.from_numpy(rates)
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
+        self._pieces: Iterator[tuple[slice, Tensor]] | None = None
 
     def start_from(self, weights: Weights, steps: int) -> None:
         """Begin at another solver's ``result``."""
@@ -95,18 +96,37 @@ class Solver:
             moves = self.space.disk_order(rows[visited], data.labels.classes, [seed, epoch])
             if moves is not None:
                 visited, keys = visited[moves], keys[moves]
-        self._order, self._keys = visited, keys
-        self._inputs = self.space.inputs(rows[visited], [block.visits for block in self.blocks])
+        self._order, self._keys, self._rows = visited, keys, rows[visited]
+        self._steps_before, self._pieces = self.svm.schedule.taken, None
 
     def step(self, block: Block) -> None:
-        device = self.space.device
-        labels = torch.from_numpy(self._data.labels.values[self._order[block.visits]])
-        keys = self._keys[block.visits]
-        self.svm.step(next(self._inputs), send(labels, device), send(keys, device))
+        self.space.fitting(lambda: self._step_until(block.visits.stop))
         if block.visits.stop == len(self._order):
-            del self._inputs  # which holds the last window
+            self._pieces = None  # they hold the last window
         if block.ends_with_snapshot:
             self.svm.snapshot()
+
+    def _step_until(self, stop: int) -> None:
+        """If the GPU is full, this can be called again, and takes no step twice."""
+        device, svm = self.space.device, self.svm
+        while (done := (svm.schedule.taken - self._steps_before) * svm.batch_size) < stop:
+            pieces, self._pieces = self._pieces or self._read_from(done), None
+            cut, inputs = next(pieces)
+            labels = torch.from_numpy(self._data.labels.values[self._order[cut]])
+            svm.step(inputs, send(labels, device), send(self._keys[cut], device))
+            self._pieces = pieces
+
+    def _read_from(self, first: int) -> Iterator[tuple[slice, Tensor]]:
+        """The rest of the epoch's blocks. For a GPU that has been full, they come in pieces."""
+        size, batch = len(self._data), self.svm.batch_size
+        if self.space.block.share < 1:
+            size = batch * max(self.space.block.rows // batch, 1)
+        cuts = [
+            slice(start, min(start + size, visits.stop))
+            for visits, _ in self.blocks
+            for start in range(max(visits.start, first), visits.stop, size)
+        ]
+        return zip(cuts, self.space.inputs(self._rows, cuts), strict=True)
 
     def result(self, number: int = 0) -> Weights:
         """A copy of one candidate's weights, for the vectors without their preconditioner."""

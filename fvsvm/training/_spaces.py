@@ -16,7 +16,9 @@ from torch import Tensor
 from fvsvm import _ranks
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._compute import send, uses_cpu_kernels
+from fvsvm._devices import free_memory
 from fvsvm._machine import total_memory
+from fvsvm._out_of_memory import BlockSize, until_it_fits
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of, disk_order
 from fvsvm.store._vector_set import VectorSet
@@ -27,6 +29,7 @@ from fvsvm.training._preconditioner import Preconditioner, Spread
 _HELD_BYTES = 8 << 20  # of centred vectors, which are kept so that no pass decodes them
 _HELD_SHARE = 32  # of the memory, for each copy of preconditioned vectors
 _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
+_LEAST_ROWS = 8  # of a block on a GPU that is full
 
 T = TypeVar("T")
 
@@ -56,6 +59,7 @@ class Space(ABC):
         self._checkpoints = checkpoints
         self.centre = None if centre is None else centre.to(device, dtype)
         self.columns = _ranks.share(vectors.dimension, vectors.group)
+        self.block = BlockSize(self.rows_at_a_time(), _LEAST_ROWS)
         self._rows: WeakKeyDictionary[VectorSet, np.ndarray] = WeakKeyDictionary()
 
     def for_training(self, train: Dataset) -> "Space":
@@ -84,9 +88,20 @@ class Space(ABC):
     def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
         """Rows of the data and their scores (B, M, C), in blocks that stay in a CPU's cache."""
         most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
-        cuts = cuts_of(len(data), min(self.rows_at_a_time(), max(most // len(weights.bias), 128)))
+        cuts = cuts_of(len(data), min(self.block.rows, max(most // len(weights.bias), 128)))
         for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
             yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
+
+    def fitting(self, work: Callable[[], T]) -> T:
+        """Do it again with less on the GPU whenever that is full. A rank cannot go back alone."""
+        return until_it_fits(work, lambda: _ranks.count() == 1 and self._shrink())
+
+    def _shrink(self) -> bool:
+        return self.block.halve()
+
+    def pooled(self, own: int) -> int:
+        """The bytes of W that the ranks can hold together, if this one can hold ``own``."""
+        return min(_ranks.gather(own)) * _ranks.count()
 
     def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
         return disk_order(self.vectors, rows, classes, seed)
@@ -115,16 +130,22 @@ class Space(ABC):
 
 class DenseSpace(Space):
     _spare = 0  # bytes, for the copies of W that a fit makes later
-
-    @cached_property
-    def _reader(self) -> Reader:
-        return Reader(self.vectors, self.device, self.columns, keep=True, spare=self._spare)
+    _keeps = True  # whether a GPU may hold all the codes
+    _reader: Reader | None = None
 
     def release(self) -> None:
-        self._reader = Reader(self.vectors, self.device, self.columns)
+        self._keeps, self._reader = False, None
+
+    def _shrink(self) -> bool:
+        """The codes leave first, since streaming them costs less than short blocks do."""
+        had_codes = self._keeps and (self._reader is None or self._reader.keeps_codes)
+        self._keeps, self._reader = False, None
+        return had_codes or super()._shrink()
 
     def zero_weights(self, rows: int) -> DenseWeights:
         self._spare = 2 * rows * self.row_bytes() // _ranks.count()
+        if self._reader and self._reader.keeps_codes and free_memory(self.device) < 2 * self._spare:
+            self._reader = None  # the next one sees whether the codes still fit
         kind = DenseWeights if _ranks.count() == 1 else ShardedWeights
         return kind(rows, self.columns.stop - self.columns.start, self.dtype, self.device)
 
@@ -155,6 +176,14 @@ class DenseSpace(Space):
         centre = self.centre
         if centre is None:
             centre = torch.zeros(self.vectors.dimension, dtype=self.dtype, device=self.device)
+        self._reader = self._reader or Reader(
+            self.vectors,
+            self.device,
+            self.columns,
+            keep=self._keeps,
+            spare=self._spare,
+            share=self.block.share,
+        )
         return self._reader.centred(rows, cuts, centre[self.columns])
 
     def rows_at_a_time(self) -> int:
@@ -171,7 +200,7 @@ class PreconditionedSpace(DenseSpace):
 
     def __init__(self, plain: DenseSpace, preconditioner: Preconditioner) -> None:
         super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
-        self._plain, self.preconditioner = plain, preconditioner
+        self._plain, self.preconditioner, self.block = plain, preconditioner, plain.block
         like = torch.empty(0, dtype=self.dtype, device=self.device)
         self._own = preconditioner.part(self.columns, like)
 
@@ -185,6 +214,9 @@ class PreconditionedSpace(DenseSpace):
     def unfold(self, weights: Weights) -> Weights:
         self._own.unfold_(self._matrix(weights))
         return weights
+
+    def _shrink(self) -> bool:
+        return self._plain._shrink()
 
     def _room(self) -> float:
         return measured_once(lambda: held_room(self.vectors.nbytes))
@@ -236,6 +268,9 @@ class GramSpace(Space):
     def row_bytes(self) -> int:
         return 2 * len(self.vectors) * self.dtype.itemsize
 
+    def pooled(self, own: int) -> int:
+        return min(_ranks.gather(own))  # each holds all of W
+
     def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         return (send(torch.from_numpy(rows[cut]), self.device) for cut in cuts)
 
@@ -245,10 +280,14 @@ class GramSpace(Space):
     def _matrix(self, weights: Weights) -> Tensor:
         assert isinstance(weights, GramWeights)
         dense = DenseSpace(self.vectors, self.dtype, self.device, self.centre)
-        coefficients = weights.coefficients
-        matrix = coefficients.new_zeros(len(coefficients), self.columns.stop - self.columns.start)
+        coefficients, width = weights.coefficients, self.columns.stop - self.columns.start
         used = coefficients.any(0).nonzero()[:, 0]
-        cuts = cuts_of(len(used), dense.rows_at_a_time())
-        for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
-            matrix.addmm_(coefficients[:, used[cut]], block)
-        return matrix
+
+        def combine() -> Tensor:
+            matrix = coefficients.new_zeros(len(coefficients), width)
+            cuts = cuts_of(len(used), dense.block.rows)
+            for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
+                matrix.addmm_(coefficients[:, used[cut]], block)
+            return matrix
+
+        return dense.fitting(combine)

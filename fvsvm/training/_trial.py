@@ -101,7 +101,7 @@ class Trial:
         if not self.validates:
             return {}
         running, race = self._running(), self.race
-        metrics, values = self._validate()
+        metrics, values = self.space.fitting(self._validate)
         for number, curve in enumerate(running):
             objectives = metrics.get("train/objective")
             race.note(curve, values[number], None if objectives is None else objectives[number])
@@ -184,10 +184,11 @@ class Trial:
 
     def _make_solvers(self) -> None:
         candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
-        self.solvers = [
-            Solver(self.method, self.space.for_training(fold.train), fold.train, candidates)
-            for fold in self.folds
-        ]
+
+        def solver_of(fold: Splits) -> Solver:
+            return Solver(self.method, self.space.for_training(fold.train), fold.train, candidates)
+
+        self.solvers = self.space.fitting(lambda: [*map(solver_of, self.folds)])
         if origin := self._origin:
             for solver, weights in zip(self.solvers, origin.weights, strict=False):
                 solver.start_from(weights, origin.steps)
@@ -213,7 +214,7 @@ class Trial:
 
     def _keep_weights(self, number: int) -> None:
         self.best = []  # frees them first
-        self.best = [solver.result(number) for solver in self.solvers]
+        self.best = self.space.fitting(lambda: [solver.result(number) for solver in self.solvers])
 
     def _race(self, epochs: int | None) -> Race:
         sgd, samples = self.method.sgd, len(self.folds[0].train)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from fvsvm._devices import CPU, free_memory, whole_memory
 from fvsvm._forecast import product_rate
 from fvsvm._machine import total_memory
 from fvsvm.svm._settings import LossSettings
@@ -17,6 +18,7 @@ from fvsvm.training._settings import SgdSettings
 from fvsvm.training._spaces import held_room
 
 _GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
+_GPU_SEARCH_SHARE, _FREE_SHARE = 0.5, 0.6  # of a GPU's memory, and of what others leave of it
 # Costs, in the multiplications of a matrix product that take as long.
 _READ_COST = 100  # of one stored value
 _GRAM_COST = 1.5  # of one multiplication for the Gram matrix, which is far larger than any cache
@@ -28,6 +30,11 @@ _DRAW_COST = 100  # of deciding whether a sample is shown to one class
 def search_bytes() -> int:
     """Of weights in one round of a search, unless one candidate needs more."""
     return total_memory() // _SEARCH_SHARE
+
+
+def gpu_search_bytes(device: torch.device) -> int:
+    """Likewise on a GPU. The free memory counts only where other programs hold much of it."""
+    return int(min(_GPU_SEARCH_SHARE * whole_memory(device), _FREE_SHARE * free_memory(device)))
 
 
 class Workload(NamedTuple):
@@ -47,6 +54,7 @@ class Workload(NamedTuple):
     is_brief: bool
     is_quick: bool
     is_preconditioned: bool
+    device: torch.device = CPU
 
     @classmethod
     def of(
@@ -135,14 +143,18 @@ class Workload(NamedTuple):
         passes = self.passes * (1 + self.trains_again)
         dense = passes * (candidates * self.scores + _READ_COST) * self.dimension
         gram = count * self.dimension / 2 + passes * candidates * _GRAM_STEP_COST * count
-        fits = self.gram_bytes <= total_memory() // _GRAM_SHARE and count < 2 * self.dimension
+        memory = total_memory()  # the matrix passes through it into a checkpoint
+        if self.device.type == "cuda":
+            memory = min(memory, whole_memory(self.device))
+        fits = self.gram_bytes <= memory // _GRAM_SHARE and count < 2 * self.dimension
         return fits and gram < dense and not self.is_preconditioned
 
-    def weight_bytes(self, *, gram: bool) -> float:
+    def weight_bytes(self, *, gram: bool, one_at_a_time: bool = False) -> float:
         """At the most: the candidates in training with their means, and the best so far."""
         own = self.classes * self.itemsize * (2 * self.vectors if gram else self.dimension)
         copies = max(self.folds, 1) * (1 + self.averages)
-        raced = min(self.candidates, max(search_bytes() // ((copies + 1) * own), 1))
+        room = gpu_search_bytes(self.device) if self.device.type == "cuda" else search_bytes()
+        raced = 1 if one_at_a_time else min(self.candidates, max(room // ((copies + 1) * own), 1))
         return own * (raced * copies + raced - 1 + self.folds)  # dropping one copies the others
 
     def held_bytes(self) -> float:

@@ -56,10 +56,10 @@ def test_photos_without_classes_are_extracted(trained):
 def test_a_passing_read_error_is_neither_cached_nor_misaligns_the_channels(trained, monkeypatch):
     read, both = _encoding.read_input, [*FEATURES, "features.descriptors=sift+color"]
 
-    def flaky(descriptor, path):
+    def flaky(descriptor, path, mirror):
         if descriptor.name == "sift" and path.name == "3.png":
-            raise UnreadableImageError(path, "Input/output error")
-        return read(descriptor, path)
+            return UnreadableImageError(path, "Input/output error")
+        return read(descriptor, path, mirror)
 
     with monkeypatch.context() as patch:
         patch.setattr(_encoding, "read_input", flaky)

@@ -27,11 +27,11 @@ def accuracy(device):
 
 
 def accuracy_with_a_forgotten_device(device):
-    def indicator(classes, scores):
-        columns = torch.arange(scores.shape[2])  # lacks device=scores.device
-        return (classes[..., None] == columns).to(scores.dtype)
+    def indicator(classes, dtype):
+        columns = torch.arange(3)  # lacks device=classes.device
+        return (classes[..., None] == columns).to(dtype)
 
-    with patch("fvsvm.svm._losses._indicator", side_effect=indicator) as planted:
+    with patch("fvsvm.svm._losses.Loss._indicator", side_effect=indicator) as planted:
         found = accuracy(device)
     assert planted.called
     return found

@@ -1,13 +1,19 @@
 """A pretend GPU: tensors that say they are on ``cuda:0``, and compute on the CPU.
 
 As CUDA does, it refuses mixed devices, ``.numpy()`` and operators that have no CUDA kernel. It
-cannot show a GPU's rounding, missing dtypes, asynchrony or speed, nor several GPUs.
+rounds products to TF32 when told to, can run out of memory, and has Triton's interpreter run its
+kernels. It cannot show a GPU's other rounding, missing dtypes, asynchrony or speed, nor NCCL.
 
 ``install`` changes torch for good, so it needs a process of its own, and torch's CUDA build.
 """
 
+import math
 import os
+import weakref
 from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,14 +24,60 @@ aten = torch.ops.aten
 GPU = torch.device("cuda", 0)
 MIXED = "Expected all tensors to be on the same device"
 
-_MEMORY = 8 << 30
-_PRODUCTS = {aten.mm, aten.addmm, aten.addmm_, aten.bmm, aten.baddbmm, aten.mv, aten.convolution}
+# The products, and the places of their factors.
+_FACTORS = {aten.mm: (0, 1), aten.bmm: (0, 1), aten.mv: (0, 1), aten.convolution: (0, 1)}
+_FACTORS |= dict.fromkeys((aten.addmm, aten.addmm_, aten.baddbmm), (1, 2))
+# The host needs their result, or its size.
+_READ_BACK = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select}
+_READ_BACK |= {aten._linalg_eigh, aten._unique2, aten.bincount, aten.repeat_interleave}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 # Beside the pointwise operators, these take a CPU tensor of no dimensions as a number.
 _TAKE_NUMBERS = {aten.fill_, aten.floor_divide, aten.masked_fill, aten.masked_fill_, aten.where}
 
 _library = None  # its kernels last only as long as it does
 _products = 0
+_trace = None
+_memory = SimpleNamespace(whole=8 << 30, unseen=0, held=None)
+
+
+class Call(NamedTuple):
+    """Of an operator that is no view."""
+
+    name: str
+    waits: bool  # whether the host waits for the device
+    values: int  # bytes that it reads and writes
+    multiplications: int = 0
+    is_tf32: bool = False
+
+
+@contextmanager
+def traced():
+    """Yield a list that gathers the calls."""
+    global _trace
+    _trace = []
+    try:
+        yield _trace
+    finally:
+        _trace = None
+
+
+@contextmanager
+def memory(whole, unseen=0):
+    """So many bytes for new tensors, of which ``unseen`` seem free and are not."""
+    before = vars(_memory).copy()
+    _memory.whole, _memory.unseen, _memory.held = whole, unseen, {}
+    try:
+        yield
+    finally:
+        vars(_memory).update(before)
+
+
+@contextmanager
+def without_kernels():
+    """A card that torch lists, but was not built for."""
+    error = torch.AcceleratorError("CUDA error: no kernel image is available for execution\nMore.")
+    with patch(f"{__name__}._dispatch", side_effect=error):
+        yield
 
 
 def products():
@@ -104,8 +156,8 @@ def _dispatch(operator, args, kwargs):
         raise RuntimeError(f"{operator}: {MIXED}, but found {GPU} and cpu.")
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CUDA"):
         raise NotImplementedError(f"{operator} has no CUDA kernel.")
-    if operator.overloadpacket in _PRODUCTS:
-        _products += 1
+    factors = _FACTORS.get(operator.overloadpacket, ())
+    _products += bool(factors) and args[factors[0]].shape != (2, 2)  # not the probe of the device
 
     destination = torch.device(kwargs.get("device") or GPU)
     if "device" in kwargs:
@@ -116,10 +168,65 @@ def _dispatch(operator, args, kwargs):
     def place(result):
         if operator._schema.is_mutable and id(result) in given:
             return _after_writing(given[id(result)])
-        return result if destination.type == "cpu" else GpuTensor(result)
+        return result if destination.type == "cpu" else GpuTensor(_held(result))
 
+    waits = _waits(operator, args, kwargs, destination)
     args, kwargs = tree_map_only(GpuTensor, _on_host, (args, kwargs))
-    return tree_map_only(torch.Tensor, place, operator(*args, **kwargs))
+    is_tf32 = bool(factors) and args[factors[0]].dtype == torch.float32 and _takes_tf32(operator)
+    if is_tf32:
+        args = [_rounded(each) if n in factors else each for n, each in enumerate(args)]
+    results = operator(*args, **kwargs)
+    if _trace is not None and not operator.is_view:
+        made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
+        depth = args[factors[0]].shape[-1] if factors else 0
+        values = sum(_bytes(each) for each in (*tensors, *made))
+        _trace.append(
+            Call(operator.name(), waits, values, depth and depth * made[0].numel(), is_tf32)
+        )
+    return tree_map_only(torch.Tensor, place, results)
+
+
+def _waits(operator, args, kwargs, destination):
+    if operator is aten.copy_.default:
+        is_queued = any(args[2:]) or kwargs.get("non_blocking")
+        return args[0].is_cpu or (args[1].is_cpu and args[1].ndim > 0 and not is_queued)
+    if operator.overloadpacket in _INDEXING:
+        return any(i is not None and (i.is_cpu or i.dtype == torch.bool) for i in args[1])
+    return operator.overloadpacket in _READ_BACK or destination.type == "cpu"
+
+
+def _takes_tf32(operator):
+    is_convolution = operator.overloadpacket is aten.convolution
+    backend = torch.backends.cudnn.conv if is_convolution else torch.backends.cuda.matmul
+    return backend.fp32_precision == "tf32"
+
+
+def _rounded(values):
+    """To the nearest number with 10 bits of fraction."""
+    bits = (values.view(torch.int32) + (1 << 12)) & -(1 << 13)
+    return bits.view(torch.float32).where(values.isfinite(), values)
+
+
+def _bytes(tensor):
+    sides = (side for side, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+    return math.prod(sides) * tensor.element_size()
+
+
+def _held(values):
+    """Count its memory for as long as anything uses that."""
+    storage, held = values.untyped_storage(), _memory.held
+    if held is not None and id(storage) not in held:
+        if storage.nbytes() > _free() - _memory.unseen:
+            raise torch.OutOfMemoryError(
+                "CUDA out of memory. Tried to allocate more than there is."
+            )
+        held[id(storage)] = storage.nbytes()
+        weakref.finalize(storage, held.pop, id(storage))
+    return values
+
+
+def _free():
+    return _memory.whole - sum(list((_memory.held or {}).values()))
 
 
 def _on_host(tensor):
@@ -152,9 +259,26 @@ def _allocator(operator):
         values = operator(*args, device="cpu", **kwargs)
         if values.is_floating_point():
             values.fill_(torch.nan)  # so that reading what was never written shows
-        return GpuTensor(values)
+        return GpuTensor(_held(values))
 
     return allocate
+
+
+def _interpret_triton():
+    os.environ["TRITON_INTERPRET"] = "1"
+    from triton.runtime.interpreter import InterpretedFunction
+
+    run = InterpretedFunction.run
+
+    def on_host(kernel, *args, **kwargs):
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        if any(each.is_cpu for each in tensors):
+            raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+        if _trace is not None:
+            _trace.append(Call(f"triton::{kernel.__name__}", False, sum(map(_bytes, tensors))))
+        return run(kernel, *map(_on_host, args), **kwargs)
+
+    InterpretedFunction.run = on_host
 
 
 def install():
@@ -169,7 +293,9 @@ def install():
     torch.backends.cudnn.enabled = False
 
     answers = {
+        "_exchange_device": 0,
         "_lazy_init": None,
+        "_maybe_exchange_device": 0,
         "current_device": 0,
         "device_count": 1,
         "empty_cache": None,
@@ -179,7 +305,6 @@ def install():
         "init": None,
         "is_available": True,
         "is_current_stream_capturing": False,
-        "mem_get_info": (_MEMORY, _MEMORY),
         "memory_allocated": 0,
         "memory_reserved": 0,
         "set_device": None,
@@ -189,6 +314,8 @@ def install():
     for name, answer in answers.items():
         setattr(torch.cuda, name, _always(answer))
     torch._C._cuda_clearCublasWorkspaces = _always(None)
+    torch.cuda.mem_get_info = lambda *_: (_free(), _memory.whole)
+    _interpret_triton()
 
     # Pinning needs a driver, and `torch.tensor` copies to its device without dispatching.
     empty, tensor = torch.empty, torch.tensor

@@ -75,14 +75,6 @@ def test_training_by_column_blocks_is_as_good_as_faiss_alone(quantizer):
     assert ours < 1.03 * np.square(twin.decode(twin.compute_codes(X[600:])) - X[600:]).mean()
 
 
-def test_training_leaves_the_settings_of_faiss_alone(monkeypatch, tmp_path):
-    import faiss
-
-    monkeypatch.setattr(faiss.cvar, "distance_compute_blas_threshold", 123)
-    ProductQuantizer.fit(VectorSet([(X[:, :8], Uncompressed(8))], 8), 0, tmp_path)
-    assert faiss.cvar.distance_compute_blas_threshold == 123
-
-
 def test_nan_is_not_quantized_silently(quantizer):
     with pytest.raises(FvsvmError, match="NaN"):
         encode(quantizer, X[:1] * np.float32("nan"))

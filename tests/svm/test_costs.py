@@ -55,17 +55,6 @@ def test_war_changes_its_engine_as_violators_become_rare():
     assert (svm.touched, svm.engine()) == (C, _engines.sweep)
 
 
-def test_a_block_like_the_last_asks_the_device_once(monkeypatch):
-    x = torch.nn.functional.normalize(torch.tensor(blobs(64, dimension=D, signal=3)[0]).float())
-    first, second = build("ovr", math.inf), build("ovr", math.inf)
-    step(first, x, engine=_engines.iterate)
-    second.rounds, asked, tolist = first.rounds, [], torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda self: asked.append(1) or tolist(self))
-    step(second, x, engine=_engines.iterate)
-    assert (first.rounds > 2, len(asked)) == (True, 1)
-    assert torch.equal(first.weights.matrix, second.weights.matrix)
-
-
 class Tf32(torch.overrides.TorchFunctionMode):
     """Cuts the factors of a product to the 10 bits of fraction that a tensor core keeps."""
 

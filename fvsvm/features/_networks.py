@@ -1,0 +1,79 @@
+"""Build a timm network, with weights from the hub or from a file."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from fvsvm._errors import FvsvmError, first_line, require
+from fvsvm._files import user_path
+from fvsvm._labels import some
+from fvsvm._progress import log
+
+
+def import_timm() -> Any:
+    try:
+        import timm
+    except ImportError as error:
+        raise FvsvmError(
+            "Network features need the timm package: install fvsvm's cnn extra, or run "
+            "`pip install timm`."
+        ) from error
+    return timm
+
+
+def create_network(name: str, weights: str | None) -> Any:
+    """A network without its classifier. Only a name without ``weights`` is downloaded."""
+    timm = import_timm()
+    wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
+    require(":" not in name and timm.is_model(name), "features.network", name, wanted)
+    try:
+        network = timm.create_model(name, pretrained=not weights, num_classes=0)
+    except Exception as error:  # the hub's client raises many types
+        raise FvsvmError(
+            f"Cannot load {name} ({first_line(error)}): check the name and the connection, "
+            "or add features.weights=<file>."
+        ) from error
+    if weights:  # timm's own loading passes over whatever does not fit
+        given, own = _read(user_path(weights)), network.state_dict()
+        wrong = [
+            k for k, v in own.items() if v.ndim and getattr(given.get(k), "shape", 0) != v.shape
+        ]
+        if wrong:
+            raise FvsvmError(
+                f"{weights} does not fit {name} (it lacks {some(wrong)}, or has other shapes): "
+                "set features.network to the network whose state dict it holds."
+            )
+        heads = network.pretrained_cfg.get("classifier") or ()
+        if unused := [key for key in given if key not in own and not key.startswith(heads)]:
+            log.warning(f"{name} has no use for some of {weights}: {some(unused)}")
+        network.load_state_dict(given, strict=False)
+    return network
+
+
+def _read(file: Path) -> dict[str, Tensor]:
+    if not file.is_file():
+        raise FvsvmError(
+            f"There is no file at {file}: set features.weights to a network's weights."
+        )
+    try:
+        is_safetensors = file.suffix == ".safetensors"
+        found: Any = (
+            load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
+        )
+        found = found.get("state_dict", found.get("model", found))
+        return {key.removeprefix("module."): value for key, value in found.items()}
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        AttributeError,
+    ) as error:
+        raise FvsvmError(
+            f"{file} is damaged, or holds more than weights: save the network's state_dict()."
+        ) from error
