@@ -34,9 +34,10 @@ class Job:
         given = module, list(map(str, arguments)), {k: str(v) for k, v in variables.items()}
         self._process = _CONTEXT.Process(target=_become, args=(*given, self._logs), daemon=True)
         self._process.start()
+        self.pid = self._process.pid
 
     def signal(self, number):
-        os.kill(self._process.pid, number)
+        os.kill(self.pid, number)
 
     def errors(self):
         return (self._logs / "err").read_text()

@@ -12,7 +12,7 @@ from fvsvm._progress import log
 
 Decoder = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], None]
 # Rows and codes a row. Triton compiles one kernel for multiples of 16 codes, and one for the rest.
-_CHECKED = (37, 48), (19, 35)
+_CHECKED = (19, 144), (11, 135)
 
 
 def decode_centred(
@@ -34,9 +34,8 @@ def decoder_for(device: torch.device, dtype: torch.dtype, group: int) -> Decoder
     if device.type != "cuda":
         return decode_centred
     try:
-        from fvsvm.store import _triton_kernels
+        from fvsvm.store._triton_kernels import decode_centred as kernel
 
-        kernel = _triton_kernels.decode_centred
         if all(agrees(kernel, device, dtype, (*shape, group)) for shape in _CHECKED):
             return kernel
         fault = "its results are wrong"

@@ -66,7 +66,7 @@ class Reader:
         share: float = 1,
     ) -> None:
         self._vectors, self._device, self._columns = vectors, device, columns
-        self._window_bytes = math.ceil(share * WINDOW_BYTES)
+        self._share = share
         self._resident, rows = None, np.arange(len(vectors))
         if keep and len(rows) and not uses_cpu_kernels(device):
             own = len(range(vectors.dimension)[columns]) / vectors.dimension
@@ -109,8 +109,8 @@ class Reader:
         elif self._is_direct(rows):
             yield from (vectors.gather(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
-            most = _NEAR_BYTES if self._is_near(rows) else self._window_bytes
-            size = _window_rows(vectors, rows, most)
+            most = _NEAR_BYTES if self._is_near(rows) else WINDOW_BYTES
+            size = math.ceil(self._share * _window_rows(vectors, rows, most))
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
             spans = (rows[group[0].start : group[-1].stop] for group in groups)
             windows = ahead((Window(vectors, span, self._columns, device) for span in spans), 1)

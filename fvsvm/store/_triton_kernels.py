@@ -5,8 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-# A program's tile. Its 32 codes of a row fill one sector of the GPU's memory.
-ROWS, PARTS = 16, 32
+ROWS, COLUMNS = 8, 512  # of a program's tile, whose 128 threads each take four values of every row
 
 
 def decode_centred(
@@ -14,10 +13,10 @@ def decode_centred(
 ) -> None:
     """``out`` must be contiguous."""
     (rows, parts), group = codes.shape, centroids.shape[2]
-    programs = triton.cdiv(rows, ROWS) * triton.cdiv(parts, PARTS)
+    programs = triton.cdiv(rows, ROWS) * triton.cdiv(parts, COLUMNS // group)
     given = (each.contiguous() for each in (places, codes, centroids, centre))
     with torch.cuda.device_of(out):  # Triton launches on the current device
-        look_up[(programs,)](out, *given, rows, parts, group, ROWS, PARTS)
+        look_up[(programs,)](out, *given, rows, parts, group, ROWS, COLUMNS // group)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -38,14 +37,17 @@ def look_up(
     Programs that run together go down the same columns, so those centroids stay in the cache, and
     the codebook too is read from memory only once.
     """
-    row_tiles = tl.cdiv(rows, ROWS)
-    row = (tl.program_id(0) % row_tiles * ROWS + tl.arange(0, ROWS)).to(tl.int64)[:, None, None]
-    part = (tl.program_id(0) // row_tiles * PARTS + tl.arange(0, PARTS)).to(tl.int64)[None, :, None]
-    within = tl.arange(0, GROUP)[None, None, :]
-    inside, column = (row < rows) & (part < parts), part * GROUP + within
-
-    code = tl.load(codes + row * parts + part, mask=inside, other=0).to(tl.int64)
-    values = tl.load(centroids + (part * 256 + code) * GROUP + within, mask=inside)
-    shift = tl.load(centre + column, mask=part < parts)
+    row_tiles, program = (rows + ROWS - 1) // ROWS, tl.program_id(0)
+    row = (program % row_tiles * ROWS + tl.arange(0, ROWS)).to(tl.int64)
+    part = (program // row_tiles * PARTS + tl.arange(0, PARTS)).to(tl.int64)
+    inside = (row < rows)[:, None] & (part < parts)[None, :]
+    code = tl.load(codes + row[:, None] * parts + part[None, :], mask=inside, other=0)
     place = tl.load(places + row, mask=row < rows, other=0)
-    tl.store(out + place * parts * GROUP + column, values.to(shift.dtype) - shift, mask=inside)
+
+    within = tl.arange(0, GROUP)[None, None, :]
+    source = (part[None, :] * 256 + code.to(tl.int64))[:, :, None] * GROUP + within
+    target = (place[:, None] * parts + part[None, :])[:, :, None] * GROUP + within
+    column = part[None, :, None] * GROUP + within
+    values = tl.load(centroids + source, mask=inside[:, :, None])
+    shift = tl.load(centre + column, mask=(part < parts)[None, :, None])
+    tl.store(out + target, values.to(shift.dtype) - shift, mask=inside[:, :, None])

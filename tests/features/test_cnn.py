@@ -9,8 +9,13 @@ import torch
 from safetensors.torch import save_file
 
 import fvsvm
+from fvsvm.data._images import UnreadableImageError
 from fvsvm.features._cnn import NetworkFeatures
+from fvsvm.features._coder import MeanCoder
+from fvsvm.features._encoder import Encoder
 from fvsvm.features._settings import FeatureSettings
+from fvsvm.model._encoding import encode_images
+from fvsvm.store import _shards
 from tests.conftest import run, stripes, train
 
 PIXELS = np.asarray(stripes(0.3, 0, (160, 160)))
@@ -51,6 +56,51 @@ def test_local_features_cover_the_image_row_by_row(name, count):
     areas = descriptor.patch_sizes(PIXELS, positions).prod(1)
     assert areas.sum().item() == pytest.approx(2 if name == "test_resnet" else 1)  # each scale's
     assert descriptor(np.zeros((1, 900, 1), np.uint8))[0].isfinite().all()
+
+
+def encoder_of(descriptor):
+    return Encoder(descriptor, None, MeanCoder(descriptor.dimension, ["1x1", "3x1"]))
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_images_share_batches_and_give_what_they_give_alone(name, device, tmp_path):
+    saved(name)
+    encoder, sizes = encoder_of(features(name, scales=2)), []
+    images = [np.asarray(stripes(0.3, n, (90, 90 + 60 * (n % 2)))) for n in range(6)]
+    alone = [encoder([image])[0] for image in images]
+    stem = next(encoder.to(device).descriptor.network.children())
+    stem.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
+    rows = list(encode_images(encoder, [images[0], tmp_path / "absent.png", *images[1:]]))
+    assert isinstance(rows.pop(1), UnreadableImageError)
+    np.testing.assert_allclose(rows, alone, atol=1e-3)
+    assert sizes == ([3] * 4 if name == "test_resnet" else [6])
+
+
+def test_a_photo_is_shrunk_before_it_waits_for_its_batch():
+    saved()
+    staged = features(scales=2).stage(np.zeros((1500, 1500, 3), np.uint8))
+    assert [level.shape for level in staged] == [(160, 160, 3), (128, 128, 3)]
+
+
+def test_the_vectors_keep_their_bits_on_other_threads_and_from_a_later_shard():
+    saved()
+    encoder = encoder_of(features(max_pixels=96**2))
+    images = [np.asarray(stripes(0.3, n, (64, 64 + 60 * (n % 5 == 0)))) for n in range(40)]
+    torch.set_num_threads(1)
+    whole = list(encode_images(encoder, images))
+    _, second, _ = _shards._cut(np.arange(40), _shards.Layout(40, 1, np.float32, rows=19))
+    torch.set_num_threads(2)
+    resumed = list(encode_images(encoder, images[second.start :]))
+    np.testing.assert_array_equal(resumed, whole[second.start :])
+
+
+def test_a_network_that_needs_coarser_multiples_sees_its_own_size():
+    saved("halonet26t")
+    descriptor = features("halonet26t", max_pixels=100_352)
+    assert descriptor.spec()["fixed_size"] == [256, 256]
+    assert descriptor(np.zeros((288, 352, 3), np.uint8))[0].shape == (64, 2048)
+    with pytest.raises(fvsvm.FvsvmError, match="halonet26t cannot take an image of 320×224"):
+        NetworkFeatures(descriptor.network, **descriptor.spec() | {"fixed_size": None})
 
 
 @pytest.mark.parametrize("preset", ["cnn", "fv_cnn"])

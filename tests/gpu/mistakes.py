@@ -18,6 +18,14 @@ def attempt(statement):
     return str(names["gpu"].device), names["gpu"].tolist()
 
 
+def waits_of(statement):
+    cpu = torch.ones(2, 2)
+    names = {"cpu": cpu, "gpu": cpu.to("cuda"), "torch": torch}
+    with pretend.traced() as calls:
+        exec(statement, names)
+    return sum(call.waits for call in calls)
+
+
 def accuracy(device):
     """In minibatches, for which the CPU runs the same torch code as a GPU."""
     x, y = blobs(120, 3, 16, signal=1.5)

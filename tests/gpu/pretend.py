@@ -81,7 +81,12 @@ def without_kernels():
 
 
 def products():
-    """How many matrix products the device has made. Merely copying to it counts for nothing."""
+    """How many matrix products the device has made. Merely copying to it counts for nothing.
+
+    A real GPU tells only how often it has allocated.
+    """
+    if _library is None:
+        return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
     return _products
 
 
@@ -180,9 +185,8 @@ def _dispatch(operator, args, kwargs):
         made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
         depth = args[factors[0]].shape[-1] if factors else 0
         values = sum(_bytes(each) for each in (*tensors, *made))
-        _trace.append(
-            Call(operator.name(), waits, values, depth and depth * made[0].numel(), is_tf32)
-        )
+        work = depth and depth * made[0].numel()
+        _trace.append(Call(operator.name(), waits, values, work, is_tf32))
     return tree_map_only(torch.Tensor, place, results)
 
 

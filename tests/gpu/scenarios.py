@@ -1,4 +1,4 @@
-"""What must work on a GPU. ``test_pretend_gpu.py`` runs it on the pretend one.
+"""What must work on a GPU. It runs on the pretend one, and on a real one where there is one.
 
 To add a scenario, write a function that takes no arguments and has no leading underscore. It
 becomes a test case, starts in an empty folder, and fails unless it computes on the device.
@@ -11,9 +11,11 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from safetensors.torch import save_file
 
 import fvsvm
 from tests.conftest import TINY, run, stripes, write_photos
@@ -69,7 +71,7 @@ def _assert_same_scores(gpu, cpu, tolerance):
 
 def _trains_as_on_the_cpu(x, y, *arguments, metric="top1"):
     np.savez("set.npz", x=x, y=y)
-    _on_both("train", *_VECTORS, *_QUICK, "sgd.dtype=float64", *arguments)
+    _on_both("train", *_VECTORS, *_QUICK, "sgd.dtype=float64", *arguments)  # the later key wins
     _assert_accurate("gpu", metric)
     assert _metrics("gpu")["selected"] == _metrics("cpu")["selected"]
     gpu, cpu = (fvsvm.load(folder).decision_function(x) for folder in ("gpu", "cpu"))
@@ -127,6 +129,21 @@ def a_bag_of_words_learns_photos():
     _assert_accurate("gpu")
 
 
+def networks_learn_photos_and_give_the_vectors_of_the_cpu():
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), "net.safetensors")
+    network = "features.network=test_resnet", "features.weights=net.safetensors"
+    new = [stripes(0.0, n, size) for n, size in enumerate([(64, 72), (50, 120), (64, 72)])]
+    for preset, more in (("fv_cnn", _FEATURES[1:5]), ("cnn", ())):
+        settings = f"features={preset}", "features.max_pixels=9216", *network, *more, "loss=mul"
+        where = f"output_dir={preset}", "cache_dir=cache"
+        _on_gpu("train", *_photo_data(), *settings, "sgd.max_epochs=3", *where)
+        _assert_accurate(preset)
+        gpu, cpu = (fvsvm.load(preset, device).transform(new) for device in ("cuda", "cpu"))
+        assert_allclose(gpu, cpu, atol=5e-3)
+    _on_gpu("predict", "model=fv_cnn", f"input={_photos()}/down/0.png", "heat_maps=maps")
+
+
 def bags_are_learned():
     descriptors, labels = _bags()
     np.savez("bags.npz", descriptors=descriptors, labels=labels)
@@ -154,6 +171,29 @@ def the_weighted_ranking_loss_trains_as_on_the_cpu():
 
 def softmax_trains_as_on_the_cpu_under_a_preconditioner():
     _trains_as_on_the_cpu(*_easy_blobs(), "loss=softmax", "sgd.precondition=standardize")
+
+
+def the_squared_hinge_trains_as_on_the_cpu():
+    _trains_as_on_the_cpu(*_easy_blobs(), "loss=squared_hinge", "sgd.eta=0.01")
+
+
+def replacement_and_weight_decay_train_as_on_the_cpu():
+    _trains_as_on_the_cpu(
+        *_easy_blobs(), "loss.beta=4", "sgd.replacement=true", "sgd.weight_decay=0.01"
+    )
+
+
+def float32_with_tf32_is_as_accurate_as_the_cpu():
+    x, y = blobs(4000, 10, 100, signal=0.3)
+    for loss in ("ovr", "softmax"):
+        svm = fvsvm.SVMClassifier(loss=loss, eta=0.003, max_epochs=2, early_stopping=False)
+        svm.set_params(random_state=0, **({"beta": "all"} if loss == "ovr" else {}))
+        gpu, cpu = (
+            svm.set_params(device=device).fit(x[:1500], y[:1500]).score(x[1500:], y[1500:])
+            for device in ("cuda", "cpu")
+        )
+        assert 0.6 < cpu < 0.99
+        assert_allclose(gpu, cpu, atol=0.005)
 
 
 def the_losses_race_as_on_the_cpu():

@@ -11,18 +11,18 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.gpu import mistakes, pretend, scenarios
+from tests.conftest import needs_cuda
+from tests.gpu import counts, faults, mistakes, pretend, scenarios
 from tests.processes import PATIENCE
 
 pytestmark = pytest.mark.skipif(
     not torch.backends.cuda.is_built(), reason="the pretend GPU needs torch's CUDA build"
 )
 
-SCENARIOS = [
-    function
-    for name, function in vars(scenarios).items()
-    if inspect.isfunction(function) and function.__module__ == scenarios.__name__ and name[0] != "_"
-]
+
+def scenarios_of(module):
+    functions = filter(inspect.isfunction, vars(module).values())
+    return [f for f in functions if f.__module__ == module.__name__ and f.__name__[0] != "_"]
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +44,81 @@ def in_child():
         yield call
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", scenarios_of(scenarios))
 def test_on_a_gpu(in_child, scenario):
     before = in_child(pretend.products)
     in_child(scenario)
     assert in_child(pretend.products) > before, "Nothing was computed on the GPU."
+
+
+@needs_cuda
+@pytest.mark.parametrize("scenario", scenarios_of(scenarios))
+def test_on_cuda(scenario):
+    scenario()
+
+
+@pytest.mark.parametrize("scenario", scenarios_of(faults))
+def test_on_a_faulty_gpu(in_child, scenario):
+    in_child(scenario)
+
+
+@pytest.mark.parametrize(
+    ("loss", "decay", "in_a_round", "around_them"),
+    [
+        ("ovr", 0.0, 5, 50),
+        ("ovr", 0.01, 8, 68),
+        ("mul", 0.0, 7, 31),
+        ("rnk", 0.01, 10, 75),
+        ("war", 0.0, 14, 53),
+        ("softmax", 0.0, 5, 55),
+        ("squared_hinge", 0.01, 10, 78),
+    ],
+)
+def test_a_block_waits_once_and_has_few_launches(in_child, loss, decay, in_a_round, around_them):
+    blocks = in_child(counts.settled_blocks, loss, decay)
+    assert len(blocks) == 10
+    for waits, rounds, others, _ in blocks:
+        assert waits == 1
+        assert len(rounds) <= 20
+        assert max(rounds) <= in_a_round
+        assert others <= around_them
+
+
+@pytest.mark.parametrize(
+    ("codec", "space"),
+    [("pq", "resident"), ("pq", "streamed"), ("sq8", "resident"), ("none", "gram")],
+)
+def test_reading_a_block_waits_for_nothing(in_child, codec, space):
+    for waits, _, _, names in in_child(counts.settled_blocks, "ovr", 0.0, codec, space):
+        assert waits == 1
+        assert names.count("triton::look_up") == (codec == "pq")
+        assert not {"aten::embedding", "aten::index_copy_"} & set(names)
+
+
+def test_minibatches_never_wait(in_child):
+    blocks = in_child(counts.settled_blocks, "ovr", 0.01, "none", "resident", counts.BLOCK)
+    assert [waits for waits, *_ in blocks] == [0] * 10
+
+
+def test_a_candidate_that_has_overflowed_is_not_waited_for(in_child):
+    blocks = in_child(counts.settled_blocks, "squared_hinge", 0.0, "none", "resident", 1, 1e6)
+    assert len(blocks[-1][1]) < 10
+
+
+@pytest.mark.parametrize(
+    ("statement", "waits"),
+    [
+        ("gpu.sum().item()", 1),
+        ("gpu.tolist()", 1),
+        ("bool(gpu.any())", 1),
+        ("gpu[gpu > 1]", 1),
+        ("gpu[torch.tensor([0])]", 1),
+        ("cpu.cuda()", 1),
+        ("cpu.pin_memory().cuda(non_blocking=True) @ gpu", 0),
+    ],
+)
+def test_the_device_counts_the_waits_of_a_gpu(in_child, statement, waits):
+    assert in_child(mistakes.waits_of, statement) == waits
 
 
 def test_a_forgotten_device_passes_on_the_cpu_and_fails_on_the_gpu(in_child):

@@ -12,8 +12,9 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm._compute import uses_cpu_kernels
-from fvsvm.model import _channels, _scores
+from fvsvm.model import _channels, _file, _scores, _tensor_file
 from fvsvm.svm._calibration import Calibration
+from tests.conftest import run
 
 
 @pytest.fixture
@@ -145,3 +146,13 @@ def test_predict_keeps_no_more_scores_than_a_block(monkeypatch):
     monkeypatch.setattr(_scores, "score_matrix", watched)
     assert list(model.predict(x)) == model.decision_function(x).argmax(1).tolist()
     assert max(sizes) <= 1 << 17
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_file(trained, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+
+    for owner, name in ((_tensor_file, "_checksum"), (_file, "_channel")):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, fail)
+            assert "Out of memory" in run("predict", f"model={trained.folder}", "input=.").err

@@ -181,6 +181,29 @@ def test_a_refusal_is_printed_once(trained):
     assert "overwrite=true" in err
 
 
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs torch's CUDA build")
+@pytest.mark.parametrize(
+    ("accelerator", "broken", "name", "said"),
+    [
+        ("gpu", None, "pq", "on 2 cuda ranks"),
+        ("auto", 1, "war", "On rank 1, GPU 0 cannot be used"),
+        ("gpu", 1, "mul", "Error: On rank 1, GPU 0 cannot be used"),
+    ],
+)
+def test_ranks_take_their_pretend_devices_together_or_not_at_all(
+    accelerator, broken, name, said, jobs
+):
+    arguments = [each for each in arguments_of(name, "pretend") if "accelerator" not in each]
+    with contextlib.chdir(jobs):
+        ranks = start_ranks(2, "tests.gpu.ranks", accelerator, broken, *arguments)
+        ends = [rank.finish() for rank in ranks]
+    (status, _, err), (_, _, second) = ends
+    assert (said in err, second) == (True, ""), ends
+    assert status == said.startswith("Error")
+    if not status:
+        assert_same_run(jobs / "pretend" / name, jobs / "1" / name, 1e-9)
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="no two CUDA devices")
 def test_two_gpus_train_the_model_of_one_process(jobs):
     arguments = [a for a in arguments_of("war", "gpus") if "accelerator" not in a]

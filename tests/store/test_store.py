@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -73,6 +77,36 @@ def test_training_by_column_blocks_is_as_good_as_faiss_alone(quantizer):
     twin.cp.min_points_per_centroid = 1
     twin.train(X[:600])
     assert ours < 1.03 * np.square(twin.decode(twin.compute_codes(X[600:])) - X[600:]).mean()
+
+
+def test_faiss_and_torch_never_share_a_process(tmp_path):
+    """Either's import fails where the other has been imported."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "def keep_apart(event, given):\n"
+        "    other = event == 'import' and {'faiss': 'torch', 'torch': 'faiss'}.get(given[0])\n"
+        "    assert other not in sys.modules, 'two OpenMP runtimes'\n"
+        "sys.addaudithook(keep_apart)\n"
+    )
+    np.savez("set.npz", x=X[:, :16], y=np.arange(700) % 2)
+    settings = "data.root=set.npz", "compression=pq", "sgd.max_epochs=1", "time_budget=999"
+    command = [sys.executable, "-m", "fvsvm.train", "data=vectors", *settings, "cache_dir=cache"]
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Quantizer" in done.stderr) == (0, True), done.stderr
+
+
+def test_the_centroids_do_not_depend_on_the_threads(quantizer, tmp_path):
+    torch.set_num_threads(3)
+    found = ProductQuantizer.fit(VectorSet([(X[:600], PLAIN)], D), 0, tmp_path)
+    assert torch.equal(found.centroids, quantizer.centroids.cpu())
+
+
+def test_a_faiss_that_fails_is_named(tmp_path, monkeypatch):
+    (tmp_path / "faiss.py").write_text("raise ImportError('no such library')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(FvsvmError, match=r"quantizer has ended \(ImportError: no such library\)"):
+        ProductQuantizer.fit(VectorSet.of(X), 0, tmp_path / "work")
 
 
 def test_nan_is_not_quantized_silently(quantizer):

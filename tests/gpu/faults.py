@@ -1,0 +1,207 @@
+"""Scenarios with a GPU that is full, unusable or set to TF32. Only a pretend one can be made so."""
+
+import contextlib
+import json
+import logging
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fvsvm
+from fvsvm.store import _pq_decoding, _triton_kernels
+from fvsvm.store._pq import ProductQuantizer
+from fvsvm.training import _workload
+from fvsvm.training._trial import Trial
+from tests.conftest import run, stripes
+from tests.gpu import pretend
+from tests.gpu.scenarios import _QUICK, _VECTORS, _easy_blobs, _images, _photo_data, _photo_run
+from tests.problems import blobs
+
+_SHORT = "smaller blocks are tried"
+
+
+@contextlib.contextmanager
+def _warnings():
+    found, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: found.append(record.getMessage())
+    logging.getLogger("fvsvm").addHandler(handler)
+    try:
+        yield found
+    finally:
+        logging.getLogger("fvsvm").removeHandler(handler)
+
+
+def _train(*arguments):
+    return run("train", *_VECTORS, "cache_dir=cache", *arguments)
+
+
+def auto_leaves_a_card_that_torch_cannot_drive_and_gpu_is_refused():
+    x, y = _easy_blobs()
+    np.savez("set.npz", x=x, y=y)
+    with pretend.without_kernels(), _warnings() as warnings:
+        auto, gpu = (_train(*_QUICK, f"trainer.accelerator={each}") for each in ("auto", "gpu"))
+        assert fvsvm.SVMClassifier(eta=0.1, max_epochs=2).fit(x, y).score(x, y) > 0.8
+        with pytest.raises(fvsvm.FvsvmError, match=r"no kernel image.*device='cpu'"):
+            fvsvm.SVMClassifier(device="cuda").fit(x, y)
+    assert (auto.status, "on cpu" in auto.err) == (0, True), auto.err
+    assert warnings == 2 * [
+        "GPU 0 cannot be used (CUDA error: no kernel image is available for execution), "
+        "so the CPU does the work"
+    ]
+    assert (gpu.status, len(gpu.err.splitlines()), "no kernel image" in gpu.err) == (1, 1, True)
+
+
+def a_kernel_that_is_wrong_fails_or_is_missing_gives_way_with_one_warning():
+    random = torch.Generator().manual_seed(0)
+    codec = ProductQuantizer(torch.randn(5, 256, 8, generator=random))
+    codes = torch.randint(256, (9, 5), generator=random, dtype=torch.uint8)
+    expected = codec.decode(codes)
+    for cause, fault in {
+        None: contextlib.nullcontext(),
+        "wrong": patch.object(_triton_kernels, "decode_centred", lambda out, *_: out.zero_()),
+        "no compiler": patch.object(
+            _triton_kernels, "decode_centred", side_effect=RuntimeError("no compiler")
+        ),
+        "import of": patch.dict(sys.modules, {"fvsvm.store._triton_kernels": None}),
+    }.items():
+        _pq_decoding.decoder_for.cache_clear()
+        with fault, _warnings() as warnings, pretend.traced() as calls:
+            for _ in range(2):
+                assert torch.equal(codec.cuda().decode(codes.cuda()).cpu(), expected)
+        _pq_decoding.decoder_for.cache_clear()
+        assert [cause in warning for warning in warnings] == [True] * bool(cause), warnings
+        assert any(call.name.startswith("triton") for call in calls) == (cause is None)
+
+
+def _settings():
+    backends = torch.backends
+    leaves = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+    found = [each.fp32_precision for each in (backends, *leaves)]
+    with contextlib.suppress(RuntimeError):  # which it raises once the newer interface is in use
+        found.append(torch.get_float32_matmul_precision())
+    return found
+
+
+@contextlib.contextmanager
+def _callers_tf32(way):
+    matmul = torch.backends.cuda.matmul
+    if way in ("high", "medium"):
+        torch.set_float32_matmul_precision(way)
+    elif way == "allow_tf32":
+        matmul.allow_tf32 = True
+    else:
+        {"matmul": matmul, "all": torch.backends}[way].fp32_precision = "tf32"
+    try:
+        ones, before = torch.ones(3, 3, device="cuda"), _settings()
+        assert ((ones + 2**-12) @ ones)[0, 0] == 3, "TF32 is not in force."
+        yield
+        assert _settings() == before
+        if way == "all":  # what was inherited still is
+            torch.backends.fp32_precision = "ieee"
+            assert set(_settings()[:5]) == {"ieee"}
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for backend in (torch.backends, matmul, torch.backends.mkldnn.matmul):
+            backend.fp32_precision = "none"
+
+
+def a_callers_tf32_moves_no_vector_and_no_score():
+    (images, _), model = _images(), fvsvm.load(_photo_run(), "cuda")
+    sets = [blobs(60, 2, 6)[0] + number for number in range(4)]
+    encoder = fvsvm.FisherVectorEncoder(gaussians=2, pca_dim=4, em_iterations=2, random_state=0)
+
+    def results():
+        coded = encoder.set_params(device="cuda").fit_transform(sets)
+        return coded, model.transform(images[0]), model.decision_function(images[0])
+
+    expected = results()
+    for way in ("high", "medium", "allow_tf32", "matmul", "all"):
+        with _callers_tf32(way):
+            for found, wanted in zip(results(), expected, strict=True):
+                assert_array_equal(found, wanted, way)
+
+
+def a_callers_tf32_does_not_stop_lightning():
+    x, y = _easy_blobs()
+    np.savez("set.npz", x=x, y=y)
+    for way in ("high", "matmul", "all"):
+        with _callers_tf32(way), pretend.at_work():
+            result = _train(*_QUICK, "loss=mul", "logger=csv", f"output_dir={way}")
+        assert result.status == 0, result.err
+
+
+def a_full_gpu_is_named_and_the_model_is_not_blamed():
+    model, photo = fvsvm.load(_photo_run()), stripes(0.0, 0)
+    reuse = f"features.from_model={_photo_run()}", "cache_dir=cache"
+    with pretend.memory(500):
+        for arguments in (
+            ("predict", f"model={_photo_run()}", f"input={_photo_data()[1].partition('=')[2]}"),
+            ("extract", *_photo_data(), *reuse),
+        ):
+            result = run(*arguments, "trainer.accelerator=gpu")
+            assert result.status == 1
+            assert result.err.splitlines()[-1].startswith("Error: The GPU is out of memory")
+        for caught in (fvsvm.FvsvmError, torch.OutOfMemoryError):
+            with pytest.raises(caught, match="The GPU is out of memory"):
+                fvsvm.load(_photo_run(), "cuda")
+    model.to("cuda")
+    with pretend.memory(10_000), pytest.raises(fvsvm.FvsvmError, match="GPU is out of memory"):
+        model.predict(photo)
+
+
+def images_go_in_smaller_batches_when_the_gpu_fills_up():
+    model, images = fvsvm.load(_photo_run(), "cuda"), _images()[0]
+    expected = model.transform(images)
+    with pretend.memory(8 << 30, unseen=(8 << 30) - 3_000_000), _warnings() as warnings:
+        assert_allclose(model.transform(images), expected, atol=1e-4)
+    assert [_SHORT in warning for warning in warnings] == [True], warnings
+
+
+def sgd_takes_the_same_steps_in_smaller_blocks_when_the_gpu_fills_up():
+    x, y = blobs(900, 5, 200, signal=0.3)
+    fixed = {"eta": 0.001, "max_epochs": 2, "dtype": "float64", "random_state": 0, "device": "cuda"}
+    for more in ({"loss": "war"}, {"loss": "mul", "weight_decay": 0.1}, {"batch_size": 50}):
+        svm = fvsvm.SVMClassifier(**fixed | more)
+        expected = svm.fit(x[:600], y[:600], x[600:], y[600:]).coef_
+        with pretend.memory(8 << 30, unseen=(8 << 30) - 1_000_000), _warnings() as warnings:
+            found = svm.fit(x[:600], y[:600], x[600:], y[600:]).coef_
+        assert [_SHORT in warning for warning in warnings] == [True]
+        assert np.abs(expected).max() > 1e-3
+        assert_allclose(found, expected, rtol=0, atol=1e-10)
+
+
+def a_run_that_is_nearly_out_of_memory_ends_with_the_same_metrics():
+    x, y = blobs(1500, 5, 200, signal=0.3)
+    np.savez("set.npz", x=x, y=y)
+    settings = "sgd.eta=0.001", "sgd.max_epochs=2", "sgd.dtype=float64", "loss=mul"
+    assert _train(*settings, "output_dir=roomy").status == 0
+    with pretend.memory(600_000):
+        result = _train(*settings, "output_dir=full")
+    assert (result.status, _SHORT in result.err) == (0, True), result.err
+    roomy, full = (json.loads(Path(f, "metrics.json").read_text()) for f in ("roomy", "full"))
+    for split in ("val", "test"):
+        assert full[split] == pytest.approx(roomy[split])
+
+
+def the_search_trains_as_many_candidates_as_the_card_holds():
+    (x, y), start, sizes = blobs(300, 20, 100), Trial.start, {}
+    svm = fvsvm.SVMClassifier(loss="mul", precondition="none", max_epochs=1, device="cuda")
+    candidate = 3 * 20 * 100 * 8  # its weights, their mean and a spare copy
+
+    def noted(trial, candidates):
+        sizes.setdefault(held, len(candidates))
+        start(trial, candidates)
+
+    for held in (1, 2, 100):
+        with (
+            patch.object(Trial, "start", noted),
+            patch.object(_workload, "search_bytes", lambda: 1),  # the host's
+            patch.object(_workload, "whole_memory", return_value=2 * held * candidate),
+        ):
+            svm.set_params(average=True).fit(x[:200], y[:200], x[200:], y[200:])
+    assert sizes == {1: 1, 2: 2, 100: 4}, sizes
