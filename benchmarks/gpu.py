@@ -1,10 +1,10 @@
-"""Encoding, passes of SGD and accuracy on one GPU.
+"""Check one GPU against the CPU at full width, and print its table for docs/benchmarks.md.
 
-    python benchmarks/gpu.py [PHOTOS]                     # accuracy needs the photos
+    python benchmarks/gpu.py [PHOTOS]                     # with photos, also a whole run on each
     python benchmarks/gpu.py --device cpu --shrink 32     # checks the script itself
 
-SGD runs on synthetic codes of the real shapes. A rate comes from the second and third passes over
-a part of the samples, and the time of a whole pass is calculated from it.
+A pass is a whole one, over synthetic codes of the real shape. To spare the disk, 2 GB of them stand
+in the store again and again, each time under other labels.
 """
 
 import argparse
@@ -13,61 +13,114 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 from encoding import read_photos
-from synthetic import timed_passes, write_store
+from synthetic import repeated, timed_passes, write_store
 from threads import pipeline, write_jpegs
 
-from fvsvm._devices import find_device
+from fvsvm._compute import computing
+from fvsvm._devices import CPU, find_device
 from fvsvm.model._encoding import encode_images
-from fvsvm.store import _reader
+from fvsvm.store._dataset import Dataset
+from fvsvm.store._pq_decoding import decode_centred, decoder_for
 
-DIMENSION, TIMED_SAMPLES, TIMED_IMAGES = 131_072, 131_072, 6000
+DIMENSION, STORED, IMAGES, BLOCK = 131_072, 131_072, 6000, 1024
 PASSES = [
     ("ILSVRC", 1_200_000, 1000, ["ovr", "war"]),
     ("ImageNet10K", 4_500_000, 10_184, ["ovr"]),
 ]
+Row = tuple[str, str, str]  # the work, the GPU's figure, and what stands beside it
 
 
-def encoding(folder: Path | None, device: torch.device, shrink: int) -> None:
-    photos = read_photos(folder)
-    encoder, codec = (part.to(device) for part in pipeline(photos))
+def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
+    """After a run that loads the kernels."""
+    times = []
+    for count in (1, repeats):
+        start = time.perf_counter()
+        for _ in range(count):
+            work()
+        torch.zeros(1, device=device).item()  # waits for all that is queued
+        times.append((time.perf_counter() - start) / count)
+    return times[1]
+
+
+def require_alike(what: str, found: np.ndarray, expected: np.ndarray, least: float) -> None:
+    found, expected = (np.asarray(each, np.float64).ravel() for each in (found, expected))
+    cosine = found @ expected / np.linalg.norm(found) / np.linalg.norm(expected)
+    print(f"{what}: a cosine of {cosine:.6f} to the CPU's", file=sys.stderr)
+    if not cosine >= least:
+        sys.exit(f"That is under {least}.")
+
+
+def encoding(folder: Path | None, device: torch.device, shrink: int) -> Iterator[Row]:
+    photos = read_photos(folder)[: max(IMAGES // shrink**2, 2)]
+    encoder, codec = pipeline(photos)
+    vectors = ([*encode_images(encoder.to(each), photos[:8])] for each in (device, CPU))
+    require_alike("Fisher vectors", *vectors, 0.999)
     with tempfile.TemporaryDirectory() as scratch:
-        for title, items in {"pixels": photos, "JPEG": write_jpegs(photos, Path(scratch))}.items():
-            items = [items[n % len(items)] for n in range(TIMED_IMAGES // shrink)]
-            list(encode_images(encoder, items[: len(items) // 10], codec.encode))
-            start = time.perf_counter()
-            count = sum(1 for _ in encode_images(encoder, items, codec.encode))
-            print(f"{title} to codes: {count / (time.perf_counter() - start):,.0f} images a second")
+        paths = write_jpegs(photos, Path(scratch))
+        paths = [paths[n % len(paths)] for n in range(max(IMAGES // shrink**2, 2))]
+
+        def rate(where: torch.device, items: list[Path]) -> float:
+            parts = encoder.to(where), items, codec.to(where).encode
+            return len(items) / seconds(lambda: [*encode_images(*parts)], where)
+
+        ours, theirs = rate(device, paths), rate(CPU, paths[: len(paths) // 10 + 1])
+    beside = f"{torch.get_num_threads()} CPU threads, {theirs:,.0f}"
+    yield "JPEG files to `fv` codes", f"{ours:,.0f} a second", beside
 
 
-def passes(device: torch.device, shrink: int) -> None:
-    count, dimension = TIMED_SAMPLES // shrink, DIMENSION // shrink**2 // 8 * 8
-    resident = _reader._RESIDENT_SHARE
-    for name, whole, classes, losses in PASSES:
-        _reader._RESIDENT_SHARE = resident * count / whole  # the part streams if the whole would
+def decoding(data: Dataset, device: torch.device, rows: int) -> Iterator[Row]:
+    ((_, codes, codec, _),) = data.vectors.gather(np.arange(rows), slice(None), device)
+    out, copy = torch.zeros(2, rows, codec.dimension, device=device)
+    given = out, torch.arange(rows, device=device), codes, codec.centroids.to(device), copy[0]
+    kernel = decoder_for(device, torch.float32, codec.group)
+    works = lambda: kernel(*given), lambda: decode_centred(*given), lambda: out.copy_(copy)
+    ours, by_torch, copying = (1e3 * seconds(work, device, rows // 50 + 1) for work in works)
+    beside = f"Torch's definition, {by_torch:.2f} ms; a copy of the vectors, {copying:.2f} ms"
+    yield f"Decoding {rows:,} vectors", f"{ours:.2f} ms", beside
+
+
+def training(device: torch.device, shrink: int) -> Iterator[Row]:
+    dimension, stored = DIMENSION // shrink**2 // 8 * 8 or 8, STORED // shrink**2
+    for name, samples, classes, losses in PASSES:
+        samples, classes = samples // shrink**2, max(classes // shrink, 2)
         with tempfile.TemporaryDirectory() as scratch:
-            data = write_store(Path(scratch), count, classes // shrink, dimension, signal=0.02)
+            part = write_store(Path(scratch), stored, classes, dimension, signal=0.02)
+            if name == PASSES[0][0]:
+                few = part.sample(2 * BLOCK)
+                for loss in losses:
+                    weights = (timed_passes(few, loss, each, 1)[1].weight for each in (device, CPU))
+                    require_alike(f"Weights of {loss}", *(w.cpu().numpy() for w in weights), 0.99)
+                yield from decoding(part, device, min(BLOCK, stored))
             for loss in losses:
-                each = sum(timed_passes(data, loss, device, 3)[0][1:]) / 2 / count
-                print(
-                    f"{name}, {loss}, {classes // shrink:,} × {dimension:,}: {1e6 * each:.1f} µs a "
-                    f"sample, so {each * whole:.1f} s a pass (calculated)"
-                )
+                first, second = timed_passes(repeated(part, samples), loss, device, 2)[0]
+                shape = f"{samples:,} × {dimension:,}, {classes:,} classes"
+                beside = f"The first pass, {first:.1f} s"
+                yield f"A pass of `{loss}` at {name}'s shape: {shape}", f"{second:.1f} s", beside
 
 
-def accuracy(photos: Path, device: torch.device) -> None:
-    for where in ("cpu", device.type):
-        with tempfile.TemporaryDirectory() as run:
-            settings = f"data.root={photos}", f"trainer.accelerator={where}", f"output_dir={run}"
-            command = [sys.executable, "-m", "fvsvm.train", "data=folder", *settings]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            found = json.loads(Path(run, "metrics.json").read_text())["test"]["top1_per_class"]
-        print(f"Mean per-class top-1 on {where}: {found:.1%}")
+def whole_runs(photos: Path, device: torch.device) -> Iterator[Row]:
+    found = []
+    for where in (device, CPU):
+        with tempfile.TemporaryDirectory() as scratch:
+            folders = f"output_dir={scratch}/run", f"cache_dir={scratch}/cache"
+            command = [sys.executable, "-m", "fvsvm.train", "data=folder", f"data.root={photos}"]
+            command += folders
+            subprocess.run([*command, f"trainer.accelerator={where.type}"], check=True, stdout=2)
+            found.append(json.loads(Path(scratch, "run/metrics.json").read_text()))
+    accuracies = [100 * each["test"]["top1_per_class"] for each in found]
+    for title, stage in (("training", "sgd"), ("the whole run", "total")):
+        ours, theirs = (each["seconds"][stage] for each in found)
+        yield f"{photos.name} with `fv`: {title}", f"{ours:.0f} s", f"The CPU, {theirs:.0f} s"
+    yield "Its test accuracy", f"{accuracies[0]:.1f}", f"The CPU, {accuracies[1]:.1f}"
 
 
+@computing()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, nargs="?")
@@ -75,11 +128,12 @@ def main() -> None:
     parser.add_argument("--shrink", type=int, default=1)
     photos, name, shrink = vars(parser.parse_args()).values()
     device = find_device(name)
-    print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU")
-    encoding(photos, device, shrink)
-    passes(device, shrink)
-    if photos:
-        accuracy(photos, device)
+    rows = [*encoding(photos, device, shrink), *training(device, shrink)]
+    rows += whole_runs(photos, device) if photos else []
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    print(f"| Work | {card}, torch {torch.__version__} | Beside it |\n|---|---|---|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
 
 
 if __name__ == "__main__":

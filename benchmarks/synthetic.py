@@ -46,6 +46,15 @@ def write_store(
     return Dataset(vectors, Labels.of(labels, range(classes)), ids, ids)
 
 
+def repeated(data: Dataset, count: int) -> Dataset:
+    """A store of ``count`` samples in the same files. Each repeat moves the labels on by one."""
+    ids, classes = np.arange(count), data.labels.classes
+    parts = [(codes, codec) for _ in ids[:: len(data)] for codes, codec in data.vectors.parts]
+    labels = (data.labels.values[ids % len(data)] + ids // len(data)) % classes
+    vectors = VectorSet(parts, data.vectors.dimension, ids)
+    return Dataset(vectors, Labels.of(labels, range(classes)), ids, ids)
+
+
 class Clock(Callback):
     def __init__(self) -> None:
         self.seconds: list[float] = []

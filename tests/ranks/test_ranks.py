@@ -185,8 +185,8 @@ def test_a_refusal_is_printed_once(trained):
 @pytest.mark.parametrize(
     ("accelerator", "broken", "name", "said"),
     [
-        ("gpu", None, "pq", "on 2 cuda ranks"),
-        ("auto", 1, "war", "On rank 1, GPU 0 cannot be used"),
+        ("gpu", None, "war", "on 2 cuda ranks"),
+        ("auto", 1, "rnk", "On rank 1, GPU 0 cannot be used"),
         ("gpu", 1, "mul", "Error: On rank 1, GPU 0 cannot be used"),
     ],
 )
