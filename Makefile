@@ -16,7 +16,7 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-# The notebooks, and the demo from an installed wheel and from a git URL.
+# The notebooks, the GPU's benchmark on a pretend GPU, and the demo from an installed wheel and from a git URL.
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
@@ -27,9 +27,9 @@ test-lowest:
 	.venv-lowest/bin/python -m pip install --constraint .venv-lowest/pins.txt --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 --dist loadfile
 
-# The CUDA tests, then the GPU benchmarks. PHOTOS=<a folder of classes> adds accuracy.
+# Holds a GPU to the CPU's results, then prints its table. PHOTOS=<a folder of classes> adds a run.
 gpu: install
-	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
+	$(BIN)/python -c "from fvsvm._devices import find_device; find_device('cuda')"
 	$(BIN)/python -m pytest -k "cuda or gpus"
 	$(BIN)/python benchmarks/gpu.py $(PHOTOS)
 
