@@ -42,6 +42,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.gpu import pretend
 
 DIMENSION, TRACED, SNAPSHOT_BLOCKS = 131_072, (64, 128), 16
+# The passes of a run on Tiny ImageNet with `fv`: how many, of how many candidates and samples. The
+# refit visits its new samples twice.
+TINY_PASSES = (3, 2, 80_000), (6, 1, 80_000), (3, 1, 120_000)
+TINY_SCORED = 9 * 5000 + 5000 + 20_000  # for the search, the calibration and the validation figure
 
 
 class Card(NamedTuple):
@@ -168,7 +172,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("extraction", type=Path, nargs="?")
     parser.add_argument("--rounds", type=int, help="in place of an extraction")
-    parser.add_argument("--tiny", type=int, nargs=2, default=(9, 3), help="passes: search, refit")
     options = parser.parse_args()
     pretend.install()
     rounds = options.rounds or real_rounds(options.extraction)
@@ -197,15 +200,14 @@ def main() -> None:
             f"{1e3 * cards[0].seconds(steps):.1f} ms"
         )
 
-    searched, refitted = options.tiny
-    two, one = traced(200, 2, rounds), traced(200, 1, rounds)
+    side_by_side = {count: traced(200, count, rounds) for count in (1, 2)}
     importing = timed(lambda: subprocess.check_call([sys.executable, "-c", "import lightning"]))
-    host = importing + measuring + 100_000 * reading + (searched + refitted) * plans["Tiny"]
+    planned = sum(passes for passes, _, _ in TINY_PASSES) * plans["Tiny"]
+    host = importing + measuring + 100_000 * reading + planned
     totals = [
         host
-        + searched * pass_seconds(c, two, 80_000)
-        + refitted * pass_seconds(c, one, 120_000)  # new samples are visited twice
-        + (searched * 5000 + 25_000) / DEVICE_BLOCK * c.seconds(two["validation"])
+        + sum(passes * pass_seconds(c, side_by_side[m], n) for passes, m, n in TINY_PASSES)
+        + TINY_SCORED / DEVICE_BLOCK * c.seconds(side_by_side[2]["validation"])
         for c in cards
     ]
     print(

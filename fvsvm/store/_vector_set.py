@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -127,7 +128,8 @@ class VectorSet:
         return self._index[rows]
 
     def row_bytes(self, rows: np.ndarray) -> np.ndarray:
-        return np.array([codes[:1].nbytes for codes, _ in self.parts], int)[self._owners(rows)]
+        sizes = np.array([codes[:1].nbytes for codes, _ in self.parts], int)
+        return np.full(len(rows), sizes[0]) if len(set(sizes)) == 1 else sizes[self._owners(rows)]
 
     def _owners(self, rows: np.ndarray | slice) -> np.ndarray:
         return np.searchsorted(self._starts, self._index[rows], side="right") - 1
@@ -185,18 +187,23 @@ class VectorSet:
             self._note_read(len(rows), codes[0].nbytes)
             return codes
 
+        def fill(values: np.ndarray, piece: slice, some: slice) -> None:
+            parts, rows = owners[piece][some], within[piece][some]
+            for part in np.unique(parts):
+                values[some][parts == part] = picked(part, rows[parts == part])
+
         if device.type == "cpu" and (owners == owners[0]).all():
             return _as_tensor(np.ascontiguousarray(picked(owners[0], within), kind))
         width, dtype = span.stop - span.start, _as_tensor(np.empty(0, kind)).dtype
         codes = torch.empty(len(owners), width, dtype=dtype, device=device)
         step = max(_PIECE_BYTES // max(codes[0].nbytes, 1), 1)
         for start in range(0, len(codes), step):
-            piece = slice(start, start + step)
-            target, parts, rows = codes[piece], owners[piece], within[piece]
+            target = codes[piece := slice(start, start + step)]
             host = target if target.is_cpu else empty_for(device, target.shape, dtype)
             values: np.ndarray = host.view(torch.uint8).numpy().view(kind)
-            for part in np.unique(parts):
-                values[parts == part] = picked(part, rows[parts == part])
+            # One thread cannot feed a GPU. A CPU's other threads are busy with the steps.
+            work = 0 if target.is_cpu else values.size
+            share_out(partial(fill, values, piece), len(values), work)
             target.copy_(host, non_blocking=True)
         return codes
 
