@@ -5,6 +5,7 @@ of each rank keeps in touch with the others.
 """
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +24,9 @@ _BEAT = 0.2
 _GRACE = 5  # for this rank to follow another that leaves, as all do after an error that they share
 
 
-def lost_touch(cause: str) -> str:
+def lost_touch(error: Exception | None) -> str:
+    """Gloo's message has a place in its source before the cause, and advice after it."""
+    cause = re.sub(r"^\[.*?\] |\. .*", "", first_line(error)) if error else "it has stopped"
     return (
         f"Rank {dist.get_rank()} lost touch with another rank ({cause}): look for that one's "
         "error, and run the command again."
@@ -50,12 +53,12 @@ def _watch(group: Any, leaving: threading.Event) -> None:
     try:
         while not leavers.item():
             dist.all_reduce(leavers.fill_(leaving.wait(_BEAT)), group=group)
-        cause, grace = "it has stopped", _GRACE
+        message, grace = lost_touch(None), _GRACE
     except RuntimeError as error:
-        cause, grace = first_line(error), 0
+        message, grace = lost_touch(error), 0
     if not leaving.wait(grace):
         try:
-            os.write(2, f"\nError: {lost_touch(cause)}\n".encode())
+            os.write(2, f"\nError: {message}\n".encode())
         finally:
             abandon_writing()
             os._exit(1)

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fvsvm._errors import FvsvmError, SharedError, explain, first_line
+from fvsvm._errors import FvsvmError, SharedError, explain
 from fvsvm._heartbeat import heartbeat, lost_touch
 from fvsvm._out_of_memory import is_out_of_memory
 
@@ -38,16 +38,22 @@ def joined() -> Iterator[None]:
     except SharedError as error:
         error.is_echo = not is_leader()
         raise
+    except BaseException:
+        if _gpus is not None:
+            _gpus.abort()  # or its orderly end would wait for a rank that is gone
+        raise
     finally:
         dist.destroy_process_group(_messages)  # its threads must not outlive the interpreter
         _messages = _gpus = None
 
 
 def join_gpus(own: torch.device) -> None:
+    """NCCL starts with its first sum, which must come while the ranks are in step and have room."""
     global _gpus
     torch.cuda.set_device(own)
     with _connected():
         _gpus = dist.new_group(backend="nccl", timeout=_STEP_WAIT)
+        add_up(torch.zeros(1, device=own)).item()
 
 
 def count() -> int:
@@ -146,4 +152,4 @@ def _connected() -> Iterator[None]:
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
-        raise FvsvmError(lost_touch(first_line(error))) from error
+        raise FvsvmError(lost_touch(error)) from error

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 def test_every_library_that_is_imported_is_declared_with_a_lower_bound():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    listed = project["dependencies"] + extras["cnn"] + extras["hdf5"]
+    listed = project["dependencies"] + extras["cnn"] + extras["hdf5"] + extras["triton"]
     declared = {re.match(r"([\w-]+)>=", each)[1] for each in listed}
     imported = set()
     for file in ROOT.glob("fvsvm/**/*.py"):

@@ -13,6 +13,7 @@ from hydra.types import RunMode
 from fvsvm._commands import slurm
 from fvsvm._devices import find_device, named_device
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
+from fvsvm._progress import log
 
 
 @dataclass
@@ -47,6 +48,11 @@ class TrainerSettings:
         """Join the job's other processes, if it has any, and yield this one's device."""
         devices, nodes = self._devices()
         if len(devices) * nodes == 1:
+            if self.devices == "auto" and (tasks := slurm.started_tasks(nodes)) > 1:
+                log.warning(
+                    f"Each of srun's {tasks} tasks runs alone: trainer.devices and "
+                    "trainer.num_nodes would make them the ranks of one run"
+                )
             yield self._working(devices[0])
             return
         if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:

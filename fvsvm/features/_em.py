@@ -69,7 +69,7 @@ def em_steps(
     """
     random = torch.Generator().manual_seed(seed)
     centre, spread = _standardisation(descriptors)
-    dtype = descriptors.dtype
+    dtype, block = descriptors.dtype, BlockSize(_DEVICE_VALUES // gaussians)
 
     def standardise(chunk: Tensor) -> Tensor:
         return (chunk - centre).div_(spread)
@@ -79,7 +79,7 @@ def em_steps(
             tiles = torch.zeros(1, len(chunk), dtype=torch.int64, device=chunk.device)
             return gmm.statistics(standardise(chunk)[None], tiles, 1, _THRESHOLD)
 
-        return _sum_over_chunks(one, descriptors, gaussians)
+        return _sum_over_chunks(one, descriptors, block)
 
     if saved:
         gmm, history = Gmm(**saved["gmm"]).to(descriptors.device), saved["history"]
@@ -88,7 +88,8 @@ def em_steps(
         picks, history = torch.randperm(len(descriptors), generator=random), []
         sample = descriptors[picks[: gaussians * _KMEANS_SAMPLES_PER_CENTRE]]
         # Clusters are found in the descriptors' own geometry, which standardising would distort.
-        gmm = _maximisation(_kmeans(sample - centre, spread, gaussians, random), dtype, random)
+        clusters = _kmeans(sample - centre, spread, gaussians, random, block)
+        gmm = _maximisation(clusters, dtype, random)
     for step in count():
         if step == len(history):
             statistics = expectation(gmm)
@@ -115,9 +116,9 @@ def _standardisation(descriptors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _sum_over_chunks(
-    function: Callable[[Tensor], Statistics], descriptors: Tensor, gaussians: int
+    function: Callable[[Tensor], Statistics], descriptors: Tensor, block: BlockSize
 ) -> Statistics:
-    """Add up, in float64 and in a fixed order, the statistics of each chunk."""
+    """Add up, in float64 and in a fixed order, the statistics of each chunk, or a GPU's block."""
 
     def on_device(cut: slice) -> Statistics:
         with exact_products(descriptors.device):
@@ -126,8 +127,7 @@ def _sum_over_chunks(
     if uses_cpu_kernels(descriptors):
         parts = parallel_map(function, descriptors.split(_CHUNK))
     else:
-        size = BlockSize(_DEVICE_VALUES // gaussians)
-        parts = size.map(on_device, len(descriptors))
+        parts = block.map(on_device, len(descriptors))
     total = [part.double() for part in next(parts)]
     for statistics in parts:
         for running, part in zip(total, statistics, strict=True):
@@ -136,7 +136,9 @@ def _sum_over_chunks(
     return Statistics(counts[0, 0], moments[0, 0], log_likelihood[0])
 
 
-def _kmeans(sample: Tensor, spread: Tensor, clusters: int, random: torch.Generator) -> Statistics:
+def _kmeans(
+    sample: Tensor, spread: Tensor, clusters: int, random: torch.Generator, block: BlockSize
+) -> Statistics:
     """Run Lloyd's algorithm on a shuffled sample. Return the clusters' standardised statistics."""
     centres = sample[:clusters]
 
@@ -150,7 +152,7 @@ def _kmeans(sample: Tensor, spread: Tensor, clusters: int, random: torch.Generat
         return Statistics(sums[None, None, :, -1], sums[None, None, :, :-1], x.new_zeros(1))
 
     for _ in range(_KMEANS_ITERATIONS):
-        statistics = _sum_over_chunks(assign, sample, clusters)
+        statistics = _sum_over_chunks(assign, sample, block)
         centres = _maximisation(statistics, sample.dtype, random).means * spread
     return statistics
 

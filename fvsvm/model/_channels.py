@@ -42,6 +42,11 @@ class Channel(NamedTuple):
         return scores if self.share == 1 else scores.mul_(self.share)
 
 
+def moved(channel: Channel, device: torch.device) -> Channel:
+    encoder, weight, bias, share = channel
+    return Channel(encoder and encoder.to(device), weight.to(device), bias.to(device), share)
+
+
 def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
     return [channel.encoder for channel in channels if channel.encoder is not None]
 

@@ -1,6 +1,6 @@
 """Stream images or bags through an encoder, in order, on every thread."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
 
 import numpy as np
@@ -34,13 +34,16 @@ def encode_images(
     finish: Finish | None = None,
     *,
     mirror: bool = False,
+    for_shards: bool = False,
 ) -> Iterator[Row]:
     """Yield each image's vector, or the reason why it has none.
 
     ``finish`` maps vectors (N, D) to the rows that are yielded, such as their codes.
+    ``for_shards`` keeps a network's batches the same whatever the threads, and however few images
+    are left.
     """
     if uses_cpu_kernels(encoder.device):
-        return _encode_on_cpu(encoder, images, finish, mirror)
+        return _encode_on_cpu(encoder, images, finish, mirror, for_shards)
 
     def encode(staged: list[Staged]) -> np.ndarray:
         vectors = encoder.code(encoder.descriptor.describe_batch(staged))
@@ -50,13 +53,20 @@ def encode_images(
 
 
 def _encode_on_cpu(
-    encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
+    encoder: Encoder,
+    images: Iterable[ImageLike],
+    finish: Finish | None,
+    mirror: bool,
+    for_shards: bool,
 ) -> Iterator[Row]:
     """Each thread reads and encodes some images."""
+    threads = torch.get_num_threads()
     if (length := encoder.descriptor.cpu_task) > 1:
+        if isinstance(images, Sized) and not for_shards:
+            length = min(length, len(images) // threads or 1)
         encode, tasks = _describe_together, batched(images, length)
     else:
-        encode, tasks = _encode_small_together, _tasks(images, torch.get_num_threads())
+        encode, tasks = _encode_small_together, _tasks(images, threads)
 
     def run(task: list[ImageLike]) -> list[Row]:
         rows = encode(encoder, task, mirror)

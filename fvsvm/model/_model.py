@@ -14,7 +14,7 @@ from fvsvm._files import user_path
 from fvsvm._labels import Label
 from fvsvm.data._image_sets import as_image_list
 from fvsvm.data._values import is_bfloat16
-from fvsvm.model._channels import Channel, best_classes, encoders_of, score_samples
+from fvsvm.model._channels import Channel, best_classes, encoders_of, moved, score_samples
 from fvsvm.model._encoding import encode_to_matrix, or_raise
 from fvsvm.model._explanation import Explanation, explain, explainable_column
 from fvsvm.model._file import read_model, write_model
@@ -78,12 +78,13 @@ class Model:
     @computing()
     def to(self, device: str | torch.device) -> Self:
         """Move the model to ``cpu``, ``cuda``, ``cuda:<number>`` or ``auto``, and return it."""
-        target = find_device(device)
-        if self._channels[0].bias.device != target:
-            self._channels = [
-                Channel(encoder and encoder.to(target), weight.to(target), bias.to(target), share)
-                for encoder, weight, bias, share in self._channels
-            ]
+        source, target = self._channels[0].bias.device, find_device(device)
+        if source != target:
+            try:
+                self._channels = [moved(channel, target) for channel in self._channels]
+            except RuntimeError:  # the encoders move in place, and a full GPU may hold a part
+                self._channels = [moved(channel, source) for channel in self._channels]
+                raise
         return self
 
     def transform(self, x: Any) -> np.ndarray:

@@ -105,7 +105,7 @@ class Extractor:
         def from_samples(numbers: np.ndarray) -> Iterator[Row]:
             finish = None if isinstance(codec, Uncompressed) else codec.to(encoder.device).encode
             images = images_of([samples[number] for number in numbers.tolist()])
-            return encode_images(encoder, images, finish, mirror=mirror)
+            return encode_images(encoder, images, finish, mirror=mirror, for_shards=True)
 
         def from_vectors(numbers: np.ndarray, known: Dataset) -> Iterator[Row]:
             is_known = np.isin(data.ids[numbers], known.ids)

@@ -107,10 +107,12 @@ class ProductQuantizer(Codec):
     ) -> None:
         if not out.numel():  # a rank may have no columns
             return
-        if not uses_cpu_kernels(out) or out.dtype != torch.float32:
+        if not uses_cpu_kernels(out) or self.centroids.dtype != torch.float32:
             rows = send(torch.from_numpy(places), out.device)
             decoder = decoder_for(out.device, out.dtype, self.group)
             return decoder(out, rows, codes, self.centroids[first : first + codes.shape[1]], centre)
+        if out.dtype != torch.float32:
+            return super().decode_into(out, places, codes, first, centre)
         given = codes.numpy(), self.centroids[first:].numpy(), tuple(range(self.group))
         parts, shift, vectors = np.arange(codes.shape[1]), centre.numpy(), out.numpy()
         share_out(

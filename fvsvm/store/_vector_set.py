@@ -213,11 +213,15 @@ class VectorSet:
         device: torch.device,
         centre: Tensor | None = None,
         columns: slice = slice(None),
+        share: float = 1,
     ) -> Tensor:
-        """X Xᵀ (N, N), summed over slabs of ``columns``. Only the lower half is multiplied out."""
+        """X Xᵀ (N, N), summed over slabs of ``columns``, of this ``share`` of the usual width.
+
+        Only the lower half is multiplied out.
+        """
         count, rows = len(self), np.arange(len(self))
         kernel = torch.zeros(count, count, dtype=dtype, device=device)
-        width = max(_GRAM_VALUES // count // 64, 1) * 64
+        width = max(int(share * _GRAM_VALUES) // count // 64, 1) * 64
         first, last, _ = columns.indices(self.dimension)
         for start in progress("Gram matrix", "slabs", range(first, last, width)):
             span = slice(start, min(start + width, last))

@@ -135,10 +135,11 @@ def minibatch(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) ->
     scores, draws = svm.weights(inputs), draw(keys, svm.loss.draws_per_sample)
     eta, decay = svm.schedule.advance(1, scores.dtype, len(labels) / svm.batch_size)
     steps = eta / len(labels) * svm.loss(_by_class(svm, scores), labels, draws).flatten(1)
+    shift = svm.bias_gain * steps.sum(0)  # as in `iterate`, all that allocates comes first
+    svm.weights.add((steps if decay is None else steps / decay[-1]).T, inputs)
+    svm.weights.bias += shift
     if decay is not None:
         svm.weights.scale(decay[-1])
-    svm.weights.bias += svm.bias_gain * steps.sum(0)
-    svm.weights.add(steps.T, inputs)
 
 
 def _by_class(svm: "LinearSvm", values: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def launched(
             raise FvsvmError(
                 f"The ranks did not start ({cause}): check trainer.devices and trainer.num_nodes."
             ) from error
-    output, device = sys.stdout, torch.device("cpu")
+    output = sys.stdout
     if not fabric.is_global_zero:  # the first rank speaks for all
         log.setLevel(logging.ERROR)
         output = io.StringIO()
@@ -62,9 +62,8 @@ def launched(
                 _ranks.join_gpus(device)
             yield device
     finally:
-        if device.type == "cpu" or not sys.exception():  # NCCL would wait for a dead rank
-            # A Gloo thread that outlives the interpreter aborts the process.
-            torch.distributed.destroy_process_group()
+        # A Gloo thread that outlives the interpreter aborts the process.
+        torch.distributed.destroy_process_group()
 
 
 def _agreed(own: torch.device, *, is_auto: bool) -> torch.device:

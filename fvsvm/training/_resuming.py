@@ -1,5 +1,6 @@
 """Save a trial between its epochs, so that the same command can go on from there."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,16 +23,20 @@ class Saver:
         self._serial, self._since = 0, time.perf_counter()
         self._cost = 1 / _GUESSED_RATE  # seconds, of saving a byte
 
-    def restore(self) -> State:
+    def restore(self, most_candidates: float = math.inf) -> State:
         """Bring the trial to the newest state that is sound on every rank, and remove the others.
 
-        Return what was saved beside it, or nothing if there is no such state.
+        Return what was saved beside it, or nothing if there is no such state. A round of more
+        candidates than this device holds is of no use either.
         """
         checkpoints, prefix, beside = self._checkpoints, self._prefix, {}
         own = {int(name.removeprefix(prefix)) for name in checkpoints.names(prefix)}
         for serial in sorted(own.intersection(*_ranks.gather(own)), reverse=True):
             found = checkpoints.read(f"{prefix}{serial}")
             if all(_ranks.gather(found is not None)):
+                if Trial.round_size(found["trial"]) > most_candidates:
+                    log.warning("The saved candidates do not fit here, so the search starts again")
+                    break
                 self._trial.restore(found["trial"])
                 self._serial, beside = serial, found["beside"]
                 break

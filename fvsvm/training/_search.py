@@ -16,10 +16,11 @@ _LATE = 12  # epochs of a winner, past which the three times as many of a smalle
 
 def search(grid: Grids, trial: Trial, saver: Saver) -> Point:
     """Return the winner. Point n has the trial's curve n, and those with no curve yet are next."""
-    saved = saver.restore()
+    size = _round_size(trial)
+    saved = saver.restore(size)
     points = [Point(*each) for each in saved["points"]] if saved else grid.start()
     extensions = saved.get("extensions", 0)
-    size = saved.get("size") or _round_size(trial)  # the run may go on on another machine
+    size = min(saved.get("size", size), size)  # a roomier machine makes the same rounds
 
     def state() -> State:
         return {"points": list(map(tuple, points)), "extensions": extensions, "size": size}
@@ -67,4 +68,4 @@ def _round_size(trial: Trial) -> int:
         room = space.pooled(gpu_search_bytes(space.device))
     else:
         room = measured_once(search_bytes)
-    return max(room // (copies * classes * space.row_bytes()), 1)
+    return max(int(room // (copies * classes * space.row_bytes())), 1)

@@ -255,10 +255,10 @@ class PreconditioningSpace(DenseSpace):
 class GramSpace(Space):
     @cached_property
     def _kernel(self) -> Tensor:
+        given = self.dtype, self.device, self.centre, self.columns, self.block.share
         with _ranks.together():
             own = self._checkpoints.remember(
-                f"gram-{_ranks.rank()}",
-                lambda: self.vectors.gram(self.dtype, self.device, self.centre, self.columns),
+                f"gram-{_ranks.rank()}", lambda: self.vectors.gram(*given)
             )
         return _ranks.add_up(own.to(self.device))
 

@@ -163,6 +163,11 @@ class Trial:
             "solvers": [solver.svm.progress() for solver in self.solvers],
         }
 
+    @staticmethod
+    def round_size(state: dict[str, Any]) -> int:
+        """The candidates that restoring it builds."""
+        return len(state["curves"]) - state["round_start"] if state["solvers"] else 0
+
     def restore(self, state: dict[str, Any]) -> None:
         """It takes the tensors out of ``state``, so that they are not held twice."""
         curves = (each | {"candidate": Candidate(*each["candidate"])} for each in state["curves"])

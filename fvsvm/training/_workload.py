@@ -18,7 +18,8 @@ from fvsvm.training._settings import SgdSettings
 from fvsvm.training._spaces import held_room
 
 _GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
-_GPU_SEARCH_SHARE, _FREE_SHARE = 0.5, 0.6  # of a GPU's memory, and of what others leave of it
+_GPU_SEARCH_SHARE = 2
+_CROWDED = 1.2  # a GPU counts as no larger than so many times its free memory
 # Costs, in the multiplications of a matrix product that take as long.
 _READ_COST = 100  # of one stored value
 _GRAM_COST = 1.5  # of one multiplication for the Gram matrix, which is far larger than any cache
@@ -33,8 +34,12 @@ def search_bytes() -> int:
 
 
 def gpu_search_bytes(device: torch.device) -> int:
-    """Likewise on a GPU. The free memory counts only where other programs hold much of it."""
-    return int(min(_GPU_SEARCH_SHARE * whole_memory(device), _FREE_SHARE * free_memory(device)))
+    return _gpu_memory(device) // _GPU_SEARCH_SHARE
+
+
+def _gpu_memory(device: torch.device) -> int:
+    """All of it, so that a run is repeatable, unless other programs hold much of it."""
+    return min(whole_memory(device), int(_CROWDED * free_memory(device)))
 
 
 class Workload(NamedTuple):
@@ -145,7 +150,7 @@ class Workload(NamedTuple):
         gram = count * self.dimension / 2 + passes * candidates * _GRAM_STEP_COST * count
         memory = total_memory()  # the matrix passes through it into a checkpoint
         if self.device.type == "cuda":
-            memory = min(memory, whole_memory(self.device))
+            memory = min(memory, _gpu_memory(self.device))
         fits = self.gram_bytes <= memory // _GRAM_SHARE and count < 2 * self.dimension
         return fits and gram < dense and not self.is_preconditioned
 

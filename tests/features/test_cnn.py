@@ -68,12 +68,23 @@ def test_images_share_batches_and_give_what_they_give_alone(name, device, tmp_pa
     encoder, sizes = encoder_of(features(name, scales=2)), []
     images = [np.asarray(stripes(0.3, n, (90, 90 + 60 * (n % 2)))) for n in range(6)]
     alone = [encoder([image])[0] for image in images]
+    torch.set_num_threads(1)
     stem = next(encoder.to(device).descriptor.network.children())
     stem.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
     rows = list(encode_images(encoder, [images[0], tmp_path / "absent.png", *images[1:]]))
     assert isinstance(rows.pop(1), UnreadableImageError)
     np.testing.assert_allclose(rows, alone, atol=1e-3)
     assert sizes == ([3] * 4 if name == "test_resnet" else [6])
+
+
+def test_a_few_images_are_shared_among_the_threads():
+    saved()
+    encoder, sizes = encoder_of(features()), []
+    stem = next(encoder.descriptor.network.children())
+    stem.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
+    torch.set_num_threads(4)
+    assert len(list(encode_images(encoder, [PIXELS] * 8))) == 8
+    assert sizes == [2] * 4
 
 
 def test_a_photo_is_shrunk_before_it_waits_for_its_batch():
@@ -87,10 +98,10 @@ def test_the_vectors_keep_their_bits_on_other_threads_and_from_a_later_shard():
     encoder = encoder_of(features(max_pixels=96**2))
     images = [np.asarray(stripes(0.3, n, (64, 64 + 60 * (n % 5 == 0)))) for n in range(40)]
     torch.set_num_threads(1)
-    whole = list(encode_images(encoder, images))
+    whole = list(encode_images(encoder, images, for_shards=True))
     _, second, _ = _shards._cut(np.arange(40), _shards.Layout(40, 1, np.float32, rows=19))
     torch.set_num_threads(2)
-    resumed = list(encode_images(encoder, images[second.start :]))
+    resumed = list(encode_images(encoder, images[second.start :], for_shards=True))
     np.testing.assert_array_equal(resumed, whole[second.start :])
 
 

@@ -1,6 +1,7 @@
 """Scenarios with a GPU that is full, unusable or set to TF32. Only a pretend one can be made so."""
 
 import contextlib
+import itertools
 import json
 import logging
 import sys
@@ -15,7 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fvsvm
 from fvsvm.store import _pq_decoding, _triton_kernels
 from fvsvm.store._pq import ProductQuantizer
-from fvsvm.training import _workload
+from fvsvm.store._vector_set import VectorSet
+from fvsvm.svm import _weights
+from fvsvm.training import _search, _workload
 from fvsvm.training._trial import Trial
 from tests.conftest import run, stripes
 from tests.gpu import pretend
@@ -138,7 +141,7 @@ def a_callers_tf32_does_not_stop_lightning():
 def a_full_gpu_is_named_and_the_model_is_not_blamed():
     model, photo = fvsvm.load(_photo_run()), stripes(0.0, 0)
     reuse = f"features.from_model={_photo_run()}", "cache_dir=cache"
-    with pretend.memory(500):
+    with pretend.memory(1500):
         for arguments in (
             ("predict", f"model={_photo_run()}", f"input={_photo_data()[1].partition('=')[2]}"),
             ("extract", *_photo_data(), *reuse),
@@ -149,6 +152,9 @@ def a_full_gpu_is_named_and_the_model_is_not_blamed():
         for caught in (fvsvm.FvsvmError, torch.OutOfMemoryError):
             with pytest.raises(caught, match="The GPU is out of memory"):
                 fvsvm.load(_photo_run(), "cuda")
+        with pytest.raises(fvsvm.FvsvmError, match="The GPU is out of memory"):
+            model.to("cuda")
+        assert model.predict(photo) == ["across"]  # it is whole, on the CPU
     model.to("cuda")
     with pretend.memory(10_000), pytest.raises(fvsvm.FvsvmError, match="GPU is out of memory"):
         model.predict(photo)
@@ -205,3 +211,54 @@ def the_search_trains_as_many_candidates_as_the_card_holds():
         ):
             svm.set_params(average=True).fit(x[:200], y[:200], x[200:], y[200:])
     assert sizes == {1: 1, 2: 2, 100: 4}, sizes
+
+
+def a_gram_matrix_is_summed_from_thinner_slabs_when_the_gpu_fills_up():
+    x, y = blobs(100, 4, 6000, signal=0.05)
+    svm = fvsvm.SVMClassifier(loss="mul", max_epochs=2, random_state=0, device="cuda")
+    with patch.object(VectorSet, "gram", autospec=True, side_effect=VectorSet.gram) as gram:
+        expected = svm.fit(x[:50], y[:50], x[50:], y[50:]).coef_
+        assert gram.call_count == 1
+    with pretend.memory(8 << 30, unseen=(8 << 30) - 2_500_000):
+        assert_allclose(svm.fit(x[:50], y[:50], x[50:], y[50:]).coef_, expected, atol=1e-10)
+
+
+def a_step_that_runs_out_of_memory_at_its_end_is_not_taken_twice():
+    x, y = blobs(100, 4, 6000, signal=0.05)
+    for batch_size in (1, 8):
+        svm = fvsvm.SVMClassifier(loss="mul", weight_decay=50.0, batch_size=batch_size)
+        svm.set_params(max_epochs=2, random_state=0, device="cuda")
+        expected = svm.fit(x[:50], y[:50], x[50:], y[50:]).decision_function(x)
+        add, calls = _weights._add_product, itertools.count()
+
+        def once_full(*arguments, add=add, calls=calls):
+            if next(calls) == 1:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            add(*arguments)
+
+        with patch.object(_weights, "_add_product", once_full):
+            found = svm.fit(x[:50], y[:50], x[50:], y[50:]).decision_function(x)
+        assert next(calls) > 2
+        assert_allclose(found, expected, rtol=0, atol=1e-10)
+
+
+def a_search_goes_on_after_a_kill_or_starts_again_on_a_smaller_card():
+    x, y = blobs(300, 5, 40, signal=0.4)
+    np.savez("set.npz", x=x, y=y)
+    settings = "loss=mul", "sgd.precondition=none", "sgd.max_epochs=3", "checkpoint_share=1"
+    begin = Trial.begin_epoch
+
+    def interrupted(trial):
+        if trial.epoch == 1:
+            raise KeyboardInterrupt
+        begin(trial)
+
+    for folder, room, said in (("same", 1 << 30, "Going on after"), ("smaller", 1, "starts again")):
+        with patch.object(Trial, "begin_epoch", interrupted):
+            assert _train(*settings, f"output_dir={folder}").status == 130
+        with patch.object(_search, "gpu_search_bytes", return_value=room):
+            result = _train(*settings, f"output_dir={folder}")
+        assert (result.status, said in result.err) == (0, True), result.err
+    assert _train(*settings, "output_dir=unbroken").status == 0
+    same, unbroken = (Path(f, "model.safetensors").read_bytes() for f in ("same", "unbroken"))
+    assert same == unbroken

@@ -18,7 +18,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch.utils._mode_utils import no_dispatch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 GPU = torch.device("cuda", 0)
@@ -156,7 +156,7 @@ def _with_tensors(key):
 
 def _dispatch(operator, args, kwargs):
     global _products
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = _tensors_in((args, tuple(kwargs.values())))
     if _mixes_devices(operator, args, tensors):
         raise RuntimeError(f"{operator}: {MIXED}, but found {GPU} and cpu.")
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CUDA"):
@@ -176,18 +176,31 @@ def _dispatch(operator, args, kwargs):
         return result if destination.type == "cpu" else GpuTensor(_held(result))
 
     waits = _waits(operator, args, kwargs, destination)
-    args, kwargs = tree_map_only(GpuTensor, _on_host, (args, kwargs))
+    args, kwargs = _mapped(_on_host, args), {k: _mapped(_on_host, v) for k, v in kwargs.items()}
     is_tf32 = bool(factors) and args[factors[0]].dtype == torch.float32 and _takes_tf32(operator)
     if is_tf32:
         args = [_rounded(each) if n in factors else each for n, each in enumerate(args)]
     results = operator(*args, **kwargs)
     if _trace is not None and not operator.is_view:
-        made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
+        made = _tensors_in(results)
         depth = args[factors[0]].shape[-1] if factors else 0
         values = sum(_bytes(each) for each in (*tensors, *made))
         work = depth and depth * made[0].numel()
         _trace.append(Call(operator.name(), waits, values, work, is_tf32))
-    return tree_map_only(torch.Tensor, place, results)
+    return _mapped(place, results)
+
+
+def _mapped(function, value):
+    """Over the tensors in lists and tuples. Torch's own trees are several times slower."""
+    if isinstance(value, list | tuple):
+        return type(value)([_mapped(function, each) for each in value])
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
+def _tensors_in(value):
+    found = []
+    _mapped(found.append, value)
+    return found
 
 
 def _waits(operator, args, kwargs, destination):
@@ -320,6 +333,12 @@ def install():
     torch._C._cuda_clearCublasWorkspaces = _always(None)
     torch.cuda.mem_get_info = lambda *_: (_free(), _memory.whole)
     _interpret_triton()
+
+    # Checkpoints are read onto the CPU, by an unpickler that knows no `GpuTensor`.
+    save = torch.save
+    torch.save = lambda state, *rest, **options: save(
+        tree_map_only(GpuTensor, _on_host, state), *rest, **options
+    )
 
     # Pinning needs a driver, and `torch.tensor` copies to its device without dispatching.
     empty, tensor = torch.empty, torch.tensor

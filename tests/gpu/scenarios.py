@@ -137,7 +137,7 @@ def networks_learn_photos_and_give_the_vectors_of_the_cpu():
     for preset, more in (("fv_cnn", _FEATURES[1:5]), ("cnn", ())):
         settings = f"features={preset}", "features.max_pixels=9216", *network, *more, "loss=mul"
         where = f"output_dir={preset}", "cache_dir=cache"
-        _on_gpu("train", *_photo_data(), *settings, "sgd.max_epochs=3", *where)
+        _on_gpu("train", *_photo_data(), *settings, "sgd.eta=1", "sgd.max_epochs=3", *where)
         _assert_accurate(preset)
         gpu, cpu = (fvsvm.load(preset, device).transform(new) for device in ("cuda", "cpu"))
         assert_allclose(gpu, cpu, atol=5e-3)

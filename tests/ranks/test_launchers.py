@@ -64,6 +64,13 @@ def test_tasks_that_are_not_the_ranks_are_refused(inside):
 
 
 @pytest.mark.usefixtures("_vectors")
+def test_tasks_that_run_alone_say_so(inside):
+    inside(slurm(STEP))
+    result = run("train", *TWO[:-1])
+    assert (result.status, "2 tasks runs alone" in result.err) == (0, True)
+
+
+@pytest.mark.usefixtures("_vectors")
 def test_a_batch_script_without_srun_is_refused_several_machines(inside):
     inside(slurm(BATCH) | {"MASTER_ADDR": "127.0.0.1"})
     result = run("train", *TWO, "trainer.num_nodes=2")
