@@ -27,6 +27,7 @@ from synthetic import repeated, write_store
 from fvsvm._compute import computing
 from fvsvm._labels import Labels
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.store import _vector_set
 from fvsvm.store._dataset import Dataset
 from fvsvm.svm import _engines
 from fvsvm.svm._settings import DEVICE_BLOCK, OneVsRestSettings
@@ -129,7 +130,14 @@ def traced(classes: int, candidates: int, rounds: int) -> dict[str, list[pretend
                 for _, scores in solver.space.scores(solver.svm.result, val):
                     Scorecard(val).add(scores)
         found.append({"steps": steps, "snapshot": snapshot, "validation": validation})
-    return {k: [*map(extended, found[0][k], found[1][k])] for k in found[0]}
+    calls = {k: [*map(extended, found[0][k], found[1][k])] for k in found[0]}
+    return calls | {"steps": [each for call in calls["steps"] for each in launches(call)]}
+
+
+def launches(call: pretend.Call) -> list[pretend.Call]:
+    """A round's ``addmm`` first copies the scores, which are a third of what it touches."""
+    copy = pretend.Call("aten::copy_", False, call.values * 2 // 3)
+    return [copy, call] if call.name == "aten::addmm" else [call]
 
 
 def extended(small: pretend.Call, large: pretend.Call) -> pretend.Call:
@@ -143,6 +151,15 @@ def timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def reading_seconds(data: Dataset) -> float:
+    """The host's, for a sample's codes. Like torch, it uses its pinned memory again."""
+    pinned = torch.zeros(len(data), DIMENSION // 8, dtype=torch.uint8)
+    window = np.arange(len(data)), slice(None), torch.device("meta")
+    with patch.object(_vector_set, "empty_for", lambda _, shape, __: pinned[: shape[0]]):
+        times = [timed(lambda: data.vectors.gather(*window)) for _ in range(5)]
+    return statistics.median(times) / len(data)
 
 
 class Weightless(DenseSpace):
@@ -178,8 +195,7 @@ def main() -> None:
     cards = Card(), Card().slower(0.7)
     with tempfile.TemporaryDirectory() as scratch:
         part = write_store(Path(scratch), 32_768, 200, DIMENSION)
-        rows = np.arange(len(part))
-        reading = timed(lambda: part.vectors.gather(rows, slice(None), pretend.GPU)) / len(part)
+        reading = reading_seconds(part)
         measuring = timed(lambda: Moments.of(part.vectors))
         shapes = {"ILSVRC": (1_200_000, 1000), "ImageNet10K": (4_500_000, 10_184)}
         plans = {name: planning(part, *shape) for name, shape in shapes.items()}

@@ -139,6 +139,17 @@ def look_up(
 
 
 @kernel(_nrt=False)
+def copy_codes(
+    source: np.ndarray, rows: np.ndarray, first: int, out: np.ndarray, places: np.ndarray
+) -> None:
+    """``out[places] = source[rows, first:]``, which NumPy would copy twice."""
+    for n in range(len(rows)):
+        values, codes = source[rows[n], first:], out[places[n]]
+        for d in range(len(codes)):
+            codes[d] = values[d]
+
+
+@kernel(_nrt=False)
 def copy_rows(
     source: np.ndarray,
     rows: np.ndarray,

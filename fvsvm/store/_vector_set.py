@@ -15,7 +15,7 @@ from fvsvm._compute import empty_for, send, share_out
 from fvsvm._machine import MAPPED_BYTES, unmap
 from fvsvm._progress import progress
 from fvsvm.store._codec import Codec, Uncompressed
-from fvsvm.store._kernels import copy_bfloat16_rows, copy_float16_rows, copy_rows
+from fvsvm.store._kernels import copy_bfloat16_rows, copy_codes, copy_float16_rows, copy_rows
 
 _GRAM_VALUES = 1 << 24  # decoded at a time for the Gram matrix
 _GRAM_ROWS = 512
@@ -190,7 +190,12 @@ class VectorSet:
         def fill(values: np.ndarray, piece: slice, some: slice) -> None:
             parts, rows = owners[piece][some], within[piece][some]
             for part in np.unique(parts):
-                values[some][parts == part] = picked(part, rows[parts == part])
+                (places,), source = (parts == part).nonzero(), np.asarray(self.parts[part][0])
+                if source.dtype == values.dtype == np.uint8 and device.type != "cpu":
+                    copy_codes(source, rows[places], span.start, values[some], places)
+                    self._note_read(len(places), values[0].nbytes)
+                else:
+                    values[some][places] = picked(part, rows[places])
 
         if device.type == "cpu" and (owners == owners[0]).all():
             return _as_tensor(np.ascontiguousarray(picked(owners[0], within), kind))

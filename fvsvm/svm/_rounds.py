@@ -1,8 +1,8 @@
 """Repeat a block's rounds until its steps have settled, and seldom wait for the device.
 
 Row i of the steps depends only on the rows above it, so each round settles at least one more. In
-practice about ten rounds settle a thousand. A round too many changes nothing, so the host queues
-more than recent blocks needed, and then asks once.
+practice ten to thirty rounds settle a thousand. A round too many changes nothing, so the host
+queues more than recent blocks needed, and then asks once.
 """
 
 from collections.abc import Callable
