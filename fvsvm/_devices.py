@@ -3,7 +3,7 @@
 import torch
 
 from fvsvm._errors import FvsvmError, first_line
-from fvsvm._machine import available_memory, total_memory
+from fvsvm._machine import available_memory
 from fvsvm._progress import log
 
 CPU = torch.device("cpu")
@@ -66,5 +66,5 @@ def free_memory(device: torch.device) -> int:
 
 
 def whole_memory(device: torch.device) -> int:
-    """Bytes. Unlike the free memory, they are the same in every run."""
-    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else total_memory()
+    """A GPU's bytes. Unlike the free ones, they are the same in every run."""
+    return torch.cuda.mem_get_info(device)[1]

@@ -21,7 +21,8 @@ from fvsvm.store._vector_set import VectorSet
 CENTROIDS = 1 << BITS
 _COLUMNS = 512  # trained at a time
 _BLOCKS_IN_A_SHARD = 16
-_DISTANCES, _PARTS = 1 << 26, 2048  # that a GPU holds at a time, and the most codes of a vector
+_DISTANCES = 1 << 26  # held at a time on a GPU
+_PARTS = 2048  # sub-vectors coded at a time there, so that a smaller batch takes less memory
 
 
 class ProductQuantizer(Codec):

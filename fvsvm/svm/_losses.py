@@ -184,9 +184,8 @@ class OneVsRest(Loss):
     def _rule_with_replacement(self, visits: Visits) -> Rule:
         positive, negative = self._sides(visits.labels)
         lots = -visits.draws.T.double().expand(len(self.constants), -1, -1).contiguous()
-        drawn = (torch.searchsorted(-self.constants, lots).permute(2, 0, 1) * negative).to(
-            visits.dtype
-        )
+        showings = torch.searchsorted(-self.constants, lots).permute(2, 0, 1)
+        drawn = (showings * negative).to(visits.dtype)
 
         def coefficients(scores: Tensor) -> Tensor:
             pushes = drawn
@@ -299,11 +298,8 @@ class WeightedRanking(JointLoss):
     def rule(self, visits: Visits) -> Rule:
         labels, draws, dtype, _ = visits
         rivals = other_classes(draws, labels, self.classes)
-        truth, violations = (
-            self._indicator(labels[:, None], dtype),
-            self._violations(visits, rivals),
-        )
-        weights = self.constants[0, 0].to(dtype)
+        truth, weights = self._indicator(labels[:, None], dtype), self.constants[0, 0].to(dtype)
+        violations = self._violations(visits, rivals)
 
         def coefficients(scores: Tensor) -> Tensor:
             found, first = violations(scores).max(2)  # the first of equals
@@ -328,8 +324,9 @@ class Softmax(Loss):
 
     def rule(self, visits: Visits) -> Rule:
         positive, negative = self._sides(visits.labels)
-        truth, counts = positive.to(visits.dtype), positive | negative
+        truth = positive.to(visits.dtype)
         if visits.labels.ndim == 2:
+            counts = positive | negative
             return lambda scores: (truth - scores.sigmoid()) * counts
         return lambda scores: truth - scores.softmax(2)
 
