@@ -8,6 +8,8 @@ model: ???
 input: ???
 output: null
 top_k: 5
+min_probability: 0.0
+least_certain_first: false
 heat_maps: null
 heat_map_class: null
 

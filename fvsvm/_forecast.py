@@ -23,6 +23,10 @@ _SLACK = 0.05  # of the budget: the least that SGD gets, and the most by which t
 _EARLY = 0.25  # of the vectors. Later, a refusal would waste more than it saves
 
 
+class NoTimeError(FvsvmError):
+    """The budget would be over before SGD."""
+
+
 @dataclass
 class Stage:
     """Work in ``units``, whose pace is a ``guess`` at first and is then measured."""
@@ -88,9 +92,10 @@ class Forecast:
         self.vocabulary, self.quantizer, self.vectors, self.scoring = (
             Stage(self) for _ in range(4)
         )
-        self.fits: list[Stage] = []  # one for each channel, once the run is foreseen
+        self.fits: list[Stage] = []  # one for each channel and fold, once the run is foreseen
         self.cuts: list[str] = []
-        self._trains = False
+        self.stopped_in: int | None = None  # the pass in which a callback ended training
+        self._begun = 0  # of the fits
         self._told = -math.inf, 0.0  # when, and what total
 
     @property
@@ -125,7 +130,7 @@ class Forecast:
         """While there are vectors to make, refuse a budget that would be over before SGD."""
         vectors = self.vectors
         is_measured = vectors.spent > _SETTLED
-        is_early = vectors.done <= _EARLY * (vectors.done + vectors.units) and not self._trains
+        is_early = vectors.done <= _EARLY * (vectors.done + vectors.units) and not self._begun
         if is_early and (is_measured or vectors.guess):
             self._require_within(1 if is_measured else _DOUBT)
 
@@ -135,17 +140,18 @@ class Forecast:
     def _require_within(self, budgets: float) -> None:
         if self.budget is not None and (least := self.least()) > self.budget * budgets:
             whole = least + sum(stage.seconds() for stage in self.fits)
-            raise FvsvmError(
+            raise NoTimeError(
                 f"time_budget={self.budget:g} is too short: the vectors and their scores take "
                 f"about {least:.0f} s, and the whole run about {whole:.0f} s. Raise it, or use "
                 "cheaper features or more threads."
             )
 
-    def allow(self, number: int) -> Stage:
-        """Begin a channel's fit, which gets an equal part of the time that the rest leaves."""
+    def next_fit(self) -> Stage:
+        """Begin a fit, which gets an equal part of the time that the rest leaves."""
         if not self.fits:
             return Stage(self)
-        stage, self._trains = self.fits[number], True
+        stage, number = self.fits[self._begun], self._begun
+        self._begun += 1
         if self.budget is not None:
             spare = (self.budget - self.least()) / (len(self.fits) - number)
             stage.deadline = time.perf_counter() + max(spare, _SLACK * self.budget / len(self.fits))

@@ -65,16 +65,16 @@ class Labels(ABC):
         """Some columns of the label matrix: 1 for a label, 0 for none and -1 for ignore."""
 
     @abstractmethod
-    def is_wrong(self, guesses: np.ndarray) -> np.ndarray:
-        """Whether each sample is a negative of the class that was guessed for it (N,)."""
-
-    @abstractmethod
     def is_known(self) -> np.ndarray:
         """Whether the classifier could get each sample right (N,)."""
 
     @abstractmethod
     def strata(self) -> np.ndarray:
         """The class (N,) by which a split is stratified."""
+
+    @abstractmethod
+    def signatures(self) -> np.ndarray:
+        """A number (N,) that samples share if they have the same labels."""
 
     @abstractmethod
     def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -99,13 +99,13 @@ class SingleLabels(Labels):
     def matrix(self, classes: slice) -> np.ndarray:
         return (self.values[:, None] == np.arange(self.classes)[classes]).view(np.int8)
 
-    def is_wrong(self, guesses: np.ndarray) -> np.ndarray:
-        return guesses != self.values
-
     def is_known(self) -> np.ndarray:
         return self.values < self.classes
 
     def strata(self) -> np.ndarray:
+        return self.values
+
+    def signatures(self) -> np.ndarray:
         return self.values
 
     def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -131,9 +131,6 @@ class MultiLabels(Labels):
     def matrix(self, classes: slice) -> np.ndarray:
         return self.values[:, classes]
 
-    def is_wrong(self, guesses: np.ndarray) -> np.ndarray:
-        return self.values[np.arange(len(self)), guesses] == 0
-
     def is_known(self) -> np.ndarray:
         return np.ones(len(self), bool)
 
@@ -142,6 +139,11 @@ class MultiLabels(Labels):
         by_rarity = np.argsort(self.sizes(), kind="stable")
         has = self.values[:, by_rarity] > 0
         return np.where(has.any(1), by_rarity[has.argmax(1)], self.classes)
+
+    def signatures(self) -> np.ndarray:
+        rows, columns = self.positives()
+        keys = np.random.default_rng(0).integers(1 << 32, size=self.classes)
+        return np.bincount(rows, keys[columns], len(self))
 
     def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         weights = np.ones(len(self)) if weights is None else weights

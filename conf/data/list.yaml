@@ -12,6 +12,7 @@ suffix: null
 path_column: auto
 label_column: auto
 parent_column: null
+group_column: null
 several_labels: auto
 label_separator: auto
 classes: null

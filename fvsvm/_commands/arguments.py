@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 _TEXT_KEYS = (
     *(f"data.{key}" for key in ("root", "labels", "classes", "hierarchy", "mapping")),
-    *(f"data.{key}" for key in ("train", "val", "test", "test_labels")),
+    *(f"data.{key}" for key in ("train", "val", "test", "test_labels", "groups")),
     *("features.from_model", "features.weights", "features.channels.cnn.weights"),
     *("output_dir", "cache_dir", "model", "input", "output", "heat_maps", "heat_map_class"),
 )

@@ -14,7 +14,7 @@ from hydra.core.config_store import ConfigStore
 from fvsvm._conf import CONF
 from fvsvm.data._settings import DataSettings
 from fvsvm.data._torchvision_sets import SETS
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import AUTO, FeatureSettings
 from fvsvm.training._settings import SgdSettings
 
 Config = dict[str, Any]
@@ -31,7 +31,8 @@ def register() -> None:
 
 def choices(group: str, *, written_only: bool = False) -> list[str]:
     """``written_only`` leaves out torchvision's sets, whose keys are all those of one file."""
-    paths = _configs().keys() - _generated().keys() if written_only else _configs().keys()
+    left_out = {f"data/{title.lower()}" for title in SETS} if written_only else set()
+    paths = _configs().keys() - left_out
     places = (path.rpartition("/") for path in paths)
     return sorted(name for folder, _, name in places if folder == group)
 
@@ -71,10 +72,12 @@ def _configs() -> dict[str, Config]:
 
 
 def _generated() -> dict[str, Config]:
+    features = asdict(FeatureSettings())
     configs: dict[str, Config] = {
         "sgd": {"sgd": asdict(SgdSettings())},
         "schema/data": asdict(DataSettings()),
-        "schema/features": asdict(FeatureSettings()),
+        "schema/features": features,
+        f"features/{AUTO}": dict.fromkeys(["presets", *features], AUTO) | {"channels": {}},
     }
     presets = {
         file.stem: _DEFAULT_FEATURES.get(file.stem, "fv") for file in CONF.glob("data/*.yaml")

@@ -21,6 +21,7 @@ from fvsvm.data._manifest import Sample, fingerprint
 from fvsvm.data._registry import SOURCES
 from fvsvm.data._source import Source
 from fvsvm.data._vectors import Vectors
+from fvsvm.features._presets import Candidates, require_preset
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._file import encoders_file
 from fvsvm.pipeline._settings import Settings
@@ -80,6 +81,10 @@ class RunCommand(Command):
         fractions = {key: getattr(source, key) for key in ("val_fraction", "test_fraction")}
         return fractions | {"seed": self.seed}
 
+    def require_no_folds(self, command: str) -> None:
+        if self.source().folds:
+            raise FvsvmError(f"fvsvm.{command} does not cross-validate: leave out data.folds.")
+
 
 @dataclass
 class FuseCommand(RunCommand):
@@ -97,23 +102,32 @@ class ExtractCommand(RunCommand):
     features: Any
     check_resources: bool
 
+    def wanted_features(self) -> FeatureSettings | Candidates | None:
+        if isinstance(self.source(), Vectors):
+            if self.features:
+                raise FvsvmError("data=vectors takes the vectors as they are: leave out features.")
+            return None
+        if isinstance(self.features, dict) and "presets" in self.features:
+            return Candidates.of(self.features)
+        return build(FeatureSettings, self.features, "features")
+
     def feature_settings(self) -> FeatureSettings | None:
-        if not isinstance(self.source(), Vectors):
-            return build(FeatureSettings, self.features, "features")
-        if self.features:
-            raise FvsvmError("data=vectors takes the vectors as they are: leave out features.")
-        return None
+        return None if (wanted := self.wanted_features()) is None else require_preset(wanted)
 
     def features_name(self) -> object:
         """Name the features, with the files that they come from as those are now."""
-        if (settings := self.feature_settings()) is None:
+        if (settings := self.wanted_features()) is None:
             return None
+        if isinstance(settings, Candidates):
+            given = settings.changes.get("weights")
+            return settings, fingerprint([Sample("", user_path(given))] if given else [])
         files = [encoders_file(settings.from_model)] if settings.from_model else []
         weights = settings.channel("cnn").weights
         files += [user_path(weights)] if weights else []
         keys = dataclasses.asdict(settings)
-        if not settings.channels:  # so that a run of release 1 keeps its name
-            del keys["channels"]
+        for key in ("channels", "input_size"):
+            if not keys[key]:  # so that a run of release 1 keeps its name
+                del keys[key]
         return keys, fingerprint(Sample("", file) for file in files)
 
 
@@ -134,8 +148,8 @@ class TrainCommand(ExtractCommand):
         require_budget(self.time_budget)
 
     def settings(self) -> Settings:
+        """But for the features, which may be several to compare."""
         return Settings(
-            features=self.feature_settings(),
             compression=build(CompressionSettings, self.compression, "compression"),
             loss=build_named(loss_schemas(), self.loss, "loss"),
             sgd=build(SgdSettings, self.sgd, "sgd"),
@@ -168,12 +182,16 @@ class PredictCommand(Command):
     top_k: int
     heat_maps: str | None
     heat_map_class: str | None
+    min_probability: float = 0.0  # which a config of release 1 lacks
+    least_certain_first: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(bool(self.model), "model", "''", "the folder of a training run")
         require(bool(self.input), "input", "''", "a photo, or a folder of photos")
         require_between("top_k", self.top_k, 1, 10**9)
+        least = self.min_probability
+        require(0 <= least <= 1, "min_probability", least, "a fraction from 0 to 1")
         valid = self.heat_map_class is None or bool(self.heat_maps)
         require(valid, "heat_map_class", self.heat_map_class, "it with heat_maps=<folder>")
 

@@ -9,11 +9,10 @@ from fvsvm._commands.job import Job
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
 from fvsvm._files import digest
-from fvsvm.data._manifest import Manifest
 from fvsvm.model._file import model_checksum
 from fvsvm.model._model import Model, load
 from fvsvm.pipeline._datasets import require_model_takes
-from fvsvm.pipeline._evaluating import choose_test, evaluate_model
+from fvsvm.pipeline._evaluating import Test, choose_test, evaluate_model
 from fvsvm.pipeline._reporting import PREDICTIONS, REPORT
 
 
@@ -22,22 +21,24 @@ def run(config: DictConfig) -> dict[str, Any]:
     """Score a model on labelled samples. Print and return the metrics."""
     command = build(EvaluateCommand, config)
     source = command.source()
+    command.require_no_folds("evaluate")
 
-    def read() -> tuple[Model, Manifest, str]:
+    def read() -> tuple[Model, Test, str]:
         model, listed = load(command.model, job.device), source.manifest()
         require_model_takes(model, listed, command.model)
-        manifest = choose_test(model, listed, command.split, command.draw())
-        data = listed.fingerprint(), listed.hierarchy_fingerprint(), manifest.rows("test").tolist()
-        return model, manifest, digest([model_checksum(model), *data])
+        test = choose_test(model, listed, command.split, command.draw())
+        rows = test.manifest.rows("test").tolist()
+        data = listed.fingerprint(), listed.hierarchy_fingerprint(), rows
+        return model, test, digest([model_checksum(model), *data])
 
     with command.ranks() as device:
         job = Job("evaluate", config, command, device)
-        model, manifest, run_id = job.on_every_rank(read)
-        folder = job.place(manifest, "evaluate", run_id, [REPORT, PREDICTIONS])
+        model, test, run_id = job.on_every_rank(read)
+        folder = job.place(test.manifest, "evaluate", run_id, [REPORT, PREDICTIONS])
 
         def make() -> dict[str, Any]:
             with job.workspace() as workspace:
-                return job.write_result(evaluate_model(model, manifest, workspace), manifest)
+                return job.write_result(evaluate_model(model, test, workspace), test.manifest)
 
         metrics = folder.obtain(make)
         print(format_summary(metrics, folder.path, folder.files))

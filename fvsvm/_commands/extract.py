@@ -13,27 +13,28 @@ from fvsvm._files import digest
 from fvsvm.data._folder import Folder
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits
-from fvsvm.pipeline._arrays import FILES, extract_all, write_arrays
+from fvsvm.pipeline._arrays import GROUPS, extract_all, files_of, write_arrays
 
 
 @computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Write the vector of every readable sample, split after split."""
     command = build(ExtractCommand, config)
+    command.require_no_folds("extract")
     source, features = command.source(), command.feature_settings()
     if features is None:
         raise FvsvmError("data=vectors is already extracted: give photos or bags.")
 
     def read() -> tuple[Manifest, str]:
         unlabelled = source.unlabelled() if isinstance(source, Folder) else None
-        manifest = unlabelled or draw_splits(source.read(), **command.draw())
+        manifest = unlabelled or draw_splits(source.samples(), **command.draw())
         names = manifest.fingerprint(), manifest.splits.tolist(), command.seed
         return manifest, digest([*names, command.features_name()])
 
     with command.ranks() as device:
         job = Job("extract", config, command, device)
         manifest, run_id = job.on_every_rank(read)
-        folder = job.place(manifest, "extract", run_id, FILES)
+        folder = job.place(manifest, "extract", run_id, files_of(manifest), optional=[GROUPS])
 
         def make() -> dict[str, Any]:
             with job.workspace() as workspace:

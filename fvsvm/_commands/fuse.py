@@ -19,6 +19,7 @@ from fvsvm.pipeline._reporting import PREDICTIONS, REPORT
 def run(config: DictConfig) -> dict[str, Any]:
     """Weigh saved models on the data's validation part, and score the result on its test part."""
     command = build(FuseCommand, config)
+    command.require_no_folds("fuse")
     source, job = command.source(), Job("fuse", config, command, command.start())
     models = [load(path, job.device) for path in command.models]
     plan = FusionPlan(command.models, models, source.manifest(), command.draw())

@@ -42,13 +42,26 @@ class Job:
         with _ranks.together():
             return prepare()
 
-    def place(self, manifest: Manifest, title: str, run_id: str, files: Sequence[str]) -> RunFolder:
-        """Choose the folder for the run named ``run_id``, which works on ``manifest``."""
+    def place(
+        self,
+        manifest: Manifest,
+        title: str,
+        run_id: str,
+        files: Sequence[str],
+        *,
+        optional: Sequence[str] = (),
+    ) -> RunFolder:
+        """Choose the folder for the run named ``run_id``, which works on ``manifest``.
+
+        ``optional`` files are those that only some runs of this command write.
+        """
         if _ranks.count() > 1 and len(set(_ranks.gather(manifest.listing()))) > 1:
             raise SharedError("The ranks find different samples: give every machine the same data.")
         run_id, given = _ranks.agree(run_id), self._command.output_dir
         path = user_path(given) if given else Path("runs", f"{title}-{run_id[:8]}")
-        self.folder = RunFolder(path, run_id, overwrite=self._command.overwrite, files=files)
+        self.folder = RunFolder(
+            path, run_id, overwrite=self._command.overwrite, files=files, optional=optional
+        )
         self._samples = int((manifest.splits != UNASSIGNED).sum())
         return self.folder
 

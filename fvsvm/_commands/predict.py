@@ -1,9 +1,11 @@
 """``python -m fvsvm.predict``."""
 
+import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +16,21 @@ from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError
 from fvsvm._files import digest, replacing, require_writable, user_path
+from fvsvm._labels import Label
 from fvsvm._progress import log, progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.model._channels import best_classes, score_samples
 from fvsvm.model._explanation import explain, explainable_column
 from fvsvm.model._model import Model, load
+from fvsvm.svm._calibration import Calibration
 
 COLUMNS = ("path", "rank", "label", "score", "probability", "error")
 _LONGEST_NAME = 240  # bytes, to which a file system still lets a suffix be added
+
+
+class _Answer(NamedTuple):
+    certainty: float
+    rows: list[tuple[object, ...]]
 
 
 @computing()
@@ -34,18 +43,22 @@ def run(config: DictConfig) -> None:
     classes, unreadable = model.classes, []
     draw = _heat_maps(model, command) if command.heat_maps else None
 
-    def rows() -> Iterator[tuple[object, ...]]:
+    def answers() -> Iterator[_Answer]:
         results = progress("Labels", unit, score_samples(model.channels, samples), len(samples))
         for scores, name in zip(results, names, strict=True):
             if isinstance(scores, UnreadableImageError):
                 unreadable.append(scores)
-                yield name, "", "", "", "", scores.reason
+                yield _Answer(math.inf, [(name, "", "", "", "", scores.reason)])
             else:
                 if draw:
                     draw(Path(str(name)), scores)
-                chances = model.calibration.probabilities(torch.from_numpy(scores)).numpy()
-                for rank, column in enumerate(best_classes(scores[None], command.top_k)[0], 1):
-                    yield name, rank, classes[column], scores[column], f"{chances[column]:.6g}", ""
+                yield _answer(name, scores, classes, model.calibration, command)
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        found: Iterable[_Answer] = answers()
+        if command.least_certain_first:
+            found = sorted(found, key=lambda answer: answer.certainty)
+        return (row for answer in found for row in answer.rows)
 
     if not command.output:
         write_csv(sys.stdout, COLUMNS, rows())
@@ -59,6 +72,23 @@ def run(config: DictConfig) -> None:
         log.info(f"Heat maps are in {command.heat_maps}")
     if unreadable:
         log.warning("Skipped %d unreadable; the error column says why", len(unreadable))
+
+
+def _answer(
+    name: object,
+    scores: np.ndarray,
+    classes: list[Label],
+    calibration: Calibration,
+    command: PredictCommand,
+) -> _Answer:
+    """With several labels, a sample is as certain as its most doubtful class."""
+    chances = calibration.probabilities(torch.from_numpy(scores)).numpy()
+    rows: list[tuple[object, ...]] = []
+    for rank, column in enumerate(best_classes(scores[None], command.top_k)[0], 1):
+        label = "" if chances[column] < command.min_probability else classes[column]
+        rows.append((name, rank, label, scores[column], f"{chances[column]:.6g}", ""))
+    certainty = np.maximum(chances, 1 - chances).min() if calibration.multilabel else chances.max()
+    return _Answer(certainty, rows)
 
 
 def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Path, np.ndarray], None]:

@@ -29,6 +29,7 @@ _TABLES, _FIGURE = ("table.csv", "trials.csv"), "figure.png"
 def run(config: DictConfig) -> dict[str, Any]:
     """Run the trials that the cache lacks. Print the table, and return it among the metrics."""
     command = build(StudyCommand, config)
+    command.require_no_folds("study")
     study, sgd = (
         build_named(STUDIES, command.study, "study"),
         build(SgdSettings, command.sgd, "sgd"),
@@ -38,7 +39,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         raise FvsvmError("A study trains on the samples as they are: leave out features.mirror.")
     if command.source().hierarchy:
         raise FvsvmError("A study gives all errors the same cost: leave out data.hierarchy.")
-    manifest = draw_splits(command.source().read(), **command.draw())
+    manifest = draw_splits(command.source().samples(), **command.draw())
     inputs: list[object] = [study.name, sgd.identity(), command.seed, job.device.type]
     if study.uses_data:
         _require_fit(manifest)

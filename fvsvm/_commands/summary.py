@@ -1,8 +1,12 @@
 """The table that ends a run."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from fvsvm.evaluation._metric_names import shown_metrics
 
 _COLUMNS = {
     "top1": ("top-1", ".1%"),
@@ -18,8 +22,10 @@ _LISTED = 5
 
 
 def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) -> str:
-    splits = {split: metrics[split] for split in ("val", "test") if metrics.get(split)}
-    columns = {key: c for key, c in _COLUMNS.items() if all(key in v for v in splits.values())}
+    splits = {split: metrics[split] for split in ("val", "cv", "test") if metrics.get(split)}
+    common = [key for key in _COLUMNS if all(key in values for values in splits.values())]
+    classes, multilabel = metrics.get("classes", math.inf), metrics.get("several_labels", False)
+    columns = {key: _COLUMNS[key] for key in shown_metrics(common, classes, multilabel=multilabel)}
     lines = ["", f"{'':6}{'samples':>9}" + "".join(f"{title:>13}" for title, _ in columns.values())]
     for split, values in splits.items():
         cells = "".join(f"{values[key]:>13{form}}" for key, (_, form) in columns.items())
@@ -28,6 +34,14 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
     if "dimension" in metrics:
         counts = ", ".join(f"{count:,} {split}" for split, count in metrics["samples"].items())
         lines = ["", f"Vectors   {counts}; {metrics['dimension']:,} dimensions"]
+    for each in metrics.get("warnings", ()):
+        lines += _wrapped("Warning", each["message"])
+    if folds := metrics.get("folds"):
+        shared = " and the ".join(folds["shared"])
+        text = f"They share only the {shared}" if shared else "They share nothing"
+        lines += _wrapped("Folds", f"{folds['count']}, each tuned on its own training part. {text}")
+    if features := metrics.get("features"):
+        lines += _compared(features)
     for each in metrics.get("channels") or metrics.get("models") or ():
         lines.append(f"Share     {each['share']:.0%} {each['name']}{_alone(each)}")
         lines += [f"          {each['overrides']}"] if "overrides" in each else []
@@ -37,7 +51,6 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         lines.append(f"Stored    {metrics['compression']}: {size}{error}")
     if overrides := metrics.get("overrides"):
         lines.append(f"Selected  {overrides}")
-    lines += [f"Cut short {cut}" for cut in metrics.get("cut_short", ())]
     stages = (f"{name} {value:.0f}" for name, value in metrics["seconds"].items() if value >= 0.5)
     lines.append(f"Seconds   {', '.join(stages) or 'under 1'}")
     if skipped := metrics["skipped"]:
@@ -45,6 +58,25 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         lines += [f"          {each['path']}: {each['reason']}" for each in skipped[:_LISTED]]
     lines.append(f"Files     {folder}: {', '.join(files)}")
     return "\n".join(lines)
+
+
+def _wrapped(title: str, text: str) -> list[str]:
+    lines = textwrap.wrap(text, 90, break_long_words=False, break_on_hyphens=False)
+    return [f"{'' if number else title:10}{line}" for number, line in enumerate(lines)]
+
+
+def _compared(features: dict[str, Any]) -> list[str]:
+    metric = f"val {_COLUMNS[features['metric']][0]}" if features["metric"] else ""
+    lines = [f"Features  {'':12}{metric:>15}{'ms a sample':>13}"]
+    for each in features["compared"]:
+        figures = ""
+        if each["value"] is not None:
+            figures = f"{each['value']:>15.1%}{each['milliseconds']:>13.1f}"
+        notes = ["chosen"] * (each["preset"] == features["chosen"]) + [each["note"]]
+        lines.append(
+            f"{'':10}{each['preset']:12}{figures}  {'; '.join(filter(None, notes))}".rstrip()
+        )
+    return lines
 
 
 def _alone(channel: dict[str, Any]) -> str:

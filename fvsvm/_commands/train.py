@@ -15,11 +15,12 @@ from fvsvm._files import digest, user_path
 from fvsvm._forecast import Forecast
 from fvsvm._formats import CONFIG, run_id_of
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._splits import draw_splits
+from fvsvm.data._splits import draw_folds, draw_splits
 from fvsvm.model._file import FILE_NAME
-from fvsvm.pipeline._reporting import CURVES, PREDICTIONS, REPORT
-from fvsvm.pipeline._run import train_model
+from fvsvm.pipeline._comparing import train_with
+from fvsvm.pipeline._reporting import CURVES, PREDICTIONS, REPORT, SUSPECTS
 from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._warnings import STOPPED
 from fvsvm.svm._losses import LOSSES
 from fvsvm.training._observers import Observers
 
@@ -29,11 +30,15 @@ def run(config: DictConfig) -> dict[str, Any]:
     """Train, unless this very run is already finished. Print and return its metrics."""
     command = build(TrainCommand, config)
     source, settings = command.source(), command.settings()
+    features = command.wanted_features()
     forecast = Forecast(command.time_budget, START.get(None))
 
     def read() -> tuple[Manifest, str, str]:
         """The samples, the name of the run, and the name of its vectors."""
-        manifest = draw_splits(source.manifest(), **command.draw())
+        if source.folds:
+            manifest = draw_folds(source.manifest(), source.folds, command.seed)
+        else:
+            manifest = draw_splits(source.manifest(), **command.draw())
         data = [manifest.fingerprint(), manifest.draw]
         stored = [command.features_name(), asdict(settings.compression)]
         every = [*stored, asdict(settings.loss), settings.sgd.identity()]
@@ -47,8 +52,18 @@ def run(config: DictConfig) -> dict[str, Any]:
         job = Job("train", config, command, device)
         with job.stopwatch.stage("data"):
             manifest, run_id, vectors = job.on_every_rank(read)
-        files = [REPORT, FILE_NAME, PREDICTIONS, CURVES]
-        folder = job.place(manifest, f"{source.name}-{settings.loss.name}", run_id, files)
+        files = [REPORT, FILE_NAME, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
+        title = f"{source.name}-{settings.loss.name}"
+        folder = job.place(manifest, title, run_id, files, optional=[SUSPECTS])
+
+        def is_whole(metrics: dict[str, Any]) -> bool:
+            """A run that a callback stopped is finished only for the same callbacks."""
+            saved = OmegaConf.select(OmegaConf.load(folder.path / CONFIG), "callbacks")
+            kinds = [each["kind"] for each in metrics.get("warnings", [{"kind": STOPPED}])]
+            if not saved or STOPPED not in kinds:  # release 1 did not say, so any may have
+                return True
+            named = OmegaConf.merge(config, {"output_dir": str(folder.path)})
+            return bool(saved == OmegaConf.to_container(named.callbacks, resolve=True))
 
         def make() -> dict[str, Any]:
             config.output_dir = str(folder.path)  # callbacks and loggers may refer to it
@@ -61,7 +76,8 @@ def run(config: DictConfig) -> dict[str, Any]:
             with job.workspace(
                 vectors, callbacks=resolved.callbacks, checkpoint_share=command.checkpoint_share
             ) as workspace:
-                result = train_model(
+                result = train_with(
+                    features,
                     manifest,
                     settings,
                     workspace,
@@ -71,7 +87,7 @@ def run(config: DictConfig) -> dict[str, Any]:
                 )
                 return job.write_result(result, manifest)
 
-        metrics = folder.obtain(make)
+        metrics = folder.obtain(make, is_whole)
         print(format_summary(metrics, folder.path, folder.files))
     return metrics
 

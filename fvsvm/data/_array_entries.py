@@ -29,8 +29,10 @@ BAG_WORDS = {*VECTOR_WORDS, "descriptors", "bags"}
 LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 LENGTH_WORDS = {"lengths", "counts"}
 INDEX_WORDS = {*LENGTH_WORDS, "offsets", "indptr"}
-ASIDE_WORDS = {"coords", "coordinates", "paths"}  # said of samples, but neither vectors nor labels
-_FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS, "embs", "embeds", "shards", "paths"}
+# Said of samples, but neither vectors nor labels:
+ASIDE_WORDS = {"coords", "coordinates", "paths", "groups"}
+_FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS}
+_FOLDER_WORDS |= {"embs", "embeds", "shards", "paths", "groups"}
 
 
 class Entry(NamedTuple):
@@ -121,7 +123,7 @@ def _is_lacking(place: str, entries: list[Entry]) -> bool:
     split = _split_of(words)
     if not filled:
         return True
-    for role in (LABEL_WORDS, INDEX_WORDS):
+    for role in (LABEL_WORDS, INDEX_WORDS, {"groups"}):
         if words & role:
             return not any(entry.words & role and entry.split == split for entry in entries)
     return split != UNASSIGNED and filled.isdisjoint([split, UNASSIGNED])
@@ -156,7 +158,19 @@ def by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
     """The splits that have a matrix. A lone matrix is all the data, whatever it is called."""
     groups = {s: [e for e in entries if e.split == s] for s in (UNASSIGNED, *SPLITS)}
     groups = {split: found for split, found in groups.items() if any(e.is_matrix for e in found)}
-    return groups if len(groups) > 1 else {UNASSIGNED: entries}
+    if len(groups) < 2:
+        return {UNASSIGNED: entries}
+    if lost := [entry for entry in entries if holds_groups(entry) and entry.split not in groups]:
+        raise FvsvmError(
+            f"{lost[0].title} belongs to none of the splits: give each its own, as groups_train, "
+            "groups_test and so on."
+        )
+    return groups
+
+
+def holds_groups(entry: Entry) -> bool:
+    own = words_of(entry.shards[0].name) or entry.words
+    return "groups" in own and not own & {*BAG_WORDS - {"data"}, *LABEL_WORDS, *INDEX_WORDS}
 
 
 def matrices_among(entries: list[Entry], words: set[str]) -> list[Entry]:

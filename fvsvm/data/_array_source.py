@@ -14,12 +14,14 @@ from fvsvm.data._array_entries import (
     LABEL_WORDS,
     Entry,
     Samples,
+    holds_groups,
     is_called,
     read_entries,
 )
 from fvsvm.data._array_shards import require_paired
-from fvsvm.data._label_list import read_label_sets, read_names
+from fvsvm.data._label_list import read_group_names, read_label_sets, read_names
 from fvsvm.data._source import Source
+from fvsvm.data._values import is_missing
 
 
 @dataclass
@@ -49,6 +51,29 @@ class ArraySource(Source):
         return (
             self._read_text(entry, samples) if entry.is_text else self._read_array(entry, samples)
         )
+
+    def groups_of(self, beside: list[Entry], samples: Samples) -> list[str | None]:
+        """Those of the ``samples`` of one split, if an entry ``beside`` them is called groups."""
+        found = [entry for entry in beside if holds_groups(entry)]
+        if len(found) > 1:
+            raise FvsvmError(f"{some([e.title for e in found])} all give groups: keep one.")
+        if not found:
+            return [None] * samples.total
+        (entry,) = found
+        if entry.is_text and len(entry.shards) == 1:
+            return [*read_group_names(entry.shards[0].file, samples.total)]
+        array = np.empty(0) if entry.is_text else samples.column(entry)
+        if array.shape not in ((samples.total,), (samples.total, 1)):
+            raise FvsvmError(
+                f"{entry.title} must be an array with one group for each of the "
+                f"{samples.total:,} {self.name} in {samples.entry.title}."
+            )
+        values = array.ravel().tolist()
+        for row, value in enumerate(values):
+            if is_missing(value) or value == "":
+                raise FvsvmError(f"Row {row} of {entry.title} is empty: give it a group.")
+        # One split may have saved as 7.0 what another has as 7.
+        return [str(v).removesuffix(".0") if type(v) is float else str(v) for v in values]
 
     def _labels_among(self, entries: list[Entry], split: str) -> Entry:
         named = [entry for entry in entries if entry.words & LABEL_WORDS]

@@ -69,11 +69,10 @@ def label_by_folder(
     """Take each file's class, and any split, from the parts of its path below ``root``."""
     has_splits = _has_split_folders(root, found)
     unlabelled = _unlabelled_tests(found) if has_splits else set()
-    for name in sorted(unlabelled):
-        log.warning(
-            f"The {what} in {root / name} have no classes, and are left out: fvsvm.predict labels "
-            "them"
-        )
+    left_out = [
+        f"The {what} in {root / name} have no classes, and are left out: fvsvm.predict labels them"
+        for name in sorted(unlabelled)
+    ]
     names, labels, splits, strays = [], [], [], []
     for parts in found:
         split = SPLIT_NAMES.get(parts[0].lower()) if has_splits else UNASSIGNED
@@ -90,9 +89,11 @@ def label_by_folder(
         problem = f"has {what} but no class folders" if found else f"holds no {what}"
         raise FvsvmError(f"{root} {problem}: {_LAYOUT.format(root, what, suffix)}.")
     if strays:
-        log.warning(
-            "%s in no class folder are left out: %d, as %s", what.title(), len(strays), strays[0]
+        left_out.append(
+            f"{what.title()} in no class folder are left out: {len(strays)}, as {strays[0]}"
         )
+    for note in left_out:
+        log.warning(note)
     # macOS codes an accent in two parts, and an archive may bring both forms together.
     composed = {label: normalize("NFC", label) for label in set(labels)}
     tops = [top for top in subfolders(root) if top.name.lower() in SPLIT_NAMES]
@@ -103,7 +104,7 @@ def label_by_folder(
     warn_of_lookalikes(composed.values())
     labels = [composed[label] for label in labels]
     manifest = Manifest.of_single_labels(Sample.below(root, names), labels, splits)
-    return replace(manifest, names_tell_labels=not nested)
+    return replace(manifest, names_tell_labels=not nested, left_out=left_out)
 
 
 def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:

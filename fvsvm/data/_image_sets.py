@@ -6,6 +6,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,13 @@ class _Item(LazyImage):
         return (
             f"{type(image).__name__} {pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
         )
+
+    def contents(self) -> Path | Encoded | np.ndarray:
+        with self._lock:
+            image = self._fetch()
+            if isinstance(image, str | os.PathLike):
+                return Path(image)
+            return image if isinstance(image, Encoded) else self._read(image, MAX_PIXELS)
 
     def _fetch(self) -> Any:
         try:

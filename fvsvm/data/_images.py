@@ -65,6 +65,10 @@ class LazyImage(ABC):
     def fingerprint(self) -> str:
         """Name its contents, for the cache."""
 
+    @abstractmethod
+    def contents(self) -> "Path | Encoded | np.ndarray":
+        """Its file or that file's bytes, or else its pixels."""
+
 
 Encoded: TypeAlias = bytes | bytearray | memoryview
 ImageLike: TypeAlias = (
@@ -94,6 +98,17 @@ def read_pixels(image: ImageLike, max_pixels: int) -> np.ndarray:
         f"A {type(image).__name__} is no image: pass paths, PIL images, arrays, encoded bytes or "
         "binary files."
     )
+
+
+def count_pixels(image: Path | np.ndarray | LazyImage) -> int:
+    """At full size. Of most files only the header is read."""
+    contents = image.contents() if isinstance(image, LazyImage) else image
+    if isinstance(contents, Path | Encoded):
+        file = contents if isinstance(contents, Path) else io.BytesIO(contents)
+        if not isinstance(file, Path) or file.is_file():
+            with suppress(Exception), Image.open(file, formats=_FORMATS) as opened:
+                return opened.width * opened.height
+    return math.prod(read_pixels(contents, MAX_PIXELS).shape[:2])
 
 
 def holds_photo(path: Path) -> bool:

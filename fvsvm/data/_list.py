@@ -1,7 +1,7 @@
 """Photos named in text lists, with their labels."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from fvsvm._labels import some
 from fvsvm._progress import log
 from fvsvm.data._class_table import read_class_names
 from fvsvm.data._folder import existing_folder
+from fvsvm.data._grouping import with_groups
 from fvsvm.data._hierarchy import Links, Tree, group_links
 from fvsvm.data._label_columns import LabelForm, read_labels
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Marks, Sample
@@ -28,6 +29,7 @@ class _Entry(NamedTuple):
     marks: Marks
     split: str
     parent: str
+    group: str | None
     file: Path
     line: int
 
@@ -46,6 +48,7 @@ class PhotoList(Source):
     path_column: Any = "auto"
     label_column: Any = "auto"
     parent_column: Any = None
+    group_column: Any = None
     several_labels: Any = "auto"
     label_separator: str = "auto"
     classes: str | None = None
@@ -62,13 +65,17 @@ class PhotoList(Source):
         valid, wanted = self.label_separator in _LABEL_SEPARATORS, ", ".join(_LABEL_SEPARATORS)
         require(valid, "data.label_separator", self.label_separator, f"one of {wanted}")
         labels = self.label_column if isinstance(self.label_column, list) else [self.label_column]
-        parents = ["auto" if self.parent_column is None else self.parent_column]
-        for key, choices in (("path", [self.path_column]), ("label", labels), ("parent", parents)):
+        columns = {"path": [self.path_column], "label": labels}
+        optional = {"parent": self.parent_column, "group": self.group_column}
+        columns |= {key: [choice] for key, choice in optional.items() if choice is not None}
+        for key, choices in columns.items():
             valid = bool(choices) and all(type(choice) in (int, str) for choice in choices)
             key = f"{key}_column"
             require(valid, f"data.{key}", getattr(self, key), "a title, or a position from 1")
         if self.hierarchy and self.parent_column is not None:
             raise FvsvmError("data.hierarchy and data.parent_column both give one: leave one out.")
+        if self.groups and self.group_column is not None:
+            raise FvsvmError("data.groups and data.group_column both give groups: leave one out.")
         self._links: Links = []
 
     def tree(self) -> Tree | None:
@@ -76,7 +83,8 @@ class PhotoList(Source):
 
     def read(self) -> Manifest:
         entries = [entry for key in SPLITS if getattr(self, key) for entry in self._entries(key)]
-        entries = self._merged(self._present(entries))
+        entries, left_out = self._present(entries)
+        entries = self._merged(entries)
         if self.classes:
             entries = _renamed(entries, user_path(self.classes))
         warn_of_lookalikes(name for entry in entries for name in entry.marks)
@@ -88,12 +96,13 @@ class PhotoList(Source):
             )
         if self.parent_column is not None:
             self._links = group_links((name, e.parent) for e in entries for name in e.marks)
-        return Manifest.of_marks(
+        manifest = Manifest.of_marks(
             _distinct_samples(entries),
             [entry.marks for entry in entries],
             [entry.split for entry in entries],
             multilabel=self.several_labels is True or odd is not None,
         )
+        return with_groups(replace(manifest, left_out=left_out), [e.group for e in entries])
 
     def _entries(self, key: str) -> list[_Entry]:
         file = user_path(getattr(self, key))
@@ -104,16 +113,18 @@ class PhotoList(Source):
         root = existing_folder(self.root, wanted) if self.root else file.parent
         locator = Locator(root, f".{self.suffix.lstrip('.')}" if self.suffix else "")
         table = read_photo_table(file, locator, self.path_column)
-        parents = None
+        parents = groups = None
         if self.parent_column is not None:
             parents = table.column(self.parent_column, "data.parent_column")
+        if self.group_column is not None:
+            groups = table.column(self.group_column, "data.group_column")
         splits = _split_column(table)
         separator = _LABEL_SEPARATORS[self.label_separator]
         several = self.several_labels
         if several == "auto" and self.label_separator != "auto":
             several = True
         form = LabelForm(self.label_column, several, separator)
-        labels = read_labels(table, form, {c for c in (parents, splits) if c is not None})
+        labels = read_labels(table, form, {c for c in (parents, groups, splits) if c is not None})
         # One list of all splits may stand for any of them, and as `train` for those with no list.
         is_mixed = splits is not None and len(set(table.values(splits))) > 1
         entries = []
@@ -123,26 +134,30 @@ class PhotoList(Source):
             parent = "" if parents is None else row.cell(parents)
             if parents is not None and not parent:
                 raise table.error(row, "has nothing in data.parent_column: give it a group")
+            group = None if groups is None else row.cell(groups)
+            if group == "":
+                raise table.error(row, "has nothing in data.group_column: give it a group")
             split = SPLIT_NAMES[row.cell(splits or 0).lower()] if is_mixed else key
             if split == key or (key == "train" and not getattr(self, split)):
                 sample = Sample(locator.name(cell), locator.path(cell))
-                entries.append(_Entry(sample, marks, split, parent, file, row.line))
+                entries.append(_Entry(sample, marks, split, parent, group, file, row.line))
         if not entries:
             raise FvsvmError(f"No row of {file} is in the split {key}: leave out data.{key}.")
         return entries
 
-    def _present(self, entries: list[_Entry]) -> list[_Entry]:
+    def _present(self, entries: list[_Entry]) -> tuple[list[_Entry], list[str]]:
+        """Those whose files exist, and a sentence on any others."""
         found = [is_file(entry.sample.path) for entry in entries]
         missing = [entry for entry, exists in zip(entries, found, strict=True) if not exists]
         if not missing:
-            return entries
+            return entries, []
         problem = (
             f"{len(missing):,} of {len(entries):,} listed files are missing "
             f"({some([f'{entry.sample.name[:200]} on {entry.place}' for entry in missing])})"
         )
         if self.skip_missing and any(found):
-            log.warning("%s, and are left out", problem)
-            return [entry for entry, exists in zip(entries, found, strict=True) if exists]
+            log.warning(note := f"{problem}, and are left out")
+            return [entry for entry, exists in zip(entries, found, strict=True) if exists], [note]
         cure = "mend the list, or add data.skip_missing=true"
         if not any(found):
             cure = "set data.root to the folder in which the paths start"
@@ -157,6 +172,11 @@ class PhotoList(Source):
             first = merged.setdefault((entry.split, entry.sample.path), entry)
             if first is entry:
                 continue
+            if first.group != entry.group:
+                raise FvsvmError(
+                    f"{entry.sample.name} has one group on line {first.line} and another on "
+                    f"{entry.place}: give it one."
+                )
             if first.marks == entry.marks:
                 repeats.append(entry.place)
             elif self.several_labels is True:

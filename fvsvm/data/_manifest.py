@@ -130,9 +130,12 @@ class Manifest:
     bag_dimension: int | None = None  # D, if the samples are bags of local descriptors (T, D)
     hierarchy: Tree | None = None
     draw: dict[str, Any] | None = None  # the arguments with which missing splits were drawn
-    groups: np.ndarray | None = None  # (N,): numbers, for samples that no fold may separate
+    groups: np.ndarray | None = None  # (N,): numbers, for samples that no split may separate
+    group_names: Sequence[str] = ()  # by those numbers, if a source gave them
+    folds: np.ndarray | None = None  # (N,): the one that scores each training sample, or -1
     weights: np.ndarray | None = None  # (N,)
     keeps_classes: bool = False  # whether the model has even those that no training sample has
+    left_out: Sequence[str] = ()  # a sentence for each kind of file that the source passed over
 
     def __post_init__(self) -> None:
         require_few_classes(len(self.classes), "The data")
@@ -170,6 +173,10 @@ class Manifest:
         parts = np.array(splits, "U5")
         return cls(list(samples), names, matrix, parts, multilabel, names_tell_labels=False)
 
+    @property
+    def fold_count(self) -> int:
+        return 0 if self.folds is None else int(self.folds.max()) + 1
+
     def labels(self, rows: np.ndarray | slice = slice(None)) -> Labels:
         matrix = self.label_matrix[rows]
         values = matrix.toarray() if self.multilabel else matrix.indices.astype(np.int64)
@@ -189,6 +196,9 @@ class Manifest:
             splits[each] = split
         return replace(self, splits=splits)
 
+    def ungrouped(self) -> "Manifest":
+        return replace(self, groups=None, group_names=())
+
     def take(self, rows: np.ndarray) -> list[Sample]:
         return [self.samples[row] for row in rows.tolist()]
 
@@ -197,7 +207,11 @@ class Manifest:
         names = [sample.name for sample in self.samples]
         # Rows have only numbers for names, so it takes their labels to tell two sets apart.
         is_enough = self.names_tell_labels and not self.matrices
-        return digest(names if is_enough else [names, self._labelling()])
+        listing = digest(names if is_enough else [names, self._labelling()])
+        if self.groups is None:
+            return listing
+        # Groups change the draw, and so release 1, which has none, never takes it for its own.
+        return digest([listing, self.groups.tolist(), list(self.group_names)])
 
     def listing_of(self, split: str) -> str:
         """Likewise for one split, whatever the others hold."""
@@ -209,7 +223,8 @@ class Manifest:
         """Name the samples as they are now, with their labels and splits."""
         files = self.matrices and self.matrices.fingerprint()
         labels = self.listing(), self.multilabel, self.splits.tolist()
-        return digest([fingerprint(self.samples), files, *labels])
+        folds = [] if self.folds is None else [self.folds.tolist()]
+        return digest([fingerprint(self.samples), files, *labels, *folds])
 
     def hierarchy_fingerprint(self) -> str | None:
         if not isinstance(self.hierarchy, str):

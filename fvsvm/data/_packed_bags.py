@@ -25,6 +25,7 @@ from fvsvm.data._array_entries import (
 )
 from fvsvm.data._array_shards import Shard, require_complete, require_paired
 from fvsvm.data._array_source import ArraySource
+from fvsvm.data._grouping import with_groups
 from fvsvm.data._manifest import Manifest, Sample
 from fvsvm.data._matrices import require_finite
 from fvsvm.data._values import is_numeric
@@ -64,13 +65,14 @@ def unpack(location: str, key: str) -> list[Part]:
 
 def label_packed(source: ArraySource) -> Manifest:
     parts = unpack(source.root, "data.root")
-    labels, samples, splits = [], [], []
+    labels, samples, splits, groups = [], [], [], []
     for part in parts:
         labels.append(source.labels_of(part.split, part.others, part.samples))
+        groups += source.groups_of(part.others, part.samples)
         samples += list(map(Sample, part.names, part.bags))
         splits += splits_among(part.others, part.samples) or [part.split] * len(part.bags)
     classes, marks, several = source.marks_of(labels, parts[0].others)
-    return Manifest(
+    manifest = Manifest(
         samples,
         classes,
         marks,
@@ -79,6 +81,7 @@ def label_packed(source: ArraySource) -> Manifest:
         names_tell_labels=False,
         bag_dimension=parts[0].dimension,
     )
+    return with_groups(manifest, groups)
 
 
 def _part(split: str, entries: list[Entry], location: str) -> Part:

@@ -1,11 +1,13 @@
 """The ``data.*`` settings that every source has, and the names of the splits."""
 
+import re
 from dataclasses import dataclass
 
-from fvsvm._errors import require
+from fvsvm._errors import FvsvmError, require, require_between
 
 SPLITS = ("train", "val", "test")
 UNASSIGNED = ""
+BY_FOLDER = "folder"  # the value of `data.groups` that is no pattern
 
 
 @dataclass(kw_only=True)
@@ -13,8 +15,26 @@ class DataSettings:
     val_fraction: float = 0.2
     test_fraction: float = 0.2
     hierarchy: str | None = None
+    groups: str | None = None
+    folds: int | None = None
 
     def __post_init__(self) -> None:
         for key in ("val_fraction", "test_fraction"):
             value = getattr(self, key)
             require(0 <= value < 1, f"data.{key}", value, "a fraction from 0 to below 1")
+        if self.folds is not None:
+            require_between("data.folds", self.folds, 2, 100)
+        if self.groups not in (None, BY_FOLDER):
+            _require_pattern(str(self.groups))
+
+
+def _require_pattern(pattern: str) -> None:
+    try:
+        brackets = re.compile(pattern).groups
+    except re.error as error:
+        raise FvsvmError(f"data.groups={pattern} is no regular expression: {error}.") from error
+    wanted = (
+        r"folder, or a pattern with brackets around the group, as in 'data.groups=(patient\d+)'. "
+        "A column of a list is data.group_column"
+    )
+    require(brackets > 0, "data.groups", pattern, wanted)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 from fvsvm._progress import log
+from fvsvm.data._grouping import groups_from_paths, tell_groups, with_groups
 from fvsvm.data._hierarchy import Tree
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import DataSettings
@@ -20,9 +21,18 @@ class Source(DataSettings, ABC):
         return self.hierarchy or None
 
     def manifest(self) -> Manifest:
-        """What ``read`` lists, with the hierarchy."""
-        listed = self.read()
+        """The samples, with the hierarchy."""
+        listed = self.samples()
         return replace(listed, hierarchy=self.tree())
+
+    def samples(self) -> Manifest:
+        """What ``read`` lists, with the groups."""
+        listed = self.read()
+        if self.groups:  # which takes the place of an array of them
+            listed = with_groups(listed, groups_from_paths(listed, self.groups))
+        if listed.groups is not None:
+            tell_groups(listed)
+        return listed
 
     def published_splits(self, splits: list[str]) -> list[str]:
         """Where a benchmark withholds its test labels, results are given on its validation set."""

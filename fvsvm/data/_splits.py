@@ -3,13 +3,20 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from fvsvm._errors import FvsvmError
+from fvsvm._groups import keep_every_class, share_groups
+from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import UNASSIGNED
 
 MAX_VALIDATION = 50_000
+
+Fractions = Mapping[str, float]  # of the splits to draw, in that order
 
 
 def draw_splits(
@@ -19,26 +26,87 @@ def draw_splits(
 
     The test part is drawn first, and the validation part from what is left. Samples are ranked by
     a hash of the seed and their name, so a draw is the same on any machine and in any release,
-    and a new photo moves few others.
+    and a new photo moves few others. Groups are ranked likewise, and stay whole.
     """
     draw = {"val_fraction": val_fraction, "test_fraction": test_fraction, "seed": seed}
-    splits, labels = manifest.splits.copy(), manifest.labels().strata()
+    splits = manifest.splits.copy()
     splits[splits == UNASSIGNED] = "train"
-    if "test" in splits and "val" in splits:
-        return dataclasses.replace(manifest, splits=splits, draw=draw)
+    wanted = {"test": test_fraction, "val": val_fraction}
+    if missing := {split: share for split, share in wanted.items() if split not in splits}:
+        fill = _draw_samples if manifest.groups is None else _draw_groups
+        fill(splits, manifest, missing, seed)
+    return dataclasses.replace(manifest, splits=splits, draw=draw)
+
+
+def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
+    """With all samples for training, each in one of ``count`` folds. A given test part stays."""
+    splits = np.where(manifest.splits == "test", "test", "train").astype("U5")
+    pool = np.flatnonzero(splits == "train")
+    groups, lots = _groups_of(manifest, pool, seed)
+    what = "samples" if manifest.groups is None else "groups"
+    if len(lots) < count:
+        raise FvsvmError(
+            f"data.folds={count} needs {count} {what} to train on, and there are {len(lots)}: "
+            "use fewer folds."
+        )
+    folds, strata = np.full(len(splits), -1), manifest.labels(pool).strata()
+    folds[pool] = share_groups(groups, strata, [1 / count] * count, lots)[groups]
+    if not manifest.multilabel:
+        for fold in range(count):
+            if len(np.unique(strata[folds[pool] != fold])) < 2 <= len(np.unique(strata)):
+                raise FvsvmError(
+                    f"With data.folds={count}, a fold has only one class to train on: give each "
+                    f"class two or more {what}."
+                )
+    draw = {"val_fraction": 0.0, "test_fraction": 0.0, "seed": seed}
+    return dataclasses.replace(manifest, splits=splits, draw=draw, folds=folds)
+
+
+def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
+    """With the splits of a model's training, if that was on exactly these samples."""
+    for listed in (manifest, manifest.ungrouped()):
+        if listed.listing() == origin.get("listing"):
+            drawn = draw_splits(listed, **origin["draw"])
+            return dataclasses.replace(manifest, splits=drawn.splits, draw=drawn.draw)
+    return None
+
+
+def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
+    labels = manifest.labels().strata()
     lots = np.array([_lot(seed, sample.name) for sample in manifest.samples], np.uint64)
     ranked = np.lexsort((lots, labels))
-    for split, fraction, cap in (
-        ("test", test_fraction, None),
-        ("val", val_fraction, MAX_VALIDATION),
-    ):
-        if split in splits:
-            continue
+    for split, fraction in missing.items():
+        cap = MAX_VALIDATION if split == "val" else None
         pool = ranked[splits[ranked] == "train"]
         counts = np.bincount(labels[pool], minlength=len(manifest.classes))
         place_in_class = np.arange(len(pool)) - (counts.cumsum() - counts)[labels[pool]]
         splits[pool[place_in_class < _quotas(counts, fraction, cap)[labels[pool]]]] = split
-    return dataclasses.replace(manifest, splits=splits, draw=draw)
+
+
+def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
+    for split, fraction in missing.items():
+        pool = np.flatnonzero(splits == "train")
+        if not (fraction and len(pool)):
+            continue
+        share = min(fraction, MAX_VALIDATION / len(pool)) if split == "val" else fraction
+        (groups, lots), strata = _groups_of(manifest, pool, seed), manifest.labels(pool).strata()
+        is_held = share_groups(groups, strata, [1 - share, share], lots)[groups] == 1
+        splits[pool[keep_every_class(is_held, groups, strata)]] = split
+        if split not in splits:
+            log.warning(
+                f"None of the {len(lots):,} groups can be spared for {split}: a class needs three "
+                "or more. Check the groups, or use data.folds"
+            )
+
+
+def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The group (N,) of each of these samples, numbered from 0, and each group's lot."""
+    if manifest.groups is None:
+        groups, names = np.arange(len(rows)), [sample.name for sample in manifest.take(rows)]
+    else:
+        present, groups = np.unique(manifest.groups[rows], return_inverse=True)
+        names = [manifest.group_names[number] for number in present.tolist()]
+    return groups, np.array([_lot(seed, name) for name in names], np.uint64)
 
 
 def _lot(seed: int, name: str) -> int:

@@ -77,6 +77,6 @@ def lookalikes(names: Iterable[str]) -> str | None:
     return None
 
 
-def warn_of_lookalikes(labels: Iterable[str]) -> None:
-    if pair := lookalikes(labels):
-        log.warning("%s are two classes. If they are one, spell them alike", pair)
+def warn_of_lookalikes(names: Iterable[str], what: str = "classes") -> None:
+    if pair := lookalikes(names):
+        log.warning("%s are two %s. If they are one, spell them alike", pair, what)

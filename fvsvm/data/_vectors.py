@@ -22,6 +22,7 @@ from fvsvm.data._array_entries import (
 from fvsvm.data._array_files import READERS
 from fvsvm.data._array_shards import require_complete
 from fvsvm.data._array_source import ArraySource
+from fvsvm.data._grouping import with_groups
 from fvsvm.data._manifest import Manifest, Matrices, Sample
 from fvsvm.data._matrices import require_matrix
 
@@ -32,20 +33,23 @@ class Vectors(ArraySource):
         entries = read_entries(self.root, "data.root")
         arrays: list[np.ndarray] = []
         files: list[Path] = []
-        labels, samples, splits = [], [], []
+        labels, samples, splits, groups = [], [], [], []
         for split, found in by_split(entries).items():
             entry = _find_vectors(found, self.root)
             matrices = _checked(entry, arrays[0].shape[1] if arrays else None)
             arrays += matrices.arrays
             files += matrices.files
             rows = Samples(entry, [shard.rows for shard in entry.shards])
-            labels.append(self.labels_of(split, [e for e in found if e is not entry], rows))
+            beside = [each for each in found if each is not entry]
+            labels.append(self.labels_of(split, beside, rows))
+            groups += self.groups_of(beside, rows)
             numbered = (f"{split}/{n}".lstrip("/") for n in range(rows.total))
             samples += [Sample(name, None) for name in paths_among(found, rows) or numbered]
             splits += splits_among(found, rows) or [split] * rows.total
         classes, marks, several = self.marks_of(labels, entries)
         matrices = Matrices(arrays, files)
-        return Manifest(samples, classes, marks, np.array(splits, "U5"), several, matrices)
+        manifest = Manifest(samples, classes, marks, np.array(splits, "U5"), several, matrices)
+        return with_groups(manifest, groups)
 
 
 def read_vectors(path: str, dimension: int) -> Matrices:

@@ -25,6 +25,8 @@ from fvsvm.estimators._vector_samples import evened, read_matrix, splits_of, wei
 from fvsvm.model._channels import Channel, block_rows
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
+from fvsvm.model._trained_on import TrainedOn
+from fvsvm.pipeline._identity import VECTORS, vector_checksums
 from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
@@ -53,6 +55,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     time_budget: float | None = None  # for pickles of release 1
     cost: str = JointSettings.cost
     precondition: str = SgdSettings.precondition
+    _trained_on: TrainedOn | None = None  # unknown after `partial_fit`
     _minus_one: str | None = "no"  # what it has meant in the label matrices of training
 
     def __init__(
@@ -156,6 +159,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 (fitted,) = train_model(
                     splits, settings, workspace, detailed=bool(self.verbose), forecast=forecast
                 ).fits
+            seen = vector_checksums(train.vectors.concat(val.vectors) if val else train.vectors)
+        self._trained_on = TrainedOn.of(VECTORS, seen)
         self._stream = Stream(seed, fitted.progress)
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
         return self
@@ -197,7 +202,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
             sample = data.sample(_ROUGH_CALIBRATION)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
             calibration = calibrate(scores, sample.labels, held_out=False, weights=sample.weights)
-        self._stream = stream
+        self._stream, self._trained_on = stream, None
         self._adopt(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
         return self
 
@@ -228,9 +233,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         """Write a model file that ``fvsvm.load`` opens. An existing folder gets the usual name."""
         check_is_fitted(self)
         weight, bias = map(torch.tensor, self._rows())
-        Model(names_of(self.classes_), [Channel(None, weight, bias)], self._calibration, {}).save(
-            path
-        )
+        channels = [Channel(None, weight, bias)]
+        Model(names_of(self.classes_), channels, self._calibration, {}, self._trained_on).save(path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")

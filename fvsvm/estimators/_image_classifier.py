@@ -13,6 +13,7 @@ from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import replacing, require_writable, user_path
 from fvsvm._labels import meaning_of_minus_one, plain_marks, some
+from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
 from fvsvm.estimators._arguments import (
     forecast_of,
@@ -26,13 +27,15 @@ from fvsvm.estimators._image_samples import images_in, manifest_of, samples_of
 from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._sample_weights import read_groups, read_weights, relative
 from fvsvm.estimators._targets import classes_of, distinct, encode_targets, names_of, read_targets
-from fvsvm.features._presets import settings_of
+from fvsvm.features._presets import features_of
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
-from fvsvm.pipeline._evaluating import evaluate_model
+from fvsvm.pipeline._comparing import train_with
+from fvsvm.pipeline._evaluating import Test, evaluate_model, find_seen
+from fvsvm.pipeline._leaks import Sketches, check_test_leaks, sketches_of
 from fvsvm.pipeline._reporting import write_report
-from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._warnings import Caveat
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._cache import Cache
 from fvsvm.store._compression import CompressionSettings
@@ -45,15 +48,16 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     anything with ``__len__`` and ``__getitem__``; or one array (N, H, W[, channels]). They are
     read as they are needed. ``y`` is as for ``SVMClassifier``.
 
-    ``features`` is a preset's name, or ``features.*`` keys over one, as in
-    ``{"preset": "fv_small", "gaussians": 16}``. ``svm`` is an ``SVMClassifier``, whose arguments
-    set the loss and SGD. ``compression`` is ``auto``, ``none``, ``pq`` or ``sq8``. Vocabularies
-    and vectors stay in ``cache_dir`` for later fits; without one, no file is left.
+    ``features`` is a preset's name, ``auto`` to compare presets, or ``features.*`` keys over one,
+    as in ``{"preset": "fv_small", "gaussians": 16}``. ``svm`` is an ``SVMClassifier``, whose
+    arguments set the loss and SGD. ``compression`` is ``auto``, ``none``, ``pq`` or ``sq8``.
+    Vocabularies and vectors stay in ``cache_dir`` for later fits; without one, no file is left.
 
     Fitting sets ``classes_`` and ``model_``, a ``fvsvm.Model``.
     """
 
     model_: Model
+    _sketches: Sketches  # of the training vectors, by which a report finds near-copies
     _minus_one: str | None = None  # what it meant in the label matrix of `fit`
 
     def __init__(
@@ -85,7 +89,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             require(isinstance(svm, SVMClassifier), "svm", type(svm).__name__, "an SVMClassifier")
             forecast = forecast_of(svm)
             features, compression = (
-                settings_of(self.features),
+                features_of(self.features),
                 CompressionSettings(self.compression),
             )
             samples = samples_of(images)
@@ -100,13 +104,14 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             )
             loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
             seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
-            settings = Settings(loss, sgd, seed, features, compression)
+            settings = Settings(loss, sgd, seed, compression=compression)
             with self._workspace() as workspace:
-                result = train_model(manifest, settings, workspace, forecast=forecast)
+                result = train_with(features, manifest, settings, workspace, forecast=forecast)
+                self._sketches = sketches_of(result)
         self.classes_, self.model_, self._hierarchy = classes, result.model, manifest.hierarchy
         self._curves = [fitted.curves for fitted in result.fits]
-        metrics = result.metrics(manifest, {})
-        self._choices = {key: metrics[key] for key in ("selected", "channels") if key in metrics}
+        self._choices: dict[str, Any] = result.choices() | result.details
+        self._warnings = [*map(tuple, result.warnings)]
         return self
 
     def decision_function(self, images: Any) -> np.ndarray:
@@ -146,8 +151,13 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         require_writable(file.parent, "path")
         with working(self, verbose=self.verbose), self._workspace() as workspace:
             manifest = self._test_manifest(images, y)
-            result = evaluate_model(model, manifest, workspace)
+            test = Test(manifest, find_seen(model, manifest, manifest.rows("test")))
+            result = evaluate_model(model, test, workspace)
+            result.warnings += [Caveat(*each) for each in self._warnings]
+            check_test_leaks(result, self._sketches, manifest, workspace)
             metrics = result.metrics(manifest, workspace.stopwatch.seconds()) | self._choices
+            for warning in metrics["warnings"]:
+                log.warning(warning["message"])
             with replacing(file) as temporary:
                 write_report(temporary, result, manifest, metrics, self._curves, title=file.stem)
 

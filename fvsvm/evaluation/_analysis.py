@@ -1,20 +1,26 @@
-"""Where a classifier fails: by class, by pair of classes, by sample and by the hierarchy."""
+"""Where a classifier fails: by class, by pair of classes, by confidence and by the hierarchy."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fvsvm.evaluation._average_precision import precision_curves
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.evaluation._mistakes import Mistakes
 from fvsvm.evaluation._significance import effective_count, mean_interval, wilson
 
 
 class ByClass(NamedTuple):
-    """The classes that have samples, with their accuracy or, if multilabel, average precision."""
+    """For each of the labels' names. A share of no samples is NaN."""
 
-    classes: np.ndarray
     sizes: np.ndarray
-    values: np.ndarray
+    values: np.ndarray  # accuracy or, if multilabel, average precision
+    lows: np.ndarray  # of their 95% intervals
+    highs: np.ndarray
+    precisions: np.ndarray
+    missed: np.ndarray
+    extra: np.ndarray
 
 
 class Confusions(NamedTuple):
@@ -25,53 +31,92 @@ class Confusions(NamedTuple):
     counts: np.ndarray
 
 
+class Answered(NamedTuple):
+    """What is left at a least probability: samples or, if multilabel, labels."""
+
+    threshold: float
+    answers: int
+    coverage: float  # their share of the samples, or the share of the true labels that they have
+    accuracy: float
+    interval: tuple[float, float] | None
+
+
 def intervals(card: Scorecard, metrics: dict[str, float]) -> dict[str, tuple[float, float]]:
-    """95% intervals. A mean over classes counts as a share of fewer samples, if they are uneven."""
-    labels, sizes = card.labels, card.labels.sizes()
-    if not sizes.any():
+    """95% intervals. Groups, and a mean over uneven classes, count as fewer samples."""
+    labels, groups = card.labels, card.data.groups
+    rows, classes = labels.positives()
+    if not len(rows):
         return {}
-    plain = labels.is_labelled().sum()
+    plain = effective_count(labels.is_labelled(), groups)
     counts = dict.fromkeys(("top1", "top5", "flat_cost"), plain)
-    even = effective_count(sizes[sizes > 0])
+    # Two labels of a sample are two trials, but one class's labels within a group are not.
+    units = groups[rows] * len(labels.names) + classes if labels.multilabel else groups
+    even = effective_count(1 / labels.sizes()[classes], units)
     counts |= dict.fromkeys(("top1_per_class", "top5_per_class", "map", "map_11_point"), even)
     found = {name: wilson(metrics[name], counts[name]) for name in counts if name in metrics}
     if "hierarchical_cost" in metrics:
-        low, high = mean_interval(card.sample_costs()[:, 0])
+        low, high = mean_interval(card.sample_costs()[:, 0], groups)
         # With no error in the sample there is no spread, but an error would cost at least 1.
         found["hierarchical_cost"] = max(low, 0), max(high, wilson(0, plain)[1])
     return found
 
 
-def by_class(card: Scorecard) -> ByClass:
-    sizes = card.labels.sizes()
-    (classes,) = sizes.nonzero()
-    if card.labels.multilabel:
-        areas = (each.area[0] for each in precision_curves(card.table, card.labels))
-        values = np.concatenate([[], *areas])
-    else:
-        right = np.bincount(card.labels.values, card.column("rank")[:, 0] == 0)
-        values = right[classes] / sizes[classes]
-    return ByClass(classes, sizes[classes], values)
+def by_class(card: Scorecard, mistakes: Mistakes) -> ByClass:
+    labels, count = card.labels, len(card.labels.names)
+    rows, classes = labels.positives()
+    sizes = np.bincount(classes, minlength=count)
+    missed, extra = mistakes.missed.sum(0), mistakes.extra.sum(0)
+    units, members = np.unique(card.data.groups[rows] * count + classes, return_counts=True)
+    with np.errstate(invalid="ignore"):
+        values = (sizes - missed) / sizes
+        if labels.multilabel:
+            areas = (each.area[0] for each in precision_curves(card.table, labels))
+            values[sizes > 0] = np.concatenate([[], *areas])
+        lows, highs = wilson(values, sizes**2 / np.bincount(units % count, members**2, count))
+        precisions = (sizes - missed) / (sizes - missed + extra)
+    return ByClass(sizes, values, lows, highs, precisions, missed, extra)
 
 
-def errors(card: Scorecard) -> np.ndarray:
-    """The samples whose best guess is wrong, the most confident first."""
-    guesses, labels = card.column("predicted")[:, 0], card.labels
-    # For a sample with no label, no guess is the right answer.
-    is_guess = labels.is_labelled() | (card.column("score")[:, 0] > 0)
-    (wrong,) = (is_guess & labels.is_wrong(guesses)).nonzero()
-    sureness = card.column("confidence" if card.has("confidence") else "score")[wrong, 0]
-    return wrong[np.argsort(-sureness, kind="stable")]
+def confusions(mistakes: Mistakes, sizes: np.ndarray) -> Confusions:
+    """Samples that miss one class and have another too many. On a tie the smaller leads."""
+    pairs = (mistakes.missed.T @ mistakes.extra).tocoo()
+    order = np.lexsort((pairs.col, pairs.row, sizes[pairs.row], -pairs.data))
+    return Confusions(pairs.row[order], pairs.col[order], pairs.data[order])
 
 
-def confusions(card: Scorecard) -> Confusions:
-    """A wrong guess counts against each label that its sample has."""
-    rows = errors(card)
-    places, truths = card.labels.take(rows).positives()
-    pairs = np.c_[truths, card.column("predicted")[rows[places], 0]]
-    pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-    order = np.lexsort((card.labels.sizes()[pairs[:, 0]], -counts))
-    return Confusions(pairs[order, 0], pairs[order, 1], counts[order])
+def answered(card: Scorecard, thresholds: Sequence[float]) -> list[Answered]:
+    """If samples whose best class is less probable get no answer."""
+    confidence, is_right = card.column("confidence")[:, 0], card.column("rank")[:, 0] == 0
+    found = []
+    for threshold in thresholds:
+        if (is_kept := confidence >= threshold).any():
+            accuracy = is_right[is_kept].mean()
+            interval = wilson(accuracy, effective_count(is_kept, card.data.groups))
+            found.append(Answered(threshold, is_kept.sum(), is_kept.mean(), accuracy, interval))
+    return found
+
+
+def accuracy_by_coverage(card: Scorecard, steps: int) -> np.ndarray:
+    """That of the most confident samples, for each of so many even steps up to all of them."""
+    order = np.argsort(-card.column("confidence")[:, 0], kind="stable")
+    counts = np.ceil(np.arange(1, steps + 1) * card.count / steps).astype(int)
+    return (card.column("rank")[order, 0] == 0).cumsum()[counts - 1] / counts
+
+
+def labels_given(card: Scorecard, least_scores: dict[float, float]) -> list[Answered]:
+    """For several labels, by threshold: if a class is given from the score that has it."""
+    given, right = np.zeros((2, len(least_scores)), int)
+    for some, scores in card.table.by_class():
+        truth = card.labels.matrix(some)
+        for number, least in enumerate(least_scores.values()):
+            own = truth[scores[:, 0] >= least]
+            given[number] += (own >= 0).sum()
+            right[number] += (own > 0).sum()
+    total = max(card.labels.sizes().sum(), 1)
+    rows = zip(least_scores, given, right, strict=True)
+    return [
+        Answered(p, count, hits / total, hits / count, None) for p, count, hits in rows if count
+    ]
 
 
 def distances(costs: np.ndarray) -> np.ndarray:

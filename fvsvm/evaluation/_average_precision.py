@@ -10,8 +10,6 @@ from torch import Tensor
 from fvsvm._labels import Labels
 from fvsvm.evaluation._score_table import ScoreTable
 
-_VALUES = 1 << 22  # sorted at a time
-
 
 class Precisions(NamedTuple):
     """Of M classifiers on some classes."""
@@ -37,14 +35,12 @@ def precision_curves(
 
     ``weights`` (N,) are above 0.
     """
-    count, models, classes = table.shape
+    count = table.shape[0]
     each = torch.ones(count, dtype=torch.float64) if weights is None else torch.tensor(weights)
-    step = max(_VALUES // (count * models), 1)
-    for start in range(0, classes, step):
-        some = slice(start, start + step)
+    for some, values in table.by_class():
         truth = labels.matrix(some)
         if (present := (truth > 0).any(0)).any():
-            scores = torch.from_numpy(table.classes(some)[..., present]).permute(1, 2, 0)
+            scores = torch.from_numpy(values[..., present]).permute(1, 2, 0)
             yield _precisions(scores, torch.from_numpy(truth[:, present]).char().T, each, steps)
 
 

@@ -1,5 +1,6 @@
 """Judge scores as they come, a block at a time."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 from fvsvm._labels import Labels
 from fvsvm.evaluation._average_precision import mean_average_precision
 from fvsvm.evaluation._metric_names import PRECISIONS
-from fvsvm.evaluation._ranking import ranked
+from fvsvm.evaluation._ranking import LEADERS, leaders, ranked
 from fvsvm.evaluation._score_table import ScoreTable
 from fvsvm.store._dataset import Dataset
 
@@ -59,6 +60,8 @@ class Scorecard:
             kept["table"] = scores
         if self._probabilities is not None:
             kept["confidence"] = self._probabilities(scores).amax(2)
+        if self._with_map and self._data.labels.multilabel:
+            kept["leaders"] = leaders(scores, self._data.labels.values[rows])
         if self._costs is not None:
             kept["guesses"] = scores.argsort(dim=2, descending=True, stable=True)[..., :5].clone()
         found = {"row": rows} | ranked(scores, self._data.labels.values[rows])
@@ -75,6 +78,23 @@ class Scorecard:
             if name not in self._columns:
                 self._columns[name] = np.empty((len(self._data), *values.shape[1:]), values.dtype)
             self._columns[name][cut] = values
+
+    def take_over(self, part: "Scorecard") -> None:
+        """Take the card of the next samples, all of which have scores."""
+        start = self.count
+        for block in part.blocks():
+            self.extend(block | {"row": block["row"] + start})
+
+    def part(self, is_kept: np.ndarray) -> "Scorecard":
+        """A card of some (N,) of the samples that have scores."""
+        card = copy.copy(self)
+        card._data, card.count, card.table = self.data.take(is_kept), 0, ScoreTable()
+        card._columns, card._cuts = {}, []
+        for cut, block in zip(self._cuts, self.blocks(), strict=True):
+            if count := int(is_kept[cut].sum()):
+                kept = {name: values[is_kept[cut]] for name, values in block.items()}
+                card.extend(kept | {"row": card.count + np.arange(count)})
+        return card
 
     def blocks(self) -> Iterator[dict[str, np.ndarray]]:
         for number, cut in enumerate(self._cuts):
@@ -102,19 +122,26 @@ class Scorecard:
 
         A sample counts as much as its weight, and in accuracies times its ``class_weights`` entry.
         There one with several labels is right if any of them is, and one with none is left out.
+        In the per-class means a label is right only if its own class is among the guesses.
         """
         ranks, data = self.column("rank"), self.data
         labels, (rows, classes) = data.labels, data.labels.positives()
         each = np.ones(len(data)) if data.weights is None else data.weights
-        share_of_class = each[rows] / np.bincount(classes, each[rows])[classes]
-        per_class = np.bincount(rows, share_of_class, len(data))
-        each = each * (per_class > 0)
+        per_class = each[rows] / np.bincount(classes, each[rows])[classes]
+        label_ranks = ranks[rows]
+        if self.has("leaders"):
+            is_own = self.column("leaders")[rows] == classes[:, None, None]
+            label_ranks = np.where(is_own.any(2), is_own.argmax(2), LEADERS)
+        each = each * labels.is_labelled()
         if class_weights is not None:
             each = each * np.take(class_weights, labels.values, mode="clip")
         # Rounded, since equal means can differ in their last bit.
         found = {
-            f"top{k}{suffix}": (weights @ (ranks < k) / (weights.sum() or 1)).round(12)
-            for suffix, weights in (("", each), ("_per_class", per_class))
+            f"top{k}{suffix}": (weights @ (places < k) / (weights.sum() or 1)).round(12)
+            for suffix, weights, places in (
+                ("", each, ranks),
+                ("_per_class", per_class, label_ranks),
+            )
             for k in (1, 5)
         }
         if self._with_map:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fvsvm._compute import kernel, send, uses_cpu_kernels
 
+LEADERS = 5
 _NEVER = 1 << 62
 
 
@@ -22,6 +23,16 @@ def ranked(scores: Tensor, labels: np.ndarray) -> dict[str, np.ndarray]:
         ("rank", "score", "predicted"), (_ranks(scores, truth), *scores.max(2)), strict=True
     )
     return {name: values.numpy(force=True) for name, values in found}
+
+
+def leaders(scores: Tensor, labels: np.ndarray) -> Tensor:
+    """The five best classes (B, M, 5) or fewer, apart from those that the matrix (B, C) ignores."""
+    ignored = send(torch.from_numpy(labels < 0), scores.device)
+    scores, found = scores.masked_fill(ignored[:, None], -torch.inf), []
+    for _ in range(min(LEADERS, scores.shape[2])):
+        found.append(scores.argmax(2, keepdim=True))
+        scores.scatter_(2, found[-1], -torch.inf)
+    return torch.cat(found, 2)
 
 
 def _ranks(scores: Tensor, labels: Tensor) -> Tensor:

@@ -2,10 +2,12 @@
 
 import tempfile
 import weakref
+from collections.abc import Iterator
 
 import numpy as np
 
 MEMORY_BYTES = 256 << 20
+_VALUES = 1 << 22  # that leave at a time
 
 
 class ScoreTable:
@@ -32,6 +34,10 @@ class ScoreTable:
         values = np.frombuffer(self._file.read(len(wanted) * each), self._dtype)
         return values.reshape(len(wanted), models, count).T
 
-    def classes(self, classes: slice) -> np.ndarray:
-        """Some classes (N, M, c) of all samples."""
-        return np.concatenate([self.block(n, classes) for n in range(len(self._blocks))])
+    def by_class(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """A few classes at a time, with their scores (N, M, c) for all samples."""
+        count, models, classes = self.shape
+        step = max(_VALUES // (count * models), 1)
+        for start in range(0, classes, step):
+            some = slice(start, start + step)
+            yield some, np.concatenate([self.block(n, some) for n in range(len(self._blocks))])

@@ -14,14 +14,19 @@ def wilson(value: Any, count: Any) -> tuple[Any, Any]:
     return np.maximum(centre - reach, 0), np.minimum(centre + reach, 1)
 
 
-def effective_count(class_sizes: np.ndarray) -> float:
-    """So many samples would give a plain mean the variance of the mean over these classes."""
-    return float(len(class_sizes) ** 2 / (1 / class_sizes).sum())
+def effective_count(weights: np.ndarray, groups: np.ndarray) -> float:
+    """So many samples would give a plain mean the variance of this weighted one (Kish).
+
+    A group counts as one sample, with the weight of all of its own.
+    """
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], weights)
+    return float(sums.sum() ** 2 / np.square(sums).sum())
 
 
-def mean_interval(values: np.ndarray) -> tuple[float, float]:
-    """The normal 95% interval for the mean of ``values``."""
-    reach = _Z * values.std(ddof=min(len(values) - 1, 1)) / np.sqrt(len(values))
+def mean_interval(values: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The normal 95% interval for the mean of ``values``, whose groups are independent."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
+    reach = _Z * np.sqrt(np.square(sums).sum() * len(sums) / max(len(sums) - 1, 1)) / len(values)
     return float(values.mean() - reach), float(values.mean() + reach)
 
 

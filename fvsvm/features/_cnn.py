@@ -51,8 +51,12 @@ class NetworkFeatures(Descriptor):
         max_pixels: int,
         scales: int,
         pooled: bool,
+        resized: bool = False,
     ) -> None:
         super().__init__()
+        self._is_resized = (
+            resized  # whether its position embeddings are for another size than usual
+        )
         self.network = network.eval().requires_grad_(False)
         for weight in self.network.parameters():
             if weight.ndim == 4:  # as the images are laid out, or each call would copy it
@@ -72,7 +76,10 @@ class NetworkFeatures(Descriptor):
         network = create_network(str(settings.network), settings.weights)
         config = network.pretrained_cfg
         side = config["input_size"][1:]
-        is_fixed = config.get("fixed_input_size") or not _takes_any_shape(network)
+        if size := settings.input_size:
+            side = size, size
+        is_resized = bool(size) and _resize(network, side)
+        is_fixed = size or config.get("fixed_input_size") or not _takes_any_shape(network)
         return cls(
             network,
             architecture=config["architecture"],
@@ -82,6 +89,7 @@ class NetworkFeatures(Descriptor):
             max_pixels=math.prod(side) if is_fixed else settings.max_pixels,
             scales=settings.scales,
             pooled=settings.coder == "mean" and settings.regions == ["1x1"],
+            resized=is_resized,
         )
 
     def spec(self) -> dict[str, Any]:
@@ -93,7 +101,7 @@ class NetworkFeatures(Descriptor):
             "max_pixels": self.max_pixels,
             "scales": self._scales,
             "pooled": self.pooled,
-        }
+        } | ({"resized": True} if self._is_resized else {})
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
@@ -106,14 +114,21 @@ class NetworkFeatures(Descriptor):
         for side in spec["fixed_size"] or ():
             require_between("the network's input size", side, 1, 1 << 12)
         weights = {key.removeprefix("network."): value for key, value in tensors.items()}
+
+        def create() -> Any:
+            network = timm.create_model(name, num_classes=0)
+            if spec.get("resized"):
+                _resize(network, spec["fixed_size"])
+            return network
+
         with torch.device("meta"):  # a small file must not make a huge network
-            wanted = timm.create_model(name, num_classes=0).state_dict()
+            wanted = create().state_dict()
         if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
             raise FvsvmError(
                 f"The saved weights do not fit timm's {name}: install the version of timm that "
                 "the model was trained with."
             )
-        network = timm.create_model(name, num_classes=0)
+        network = create()
         network.load_state_dict(weights)
         return cls(network, **spec)
 
@@ -198,6 +213,14 @@ class NetworkFeatures(Descriptor):
             return features[:, -side * side :].unflatten(1, (side, side))
         is_last = getattr(self.network, "output_fmt", None) == "NHWC"
         return features if is_last else features.permute(0, 2, 3, 1)
+
+
+@torch.no_grad()
+def _resize(network: Any, size: Sequence[int]) -> bool:
+    """Fit a transformer's position embeddings to the size. Return whether it has any."""
+    if has_positions := hasattr(network, "set_input_size"):
+        network.set_input_size(img_size=tuple(size))
+    return has_positions
 
 
 @torch.no_grad()

@@ -2,24 +2,91 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from fvsvm._conf import CONF
-from fvsvm._errors import require, require_one_of
-from fvsvm.features._settings import FeatureSettings, require_known_keys
+from fvsvm._errors import FvsvmError, is_one_of, require, require_one_of
+from fvsvm.features._settings import AUTO, NETWORK_KEYS, FeatureSettings, require_known_keys
+
+# What `features=auto` tries, the cheapest first.
+_FOR_IMAGES = "fv_small", "cnn", "fv", "fv_texture", "fv_cnn", "fv_best", "dinov2"
+_FOR_BAGS = "fv_bags", "fv", "bov"
+_TEXTURE_PIXELS = 128**2  # a smaller image has too few scales for that preset
+_OWN_KEYS = (
+    "descriptors",
+    "channels",
+    "from_model",
+)  # that would make presets alike, or fit just one
 
 
-def settings_of(features: object) -> FeatureSettings:
+class Candidates(NamedTuple):
+    """Those of ``features=auto``. The ``changes`` apply to each."""
+
+    presets: list[str] | None  # None for those that suit the data
+    changes: dict[str, Any]
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any]) -> "Candidates":
+        changes = {key: value for key, value in keys.items() if value not in (AUTO, {})}
+        presets = changes.pop("presets", None)
+        require_known_keys(FeatureSettings, changes, "features")
+        for key in _OWN_KEYS:
+            if key in changes:
+                raise FvsvmError(f"features=auto compares whole presets: leave out features.{key}.")
+        if presets is not None:
+            wanted = f"a list in [brackets] of some of {', '.join(_names())}"
+            valid = isinstance(presets, list | tuple) and all(
+                is_one_of(p, _names()) for p in presets
+            )
+            require(valid and bool(presets), "features.presets", presets, wanted)
+        found = cls(presets, changes)
+        found.suited(is_bags=False, pixels=_TEXTURE_PIXELS)  # refuses a wrong value at once
+        return found
+
+    def suited(self, *, is_bags: bool, pixels: int) -> dict[str, FeatureSettings]:
+        """By name, for bags or for images of about so many ``pixels``."""
+        unsuited = ["fv_texture"] * (pixels < _TEXTURE_PIXELS) + ["dinov2"] * (
+            "network" in self.changes
+        )
+        usual = [name for name in (_FOR_BAGS if is_bags else _FOR_IMAGES) if name not in unsuited]
+        return {name: self._settings(name) for name in self.presets or usual}
+
+    def _settings(self, name: str) -> FeatureSettings:
+        keys = _preset(name)
+        fitting = {
+            k: v for k, v in self.changes.items() if "network" in keys or k not in NETWORK_KEYS
+        }
+        return FeatureSettings(**keys | fitting)
+
+
+def features_of(features: object) -> FeatureSettings | Candidates:
     """From a preset's name, or from ``features.*`` keys that change the one under ``preset``."""
     given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
     wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
     require(isinstance(given, dict), "features", features, wanted)
     name = given.pop("preset", "fv")
-    require_one_of("features", name, sorted(path.stem for path in CONF.glob("features/*.yaml")))
+    require_one_of("features", name, [AUTO, *_names()])
+    if name == AUTO:
+        return Candidates.of(given)
     require_known_keys(FeatureSettings, given, "features")
     return FeatureSettings(**_preset(name) | given)
+
+
+def settings_of(features: object) -> FeatureSettings:
+    """Likewise where there are no labels to compare presets by."""
+    return require_preset(features_of(features))
+
+
+def require_preset(features: FeatureSettings | Candidates) -> FeatureSettings:
+    if isinstance(features, Candidates):
+        raise FvsvmError("features=auto compares presets by training a classifier: name a preset.")
+    return features
+
+
+def _names() -> list[str]:
+    return sorted(path.stem for path in CONF.glob("features/*.yaml"))
 
 
 def _preset(name: str) -> dict[str, Any]:

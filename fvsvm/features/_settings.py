@@ -13,6 +13,8 @@ from fvsvm._limits import MAX_DESCRIPTORS, MAX_DIMENSION
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn")
 CODER_NAMES = ("fisher", "bov", "mean")
+NETWORK_KEYS = ("network", "weights", "input_size")
+AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
 GRADIENTS = ("weight", "mean", "variance")
 
 
@@ -59,6 +61,7 @@ class ChannelSettings(SiftSettings):
 
     network: str | None = None
     weights: str | None = None
+    input_size: int | None = None
     pca_dim: int | None = 64
     whiten: bool = False
     position: bool = False
@@ -75,6 +78,8 @@ class ChannelSettings(SiftSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.input_size is not None:
+            require_between("features.input_size", self.input_size, 32, 1 << 12)
         if self.pca_dim is not None:
             require_between("features.pca_dim", self.pca_dim, 1, 1 << 16)
         valid = self.pca_dim is not None or not self.whiten
@@ -130,10 +135,10 @@ class FeatureSettings(ChannelSettings):
         if "cnn" in self.descriptors:
             wanted = "a timm model's name, such as resnet18.a1_in1k"
             require(bool(self.channel("cnn").network), "features.network", "null", wanted)
-        elif self.network or self.weights:
-            require(
-                False, "features.network", self.network, "it with features=cnn or features=fv_cnn"
-            )
+        else:
+            for key in NETWORK_KEYS:
+                value, wanted = getattr(self, key), "it with features=cnn or features=fv_cnn"
+                require(not value, f"features.{key}", value, wanted)
 
     def channel(self, name: str) -> ChannelSettings:
         shared = self.part(ChannelSettings)
@@ -152,7 +157,7 @@ class FeatureSettings(ChannelSettings):
             for name, own in self.channels.items()
             if name in names
         }
-        unused: dict[str, Any] = {} if "cnn" in names else {"network": None, "weights": None}
+        unused: dict[str, Any] = {} if "cnn" in names else dict.fromkeys(NETWORK_KEYS)
         return dataclasses.replace(self, channels=channels, **unused, **changes)
 
     def _require_own_keys(self, name: str, own: Mapping[str, Any]) -> None:
@@ -165,7 +170,7 @@ class FeatureSettings(ChannelSettings):
         for key in own:
             if hasattr(self, str(key)) and not hasattr(ChannelSettings(), key):
                 raise FvsvmError(f"{prefix}.{key} cannot differ by channel: use features.{key}.")
-            if key in ("network", "weights") and name != "cnn":
+            if key in NETWORK_KEYS and name != "cnn":
                 raise FvsvmError(f"{prefix}.{key} is for the cnn channel: leave it out.")
         require_known_keys(ChannelSettings, own, prefix)
         self.channel(name)

@@ -1,7 +1,6 @@
 """Several models as one."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ def widen(values: Tensor, model: Model, classes: Sequence[Label]) -> Tensor:
     return rows
 
 
-def blend(models: Sequence[Model], fusion: Fusion, origin: dict[str, Any]) -> Model:
+def blend(models: Sequence[Model], fusion: Fusion) -> Model:
     """Channels with the same encoder become one, so that a sample is encoded once."""
     classes = all_classes(models)
     channels: dict[str | None, Channel] = {}
@@ -37,7 +36,7 @@ def blend(models: Sequence[Model], fusion: Fusion, origin: dict[str, Any]) -> Mo
             channel = Channel(encoder, weight, bias, share * part)
             key = None if encoder is None else fingerprint_of(encoder)
             channels[key] = _merged(channels[key], channel) if key in channels else channel
-    return Model(classes, list(channels.values()), fusion.calibration, origin)
+    return Model(classes, list(channels.values()), fusion.calibration, {})
 
 
 def _merged(first: Channel, second: Channel) -> Channel:

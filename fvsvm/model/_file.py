@@ -17,6 +17,7 @@ from fvsvm._out_of_memory import is_out_of_memory
 from fvsvm.features._encoder import Encoder, with_prefix
 from fvsvm.model._channels import Channel
 from fvsvm.model._tensor_file import checksum_of, read_tensors, write_tensors
+from fvsvm.model._trained_on import TrainedOn
 from fvsvm.svm._calibration import Calibration
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 FILE_NAME = "model.safetensors"
 ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extraction
 _CURE = f"give the folder of a training run, or its {FILE_NAME}"
+_RECORD = "trained_on."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
 
@@ -37,7 +39,9 @@ def model_checksum(model: "Model") -> int:
     return checksum_of(*_contents(model))
 
 
-def read_model(path: Path) -> tuple[list[Label], list[Channel], Calibration, dict[str, Any]]:
+def read_model(
+    path: Path,
+) -> tuple[list[Label], list[Channel], Calibration, dict[str, Any], TrainedOn | None]:
     """The arguments of a ``Model``, on the CPU."""
     file = path / FILE_NAME if path.is_dir() else path
     if not file.is_file():
@@ -51,7 +55,8 @@ def read_model(path: Path) -> tuple[list[Label], list[Channel], Calibration, dic
         ]
         calibration = Calibration(*(header["calibration"][key] for key in _CALIBRATION_KEYS))
         _require_sound(header, channels, calibration)
-    return header["classes"], channels, calibration, header["origin"]
+        record = TrainedOn.restore(with_prefix(tensors, _RECORD))
+    return header["classes"], channels, calibration, header["origin"], record
 
 
 def save_encoders(encoders: Sequence[Encoder], path: Path) -> None:
@@ -99,6 +104,8 @@ def _contents(model: "Model") -> tuple[dict[str, Any], dict[str, Tensor]]:
     for number, (_, weight, bias, share) in enumerate(model.channels):
         tensors |= {f"channels.{number}.weight": weight, f"channels.{number}.bias": bias}
         channels[number]["share"] = share
+    if record := model._trained_on:
+        tensors |= {_RECORD + name: each for name, each in record.tensors().items()}
     header = {
         "classes": model.classes,
         "channels": channels,

@@ -19,6 +19,7 @@ from fvsvm.model._encoding import encode_to_matrix, or_raise
 from fvsvm.model._explanation import Explanation, explain, explainable_column
 from fvsvm.model._file import read_model, write_model
 from fvsvm.model._scores import Scores
+from fvsvm.model._trained_on import TrainedOn
 from fvsvm.svm._calibration import Calibration
 
 
@@ -38,9 +39,11 @@ class Model:
         channels: Sequence[Channel],
         calibration: Calibration,
         origin: dict[str, Any],
+        trained_on: TrainedOn | None = None,
     ) -> None:
         self._classes, self._channels = list(classes), list(channels)
         self._calibration, self._origin = calibration, origin
+        self._trained_on = trained_on
 
     def __repr__(self) -> str:
         dimension = sum(channel.dimension for channel in self._channels)
@@ -49,7 +52,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy is on the CPU, so that it opens anywhere."""
         channels = [c._replace(weight=c.weight.cpu(), bias=c.bias.cpu()) for c in self._channels]
-        return Model, (self._classes, channels, self._calibration, self._origin)
+        return Model, (self._classes, channels, self._calibration, self._origin, self._trained_on)
 
     @property
     def classes(self) -> list[Label]:
@@ -130,6 +133,15 @@ class Model:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
         (scores,) = or_raise(score_samples(self._channels, images))
         return explain(self._channels, self._classes, images[0], scores, column)
+
+
+def trained_on(model: Model) -> TrainedOn | None:
+    """None for a model that kept no record of its samples, as those of release 1."""
+    return model._trained_on
+
+
+def with_record(model: Model, origin: dict[str, Any], record: TrainedOn | None) -> Model:
+    return Model(model.classes, model.channels, model.calibration, origin, record)
 
 
 @computing()

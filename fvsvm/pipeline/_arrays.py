@@ -21,8 +21,13 @@ from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import cuts_of
 
-FILES = ("vectors.npy", "labels.npy", "paths.npy", "splits.npy", "classes.npy", ENCODERS)
+GROUPS = "groups.npy"
+_FILES = ("vectors.npy", "labels.npy", "paths.npy", "splits.npy", "classes.npy", ENCODERS)
 _BLOCK = 64
+
+
+def files_of(manifest: Manifest) -> list[str]:
+    return [*_FILES] if manifest.groups is None else [*_FILES, GROUPS]
 
 
 def extract_all(
@@ -49,7 +54,7 @@ def write_arrays(
     stored: Mapping[str, list[Dataset]],
     workspace: Workspace,
 ) -> dict[str, Any]:
-    """Write each of ``FILES`` at its place in ``files``, and return the metrics."""
+    """Write each file at its place in ``files``, and return the metrics."""
     ids = {split: channels[0].ids for split, channels in stored.items()}
     rows, dimension = np.concatenate(list(ids.values())), sum(e.dimension for e in encoders)
     with workspace.stopwatch.stage("writing"):
@@ -61,6 +66,8 @@ def write_arrays(
         "splits.npy": manifest.splits[rows],
         "classes.npy": classes,
     }
+    if manifest.groups is not None:
+        tables[GROUPS] = np.array(manifest.group_names)[manifest.groups[rows]]
     for name, table in tables.items():
         with files[name].open("wb") as file:
             np.save(file, table, allow_pickle=False)

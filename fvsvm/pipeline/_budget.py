@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from fvsvm._machine import MAPPED_BYTES
+from fvsvm.evaluation._near_copies import CHECKED
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store import _reader
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
@@ -32,6 +33,7 @@ class Job(NamedTuple):
     vocabulary_bytes: int = 0
     multilabel: bool = False
     writes: bool = False  # a run's files
+    folds: int = 0  # that score the training samples, each with a fit of its own
 
     @classmethod
     def of(
@@ -84,7 +86,8 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
     for dimension in job.dimensions if job.encodes else ():
         val_is_exact = fits_uncompressed(val, dimension) and kind != "none"
         coded = trained + val * (not val_is_exact and not job.refit)
-        exact = val * val_is_exact + test * fits_uncompressed(test, dimension)
+        checked = min(test, CHECKED) * job.writes  # for leaks
+        exact = val * val_is_exact + (test if fits_uncompressed(test, dimension) else checked)
         sample = min(train, TRAINING_VECTORS) * (kind != "none")  # gone once it has its codes
         cache += dimension * max(per_value * coded + 4 * exact, (4 + per_value) * sample)
     if not job.encodes and kind != "none":
@@ -100,7 +103,7 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
         if on_gpu:
             held = workload.weight_bytes(gram=gram, one_at_a_time=True)
         training = max(training, kernel + held / (1 if gram else ranks))
-        resuming += ranks * kernel + weights
+        resuming += (ranks * kernel + weights) * (1 + job.folds)
     is_large = per_value * widest * trained > _reader.LARGE_BYTES
     reading = 2 * _reader.WINDOW_BYTES * is_large / ranks
     if on_gpu:
@@ -108,7 +111,8 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
         scores = _SCORE_COPIES * min(rows * classes, DEVICE_SCORES)
         reading += itemsize * (scores + 2 * rows * widest / ranks)
         reading /= _SHRINKING if ranks == 1 else 1
-    device = max(training + model + 2 * codebooks + reading, job.vocabulary_bytes)
+    models = model * (3 if job.folds else 1)  # the final one, and a fold's on two scales
+    device = max(training + models + 2 * codebooks + reading, job.vocabulary_bytes)
     per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * job.multilabel
     mapped = min(1.5 * MAPPED_BYTES, 4 * total * (train + val + test))
     encoding = _THREAD_BYTES * torch.get_num_threads() * job.encodes

@@ -1,6 +1,7 @@
-"""Measure a saved model on labelled samples."""
+"""Measure a saved model on labelled samples, and know those that it was trained on."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,16 +9,25 @@ from fvsvm._errors import FvsvmError, SharedError
 from fvsvm._labels import some
 from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._splits import draw_splits
-from fvsvm.model._model import Model
+from fvsvm.data._splits import draw_splits, redraw
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.model._model import Model, trained_on
 from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits
+from fvsvm.pipeline._identity import checksums, group_checksums
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples
+from fvsvm.pipeline._warnings import Caveat, with_and_without
 from fvsvm.pipeline._workspace import Workspace
 
 
-def evaluate_model(model: Model, manifest: Manifest, workspace: Workspace) -> Result:
-    """On the manifest's test samples."""
+class Test(NamedTuple):
+    manifest: Manifest  # with the samples to score as its test, and no other splits
+    seen: np.ndarray | None  # the ids of those that trained or tuned the model, if it can tell
+    left_out: int = 0  # samples that are not scored, since they did
+
+
+def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
+    manifest = test.manifest
     numbering = Numbering(manifest, model.classes)
     numbering.warn_of_unknown("test")
     with workspace.stopwatch.stage("scoring"):
@@ -26,12 +36,14 @@ def evaluate_model(model: Model, manifest: Manifest, workspace: Workspace) -> Re
     if not card.count:
         raise SharedError("None of the samples can be read: check their files.")
     cards = {"test": card}
-    return Result(model, cards, skipped=find_skipped(manifest, ids_of(cards), workspace.tolerance))
+    skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
+    return Result(model, cards, skipped=skipped, warnings=[*exposure(model, test, card)])
 
 
-def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> Manifest:
-    """With the samples that the setting ``split`` stands for as its test, and no other splits."""
-    rows = _test_rows(model, manifest, split, draw)
+def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> Test:
+    """The samples that the setting ``split`` stands for."""
+    own = redraw(manifest, model.origin)
+    rows = _test_rows(manifest, own, split, draw)
     found = manifest.classes_in(rows)
     if set(map(str, found)).isdisjoint(map(str, model.classes)):
         raise FvsvmError(
@@ -40,23 +52,73 @@ def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, An
             "fvsvm.predict."
         )
     require_hierarchy_fits(manifest)
-    return manifest.with_splits(test=rows)
+    seen = find_seen(model, manifest, rows, own)
+    if split == "auto" and own is None and seen is not None and 0 < len(seen) < len(rows):
+        return Test(manifest.with_splits(test=np.setdiff1d(rows, seen)), seen[:0], len(seen))
+    return Test(manifest.with_splits(test=rows), seen)
 
 
-def _test_rows(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> np.ndarray:
+def find_seen(
+    model: Model, manifest: Manifest, rows: np.ndarray, own: Manifest | None = None
+) -> np.ndarray | None:
+    """Those of the ``rows`` that trained or tuned the model, or None if it cannot tell.
+
+    ``own`` has the splits of its training, if that was on exactly these samples.
+    """
+    if record := trained_on(model):
+        kind, sums = checksums(manifest, rows)
+        if kind in (record.kind, ""):
+            return rows[np.isin(sums, record.samples)]
+    return None if own is None else np.setdiff1d(rows, own.rows("test"))
+
+
+def exposure(model: Model, test: Test, card: Scorecard) -> Iterator[Caveat]:
+    """What the model knew of the scored samples beforehand."""
+    ids, record = card.data.ids, trained_on(model)
+    if test.seen is None:
+        cause = (
+            "was trained on samples in another form" if record else "has no record of its samples"
+        )
+        yield Caveat(
+            "unknown_training",
+            f"The model {cause}, so it cannot tell whether it was trained on these. Any that it "
+            "was trained on flatter the figures.",
+        )
+    elif (is_seen := np.isin(ids, test.seen)).any():
+        yield Caveat(
+            "trained_on",
+            f"The model was trained on {is_seen.sum():,} of these {len(ids):,} samples, which "
+            f"flatter the figures. {with_and_without(card, is_seen)}",
+        )
+    if test.left_out:
+        yield Caveat(
+            "left_out",
+            f"Samples that the model was trained on are left out: {test.left_out:,}. The figures "
+            f"are for the other {len(ids):,}.",
+        )
+    if record and (is_akin := np.isin(group_checksums(test.manifest, ids), record.groups)).any():
+        yield Caveat(
+            "shared_groups",
+            f"{is_akin.sum():,} of these {len(ids):,} samples share a group with the training "
+            f"data, which flatters the figures. {with_and_without(card, is_akin)}",
+        )
+
+
+def _test_rows(
+    manifest: Manifest, own: Manifest | None, split: str, draw: dict[str, Any]
+) -> np.ndarray:
     everything = np.arange(len(manifest.samples))
     if split == "all":
         return everything
     if len(given := manifest.rows("test")):
         return given
     if split == "test":
-        draw = draw | {"val_fraction": 0}
-    elif manifest.listing() == model.origin.get("listing"):
+        drawn = draw_splits(manifest, **draw | {"val_fraction": 0})
+    elif own is not None:
         log.info("The model was trained on this data: scoring the test part that it held out")
-        draw = model.origin["draw"]
+        drawn = own
     else:
-        log.info("Scoring all samples. Any that the model was trained on will flatter it")
         return everything
-    if not len(rows := draw_splits(manifest, **draw).rows("test")):
+    if not len(rows := drawn.rows("test")):
         raise FvsvmError("No samples were held out for testing: add split=all to score them all.")
     return rows

@@ -17,10 +17,12 @@ from fvsvm.model._batching import read_input
 from fvsvm.model._encoding import Row, encode_images
 from fvsvm.pipeline._timing import paced
 from fvsvm.pipeline._workspace import Workspace
+from fvsvm.store._cache import Cache
 from fvsvm.store._codec import Codec, Uncompressed
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of
+from fvsvm.store._row_index import RowIndex
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
 
@@ -57,7 +59,11 @@ class Extractor:
         inputs, stage = [names, mirror, self.encoder.device.type], self.workspace.forecast.vectors
         entry = self.workspace.entry("vectors", inputs)
         with entry as folder, stage.covering(len(data) if exact is None else 0):
-            return self._encode(folder, title, data, codec, mirror, exact)
+            index = None
+            if self.workspace.cache:
+                recipe = Cache.name_of([names[:2], *inputs[1:]])
+                index = RowIndex(folder, recipe, [s.stamp() for s in self.manifest.take(data.ids)])
+            return self._encode(folder, title, data, codec, mirror, exact, index)
 
     def compress(
         self, kind: CompressionSettings, data: Dataset, seed: int
@@ -99,7 +105,9 @@ class Extractor:
         codec: Codec,
         mirror: bool = False,
         exact: Dataset | None = None,
+        index: RowIndex | None = None,
     ) -> Dataset:
+        layout = _layout(len(data), codec)
         encoder, samples = self.encoder, self.manifest.take(data.ids)
 
         def from_samples(numbers: np.ndarray) -> Iterator[Row]:
@@ -115,6 +123,9 @@ class Extractor:
             return (next(codes if has_vector else others) for has_vector in is_known)
 
         def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
+            return index.reusing(numbers, layout, new_rows) if index else new_rows(numbers)
+
+        def new_rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
             if exact is None:
                 stream = paced(from_samples(numbers), self.workspace.forecast)
             else:
@@ -132,7 +143,9 @@ class Extractor:
             found = read_input(encoder.descriptor, samples[number].image)
             return isinstance(found, UnreadableImageError)
 
-        arrays, skipped = fill_shards(folder, _layout(len(samples), codec), rows, is_unreadable)
+        arrays, skipped = fill_shards(folder, layout, rows, is_unreadable)
+        if index:
+            self.workspace.alone(index.save)
         self.workspace.note_unreadable((samples[n], reason) for n, reason in skipped.items())
         readable = data.take(np.delete(np.arange(len(data)), list(skipped)))
         return readable.with_vectors(_decoding(arrays, codec))

@@ -10,14 +10,19 @@ from fvsvm._errors import FvsvmError
 from fvsvm._labels import some
 from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._splits import draw_splits
+from fvsvm.data._splits import draw_splits, redraw
+from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._blending import all_classes, blend, widen
 from fvsvm.model._channels import encoders_of
-from fvsvm.model._model import Model
+from fvsvm.model._model import Model, trained_on, with_record
+from fvsvm.model._trained_on import TrainedOn
 from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits, require_model_takes
+from fvsvm.pipeline._evaluating import Test, exposure, find_seen
 from fvsvm.pipeline._extraction import require_aligned
+from fvsvm.pipeline._identity import record_of
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_table
+from fvsvm.pipeline._warnings import Caveat
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.svm._fusion import Fusion, learn_fusion
 
@@ -37,6 +42,7 @@ class FusionPlan:
         for name, model in zip(names, models, strict=True):
             _require_fusable(model, listed, name)
         require_hierarchy_fits(listed)
+        self._own = [redraw(listed, model.origin) for model in models]
         self.manifest, rows = self._split(listed, draw)
         self._scored = self.manifest.with_splits(val=rows, test=self.manifest.rows("test"))
         self._numbering = Numbering(self._scored, classes := all_classes(models))
@@ -71,7 +77,11 @@ class FusionPlan:
                 "draw": manifest.draw,
                 "refit_on": self._refit_on,
             }
-            model = blend(self._models, fusion, origin)
+            records = [
+                *map(trained_on, self._models),
+                record_of(manifest, self._weighed.ids, workspace),
+            ]
+            model = with_record(blend(self._models, fusion), origin, TrainedOn.joined(records))
         with workspace.stopwatch.stage("scoring"):
             for split in ("val", "test") if self._is_held_out else ("test",):
                 data, new = self._numbering.dataset(split), held_out_cards(model)
@@ -80,19 +90,30 @@ class FusionPlan:
         details: dict[str, Any] = {} if self._is_held_out else {"val": None}
         details["models"] = [{"name": name, "share": share} for name, share in shares]
         skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
-        return Result(model, cards, skipped=skipped, details=details), manifest
+        warnings = self._exposure(cards["test"]) if cards["test"].count else []
+        return Result(model, cards, skipped=skipped, details=details, warnings=warnings), manifest
+
+    def _exposure(self, card: Scorecard) -> list[Caveat]:
+        """What any of the models knew of the test samples."""
+        found: list[Caveat] = []
+        for model, own in zip(self._models, self._own, strict=True):
+            test = Test(self._scored, find_seen(model, self._scored, card.data.ids, own))
+            found += exposure(model, test, card)
+        return list(dict.fromkeys(found))
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:
         """The manifest with its splits, and the rows to weigh on."""
-        listing, members = listed.listing(), zip(self._names, self._models, strict=True)
-        draws = {n: m.origin["draw"] for n, m in members if m.origin.get("listing") == listing}
-        draw = next(iter(draws.values()), draw)
-        if any(each != draw for each in draws.values()):
+        draws = {n: own for n, own in zip(self._names, self._own, strict=True) if own is not None}
+        manifest = next(iter(draws.values()), None) or draw_splits(listed, **draw)
+        if any(
+            each.draw != manifest.draw or (each.splits != manifest.splits).any()
+            for each in draws.values()
+        ):
             raise FvsvmError(
                 f"{some(list(draws))} split this data differently, so each has trained on what "
-                "another held out: train them with the same seed and fractions, or use other data."
+                "another held out: train them with the same seed, fractions and groups, or use "
+                "other data."
             )
-        manifest = draw_splits(listed, **draw)
         if draws or len(listed.rows("val")):
             return manifest, manifest.rows("val")
         return manifest, np.flatnonzero(manifest.splits != "test")

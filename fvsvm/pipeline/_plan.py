@@ -24,6 +24,7 @@ from fvsvm.pipeline._budget import Job, Needs, extraction_needs, training_needs
 from fvsvm.pipeline._datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline._encoders import EncoderPlan
 from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._warnings import shared_groups
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.training._method import require_suited
@@ -64,10 +65,13 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
         vocabulary_bytes=features.vocabulary_bytes() if features else 0,
         multilabel=manifest.multilabel,
         writes=workspace.output is not None,
+        folds=manifest.fold_count,
     )
     _check(training_needs(job, ranks=_ranks.count()), workspace)
     with workspace.stopwatch.stage("data"):
         _warn_of_shared_files(manifest, workspace)
+    for _, message in shared_groups(manifest):
+        log.warning(message)
     return Plan(features, compression, job)
 
 

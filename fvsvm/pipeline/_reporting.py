@@ -1,27 +1,28 @@
-"""A result as files: the report, the predictions, the curves and the model."""
+"""A result as files: the report, the predictions, the suspects, the curves and the model."""
 
-import base64
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL.Image import Resampling
+import numpy as np
 
 from fvsvm._csv import open_csv, write_csv
-from fvsvm.data._images import ImageLike, UnreadableImageError, read_pixels
-from fvsvm.data._inputs import ImageInput, Input
+from fvsvm._labels import Label
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._pixels import to_pillow
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.evaluation._mistakes import mistakes_of
 from fvsvm.evaluation._report import render_report
 from fvsvm.model._file import FILE_NAME as MODEL
+from fvsvm.pipeline._photos import ManifestPhotos
 from fvsvm.pipeline._result import Result
 
 REPORT, PREDICTIONS, CURVES = "report.html", "predictions.csv", "curves.json"
+SUSPECTS = "suspects.csv"
 _COLUMNS = ("path", "split", "label", "predicted", "score", "error")
-_SIDE = 200  # of a thumbnail
+_SUSPECT_COLUMNS = ("path", "label", "predicted", "probability")
+
+Rows = Iterator[tuple[object, ...]]
 
 
 def write_result(
@@ -33,7 +34,7 @@ def write_result(
     title: str,
     command: str,
 ) -> None:
-    """Write the report and the predictions, and the model and the curves if ``files`` has them."""
+    """Write the report and the predictions, and whichever of the others ``files`` has."""
     curves = [fitted.curves for fitted in result.fits]
     if MODEL in files:
         result.model.save(files[MODEL])
@@ -42,11 +43,14 @@ def write_result(
         files[CURVES].write_text(json.dumps(curves[0] | others) + "\n")
     write_report(files[REPORT], result, manifest, metrics, curves, title=title, command=command)
     with open_csv(files[PREDICTIONS]) as file:
-        splits = result.cards.items()
+        splits = result.listed().items()
         rows = (
             row for split, card in splits for row in _rows(split, card, manifest, result.skipped)
         )
-        write_csv(file, _COLUMNS, rows)
+        write_csv(file, _COLUMNS if manifest.folds is None else (*_COLUMNS, "fold"), rows)
+    if SUSPECTS in files:
+        with open_csv(files[SUSPECTS]) as file:
+            write_csv(file, _SUSPECT_COLUMNS, _suspects(result, manifest))
 
 
 def write_report(
@@ -59,40 +63,52 @@ def write_report(
     title: str,
     command: str | None = None,
 ) -> None:
-    def picture(row: int) -> tuple[str, str | None]:
-        sample = manifest.samples[row]
-        if sample.image is None or Input.of(manifest) != ImageInput():
-            return sample.path, None
-        return sample.path, _thumbnail(sample.image)
-
-    held_out = {s: card for s, card in result.cards.items() if s != "train" and card.count}
-    page = render_report(title, command, metrics, curves, held_out, picture)
+    page = render_report(
+        title,
+        command,
+        metrics,
+        curves,
+        result.held_out(),
+        ManifestPhotos(manifest),
+        logits=result.model.calibration[:2],
+        leaks=result.leaks,
+        conflicts=result.conflicts,
+    )
     path.write_text(page, "utf-8", "backslashreplace")
 
 
-def _rows(
-    split: str, card: Scorecard, manifest: Manifest, skipped: Mapping[int, str]
-) -> Iterator[tuple[object, ...]]:
-    rows, known = manifest.rows(split), card.labels
+def _rows(split: str, card: Scorecard, manifest: Manifest, skipped: Mapping[int, str]) -> Rows:
+    """Folds score the training samples, whose rows then say so."""
+    rows, known, folds = manifest.rows(split), card.labels, manifest.folds
     labels = manifest.labels(rows).renumbered(known.names, known.classes, None)
-    outcomes = zip(card.column("predicted")[:, 0], card.column("score")[:, 0], strict=True)
+    order, is_cv = card.data.ids.argsort(), folds is not None and split == "train"
+    outcomes = zip(card.column("predicted")[order, 0], card.column("score")[order, 0], strict=True)
     for number, row in enumerate(rows.tolist()):
-        names = labels.names_of(number)
-        label = "; ".join(map(str, names)) if labels.multilabel else names[0]
+        start = manifest.samples[row].path, "cv" if is_cv else split, _cell(labels.names_of(number))
+        end = () if folds is None else (folds[row] + 1 if is_cv else "",)
         if row in skipped:
-            yield manifest.samples[row].path, split, label, "", "", skipped[row]
+            yield *start, "", "", skipped[row], *end
         else:
             predicted, score = next(outcomes)
-            yield manifest.samples[row].path, split, label, labels.names[predicted], score, ""
+            yield *start, labels.names[predicted], score, "", *end
 
 
-def _thumbnail(image: ImageLike) -> str | None:
-    try:
-        picture = to_pillow(read_pixels(image, _SIDE**2))
-    except UnreadableImageError:  # it has gone since it was encoded
-        return None
-    scale = _SIDE / max(picture.size)
-    width, height = (max(round(side * scale), 1) for side in picture.size)
-    method = Resampling.NEAREST if scale > 2 else Resampling.LANCZOS
-    picture.resize((width, height), method).save(file := io.BytesIO(), "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+def _suspects(result: Result, manifest: Manifest) -> Rows:
+    """The out-of-fold mistakes, and then the other samples that a near-copy contradicts."""
+    card = result.cards["cv"]
+    mistakes, labels, ids = mistakes_of(card), card.labels, card.data.ids
+    chances = mistakes.chances(*result.model.calibration[:2])
+    for number, row in enumerate(mistakes.rows.tolist()):
+        missed, extra = ([labels.names[c] for c in each] for each in mistakes.classes(number))
+        own = labels.names_of(row)
+        given = [name for name in own if name not in missed] + extra
+        yield manifest.samples[ids[row]].path, _cell(own), _cell(given), f"{chances[number]:.6g}"
+    contradicted = np.flatnonzero(np.isin(ids, np.concatenate(result.conflicts)))
+    for row in np.setdiff1d(contradicted, mistakes.rows).tolist():
+        own = labels.names_of(row)
+        chance = "" if labels.multilabel else f"{card.column('confidence')[row, 0]:.6g}"
+        yield manifest.samples[ids[row]].path, _cell(own), _cell(own), chance
+
+
+def _cell(names: Sequence[Label]) -> object:
+    return names[0] if len(names) == 1 else "; ".join(map(str, names))

@@ -1,6 +1,6 @@
 """What training, evaluation and fusion give, and its form in ``metrics.json``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +9,16 @@ import numpy as np
 from fvsvm._formats import FORMAT_VERSION
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._tolerance import Tolerance
+from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.evaluation._near_copies import NO_COPIES, Copies
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model
+from fvsvm.pipeline._stores import Encoded
+from fvsvm.pipeline._warnings import Caveat, data_warnings
 from fvsvm.training._fit import Fitted
 
-_HELD_OUT = ("val", "test")
+_PAIRS = 200  # of near-copies, in the metrics
 
 
 @dataclass
@@ -25,11 +29,53 @@ class Result:
     cards: dict[str, Scorecard]
     fits: Sequence[Fitted] = ()  # one for each channel, if the model was trained here
     alone: Sequence[Mapping[str, Scorecard]] = ()
+    channels: Sequence[Encoded] = ()  # their vectors, which last as long as the workspace
     skipped: dict[int, str] = field(default_factory=dict)  # why these ids have no scores
     details: dict[str, Any] = field(default_factory=dict)  # further entries of the metrics
+    warnings: list[Caveat] = field(default_factory=list)  # beside those that the data gives
+    leaks: Copies = NO_COPIES  # held-out samples, and their near-copies in training
+    conflicts: Copies = NO_COPIES  # near-copies with different labels
+    tuning_card: Callable[[], Scorecard] = field(init=False)  # of a model that was trained here
+
+    def held_out(self) -> dict[str, Scorecard]:
+        """The cards that have figures."""
+        return {s: self.cards[s] for s in SPLIT_TITLES if s in self.cards and self.cards[s].count}
+
+    def headline(self) -> str | None:
+        return headline_split(self.held_out())
+
+    def listed(self) -> dict[str, Scorecard]:
+        """By the manifest's splits, the cards that have each sample once."""
+        if "cv" in self.cards:
+            return {"train": self.cards["cv"], "test": self.cards["test"]}
+        return self.cards
 
     def metrics(self, manifest: Manifest, seconds: dict[str, float]) -> dict[str, Any]:
-        metrics = _summaries(self.cards)
+        warnings = [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
+        counts = {split: card.count for split, card in (self.listed() | self.cards).items()}
+        metrics = _summaries(self.cards) | {"warnings": [each._asdict() for each in warnings]}
+        metrics |= self.choices() | self.details
+        if manifest.folds is not None:
+            metrics["folds"] = {"count": manifest.fold_count, "shared": self._shared()}
+        if manifest.groups is not None:
+            metrics["groups"] = {s: len(np.unique(c.data.groups)) for s, c in self.cards.items()}
+        if self.channels:
+            metrics["near_copies"] = {
+                "leaks": _paths(manifest, self.leaks),
+                "conflicts": _paths(manifest, self.conflicts),
+            }
+        return metrics | {
+            "seconds": seconds,
+            "format_version": FORMAT_VERSION,
+            "classes": len(self.model.classes),
+            "several_labels": self.model.calibration.multilabel,
+            "samples": counts,
+            "skipped": list_skipped(manifest, self.skipped),
+        }
+
+    def choices(self) -> dict[str, Any]:
+        """The settings that training chose, and each of several channels' own figures."""
+        metrics: dict[str, Any] = {}
         if self.fits:
             metrics |= _choices(self.fits[0])
         if self.alone:
@@ -43,16 +89,25 @@ class Result:
                     encoders_of(channels), channels, self.alone, self.fits, strict=True
                 )
             ]
-        return (
-            metrics
-            | self.details
-            | {
-                "seconds": seconds,
-                "format_version": FORMAT_VERSION,
-                "samples": {split: card.count for split, card in self.cards.items()},
-                "skipped": list_skipped(manifest, self.skipped),
-            }
-        )
+        if "features" in self.details and metrics.get("overrides"):
+            chosen = self.details["features"]["chosen"]
+            metrics["overrides"] = f"features={chosen} {metrics['overrides']}"
+        return metrics
+
+    def _shared(self) -> list[str]:
+        """What was learned or chosen once, from the samples of all folds."""
+        encoders = encoders_of(self.model.channels)
+        is_shared = {
+            "vocabulary": any(each.pca is not None for each in encoders),
+            "quantizer": self.details.get("compression", "none") != "none",
+            "choice of features": "features" in self.details,
+        }
+        return [name for name in is_shared if is_shared[name]]
+
+
+def _paths(manifest: Manifest, copies: Copies) -> list[list[str]]:
+    pairs = np.c_[copies.ids, copies.partners][:_PAIRS]
+    return [[sample.path for sample in manifest.take(pair)] for pair in pairs]
 
 
 def find_skipped(
@@ -72,7 +127,7 @@ def ids_of(cards: Mapping[str, Scorecard]) -> dict[str, np.ndarray]:
 
 
 def _summaries(cards: Mapping[str, Scorecard]) -> dict[str, Any]:
-    return {split: cards[split].summary() for split in _HELD_OUT if split in cards}
+    return {split: cards[split].summary() for split in ("val", "cv", "test") if split in cards}
 
 
 def _choices(fitted: Fitted) -> dict[str, Any]:

@@ -3,29 +3,33 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from fvsvm._forecast import Forecast
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.model._blending import blend
-from fvsvm.model._channels import Channel
-from fvsvm.model._model import Model
+from fvsvm.model._model import Model, with_record
 from fvsvm.pipeline._budget import Job
+from fvsvm.pipeline._cross_validation import out_of_fold
 from fvsvm.pipeline._datasets import Numbering
+from fvsvm.pipeline._fitting import Trained, train_channels
+from fvsvm.pipeline._identity import record_of
+from fvsvm.pipeline._leaks import check_leaks
 from fvsvm.pipeline._plan import plan_training
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
-from fvsvm.pipeline._scoring import foresee_samples, held_out_cards, score_samples, score_stored
+from fvsvm.pipeline._scoring import (
+    foresee_samples,
+    held_out_cards,
+    score_samples,
+    score_stored,
+)
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._storage import storage_of
 from fvsvm.pipeline._stores import Encoded, encode_splits
 from fvsvm.pipeline._timing import foresee, require_time_to_train
+from fvsvm.pipeline._warnings import cut_short
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
-from fvsvm.svm._fusion import learn_fusion
-from fvsvm.training._fit import Fitted, fit
-from fvsvm.training._observers import Observers, unwatched
+from fvsvm.training._observers import Observers
 
 
 def train_model(
@@ -41,12 +45,12 @@ def train_model(
 
     With ``observers`` the chosen settings train in Lightning's loop, where they see the first
     channel. ``detailed`` also measures what only a run's files show: the objective after each
-    epoch, the guesses for the training samples, and the loss from compression. ``forecast`` has
-    the run's start and its budget.
+    epoch, the guesses for the training samples, the loss from compression, and leaks. ``forecast``
+    has the run's start and its budget.
     """
     workspace.forecast = forecast = forecast or Forecast()
     if isinstance(samples, Splits):
-        channels, origin = [Encoded(None, samples)], {}
+        channels = [Encoded(None, samples)]
         if forecast.is_needed:
             job = Job.of_splits(settings, samples).on(workspace.device)
             foresee(forecast, job, workspace.device)
@@ -55,101 +59,87 @@ def train_model(
         if forecast.is_needed:
             foresee(forecast, plan.job, workspace.device)
         channels = encode_splits(samples, settings, plan, workspace)
-        origin = _origin(samples, settings)
+        with workspace.stopwatch.stage("data"):
+            record = record_of(samples, channels[0].seen().ids, workspace)
         if forecast.budget is not None:
             with workspace.stopwatch.stage("vectors"):
                 encoders = [encoder for encoder, _ in channels if encoder]
                 foresee_samples(encoders, "test", samples, workspace)
             require_time_to_train(workspace)
 
-    fits = []
     with workspace.stopwatch.stage("sgd"):
-        for number, channel in enumerate(channels):
-            name = f"{number}-{channel.fingerprint()}" if workspace.is_resumable else ""
-            fitted = fit(
-                channel.splits,
-                settings.loss,
-                settings.sgd,
-                seed=settings.seed,
-                device=workspace.device,
-                observers=unwatched(observers) if number else observers,
-                with_objective=detailed,
-                checkpoints=workspace.checkpoints.within(name),
-                stage=forecast.allow(number),
-            )
-            fits.append(fitted)
+        each = [settings] * len(channels)
+        trained = train_channels(
+            channels, each, workspace, observers=observers, with_objective=detailed
+        )
+    if isinstance(samples, Splits):
+        with workspace.stopwatch.stage("scoring"):
+            return _result_of_splits(trained, samples, settings)
 
-    with workspace.stopwatch.stage("scoring"):
-        with_map = settings.sgd.metric in PRECISIONS
-        model, val = _join(channels, fits, origin, with_map)
-        new = held_out_cards(model, with_map=with_map, by_channel=True)
-        if isinstance(samples, Splits):
-            cards = {"val": val[0]}
-            if samples.test:
-                (cards["test"],) = score_stored(model, "test", [samples.test], new)
-            return Result(model, cards, fits)
-        data = Numbering(samples, model.classes).dataset("test")
-        test = score_samples(model, "test", data, samples, workspace, new)
-        result = Result(model, {"val": val[0], "test": test[0]}, fits)
-        result.alone = [{"val": v, "test": t} for v, t in zip(val[1:], test[1:], strict=True)]
-        if detailed:
-            result.cards = {"train": _guesses(model, channels)} | result.cards
+    trained = trained._replace(model=with_record(trained.model, _origin(samples, settings), record))
+    result = _result_of_manifest(trained, channels, samples, settings, workspace)
+    if detailed:
+        with workspace.stopwatch.stage("scoring"):
+            if samples.folds is None:
+                result.cards = {"train": _guesses(trained.model, channels)} | result.cards
             compression = plan.compression.name
             storage = storage_of(channels, samples, compression, workspace)
             result.details = {"compression": compression, "storage": storage}
+        with workspace.stopwatch.stage("leaks"):
+            check_leaks(result, samples, settings, workspace)
     if forecast.budget is not None:
         result.details["cut_short"] = forecast.cuts
-    result.skipped = find_skipped(samples, ids_of(result.cards), workspace.tolerance)
+    result.warnings += cut_short(forecast)
+    result.skipped = find_skipped(samples, ids_of(result.listed()), workspace.tolerance)
+    return result
+
+
+def _result_of_splits(trained: Trained, splits: Splits, settings: Settings) -> Result:
+    with_map = settings.sgd.metric in PRECISIONS
+    (val,) = trained.val_cards(splits, lambda data: [Scorecard(data, with_map=with_map)])
+    cards = {"val": val}
+    if splits.test:
+        new = held_out_cards(trained.model, with_map=with_map)
+        (cards["test"],) = score_stored(trained.model, "test", [splits.test], new)
+    return Result(trained.model, cards, trained.fits)
+
+
+def _result_of_manifest(
+    trained: Trained,
+    channels: Sequence[Encoded],
+    manifest: Manifest,
+    settings: Settings,
+    workspace: Workspace,
+) -> Result:
+    model, with_map = trained.model, settings.sgd.metric in PRECISIONS
+    new = held_out_cards(model, with_map=with_map, by_channel=True)
+    cards: dict[str, list[Scorecard]] = {}  # the model's, and then each channel's
+    if manifest.folds is not None:
+        with workspace.stopwatch.stage("folds"):
+            each = [settings] * len(channels)
+            cards["val"] = trained.tuning_cards(new)
+            cards["cv"] = out_of_fold(channels, manifest.folds, each, model, new, workspace)
+    with workspace.stopwatch.stage("scoring"):
+        if manifest.folds is None:
+            cards["val"] = trained.val_cards(channels[0].splits, new)
+        data = Numbering(manifest, model.classes).dataset("test")
+        cards["test"] = score_samples(model, "test", data, manifest, workspace, new)
+    own = [dict(zip(cards, each, strict=True)) for each in zip(*cards.values(), strict=True)]
+    result = Result(model, own[0], trained.fits, own[1:], channels)
+    result.tuning_card = lambda: trained.tuning_cards(new)[0]
     return result
 
 
 def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:
-    """What lets ``evaluate`` and ``fuse`` find the samples that the model has not seen."""
+    """What lets ``evaluate`` and ``fuse`` draw the same splits again."""
     if manifest.draw is None:
         return {}
     refit_on = [manifest.listing_of("val")] if settings.sgd.refit else []
     return {"listing": manifest.listing(), "draw": manifest.draw, "refit_on": refit_on}
 
 
-def _join(
-    channels: Sequence[Encoded], fits: Sequence[Fitted], origin: dict[str, Any], with_map: bool
-) -> tuple[Model, list[Scorecard]]:
-    """The model, and the validation cards of it and then of each of several channels alone.
-
-    Both the channels' weights and those cards come from the scores before the refit.
-    """
-    train, val = channels[0].splits.train, channels[0].splits.val
-    classes = train.labels.names[: train.labels.classes]
-    members = [
-        Model(classes, [Channel(encoder, each.weight, each.bias)], each.calibration, origin)
-        for (encoder, _), each in zip(channels, fits, strict=True)
-    ]
-    whole = Scorecard(val or train.take(slice(0)), with_map=with_map)
-    if len(members) == 1:
-        for scores in fits[0].val_scores():
-            whole.add(scores[:, None])
-        return members[0], [whole]
-
-    evidence = fits[0].evidence
-    fusion = learn_fusion(
-        [each.evidence.scores for each in fits],
-        [each.calibration.slope for each in fits],
-        torch.ones(len(fits), len(classes), dtype=torch.bool),
-        evidence.data.labels,
-        held_out=evidence.held_out,
-        weights=evidence.data.weights,
-    )
-    alone = [Scorecard(val or train.take(slice(0)), with_map=with_map) for _ in fits]
-    for parts in zip(*(each.val_scores() for each in fits), strict=True):
-        whole.add(fusion.apply(parts)[:, None])
-        for card, scores in zip(alone, parts, strict=True):
-            card.add(scores[:, None])
-    return blend(members, fusion, origin), [whole, *alone]
-
-
 def _guesses(model: Model, channels: Sequence[Encoded]) -> Scorecard:
     """Each training sample's best class, from its stored vectors."""
     stored = [channel.splits.train.originals() for channel in channels]
-    return score_stored(model, "train", stored, lambda data: [Scorecard(data, guesses_only=True)])[
-        0
-    ]
+    (card,) = score_stored(model, "train", stored, lambda d: [Scorecard(d, guesses_only=True)])
+    return card

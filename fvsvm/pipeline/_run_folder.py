@@ -23,24 +23,36 @@ _LOCK = ".fvsvm-lock"
 class RunFolder:
     """Where the run named ``run_id`` goes. The name stands for its settings and its data."""
 
-    def __init__(self, path: Path, run_id: str, *, overwrite: bool, files: Sequence[str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        run_id: str,
+        *,
+        overwrite: bool,
+        files: Sequence[str],
+        optional: Sequence[str] = (),
+    ) -> None:
         self.path, self.run_id, self._overwrite = path, run_id, overwrite
         self.files = [*files, METRICS, CONFIG]
+        self._outdated = [name for name in optional if name not in files]  # of a run it replaces
 
-    def obtain(self, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def obtain(
+        self, make: Callable[[], dict[str, Any]], is_whole: Callable[[dict[str, Any]], bool] = bool
+    ) -> dict[str, Any]:
         """The run's metrics: as they stand if it is finished, or else from ``make``.
 
-        That writes the folder, which no other run can take meanwhile.
+        That writes the folder, which no other run can take meanwhile. ``is_whole`` may find, from
+        its metrics, that a run ended before its time.
         """
         with ExitStack() as held:
 
             def claim() -> dict[str, Any] | None:
-                if metrics := self._finished():
+                if (metrics := self._finished()) and is_whole(metrics):
                     return metrics
                 require_writable(self.path, "output_dir")
                 held.enter_context(self._locked())
                 with quiet(logging.ERROR):  # another may have finished it meanwhile
-                    return self._finished()
+                    return found if (found := self._finished()) and is_whole(found) else None
 
             if not (metrics := _ranks.leader_does(claim)):
                 return make()
@@ -108,7 +120,9 @@ class RunFolder:
                     f"{MARK}{self.run_id}\n{config}", "utf-8", "backslashreplace"
                 )
                 aside[METRICS].write_text(json.dumps(metrics, indent=2) + "\n")
-                (self.path / METRICS).unlink(missing_ok=True)
+                replaces_run = run_id_of(self.path) is not None
+                for name in (METRICS, *(self._outdated if replaces_run else ())):
+                    (self.path / name).unlink(missing_ok=True)
             return metrics
 
         return _ranks.leader_does(write)

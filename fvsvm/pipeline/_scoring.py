@@ -15,6 +15,7 @@ from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.evaluation._near_copies import CHECKED
 from fvsvm.features._encoder import Encoder
 from fvsvm.model._batching import batched
 from fvsvm.model._channels import encoders_of, score_by_channel, score_vectors
@@ -67,7 +68,7 @@ def score_samples(
     """From exact vectors, ready-made or made here. Unreadable samples drop out."""
     if not data:
         return new(data)
-    if stored := _kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
+    if stored := kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
         return score_stored(model, title, stored, new)
 
     def score(piece: range) -> tuple[list[list[dict[str, Tensor]]], dict[int, str]]:
@@ -98,7 +99,7 @@ def foresee_samples(
 ) -> None:
     """Leave no doubt about the time that a split's vectors take: make them, or else time a few."""
     data, stage = dataset_of(manifest, title), workspace.forecast.vectors
-    if not data or _kept_vectors(encoders, title, data, manifest, workspace) or stage.done:
+    if not data or kept_vectors(encoders, title, data, manifest, workspace) or stage.done:
         return
     images = list(images_of(manifest.take(data.sample(_PROBED).ids)))
     list(encode_side_by_side(encoders, images[:1]))  # loads the kernels
@@ -111,7 +112,7 @@ def score_table(
     model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
 ) -> tuple[Tensor, Dataset]:
     """All scores (N, C) of the samples that can be read, and those samples. It takes one rank."""
-    if stored := _kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
+    if stored := kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
         data, block = stored[0], _block_size(model)
         blocks = until_it_fits(lambda: [*_from_store(model, title, stored, block)], block.halve)
     else:
@@ -125,13 +126,14 @@ def _encoders(model: Model, manifest: Manifest) -> list[Encoder]:
     return [] if manifest.matrices else encoders_of(model.channels)
 
 
-def _kept_vectors(
+def kept_vectors(
     encoders: Sequence[Encoder], title: str, data: Dataset, manifest: Manifest, workspace: Workspace
 ) -> list[Dataset]:
-    """Each channel's exact vectors, or none if they are too many or there is no cache for them."""
+    """Each channel's exact vectors, or none if they are too many to keep."""
     if manifest.matrices:
         return [data]
-    if not workspace.cache or not all(fits_uncompressed(len(data), e.dimension) for e in encoders):
+    has_place = workspace.cache or len(data) <= CHECKED  # the check for leaks needs those again
+    if not has_place or not all(fits_uncompressed(len(data), e.dimension) for e in encoders):
         return []
     stored = [
         Extractor(e, manifest, workspace).extract(f"Vectors ({title})", data) for e in encoders

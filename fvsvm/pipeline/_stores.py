@@ -15,7 +15,7 @@ from fvsvm.pipeline._plan import Plan
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings, fits_uncompressed
-from fvsvm.store._dataset import Splits
+from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.store._vector_set import VectorSet
 
 
@@ -24,6 +24,11 @@ class Encoded(NamedTuple):
 
     encoder: Encoder | None  # None for ready-made vectors
     splits: Splits
+
+    def seen(self) -> Dataset:
+        """The samples that train or tune it, without mirrored copies."""
+        train, val = self.splits.train.originals(), self.splits.val
+        return train if val is None else train.concat(val)
 
     def fingerprint(self) -> str:
         """What tells it from another encoding of the same samples."""

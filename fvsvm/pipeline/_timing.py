@@ -13,6 +13,7 @@ import torch
 from fvsvm import _ranks
 from fvsvm._compute import uses_cpu_kernels
 from fvsvm._forecast import Forecast, Stage, product_rate
+from fvsvm.evaluation._gallery import MOST_THUMBNAILS
 from fvsvm.features._settings import ChannelSettings
 from fvsvm.features._vocabulary import MAX_SAMPLES
 from fvsvm.pipeline._budget import Job
@@ -26,7 +27,8 @@ _PROBE_BATCH = 64
 _NORMALISING, _CODING, _TRAINING_CODES, _READING = 400, 500, 8000, 50
 _THIN = 1.3  # scoring multiplies thin blocks, which takes longer
 _CALIBRATING, _CALIBRATED = 4000, 1 << 23  # for each score, and their most
-_REPORT_SECONDS, _ROW_SECONDS = 1.5, 2e-5  # of writing a run's files
+_REPORT_SECONDS, _ROW_SECONDS, _THUMBNAIL_SECONDS = 1.5, 2e-5, 1e-3  # of writing a run's files
+_LEAK_COST = 2e6  # of comparing a training sample with the held-out ones that are checked
 
 T = TypeVar("T")
 
@@ -36,16 +38,20 @@ def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
     rate, channels = product_rate(device), len(job.workloads)
     train, val, test = (job.samples[split] for split in ("train", "val", "test"))
     scored, closing = val + test + train * job.writes, 0.0
-    for workload in job.workloads:
+    for workload in job.workloads * (1 + job.folds):  # a fold's fit is a little smaller
         gram, classes, dimension = workload.prefers_gram(), workload.classes, workload.dimension
         visits, each = workload.visits(gram=gram), workload.visit_cost(gram=gram) / rate
         forecast.fits.append(Stage(forecast, visits, each, gram * workload.gram_seconds(device)))
         closing += workload.validation_cost(gram=gram) * workload.candidates
         closing += _CALIBRATING * min(workload.folds * workload.held_out * classes, _CALIBRATED)
-        closing += scored * ((classes + _READING) * dimension + SCORE_COST * classes)
+        closing += (
+            scored / (1 + job.folds) * ((classes + _READING) * dimension + SCORE_COST * classes)
+        )
         closing += gram * train * classes * dimension
-    writing = job.writes * (_REPORT_SECONDS + _ROW_SECONDS * (train + val + test))
-    forecast.scoring.setup = _THIN * closing / rate + writing
+    shown = min(train if job.folds else test or val, MOST_THUMBNAILS) * job.encodes
+    writing = _REPORT_SECONDS + _ROW_SECONDS * (train + val + test) + _THUMBNAIL_SECONDS * shown
+    closing += job.writes * (train + val) * (_LEAK_COST + _READING * min(job.dimensions[0], 16_384))
+    forecast.scoring.setup = _THIN * closing / rate + job.writes * writing
 
     values, is_pq = sum(job.dimensions), job.compression.name == "pq"
     if job.encodes:

@@ -19,7 +19,7 @@ from fvsvm.data._manifest import Sample, fingerprint
 from fvsvm.data._tolerance import NoTolerance, Tolerance
 from fvsvm.store._cache import Cache
 
-_TRIALS = "trials 2"  # changes with the search, whose earlier checkpoints would be misread
+_TRIALS = "trials 3"  # changes with the search, whose earlier checkpoints would be misread
 
 T = TypeVar("T")
 
@@ -107,6 +107,26 @@ class Workspace:
         if self.cache is None:
             return make(None)
         return self.fetch(kind, inputs, lambda work: _ranks.leader_does(lambda: make(work)))
+
+    def alone(self, work: Callable[[], T]) -> T:
+        """What the first rank makes or decides by itself, on every rank."""
+        return _ranks.leader_does(work)
+
+    def shared_out(self, count: int, work: Callable[[slice], T]) -> list[T]:
+        """What each rank makes of its share of so many items."""
+        with _ranks.together():
+            own = work(_ranks.share(count))
+        return _ranks.gather(own)
+
+    @contextmanager
+    def apart(self, name: str) -> Iterator[None]:
+        """For a training on the side, whose checkpoints and forecast are not the run's own."""
+        before = self.checkpoints, self.forecast
+        self.checkpoints = self.checkpoints.within(name)
+        try:
+            yield
+        finally:
+            self.checkpoints, self.forecast = before
 
     def fingerprint(self, samples: Sequence[Sample]) -> str:
         """Name some samples for the cache. Within a single run, their names are enough."""

@@ -70,6 +70,10 @@ class Dataset:
     def sample(self, count: int) -> "Dataset":
         return self.take(sample_rows(len(self), count))
 
+    def is_grouped(self) -> bool:
+        """Whether any group has several samples."""
+        return len(np.unique(self.groups)) < len(np.unique(self.ids))
+
     def favours_classes(self) -> bool:
         """Whether the weights move a twentieth of their sum from some classes to others."""
         if self.weights is None:

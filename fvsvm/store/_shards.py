@@ -37,6 +37,12 @@ class Shards(NamedTuple):
     skipped: dict[int, str]  # why the items with these numbers have no row
 
 
+class Stored(NamedTuple):
+    path: Path
+    places: np.ndarray  # among the items that were asked for
+    offsets: np.ndarray  # of their rows in the file
+
+
 def fill_shards(
     folder: Path,
     layout: Layout,
@@ -69,14 +75,31 @@ def fill_shards(
     return Shards(arrays, skipped)
 
 
+def rows_in(folder: Path, numbers: np.ndarray, row_bytes: int) -> Iterator[Stored]:
+    """Where the rows of some items lie in a folder that this job does not hold."""
+    for span in _spans(folder):
+        path = _path(folder, span)
+        (places,) = ((numbers >= span.start) & (numbers < span.stop)).nonzero()
+        with suppress(OSError):  # another job may clear the cache
+            if len(places) and is_intact(path):
+                skipped = sorted(_reasons(path))
+                places = places[~np.isin(numbers[places], skipped)]
+                rows = numbers[places] - span.start - np.searchsorted(skipped, numbers[places])
+                yield Stored(path, places, rows * row_bytes)
+
+
+def _spans(folder: Path) -> list[range]:
+    names = (re.fullmatch(r"(\d{10})-(\d{10})", path.stem) for path in sorted(folder.glob("*.bin")))
+    return [range(int(name[1]), int(name[2])) for name in names if name]
+
+
 def _path(folder: Path, span: range) -> Path:
     return folder / f"{span.start:010}-{span.stop:010}.bin"
 
 
 def _sound_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[range]:
     """Those of the shards that can stay, in order. The others are removed."""
-    names = (re.fullmatch(r"(\d{10})-(\d{10})", path.stem) for path in sorted(folder.glob("*.bin")))
-    found = [range(int(name[1]), int(name[2])) for name in names if name]
+    found = _spans(folder)
     intact = parallel_map(is_intact, [_path(folder, span) for span in found])
     kept: list[range] = []
     for span, is_sound in zip(found, intact, strict=True):

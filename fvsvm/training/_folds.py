@@ -1,10 +1,12 @@
 """Which samples are held out to choose the settings."""
 
+import logging
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fvsvm._groups import keep_every_class, share_groups
 from fvsvm._progress import log
 from fvsvm.store._dataset import Dataset, Splits
 
@@ -35,18 +37,20 @@ def plan_folds(
     splits: Splits, *, searches: bool, stops_early: bool, seed: int, is_quick: bool = False
 ) -> Folds:
     train, val = splits.train, splits.val
-    cross_validated = val is None or (searches and len(val) < TINY_VALIDATION)
+    cross_validated = val is None or (searches and _is_tiny(val))
     folds = [] if cross_validated else [Splits(train, val)]
     if cross_validated and (searches or stops_early):
         pool = train
         if val is not None:
             pool = train.originals().concat(val.known(), (splits.refit or train).mirrored())
         folds = cross_validation(pool, seed)[: fold_count(len(pool.originals()), is_quick=is_quick)]
-        cure = f"cross-validating on {len(folds)} fold{'s' * (len(folds) > 1)}"
-        log.info(
-            f"{'No' if val is None else 'Too few'} validation samples: "
-            + (cure if folds else "none can be spared, so the default settings are used")
-        )
+        lack = f"{'No' if val is None else 'Too few'} validation samples"
+        if folds:
+            log.info(f"{lack}: cross-validating on {len(folds)} fold{'s' * (len(folds) > 1)}")
+        else:
+            level = logging.WARNING if pool.is_grouped() else logging.INFO
+            spared = "no group" if pool.is_grouped() else "none"
+            log.log(level, f"{lack}: {spared} can be spared, so the default settings are used")
     if searches and is_large(len(train), train.labels.classes):
         folds = [Splits(f.train, f.val and _thin(f.val, _LARGE_VALIDATION, seed)) for f in folds]
     count = len(train.originals())
@@ -56,6 +60,11 @@ def plan_folds(
     log.info(f"Searching on {most:,} of the {count:,} training samples")
     thinned = [Splits(_thin(f.train, most, seed), f.val and f.val.sample(most // 5)) for f in folds]
     return Folds(folds, thinned, cross_validated, is_thinned=True)
+
+
+def _is_tiny(val: Dataset) -> bool:
+    """A group's samples are right or wrong together. With many of them, one fold would be all."""
+    return len(val) < _WANTED_VALIDATION and len(np.unique(val.groups)) < TINY_VALIDATION
 
 
 def search_sizes(train: int, val: int, classes: int) -> tuple[int, int]:
@@ -78,30 +87,24 @@ def _parts(samples: int) -> int:
 def cross_validation(data: Dataset, seed: int) -> list[Splits]:
     """Stratified folds that each hold out a fifth of the groups. Every class trains in each."""
     strata, count = data.labels.strata(), len(data.originals())
-    group_of, group_strata = _groups(data.groups, strata)
-    places, _ = places_in_class(group_strata, seed)
-    # Dealt out across the classes, so that small ones do not all land in the first parts.
-    part_of_group = np.empty(len(places), int)
-    part_of_group[np.lexsort((places, group_strata))] = np.arange(len(places)) % _parts(count)
-    classes, first_samples = np.unique(strata, return_index=True)
-    folds = []
-    for part in range(fold_count(count)):
-        is_held = part_of_group[group_of] == part
-        # A class that would vanish from training keeps its first group there.
-        would_vanish = ~np.isin(classes, strata[~is_held])
-        is_held &= ~np.isin(group_of, group_of[first_samples[would_vanish]])
-        if is_held.any():
-            folds.append(Splits(data.take(~is_held), data.take(is_held).originals()))
-    return folds
+    _, firsts, inverse = np.unique(data.groups, return_index=True, return_inverse=True)
+    groups = np.searchsorted(np.sort(firsts), firsts[inverse])  # numbered as they first appear
+    if data.is_grouped():
+        lots, parts = np.random.default_rng(seed).random(len(firsts)), _parts(count)
+        part_of_group = share_groups(groups, strata, [1 / parts] * parts, lots)
+    else:
+        part_of_group = _dealt(strata[np.sort(firsts)], _parts(count), seed)
+    parts_held = (part_of_group[groups] == part for part in range(fold_count(count)))
+    held = [keep_every_class(is_held, groups, strata) for is_held in parts_held]
+    return [Splits(data.take(~h), data.take(h).originals()) for h in held if h.any()]
 
 
-def _groups(groups: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's group (N,), numbered as they first appear, and each group's rarest class."""
-    _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
-    group_of = np.searchsorted(np.sort(firsts), firsts[inverse])
-    rarest_first = np.argsort(np.bincount(strata)[strata], kind="stable")
-    rarest_samples = rarest_first[np.unique(group_of[rarest_first], return_index=True)[1]]
-    return group_of, strata[rarest_samples]
+def _dealt(classes: np.ndarray, parts: int, seed: int) -> np.ndarray:
+    """Dealt out across the classes, so that small ones do not all land in the first parts."""
+    places, _ = places_in_class(classes, seed)
+    part_of = np.empty(len(places), int)
+    part_of[np.lexsort((places, classes))] = np.arange(len(places)) % parts
+    return part_of
 
 
 def _thin(data: Dataset, count: int, seed: int) -> Dataset:

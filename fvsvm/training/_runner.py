@@ -161,6 +161,8 @@ class Runner:
             from fvsvm.training import _lightning  # which takes seconds to import
 
             _lightning.run_round(trial, saver, observers, saved)
+        if are_watching(observers) and trial.epochs_left() > 0:
+            self.stage.forecast.stopped_in = trial.epoch
         if trial.validates:
             trial.winner()  # refuses one that has diverged
         return trial

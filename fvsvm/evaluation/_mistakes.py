@@ -1,0 +1,68 @@
+"""A card's wrong samples, in one form for one label and for several."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from fvsvm.evaluation._metrics import Scorecard
+
+Places = tuple[np.ndarray, np.ndarray]  # rows and classes
+
+
+class Mistakes(NamedTuple):
+    """E samples, the most doubtful label first.
+
+    With one label, a sample misses its own class and has the guess as an extra one. With several,
+    a class is given where its score is above 0.
+    """
+
+    rows: np.ndarray  # (E,) of the card
+    missed: csr_array  # (E, names)
+    extra: csr_array
+    worst: np.ndarray  # (E,): the wrong score that lies farthest from 0, or the guess's
+    confidence: np.ndarray | None  # (E,): the guess's probability, with one label
+
+    def chances(self, slope: float, offset: float) -> np.ndarray:
+        """How sure (E,) the model is of each, given the map from its scores to logits."""
+        if self.confidence is not None:
+            return self.confidence
+        return expit(np.abs(slope * self.worst + offset))
+
+    def classes(self, number: int) -> tuple[list[int], list[int]]:
+        """Those that one of the samples misses, and those that it has too many."""
+        missed, extra = (m.indices[m.indptr[number] : m.indptr[number + 1]] for m in self[1:3])
+        return missed.tolist(), extra.tolist()
+
+
+def mistakes_of(card: Scorecard) -> Mistakes:
+    labels, confidence = card.labels, None
+    if labels.multilabel:
+        missed, extra, worst = _of_several(card)
+        doubts = np.abs(worst)
+    else:
+        guesses = card.column("predicted")[:, 0]
+        (wrong,) = (guesses != labels.values).nonzero()
+        missed, extra = (wrong, labels.values[wrong]), (wrong, guesses[wrong])
+        worst = card.column("score")[:, 0]
+        doubts = confidence = card.column("confidence")[:, 0]
+    rows = np.union1d(missed[0], extra[0])
+    rows, shape = rows[np.argsort(-doubts[rows], kind="stable")], (card.count, len(labels.names))
+    lacked, added = (csr_array((np.ones_like(at[0]), at), shape)[rows] for at in (missed, extra))
+    return Mistakes(
+        rows, lacked, added, worst[rows], None if confidence is None else confidence[rows]
+    )
+
+
+def _of_several(card: Scorecard) -> tuple[Places, Places, np.ndarray]:
+    worst, missed, extra = np.zeros(card.count), [], []
+    for some, table in card.table.by_class():
+        truth, scores = card.labels.matrix(some), table[:, 0]
+        is_missed, is_extra = (truth > 0) & (scores <= 0), (truth == 0) & (scores > 0)
+        missed.append(np.argwhere(is_missed) + np.array([0, some.start]))
+        extra.append(np.argwhere(is_extra) + np.array([0, some.start]))
+        wrong = np.c_[worst, np.where(is_missed | is_extra, scores, 0)]
+        worst = wrong[np.arange(len(wrong)), np.abs(wrong).argmax(1)]
+    lacked, added = np.concatenate(missed), np.concatenate(extra)
+    return (lacked[:, 0], lacked[:, 1]), (added[:, 0], added[:, 1]), worst

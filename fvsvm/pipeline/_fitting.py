@@ -1,0 +1,106 @@
+"""From each channel's datasets to one model."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.model._blending import blend
+from fvsvm.model._channels import Channel
+from fvsvm.model._model import Model
+from fvsvm.pipeline._scoring import NewCards
+from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._stores import Encoded
+from fvsvm.pipeline._workspace import Workspace
+from fvsvm.store._dataset import Splits
+from fvsvm.svm._fusion import Fusion, learn_fusion
+from fvsvm.svm._losses import loss_schemas
+from fvsvm.training._fit import Fitted, fit
+from fvsvm.training._observers import Observers, unwatched
+
+
+class Trained(NamedTuple):
+    """The scores that it gives are from before the refit."""
+
+    model: Model
+    fits: Sequence[Fitted]
+    fusion: Fusion | None
+
+    def val_cards(self, splits: Splits, new: NewCards) -> list[Scorecard]:
+        blocks = zip(*(each.val_scores() for each in self.fits), strict=True)
+        return self._filled(new(splits.val or splits.train.take(slice(0))), blocks)
+
+    def tuning_cards(self, new: NewCards) -> list[Scorecard]:
+        """Of the samples that chose the settings: a validation set's, or those of folds."""
+        evidence = self.fits[0].evidence
+        if not evidence.held_out:
+            return new(evidence.data.take(slice(0)))
+        return self._filled(new(evidence.data), [[each.evidence.scores for each in self.fits]])
+
+    def _filled(
+        self, cards: list[Scorecard], blocks: Iterable[Sequence[Tensor]]
+    ) -> list[Scorecard]:
+        """A block has each channel's scores (B, C)."""
+        for parts in blocks:
+            every = parts if self.fusion is None else [self.fusion.apply(parts), *parts]
+            for card, scores in zip(cards, every, strict=False):
+                card.add(scores[:, None])
+        return cards
+
+
+def train_channels(
+    channels: Sequence[Encoded],
+    settings: Sequence[Settings],
+    workspace: Workspace,
+    *,
+    observers: Observers | None = None,
+    with_objective: bool = False,
+) -> Trained:
+    """Fit each channel with its own ``settings``. ``observers`` see the first."""
+    fits = []
+    for number, (channel, own) in enumerate(zip(channels, settings, strict=True)):
+        name = f"{number}-{channel.fingerprint()}" if workspace.is_resumable else ""
+        fitted = fit(
+            channel.splits,
+            own.loss,
+            own.sgd,
+            seed=own.seed,
+            device=workspace.device,
+            observers=unwatched(observers) if number else observers,
+            with_objective=with_objective,
+            checkpoints=workspace.checkpoints.within(name),
+            stage=workspace.forecast.next_fit(),
+        )
+        fits.append(fitted)
+
+    labels, evidence = channels[0].splits.train.labels, fits[0].evidence
+    classes = labels.names[: labels.classes]
+    members = [
+        Model(classes, [Channel(encoder, each.weight, each.bias)], each.calibration, {})
+        for (encoder, _), each in zip(channels, fits, strict=True)
+    ]
+    if len(members) == 1:
+        return Trained(members[0], fits, None)
+    fusion = learn_fusion(
+        [each.evidence.scores for each in fits],
+        [each.calibration.slope for each in fits],
+        torch.ones(len(fits), len(classes), dtype=torch.bool),
+        evidence.data.labels,
+        held_out=evidence.held_out,
+        weights=evidence.data.weights,
+    )
+    return Trained(blend(members, fusion), fits, fusion)
+
+
+def fixed_settings(settings: Settings, fitted: Fitted) -> Settings:
+    """Those that train as this fit did, with no search and no validation."""
+    chosen, keys = dict(fitted.selected), dataclasses.asdict(settings.loss)
+    keys |= {"name": chosen.pop("loss", settings.loss.name), "beta": chosen.pop("beta")}
+    schema = loss_schemas()[keys["name"]]
+    loss = schema(**{each.name: keys[each.name] for each in dataclasses.fields(schema)})
+    epochs = chosen.pop("epochs")
+    sgd = dataclasses.replace(settings.sgd, max_epochs=epochs, early_stopping=False, **chosen)
+    return settings._replace(loss=loss, sgd=sgd)

@@ -1,0 +1,192 @@
+"""Look for near-copies: across a split, which flatter a figure, and under different labels."""
+
+import numpy as np
+
+from fvsvm._forecast import Forecast
+from fvsvm._groups import share_groups
+from fvsvm._labels import Labels
+from fvsvm._progress import log, quiet
+from fvsvm.data._manifest import Manifest
+from fvsvm.evaluation._metric_names import SPLIT_TITLES
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.evaluation._mistakes import mistakes_of
+from fvsvm.evaluation._near_copies import (
+    CHECKED,
+    Copies,
+    find_copies,
+    join_copies,
+    sketch,
+    sketched,
+)
+from fvsvm.evaluation._significance import effective_count, wilson
+from fvsvm.model._channels import encoders_of
+from fvsvm.model._model import Model
+from fvsvm.pipeline._cross_validation import out_of_fold
+from fvsvm.pipeline._extraction import Extractor
+from fvsvm.pipeline._fitting import fixed_settings
+from fvsvm.pipeline._result import Result
+from fvsvm.pipeline._scoring import held_out_cards, kept_vectors
+from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._stores import Encoded
+from fvsvm.pipeline._warnings import Caveat, figure_of, with_and_without
+from fvsvm.pipeline._workspace import Workspace
+from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.training._folds import is_large
+
+_LARGE = 25_000  # training samples
+_MOVED = 0.01  # the least by which a few copies must raise a figure
+_MANY, _MANY_DESPITE_GROUPS, _FEWEST = 1 / 10, 1 / 3, 3  # two shares of a split, and a count
+_FOLDS = 5
+_KEPT = 10_000  # sketches in an estimator, of 2 KB each
+
+Sketches = tuple[np.ndarray, np.ndarray]  # short vectors, and their classes
+
+
+def check_leaks(
+    result: Result, manifest: Manifest, settings: Settings, workspace: Workspace
+) -> None:
+    """Give a training's result its near-copies, and a warning if they change its meaning."""
+    first, headline = result.channels[0], result.headline()
+    if headline is None:
+        return
+    seen = first.seen()
+    most = CHECKED if len(seen) > _LARGE else 2 * CHECKED
+    splits = [split for split in result.held_out() if split != "val"]
+    if first.splits.val and (not splits or len(seen) <= _LARGE):
+        splits.append("val")
+    test = None
+    if "test" in splits:
+        test = _exact_vectors(result.model, result.cards["test"].data, manifest, workspace)
+
+    def look() -> tuple[list[tuple[np.ndarray, Copies]], Copies]:
+        pool, found = sketched(seen), []
+        for split in splits:
+            is_own = np.isin(pool.ids, result.cards[split].data.ids)
+            queries = (test if split == "test" and test else pool.take(is_own)).sample(most)
+            if split == "cv" and manifest.folds is not None:
+                sides = manifest.folds[queries.ids], manifest.folds[pool.ids]
+                found.append((queries.ids, find_copies(queries, pool, sides)))
+            else:
+                found.append((queries.ids, find_copies(queries, pool.take(~is_own))))
+        return found, _conflicts(result.cards[headline], test or pool, pool, most)
+
+    found, result.conflicts = workspace.alone(look)
+    for split, (checked, copies) in zip(splits, found, strict=True):
+        if message := _message(result.cards[split], split, checked, copies):
+            is_rife = len(copies.ids) >= _MANY * len(checked)
+            if is_rife and (figures := _regrouped(result, settings, workspace)):
+                message += f" Cross-validation that keeps near-copies together gives {figures}."
+            result.warnings.insert(0, _warning(message, manifest))
+            result.leaks = copies
+            return
+    result.leaks = found[0][1]
+
+
+def sketches_of(result: Result) -> Sketches:
+    """Of some training samples, to outlast the workspace."""
+    data = result.channels[0].seen().sample(_KEPT)
+    return sketch(data.vectors, np.arange(len(data))).numpy(), data.labels.strata()
+
+
+def check_test_leaks(
+    result: Result, sketches: Sketches, manifest: Manifest, workspace: Workspace
+) -> None:
+    """Warn if the test samples of an evaluation have near-copies among a training's samples."""
+    card, (vectors, classes) = result.cards["test"], sketches
+    pool = Dataset.of(vectors, Labels.of(classes, range(classes.max() + 1)))
+    queries = _exact_vectors(result.model, card.data, manifest, workspace).sample(CHECKED)
+    if message := _message(card, "test", queries.ids, find_copies(queries, pool)):
+        cure = "If images belong together, split them by group, and give fit the groups."
+        result.warnings.insert(0, Caveat("leak", f"{message} {cure}"))
+
+
+def _exact_vectors(
+    model: Model, data: Dataset, manifest: Manifest, workspace: Workspace
+) -> Dataset:
+    """The first channel's, of all these test samples if they were kept, or else of some."""
+    encoders = encoders_of(model.channels)
+    if kept := kept_vectors(encoders, "test", data, manifest, workspace):
+        return kept[0]
+    return Extractor(encoders[0], manifest, workspace).extract("Leaks", data.sample(CHECKED))
+
+
+def _message(card: Scorecard, split: str, checked: np.ndarray, copies: Copies) -> str | None:
+    """None if the ``copies`` among the ``checked`` ids are few, and leave the figure as it is."""
+    total, card = card.count, card.part(np.isin(card.data.ids, checked))
+    is_copy = np.isin(card.data.ids, copies.ids)
+    if not (_are_many(card, is_copy) or _flatter(card, is_copy)):
+        return None
+    among = f"the {total:,}" if card.count == total else f"{card.count:,} sampled"
+    place = "another fold" if split == "cv" else "the training data"
+    return (
+        f"{len(copies.ids):,} of {among} {SPLIT_TITLES[split]} samples have a near-copy in "
+        f"{place}. {with_and_without(card, is_copy)}"
+    )
+
+
+def _warning(message: str, manifest: Manifest) -> Caveat:
+    cure = (
+        "If samples belong together, as the shots of one object do, say so with data.groups, "
+        "data.group_column or an array called groups."
+    )
+    if manifest.groups is not None:
+        cure = "Join the groups that share them, in data.groups or wherever they are given."
+    return Caveat("leak", f"{message} {cure}")
+
+
+def _are_many(card: Scorecard, is_copy: np.ndarray) -> bool:
+    """Then more are likely to be hidden among the rest, which cannot be trusted either."""
+    share = _MANY_DESPITE_GROUPS if card.data.is_grouped() else _MANY
+    return is_copy.sum() >= max(share * len(is_copy), _FEWEST)
+
+
+def _flatter(card: Scorecard, is_copy: np.ndarray) -> bool:
+    """Whether they raise the figure by a point, and do better than the rest beyond doubt."""
+    if is_copy.all() or not is_copy.any():
+        return False
+    rest, is_right = card.part(~is_copy), card.column("rank")[:, 0] == 0
+    least, _ = wilson(is_right[is_copy].mean(), effective_count(is_copy, card.data.groups))
+    return figure_of(card)[1] - figure_of(rest)[1] >= _MOVED and least > is_right[~is_copy].mean()
+
+
+def _conflicts(card: Scorecard, held_out: Dataset, pool: Dataset, most: int) -> Copies:
+    """Near-copies with different labels. A model gives both one answer, so one is a mistake."""
+    wrong = card.data.ids[mistakes_of(card).rows]
+    queries = held_out.take(np.isin(held_out.ids, wrong[np.isin(wrong, held_out.ids)][:most]))
+    own, others = (data.labels.signatures() for data in (queries, pool))
+    ids, partners = find_copies(queries, pool, (own, others))
+    firsts = np.sort(np.unique(np.sort(np.c_[ids, partners]), axis=0, return_index=True)[1])
+    return Copies(ids[firsts], partners[firsts])
+
+
+def _regrouped(result: Result, settings: Settings, workspace: Workspace) -> str | None:
+    """The figures of the chosen settings, on folds that hold near-copies together.
+
+    None where that would take long, or where the copies join most samples into one group.
+    """
+    data, forecast = result.channels[0].seen().known(), workspace.forecast
+
+    def draw() -> np.ndarray | None:
+        is_late = forecast.budget is not None and forecast.elapsed() > forecast.budget / 2
+        if is_late or is_large(len(data), data.labels.classes):
+            return None
+        groups = join_copies(data)
+        if groups.max() < 2 * _FOLDS or np.bincount(groups).max() > len(data) / 2:
+            return None
+        lots = np.random.default_rng(settings.seed).random(groups.max() + 1)
+        folds = np.full(data.ids.max() + 1, -1)
+        folds[data.ids] = share_groups(groups, data.labels.strata(), [1] * _FOLDS, lots)[groups]
+        return folds
+
+    if (folds := workspace.alone(draw)) is None:
+        return None
+    log.info("Near-copies cross the split: cross-validating with them kept together")
+    channels = [Encoded(each.encoder, Splits(each.seen().known())) for each in result.channels]
+    fixed = [fixed_settings(settings, fitted) for fitted in result.fits]
+    with quiet(), workspace.apart("leaks"):
+        workspace.forecast = Forecast()
+        new = held_out_cards(result.model)
+        (card,) = out_of_fold(channels, folds, fixed, result.model, new, workspace)
+    name, value = figure_of(card)
+    per_class = card.metrics()["top1_per_class"].item()
+    return f"{value:.1%}" if name == "mAP" else f"{value:.1%}, or {per_class:.1%} per class"

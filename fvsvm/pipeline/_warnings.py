@@ -1,0 +1,138 @@
+"""What a reader must know of a figure. Each goes into ``metrics.json`` and beside the headline."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fvsvm._forecast import Forecast
+from fvsvm._labels import some
+from fvsvm.data._manifest import Manifest
+from fvsvm.data._settings import UNASSIGNED
+from fvsvm.data._sizes import usual_pixels
+from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.model._channels import encoders_of
+from fvsvm.model._model import Model
+
+STOPPED = "stopped"  # by a callback
+_SHRUNK = 10  # times the pixels that the features look at
+
+
+class Caveat(NamedTuple):
+    kind: str
+    message: str
+
+
+def data_warnings(
+    model: Model, cards: Mapping[str, Scorecard], manifest: Manifest, skipped: Mapping[int, str]
+) -> Iterator[Caveat]:
+    """Those that any command's result may need."""
+    yield from shared_groups(manifest)
+    yield from _untrained(model, manifest)
+    if split := headline_split(split for split, card in cards.items() if card.count):
+        yield from _untested(cards[split], split)
+    if skipped:
+        row, reason = next(iter(skipped.items()))
+        yield Caveat(
+            "skipped",
+            f"Files that cannot be read are in none of the figures: {len(skipped):,}, as "
+            f"{manifest.samples[row].path} ({reason}).",
+        )
+    yield from (Caveat("skipped", f"{note}.") for note in manifest.left_out)
+    yield from _shrunk(model, manifest)
+
+
+def shared_groups(manifest: Manifest) -> Iterator[Caveat]:
+    """Only splits that a source gives can have any."""
+    if manifest.groups is None:
+        return
+    for split, others in (("test", ["train", "val"]), ("val", ["train"])):
+        own = manifest.groups[manifest.rows(split)]
+        is_shared = np.isin(own, manifest.groups[np.isin(manifest.splits, others)])
+        if is_shared.any():
+            names = [manifest.group_names[each] for each in np.unique(own[is_shared]).tolist()]
+            yield Caveat(
+                "shared_groups",
+                f"{is_shared.sum():,} of the {len(own):,} {SPLIT_TITLES[split]} samples share a "
+                f"group with the training data ({some(names)}), which flatters their figures. "
+                "Keep each group in one split, or give no splits and let them be drawn.",
+            )
+
+
+def cut_short(forecast: Forecast) -> Iterator[Caveat]:
+    for cut in dict.fromkeys(forecast.cuts):
+        yield Caveat("cut_short", f"To keep to time_budget={forecast.budget:g}, {cut}.")
+    if forecast.stopped_in is not None:
+        yield Caveat(
+            STOPPED,
+            f"A callback stopped training in pass {forecast.stopped_in}. The same command without "
+            "it makes a whole run.",
+        )
+
+
+def figure_of(card: Scorecard) -> tuple[str, float]:
+    """The name and value of the one figure by which some samples are compared with others."""
+    key, name = ("map", "mAP") if card.labels.multilabel else ("top1", "Top-1")
+    return name, card.metrics()[key].item()
+
+
+def with_and_without(card: Scorecard, is_tainted: np.ndarray) -> str:
+    """A sentence with the figure on all of a card's samples, and on the rest."""
+    name, whole = figure_of(card)
+    if is_tainted.all():
+        return f"None is left to check the {whole:.1%} against."
+    rest = card.part(~is_tainted)
+    _, without = figure_of(rest)
+    return f"{name} is {whole:.1%} with them, and {without:.1%} on the other {rest.count:,}."
+
+
+def _untrained(model: Model, manifest: Manifest) -> Iterator[Caveat]:
+    known, rows = set(map(str, model.classes)), np.flatnonzero(manifest.splits != UNASSIGNED)
+    if unknown := [name for name in manifest.classes_in(rows) if str(name) not in known]:
+        fate = "are in none of the figures" if manifest.multilabel else "count as errors"
+        yield Caveat(
+            "untrained_classes",
+            f"The model was not trained on {_classes(len(unknown))} of the data, whose held-out "
+            f"samples {fate}: {some(unknown)}.",
+        )
+    if manifest.folds is not None:
+        rows = manifest.rows("train")
+        places, classes = manifest.labels(rows).positives()
+        pairs = np.unique(np.c_[classes, manifest.folds[rows[places]]], axis=0)
+        if lone := [manifest.classes[c] for c in np.flatnonzero(np.bincount(pairs[:, 0]) == 1)]:
+            yield Caveat(
+                "untrained_classes",
+                f"All samples of {_classes(len(lone))} lie in one fold, whose model could not "
+                f"learn them, and they count as errors: {some(lone)}.",
+            )
+
+
+def _untested(card: Scorecard, split: str) -> Iterator[Caveat]:
+    labels = card.labels
+    pairs = zip(labels.names[: labels.classes], labels.sizes(), strict=False)
+    if absent := [name for name, size in pairs if not size]:
+        cure = " data.folds=5 scores every sample." if split != "cv" else ""
+        yield Caveat(
+            "untested_classes",
+            f"{len(absent):,} of the model's {labels.classes:,} classes have no "
+            f"{SPLIT_TITLES[split]} sample, so the figures say nothing of them: "
+            f"{some(absent)}.{cure}",
+        )
+
+
+def _shrunk(model: Model, manifest: Manifest) -> Iterator[Caveat]:
+    encoders = encoders_of(model.channels)
+    if encoders and (pixels := usual_pixels(manifest)):
+        seen = max(each.descriptor.max_pixels for each in encoders)
+        if pixels > _SHRUNK * seen:
+            yield Caveat(
+                "shrunk",
+                f"A typical image has {pixels / 1e6:.1f} million pixels, and is shrunk to "
+                f"1/{pixels / seen:,.0f} of them, so the model cannot see fine detail. If that "
+                "matters, crop the images or raise features.max_pixels.",
+            )
+
+
+def _classes(count: int) -> str:
+    return "1 class" if count == 1 else f"{count:,} classes"
