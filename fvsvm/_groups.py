@@ -20,7 +20,7 @@ def share_groups(
     """
     fractions = csr_array((1 / np.bincount(strata)[strata], (groups, strata)))
     heaviest = np.maximum.reduceat(fractions.data, fractions.indptr[:-1])
-    order = np.lexsort((lots, -np.round(np.log2(heaviest) / 2))).tolist()
+    order = np.lexsort((lots, -np.round(np.log2(heaviest)))).tolist()
     starts, classes = fractions.indptr.tolist(), fractions.indices.tolist()
     values = fractions.data.tolist()
     sizes, parts = np.bincount(groups).tolist(), [-1] * len(order)

@@ -34,3 +34,12 @@ def dataset(x, y, classes=None, costs=None):
 
 def unencoded(y, classes=None, costs=None):
     return dataset(np.empty((len(y), 0)), y, classes, costs)
+
+
+def specimens(count=60, shots=5, classes=3, dimension=48, signal=0.0):
+    """Vectors, labels and groups. A specimen's shots are near-copies, and stand together."""
+    random = np.random.default_rng(0)
+    groups = np.repeat(np.arange(count), shots)
+    means = signal * random.normal(size=(classes, dimension))[np.arange(count) % classes]
+    x = (means + random.normal(size=(count, dimension)))[groups]
+    return x + 0.1 * random.normal(size=x.shape), groups % classes, groups

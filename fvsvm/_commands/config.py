@@ -148,8 +148,10 @@ class TrainCommand(ExtractCommand):
         require_budget(self.time_budget)
 
     def settings(self) -> Settings:
-        """But for the features, which may be several to compare."""
+        """With no features yet, if those are to be compared."""
+        features = self.wanted_features()
         return Settings(
+            features=None if isinstance(features, Candidates) else features,
             compression=build(CompressionSettings, self.compression, "compression"),
             loss=build_named(loss_schemas(), self.loss, "loss"),
             sgd=build(SgdSettings, self.sgd, "sgd"),

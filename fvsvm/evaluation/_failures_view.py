@@ -107,6 +107,8 @@ class Failures:
         if card.labels.multilabel:
             least = {each: (logit(each) - offset) / slope for each in _THRESHOLDS}
             return {"answered": _analysis.labels_given(card, least)}
+        if not card.has("confidence"):
+            return {}
         # The best of C classes has at least 1 / C.
         thresholds = [0, *(each for each in _THRESHOLDS if each > 1 / card.labels.classes)]
         curve = (100 * _analysis.accuracy_by_coverage(card, _STEPS)).tolist()

@@ -9,7 +9,7 @@ from torch import Tensor
 from fvsvm._labels import Labels
 from fvsvm.evaluation._average_precision import mean_average_precision
 from fvsvm.evaluation._metric_names import PRECISIONS
-from fvsvm.evaluation._ranking import LEADERS, leaders, ranked
+from fvsvm.evaluation._ranking import LEADERS, leaders, of_labels, ranked
 from fvsvm.evaluation._score_table import ScoreTable
 from fvsvm.store._dataset import Dataset
 
@@ -59,7 +59,9 @@ class Scorecard:
         if self._with_map:
             kept["table"] = scores
         if self._probabilities is not None:
-            kept["confidence"] = self._probabilities(scores).amax(2)
+            chances = self._probabilities(scores)
+            kept["confidence"] = chances.amax(2)
+            kept["own"] = of_labels(chances, self._data.labels.values[rows])
         if self._with_map and self._data.labels.multilabel:
             kept["leaders"] = leaders(scores, self._data.labels.values[rows])
         if self._costs is not None:

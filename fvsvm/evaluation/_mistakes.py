@@ -45,14 +45,25 @@ def mistakes_of(card: Scorecard) -> Mistakes:
         guesses = card.column("predicted")[:, 0]
         (wrong,) = (guesses != labels.values).nonzero()
         missed, extra = (wrong, labels.values[wrong]), (wrong, guesses[wrong])
-        worst = card.column("score")[:, 0]
-        doubts = confidence = card.column("confidence")[:, 0]
+        doubts = worst = card.column("score")[:, 0]
+        if card.has("confidence"):  # which a model of several labels does not give
+            doubts, confidence = -_support(card), card.column("confidence")[:, 0]
     rows = np.union1d(missed[0], extra[0])
     rows, shape = rows[np.argsort(-doubts[rows], kind="stable")], (card.count, len(labels.names))
     lacked, added = (csr_array((np.ones_like(at[0]), at), shape)[rows] for at in (missed, extra))
     return Mistakes(
         rows, lacked, added, worst[rows], None if confidence is None else confidence[rows]
     )
+
+
+def _support(card: Scorecard) -> np.ndarray:
+    """The probability (N,) of each sample's label, over the mean of that in its class.
+
+    So a hard class does not fill the list. One that the model lacks is no fault of the labels.
+    """
+    own, classes = card.column("own")[:, 0], card.labels.values
+    usual = (np.bincount(classes, own) + own.mean()) / (np.bincount(classes) + 1)  # even of few
+    return np.where(card.labels.is_known(), own / usual[classes].clip(min=1e-300), np.inf)
 
 
 def _of_several(card: Scorecard) -> tuple[Places, Places, np.ndarray]:

@@ -15,14 +15,16 @@ from fvsvm.store._dataset import Dataset, sample_rows
 from fvsvm.store._reader import cuts_of
 from fvsvm.store._vector_set import VectorSet
 
-CHECKED = 1000  # held-out samples of a large set, and half as many as of a small one
+CHECKED = 1000  # held-out samples of a large set, and a third as many as of a small one
 _WIDTH = 512  # of a sketch, whose distances are then right to about 6%
 _SLABS, _SLAB = 16, 1024  # of columns. No more of a long vector is read
 _ALIGNED = 64  # a slab starts on a multiple of this, which cuts no codec's group in two
 _KEPT_SKETCHES = 1 << 17  # more are made again when they are needed
 _BLOCK, _READ = 4096, 256  # samples that are compared, and decoded, at a time
 _RANKS = 8, 32, 128, 512  # of the classmates that a copy is held against, for groups of any size
-_RATIO = 0.6  # of a classmate's distance, which a copy is within
+# A copy is within this share of a classmate's distance. Plain images of any class lie close
+# together, so one with other labels must be closer still.
+_RATIO, _RATIO_ACROSS = 0.6, 0.35
 _CHANCE = 0.01  # that an unrelated sample comes as close
 _EQUAL = 1e-5  # of the mean squared length: a distance that only rounding makes
 _JOIN_RANK, _JOIN_RATIO = 16, 0.5  # once copies are known to abound
@@ -65,7 +67,9 @@ def find_copies(
         found, places = distances.min(1)
         nearest = torch.where(found < least, places + cut.start, nearest)
         least = torch.minimum(found, least)
-    limits = _limits(space.classmates(x, nearest.numpy()))
+    is_alike = queries.labels.signatures() == pool.labels.take(nearest.numpy()).signatures()
+    ratios = np.where(is_alike, _RATIO, _RATIO_ACROSS)
+    limits = _limits(space.classmates(x, nearest.numpy()), ratios)
     (hits,) = (least.numpy() < limits).nonzero()
     hits = hits[np.argsort(least.numpy()[hits], kind="stable")]
     return Copies(queries.ids[hits], pool.ids[nearest.numpy()[hits]])
@@ -79,7 +83,7 @@ def join_copies(data: Dataset) -> np.ndarray:
     x, space = sketch(data.vectors, rows), _Space(data)
     classmates = space.classmates(x, rows)
     loose = [_JOIN_RATIO * each[min(_JOIN_RANK, len(each) // 2)] for each in classmates]
-    reach = torch.from_numpy(np.maximum(_limits(classmates), loose))
+    reach = torch.from_numpy(np.maximum(_limits(classmates, _RATIO), loose))
     groups = np.unique(data.groups, return_inverse=True)[1]
     for cut in cuts_of(len(data), _READ):
         is_near = space.between(x[cut], x) < torch.minimum(reach[cut, None], reach)
@@ -125,7 +129,7 @@ class _Space:
             yield np.flatnonzero(wanted == each), order[starts[each] : starts[each + 1]]
 
 
-def _limits(classmates: list[np.ndarray]) -> np.ndarray:
+def _limits(classmates: list[np.ndarray], ratios: np.ndarray | float) -> np.ndarray:
     """The distance under which each query's partner is a copy.
 
     If distances grow by a factor g from the k-th classmate to the 2k-th, they shrink by as much
@@ -139,7 +143,7 @@ def _limits(classmates: list[np.ndarray]) -> np.ndarray:
         if (ranks > 1).any():
             growth = np.median((far / near)[ranks > 1])
             by_chance = growth ** np.log2(_CHANCE / np.maximum(ranks, 1))
-            limits = np.maximum(limits, (ranks > 0) * near * np.minimum(by_chance, _RATIO))
+            limits = np.maximum(limits, (ranks > 0) * near * np.minimum(by_chance, ratios))
     return limits
 
 

@@ -25,6 +25,13 @@ def ranked(scores: Tensor, labels: np.ndarray) -> dict[str, np.ndarray]:
     return {name: values.numpy(force=True) for name, values in found}
 
 
+def of_labels(values: Tensor, labels: np.ndarray) -> Tensor:
+    """From values (B, M, C), those (B, M) of each sample's class, or 0 if it is not among them."""
+    truth = send(torch.from_numpy(labels), values.device)[:, None, None]
+    own = values.take_along_dim(truth.clamp(max=values.shape[2] - 1), dim=2)
+    return own.masked_fill(truth >= values.shape[2], 0)[..., 0]
+
+
 def leaders(scores: Tensor, labels: np.ndarray) -> Tensor:
     """The five best classes (B, M, 5) or fewer, apart from those that the matrix (B, C) ignores."""
     ignored = send(torch.from_numpy(labels < 0), scores.device)

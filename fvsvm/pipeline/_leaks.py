@@ -1,5 +1,7 @@
 """Look for near-copies: across a split, which flatter a figure, and under different labels."""
 
+import math
+
 import numpy as np
 
 from fvsvm._forecast import Forecast
@@ -39,7 +41,7 @@ _MANY, _MANY_DESPITE_GROUPS, _FEWEST = 1 / 10, 1 / 3, 3  # two shares of a split
 _FOLDS = 5
 _KEPT = 10_000  # sketches in an estimator, of 2 KB each
 
-Sketches = tuple[np.ndarray, np.ndarray]  # short vectors, and their classes
+Sketches = tuple[np.ndarray, np.ndarray]  # short vectors, and their labels' values
 
 
 def check_leaks(
@@ -50,7 +52,7 @@ def check_leaks(
     if headline is None:
         return
     seen = first.seen()
-    most = CHECKED if len(seen) > _LARGE else 2 * CHECKED
+    most = CHECKED if len(seen) > _LARGE else 3 * CHECKED
     splits = [split for split in result.held_out() if split != "val"]
     if first.splits.val and (not splits or len(seen) <= _LARGE):
         splits.append("val")
@@ -85,15 +87,15 @@ def check_leaks(
 def sketches_of(result: Result) -> Sketches:
     """Of some training samples, to outlast the workspace."""
     data = result.channels[0].seen().sample(_KEPT)
-    return sketch(data.vectors, np.arange(len(data))).numpy(), data.labels.strata()
+    return sketch(data.vectors, np.arange(len(data))).numpy(), data.labels.values
 
 
 def check_test_leaks(
     result: Result, sketches: Sketches, manifest: Manifest, workspace: Workspace
 ) -> None:
     """Warn if the test samples of an evaluation have near-copies among a training's samples."""
-    card, (vectors, classes) = result.cards["test"], sketches
-    pool = Dataset.of(vectors, Labels.of(classes, range(classes.max() + 1)))
+    card, (vectors, values) = result.cards["test"], sketches
+    pool = Dataset.of(vectors, Labels.of(values, result.model.classes))
     queries = _exact_vectors(result.model, card.data, manifest, workspace).sample(CHECKED)
     if message := _message(card, "test", queries.ids, find_copies(queries, pool)):
         cure = "If images belong together, split them by group, and give fit the groups."
@@ -141,12 +143,19 @@ def _are_many(card: Scorecard, is_copy: np.ndarray) -> bool:
 
 
 def _flatter(card: Scorecard, is_copy: np.ndarray) -> bool:
-    """Whether they raise the figure by a point, and do better than the rest beyond doubt."""
+    """Whether they raise the figure by a point, and do better than the rest beyond doubt.
+
+    Few groups are drawn without a fault, so there the gain must also pass the standard error.
+    """
     if is_copy.all() or not is_copy.any():
         return False
-    rest, is_right = card.part(~is_copy), card.column("rank")[:, 0] == 0
-    least, _ = wilson(is_right[is_copy].mean(), effective_count(is_copy, card.data.groups))
-    return figure_of(card)[1] - figure_of(rest)[1] >= _MOVED and least > is_right[~is_copy].mean()
+    groups, is_right = card.data.groups, card.column("rank")[:, 0] == 0
+    (_, whole), (_, rest), least_gain = figure_of(card), figure_of(card.part(~is_copy)), _MOVED
+    if card.data.is_grouped():
+        count = effective_count(np.ones(card.count), groups)
+        least_gain = max(_MOVED, math.sqrt(whole * (1 - whole) / count))
+    low, _ = wilson(is_right[is_copy].mean(), effective_count(is_copy, groups))
+    return whole - rest >= least_gain and low > is_right[~is_copy].mean()
 
 
 def _conflicts(card: Scorecard, held_out: Dataset, pool: Dataset, most: int) -> Copies:

@@ -18,7 +18,7 @@ from fvsvm._commands.arguments import for_hydra
 from fvsvm._commands.config import EvaluateCommand, PredictCommand, TrainCommand, build
 from fvsvm._conf import CONF
 from fvsvm.data._registry import SOURCES
-from fvsvm.features._presets import settings_of
+from fvsvm.features._presets import features_of
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.svm._losses import loss_schemas
@@ -47,7 +47,7 @@ def test_every_config_composes_into_valid_settings(choice):
     root = ["data.root=x", *needed.get(choice, [])] if has_root else []
     command = build(TrainCommand, composed("train", choice, *root))
     assert command.source().name == (choice[5:] if root else "digits")
-    assert (command.settings().features is None) == (choice == "data=vectors")
+    assert (command.settings().features is None) == (choice in ("data=vectors", "features=auto"))
 
 
 def test_every_source_has_a_config():
@@ -98,8 +98,8 @@ def test_the_commands_and_the_estimator_have_the_defaults_of_the_dataclasses():
 
 @pytest.mark.parametrize("preset", catalog.choices("features"))
 def test_python_reads_a_preset_as_the_command_does(preset):
-    expected = dataclasses.asdict(recipe(f"features={preset}").features)
-    assert repr(dataclasses.asdict(settings_of(preset))) == repr(expected)  # 1 is not 1.0 in a hash
+    expected = build(TrainCommand, composed("train", f"features={preset}")).wanted_features()
+    assert repr(features_of(preset)) == repr(expected)  # 1 is not 1.0 in a hash
 
 
 def assert_refused(result, *words):

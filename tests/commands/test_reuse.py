@@ -1,6 +1,7 @@
 """Extraction, a reused vocabulary, and the fusion of saved models."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +133,18 @@ def test_fusion_refuses_what_cannot_be_joined(trained, tmp_path):
     assert "split this data differently" in run("fuse", f"models=[{model}, läufe (1)]", *photos).err
     others = folder(write_photos(tmp_path / "others", 5, {"a": 0.4, "b": 1.2}))
     assert "no validation samples" in run("fuse", f"models=[{model},{model}]", *others).err
+
+
+def test_under_one_vocabulary_only_new_and_changed_photos_are_encoded(trained, photos):
+    given = *folder(photos), f"features.from_model={trained.folder}"
+    (photos / "across/3.png").write_text("damaged")
+    results("extract", "first", *given)
+    stripes(0.3, 1).save(photos / "across/00.png")
+    stripes(0.7, 1).save(photos / "down/5.png")
+    for name, count in (("second", 3), ("third", 31)):
+        notes = results("extract", name, *given, f"seed={count}")["notes"]
+        assert sum(map(int, re.findall(r"Vectors \(\w+\): +0%.*? 0/(\d+)", notes))) == count
+        exact = fvsvm.load(trained.folder).transform(np.load(f"{name}/paths.npy").tolist())
+        np.testing.assert_allclose(np.load(f"{name}/vectors.npy"), exact, atol=1e-6)
+        for shard in Path("cache/vectors").glob("*/*.bin"):  # a damaged one lends nothing
+            shard.write_bytes(b"\1\2\3\4" + shard.read_bytes()[4:])

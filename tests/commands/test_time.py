@@ -96,7 +96,7 @@ def test_a_budget_must_be_a_time(budget):
 def test_a_run_reports_its_cuts_and_is_another_run_than_one_without_a_budget(photos, clock):
     result = run_training(photos, "run", "cache", "time_budget=12")
     assert re.search("Takes about .* in all", result.err)
-    assert "Cut short the search stopped in pass" in result.out
+    assert ", the search stopped in pass" in result.out
     assert json.loads(Path("run/metrics.json").read_text())["cut_short"]
     assert clock.now <= 1 + 1.15 * 12
     assert "other settings" in run_training(photos, "run", "cache").err

@@ -173,7 +173,8 @@ def test_quantized_training_is_scored_on_exact_vectors(tmp_path, monkeypatch):
     assert shard_sizes("large cache") == {
         258 * 32,
         66 * 32,
-        66 * 1024,  # the sample that measures the distortion
+        66 * 1024,  # the sample that measures the distortion,
+        81 * 1024,  # and the one that is checked for leaks
     }
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score, precision_recall_curve, top_k_accuracy_score
 
-from fvsvm.evaluation import _average_precision, _score_table
+from fvsvm.evaluation import _score_table
 from fvsvm.evaluation._metrics import Scorecard, calibration_error
 from tests.problems import unencoded
 
@@ -88,6 +88,16 @@ def test_with_several_labels_any_of_them_is_right():
     assert metrics([[0, 1, 2]] * 4, marks)["top1"] == pytest.approx(1 / 3)
 
 
+def test_with_several_labels_no_class_is_credited_with_anothers_hit(device):
+    marks = np.array(
+        [[1, 1, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0, 1], [-1, 1, 0, 0, 0, 0, 0]], np.int8
+    )
+    found = metrics([-np.arange(7)] * 3, marks, device)
+    assert found["top1"] == 1
+    assert found["top1_per_class"] == pytest.approx((1 + 1 / 2 + 0) / 3)
+    assert found["top5_per_class"] == pytest.approx((1 + 1 + 0) / 3)
+
+
 def test_the_costs_take_the_best_of_five_guesses():
     groups = np.arange(8)[:, None] // [1, 2, 4]
     costs = (groups[:, None] != groups).sum(2).astype(np.uint8)
@@ -117,7 +127,7 @@ def test_scores_that_wait_on_disk_give_the_same_precision(several, monkeypatch):
     whole.add(scores)
     expected = whole.metrics()
     monkeypatch.setattr(_score_table, "MEMORY_BYTES", 1000)
-    monkeypatch.setattr(_average_precision, "_VALUES", 3 * 600)
+    monkeypatch.setattr(_score_table, "_VALUES", 3 * 600)
     card = Scorecard(unencoded(labels, 7), with_map=True)
     for block in scores.split(37):
         card.add(block)

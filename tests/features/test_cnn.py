@@ -165,3 +165,19 @@ def test_the_missing_extra_is_named(monkeypatch):
     result = run("train", "features=cnn", "cache_dir=cache")
     assert (result.status, len(result.err.splitlines())) == (1, 1)
     assert "pip install timm" in result.err
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_a_network_takes_the_input_size_that_it_is_given_and_is_saved_with_it(name):
+    network = saved(name)
+    descriptor = features(name, coder="mean", input_size=96)
+    if name == "test_vit":
+        network.set_input_size((96, 96))
+    pixels, config = PIXELS[:96, :96], network.pretrained_cfg
+    image = (torch.tensor(pixels) / 255 - torch.tensor(config["mean"])) / torch.tensor(
+        config["std"]
+    )
+    found = network.forward_features(image.permute(2, 0, 1)[None])
+    restored = NetworkFeatures.restore(descriptor.state_dict(), **descriptor.spec())
+    for each in (descriptor, restored):
+        torch.testing.assert_close(each(pixels)[0], network.forward_head(found, pre_logits=True))

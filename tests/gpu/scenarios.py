@@ -20,7 +20,7 @@ from safetensors.torch import save_file
 import fvsvm
 from tests.conftest import TINY, run, stripes, write_photos
 from tests.gpu import pretend
-from tests.problems import blobs, several_labels
+from tests.problems import blobs, several_labels, specimens
 
 _FEATURES = *TINY[:5], "features.scales=2", "features.stride=8"
 _QUICK = "sgd.eta=0.1", "sgd.max_epochs=2"
@@ -104,6 +104,16 @@ def _photo_run():
     settings = *_FEATURES, "sgd.max_epochs=3", f"output_dir={folder}", "cache_dir=run-cache"
     _on_gpu("train", *_photo_data(), *settings)
     return folder
+
+
+def folds_and_the_check_for_leaks_give_the_cpus_results():
+    x, y, _ = specimens(30, dimension=16, signal=1)
+    np.savez("set.npz", x=x, y=y)
+    _on_both("train", *_VECTORS, *_QUICK, "loss=mul", "sgd.dtype=float64", "data.folds=2")
+    gpu, cpu = _metrics("gpu"), _metrics("cpu")
+    assert [each["kind"] for each in gpu["warnings"]] == ["leak"]
+    assert gpu["warnings"] == cpu["warnings"]
+    assert_allclose(*(each["cv"]["calibration_error"] for each in (gpu, cpu)), atol=1e-4)
 
 
 def the_default_search_learns_photos():

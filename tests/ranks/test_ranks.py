@@ -17,7 +17,7 @@ import torch
 from safetensors.numpy import load_file
 
 from tests.conftest import TINY, run, train
-from tests.problems import blobs, several_labels
+from tests.problems import blobs, several_labels, specimens
 from tests.processes import PATIENCE, Job, free_port, start_ranks
 
 ROOT = Path(__file__).parents[2]
@@ -39,6 +39,8 @@ JOBS = {
     "pq": f"data.root=narrow.npz compression=pq loss=war {EXACT}",  # too few codes for 3 ranks
     "stopped": f"data.root=dense.npz loss=mul sgd.dtype=float64 sgd.refit=false {FIXED} {STOPPER}",
     "patient": f"data.root=dense.npz loss=mul sgd.eta=0.1 sgd.dtype=float64 {OWN_STOPPING}",
+    "folds": f"data.root=groups.npz loss=mul data.folds=2 sgd.dtype=float64 {FIXED}",
+    "leak": f"data.root=copies.npz loss=mul sgd.dtype=float64 {FIXED}",
     "float32": f"data.root=dense.npz loss.beta=all {FIXED}",
 }
 RANKS = {2: list(JOBS), 3: ["ovr", "mul", "rnk", "war", "pq", "float32"]}
@@ -72,10 +74,10 @@ def assert_same_run(found, expected, tolerance):
     for name, values in wanted.items():
         np.testing.assert_allclose(tensors[name], values, rtol=0, atol=tolerance, err_msg=name)
     ours, theirs = metrics_of(found), metrics_of(expected)
-    for key in ("selected", "samples", "skipped"):
+    for key in ("selected", "samples", "skipped", "warnings"):
         assert ours[key] == theirs[key]
-    for split in ("val", "test"):
-        assert ours[split] == pytest.approx(theirs[split], abs=1e-6)
+    for split in ("val", "cv", "test"):
+        assert ours.get(split) == pytest.approx(theirs.get(split), abs=1e-6)
     tables = [Path(each, "predictions.csv").read_text().splitlines() for each in (found, expected)]
     ours, theirs = ([line.split(",")[:4] for line in table] for table in tables)
     assert ours == theirs
@@ -95,7 +97,9 @@ def jobs(tmp_path_factory):
         "wide": blobs(300, dimension=2000, signal=0.06),
         "narrow": blobs(600, dimension=16, signal=0.6),
         "marks": several_labels(),
+        "copies": specimens()[:2],
     }
+    np.savez(base / "groups.npz", **dict(zip(("x", "y", "groups"), specimens(), strict=True)))
     for name, (x, y) in sets.items():
         np.savez(base / f"{name}.npz", x=x, y=y)
     with contextlib.chdir(base):

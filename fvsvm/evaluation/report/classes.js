@@ -2,9 +2,11 @@
 const table = document.getElementById("classes");
 const heads = [...table.querySelectorAll("th")];
 const search = table.querySelector("input");
+const frame = table.querySelector(".scroll");
+const body = table.querySelector("tbody");
+const ROWS = 500;
 const compareText = new Intl.Collator(undefined, { numeric: true }).compare;
 const folded = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").trim();
-const orDash = (value, format) => (value === null ? "–" : format(value));
 
 function rivalsOf(number, most, ties, rivals) {
   const buttons = rivals.flatMap((rival, place) => {
@@ -17,42 +19,51 @@ function rivalsOf(number, most, ties, rivals) {
   return make("span", { className: "name" }, ...buttons, others + count);
 }
 
-// Each column has a key to sort by, and what its cell shows.
 const rows = data.classes.map((values) => {
   const [number, size, value, low, high, precision, missed, extra, distance, most, ties, rivals] = values;
-  const button = make("button", { className: "name" }, nameOf(number));
-  button.addEventListener("click", () => openClass(number, missed, extra));
   const recall = size ? 1 - missed / size : null;
-  const columns = {
-    name: [data.names[number], button],
-    size: [size, counted(size)],
-    value: [value, orDash(value, percent)],
-    interval: [low, orDash(low, () => `${Math.round(100 * low)}–${Math.round(100 * high)}%`)],
-    precision: [precision, orDash(precision, percent)],
-    recall: [recall, orDash(recall, percent)],
-    missed: [missed, counted(missed)],
-    extra: [extra, counted(extra)],
-    distance: [distance, orDash(distance, () => distance.toFixed(2))],
-    rivals: [most, rivalsOf(number, most, ties, rivals)],
-  };
-  const cells = heads.map((head) => make("td", { className: head.className }, columns[head.dataset.column][1]));
-  return { columns, text: folded(data.names[number]), element: make("tr", {}, ...cells) };
+  const name = data.names[number];
+  // By column, what it is sorted by.
+  const keys = { name, size, value, interval: low, precision, recall, missed, extra, distance, rivals: most };
+  return { number, high, ties, rivals, keys, text: folded(name) };
 });
+
+function rowElement({ number, high, ties, rivals, keys }) {
+  const button = make("button", { className: "name" }, nameOf(number));
+  button.addEventListener("click", () => openClass(number, keys.missed, keys.extra));
+  const formats = {
+    name: () => button,
+    interval: (low) => `${Math.round(100 * low)}–${Math.round(100 * high)}%`,
+    distance: (distance) => distance.toFixed(2),
+    rivals: (most) => rivalsOf(number, most, ties, rivals),
+    value: percent, precision: percent, recall: percent,
+    size: counted, missed: counted, extra: counted,
+  };
+  const cells = heads.map(({ className, dataset: { column } }) =>
+    make("td", { className }, keys[column] === null ? "–" : formats[column](keys[column])));
+  return make("tr", {}, ...cells);
+}
+
+// Laying out ten thousand rows takes seconds, so they are added as the table is scrolled.
+let found = [];
+function addRows() {
+  const shown = body.childElementCount;
+  body.append(...found.slice(shown, shown + ROWS).map(rowElement));
+}
 
 function showRows() {
   const wanted = folded(search.value);
-  const found = rows.filter((row) => row.text.includes(wanted));
-  const body = table.querySelector("tbody");
+  found = rows.filter((row) => row.text.includes(wanted));
   body.replaceChildren();
-  body.append(...found.map((row) => row.element));
+  addRows();
   const matches = found.length ? `${counted(found.length)} of ${counted(rows.length)}` : "No class matches.";
   table.querySelector("output").textContent = wanted ? matches : "";
-  table.querySelector(".scroll").scrollTop = 0;
+  frame.scrollTop = 0;
 }
 
 function sortBy(head) {
   const sign = head.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  const key = (row) => row.columns[head.dataset.column][0];
+  const key = (row) => row.keys[head.dataset.column];
   const compare = head.dataset.column === "name" ? compareText : (a, b) => a - b;
   rows.sort((a, b) => (key(a) === null) - (key(b) === null) || sign * compare(key(a), key(b)));
   heads.forEach((each) => each.removeAttribute("aria-sort"));
@@ -60,6 +71,7 @@ function sortBy(head) {
   showRows();
 }
 
+frame.addEventListener("scroll", () => frame.scrollHeight - frame.scrollTop < 2000 && addRows());
 search.addEventListener("input", showRows);
 heads.forEach((head) => head.addEventListener("click", () => sortBy(head)));
 showRows();
