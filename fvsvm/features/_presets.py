@@ -10,8 +10,17 @@ from fvsvm._conf import CONF
 from fvsvm._errors import FvsvmError, is_one_of, require, require_one_of
 from fvsvm.features._settings import AUTO, NETWORK_KEYS, FeatureSettings, require_known_keys
 
-# What `features=auto` tries, the cheapest first.
-_FOR_IMAGES = "fv_small", "cnn", "fv", "fv_texture", "fv_cnn", "fv_best", "dinov2"
+# What `features=auto` tries. Each has rough seconds on one core, for its vocabulary and for a
+# photo, which decide only the order.
+_FOR_IMAGES = {
+    "fv_small": (7, 0.008),
+    "fv": (60, 0.024),
+    "fv_texture": (75, 0.034),
+    "fv_best": (110, 0.05),
+    "cnn": (0, 0.055),
+    "dinov2": (0, 0.19),
+    "fv_cnn": (90, 0.15),
+}
 _FOR_BAGS = "fv_bags", "fv", "bov"
 _TEXTURE_PIXELS = 128**2  # a smaller image has too few scales for that preset
 _OWN_KEYS = (
@@ -42,15 +51,17 @@ class Candidates(NamedTuple):
             )
             require(valid and bool(presets), "features.presets", presets, wanted)
         found = cls(presets, changes)
-        found.suited(is_bags=False, pixels=_TEXTURE_PIXELS)  # refuses a wrong value at once
+        found.suited(0, is_bags=False, pixels=_TEXTURE_PIXELS)  # refuses a wrong value at once
         return found
 
-    def suited(self, *, is_bags: bool, pixels: int) -> dict[str, FeatureSettings]:
-        """By name, for bags or for images of about so many ``pixels``."""
-        unsuited = ["fv_texture"] * (pixels < _TEXTURE_PIXELS) + ["dinov2"] * (
-            "network" in self.changes
-        )
-        usual = [name for name in (_FOR_BAGS if is_bags else _FOR_IMAGES) if name not in unsuited]
+    def suited(self, count: int, *, is_bags: bool, pixels: int) -> dict[str, FeatureSettings]:
+        """By name and the cheapest first, for so many bags, or images of about these ``pixels``."""
+        costs = {name: start + count * each for name, (start, each) in _FOR_IMAGES.items()}
+        if pixels < _TEXTURE_PIXELS:
+            del costs["fv_texture"]
+        if "network" in self.changes or "weights" in self.changes:  # which `cnn` then stands for
+            del costs["dinov2"]
+        usual = _FOR_BAGS if is_bags else sorted(costs, key=costs.__getitem__)
         return {name: self._settings(name) for name in self.presets or usual}
 
     def _settings(self, name: str) -> FeatureSettings:

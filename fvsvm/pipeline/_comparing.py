@@ -12,6 +12,7 @@ from fvsvm._errors import FvsvmError
 from fvsvm._forecast import Forecast, NoTimeError
 from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest, images_of
+from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._sizes import usual_pixels
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.features._presets import Candidates
@@ -76,7 +77,7 @@ class _Comparison:
         self._settings = settings._replace(sgd=dataclasses.replace(settings.sgd, refit=False))
         self._workspace, self._forecast = workspace, forecast
         is_bags, pixels = bool(manifest.bag_dimension), usual_pixels(manifest)
-        self._presets = candidates.suited(is_bags=is_bags, pixels=pixels)
+        self._presets = candidates.suited(_count(self._thinned), is_bags=is_bags, pixels=pixels)
         self._trials: dict[str, _Trial] = {}
         self._notes: dict[str, str] = {}  # why a preset was not tried, or not in full
         self._lacking: dict[str | None, str] = {}  # why a network cannot be had
@@ -158,7 +159,7 @@ class _Comparison:
             settings = self._settings._replace(features=features)
             result = train_model(thinned, settings, workspace, forecast=forecast)
         spent = {k: v - before.get(k, 0) for k, v in workspace.stopwatch.seconds().items()}
-        count, done = (int((each.splits != "").sum()) for each in (whole, thinned))
+        count, done = _count(whole), _count(thinned)
         trained = count - len(whole.rows("test"))
 
         def costs() -> tuple[float, float, float]:
@@ -190,6 +191,10 @@ class _Comparison:
         for name, (card, metric, *_) in self._trials.items():
             values[name] = card.part(np.isin(card.data.ids, common)).metrics(weights)[metric].item()
         return self._workspace.alone(lambda: values)
+
+
+def _count(manifest: Manifest) -> int:
+    return int((manifest.splits != UNASSIGNED).sum())
 
 
 def _fits(trial: _Trial, seconds: float) -> bool:
