@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 # These need a download, a public set's files or a cluster, so only their settings are checked.
 ELSEWHERE = re.compile(
-    r"data=(voc|imagenet|cifar10|torchvision)|features=(fv_)?cnn|trainer\.devices|threads=8|TensorBoard"
+    r"data=(voc|imagenet|cifar10|torchvision)|features=((fv_)?cnn|auto time)|trainer\.devices|threads=8|TensorBoard"
 )
 QUICK = "sgd.eta=1", "sgd.max_epochs=3"
 
@@ -49,6 +49,8 @@ def examples(tmp_path_factory):
     for name, numbers in (("train", "0123"), ("test", "45")):
         lines = (f"photos/{c}/{n}.png,{c}\n" for c in ("cat", "dog") for n in numbers)
         (base / f"{name}.csv").write_text("".join(lines))
+    lines = (f"photos/{c}/{n}.png,{c},{n}\n" for c in ("cat", "dog") for n in range(6))
+    (base / "tiles.csv").write_text("path,label,specimen\n" + "".join(lines))
     np.save(base / "embeddings.npy", x)
     np.savetxt(base / "labels.txt", y, "%d")
     np.savez(base / "set.npz", X_train=x[:80], y_train=y[:80], X_test=x[80:], y_test=y[80:])

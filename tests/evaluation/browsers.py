@@ -93,11 +93,12 @@ def chromium(_):
 @contextmanager
 def firefox(folder):
     """With the dark theme. Playwright drives only a Firefox of its own making."""
-    marionette = pytest.importorskip("marionette_driver.marionette")  # it needs Python before 3.13
+    from marionette_driver.marionette import Marionette
+
     program = _program("firefox-esr", "firefox")
     settings = {"ui.systemUsesDarkTheme": 1, "network.dns.disabled": True}
     places = {"gecko_log": str(folder / "firefox.log"), "workspace": str(folder)}
-    driver = marionette.Marionette(bin=program, headless=True, port=0, prefs=settings, **places)
+    driver = Marionette(bin=program, headless=True, port=0, prefs=settings, **places)
     try:
         driver.start_session()
         driver.set_window_rect(width=1200, height=900)
