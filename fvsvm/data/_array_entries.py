@@ -10,6 +10,7 @@ import numpy as np
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._formats import read_metrics, run_id_of
+from fvsvm._progress import log
 from fvsvm.data._array_files import NETWORK_SUFFIXES, READERS, read_arrays
 from fvsvm.data._array_shards import (
     Shard,
@@ -29,8 +30,7 @@ BAG_WORDS = {*VECTOR_WORDS, "descriptors", "bags"}
 LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 LENGTH_WORDS = {"lengths", "counts"}
 INDEX_WORDS = {*LENGTH_WORDS, "offsets", "indptr"}
-# Said of samples, but neither vectors nor labels:
-ASIDE_WORDS = {"coords", "coordinates", "paths", "groups"}
+ASIDE_WORDS = {"coords", "coordinates", "paths"}  # said of samples, but neither vectors nor labels
 _FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS}
 _FOLDER_WORDS |= {"embs", "embeds", "shards", "paths", "groups"}
 
@@ -160,17 +160,16 @@ def by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
     groups = {split: found for split, found in groups.items() if any(e.is_matrix for e in found)}
     if len(groups) < 2:
         return {UNASSIGNED: entries}
-    if lost := [entry for entry in entries if holds_groups(entry) and entry.split not in groups]:
-        raise FvsvmError(
-            f"{lost[0].title} belongs to none of the splits: give each its own, as groups_train, "
-            "groups_test and so on."
-        )
+    for entry in entries:
+        if holds_groups(entry) and entry.split not in groups:
+            log.warning(f"{entry.title} is passed over: give each split its own, as groups_train")
     return groups
 
 
 def holds_groups(entry: Entry) -> bool:
+    """By that word alone, since ``age_groups`` may be anything."""
     own = words_of(entry.shards[0].name) or entry.words
-    return "groups" in own and not own & {*BAG_WORDS - {"data"}, *LABEL_WORDS, *INDEX_WORDS}
+    return own - {*SPLIT_NAMES, "part", "shard"} == {"groups"}
 
 
 def matrices_among(entries: list[Entry], words: set[str]) -> list[Entry]:

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label, as_label_matrix, meaning_of_minus_one, plain_marks, some
+from fvsvm._progress import log
 from fvsvm.data._array_entries import (
     ASIDE_WORDS,
     LABEL_WORDS,
@@ -46,39 +47,44 @@ class ArraySource(Source):
                 f"{self.root} holds several splits, and data.labels names one file: leave it out, "
                 f"and keep the labels beside the {self.name}, as y_train, y_test and so on."
             )
-        others = read_entries(self.labels, "data.labels") if self.labels else beside
-        entry = self._labels_among([e for e in others if e.title != samples.entry.title], split)
+        entry = self._labels_entry(split, beside, samples)
         return (
             self._read_text(entry, samples) if entry.is_text else self._read_array(entry, samples)
         )
 
-    def groups_of(self, beside: list[Entry], samples: Samples) -> list[str | None]:
-        """Those of the ``samples`` of one split, if an entry ``beside`` them is called groups."""
-        found = [entry for entry in beside if holds_groups(entry)]
-        if len(found) > 1:
-            raise FvsvmError(f"{some([e.title for e in found])} all give groups: keep one.")
-        if not found:
+    def groups_of(self, split: str, beside: list[Entry], samples: Samples) -> list[str | None]:
+        """Those of the ``samples`` of one split, if an entry ``beside`` them is called groups.
+
+        Release 1 took no notice of such an entry, so one that does not fit is only warned of.
+        """
+        labels = self._labels_entry(split, beside, samples).shards[0]
+        own = (
+            e for e in beside if (e.shards[0].file, e.shards[0].name) != (labels.file, labels.name)
+        )
+        entry = next(filter(holds_groups, own), None)
+        if entry is None or self.groups:
             return [None] * samples.total
-        (entry,) = found
-        if entry.is_text and len(entry.shards) == 1:
-            return [*read_group_names(entry.shards[0].file, samples.total)]
-        array = np.empty(0) if entry.is_text else samples.column(entry)
-        if array.shape not in ((samples.total,), (samples.total, 1)):
-            raise FvsvmError(
-                f"{entry.title} must be an array with one group for each of the "
-                f"{samples.total:,} {self.name} in {samples.entry.title}."
+        if entry.is_text:
+            values = [name for each in entry.shards for name in read_group_names(each.file)]
+            found = np.array(values, object)
+        else:
+            found = samples.column(entry)
+        if found.shape not in ((samples.total,), (samples.total, 1)):
+            log.warning(
+                f"{entry.title} is passed over: it has not one group for each of the "
+                f"{samples.total:,} {self.name} in {samples.entry.title}"
             )
-        values = array.ravel().tolist()
-        for row, value in enumerate(values):
-            if is_missing(value) or value == "":
-                raise FvsvmError(f"Row {row} of {entry.title} is empty: give it a group.")
-        # One split may have saved as 7.0 what another has as 7.
-        return [str(v).removesuffix(".0") if type(v) is float else str(v) for v in values]
+            return [None] * samples.total
+        return [*map(_group_name, found.ravel().tolist())]
+
+    def _labels_entry(self, split: str, beside: list[Entry], samples: Samples) -> Entry:
+        others = read_entries(self.labels, "data.labels") if self.labels else beside
+        return self._labels_among([e for e in others if e.title != samples.entry.title], split)
 
     def _labels_among(self, entries: list[Entry], split: str) -> Entry:
         named = [entry for entry in entries if entry.words & LABEL_WORDS]
         unnamed = [e for e in entries if self.labels or not (e.is_text or e.words & ASIDE_WORDS)]
-        found = named or unnamed
+        found = named or [entry for entry in unnamed if not holds_groups(entry)] or unnamed
         if len(found) != 1:
             problem = f"several ({some([e.title for e in found])})" if found else "no"
             cure = f"y_{split}" if split else "labels, or add data.labels=<file>"
@@ -170,3 +176,10 @@ class ArraySource(Source):
             twice = next(name for name in names if names.count(name) > 1)
             raise FvsvmError(f"{path} lists {twice} twice: give each class its own name.")
         return [names[number] for number in numbers]
+
+
+def _group_name(value: object) -> str | None:
+    """One split may have saved as 7.0 what another has as 7."""
+    if is_missing(value) or value == "":
+        return None
+    return str(value).removesuffix(".0") if type(value) is float else str(value)

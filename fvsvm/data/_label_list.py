@@ -33,17 +33,10 @@ def read_names(path: Path, count: int, what: str, *, whole_lines: bool) -> list[
     return names
 
 
-def read_group_names(path: Path, count: int) -> list[str]:
-    """One from each of ``count`` lines, below any header that is called group."""
-    names = [_split(line) for line in read_lines(path) if line.strip().strip(SEPARATORS + ' "')]
-    if len(names) == count + 1 and names[0][0].lower() in ("group", "groups"):
-        names = names[1:]
-    if len(names) != count or any(len(each) != 1 for each in names):
-        raise FvsvmError(
-            f"{path} must give a group for each of {count:,} samples, one on a line. A header "
-            "must be called group."
-        )
-    return [name for (name,) in names]
+def read_group_names(path: Path) -> list[str]:
+    """One from each line that is not empty, below any header that is called group."""
+    names = [name for line in read_lines(path) if (name := line.strip().strip(SEPARATORS + ' "'))]
+    return names[1:] if names[:1] and names[0].lower() in ("group", "groups") else names
 
 
 def read_label_sets(path: Path, count: int, what: str) -> list[dict[str, int]]:

@@ -68,7 +68,7 @@ def label_packed(source: ArraySource) -> Manifest:
     labels, samples, splits, groups = [], [], [], []
     for part in parts:
         labels.append(source.labels_of(part.split, part.others, part.samples))
-        groups += source.groups_of(part.others, part.samples)
+        groups += source.groups_of(part.split, part.others, part.samples)
         samples += list(map(Sample, part.names, part.bags))
         splits += splits_among(part.others, part.samples) or [part.split] * len(part.bags)
     classes, marks, several = source.marks_of(labels, parts[0].others)

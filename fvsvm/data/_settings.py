@@ -7,7 +7,7 @@ from fvsvm._errors import FvsvmError, require, require_between
 
 SPLITS = ("train", "val", "test")
 UNASSIGNED = ""
-BY_FOLDER = "folder"  # the value of `data.groups` that is no pattern
+BY_FOLDER, NO_GROUPS = "folder", "none"  # the values of `data.groups` that are no pattern
 
 
 @dataclass(kw_only=True)
@@ -24,7 +24,7 @@ class DataSettings:
             require(0 <= value < 1, f"data.{key}", value, "a fraction from 0 to below 1")
         if self.folds is not None:
             require_between("data.folds", self.folds, 2, 100)
-        if self.groups not in (None, BY_FOLDER):
+        if self.groups not in (None, BY_FOLDER, NO_GROUPS):
             _require_pattern(str(self.groups))
 
 

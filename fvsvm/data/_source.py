@@ -7,7 +7,7 @@ from fvsvm._progress import log
 from fvsvm.data._grouping import groups_from_paths, tell_groups, with_groups
 from fvsvm.data._hierarchy import Tree
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._settings import DataSettings
+from fvsvm.data._settings import NO_GROUPS, DataSettings
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Source(DataSettings, ABC):
     def samples(self) -> Manifest:
         """What ``read`` lists, with the groups."""
         listed = self.read()
-        if self.groups:  # which takes the place of an array of them
+        if self.groups and self.groups != NO_GROUPS:
             listed = with_groups(listed, groups_from_paths(listed, self.groups))
         if listed.groups is not None:
             tell_groups(listed)

@@ -10,7 +10,6 @@ import numpy as np
 
 from fvsvm._errors import FvsvmError
 from fvsvm._groups import keep_every_class, share_groups
-from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import UNASSIGNED
 
@@ -92,11 +91,6 @@ def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, see
         (groups, lots), strata = _groups_of(manifest, pool, seed), manifest.labels(pool).strata()
         is_held = share_groups(groups, strata, [1 - share, share], lots)[groups] == 1
         splits[pool[keep_every_class(is_held, groups, strata)]] = split
-        if split not in splits:
-            log.warning(
-                f"None of the {len(lots):,} groups can be spared for {split}: a class needs three "
-                "or more. Check the groups, or use data.folds"
-            )
 
 
 def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

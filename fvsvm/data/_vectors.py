@@ -42,7 +42,7 @@ class Vectors(ArraySource):
             rows = Samples(entry, [shard.rows for shard in entry.shards])
             beside = [each for each in found if each is not entry]
             labels.append(self.labels_of(split, beside, rows))
-            groups += self.groups_of(beside, rows)
+            groups += self.groups_of(split, beside, rows)
             numbered = (f"{split}/{n}".lstrip("/") for n in range(rows.total))
             samples += [Sample(name, None) for name in paths_among(found, rows) or numbered]
             splits += splits_among(found, rows) or [split] * rows.total

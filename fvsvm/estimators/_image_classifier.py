@@ -31,7 +31,7 @@ from fvsvm.features._presets import features_of
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
 from fvsvm.pipeline._comparing import train_with
-from fvsvm.pipeline._evaluating import Test, evaluate_model, find_seen
+from fvsvm.pipeline._evaluating import Test, evaluate_model
 from fvsvm.pipeline._leaks import Sketches, check_test_leaks, sketches_of
 from fvsvm.pipeline._reporting import write_report
 from fvsvm.pipeline._settings import Settings
@@ -151,8 +151,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         require_writable(file.parent, "path")
         with working(self, verbose=self.verbose), self._workspace() as workspace:
             manifest = self._test_manifest(images, y)
-            test = Test(manifest, find_seen(model, manifest, manifest.rows("test")))
-            result = evaluate_model(model, test, workspace)
+            result = evaluate_model(model, Test.of(model, manifest), workspace)
             result.warnings += [Caveat(*each) for each in self._warnings]
             check_test_leaks(result, self._sketches, manifest, workspace)
             metrics = result.metrics(manifest, workspace.stopwatch.seconds()) | self._choices

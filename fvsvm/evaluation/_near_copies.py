@@ -26,6 +26,8 @@ _RANKS = 8, 32, 128, 512  # of the classmates that a copy is held against, for g
 # together, so one with other labels must be closer still.
 _RATIO, _RATIO_ACROSS = 0.6, 0.35
 _CHANCE = 0.01  # that an unrelated sample comes as close
+# A sample so close is a copy whatever the growth, in data of at least so many dimensions.
+_PLAIN_RATIO, _PLAIN_DIMENSIONS = 0.01, 3
 _EQUAL = 1e-5  # of the mean squared length: a distance that only rounding makes
 _JOIN_RANK, _JOIN_RATIO = 16, 0.5  # once copies are known to abound
 
@@ -69,21 +71,21 @@ def find_copies(
         least = torch.minimum(found, least)
     is_alike = queries.labels.signatures() == pool.labels.take(nearest.numpy()).signatures()
     ratios = np.where(is_alike, _RATIO, _RATIO_ACROSS)
-    limits = _limits(space.classmates(x, nearest.numpy()), ratios)
+    limits = _limits(space.classmates(x, nearest.numpy()), ratios, space.dimensions)
     (hits,) = (least.numpy() < limits).nonzero()
     hits = hits[np.argsort(least.numpy()[hits], kind="stable")]
     return Copies(queries.ids[hits], pool.ids[nearest.numpy()[hits]])
 
 
-def join_copies(data: Dataset) -> np.ndarray:
+def join_copies(data: Dataset, *, loosely: bool = True) -> np.ndarray:
     """Groups (N,) in which near-copies stay together, as do the groups that the data has."""
     from scipy.sparse.csgraph import connected_components
 
     rows = np.arange(len(data))
     x, space = sketch(data.vectors, rows), _Space(data)
     classmates = space.classmates(x, rows)
-    loose = [_JOIN_RATIO * each[min(_JOIN_RANK, len(each) // 2)] for each in classmates]
-    reach = torch.from_numpy(np.maximum(_limits(classmates, _RATIO), loose))
+    loose = [loosely * _JOIN_RATIO * each[min(_JOIN_RANK, len(each) // 2)] for each in classmates]
+    reach = torch.from_numpy(np.maximum(_limits(classmates, _RATIO, space.dimensions), loose))
     groups = np.unique(data.groups, return_inverse=True)[1]
     for cut in cuts_of(len(data), _READ):
         is_near = space.between(x[cut], x) < torch.minimum(reach[cut, None], reach)
@@ -102,6 +104,9 @@ class _Space:
         some = sketch(pool.vectors, sample_rows(len(pool), _READ)).double()
         self._centre = some.mean(0).float()  # which keeps rounding errors small
         self._scale = (some - self._centre).square().sum(1).mean().sqrt().item() or 1.0
+        some = (some - self._centre) / self._scale
+        # The participation ratio: among how many directions the variance is shared.
+        self.dimensions = len(some) ** 2 / ((some @ some.T).square().sum().item() or np.inf)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         first, second = ((each - self._centre) / self._scale for each in (first, second))
@@ -129,7 +134,9 @@ class _Space:
             yield np.flatnonzero(wanted == each), order[starts[each] : starts[each + 1]]
 
 
-def _limits(classmates: list[np.ndarray], ratios: np.ndarray | float) -> np.ndarray:
+def _limits(
+    classmates: list[np.ndarray], ratios: np.ndarray | float, dimensions: float
+) -> np.ndarray:
     """The distance under which each query's partner is a copy.
 
     If distances grow by a factor g from the k-th classmate to the 2k-th, they shrink by as much
@@ -143,6 +150,8 @@ def _limits(classmates: list[np.ndarray], ratios: np.ndarray | float) -> np.ndar
         if (ranks > 1).any():
             growth = np.median((far / near)[ranks > 1])
             by_chance = growth ** np.log2(_CHANCE / np.maximum(ranks, 1))
+            if rank == _RANKS[0] and dimensions >= _PLAIN_DIMENSIONS:
+                by_chance = np.maximum(by_chance, _PLAIN_RATIO)
             limits = np.maximum(limits, (ranks > 0) * near * np.minimum(by_chance, ratios))
     return limits
 

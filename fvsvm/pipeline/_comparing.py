@@ -14,6 +14,7 @@ from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._sizes import usual_pixels
+from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.features._presets import Candidates
 from fvsvm.features._settings import FeatureSettings
@@ -22,6 +23,7 @@ from fvsvm.model._encoding import encode_side_by_side
 from fvsvm.model._model import Model
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._run import train_model
+from fvsvm.pipeline._scoring import held_out_cards
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import sample_rows
@@ -87,7 +89,7 @@ class _Comparison:
                 log.info(f"features={name}: {note}")
         self.chosen = self._best(left := self._time_left()) or next(iter(self._presets))
         for name, trial in self._trials.items():
-            if name != self.chosen and not _fits(trial, left):
+            if name != self.chosen and not self._fits(trial, left):
                 self._notes[name] = f"{_NO_TIME} to encode all samples"
         if late := [name for name, note in self._notes.items() if note.startswith(_NO_TIME)]:
             forecast.cut(f"some features were passed over or cut short: {', '.join(late)}")
@@ -169,8 +171,12 @@ class _Comparison:
                 encoding = seconds * count + spent["vocabulary"]
             return 1000 * seconds, encoding, spent["sgd"] * trained / done * (1 + whole.fold_count)
 
+        assert result.trained is not None
         metric = result.fits[0].curves["metric"]
-        return _Trial(result.tuning_card(), metric, *workspace.alone(costs), bool(forecast.cuts))
+        (card,) = result.trained.tuning_cards(
+            held_out_cards(result.model, with_map=metric in PRECISIONS)
+        )
+        return _Trial(card, metric, *workspace.alone(costs), bool(forecast.cuts))
 
     def _time_left(self) -> float:
         forecast = self._forecast
@@ -178,8 +184,13 @@ class _Comparison:
 
     def _best(self, seconds: float) -> str | None:
         """Of those that fit the time. A tie goes to the cheaper."""
-        values = {n: v for n, v in self._values().items() if _fits(self._trials[n], seconds)}
+        values = {n: v for n, v in self._values().items() if self._fits(self._trials[n], seconds)}
         return self._workspace.alone(lambda: max(values, key=values.__getitem__, default=None))
+
+    def _fits(self, trial: _Trial, seconds: float) -> bool:
+        """One that needs hardly longer than the quickest does, however short the time is."""
+        quickest = min(each.encoding for each in self._trials.values())
+        return trial.encoding <= max(seconds - _CLOSING_SECONDS, quickest + 1)
 
     def _common(self) -> np.ndarray:
         """A quick search validates on fewer folds than a full one."""
@@ -195,10 +206,6 @@ class _Comparison:
 
 def _count(manifest: Manifest) -> int:
     return int((manifest.splits != UNASSIGNED).sum())
-
-
-def _fits(trial: _Trial, seconds: float) -> bool:
-    return trial.encoding + _CLOSING_SECONDS <= seconds
 
 
 def _thinned(manifest: Manifest, seed: int) -> Manifest:

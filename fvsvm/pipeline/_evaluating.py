@@ -16,14 +16,31 @@ from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits
 from fvsvm.pipeline._identity import checksums, group_checksums
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples
-from fvsvm.pipeline._warnings import Caveat, with_and_without
+from fvsvm.pipeline._warnings import LEAKED, Caveat, with_and_without
 from fvsvm.pipeline._workspace import Workspace
 
 
 class Test(NamedTuple):
-    manifest: Manifest  # with the samples to score as its test, and no other splits
-    seen: np.ndarray | None  # the ids of those that trained or tuned the model, if it can tell
-    left_out: int = 0  # samples that are not scored, since they did
+    manifest: Manifest  # with the samples to score as its test
+    seen: np.ndarray | None  # ids that trained or tuned the model, if it can tell
+    is_own: bool = False  # whether the samples are from the data of its training
+    left_out: int = 0  # samples that are not scored, since they were seen
+
+    @classmethod
+    def of(cls, model: Model, manifest: Manifest, own: Manifest | None = None) -> "Test":
+        """``own`` has the splits of the model's training, if that was on exactly these samples."""
+        # The samples that are not scored matter only through their groups.
+        rows = (
+            manifest.rows("test") if manifest.groups is None else np.arange(len(manifest.samples))
+        )
+        if record := trained_on(model):
+            kind, sums = checksums(manifest, rows)
+            if kind in (record.kind, ""):
+                seen = rows[np.isin(sums, record.samples)]
+                return cls(manifest, seen, own is not None or len(seen) > 0)
+        if own is None:
+            return cls(manifest, None)
+        return cls(manifest, np.setdiff1d(rows, own.rows("test")), is_own=True)
 
 
 def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
@@ -33,6 +50,10 @@ def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
     with workspace.stopwatch.stage("scoring"):
         data = numbering.dataset("test")
         (card,) = score_samples(model, "test", data, manifest, workspace, held_out_cards(model))
+    if not card.count and test.left_out:
+        raise SharedError(
+            "The model was trained on all the samples that can be read: add split=all."
+        )
     if not card.count:
         raise SharedError("None of the samples can be read: check their files.")
     cards = {"test": card}
@@ -52,29 +73,18 @@ def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, An
             "fvsvm.predict."
         )
     require_hierarchy_fits(manifest)
-    seen = find_seen(model, manifest, rows, own)
-    if split == "auto" and own is None and seen is not None and 0 < len(seen) < len(rows):
-        return Test(manifest.with_splits(test=np.setdiff1d(rows, seen)), seen[:0], len(seen))
-    return Test(manifest.with_splits(test=rows), seen)
-
-
-def find_seen(
-    model: Model, manifest: Manifest, rows: np.ndarray, own: Manifest | None = None
-) -> np.ndarray | None:
-    """Those of the ``rows`` that trained or tuned the model, or None if it cannot tell.
-
-    ``own`` has the splits of its training, if that was on exactly these samples.
-    """
-    if record := trained_on(model):
-        kind, sums = checksums(manifest, rows)
-        if kind in (record.kind, ""):
-            return rows[np.isin(sums, record.samples)]
-    return None if own is None else np.setdiff1d(rows, own.rows("test"))
+    test = Test.of(model, manifest.with_splits(test=rows), own)
+    if split != "auto" or own is not None or test.seen is None:
+        return test
+    if not len(new := np.setdiff1d(rows, test.seen)):
+        return test
+    return test._replace(manifest=manifest.with_splits(test=new), left_out=len(rows) - len(new))
 
 
 def exposure(model: Model, test: Test, card: Scorecard) -> Iterator[Caveat]:
     """What the model knew of the scored samples beforehand."""
     ids, record = card.data.ids, trained_on(model)
+    is_seen = np.isin(ids, () if test.seen is None else test.seen)
     if test.seen is None:
         cause = (
             "was trained on samples in another form" if record else "has no record of its samples"
@@ -84,7 +94,7 @@ def exposure(model: Model, test: Test, card: Scorecard) -> Iterator[Caveat]:
             f"The model {cause}, so it cannot tell whether it was trained on these. Any that it "
             "was trained on flatter the figures.",
         )
-    elif (is_seen := np.isin(ids, test.seen)).any():
+    if is_seen.any():
         yield Caveat(
             "trained_on",
             f"The model was trained on {is_seen.sum():,} of these {len(ids):,} samples, which "
@@ -96,12 +106,30 @@ def exposure(model: Model, test: Test, card: Scorecard) -> Iterator[Caveat]:
             f"Samples that the model was trained on are left out: {test.left_out:,}. The figures "
             f"are for the other {len(ids):,}.",
         )
-    if record and (is_akin := np.isin(group_checksums(test.manifest, ids), record.groups)).any():
+    if (is_akin := _in_trained_groups(model, test, ids) & ~is_seen).any():
         yield Caveat(
             "shared_groups",
-            f"{is_akin.sum():,} of these {len(ids):,} samples share a group with the training "
-            f"data, which flatters the figures. {with_and_without(card, is_akin)}",
+            f"{is_akin.sum():,} of these {len(ids):,} samples are new, but the training data had "
+            f"a group of the same name. {with_and_without(card, is_akin)}",
         )
+    elif test.is_own and model.origin.get(LEAKED):
+        yield Caveat(
+            "leak",
+            "When the model was trained on this data, held-out samples had near-copies in "
+            "training, which flatter the figures. Its own report has them. If samples belong "
+            "together, train with data.groups.",
+        )
+
+
+def _in_trained_groups(model: Model, test: Test, ids: np.ndarray) -> np.ndarray:
+    """By the model's record of them, or by the samples here that it has seen."""
+    groups, record = test.manifest.groups, trained_on(model)
+    if groups is None or test.seen is None:
+        return np.zeros(len(ids), bool)
+    is_akin = np.isin(groups[ids], groups[test.seen])
+    return is_akin | (
+        record is not None and np.isin(group_checksums(test.manifest, ids), record.groups)
+    )
 
 
 def _test_rows(

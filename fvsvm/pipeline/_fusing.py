@@ -17,7 +17,7 @@ from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model, trained_on, with_record
 from fvsvm.model._trained_on import TrainedOn
 from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits, require_model_takes
-from fvsvm.pipeline._evaluating import Test, exposure, find_seen
+from fvsvm.pipeline._evaluating import Test, exposure
 from fvsvm.pipeline._extraction import require_aligned
 from fvsvm.pipeline._identity import record_of
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
@@ -97,8 +97,7 @@ class FusionPlan:
         """What any of the models knew of the test samples."""
         found: list[Caveat] = []
         for model, own in zip(self._models, self._own, strict=True):
-            test = Test(self._scored, find_seen(model, self._scored, card.data.ids, own))
-            found += exposure(model, test, card)
+            found += exposure(model, Test.of(model, self._scored, own), card)
         return list(dict.fromkeys(found))
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from fvsvm._forecast import Forecast
 from fvsvm._groups import share_groups
 from fvsvm._labels import Labels
-from fvsvm._progress import log, quiet
+from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metric_names import SPLIT_TITLES
 from fvsvm.evaluation._metrics import Scorecard
@@ -22,7 +22,7 @@ from fvsvm.evaluation._near_copies import (
 )
 from fvsvm.evaluation._significance import effective_count, wilson
 from fvsvm.model._channels import encoders_of
-from fvsvm.model._model import Model
+from fvsvm.model._model import Model, trained_on, with_record
 from fvsvm.pipeline._cross_validation import out_of_fold
 from fvsvm.pipeline._extraction import Extractor
 from fvsvm.pipeline._fitting import fixed_settings
@@ -30,15 +30,19 @@ from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._scoring import held_out_cards, kept_vectors
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._stores import Encoded
-from fvsvm.pipeline._warnings import Caveat, figure_of, with_and_without
+from fvsvm.pipeline._warnings import LEAKED, Caveat, figure_of, with_and_without
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.training._folds import is_large
 
 _LARGE = 25_000  # training samples
 _MOVED = 0.01  # the least by which a few copies must raise a figure
-_MANY, _MANY_DESPITE_GROUPS, _FEWEST = 1 / 10, 1 / 3, 3  # two shares of a split, and a count
-_FOLDS = 5
+_MANY, _MANY_DESPITE_GROUPS, _FEWEST = (
+    1 / 10,
+    1 / 3,
+    3,
+)  # two shares of a split, and a count of groups
+_FOLDS, _REGROUPED = 5, 500  # only as many folds are trained as score so many samples
 _KEPT = 10_000  # sketches in an estimator, of 2 KB each
 
 Sketches = tuple[np.ndarray, np.ndarray]  # short vectors, and their labels' values
@@ -70,7 +74,8 @@ def check_leaks(
                 found.append((queries.ids, find_copies(queries, pool, sides)))
             else:
                 found.append((queries.ids, find_copies(queries, pool.take(~is_own))))
-        return found, _conflicts(result.cards[headline], test or pool, pool, most)
+        held_out = test if test and headline == "test" else pool
+        return found, _conflicts(result.cards[headline], held_out, pool, most)
 
     found, result.conflicts = workspace.alone(look)
     for split, (checked, copies) in zip(splits, found, strict=True):
@@ -79,7 +84,9 @@ def check_leaks(
             if is_rife and (figures := _regrouped(result, settings, workspace)):
                 message += f" Cross-validation that keeps near-copies together gives {figures}."
             result.warnings.insert(0, _warning(message, manifest))
-            result.leaks = copies
+            result.leaks, model = copies, result.model
+            if split != "val":
+                result.model = with_record(model, model.origin | {LEAKED: True}, trained_on(model))
             return
     result.leaks = found[0][1]
 
@@ -139,7 +146,7 @@ def _warning(message: str, manifest: Manifest) -> Caveat:
 def _are_many(card: Scorecard, is_copy: np.ndarray) -> bool:
     """Then more are likely to be hidden among the rest, which cannot be trusted either."""
     share = _MANY_DESPITE_GROUPS if card.data.is_grouped() else _MANY
-    return is_copy.sum() >= max(share * len(is_copy), _FEWEST)
+    return is_copy.mean() >= share and len(np.unique(card.data.groups[is_copy])) >= _FEWEST
 
 
 def _flatter(card: Scorecard, is_copy: np.ndarray) -> bool:
@@ -171,20 +178,23 @@ def _conflicts(card: Scorecard, held_out: Dataset, pool: Dataset, most: int) -> 
 def _regrouped(result: Result, settings: Settings, workspace: Workspace) -> str | None:
     """The figures of the chosen settings, on folds that hold near-copies together.
 
-    None where that would take long, or where the copies join most samples into one group.
+    None where that would take long, or where the copies chain into too few groups.
     """
     data, forecast = result.channels[0].seen().known(), workspace.forecast
 
+    count = min(math.ceil(_REGROUPED * _FOLDS / len(data)), _FOLDS)
+
     def draw() -> np.ndarray | None:
-        is_late = forecast.budget is not None and forecast.elapsed() > forecast.budget / 2
-        if is_late or is_large(len(data), data.labels.classes):
+        seconds = forecast.elapsed() + count * workspace.stopwatch.elapsed("sgd")  # at most
+        if seconds > (forecast.budget or math.inf) or is_large(len(data), data.labels.classes):
             return None
-        groups = join_copies(data)
-        if groups.max() < 2 * _FOLDS or np.bincount(groups).max() > len(data) / 2:
+        guesses = (join_copies(data, loosely=loosely) for loosely in (True, False))
+        if (groups := next(filter(_can_be_folded, guesses), None)) is None:
             return None
         lots = np.random.default_rng(settings.seed).random(groups.max() + 1)
+        parts = share_groups(groups, data.labels.strata(), [1] * _FOLDS, lots)[groups]
         folds = np.full(data.ids.max() + 1, -1)
-        folds[data.ids] = share_groups(groups, data.labels.strata(), [1] * _FOLDS, lots)[groups]
+        folds[data.ids] = np.where(parts < count, parts, -1)
         return folds
 
     if (folds := workspace.alone(draw)) is None:
@@ -192,10 +202,14 @@ def _regrouped(result: Result, settings: Settings, workspace: Workspace) -> str 
     log.info("Near-copies cross the split: cross-validating with them kept together")
     channels = [Encoded(each.encoder, Splits(each.seen().known())) for each in result.channels]
     fixed = [fixed_settings(settings, fitted) for fitted in result.fits]
-    with quiet(), workspace.apart("leaks"):
+    with workspace.apart("leaks"):
         workspace.forecast = Forecast()
         new = held_out_cards(result.model)
         (card,) = out_of_fold(channels, folds, fixed, result.model, new, workspace)
     name, value = figure_of(card)
     per_class = card.metrics()["top1_per_class"].item()
     return f"{value:.1%}" if name == "mAP" else f"{value:.1%}, or {per_class:.1%} per class"
+
+
+def _can_be_folded(groups: np.ndarray) -> bool:
+    return groups.max() >= _FOLDS and np.bincount(groups).max() <= len(groups) / 4

@@ -1,6 +1,6 @@
 """What training, evaluation and fusion give, and its form in ``metrics.json``."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.evaluation._near_copies import NO_COPIES, Copies
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model
+from fvsvm.pipeline._fitting import Trained
 from fvsvm.pipeline._stores import Encoded
 from fvsvm.pipeline._warnings import Caveat, data_warnings
 from fvsvm.training._fit import Fitted
@@ -30,12 +31,12 @@ class Result:
     fits: Sequence[Fitted] = ()  # one for each channel, if the model was trained here
     alone: Sequence[Mapping[str, Scorecard]] = ()
     channels: Sequence[Encoded] = ()  # their vectors, which last as long as the workspace
+    trained: Trained | None = None  # from a manifest
     skipped: dict[int, str] = field(default_factory=dict)  # why these ids have no scores
     details: dict[str, Any] = field(default_factory=dict)  # further entries of the metrics
     warnings: list[Caveat] = field(default_factory=list)  # beside those that the data gives
     leaks: Copies = NO_COPIES  # held-out samples, and their near-copies in training
     conflicts: Copies = NO_COPIES  # near-copies with different labels
-    tuning_card: Callable[[], Scorecard] = field(init=False)  # of a model that was trained here
 
     def held_out(self) -> dict[str, Scorecard]:
         """The cards that have figures."""

@@ -125,9 +125,7 @@ def _result_of_manifest(
         data = Numbering(manifest, model.classes).dataset("test")
         cards["test"] = score_samples(model, "test", data, manifest, workspace, new)
     own = [dict(zip(cards, each, strict=True)) for each in zip(*cards.values(), strict=True)]
-    result = Result(model, own[0], trained.fits, own[1:], channels)
-    result.tuning_card = lambda: trained.tuning_cards(new)[0]
-    return result
+    return Result(model, own[0], trained.fits, own[1:], channels, trained)
 
 
 def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model
 
 STOPPED = "stopped"  # by a callback
+LEAKED = "leaked"  # a key of a model's origin: its run had a warning of near-copies
 _SHRUNK = 10  # times the pixels that the features look at
 
 
@@ -30,6 +31,7 @@ def data_warnings(
     """Those that any command's result may need."""
     yield from shared_groups(manifest)
     yield from _untrained(model, manifest)
+    yield from _few_groups(manifest)
     if split := headline_split(split for split, card in cards.items() if card.count):
         yield from _untested(cards[split], split)
     if skipped:
@@ -106,6 +108,16 @@ def _untrained(model: Model, manifest: Manifest) -> Iterator[Caveat]:
                 f"All samples of {_classes(len(lone))} lie in one fold, whose model could not "
                 f"learn them, and they count as errors: {some(lone)}.",
             )
+
+
+def _few_groups(manifest: Manifest) -> Iterator[Caveat]:
+    wants_test = manifest.draw is not None and manifest.draw["test_fraction"] > 0
+    if manifest.groups is not None and wants_test and "test" not in manifest.splits:
+        yield Caveat(
+            "few_groups",
+            f"None of the {len(manifest.group_names):,} groups can be spared for a test: a class "
+            "needs about three. Check the groups, or score all samples with data.folds.",
+        )
 
 
 def _untested(card: Scorecard, split: str) -> Iterator[Caveat]:

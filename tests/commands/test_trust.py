@@ -40,7 +40,7 @@ def table(name, folder="run"):
 
 
 def test_a_leak_is_noticed_unasked_with_a_figure_near_chance():
-    x, y, _ = specimens(dimension=400)
+    x, y, groups = specimens(dimension=400)
     metrics = on_vectors(*QUICK, x=x, y=y)
     message = warnings(metrics)["leak"]
     assert metrics["test"]["top1"] > 0.95
@@ -48,6 +48,11 @@ def test_a_leak_is_noticed_unasked_with_a_figure_near_chance():
     assert "data.groups" in message
     assert message in " ".join(metrics["out"].split())
     assert all(int(a) // 5 == int(b) // 5 for a, b in metrics["near_copies"]["leaks"])
+    np.savez("grouped.npz", x=x, y=y, groups=groups)
+    for name, kind in (("set", "leak"), ("grouped", "shared_groups")):
+        data = "data=vectors", f"data.root={name}.npz", "cache_dir=cache", f"output_dir={name}"
+        assert run("evaluate", "model=run", *data).status == 0
+        assert list(warnings(json.loads(Path(name, "metrics.json").read_text()))) == [kind]
 
 
 @pytest.mark.parametrize(("signal", "warns"), [(0, True), (3, False)])
@@ -92,6 +97,11 @@ def test_given_splits_that_share_a_group_get_a_warning():
     assert found["shared_groups"].startswith("2 of the 26 test samples share a group")
 
 
+def test_groups_that_leave_no_test_get_a_warning():
+    x, y = blobs(60, 3, 8, signal=1)
+    assert list(warnings(on_vectors(*QUICK, x=x, y=y, groups=y))) == ["few_groups"]
+
+
 def test_folds_score_every_sample_with_a_model_that_never_saw_it(monkeypatch):
     x, y = blobs(150, 3, 300, signal=0)
     seen, fit = [], _fitting.fit
@@ -129,7 +139,9 @@ def test_suspects_lead_with_flipped_labels_and_include_copies_that_disagree():
     flipped = np.arange(0, 400, 21)
     y[flipped] = (y[flipped] + 1) % 4
     x[1] = x[2]
-    metrics, rows = on_vectors(*QUICK, "data.folds=4", x=x, y=y), table("suspects.csv")
+    splits = ["train"] * 399 + ["test"]
+    metrics = on_vectors(*QUICK, "data.folds=4", x=x, y=y, splits=splits)
+    rows = table("suspects.csv")
     assert list(rows[0]) == ["path", "label", "predicted", "probability"]
     paths = [int(row["path"]) for row in rows]
     assert len(set(paths[:21]) & {*flipped, 1}) >= 19

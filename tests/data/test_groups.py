@@ -16,6 +16,8 @@ from fvsvm.data._manifest import Manifest, Sample
 from fvsvm.data._splits import draw_folds, draw_splits
 from fvsvm.data._vectors import Vectors
 
+EYE = np.eye(2)
+
 
 def touch(*paths):
     for path in map(Path, paths):
@@ -94,8 +96,8 @@ def test_a_listed_photo_needs_exactly_one_group(rows, cause):
 
 def test_arrays_called_groups_are_taken_for_vectors_and_bags():
     x, y = np.eye(4), [0, 1, 0, 1]
-    np.savez("one.npz", x=x, kind=y, groups=[[5], [5], [6], [7]])
-    assert groups_of(Vectors(name="vectors", root="one.npz")) == ["5", "5", "6", "7"]
+    np.savez("one.npz", x=x, kind=y, groups=[[5], [5], [6], [np.nan]])
+    assert groups_of(Vectors(name="vectors", root="one.npz")) == ["5", "5", "6", "(alone) 3"]
     parts = {"x_train": x, "y_train": y, "x_test": x[:1], "y_test": y[:1]}
     np.savez("two.npz", **parts, groups_train=[5, 5, 6, 7], groups_test=[5.0])
     assert groups_of(Vectors(name="vectors", root="two.npz")) == ["5", "5", "6", "7", "5"]
@@ -108,20 +110,27 @@ def test_arrays_called_groups_are_taken_for_vectors_and_bags():
 
 
 @pytest.mark.parametrize(
-    ("arrays", "cause"),
+    ("arrays", "keys", "warns"),
     [
-        ({"x": np.eye(2), "y": [0, 1], "groups": [1]}, "one group for each of the 2"),
-        ({"x": np.eye(2), "y": [0, 1], "groups": [1, np.nan]}, "Row 1 .* is empty"),
+        ({"x": EYE, "y": [0, 1], "groups": ["a", "b", "c"]}, {}, True),
         (
-            {"x_train": np.eye(2), "y_train": [0, 1], "x_test": np.eye(2), "groups": [1, 2]},
-            "belongs to none of the splits",
+            {"x_train": EYE, "y_train": [0, 1], "x_test": EYE, "y_test": [0, 1], "groups": [1]},
+            {},
+            True,
         ),
+        ({"x": EYE, "y": [0, 1], "age_groups": [1, 1]}, {}, False),
+        ({"x": EYE, "groups": [0, 1]}, {}, False),  # which are then the labels
+        ({"x": EYE, "y": [0, 1], "groups": [1, 1]}, {"groups": "none"}, False),
     ],
 )
-def test_an_array_of_groups_that_does_not_fit_is_refused(arrays, cause):
+def test_a_file_that_release_1_read_without_groups_still_has_none(arrays, keys, warns, caplog):
     np.savez("set.npz", **arrays)
-    with pytest.raises(FvsvmError, match=cause):
-        Vectors(name="vectors", root="set.npz").manifest()
+    manifest = Vectors(name="vectors", root="set.npz", **keys).manifest()
+    assert (manifest.groups, manifest.classes, "passed over" in caplog.text) == (
+        None,
+        [0, 1],
+        warns,
+    )
 
 
 @pytest.mark.parametrize("mixed", [0, 0.3])

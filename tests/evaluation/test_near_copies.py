@@ -40,6 +40,16 @@ def test_close_neighbours_are_no_copies(problem):
     assert len(ids) <= 0.05 * is_held.sum()
 
 
+def test_copies_are_found_where_a_class_varies_in_few_directions():
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(48), 3)
+    y, x = groups % 6, 0.002 * random.normal(size=(144, 20))
+    x[np.arange(144), y] += 1
+    x[np.arange(144), 6 + y] += groups / 48  # each class is a line
+    (ids, partners), is_held = across_a_split(x, y)
+    assert len(ids) > 0.8 * is_held.sum()
+    assert (groups[ids] == groups[partners]).all()
+
+
 def test_samples_on_one_side_are_not_compared():
     x, y, groups = specimens()
     data, sides = dataset(x, y), groups.copy()
