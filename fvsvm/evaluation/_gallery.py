@@ -10,7 +10,7 @@ import numpy as np
 from fvsvm._labels import Label
 from fvsvm.evaluation._mistakes import Mistakes
 
-MOST_THUMBNAILS = 1000
+MOST_THUMBNAILS = 5000
 _SIDES = (150, 384), (400, 224), (MOST_THUMBNAILS, 144)  # so many thumbnails get so many pixels
 _NAME_BYTES, _LONGEST_NAME, _SHORTEST_NAME = 2_500_000, 1000, 8
 _MARKUP_BYTES = 200  # around a thumbnail

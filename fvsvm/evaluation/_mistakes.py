@@ -47,7 +47,7 @@ def mistakes_of(card: Scorecard) -> Mistakes:
         missed, extra = (wrong, labels.values[wrong]), (wrong, guesses[wrong])
         doubts = worst = card.column("score")[:, 0]
         if card.has("confidence"):  # which a model of several labels does not give
-            doubts, confidence = -_support(card), card.column("confidence")[:, 0]
+            doubts, confidence = -label_support(card), card.column("confidence")[:, 0]
     rows = np.union1d(missed[0], extra[0])
     rows, shape = rows[np.argsort(-doubts[rows], kind="stable")], (card.count, len(labels.names))
     lacked, added = (csr_array((np.ones_like(at[0]), at), shape)[rows] for at in (missed, extra))
@@ -56,7 +56,7 @@ def mistakes_of(card: Scorecard) -> Mistakes:
     )
 
 
-def _support(card: Scorecard) -> np.ndarray:
+def label_support(card: Scorecard) -> np.ndarray:
     """The probability (N,) of each sample's label, over the mean of that in its class.
 
     So a hard class does not fill the list. One that the model lacks is no fault of the labels.

@@ -6,6 +6,7 @@ import numpy as np
 
 from fvsvm._progress import log
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.evaluation._rechecking import label_probabilities
 from fvsvm.model._model import Model
 from fvsvm.pipeline._fitting import train_channels
 from fvsvm.pipeline._scoring import NewCards, score_stored
@@ -46,6 +47,14 @@ def out_of_fold(
         for whole, part in zip(joined, cards, strict=True):
             whole.take_over(part)
     return joined
+
+
+def recheck_labels(card: Scorecard, channels: Sequence[Encoded], workspace: Workspace) -> None:
+    """Give an out-of-fold card the better probabilities of its labels, which order the suspects."""
+    sets = [channel.seen() for channel in channels]
+    vectors = [data.vectors.take(np.searchsorted(data.ids, card.data.ids)) for data in sets]
+    if (found := workspace.alone(lambda: label_probabilities(card, vectors))) is not None:
+        card.revise("own", found)
 
 
 def _on_scale(model: Model, calibration: Calibration) -> Model:

@@ -9,7 +9,7 @@ from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._model import Model, with_record
 from fvsvm.pipeline._budget import Job
-from fvsvm.pipeline._cross_validation import out_of_fold
+from fvsvm.pipeline._cross_validation import out_of_fold, recheck_labels
 from fvsvm.pipeline._datasets import Numbering
 from fvsvm.pipeline._fitting import Trained, train_channels
 from fvsvm.pipeline._identity import record_of
@@ -119,6 +119,7 @@ def _result_of_manifest(
             each = [settings] * len(channels)
             cards["val"] = trained.tuning_cards(new)
             cards["cv"] = out_of_fold(channels, manifest.folds, each, model, new, workspace)
+            recheck_labels(cards["cv"][0], channels, workspace)
     with workspace.stopwatch.stage("scoring"):
         if manifest.folds is None:
             cards["val"] = trained.val_cards(channels[0].splits, new)
