@@ -11,7 +11,7 @@ from fvsvm._labels import Label
 from fvsvm.evaluation._mistakes import Mistakes
 
 MOST_THUMBNAILS = 5000
-_SIDES = (150, 384), (400, 224), (MOST_THUMBNAILS, 144)  # so many thumbnails get so many pixels
+_SIDES = (150, 384), (700, 224), (MOST_THUMBNAILS, 144)  # so many thumbnails get so many pixels
 _NAME_BYTES, _LONGEST_NAME, _SHORTEST_NAME = 2_500_000, 1000, 8
 _MARKUP_BYTES = 200  # around a thumbnail
 _LISTED, _LISTED_BYTES = 50_000, 2_500_000  # of the mistakes
