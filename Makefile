@@ -16,7 +16,8 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-# The notebooks, the GPU's benchmark on a pretend GPU, and the demo from an installed wheel and from a git URL.
+# Several ranks against one, the notebooks, the GPU's benchmark on a pretend GPU, and the demo from an
+# installed wheel and from a git URL.
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
@@ -26,11 +27,12 @@ test-lowest:
 	grep -Eo '[a-z0-9-]+>=[0-9.]+' pyproject.toml | grep -v hatchling | sed 's/>=/==/' >.venv-lowest/pins.txt
 	.venv-lowest/bin/python -m pip install --constraint .venv-lowest/pins.txt --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -m slow tests/ranks
 
 # Holds a GPU to the CPU's results, then prints its table. PHOTOS=<a folder of classes> adds a run.
 gpu: install
 	$(BIN)/python -c "from fvsvm._devices import find_device; find_device('cuda')"
-	$(BIN)/python -m pytest -k "cuda or gpus"
+	$(BIN)/python -m pytest -m "slow or not slow" -k "cuda or gpus"
 	$(BIN)/python benchmarks/gpu.py $(PHOTOS)
 
 lint: install

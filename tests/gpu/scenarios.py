@@ -109,7 +109,8 @@ def _photo_run():
 def folds_and_the_check_for_leaks_give_the_cpus_results():
     x, y, _ = specimens(30, dimension=16, signal=1)
     np.savez("set.npz", x=x, y=y)
-    _on_both("train", *_VECTORS, *_QUICK, "loss=mul", "sgd.dtype=float64", "data.folds=2")
+    fixed = "loss=mul", "sgd.dtype=float64", "sgd.early_stopping=false"
+    _on_both("train", *_VECTORS, *_QUICK, *fixed, "data.folds=2")
     gpu, cpu = _metrics("gpu"), _metrics("cpu")
     assert [each["kind"] for each in gpu["warnings"]] == ["leak"]
     assert gpu["warnings"] == cpu["warnings"]

@@ -20,6 +20,8 @@ from tests.conftest import TINY, run, train
 from tests.problems import blobs, several_labels, specimens
 from tests.processes import PATIENCE, Job, free_port, start_ranks
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXACT = "sgd.dtype=float64 sgd.max_epochs=8 sgd.patience=2 sgd.min_epochs=1"
 FIXED = "sgd.eta=0.1 sgd.early_stopping=false sgd.max_epochs=3"
