@@ -1,6 +1,8 @@
 """``python -m fvsvm.train``."""
 
 from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -56,15 +58,6 @@ def run(config: DictConfig) -> dict[str, Any]:
         title = f"{source.name}-{settings.loss.name}"
         folder = job.place(manifest, title, run_id, files, optional=[SUSPECTS])
 
-        def is_whole(metrics: dict[str, Any]) -> bool:
-            """A run that a callback stopped is finished only for the same callbacks."""
-            saved = OmegaConf.select(OmegaConf.load(folder.path / CONFIG), "callbacks")
-            kinds = [each["kind"] for each in metrics.get("warnings", [{"kind": STOPPED}])]
-            if not saved or STOPPED not in kinds:  # release 1 did not say, so any may have
-                return True
-            named = OmegaConf.merge(config, {"output_dir": str(folder.path)})
-            return bool(saved == OmegaConf.to_container(named.callbacks, resolve=True))
-
         def make() -> dict[str, Any]:
             config.output_dir = str(folder.path)  # callbacks and loggers may refer to it
             resolved = build(TrainCommand, config)
@@ -87,9 +80,22 @@ def run(config: DictConfig) -> dict[str, Any]:
                 )
                 return job.write_result(result, manifest)
 
-        metrics = folder.obtain(make, is_whole)
+        metrics = folder.obtain(make, partial(_is_whole, config, folder.path))
         print(format_summary(metrics, folder.path, folder.files))
     return metrics
+
+
+def _is_whole(config: DictConfig, folder: Path, metrics: dict[str, Any]) -> bool:
+    """A run that a callback stopped is finished only for the same callbacks."""
+    saved = OmegaConf.select(OmegaConf.load(folder / CONFIG), "callbacks")
+    if "warnings" in metrics:
+        was_stopped = any(each["kind"] == STOPPED for each in metrics["warnings"])
+    else:  # release 1 did not say, so any callback may have
+        was_stopped = bool(saved)
+    if not was_stopped:
+        return True
+    named = OmegaConf.merge(config, {"output_dir": str(folder)})
+    return bool(saved == OmegaConf.to_container(named.callbacks, resolve=True))
 
 
 def _declines_decay(settings: Settings) -> bool:

@@ -23,11 +23,8 @@ _FOR_IMAGES = {
 }
 _FOR_BAGS = "fv_bags", "fv", "bov"
 _TEXTURE_PIXELS = 128**2  # a smaller image has too few scales for that preset
-_OWN_KEYS = (
-    "descriptors",
-    "channels",
-    "from_model",
-)  # that would make presets alike, or fit just one
+# Keys that would make the presets alike, or fit only one of them.
+_OWN_KEYS = "descriptors", "channels", "from_model"
 
 
 class Candidates(NamedTuple):
@@ -46,10 +43,9 @@ class Candidates(NamedTuple):
                 raise FvsvmError(f"features=auto compares whole presets: leave out features.{key}.")
         if presets is not None:
             wanted = f"a list in [brackets] of some of {', '.join(_names())}"
-            valid = isinstance(presets, list | tuple) and all(
-                is_one_of(p, _names()) for p in presets
-            )
-            require(valid and bool(presets), "features.presets", presets, wanted)
+            given = presets if isinstance(presets, list | tuple) else []
+            valid = bool(given) and all(is_one_of(name, _names()) for name in given)
+            require(valid, "features.presets", presets, wanted)
         found = cls(presets, changes)
         found.suited(0, is_bags=False, pixels=_TEXTURE_PIXELS)  # refuses a wrong value at once
         return found
@@ -66,10 +62,8 @@ class Candidates(NamedTuple):
 
     def _settings(self, name: str) -> FeatureSettings:
         keys = _preset(name)
-        fitting = {
-            k: v for k, v in self.changes.items() if "network" in keys or k not in NETWORK_KEYS
-        }
-        return FeatureSettings(**keys | fitting)
+        unfit = () if "network" in keys else NETWORK_KEYS
+        return FeatureSettings(**keys | {k: v for k, v in self.changes.items() if k not in unfit})
 
 
 def features_of(features: object) -> FeatureSettings | Candidates:

@@ -29,10 +29,9 @@ class Test(NamedTuple):
     @classmethod
     def of(cls, model: Model, manifest: Manifest, own: Manifest | None = None) -> "Test":
         """``own`` has the splits of the model's training, if that was on exactly these samples."""
-        # The samples that are not scored matter only through their groups.
-        rows = (
-            manifest.rows("test") if manifest.groups is None else np.arange(len(manifest.samples))
-        )
+        rows = manifest.rows("test")
+        if manifest.groups is not None:  # through which the other samples matter too
+            rows = np.arange(len(manifest.samples))
         if record := trained_on(model):
             kind, sums = checksums(manifest, rows)
             if kind in (record.kind, ""):
@@ -127,9 +126,9 @@ def _in_trained_groups(model: Model, test: Test, ids: np.ndarray) -> np.ndarray:
     if groups is None or test.seen is None:
         return np.zeros(len(ids), bool)
     is_akin = np.isin(groups[ids], groups[test.seen])
-    return is_akin | (
-        record is not None and np.isin(group_checksums(test.manifest, ids), record.groups)
-    )
+    if record is not None:
+        is_akin |= np.isin(group_checksums(test.manifest, ids), record.groups)
+    return is_akin
 
 
 def _test_rows(

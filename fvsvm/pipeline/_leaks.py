@@ -37,11 +37,8 @@ from fvsvm.training._folds import is_large
 
 _LARGE = 25_000  # training samples
 _MOVED = 0.01  # the least by which a few copies must raise a figure
-_MANY, _MANY_DESPITE_GROUPS, _FEWEST = (
-    1 / 10,
-    1 / 3,
-    3,
-)  # two shares of a split, and a count of groups
+_MANY, _MANY_DESPITE_GROUPS = 1 / 10, 1 / 3  # of a split
+_FEWEST = 3  # groups that make many
 _FOLDS, _REGROUPED = 5, 500  # only as many folds are trained as score so many samples
 _KEPT = 10_000  # sketches in an estimator, of 2 KB each
 
@@ -152,7 +149,7 @@ def _are_many(card: Scorecard, is_copy: np.ndarray) -> bool:
 def _flatter(card: Scorecard, is_copy: np.ndarray) -> bool:
     """Whether they raise the figure by a point, and do better than the rest beyond doubt.
 
-    Few groups are drawn without a fault, so there the gain must also pass the standard error.
+    Given groups nearly always have a few faults, so there the gain must also pass a standard error.
     """
     if is_copy.all() or not is_copy.any():
         return False
@@ -181,7 +178,6 @@ def _regrouped(result: Result, settings: Settings, workspace: Workspace) -> str 
     None where that would take long, or where the copies chain into too few groups.
     """
     data, forecast = result.channels[0].seen().known(), workspace.forecast
-
     count = min(math.ceil(_REGROUPED * _FOLDS / len(data)), _FOLDS)
 
     def draw() -> np.ndarray | None:
