@@ -16,7 +16,7 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-# Several ranks against one, the notebooks, the GPU's benchmark on a pretend GPU, and the demo from an
+# Several ranks, the notebooks, the GPU's benchmark on a pretend GPU, and the demo from an
 # installed wheel and from a git URL.
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow

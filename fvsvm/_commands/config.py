@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
 
@@ -73,6 +74,10 @@ class RunCommand(Command):
         require(0 <= share <= 1, "max_unreadable", share, "a fraction from 0 to 1")
 
     def source(self) -> Source:
+        return self._source
+
+    @cached_property
+    def _source(self) -> Source:
         return build_named(SOURCES, self.data, "data")
 
     def draw(self) -> dict[str, Any]:
@@ -102,6 +107,7 @@ class ExtractCommand(RunCommand):
     features: Any
     check_resources: bool
 
+    @cached_property
     def wanted_features(self) -> FeatureSettings | Candidates | None:
         if isinstance(self.source(), Vectors):
             if self.features:
@@ -112,11 +118,11 @@ class ExtractCommand(RunCommand):
         return build(FeatureSettings, self.features, "features")
 
     def feature_settings(self) -> FeatureSettings | None:
-        return None if (wanted := self.wanted_features()) is None else require_preset(wanted)
+        return None if (wanted := self.wanted_features) is None else require_preset(wanted)
 
     def features_name(self) -> object:
         """Name the features, with the files that they come from as those are now."""
-        if (settings := self.wanted_features()) is None:
+        if (settings := self.wanted_features) is None:
             return None
         if isinstance(settings, Candidates):
             given = settings.changes.get("weights")
@@ -149,7 +155,7 @@ class TrainCommand(ExtractCommand):
 
     def settings(self) -> Settings:
         """With no features yet, if those are to be compared."""
-        features = self.wanted_features()
+        features = self.wanted_features
         return Settings(
             features=None if isinstance(features, Candidates) else features,
             compression=build(CompressionSettings, self.compression, "compression"),

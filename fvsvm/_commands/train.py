@@ -32,7 +32,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     """Train, unless this very run is already finished. Print and return its metrics."""
     command = build(TrainCommand, config)
     source, settings = command.source(), command.settings()
-    features = command.wanted_features()
+    features = command.wanted_features
     forecast = Forecast(command.time_budget, START.get(None))
 
     def read() -> tuple[Manifest, str, str]:

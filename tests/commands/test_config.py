@@ -98,7 +98,7 @@ def test_the_commands_and_the_estimator_have_the_defaults_of_the_dataclasses():
 
 @pytest.mark.parametrize("preset", catalog.choices("features"))
 def test_python_reads_a_preset_as_the_command_does(preset):
-    expected = build(TrainCommand, composed("train", f"features={preset}")).wanted_features()
+    expected = build(TrainCommand, composed("train", f"features={preset}")).wanted_features
     assert repr(features_of(preset)) == repr(expected)  # 1 is not 1.0 in a hash
 
 

@@ -16,6 +16,8 @@ from tests.problems import blobs
 from tests.processes import Job, free_port, start_ranks
 from tests.ranks.test_ranks import finish, start
 
+pytestmark = pytest.mark.slow
+
 BATCH = {"JOB_ID": 7, "NTASKS": 2, "NTASKS_PER_NODE": 2, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
 STEP = BATCH | {"STEP_ID": 0}
 TRAIN = "data=vectors data.root=set.npz loss=mul sgd.eta=0.1 sgd.max_epochs=2 cache_dir=cache"
