@@ -104,7 +104,11 @@ class FusionPlan:
         """The manifest with its splits, and the rows to weigh on."""
         draws = {n: own for n, own in zip(self._names, self._own, strict=True) if own is not None}
         manifest = next(iter(draws.values()), None) or draw_splits(listed, **draw)
-        if any((each.splits != manifest.splits).any() for each in draws.values()):
+        are_alike = (
+            own.draw == manifest.draw and (own.splits == manifest.splits).all()
+            for own in draws.values()
+        )
+        if not all(are_alike):
             raise FvsvmError(
                 f"{some(list(draws))} split this data differently, so each has trained on what "
                 "another held out: train them with the same seed, fractions and groups, or use "
