@@ -15,7 +15,6 @@ from fvsvm._errors import SharedError
 from fvsvm._files import user_path
 from fvsvm._progress import Stopwatch
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._tolerance import Tolerance
 from fvsvm.pipeline._reporting import write_result
 from fvsvm.pipeline._result import Result
@@ -62,7 +61,7 @@ class Job:
         self.folder = RunFolder(
             path, run_id, overwrite=self._command.overwrite, files=files, optional=optional
         )
-        self._samples = int((manifest.splits != UNASSIGNED).sum())
+        self._samples = len(manifest.used_rows())
         return self.folder
 
     @contextmanager

@@ -57,12 +57,14 @@ class ArraySource(Source):
 
         Release 1 took no notice of such an entry, so one that does not fit is only warned of.
         """
+        if self.groups or not any(map(holds_groups, beside)):
+            return [None] * samples.total
         labels = self._labels_entry(split, beside, samples).shards[0]
         own = (
             e for e in beside if (e.shards[0].file, e.shards[0].name) != (labels.file, labels.name)
         )
         entry = next(filter(holds_groups, own), None)
-        if entry is None or self.groups:
+        if entry is None:  # it holds the labels
             return [None] * samples.total
         if entry.is_text:
             values = [name for each in entry.shards for name in read_group_names(each.file)]

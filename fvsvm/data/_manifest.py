@@ -189,6 +189,10 @@ class Manifest:
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
 
+    def used_rows(self) -> np.ndarray:
+        """Those that are in any split."""
+        return np.flatnonzero(self.splits != UNASSIGNED)
+
     def with_splits(self, **rows: np.ndarray) -> "Manifest":
         """With these rows in the splits that they are named by, and the others in none."""
         splits = np.full(len(self.samples), UNASSIGNED, "U5")

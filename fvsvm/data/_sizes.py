@@ -7,7 +7,6 @@ import numpy as np
 
 from fvsvm.data._images import UnreadableImageError, count_pixels
 from fvsvm.data._manifest import Manifest, images_of
-from fvsvm.data._settings import UNASSIGNED
 
 _POLLED = 25
 
@@ -16,7 +15,7 @@ def usual_pixels(manifest: Manifest) -> int:
     """The median over some of the images that are in use, or 0 if there are none."""
     if manifest.matrices or manifest.bag_dimension:
         return 0
-    rows, counts = np.flatnonzero(manifest.splits != UNASSIGNED), []
+    rows, counts = manifest.used_rows(), []
     for image in images_of(manifest.take(np.random.default_rng(0).permutation(rows)[:_POLLED])):
         with suppress(UnreadableImageError):
             counts.append(count_pixels(image))

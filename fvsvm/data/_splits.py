@@ -63,7 +63,7 @@ def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
 
 def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
     """With the splits of a model's training, if that was on exactly these samples."""
-    for listed in (manifest, manifest.ungrouped()):
+    for listed in [manifest] if manifest.groups is None else [manifest, manifest.ungrouped()]:
         if listed.listing() == origin.get("listing"):
             drawn = draw_splits(listed, **origin["draw"])
             return dataclasses.replace(manifest, splits=drawn.splits, draw=drawn.draw)

@@ -31,7 +31,7 @@ class Failures:
         self, card: Scorecard, photos: _gallery.Photos, logits: tuple[float, float]
     ) -> None:
         self._card, labels = card, card.labels
-        self._mistakes = mistakes = mistakes_of(card)
+        mistakes = mistakes_of(card)
         self._found = found = _analysis.by_class(card, mistakes)
         self._pairs = _analysis.confusions(mistakes, found.sizes)
         pairs = list(zip(*(column[:_PAIRS].tolist() for column in self._pairs), strict=True))
@@ -90,16 +90,10 @@ class Failures:
             return None
         counts = {(t, g): count for t, g, count in zip(*self._pairs, strict=True)}
         counts |= {(c, c): found.sizes[c] - found.missed[c] for c in classes}
-        rows = [
-            (
-                t,
-                [
-                    (g, count := counts.get((t, g), 0), count / max(found.sizes[t], 1))
-                    for g in classes
-                ],
-            )
-            for t in classes
-        ]
+        rows = []
+        for truth in classes:
+            own, size = [counts.get((truth, g), 0) for g in classes], max(found.sizes[truth], 1)
+            rows.append((truth, [(g, n, n / size) for g, n in zip(classes, own, strict=True)]))
         return {"classes": classes, "rows": rows}
 
     def _coverage(self, slope: float, offset: float) -> View:

@@ -58,14 +58,14 @@ def find_copies(
     """
     if not (len(queries) and len(pool)):
         return NO_COPIES
-    own, others = sides or (np.zeros(len(queries)), np.ones(len(pool)))
     x, space = sketch(queries.vectors, np.arange(len(queries))), _Space(pool)
     least, nearest = torch.full((len(x),), torch.inf), torch.zeros(len(x), dtype=torch.long)
+    rows = np.arange(len(pool))
     for cut in cuts_of(len(pool), _BLOCK):
-        rows = np.arange(len(pool))[cut]
-        distances = space.distances(x, rows)
+        distances = space.distances(x, rows[cut])
         if sides:
-            distances[torch.from_numpy(own[:, None] == others[rows])] = torch.inf
+            own, others = sides
+            distances[torch.from_numpy(own[:, None] == others[cut])] = torch.inf
         found, places = distances.min(1)
         nearest = torch.where(found < least, places + cut.start, nearest)
         least = torch.minimum(found, least)

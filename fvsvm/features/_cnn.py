@@ -54,9 +54,7 @@ class NetworkFeatures(Descriptor):
         resized: bool = False,
     ) -> None:
         super().__init__()
-        self._is_resized = (
-            resized  # whether its position embeddings are for another size than usual
-        )
+        self._is_resized = resized  # whether its position embeddings are for an unusual size
         self.network = network.eval().requires_grad_(False)
         for weight in self.network.parameters():
             if weight.ndim == 4:  # as the images are laid out, or each call would copy it

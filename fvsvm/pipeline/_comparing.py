@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import time
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,19 +10,16 @@ import numpy as np
 from fvsvm._errors import FvsvmError
 from fvsvm._forecast import Forecast, NoTimeError
 from fvsvm._progress import log
-from fvsvm.data._manifest import Manifest, images_of
-from fvsvm.data._settings import UNASSIGNED
+from fvsvm.data._manifest import Manifest
 from fvsvm.data._sizes import usual_pixels
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.features._presets import Candidates
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._channels import encoders_of
-from fvsvm.model._encoding import encode_side_by_side
-from fvsvm.model._model import Model
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._run import train_model
-from fvsvm.pipeline._scoring import held_out_cards
+from fvsvm.pipeline._scoring import held_out_cards, seconds_to_encode
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import sample_rows
@@ -79,7 +75,8 @@ class _Comparison:
         self._settings = settings._replace(sgd=dataclasses.replace(settings.sgd, refit=False))
         self._workspace, self._forecast = workspace, forecast
         is_bags, pixels = bool(manifest.bag_dimension), usual_pixels(manifest)
-        self._presets = candidates.suited(_count(self._thinned), is_bags=is_bags, pixels=pixels)
+        count = len(self._thinned.used_rows())
+        self._presets = candidates.suited(count, is_bags=is_bags, pixels=pixels)
         self._trials: dict[str, _Trial] = {}
         self._notes: dict[str, str] = {}  # why a preset was not tried, or not in full
         self._lacking: dict[str | None, str] = {}  # why a network cannot be had
@@ -161,11 +158,13 @@ class _Comparison:
             settings = self._settings._replace(features=features)
             result = train_model(thinned, settings, workspace, forecast=forecast)
         spent = {k: v - before.get(k, 0) for k, v in workspace.stopwatch.seconds().items()}
-        count, done = _count(whole), _count(thinned)
+        count, done = len(whole.used_rows()), len(thinned.used_rows())
         trained = count - len(whole.rows("test"))
 
         def costs() -> tuple[float, float, float]:
-            seconds = _seconds_each(result.model, thinned)
+            rows = thinned.rows("train")
+            timed = thinned.take(rows[sample_rows(len(rows), _TIMED)])
+            seconds = seconds_to_encode(encoders_of(result.model.channels), timed)
             encoding = seconds * (count - done)
             if done < trained:  # other samples give another vocabulary
                 encoding = seconds * count + spent["vocabulary"]
@@ -204,10 +203,6 @@ class _Comparison:
         return self._workspace.alone(lambda: values)
 
 
-def _count(manifest: Manifest) -> int:
-    return int((manifest.splits != UNASSIGNED).sum())
-
-
 def _thinned(manifest: Manifest, seed: int) -> Manifest:
     """Without its test part and its folds. A large set keeps a like share of every class."""
     rows = {split: manifest.rows(split) for split in ("train", "val")}
@@ -217,13 +212,3 @@ def _thinned(manifest: Manifest, seed: int) -> Manifest:
             places, sizes = places_in_class(manifest.labels(own).strata(), seed)
             rows[split] = own[places < np.ceil(sizes * share)]
     return dataclasses.replace(manifest.with_splits(**rows), folds=None)
-
-
-def _seconds_each(model: Model, manifest: Manifest) -> float:
-    """From a file to its vector, on all threads, whatever the cache holds."""
-    rows, encoders = manifest.rows("train"), encoders_of(model.channels)
-    images = images_of(manifest.take(rows[sample_rows(len(rows), _TIMED)]))
-    list(encode_side_by_side(encoders, images[:2]))  # loads the kernels
-    start = time.perf_counter()
-    list(encode_side_by_side(encoders, images))
-    return (time.perf_counter() - start) / len(images)

@@ -13,7 +13,7 @@ from fvsvm._compute import uses_cpu_kernels
 from fvsvm._out_of_memory import BlockSize, until_it_fits
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
-from fvsvm.data._manifest import Manifest, images_of
+from fvsvm.data._manifest import Manifest, Sample, images_of
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.evaluation._near_copies import CHECKED
 from fvsvm.features._encoder import Encoder
@@ -101,11 +101,17 @@ def foresee_samples(
     data, stage = dataset_of(manifest, title), workspace.forecast.vectors
     if not data or kept_vectors(encoders, title, data, manifest, workspace) or stage.done:
         return
-    images = list(images_of(manifest.take(data.sample(_PROBED).ids)))
+    seconds = seconds_to_encode(encoders, manifest.take(data.sample(_PROBED).ids))
+    stage.guess = seconds / (len(encoders) * _ranks.count())
+
+
+def seconds_to_encode(encoders: Sequence[Encoder], samples: Sequence[Sample]) -> float:
+    """From one's file to its vectors, on all threads, whatever the cache holds."""
+    images = images_of(samples)
     list(encode_side_by_side(encoders, images[:1]))  # loads the kernels
     start = time.perf_counter()
     list(encode_side_by_side(encoders, images))
-    stage.guess = (time.perf_counter() - start) / (len(images) * len(encoders) * _ranks.count())
+    return (time.perf_counter() - start) / len(images)
 
 
 def score_table(

@@ -8,7 +8,6 @@ import numpy as np
 from fvsvm._forecast import Forecast
 from fvsvm._labels import some
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._sizes import usual_pixels
 from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split
 from fvsvm.evaluation._metrics import Scorecard
@@ -90,7 +89,7 @@ def with_and_without(card: Scorecard, is_tainted: np.ndarray) -> str:
 
 
 def _untrained(model: Model, manifest: Manifest) -> Iterator[Caveat]:
-    known, rows = set(map(str, model.classes)), np.flatnonzero(manifest.splits != UNASSIGNED)
+    known, rows = set(map(str, model.classes)), manifest.used_rows()
     if unknown := [name for name in manifest.classes_in(rows) if str(name) not in known]:
         fate = "are in none of the figures" if manifest.multilabel else "count as errors"
         yield Caveat(
