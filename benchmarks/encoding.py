@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from timing import compare
 from vlfeat import VLFeat, Vocabulary
 
-from fvsvm.data._folder import find_photos
+from fvsvm.data._walk import find_photos
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.features._sift import DenseSift
 from fvsvm.features._vocabulary import fit_vocabulary

@@ -80,9 +80,11 @@ def main() -> None:
         cache = Cache(cache_path(command.cache_dir))
         workspace = Workspace(command.start(), cache, tolerance=Tolerance())
         train, val = manifest.rows("train"), manifest.rows("val")
-        plan = EncoderPlan(command.feature_settings(), ImageInput(), workspace.device)
+        plan = EncoderPlan(
+            command.feature_settings(), ImageInput(), manifest.take(train), workspace.device
+        )
         channels = []
-        for encoder in plan.encoders(workspace, manifest.take(train), command.seed):
+        for encoder in plan.encoders(workspace, command.seed):
             if (name := fingerprint_of(encoder)) not in known:
                 known[name] = held_out_scores(encoder, manifest)
             channels.append(known[name])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from timing import compare
 
-from fvsvm.data._folder import find_photos
+from fvsvm.data._walk import find_photos
 from fvsvm.features._cnn import NetworkFeatures
 from fvsvm.features._presets import settings_of
 from fvsvm.model._batching import describe_images

@@ -32,8 +32,9 @@ def photo_vectors(root: Path, preset: str, splits: str = "train val test") -> li
     manifest = draw_splits(source.read(), val_fraction=0.2, test_fraction=0.2, seed=0)
     cache, device = Cache(user_cache_path("fvsvm")), torch.device("cpu")
     with Workspace(device, cache, tolerance=Tolerance()) as workspace:
-        plan = EncoderPlan(settings_of(preset), ImageInput(), device)
-        (encoder,) = plan.encoders(workspace, manifest.take(manifest.rows("train")), seed=0)
+        train = manifest.take(manifest.rows("train"))
+        plan = EncoderPlan(settings_of(preset), ImageInput(), train, device)
+        (encoder,) = plan.encoders(workspace, seed=0)
         extractor = Extractor(encoder, manifest, workspace)
         sets = [extractor.extract("Vectors", dataset_of(manifest, s)) for s in splits.split()]
     return [Split(d.vectors.read(np.arange(len(d))).numpy(), d.labels.values) for d in sets]

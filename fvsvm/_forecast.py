@@ -93,6 +93,7 @@ class Forecast:
             Stage(self) for _ in range(4)
         )
         self.fits: list[Stage] = []  # one for each channel and fold, once the run is foreseen
+        self.sharing = 1.0  # channels that one encoding serves, as the poolings of tiles share one
         self.cuts: list[str] = []
         self.stopped_in: int | None = None  # the pass in which a callback ended training
         self._begun = 0  # of the fits

@@ -6,16 +6,16 @@ from typing import Any
 
 from fvsvm._errors import FvsvmError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of a folder. A model states its own
+_NEWEST = 2
 CONFIG, METRICS = "config.yaml", "metrics.json"
 MARK = "# run "  # begins the config, before the run's name
 
 
 def require_known_format(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
+    if version > _NEWEST:
         raise FvsvmError(
-            f"{path} has format {version}, and this fvsvm reads up to {FORMAT_VERSION}: "
-            "upgrade fvsvm."
+            f"{path} has format {version}, and this fvsvm reads up to {_NEWEST}: upgrade fvsvm."
         )
 
 

@@ -193,3 +193,8 @@ def joined_names(*lists: Sequence[Label]) -> list[Label]:
 def some(names: Sequence[object]) -> str:
     """The first few names, for a message."""
     return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def are_ids(classes: int, samples: int) -> bool:
+    """Whether nearly every sample has a class of its own. A few samples show nothing."""
+    return samples >= 12 and classes > 0.9 * samples

@@ -1,4 +1,4 @@
-"""What a release wrote opens in every later one. The files in ``format_1`` never change."""
+"""What a release wrote opens in every later one. The files in ``format_*`` never change."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ import fvsvm
 from tests.conftest import run
 
 FORMAT_1 = Path(__file__).with_name("format_1")
+FORMAT_2 = FORMAT_1.with_name("format_2")
 EXTRACTION = "data=vectors", "data.root=extraction", "cache_dir=cache"
 
 
@@ -24,6 +25,23 @@ def test_a_model_opens_with_its_scores(path, scores):
     assert model.classes == expected(scores)["classes"]
     found = model.decision_function(FORMAT_1 / "photo.png")
     np.testing.assert_allclose(found, expected(scores)["scores"], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["range", "bands", "tiles"])
+def test_a_model_of_format_2_reads_its_image_as_it_did(name):
+    wanted = json.loads((FORMAT_2 / "scores.json").read_text())[name]
+    model = fvsvm.load(FORMAT_2 / f"{name}.safetensors")
+    found = model.decision_function(FORMAT_2 / f"{name}.tif")
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_an_extraction_of_format_2_lends_its_way_to_read_images():
+    Path("new").mkdir()
+    shutil.copy(FORMAT_2 / "bands.tif", "new")
+    given = "data=folder", "data.root=new", f"features.from_model={FORMAT_2}/extraction"
+    assert run("extract", *given, "cache_dir=cache", "output_dir=v").status == 0
+    wanted = np.load(FORMAT_2 / "extraction/vectors.npy")[:1]
+    np.testing.assert_allclose(np.load("v/vectors.npy"), wanted, atol=1e-3)
 
 
 def test_a_model_of_vectors_scores_an_extraction():
@@ -49,7 +67,7 @@ def test_an_extraction_trains_whole_and_lends_its_vocabulary():
     np.testing.assert_allclose(np.load("v/vectors.npy"), wanted, atol=1e-3)
 
 
-@pytest.mark.parametrize("version", [2, None])
+@pytest.mark.parametrize("version", [3, None])
 def test_a_newer_or_unfinished_extraction_is_refused(version):
     metrics = Path(shutil.copytree(FORMAT_1 / "extraction", "extraction"), "metrics.json")
     metrics.write_text(json.dumps(json.loads(metrics.read_text()) | {"format_version": version}))
@@ -62,6 +80,6 @@ def test_a_newer_or_unfinished_extraction_is_refused(version):
 
 def test_a_newer_run_is_refused_and_left_as_it_is():
     metrics = Path(shutil.copytree(FORMAT_1 / "run", "run"), "metrics.json")
-    metrics.write_text(text := json.dumps(json.loads(metrics.read_text()) | {"format_version": 2}))
+    metrics.write_text(text := json.dumps(json.loads(metrics.read_text()) | {"format_version": 3}))
     assert "upgrade fvsvm" in run("train", "output_dir=run", "cache_dir=cache").err
     assert metrics.read_text() == text

@@ -19,7 +19,8 @@ ROOT = Path(__file__).parents[1]
 def test_every_library_that_is_imported_is_declared_with_a_lower_bound():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    listed = project["dependencies"] + extras["cnn"] + extras["hdf5"] + extras["triton"]
+    optional = (each for name in extras.keys() - {"dev", "notebooks"} for each in extras[name])
+    listed = [*project["dependencies"], *optional]
     declared = {re.match(r"([\w-]+)>=", each)[1] for each in listed}
     imported = set()
     for file in ROOT.glob("fvsvm/**/*.py"):
@@ -28,7 +29,7 @@ def test_every_library_that_is_imported_is_declared_with_a_lower_bound():
             imported |= {node.module} if type(node) is ast.ImportFrom else set()
     tops = {name.split(".")[0] for name in imported} - sys.stdlib_module_names - {"fvsvm"}
     owners = packages_distributions()
-    assert {owners[top][0].lower().replace("_", "-") for top in tops} == declared - {"imagecodecs"}
+    assert {owners[top][0].lower().replace("_", "-") for top in tops} == declared
 
 
 def call(*words, **options):

@@ -6,3 +6,4 @@ defaults:
 name: voc
 root: ???
 year: null
+boxes: false

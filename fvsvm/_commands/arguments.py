@@ -1,11 +1,16 @@
 """Between a command line as the shell delivers it, and Hydra's grammar."""
 
 import argparse
+import os
+import re
 import shlex
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+
+from fvsvm._commands.literals import literal
+from fvsvm.features._settings import FOR_TILES
 
 _TEXT_KEYS = (
     *(f"data.{key}" for key in ("root", "labels", "classes", "hierarchy", "mapping")),
@@ -13,6 +18,21 @@ _TEXT_KEYS = (
     *("features.from_model", "features.weights", "features.channels.cnn.weights"),
     *("output_dir", "cache_dir", "model", "input", "output", "heat_maps", "heat_map_class"),
 )
+# In a path, only Hydra's own resolvers and other settings are interpolated.
+_REFERENCES = (
+    r"hydra[:.]|now:|(data|features|compression|loss|sgd|study)\.|(seed|output_dir|model)\}"
+)
+_LIST_KEYS = ("models", "data.include", "data.exclude")
+
+
+def with_default_preset(arguments: list[str]) -> list[str]:
+    """Hydra's defaults cannot depend on a key. A config of the user's own may name a preset."""
+    keys = {each.partition("=")[0] for each in arguments if each != "features.tile=null"}
+    is_chosen = any(re.fullmatch(r"features|-c[npd]|--config-.*", key) for key in keys)
+    if is_chosen or "features.tile" not in keys:
+        return arguments
+    at = next(n for n, each in enumerate(arguments) if each.startswith("features.tile"))
+    return [*arguments[:at], f"features={FOR_TILES}", *arguments[at:]]
 
 
 def for_hydra(argument: str) -> str:
@@ -24,15 +44,16 @@ def for_hydra(argument: str) -> str:
 def _quote_path(argument: str) -> str:
     """Keep Hydra's grammar off a path, where it trips on a comma and reads 2024_01 as a number."""
     key, equals, value = argument.partition("=")
-    if key == "models" and not {*value} & {*"'\""}:
+    if key in _LIST_KEYS and value not in ("null", "[]") and not {*value} & {*"'\""}:
         inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
-        paths = (QuotedString(path.strip(), Quote.single) for path in inner.split(","))
-        return f"models=[{','.join(path.with_quotes() for path in paths)}]"
+        paths = (QuotedString(literal(path.strip()), Quote.single) for path in inner.split(","))
+        return f"{key}=[{','.join(path.with_quotes() for path in paths)}]"
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     is_title = key.endswith("_column") and not value.isdecimal() and not value.startswith("[")
     if not (equals and (key.lstrip("+") in _TEXT_KEYS or is_title)) or quoted or value == "null":
         return argument
-    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    text = literal(value) if os.path.lexists(value) else literal(value, _REFERENCES)
+    return f"{key}={QuotedString(text, Quote.single).with_quotes()}"
 
 
 def command_line(name: str) -> str:
@@ -49,5 +70,5 @@ def _as_typed(argument: str) -> str:
     value = OverridesParser.create().parse_override(argument).value()
     text = f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
     key = argument.partition("=")[0].replace("++features.channels.", "features.channels.")
-    plain = f"{key}={text}"
+    plain = f"{key}={text}".replace("\\${", "${")
     return plain if for_hydra(plain) == argument else argument

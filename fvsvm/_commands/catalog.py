@@ -12,7 +12,7 @@ import yaml
 from hydra.core.config_store import ConfigStore
 
 from fvsvm._conf import CONF
-from fvsvm.data._settings import DataSettings
+from fvsvm.data._settings import LIST_FORMATS, DataSettings
 from fvsvm.data._torchvision_sets import SETS
 from fvsvm.features._settings import AUTO, FeatureSettings
 from fvsvm.training._settings import SgdSettings
@@ -30,8 +30,10 @@ def register() -> None:
 
 
 def choices(group: str, *, written_only: bool = False) -> list[str]:
-    """``written_only`` leaves out torchvision's sets, whose keys are all those of one file."""
-    left_out = {f"data/{title.lower()}" for title in SETS} if written_only else set()
+    """``written_only`` leaves out the choices whose keys are all those of another one's file."""
+    left_out = (
+        {f"data/{name.lower()}" for name in (*SETS, *LIST_FORMATS)} if written_only else set()
+    )
     paths = _configs().keys() - left_out
     places = (path.rpartition("/") for path in paths)
     return sorted(name for folder, _, name in places if folder == group)
@@ -82,6 +84,9 @@ def _generated() -> dict[str, Config]:
     presets = {
         file.stem: _DEFAULT_FEATURES.get(file.stem, "fv") for file in CONF.glob("data/*.yaml")
     }
+    for name in LIST_FORMATS:
+        configs[f"data/{name}"] = {"defaults": ["list", "_self_"], "name": name}
+        presets[name] = "fv"
     for title, dataset in SETS.items():
         name = title.lower()
         configs[f"data/{name}"] = {

@@ -14,6 +14,7 @@ from omegaconf.errors import ValidationError
 from platformdirs import user_cache_path
 
 from fvsvm._commands.devices import TrainerSettings
+from fvsvm._commands.literals import literal
 from fvsvm._compute import limit_threads
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
 from fvsvm._files import user_path
@@ -23,7 +24,7 @@ from fvsvm.data._registry import SOURCES
 from fvsvm.data._source import Source
 from fvsvm.data._vectors import Vectors
 from fvsvm.features._presets import Candidates, require_preset
-from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._settings import IMAGE_KEYS, FeatureSettings
 from fvsvm.model._file import encoders_file
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store._compression import CompressionSettings
@@ -131,8 +132,9 @@ class ExtractCommand(RunCommand):
         weights = settings.channel("cnn").weights
         files += [user_path(weights)] if weights else []
         keys = dataclasses.asdict(settings)
-        for key in ("channels", "input_size"):
-            if not keys[key]:  # so that a run of release 1 keeps its name
+        defaults = {each.name: each.default for each in dataclasses.fields(FeatureSettings)}
+        for key in ("channels", "input_size", "pooling", *IMAGE_KEYS):
+            if keys[key] in (defaults[key], {}):  # so that a run of release 1 keeps its name
                 del keys[key]
         return keys, fingerprint(Sample("", file) for file in files)
 
@@ -227,7 +229,8 @@ def build(schema: type[T], values: Any, group: str = "") -> T:
     if unknown := [key for key in values if key not in known]:
         raise FvsvmError(f"There is no setting {prefix}{unknown[0]}: --help lists the settings.")
     try:
-        return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
+        merged = OmegaConf.merge(OmegaConf.structured(schema), literal(values))
+        return cast(T, OmegaConf.to_object(merged))
     except ValidationError as error:
         kinds = {bool: "true or false", float: "a number", str: "text"}
         name = next((k for k in values if not _fits(schema, k, values[k])), str(error.key))
@@ -242,7 +245,7 @@ def build(schema: type[T], values: Any, group: str = "") -> T:
 def _fits(schema: type, key: str, value: object) -> bool:
     """OmegaConf does not name the key of a list that it refuses."""
     try:
-        OmegaConf.merge(OmegaConf.structured(schema), {key: value})
+        OmegaConf.merge(OmegaConf.structured(schema), {key: literal(value)})
     except ValidationError:
         return False
     return True

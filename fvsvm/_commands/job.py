@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from fvsvm import _ranks
 from fvsvm._commands.arguments import command_line
 from fvsvm._commands.config import RunCommand, cache_path
+from fvsvm._commands.literals import literal
 from fvsvm._errors import SharedError
 from fvsvm._files import user_path
 from fvsvm._progress import Stopwatch
@@ -83,7 +84,8 @@ class Job:
             yield workspace
 
     def write(self, fill: Callable[[dict[str, Path]], dict[str, Any]]) -> dict[str, Any]:
-        return self.folder.write(OmegaConf.to_yaml(self._config, resolve=True), fill)
+        values = literal(OmegaConf.to_container(self._config, resolve=True))
+        return self.folder.write(OmegaConf.to_yaml(values), fill)
 
     def write_result(self, result: Result, manifest: Manifest) -> dict[str, Any]:
         def fill(files: dict[str, Path]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,13 +18,19 @@ from fvsvm._errors import FvsvmError
 from fvsvm._files import digest, replacing, require_writable, user_path
 from fvsvm._labels import Label
 from fvsvm._progress import log, progress
-from fvsvm.data._images import UnreadableImageError
-from fvsvm.model._channels import best_classes, score_samples
+from fvsvm.data._images import ImageLike, UnreadableImageError
+from fvsvm.data._inputs import ImageInput
+from fvsvm.data._manifest import Sample
+from fvsvm.model._channels import best_classes, encoders_of
+from fvsvm.model._evidence import Evidence, has_tiles, scores_or_evidence
 from fvsvm.model._explanation import explain, explainable_column
+from fvsvm.model._looks import image_warnings
 from fvsvm.model._model import Model, load
 from fvsvm.svm._calibration import Calibration
 
 COLUMNS = ("path", "rank", "label", "score", "probability", "error")
+_PLACE = ("xmin", "ymin", "xmax", "ymax")  # of the strongest tile, if the model has tiles
+_LOOKED_AT = 9  # photos, for the warnings
 _LONGEST_NAME = 240  # bytes, to which a file system still lets a suffix be added
 
 
@@ -43,16 +49,26 @@ def run(config: DictConfig) -> None:
     classes, unreadable = model.classes, []
     draw = _heat_maps(model, command) if command.heat_maps else None
 
+    header = COLUMNS + _PLACE * has_tiles(model.channels)
+    if isinstance(taken, ImageInput):
+        descriptors = [encoder.descriptor for encoder in encoders_of(model.channels)]
+        step = len(samples) // _LOOKED_AT + 1
+        some = [Sample("", samples[row]) for row in range(0, len(samples), step)]
+        for _, message in image_warnings(descriptors, some):
+            log.warning(message)
+
     def answers() -> Iterator[_Answer]:
-        results = progress("Labels", unit, score_samples(model.channels, samples), len(samples))
-        for scores, name in zip(results, names, strict=True):
-            if isinstance(scores, UnreadableImageError):
-                unreadable.append(scores)
-                yield _Answer(math.inf, [(name, "", "", "", "", scores.reason)])
+        results = scores_or_evidence(model.channels, samples)
+        counted = progress("Labels", unit, results, len(samples))
+        for number, (found, name) in enumerate(zip(counted, names, strict=True)):
+            if isinstance(found, UnreadableImageError):
+                unreadable.append(found)
+                row = name, "", "", "", "", found.reason
+                yield _Answer(math.inf, [row + ("",) * (len(header) - len(row))])
             else:
                 if draw:
-                    draw(Path(str(name)), scores)
-                yield _answer(name, scores, classes, model.calibration, command)
+                    draw(samples[number], found)
+                yield _answer(name, found, classes, model.calibration, command)
 
     def rows() -> Iterator[tuple[object, ...]]:
         found: Iterable[_Answer] = answers()
@@ -61,12 +77,12 @@ def run(config: DictConfig) -> None:
         return (row for answer in found for row in answer.rows)
 
     if not command.output:
-        write_csv(sys.stdout, COLUMNS, rows())
+        write_csv(sys.stdout, header, rows())
     else:
         output = user_path(command.output)
         _require_replaceable(output, command.overwrite)
         with replacing(output) as temporary, open_csv(temporary) as file:
-            write_csv(file, COLUMNS, rows())
+            write_csv(file, header, rows())
         print(f"Labelled {len(samples) - len(unreadable):,} of {len(samples):,} {unit}: {output}")
     if draw:
         log.info(f"Heat maps are in {command.heat_maps}")
@@ -76,22 +92,26 @@ def run(config: DictConfig) -> None:
 
 def _answer(
     name: object,
-    scores: np.ndarray,
+    found: np.ndarray | Evidence,
     classes: list[Label],
     calibration: Calibration,
     command: PredictCommand,
 ) -> _Answer:
     """With several labels, a sample is as certain as its most doubtful class."""
+    scores = found.scores if isinstance(found, Evidence) else found
     chances = calibration.probabilities(torch.from_numpy(scores)).numpy()
     rows: list[tuple[object, ...]] = []
     for rank, column in enumerate(best_classes(scores[None], command.top_k)[0], 1):
         label = "" if chances[column] < command.min_probability else classes[column]
         rows.append((name, rank, label, scores[column], f"{chances[column]:.6g}", ""))
+        if isinstance(found, Evidence):
+            top, left, bottom, right = found.strongest(column).tolist()
+            rows[-1] += left, top, right, bottom
     certainty = np.maximum(chances, 1 - chances).min() if calibration.multilabel else chances.max()
     return _Answer(certainty, rows)
 
 
-def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Path, np.ndarray], None]:
+def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Any, Any], None]:
     """A function that saves a photo's heat map, at the photo's own path below the input."""
     channels, classes = model.channels, model.classes
     column = explainable_column(channels, classes, command.heat_map_class)
@@ -103,12 +123,13 @@ def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Path, np.ndar
         )
     require_writable(folder, "heat_maps")
 
-    def draw(photo: Path, scores: np.ndarray) -> None:
-        name = photo.relative_to(source if source.is_dir() else source.parent)
+    def draw(photo: ImageLike, found: np.ndarray | Evidence) -> None:
+        path = Path(str(photo))
+        name = path.relative_to(source.parent if path == source else source)
         if len(os.fsencode(name.name)) > _LONGEST_NAME:
             name = name.with_name(f"{name.name[:40]}-{digest(name.name)}")
         with replacing(folder / f"{name}.heat.png", durable=False) as temporary:
-            picture = explain(channels, classes, photo, scores, column).picture
+            picture = explain(channels, classes, photo, found, column).picture
             picture.save(temporary, compress_level=1)
 
     return draw
@@ -119,8 +140,8 @@ def _require_replaceable(output: Path, overwrite: bool) -> None:
     if output.exists():
         if not output.is_file():
             raise FvsvmError(f"{output} is not a file: name one, as in output=labels.csv.")
-        header = ",".join(COLUMNS).encode()
         with output.open("rb") as file:
-            if not overwrite and file.readline(len(header) + 2).strip() not in (header, b""):
+            known = b"", *(",".join(each).encode() for each in (COLUMNS, COLUMNS + _PLACE))
+            if not overwrite and file.readline(100).strip() not in known:
                 raise FvsvmError(f"{output} exists: choose another output, or add overwrite=true.")
     require_writable(output.parent, "output")

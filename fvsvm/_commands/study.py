@@ -15,6 +15,7 @@ from fvsvm._files import digest
 from fvsvm._formats import FORMAT_VERSION
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS
+from fvsvm.data._soundness import require_meant
 from fvsvm.data._splits import draw_splits
 from fvsvm.evaluation._figures import draw_figure
 from fvsvm.studies._lab import Lab, Row
@@ -42,6 +43,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     manifest = draw_splits(command.source().samples(), **command.draw())
     inputs: list[object] = [study.name, sgd.identity(), command.seed, job.device.type]
     if study.uses_data:
+        require_meant(manifest)
         _require_fit(manifest)
         inputs += [manifest.fingerprint(), command.features_name()]
     else:

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from fvsvm._commands.cli import START
 from fvsvm._commands.config import TrainCommand, build
 from fvsvm._commands.job import Job
+from fvsvm._commands.literals import literal
 from fvsvm._commands.observers import lightning_objects
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
@@ -17,6 +18,7 @@ from fvsvm._files import digest, user_path
 from fvsvm._forecast import Forecast
 from fvsvm._formats import CONFIG, run_id_of
 from fvsvm.data._manifest import Manifest
+from fvsvm.data._soundness import require_meant
 from fvsvm.data._splits import draw_folds, draw_splits
 from fvsvm.model._file import FILE_NAME
 from fvsvm.pipeline._comparing import train_with
@@ -41,6 +43,7 @@ def run(config: DictConfig) -> dict[str, Any]:
             manifest = draw_folds(source.manifest(), source.folds, command.seed)
         else:
             manifest = draw_splits(source.manifest(), **command.draw())
+        require_meant(manifest)
         data = [manifest.fingerprint(), manifest.draw]
         stored = [command.features_name(), asdict(settings.compression)]
         every = [*stored, asdict(settings.loss), settings.sgd.identity()]
@@ -59,7 +62,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         folder = job.place(manifest, title, run_id, files, optional=[SUSPECTS])
 
         def make() -> dict[str, Any]:
-            config.output_dir = str(folder.path)  # callbacks and loggers may refer to it
+            config.output_dir = literal(str(folder.path))  # callbacks and loggers may refer to it
             resolved = build(TrainCommand, config)
             observers = Observers(
                 job.on_every_rank(lambda: lightning_objects(resolved.callbacks, "callbacks")),
@@ -94,7 +97,7 @@ def _is_whole(config: DictConfig, folder: Path, metrics: dict[str, Any]) -> bool
         was_stopped = bool(saved)
     if not was_stopped:
         return True
-    named = OmegaConf.merge(config, {"output_dir": str(folder)})
+    named = OmegaConf.merge(config, {"output_dir": literal(str(folder))})
     return bool(saved == OmegaConf.to_container(named.callbacks, resolve=True))
 
 

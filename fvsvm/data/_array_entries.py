@@ -21,6 +21,7 @@ from fvsvm.data._array_shards import (
 )
 from fvsvm.data._manifest import SPLIT_NAMES
 from fvsvm.data._settings import SPLITS, UNASSIGNED
+from fvsvm.data._table import words as title_words
 from fvsvm.data._values import as_array
 from fvsvm.data._walk import subfolders
 
@@ -33,6 +34,8 @@ INDEX_WORDS = {*LENGTH_WORDS, "offsets", "indptr"}
 ASIDE_WORDS = {"coords", "coordinates", "paths"}  # said of samples, but neither vectors nor labels
 _FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS}
 _FOLDER_WORDS |= {"embs", "embeds", "shards", "paths", "groups"}
+_PARTS = "|".join({*_FOLDER_WORDS, *SPLIT_NAMES, "set", "feat", "vecs", "imgs", "images", "lbls"})
+_GLUED = re.compile(f"({_PARTS})?({'|'.join(SPLIT_NAMES)})({_PARTS})?")
 
 
 class Entry(NamedTuple):
@@ -143,11 +146,12 @@ def _entries_of(files: list[Path], root: Path) -> list[Entry]:
 
 
 def words_of(name: str) -> set[str]:
-    """Those of ``X_train``, ``trainX``, ``Xtrain`` or ``train/x``."""
-    parted = re.sub(
-        f"({'|'.join(sorted(SPLIT_NAMES, key=len, reverse=True))})", r" \1 ", name.lower()
-    )
-    return set(re.findall("[a-z]+", parted))
+    """Those of ``X_train``, ``trainX``, ``Xtrain`` or ``train/x``. ``latest`` is only one."""
+    found: set[str] = set()
+    for word in title_words(name):
+        glued = _GLUED.fullmatch(word)
+        found.update(filter(None, glued.groups()) if glued else ["val" if word == "eval" else word])
+    return found
 
 
 def _split_of(words: set[str]) -> str:

@@ -20,6 +20,7 @@ from fvsvm.data._array_entries import (
     read_entries,
 )
 from fvsvm.data._array_shards import require_paired
+from fvsvm.data._class_names import read_class_names
 from fvsvm.data._label_list import read_group_names, read_label_sets, read_names
 from fvsvm.data._source import Source
 from fvsvm.data._values import is_missing
@@ -172,11 +173,8 @@ class ArraySource(Source):
             return classes.tolist()
         if not all(str(each).isdecimal() for each in classes):
             raise FvsvmError("data.classes names labels that are numbers from 0: leave it out.")
-        numbers, path = classes.astype(int), user_path(self.classes)
-        names = read_names(path, numbers.max() + 1, "classes, counted from 0", whole_lines=True)
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise FvsvmError(f"{path} lists {twice} twice: give each class its own name.")
+        numbers = [str(number) for number in classes.astype(int)]
+        names = read_class_names(user_path(self.classes), numbers)
         return [names[number] for number in numbers]
 
 

@@ -28,6 +28,7 @@ from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
 from fvsvm.data._matrices import require_finite
 from fvsvm.data._packed_bags import label_packed, unpack
+from fvsvm.data._photo_files import Files
 from fvsvm.data._values import as_array
 
 BagLike: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor
@@ -49,7 +50,7 @@ class Bags(ArraySource):
                 f"The class folders of {root} give the labels: leave out data.labels, "
                 "data.classes and data.several_labels."
             )
-        manifest = label_by_folder(root, found, "bags", ".npy")
+        manifest = label_by_folder(Files(root, found), "bags", ".npy")
         if formats := [name for name in manifest.classes if name in _FORMAT_FOLDERS]:
             raise FvsvmError(
                 f"{formats[0]} in {root} is a folder for a format, and no class: sort the files of "

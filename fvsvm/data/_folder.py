@@ -1,21 +1,24 @@
 """Photos in one folder per class, with or without train/, val/ and test/ above them."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from pathlib import Path
 from unicodedata import normalize
 
 from fvsvm._errors import FvsvmError, require
-from fvsvm._files import user_path
-from fvsvm._labels import some
+from fvsvm._labels import Label, some
 from fvsvm._progress import log
-from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
+from fvsvm.data._archives import is_archive
+from fvsvm.data._layouts import marked_layouts, other_source
+from fvsvm.data._manifest import SPLIT_NAMES, Manifest, split_in
+from fvsvm.data._photo_files import Files, list_photos
+from fvsvm.data._places import Place, existing_folder
 from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._source import Source
-from fvsvm.data._text import warn_of_lookalikes
-from fvsvm.data._walk import find_photos, subfolders
+from fvsvm.data._walk import children, subfolders, unwrapped
 
 _STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
+_NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
 _LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/train/cat/1{2}"
 
 
@@ -29,8 +32,21 @@ class Folder(Source):
         require(bool(self.root), "data.root", "''", "the path of your photo folder")
 
     def read(self) -> Manifest:
-        root = existing_folder(self.root, "the folder of your photos")
-        manifest = label_by_folder(root, find_photos(root), nested=self.nested)
+        files = self._files()
+        manifest = label_by_folder(files, nested=self.nested)
+        layouts, classes = marked_layouts(files.root), manifest.classes
+        are_splits = len(classes) > 1 and all(str(name).lower() in SPLIT_NAMES for name in classes)
+        is_other = layouts and (len(classes) < 2 or _NO_CLASSES.intersection(classes))
+        if are_splits or is_other or "webdataset" in layouts:
+            cure = "" if layouts else " Sort the photos by class, or list them for data=list."
+            raise FvsvmError(f"Not all of {some(classes)} in {files.root} are classes.{cure}")
+        if pair := _split_pair(classes):
+            raise FvsvmError(
+                f"{' and '.join(pair)} in {files.root} seem to be splits: put their class folders "
+                "directly in folders called train and test, or rename them if they are classes."
+            )
+        if layouts:
+            log.warning(f"The folders give the labels. {other_source(self.name, self.root)}")
         above = 1 + bool(manifest.splits[0])
         names = (sample.name for sample in manifest.samples)
         if not self.nested and (deep := next((n for n in names if n.count("/") > above), None)):
@@ -42,31 +58,45 @@ class Folder(Source):
 
     def unlabelled(self) -> Manifest | None:
         """The photos, if there are no class folders. Their labels are empty, and all are train."""
-        root = existing_folder(self.root, "the folder of your photos")
-        found = find_photos(root)
-        if not found or any(len(parts) > 1 for parts in found):
+        files = self._files()
+        if not (found := files.found) or any(len(parts) > 1 for parts in found):
             return None
-        samples = Sample.below(root, (name for (name,) in found))
+        samples = files.samples([name for (name,) in found])
         return Manifest.of_single_labels(samples, [""] * len(found), ["train"] * len(found))
 
+    def _files(self) -> Files:
+        given = existing_folder(self.root, "the folder of your photos")
+        files = list_photos(unwrapped(given, _holds_classes))
+        if self.selection:
+            files.found = [parts for parts in files.found if self.selection.keeps("/".join(parts))]
+            self.selection.require_some(len(files.found))
+        return files
 
-def existing_folder(location: str, wanted: str) -> Path:
-    root = user_path(location)
-    if not root.is_dir():
-        problem = "is not a folder" if root.exists() else "does not exist"
-        raise FvsvmError(f"{root} {problem}: set data.root to {wanted}.")
-    return root
+
+def _split_pair(classes: list[Label]) -> list[str]:
+    """Two that differ only in the name of a split, as seg_train and seg_test do."""
+    by_rest: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in map(str, classes):
+        if split := split_in(name):
+            pieces = re.split("([a-z]+)", name.lower())
+            by_rest[tuple(each for each in pieces if each not in SPLIT_NAMES)][split] = name
+    pairs = (own for own in by_rest.values() if "train" in own and len(own) > 1)
+    return [*next(pairs, {}).values()][:2]
+
+
+def _holds_classes(folder: Place) -> bool:
+    """Or splits. If not, it may only wrap the folder that does."""
+    names = [
+        each.name.lower() for each in children(folder) if each.is_dir() or is_archive(each.name)
+    ]
+    return len(names) != 1 or names[0] in SPLIT_NAMES
 
 
 def label_by_folder(
-    root: Path,
-    found: list[tuple[str, ...]],
-    what: str = "photos",
-    suffix: str = ".jpg",
-    *,
-    nested: bool = False,
+    files: Files, what: str = "photos", suffix: str = ".jpg", *, nested: bool = False
 ) -> Manifest:
-    """Take each file's class, and any split, from the parts of its path below ``root``."""
+    """Take each file's class, and any split, from the parts of its path below the root."""
+    root, found = files.root, files.found
     has_splits = _has_split_folders(root, found)
     unlabelled = _unlabelled_tests(found) if has_splits else set()
     left_out = [
@@ -92,19 +122,16 @@ def label_by_folder(
         left_out.append(
             f"{what.title()} in no class folder are left out: {len(strays)}, as {strays[0]}"
         )
-    for note in left_out:
-        log.warning(note)
     # macOS codes an accent in two parts, and an archive may bring both forms together.
     composed = {label: normalize("NFC", label) for label in set(labels)}
     tops = [top for top in subfolders(root) if top.name.lower() in SPLIT_NAMES]
     places = [top for top in tops if top.name not in unlabelled] if has_splits else [root]
-    filled = {label.partition("/")[0] for label in composed}
-    if empty := {each.name for place in places for each in subfolders(place)} - filled:
+    folders = {each.name for place in places for each in subfolders(place)}
+    if empty := folders - {label.partition("/")[0] for label in composed}:
         log.warning(f"Folders that hold no {what} are no classes: {some(sorted(empty))}")
-    warn_of_lookalikes(composed.values())
     labels = [composed[label] for label in labels]
-    manifest = Manifest.of_single_labels(Sample.below(root, names), labels, splits)
-    return replace(manifest, names_tell_labels=not nested, left_out=left_out)
+    manifest = Manifest.of_single_labels(files.samples(names), labels, splits)
+    return replace(manifest, names_tell_labels=not nested, left_out=files.left_out + left_out)
 
 
 def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:
@@ -122,7 +149,7 @@ def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:
     }
 
 
-def _has_split_folders(root: Path, found: list[tuple[str, ...]]) -> bool:
+def _has_split_folders(root: Place, found: list[tuple[str, ...]]) -> bool:
     """Tell a folder of splits from one with a class that happens to be called "train"."""
     tops = {parts[0] for parts in found if len(parts) > 1}
     named = {top for top in tops if top.lower() in SPLIT_NAMES}

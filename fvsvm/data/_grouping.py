@@ -11,7 +11,7 @@ from fvsvm._errors import FvsvmError
 from fvsvm._progress import log
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest
 from fvsvm.data._settings import BY_FOLDER
-from fvsvm.data._text import warn_of_lookalikes
+from fvsvm.data._spelling import warn_of_lookalikes
 
 _ALONE = "(alone) "  # begins the name of the group that a sample forms by itself
 

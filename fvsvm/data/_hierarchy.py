@@ -2,11 +2,8 @@
 
 import graphlib
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import dropwhile
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TypeAlias
 from unicodedata import normalize
 
@@ -16,19 +13,12 @@ from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._labels import some
 from fvsvm._limits import MAX_HIERARCHY_CLASSES, require_within
-from fvsvm.data._class_table import read_groups
-from fvsvm.data._text import SEPARATORS, cells, lookalikes, read_lines
+from fvsvm.data._links import FORM, Links, read_links
+from fvsvm.data._spelling import lookalikes
 
 MAX_HEIGHT = 255
-_FORM = "write a class or group and its parent on each line, as in `poodle,dog`"
 
-Links: TypeAlias = list[tuple[str, str]]  # (child, parent)
 Tree: TypeAlias = str | Links  # a file, or what a source has read itself
-
-
-def group_links(pairs: Iterable[tuple[str, str]]) -> Links:
-    """Link classes to their groups, which are kept apart from classes of the same name."""
-    return sorted({(name, f"{group}\n") for name, group in pairs})  # no class ends in a line break
 
 
 def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.ndarray:
@@ -44,10 +34,10 @@ def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.n
         path, cure = "in data.parent_column", "add the list that has them, or use data.hierarchy"
         links, alone = tree, set[str]()
     else:
-        path, cure = str(file := user_path(tree)), _FORM
+        path, cure = str(file := user_path(tree)), FORM
         if not file.is_file():
             raise FvsvmError(f"There is no hierarchy file at {path}: check the path.")
-        links, alone = _read_links(file, set(names))
+        links, alone = read_links(file, set(names))
     links = [(normalize("NFC", child), normalize("NFC", parent)) for child, parent in links]
     listed = {normalize("NFC", name) for name in alone}.union(*links)
     if missing := [name for name in names if name not in listed]:
@@ -82,39 +72,3 @@ def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.n
         costs[np.ix_(members, members)] = heights[node]
     np.fill_diagonal(costs, 0)
     return costs
-
-
-def _read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
-    """Each (child, parent), and the names that stand alone on a line.
-
-    A header or a title is a link like any other, which leads to no class.
-    """
-    if groups := read_groups(path, names):
-        return group_links(groups), set()
-    texts = (re.sub(r"\s#\s.*", "", normalize("NFC", line)) for line in read_lines(path))
-    lines = [(n, line) for n, line in enumerate(texts, 1) if line.strip()[:1] not in "#"]
-    for number, line in lines:
-        if line.count('"') % 2 and re.search(rf'(^|[{SEPARATORS}])\s*"[^"]*$', line):
-            raise FvsvmError(f"Line {number} of {path} opens a quote: close it on that line.")
-    readings = [[(n, cells(line, each)) for n, line in lines] for each in SEPARATORS + " "]
-    rows = max(readings, key=lambda rows: sum(len(r) > 1 and bool(names & {*r}) for _, r in rows))
-    for number, row in rows:
-        if len(row) > 2 and (names & {*row} or any(len(r) == 2 for n, r in rows if n < number)):
-            raise FvsvmError(f"Line {number} of {path} has {len(row)} cells: {_FORM}.")
-    links = [(row[0], row[1]) for _, row in rows if len(row) == 2]
-    nodes = names.union(*links)
-    for number, row in dropwhile(lambda each: len(each[1]) < 2, rows):  # below any title
-        if len(row) == 1 and row[0] not in nodes:
-            starts = {row[0][: cut.start()] for cut in re.finditer(r"[\s;,]", row[0])}
-            if starts & nodes:
-                raise FvsvmError(f"Line {number} of {path} has another separator: use one for all.")
-    first, second = (names.intersection(link[side] for link in links) for side in (0, 1))
-    if len(second) > len(first):  # the parent comes first, as in WordNet's lists
-        links = [(child, parent) for parent, child in links]
-    parents = {parent for child, parent in links if child in names}
-    if len(parents) > 1 and parents <= names and all(map(str.isdecimal, names)):
-        raise FvsvmError(
-            f"In {path} every parent has the number of a class: give the groups names or numbers "
-            "of their own, or put the header `class,coarse` above the columns."
-        )
-    return links, {row[0] for _, row in rows if len(row) == 1}

@@ -16,15 +16,18 @@ from torch.utils.data import IterableDataset
 
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS
-from fvsvm.data._images import Encoded, ImageLike, LazyImage, UnreadableImageError, read_pixels
+from fvsvm.data._images import Encoded, ImageLike, LazyImage, UnreadableImageError, read_raster
+from fvsvm.data._raster import FEW_BANDS, Raster, has_bands_first
 
 _NARROWEST = 8  # pixels, of the grey images in a stack; a shorter last axis holds channels
-_MOST_BANDS = 16  # a last axis up to this does too, if both others are far longer
 
 
-def as_image_list(images: Any) -> list[ImageLike]:
-    """Accept one image, an iterable or indexable set of them, or a stack (N, H, W[, channels])."""
-    if _is_one(images):
+def as_image_list(images: Any, bands: int = 0) -> list[ImageLike]:
+    """Accept one image, an iterable or indexable set of them, or a stack (N, H, W[, channels]).
+
+    An array of three axes is one image if it has the ``bands`` that a model is known to take.
+    """
+    if (getattr(images, "ndim", 0) == 3 and images.shape[2] == bands) or _is_one(images):
         images = [images]
     if _is_indexable(images):  # a dataset may hold a file open, so one thread at a time asks it
         lock = threading.Lock()
@@ -48,29 +51,30 @@ class _Item(LazyImage):
     def __str__(self) -> str:
         return f"images[{self._index}]"
 
-    def pixels(self, max_pixels: int) -> np.ndarray:
+    def raster(self, max_pixels: int, exact: bool) -> Raster:
         with self._lock:
             image = self._fetch()
             if isinstance(image, Image.Image):
-                return self._read(image, max_pixels)
-        return self._read(image, max_pixels)
+                return self._read(image, max_pixels, exact)
+        return self._read(image, max_pixels, exact)
 
     def fingerprint(self) -> str:
         with self._lock:
             image = self._fetch()
         if isinstance(image, Encoded):
             return hashlib.sha256(image).hexdigest()
-        pixels = self.pixels(MAX_PIXELS)
-        return (
-            f"{type(image).__name__} {pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
-        )
+        values, *form = self.raster(MAX_PIXELS, exact=True)
+        summed = hashlib.sha256(values.tobytes()).hexdigest()
+        return f"{type(image).__name__} {values.shape} {values.dtype} {form} {summed}"
 
     def contents(self) -> Path | Encoded | np.ndarray:
         with self._lock:
             image = self._fetch()
             if isinstance(image, str | os.PathLike):
                 return Path(image)
-            return image if isinstance(image, Encoded) else self._read(image, MAX_PIXELS)
+            if isinstance(image, Encoded):
+                return image
+            return self._read(image, MAX_PIXELS, exact=True).values
 
     def _fetch(self) -> Any:
         try:
@@ -90,9 +94,9 @@ class _Item(LazyImage):
             return item.permute(1, 2, 0)
         return _without_file(item, self._index)
 
-    def _read(self, image: ImageLike, max_pixels: int) -> np.ndarray:
+    def _read(self, image: ImageLike, max_pixels: int, exact: bool) -> Raster:
         try:
-            return read_pixels(image, max_pixels)
+            return read_raster(image, max_pixels, exact)
         except UnreadableImageError as error:
             raise UnreadableImageError(self, f"{error.path}: {error.reason}") from error
         except FvsvmError as error:
@@ -141,10 +145,10 @@ def _has_channels(shape: tuple[int, ...]) -> bool:
     first, second, last = shape
     if last in (1, 3, 4):
         return True
-    if last < _NARROWEST or (last <= _MOST_BANDS and min(first, second) >= 4 * last):
+    if last < _NARROWEST or (last <= FEW_BANDS and min(first, second) >= 4 * last):
         raise FvsvmError(
             f"An array of shape {shape} may be one image with {last} channels, or {first} narrow "
-            "grey ones: use 1, 3 or 4 channels, or pass a list of images."
+            "grey ones: pass a list of images."
         )
     if first in (3, 4):
         raise FvsvmError(
@@ -155,8 +159,10 @@ def _has_channels(shape: tuple[int, ...]) -> bool:
 
 
 def _has_channels_first(shape: Sequence[int]) -> bool:
-    """As torchvision's tensors have. No image that can be read has so long a last axis."""
-    return len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape[1:]) >= _NARROWEST
+    """As torchvision's tensors have."""
+    if len(shape) != 3:
+        return False
+    return has_bands_first(tuple(shape)) or (shape[0] in (1, 3, 4) and min(shape[1:]) >= _NARROWEST)
 
 
 def _is_indexable(images: Any) -> bool:

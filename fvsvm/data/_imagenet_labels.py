@@ -4,19 +4,22 @@ The development kit counts from 1, in an order of its own. Caffe, and most code 
 sorted WordNet ids (wnids) from 0.
 """
 
+import io
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from fvsvm._errors import FvsvmError
 from fvsvm._labels import some
-from fvsvm.data._text import Row, read_lines
+from fvsvm.data._places import Place
+from fvsvm.data._table import SURE, Row, read_table
 
 _WNID = re.compile(r"n\d{8}")
 _KIT_MAPPINGS = ("meta.mat", "map_clsloc.txt")
 
 
 def label_photos(
-    photos: list[str], file: Path, mapping: Path | None, classes: list[str]
+    photos: list[str], file: Place, mapping: Place | None, classes: list[str]
 ) -> list[str]:
     """The wnid of each of the sorted ``photos``. ``classes`` are the sorted training folders."""
     known = set(classes)
@@ -24,10 +27,7 @@ def label_photos(
     def is_label(cell: str) -> bool:
         return cell.isdecimal() or cell in known or bool(_WNID.fullmatch(cell))
 
-    rows = _rows(file)
-    # A header or a title stands above the first row that has a label in its place.
-    start = next((n for n, row in enumerate(rows) if is_label(row.cells[:2][-1])), len(rows))
-    if not (rows := rows[start:]):
+    if not (rows := _rows(file, is_label)):
         raise FvsvmError(f"{file} has no labels: write a photo's name and its wnid on each line.")
     is_bare = len(rows[0].cells) == 1
     for row in rows:
@@ -51,12 +51,17 @@ def label_photos(
     return [wnids[label] for label in labels]
 
 
-def _rows(file: Path) -> list[Row]:
-    rows = (Row(n, re.findall(r'[^\s,;"]+', line)) for n, line in enumerate(read_lines(file), 1))
-    return [row for row in rows if row.cells]
+def _rows(file: Place, is_label: Callable[[str], object]) -> list[Row]:
+    """With each cell's first word, since Kaggle's file has boxes after the wnid."""
+
+    def first_words(cells: list[str]) -> list[str]:
+        return [cell.split()[0] for cell in cells if cell]
+
+    table = read_table(file, lambda cells: SURE * any(map(is_label, first_words(cells)[:2])))
+    return [Row(line, first_words(cells)) for line, cells in table.rows]
 
 
-def _by_name(photos: list[str], rows: list[Row], file: Path) -> list[str]:
+def _by_name(photos: list[str], rows: list[Row], file: Place) -> list[str]:
     labels: dict[str, str] = {}
     for row in rows:
         if labels.setdefault(_stem(row.cells[0]), row.cells[1]) != row.cells[1]:
@@ -80,10 +85,10 @@ def _stem(name: str) -> str:
 
 
 def _numbering(
-    file: Path, mapping: Path | None, classes: list[str], *, is_from_kit: bool
+    file: Place, mapping: Place | None, classes: list[str], *, is_from_kit: bool
 ) -> dict[str, str]:
     if is_from_kit and not mapping:
-        mapping = next((f for name in _KIT_MAPPINGS if (f := file.with_name(name)).is_file()), None)
+        mapping = next((f for name in _KIT_MAPPINGS if (f := file.parent / name).is_file()), None)
     if mapping:
         wnids = _read_kit(mapping) if mapping.suffix.lower() == ".mat" else _read_mapping(mapping)
     else:
@@ -96,10 +101,10 @@ def _numbering(
     return wnids
 
 
-def _read_mapping(file: Path) -> dict[str, str]:
+def _read_mapping(file: Place) -> dict[str, str]:
     """Lines with a wnid and a number, in either order, or else wnids that count from 0."""
     pairs = []
-    for row in _rows(file):
+    for row in _rows(file, _WNID.fullmatch):
         if wnid := next(filter(_WNID.fullmatch, row.cells[:2]), None):
             pairs.append((next(filter(str.isdecimal, row.cells[:2]), None), wnid))
     if not pairs:
@@ -108,11 +113,13 @@ def _read_mapping(file: Path) -> dict[str, str]:
     return {str(number if is_numbered else n): wnid for n, (number, wnid) in enumerate(pairs)}
 
 
-def _read_kit(file: Path) -> dict[str, str]:
+def _read_kit(file: Place) -> dict[str, str]:
     from scipy.io import loadmat
 
     try:
-        synsets = loadmat(file, squeeze_me=True, variable_names=["synsets"])["synsets"]
+        synsets = loadmat(
+            io.BytesIO(file.read_bytes()), squeeze_me=True, variable_names=["synsets"]
+        )["synsets"]
         return {str(int(synset[0])): str(synset["WNID"]) for synset in synsets}
     except Exception as error:  # SciPy's reader raises many types on damaged files
         raise FvsvmError(

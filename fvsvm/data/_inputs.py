@@ -10,14 +10,18 @@ import numpy as np
 
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS
+from fvsvm._progress import log
+from fvsvm._reading import PLAIN, Reading
 from fvsvm.data._bags import as_bag_list, find_bags, read_bag
 from fvsvm.data._image_sets import as_image_list
 from fvsvm.data._images import read_pixels
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._matrices import require_matrix
+from fvsvm.data._parquet import parquet_images
+from fvsvm.data._photo_files import list_photos
+from fvsvm.data._places import locate
 from fvsvm.data._values import as_numbers, as_stored, is_numeric
 from fvsvm.data._vectors import read_vectors
-from fvsvm.data._walk import find_photos
 
 
 class Input(ABC):
@@ -44,24 +48,32 @@ class Input(ABC):
 class ImageInput(Input):
     noun = "photos"
     max_pixels: int = field(default=MAX_PIXELS, compare=False)  # the most that is looked at
+    reading: Reading = field(default=PLAIN, compare=False)
 
     def __str__(self) -> str:
         return self.noun
 
     def collect(self, given: Any) -> Any:
-        return as_image_list(given)
+        return as_image_list(given, self.reading.band_count)
 
     def find(self, path: Path) -> tuple[Sequence[object], Any]:
         cure = "set input to a photo, or a folder of photos"
-        if not path.exists():
+        if not (place := locate(path)).exists():
             raise FvsvmError(f"{path} does not exist: {cure}.")
-        photos = [path.joinpath(*parts) for parts in find_photos(path)] if path.is_dir() else [path]
+        photos: list[Any] = [place]
+        if place.is_dir():
+            files = list_photos(place)
+            photos = [files.place("/".join(parts)) for parts in files.found]
+            for note in files.left_out:
+                log.warning(note)
+        elif place.suffix.lower() == ".parquet":
+            photos = parquet_images(place)
         if not photos:
             raise FvsvmError(f"{path} holds no photos: {cure}.")
         return list(map(str, photos)), photos
 
     def read(self, sample: Any) -> np.ndarray:
-        return read_pixels(sample, self.max_pixels)
+        return read_pixels(sample, self.max_pixels, self.reading)
 
 
 @dataclass(frozen=True)

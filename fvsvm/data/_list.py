@@ -1,77 +1,48 @@
-"""Photos named in text lists, with their labels."""
+"""Photos named in lists, with their labels: text, JSON, parquet, or WebDataset's shards."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from fvsvm._errors import FvsvmError, require
-from fvsvm._files import user_path
+from fvsvm._errors import FvsvmError
 from fvsvm._labels import some
 from fvsvm._progress import log
-from fvsvm.data._class_table import read_class_names
-from fvsvm.data._folder import existing_folder
+from fvsvm.data._boxes import cropped
+from fvsvm.data._class_names import read_class_names
 from fvsvm.data._grouping import with_groups
-from fvsvm.data._hierarchy import Links, Tree, group_links
-from fvsvm.data._label_columns import LabelForm, read_labels
-from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Marks, Sample
-from fvsvm.data._photo_table import Locator, PhotoTable, is_file, read_photo_table
+from fvsvm.data._hierarchy import Tree
+from fvsvm.data._links import Links, group_links
+from fvsvm.data._list_rows import ColumnSettings, Entry
+from fvsvm.data._locator import Locator, names_photo
+from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
+from fvsvm.data._places import Member, Place, existing_folder, is_file, locate, notes_of
 from fvsvm.data._settings import SPLITS
 from fvsvm.data._source import Source
-from fvsvm.data._text import warn_of_lookalikes, words
-
-_LABEL_SEPARATORS = {"auto": "[,;|]", "comma": ",", "semicolon": ";", "bar": r"\|", "space": r"\s"}
-_SPLIT_WORDS = {"split", "set", "subset", "partition", "phase"}
-
-
-class _Entry(NamedTuple):
-    sample: Sample
-    marks: Marks
-    split: str
-    parent: str
-    group: str | None
-    file: Path
-    line: int
-
-    @property
-    def place(self) -> str:
-        return f"line {self.line} of {self.file}"
+from fvsvm.data._table import LABEL_WORDS, Table, is_title
+from fvsvm.data._table_files import METADATA, find_tables, read_samples
+from fvsvm.data._walk import subfolders
 
 
 @dataclass
-class PhotoList(Source):
+class PhotoList(ColumnSettings, Source):
     train: str | None = None
     val: str | None = None
     test: str | None = None
     root: str | None = None
     suffix: str | None = None
-    path_column: Any = "auto"
-    label_column: Any = "auto"
-    parent_column: Any = None
-    group_column: Any = None
-    several_labels: Any = "auto"
-    label_separator: str = "auto"
     classes: str | None = None
     skip_missing: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.train or self.val or self.test):
+        if not (self.train or self.val or self.test or self.root):
             raise FvsvmError(
-                "data=list needs a list: add data.train=<file>, or data.test=<file> to evaluate."
+                f"data={self.name} needs a list: add data.train=<file>, or data.test=<file> to "
+                "evaluate, or data.root=<folder> for a set that brings its own."
             )
-        valid = self.several_labels in ("auto", True, False)
-        require(valid, "data.several_labels", self.several_labels, "auto, true or false")
-        valid, wanted = self.label_separator in _LABEL_SEPARATORS, ", ".join(_LABEL_SEPARATORS)
-        require(valid, "data.label_separator", self.label_separator, f"one of {wanted}")
-        labels = self.label_column if isinstance(self.label_column, list) else [self.label_column]
-        columns = {"path": [self.path_column], "label": labels}
-        optional = {"parent": self.parent_column, "group": self.group_column}
-        columns |= {key: [choice] for key, choice in optional.items() if choice is not None}
-        for key, choices in columns.items():
-            valid = bool(choices) and all(type(choice) in (int, str) for choice in choices)
-            key = f"{key}_column"
-            require(valid, f"data.{key}", getattr(self, key), "a title, or a position from 1")
+        self.require_valid()
         if self.hierarchy and self.parent_column is not None:
             raise FvsvmError("data.hierarchy and data.parent_column both give one: leave one out.")
         if self.groups and self.group_column is not None:
@@ -81,13 +52,23 @@ class PhotoList(Source):
     def tree(self) -> Tree | None:
         return self._links or super().tree()
 
+    def tell(self, listed: Manifest) -> None:
+        kind = "with several labels among" if listed.multilabel else "of"
+        log.info(f"{len(listed.samples):,} samples {kind} the classes {some(listed.classes)}")
+
+    def location(self) -> str | None:
+        return self.train or self.test or self.val or self.root
+
     def read(self) -> Manifest:
-        entries = [entry for key in SPLITS if getattr(self, key) for entry in self._entries(key)]
-        entries, left_out = self._present(entries)
-        entries = self._merged(entries)
+        self._notes: list[str] = []
+        is_given = self.train or self.val or self.test
+        listed = self._from_lists() if is_given else self._from_set()
+        entries = [entry for entry in listed if self.selection.keeps(entry.image.name)]
+        self.selection.require_some(len(entries))
+        entries = self._merged(self._present(entries))
         if self.classes:
-            entries = _renamed(entries, user_path(self.classes))
-        warn_of_lookalikes(name for entry in entries for name in entry.marks)
+            names = read_class_names(locate(self.classes), {k for e in entries for k in e.marks})
+            entries = [e._replace(marks={names[k]: v for k, v in e.marks.items()}) for e in entries]
         odd = next((entry for entry in entries if list(entry.marks.values()) != [1]), None)
         if odd and self.several_labels is False:
             raise FvsvmError(
@@ -96,85 +77,105 @@ class PhotoList(Source):
             )
         if self.parent_column is not None:
             self._links = group_links((name, e.parent) for e in entries for name in e.marks)
+        images, splits = _distinct_images(entries), [str(entry.split) for entry in entries]
+        pairs = list(zip(entries, images, strict=True))
         manifest = Manifest.of_marks(
-            _distinct_samples(entries),
+            [cropped(image, entry.box) if entry.box else image for entry, image in pairs],
             [entry.marks for entry in entries],
-            [entry.split for entry in entries],
+            splits if is_given else self.published_splits(splits),
             multilabel=self.several_labels is True or odd is not None,
         )
-        return with_groups(replace(manifest, left_out=left_out), [e.group for e in entries])
+        groups = [entry.group or (image.name if entry.box else None) for entry, image in pairs]
+        return with_groups(replace(manifest, left_out=[*dict.fromkeys(self._notes)]), groups)
 
-    def _entries(self, key: str) -> list[_Entry]:
-        file = user_path(getattr(self, key))
-        if not file.is_file():
-            problem = "is not a file" if file.exists() else "does not exist"
-            raise FvsvmError(f"{file} {problem}: set data.{key} to a list of paths and labels.")
-        wanted = "the folder in which the list's paths start"
-        root = existing_folder(self.root, wanted) if self.root else file.parent
-        locator = Locator(root, f".{self.suffix.lstrip('.')}" if self.suffix else "")
-        table = read_photo_table(file, locator, self.path_column)
-        parents = groups = None
-        if self.parent_column is not None:
-            parents = table.column(self.parent_column, "data.parent_column")
-        if self.group_column is not None:
-            groups = table.column(self.group_column, "data.group_column")
-        splits = _split_column(table)
-        separator = _LABEL_SEPARATORS[self.label_separator]
-        several = self.several_labels
-        if several == "auto" and self.label_separator != "auto":
-            several = True
-        form = LabelForm(self.label_column, several, separator)
-        labels = read_labels(table, form, {c for c in (parents, groups, splits) if c is not None})
-        # One list of all splits may stand for any of them, and as `train` for those with no list.
-        is_mixed = splits is not None and len(set(table.values(splits))) > 1
-        entries = []
-        for row, marks in zip(table.rows, labels, strict=True):
-            if not (cell := row.cell(table.paths)):
-                raise table.error(row, "has no path: give it one, or remove the line")
-            parent = "" if parents is None else row.cell(parents)
-            if parents is not None and not parent:
-                raise table.error(row, "has nothing in data.parent_column: give it a group")
-            group = None if groups is None else row.cell(groups)
-            if group == "":
-                raise table.error(row, "has nothing in data.group_column: give it a group")
-            split = SPLIT_NAMES[row.cell(splits or 0).lower()] if is_mixed else key
-            if split == key or (key == "train" and not getattr(self, split)):
-                sample = Sample(locator.name(cell), locator.path(cell))
-                entries.append(_Entry(sample, marks, split, parent, group, file, row.line))
-        if not entries:
-            raise FvsvmError(f"No row of {file} is in the split {key}: leave out data.{key}.")
-        return entries
+    def _from_lists(self) -> Iterator[Entry]:
+        """One list of all splits may stand for any of them, and as `train` for those with none."""
+        for key in filter(lambda key: getattr(self, key), SPLITS):
+            if not (place := locate(getattr(self, key))).exists():
+                raise FvsvmError(f"{place} does not exist: set data.{key} to a list of samples.")
+            found = self._tables(place, f"data.{key}")
+            tables = found.get(key) or found.get("train" if len(found) == 1 else key, [])
+            wanted = {key, *(s for s in SPLITS if key == "train" and not getattr(self, s))}
+            root = existing_folder(self.root, "where the paths start") if self.root else None
+            entries = [e for files in tables for e in self._entries(files, key, root)]
+            if not (entries := [entry for entry in entries if entry.split in wanted]):
+                raise FvsvmError(f"No row of {place} is in the split {key}: leave out data.{key}.")
+            yield from entries
 
-    def _present(self, entries: list[_Entry]) -> tuple[list[_Entry], list[str]]:
-        """Those whose files exist, and a sentence on any others."""
-        found = [is_file(entry.sample.path) for entry in entries]
+    def _from_set(self) -> Iterator[Entry]:
+        if not (root := locate(str(self.root))).exists():
+            raise FvsvmError(f"{root} does not exist: set data.root to the set's folder.")
+        found = self._tables(root, "data.train")
+        for split in filter(found.__contains__, SPLITS):
+            for files in found[split]:
+                entries = self._entries(files, split, None, may_be_withheld=split == "test")
+                if METADATA.fullmatch(files[0].name) and root.is_dir():
+                    entries = _named_from(root, entries)
+                yield from entries
+
+    def _tables(self, place: Place, key: str) -> dict[str, list[list[Place]]]:
+        self._notes += notes_of(place)
+        if not (found := find_tables(place)):
+            raise FvsvmError(
+                f"{place} holds no metadata file, parquet file or shard: set {key} to a list of "
+                "paths and labels."
+            )
+        return found
+
+    def _entries(
+        self, files: list[Place], split: str, root: Place | None, *, may_be_withheld: bool = False
+    ) -> list[Entry]:
+        suffix = f".{self.suffix.lstrip('.')}" if self.suffix else ""
+        locator = Locator(root or files[0].parent, suffix)
+        table = read_samples(files, locator)
+        if may_be_withheld and _is_unlabelled(table):
+            self._notes.append(f"The samples of {table.file} have no labels, and are left out")
+            return []
+        if not table.rows:
+            cause = f"has no labelled rows. {table.notes[-1]}" if table.notes else "is empty"
+            raise FvsvmError(f"{table.file} {cause}: give a path and a label on each line.")
+        if isinstance(root, Member):  # an archive often holds one folder, with the set in that
+            inside = subfolders(root)
+            table.roots += inside if len(inside) == 1 else []
+        entries = self.entries_of(table, locator)
+        self._notes += table.notes + notes_of(locator.root)
+        return [entry._replace(split=entry.split or split) for entry in entries]
+
+    def _present(self, entries: list[Entry]) -> list[Entry]:
+        """Those whose files exist."""
+        images = (entry.image.image for entry in entries)
+        found = [not isinstance(image, Path | Member) or is_file(image) for image in images]
         missing = [entry for entry, exists in zip(entries, found, strict=True) if not exists]
         if not missing:
-            return entries, []
+            return entries
         problem = (
             f"{len(missing):,} of {len(entries):,} listed files are missing "
-            f"({some([f'{entry.sample.name[:200]} on {entry.place}' for entry in missing])})"
+            f"({some([f'{entry.image.name[:200]} on {entry.place}' for entry in missing])})"
         )
         if self.skip_missing and any(found):
-            log.warning(note := f"{problem}, and are left out")
-            return [entry for entry, exists in zip(entries, found, strict=True) if exists], [note]
+            self._notes.append(f"{problem}, and are left out")
+            return [entry for entry, exists in zip(entries, found, strict=True) if exists]
         cure = "mend the list, or add data.skip_missing=true"
-        if not any(found):
+        if not any(found) and self.root:
+            cure = "check that the list's paths, or their ends, lead from data.root to the photos"
+        elif not any(found):
             cure = "set data.root to the folder in which the paths start"
-        first = Path(missing[0].sample.path).absolute()
+        first = Path(missing[0].image.path).absolute()
         raise FvsvmError(f"{problem}. The first was sought at {str(first)[:400]}: {cure}.")
 
-    def _merged(self, entries: list[_Entry]) -> list[_Entry]:
-        """One entry for each file of a split. Several lines may give it several labels."""
-        merged: dict[tuple[str, str], _Entry] = {}
+    def _merged(self, entries: list[Entry]) -> list[Entry]:
+        """One for each file or box of a split. Several lines may give it several labels."""
+        merged: dict[tuple[object, ...], Entry] = {}
         repeats = []
         for entry in entries:
-            first = merged.setdefault((entry.split, entry.sample.path), entry)
+            # Published sets have a few boxes that two annotators gave different classes.
+            label = entry.box and self.several_labels is not True and tuple(entry.marks)
+            first = merged.setdefault((entry.split, entry.image.path, entry.box, label), entry)
             if first is entry:
                 continue
             if first.group != entry.group:
                 raise FvsvmError(
-                    f"{entry.sample.name} has one group on line {first.line} and another on "
+                    f"{entry.image.name} has one group on line {first.line} and another on "
                     f"{entry.place}: give it one."
                 )
             if first.marks == entry.marks:
@@ -185,7 +186,7 @@ class PhotoList(Source):
                 )
             else:
                 raise FvsvmError(
-                    f"{entry.sample.name} has one label on line {first.line} and another on "
+                    f"{entry.image.name} has one label on line {first.line} and another on "
                     f"{entry.place}: remove one, or set data.several_labels=true."
                 )
         if repeats:
@@ -193,34 +194,41 @@ class PhotoList(Source):
         return list(merged.values())
 
 
-def _split_column(table: PhotoTable) -> int | None:
-    for column, title in enumerate(table.header):
-        if words(title) & _SPLIT_WORDS:
-            odd = [row for row in table.rows if row.cell(column).lower() not in SPLIT_NAMES]
-            if not odd:
-                return column
-            if len(odd) < len(table.rows):
-                split = odd[0].cell(column)
-                raise table.error(odd[0], f"has the split {split!r}: use train, val or test")
-            if "split" in words(title):
-                log.warning(f"{title} in {table.file} is passed over: it has no train, val or test")
-    return None
+def _named_from(root: Place, entries: list[Entry]) -> list[Entry]:
+    """By their paths below it. One table for all may leave the splits to their folders."""
+
+    def named(image: Sample) -> Sample:
+        if not isinstance(image.image, Path | Member):
+            return image
+        below = os.path.relpath(image.image.absolute(), root.absolute())
+        return Sample(Path(below).as_posix(), image.image)
+
+    entries = [entry._replace(image=named(entry.image)) for entry in entries]
+    tops = [SPLIT_NAMES.get(entry.image.name.partition("/")[0].lower()) for entry in entries]
+    if len({entry.split for entry in entries}) > 1 or None in tops or len(set(tops)) < 2:
+        return entries
+    return [entry._replace(split=top) for entry, top in zip(entries, tops, strict=True)]
 
 
-def _renamed(entries: list[_Entry], file: Path) -> list[_Entry]:
-    names = read_class_names(file, {label for entry in entries for label in entry.marks})
-    return [e._replace(marks={names[k]: mark for k, mark in e.marks.items()}) for e in entries]
+def _is_unlabelled(table: Table) -> bool:
+    """Whether its labels, or with no such title all but its images, are empty or -1."""
+    titled = [column for column in table.columns if is_title(table.title(column), LABEL_WORDS)]
+    others = (table.values(c) for c in titled or table.columns if c not in table.images)
+    is_labelled = any(set(values) - {"", "-1"} and not names_photo(values[0]) for values in others)
+    return not table.rows or not is_labelled
 
 
-def _distinct_samples(entries: list[_Entry]) -> list[Sample]:
+def _distinct_images(entries: list[Entry]) -> list[Sample]:
     """Lists in different folders may use the same name, and two lists may share a file."""
-    paths = Counter(entry.sample.path for entry in entries)
-    if shared := [path for path, count in paths.items() if count > 1]:
+    splits = defaultdict(set)
+    for entry in entries:
+        splits[entry.image.path].add(entry.split)
+    if shared := [path for path, own in splits.items() if len(own) > 1]:
         log.warning(
             "Files that stand in two splits flatter the metrics: %d, as %s", len(shared), shared[0]
         )
-    names = Counter(entry.sample.name for entry in entries)
+    names = Counter(name for name, _ in {(entry.image.name, entry.split) for entry in entries})
     return [
-        Sample(f"{split}:{sample.name}", sample.image) if names[sample.name] > 1 else sample
-        for sample, _, split, *_ in entries
+        Sample(f"{split}:{image.name}", image.image) if names[image.name] > 1 else image
+        for image, _, _, split, *_ in entries
     ]

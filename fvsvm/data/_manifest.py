@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,13 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 SPLIT_NAMES |= {f"{name}_set": split for name, split in SPLIT_NAMES.items()}
+
+
+def split_in(path: str) -> str | None:
+    """The one that a word of this path names, as in ``val2017`` or ``data/train-00001.tar``."""
+    found = {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
+    return found.pop() if len(found) == 1 else None
+
 
 Marks = dict[str, int]  # one sample's, by class: 1 for a label, 0 for none, -1 for ignore
 
@@ -63,7 +71,7 @@ class Sample:
         """What tables and messages call the sample."""
         if isinstance(self._source, _Prefix):
             return self._source.folder + self.name[self._source.title_length :]
-        return str(self._source) if isinstance(self._source, Path) else self.name
+        return str(self._source) if isinstance(self._source, Path | LazyImage) else self.name
 
     def stamp(self) -> bytes:
         """Name the image as it was when first asked, since a network's disk answers slowly.
@@ -100,16 +108,18 @@ def fingerprint(samples: Iterable[Sample]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Matrices:
-    """Ready-made vectors. End to end, the arrays have a row for each sample."""
+    """Ready-made vectors. End to end, the arrays have a row for each sample, or are ``picked``."""
 
     arrays: list[np.ndarray]
     files: list[Path]
+    picked: np.ndarray | None = None  # each sample's row
 
     def __len__(self) -> int:
         return sum(map(len, self.arrays))
 
     def fingerprint(self) -> str:
-        return fingerprint(Sample("", file) for file in self.files)
+        files = fingerprint(Sample("", file) for file in self.files)
+        return files if self.picked is None else digest([files, self.picked.tolist()])
 
 
 @dataclass(frozen=True)
@@ -136,6 +146,7 @@ class Manifest:
     weights: np.ndarray | None = None  # (N,)
     keeps_classes: bool = False  # whether the model has even those that no training sample has
     left_out: Sequence[str] = ()  # a sentence for each kind of file that the source passed over
+    masks: str | None = None  # a warning, if some samples seem to be the masks of others
 
     def __post_init__(self) -> None:
         require_few_classes(len(self.classes), "The data")
@@ -199,6 +210,24 @@ class Manifest:
         for split, each in rows.items():
             splits[each] = split
         return replace(self, splits=splits)
+
+    def only(self, rows: np.ndarray) -> "Manifest":
+        """These samples of a source's listing, with the classes and the groups that they have."""
+        matrix, groups, names = self.label_matrix[rows], None, []
+        columns = np.unique(matrix.indices)
+        if self.groups is not None:
+            present, groups = np.unique(self.groups[rows], return_inverse=True)
+            names = [self.group_names[each] for each in present.tolist()]
+        return replace(
+            self,
+            samples=self.take(rows),
+            classes=[self.classes[column] for column in columns.tolist()],
+            label_matrix=matrix[:, columns],
+            splits=self.splits[rows],
+            matrices=self.matrices and replace(self.matrices, picked=rows),
+            groups=groups,
+            group_names=names,
+        )
 
     def ungrouped(self) -> "Manifest":
         return replace(self, groups=None, group_names=())

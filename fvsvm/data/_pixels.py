@@ -1,111 +1,155 @@
-"""From any depth, orientation and transparency to plain upright pixels."""
-
-import math
-from contextlib import suppress
+"""From stored values of any depth, bands and transparency to the pixels that descriptors see."""
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from fvsvm._errors import FvsvmError
+from fvsvm._reading import Reading
+from fvsvm.data._raster import PREMULTIPLIED, STRAIGHT, Raster, ground_of, over_ground
 
-_WHITES = (1, 255, 4095, 65535)
+WHITES = (1, 255, 4095, 65535)
 _NO_DATA = 1e38  # maps mark a missing pixel with the largest or the least float
-_LARGE = 1 << 25  # pixels, past which an image is shrunk before it becomes an array of floats
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_SLACK = 1e-3  # the overshoot that rounding leaves in a converted or resized image
+# What lies a little outside the learned range keeps its detail, as does an image far outside.
+_DARKEST, _BRIGHTEST, _FARTHEST = -1, 2, 100
+_SAMPLED = 4093  # values of a band, for its median
 
 
-def from_pillow(image: Image.Image, max_pixels: int) -> np.ndarray:
-    """Return (H, W, 1) or (H, W, 3): uint8, or float32 in [0, 1]."""
-    image = _upright(image)
-    if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these to white
-        values = np.asarray(image)
-        pixels = scaled(values)
-        if "transparency" in image.info:
-            pixels[values == image.info["transparency"]] = 1
-        return pixels[..., None]
-    if image.has_transparency_data:
-        front = image.convert("LA").convert("RGBA") if image.mode == "La" else image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(front, mask=front)
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    if (area := image.width * image.height) > max(_LARGE, 16 * max_pixels):
-        image = image.reduce(math.isqrt(area // (4 * max_pixels)))
-    return np.atleast_3d(np.asarray(image))
+def to_pixels(raster: Raster, reading: Reading) -> np.ndarray:
+    """(H, W, channels) of uint8, or of float32 with black at 0 and white at 1."""
+    raster = _picked(raster, reading) if reading.bands else _picture(raster)
+    if raster.values.dtype == np.uint8 and reading.nodata is not None and not raster.alpha:
+        raster = raster._replace(values=_filled(raster.values, reading.nodata))
+    values = raster.values[..., : raster.bands]
+    if values.dtype == np.uint8 and not (raster.alpha or raster.is_inverted):
+        return values
+    if raster.values.dtype == np.uint8 and (raster.bands, raster.alpha) == (3, STRAIGHT):
+        return np.asarray(over_ground(Image.fromarray(raster.values)))
+    pixels = _scaled(raster._replace(values=values), reading)
+    pixels = 1 - pixels if raster.is_inverted else pixels
+    if not raster.alpha:
+        return pixels
+    opacity = _by_own_values(raster.values[..., -1:].astype(np.float32))
+    if (ground := ground_of(pixels, opacity, 1)) is None:
+        return pixels
+    if raster.alpha == PREMULTIPLIED:
+        return np.minimum(pixels + ground * (1 - opacity), 1)
+    return ground - opacity * (ground - pixels)
 
 
-def from_array(array: np.ndarray) -> np.ndarray:
-    """As ``from_pillow``, from what a caller passes. Nothing ambiguous is guessed at."""
-    pixels = array[..., None] if array.ndim == 2 else array
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.size == 0:
-        raise FvsvmError(
-            f"An array of shape {array.shape} is no image: use (height, width), or "
-            "(height, width, channels) with 1, 3 or 4 channels."
-        )
-    if pixels.dtype == np.uint8:
-        return from_pillow(Image.fromarray(pixels), _LARGE) if pixels.shape[2] == 4 else pixels
-    if pixels.dtype.type == np.uint16:
-        colors = scaled(pixels[..., :3])
-        return over_white(colors, scaled(pixels[..., 3:])) if pixels.shape[2] == 4 else colors
-    is_number = pixels.dtype.kind in "biuf"
-    # The slack admits the overshoot that rounding leaves in a converted or resized image.
-    if pixels.dtype.kind not in "fb" or not (pixels.min() >= -1e-3 and pixels.max() <= 1 + 1e-3):
-        extent = f" from {array.min()} to {array.max()}" if is_number else ""
-        raise FvsvmError(
-            f"An image of {array.dtype}{extent} has no known white: "
-            "use uint8, uint16, or floats from 0 to 1."
-        )
-    pixels = pixels.astype(np.float32, copy=False)
-    return over_white(pixels[..., :3], pixels[..., 3:]) if pixels.shape[2] == 4 else pixels
+def with_gaps(raster: Raster, nodata: float | None) -> np.ndarray:
+    """A copy of its values in float32, with NaN for those that are missing."""
+    with np.errstate(over="ignore"):
+        values = raster.values.astype(np.float32)
+        values[abs(values) > _NO_DATA] = np.nan
+        for mark in {raster.nodata, nodata} - {None}:
+            values[values == np.float32(mark)] = np.nan
+    return values
 
 
-def scaled(values: np.ndarray) -> np.ndarray:
-    """To float32 in [0, 1]. Cameras store 8 or 12 bits in 16, so the values must tell the depth."""
-    values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-    values[abs(values) > _NO_DATA] = 0
-    low, high = min(float(values.min()), 0), float(values.max())
-    fitting = (white for white in _WHITES if high <= white and (white == 1 or white < 17 * high))
-    span = next(fitting, high) - low
-    return values / np.float32(span / 2) / 2 - np.float32(low / span)  # halved, not to overflow
+def runs_to_one(values: np.ndarray) -> bool:
+    kind = values.dtype.kind
+    return kind == "b" or (kind == "f" and values.min() >= -_SLACK and values.max() <= 1 + _SLACK)
+
+
+def white_of(opacity: np.ndarray) -> int:
+    """The value at which this channel would be opaque."""
+    if opacity.dtype == np.uint8:
+        return 255
+    return next((white for white in WHITES if white == opacity.max()), 1)
 
 
 def to_pillow(pixels: np.ndarray) -> Image.Image:
-    """For showing, in RGB of 8 bits."""
+    """For showing, in RGB of 8 bits. Of more bands, the first three are shown."""
+    pixels = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
     if pixels.dtype != np.uint8:
         pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
     return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
 
 
-def turned(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
-    """Upright, from float32 (H, W, channels) that are stored in an EXIF orientation."""
-    if orientation not in _TURNS:
-        return pixels
-    planes = map(Image.fromarray, pixels.transpose(2, 0, 1))
-    return np.dstack([np.asarray(plane.transpose(_TURNS[orientation])) for plane in planes])
+def _picture(raster: Raster) -> Raster:
+    """Its grey or RGB, with any alpha."""
+    values = raster.values
+    if raster.is_array and raster.bands == 4:  # no file says what the fourth is
+        if values[..., 3].max() == white_of(values[..., 3]):
+            return raster._replace(colors=3, alpha=STRAIGHT)
+        raise FvsvmError(
+            "Its fourth channel is nowhere opaque, so it is no alpha, and the model takes grey or "
+            "RGB: use three channels, or a PIL image if it is RGBA."
+        )
+    if not raster.colors:
+        raise FvsvmError(
+            f"It has {raster.bands} bands, and the model takes grey or RGB: use one or three, or "
+            "train on images like it."
+        )
+    if raster.bands == raster.colors:
+        return raster
+    return raster._replace(values=values[..., [*range(raster.colors), *[-1] * bool(raster.alpha)]])
 
 
-def over_white(colors: np.ndarray, opacity: np.ndarray) -> np.ndarray:
-    return 1 - opacity * (1 - colors)
+def _picked(raster: Raster, reading: Reading) -> Raster:
+    """An alpha channel that is picked is a band like any other."""
+    values, channels = raster.values, [band - 1 for band in reading.bands]
+    if raster.bands == 1 and reading.band_count == 3 and max(channels) < 3:  # grey among colour
+        channels = [0] * len(channels)
+    elif reading.band_count not in (raster.bands, values.shape[2]) or (
+        max(channels) >= values.shape[2]
+    ):
+        raise FvsvmError(
+            f"It has {values.shape[2]} bands, and the model takes images of "
+            f"{max(reading.band_count, *reading.bands)}: give all images the same bands."
+        )
+    alpha = raster.alpha if raster.bands not in channels else ""
+    return raster._replace(values=values[..., channels + [-1] * bool(alpha)], alpha=alpha)
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's ``exif_transpose`` also writes the other tags again, and fails on odd ones."""
-    # Loading turns a TIFF, and drops its tag. Given the file's name, Pillow would map the file into
-    # memory with the sides of the turned image, and scramble it.
-    name = vars(image).get("filename")
-    try:
-        vars(image).update({"filename": ""} if name else {})
-        image.load()
-    finally:
-        vars(image).update({"filename": name} if name else {})
-    with suppress(Exception):  # a damaged tag leaves the pixels as good as they were
-        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
-    return image
+def _filled(values: np.ndarray, nodata: float) -> np.ndarray:
+    """In 8 bits, where one band alone often has that value, a gap has it in all."""
+    is_gap = (values == nodata).all(2, keepdims=True)
+    if is_gap.all() or not is_gap.any():
+        return values
+    return np.where(is_gap, values.mean((0, 1), where=~is_gap).round().astype(np.uint8), values)
+
+
+def _scaled(raster: Raster, reading: Reading) -> np.ndarray:
+    values = raster.values
+    if values.dtype == np.uint8:
+        return values / np.float32(255)
+    if not _has_range(values, reading):
+        if raster.is_array and runs_to_one(values):
+            return values.astype(np.float32, copy=False)
+        if raster.is_array and values.dtype.type != np.uint16:
+            raise FvsvmError(
+                f"An image of {values.dtype} from {values.min()} to {values.max()} has no known "
+                "white: use uint8, uint16, or floats from 0 to 1."
+            )
+        return _by_own_values(np.nan_to_num(with_gaps(raster, reading.nodata), copy=False))
+    pixels, (low, high) = with_gaps(raster, reading.nodata), np.array(reading.ranges, "f4").T
+    pixels -= low
+    pixels /= high - low
+    for band in pixels.transpose(2, 0, 1):
+        if (is_gap := np.isnan(band)).all():
+            band[:] = 0
+            continue
+        usual = np.median(band[~is_gap][:: band.size // _SAMPLED + 1]).clip(-_FARTHEST, _FARTHEST)
+        band.clip(min(_DARKEST, 2 * usual), max(_BRIGHTEST, 2 * usual), out=band)
+        if is_gap.any():  # the mean draws the faintest edge around a gap
+            band[is_gap] = band.mean(where=~is_gap, dtype=float)
+    return pixels
+
+
+def _has_range(values: np.ndarray, reading: Reading) -> bool:
+    """A range of whole numbers says nothing of floats from 0 to 1, nor theirs of whole numbers."""
+    if not reading.ranges or values.dtype == bool:
+        return False
+    if reading.integers:
+        return not runs_to_one(values)
+    return values.dtype.kind == "f" or not runs_to_one(np.array(reading.ranges))
+
+
+def _by_own_values(values: np.ndarray) -> np.ndarray:
+    """Cameras store 8 or 12 bits in 16, so with no range the values must tell the depth."""
+    low, high = min(float(values.min()), 0), float(values.max())
+    fitting = (white for white in WHITES if high <= white and (white == 1 or white < 17 * high))
+    span = next(fitting, high) - low
+    return values / np.float32(span / 2) / 2 - np.float32(low / span)  # halved, not to overflow

@@ -1,12 +1,14 @@
 """The ``data.*`` settings that every source has, and the names of the splits."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from fvsvm._errors import FvsvmError, require, require_between
 
 SPLITS = ("train", "val", "test")
 UNASSIGNED = ""
+LIST_FORMATS = ("coco", "parquet", "webdataset")  # other names for `data=list`
 BY_FOLDER, NO_GROUPS = "folder", "none"  # the values of `data.groups` that are no pattern
 
 
@@ -17,11 +19,19 @@ class DataSettings:
     hierarchy: str | None = None
     groups: str | None = None
     folds: int | None = None
+    include: Any = field(default_factory=list)
+    exclude: Any = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for key in ("val_fraction", "test_fraction"):
             value = getattr(self, key)
             require(0 <= value < 1, f"data.{key}", value, "a fraction from 0 to below 1")
+        for key in ("include", "exclude"):
+            value = getattr(self, key) or []
+            patterns = value if isinstance(value, list) else [value]
+            valid = all(type(each) in (str, int) and str(each).strip("/.") for each in patterns)
+            require(valid, f"data.{key}", value, "patterns in [brackets], as in [*.png,old]")
+            setattr(self, key, list(map(str, patterns)))
         if self.folds is not None:
             require_between("data.folds", self.folds, 2, 100)
         if self.groups not in (None, BY_FOLDER, NO_GROUPS):

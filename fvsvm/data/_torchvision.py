@@ -10,8 +10,8 @@ import numpy as np
 
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
-from fvsvm.data._folder import existing_folder
 from fvsvm.data._manifest import Manifest, Sample
+from fvsvm.data._places import existing_folder
 from fvsvm.data._source import Source
 from fvsvm.data._torchvision_sets import SETS
 

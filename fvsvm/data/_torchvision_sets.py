@@ -13,6 +13,13 @@ def _indexed(dataset: Any) -> Items:
     return (dataset[number] for number in range(len(dataset)))
 
 
+def _transposed(dataset: Any) -> Items:
+    """EMNIST is stored column by column, and torchvision leaves it so."""
+    return (
+        (image.numpy().T, int(y)) for image, y in zip(dataset.data, dataset.targets, strict=True)
+    )
+
+
 def _caltech(folder: str, name: str) -> Callable[[Any], Items]:
     return lambda it: (
         (Path(it.root, folder, it.categories[y], name.format(y=y + 1, n=n)), y)
@@ -47,6 +54,7 @@ SETS = {
     "EMNIST": _Set(
         {s: {**flag, "split": "balanced"} for s, flag in _FLAG.items()},
         ("split",),
+        items=_transposed,
         features="fv_small",
     ),
     "EuroSAT": _Set(_WHOLE, features="fv_small"),

@@ -1,62 +1,102 @@
 """Find the files below a folder."""
 
+import io
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
+import numpy as np
+
+from fvsvm._errors import FvsvmError
 from fvsvm._progress import log
-from fvsvm.data._images import PHOTO_SUFFIXES, holds_photo
+from fvsvm.data._archives import is_archive
+from fvsvm.data._decoding import PHOTO_SUFFIXES, holds_photo
+from fvsvm.data._places import Member, Place
 
 _SYSTEM = {
     *("__MACOSX", "Icon\r", "@eaDir", "lost+found", "__pycache__"),
     *("$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"),
 }
 # Files that often stand beside photos, and need not be opened.
-_NOTES = {".aae", ".csv", ".db", ".json", ".mat", ".md", ".tsv", ".txt", ".xml", ".xmp", ".yaml"}
+_NOTES = {".aae", ".cls", ".csv", ".db", ".json", ".jsonl", ".mat", ".md", ".parquet", ".tsv"}
+_NOTES |= {".txt", ".xml", ".xmp", ".yaml"}
+_PEEKED = 64 << 20  # bytes; a larger member with no photo's name is not opened
+
+Parts = tuple[str, ...]  # of a path below some folder
+_Folder = TypeVar("_Folder", Path, Member, Place)
+_IsWanted = Callable[[Place | os.DirEntry[str], str], bool]  # from a file and its suffix
 
 
-def find_photos(folder: Path) -> list[tuple[str, ...]]:
-    """As ``find_files``. A file whose extension does not tell is judged by its contents."""
-    others = []
+def find_photos(folder: Place, *, with_archives: bool = False) -> list[Parts]:
+    """As ``find_files``. A file whose extension does not tell is judged by its contents.
 
-    def is_photo(entry: os.DirEntry[str], suffix: str) -> bool:
+    Where there are no photos, NumPy's files count if they have three axes.
+    """
+    others: list[Place] = []
+
+    def is_photo(entry: Place | os.DirEntry[str], suffix: str) -> bool:
         if suffix in PHOTO_SUFFIXES or suffix in _NOTES:
             return suffix in PHOTO_SUFFIXES
-        if (path := Path(entry)).is_file() and holds_photo(path):
+        file = entry if isinstance(entry, Member) else Path(entry)
+        if file.is_file() and (with_archives if is_archive(file.name) else _holds_photo(file)):
             return True
-        if path.exists():
-            others.append(entry.path)
+        if file.exists():
+            others.append(file)
         else:  # perhaps a class, on a disk that is not mounted
-            log.warning(f"{path} is a link that leads nowhere, and is left out")
+            log.warning(f"{file} is a link that leads nowhere, and is left out")
         return False
 
-    found = list(_walk(folder, is_photo, ()))
+    found = list(walk(folder, is_photo))
+    if not found and any(map(_holds_bands, others[:20])):
+        return find_files(folder, ".npy")
     if others:
         log.info(f"Files that are no photos are passed over: {len(others):,}, as {others[0]}")
     return found
 
 
-def find_files(folder: Path, *suffixes: str) -> list[tuple[str, ...]]:
+def find_files(folder: Place, *suffixes: str) -> list[Parts]:
     """The parts of each file's path below ``folder``, sorted.
 
     Links are followed but for those that loop. Hidden and system entries are passed over.
     """
-    return list(_walk(folder, lambda _, own: own in suffixes, ()))
+    return list(walk(folder, lambda _, own: own in suffixes))
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in _entries(folder) if Path(entry).is_dir()]
+def subfolders(folder: _Folder) -> list[_Folder]:
+    if isinstance(folder, Member):
+        return [each for each in children(folder) if each.is_dir()]
+    return [path for entry in _entries(folder) if (path := Path(entry)).is_dir()]
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as scan:
-        shown = (entry for entry in scan if entry.name[0] != "." and entry.name not in _SYSTEM)
-        return sorted(shown, key=lambda entry: entry.name)
+def children(folder: _Folder) -> list[_Folder]:
+    shown: list[_Folder] = [each for each in folder.glob("*") if _is_shown(each.name)]
+    return sorted(shown, key=lambda each: each.name)
 
 
-def _walk(
-    folder: Path, is_wanted: Callable[[os.DirEntry[str], str], bool], above: tuple[Path, ...]
-) -> Iterator[tuple[str, ...]]:
+def unwrapped(folder: Place, is_top: Callable[[Place], bool]) -> Place:
+    """An archive often holds one folder, with the set in that. Go down while it is no top yet."""
+    while isinstance(folder, Member) and not is_top(folder):
+        if len(inside := subfolders(folder)) != 1:
+            break
+        folder = inside[0]
+    return folder
+
+
+def walk(folder: Place, is_wanted: _IsWanted) -> Iterator[Parts]:
+    if isinstance(folder, Path):
+        yield from _walk(folder, is_wanted, ())
+        return
+    start = folder.inner and f"{folder.inner}/"
+    names = (name[len(start) :] for name in folder.archive.files if name.startswith(start))
+    for parts in sorted(tuple(name.split("/")) for name in names):
+        member = Member(folder.archive, start + "/".join(parts))
+        if all(map(_is_shown, parts)) and is_wanted(member, _suffix(parts[-1])):
+            yield parts
+
+
+def _walk(folder: Path, is_wanted: _IsWanted, above: tuple[Path, ...]) -> Iterator[Parts]:
     real = folder.resolve()
     if any(seen.is_relative_to(real) for seen in above):
         return
@@ -64,5 +104,36 @@ def _walk(
         name, is_link = entry.name, entry.is_symlink()
         if (folder / name).is_dir() if is_link else entry.is_dir():
             yield from ((name, *rest) for rest in _walk(folder / name, is_wanted, (*above, real)))
-        elif (is_link or entry.is_file()) and is_wanted(entry, name[name.rfind(".") :].lower()):
+        elif (is_link or entry.is_file()) and is_wanted(entry, _suffix(name)):
             yield (name,)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as scan:
+        return sorted((each for each in scan if _is_shown(each.name)), key=lambda each: each.name)
+
+
+def _is_shown(name: str) -> bool:
+    return name[0] != "." and name not in _SYSTEM
+
+
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def _holds_photo(file: Place) -> bool:
+    if isinstance(file, Path):
+        return holds_photo(file)
+    with suppress(FvsvmError):
+        return file.stat().st_size <= _PEEKED and holds_photo(io.BytesIO(file.read_bytes()))
+    return False
+
+
+def _holds_bands(file: Place) -> bool:
+    if file.suffix.lower() != ".npy":
+        return False
+    with suppress(ValueError, OSError, EOFError):
+        if isinstance(file, Path):
+            return np.load(file, "r", allow_pickle=False).ndim == 3
+        return np.load(io.BytesIO(file.read_bytes()), allow_pickle=False).ndim == 3
+    return False

@@ -49,6 +49,18 @@ class Coder(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         return self._normalise(self._pooled(batch))
 
+    def by_kind(self, batch: Batch, kinds: Tensor) -> tuple[Tensor, Tensor]:
+        """Code all descriptors (N, width), and those of each of three ``kinds`` (N, 3, width).
+
+        The regions must be the whole and three stripes, for which the kinds (N, T) then stand. A
+        kind's values grow with its share of the descriptors, and get only the power.
+        """
+        kinds = kinds.where(batch.real, -1)
+        totals = self.regions.add_up(self.regions.inside(kinds).sum(2).to(batch.descriptors.dtype))
+        pooled = self.pool(batch.descriptors, kinds, totals)
+        shares = totals[:, 1:, None] / totals[:, :1, None].clamp(min=1)
+        return self._normalise(pooled[:, :1]), self._powered(pooled[:, 1:] * shares)
+
     def attribute(self, batch: Batch, weight: Tensor) -> Tensor:
         """Each descriptor's part (T,) of ``weight`` · vector, for a batch of one sample.
 
@@ -67,14 +79,15 @@ class Coder(nn.Module):
         totals = self.regions.add_up(self.regions.inside(tiles).sum(2).to(x.dtype))
         return self.pool(x, tiles, totals)
 
-    def _normalise(self, values: Tensor) -> Tensor:
+    def _powered(self, values: Tensor) -> Tensor:
         if self.power == 0.5 and uses_cpu_kernels(values):  # NumPy's root is several times as fast
             roots = values.abs()
             np.sqrt(roots.numpy(), out=roots.numpy())
-            values = roots.copysign_(values)
-        elif self.power != 1:
-            values = values.abs().pow_(self.power).copysign_(values)
-        values = self.balance(values)
+            return roots.copysign_(values)
+        return values if self.power == 1 else values.abs().pow_(self.power).copysign_(values)
+
+    def _normalise(self, values: Tensor) -> Tensor:
+        values = self.balance(self._powered(values))
         if self.l2:
             lengths = values.norm(dim=2)
             filled = (lengths > 0).sum(1, keepdim=True).to(values.dtype)

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from fvsvm._compute import send, uses_cpu_kernels
+from fvsvm._errors import FvsvmError
+from fvsvm._reading import PLAIN, Reading
 from fvsvm.features._settings import ChannelSettings
 
 Staged = list[np.ndarray]  # what the host makes of a sample for a batch; the largest comes first
@@ -40,6 +42,8 @@ class Descriptor(nn.Module):
     name: ClassVar[str]
     # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
     cpu_task: ClassVar[int] = 1
+    takes_any_bands: ClassVar[bool] = False  # or else only grey and RGB
+    reading = PLAIN
     dimension: int
     max_pixels: int  # the most of an image that it looks at
     anchor: Tensor
@@ -55,6 +59,15 @@ class Descriptor(nn.Module):
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
         raise NotImplementedError
+
+    def read_as(self, reading: Reading) -> None:
+        """Take images as this reads them."""
+        if len(reading.bands) not in (0, 1, 3) and not self.takes_any_bands:
+            raise FvsvmError(
+                f"The {self.name} descriptor takes one band or three, and is given "
+                f"{len(reading.bands)}: pick them with features.bands, as in [3,2,1]."
+            )
+        self.reading = reading
 
     def spec(self) -> dict[str, Any]:
         """With ``state_dict``, all that ``restore`` needs."""

@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fvsvm._compute import send
 from fvsvm._files import digest
 from fvsvm._precision import exact_products
+from fvsvm._reading import Reading
 from fvsvm.features._bov import BovCoder
 from fvsvm.features._cnn import NetworkFeatures
 from fvsvm.features._coder import Coder, GmmCoder, MeanCoder
@@ -17,7 +20,9 @@ from fvsvm.features._color import DenseColor
 from fvsvm.features._descriptor import Batch, Descriptor, GivenDescriptors
 from fvsvm.features._fisher import FisherCoder
 from fvsvm.features._pca import Pca
+from fvsvm.features._settings import BY_KIND, POOLINGS
 from fvsvm.features._sift import DenseSift
+from fvsvm.features._tiling import BRIGHT, DARK, pooled_dimension, spot_map
 
 # A saved model names its parts by these keys, never by an import path.
 DESCRIPTORS: dict[str, type[Descriptor]] = {
@@ -45,14 +50,25 @@ def with_position(descriptors: Tensor, positions: Tensor) -> Tensor:
 
 
 class Encoder(nn.Module):
-    """From a sample to its vector: local descriptors, then PCA, then a coder that pools them."""
+    """From a sample to its vector: local descriptors, then PCA, then a coder that pools them.
+
+    With ``poolings``, those make the vector of a tile, and an image's has each pooling in turn.
+    """
+
+    poolings: tuple[str, ...] = ()  # which one that release 1 pickled lacks
 
     def __init__(
-        self, descriptor: Descriptor, pca: Pca | None, coder: Coder, position: bool = False
+        self,
+        descriptor: Descriptor,
+        pca: Pca | None,
+        coder: Coder,
+        position: bool = False,
+        poolings: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.descriptor, self.pca, self.coder, self.position = descriptor, pca, coder, position
-        self.dimension = coder.dimension
+        self.poolings = tuple(poolings)
+        self.dimension = max((c.stop for c in self.columns().values()), default=coder.dimension)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy is on the CPU, and holds nothing that was laid out for this one."""
@@ -63,6 +79,19 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return self.descriptor.device
 
+    @property
+    def name(self) -> str:
+        return " ".join((self.descriptor.name, *self.poolings))
+
+    def pooled_by(self, *poolings: str) -> "Encoder":
+        """With the same parts."""
+        return Encoder(self.descriptor, self.pca, self.coder, self.position, poolings)
+
+    def columns(self) -> dict[str, slice]:
+        """Those of each pooling."""
+        ends = [0, *accumulate(pooled_dimension(self.coder.width, p) for p in self.poolings)]
+        return {p: slice(*each) for p, each in zip(self.poolings, pairwise(ends), strict=True)}
+
     def forward(self, samples: Sequence[np.ndarray]) -> Tensor:
         """From N arrays of pixels, or bags, of any sizes to vectors (N, dimension)."""
         return self.code(self.descriptor.describe_samples(samples))
@@ -71,6 +100,19 @@ class Encoder(nn.Module):
         """From descriptors to vectors: the PCA, and then the coder."""
         with exact_products(self.device):
             return self.coder(self._projected(batch))
+
+    def code_tiles(self, tiles: Sequence[np.ndarray]) -> Tensor:
+        """From N tiles of one size to (N, 3 width): for all patches, the dark and the bright."""
+        batch = self.descriptor.describe_samples(tiles)
+        maps = send(torch.from_numpy(np.stack([*map(spot_map, tiles)])), self.device)
+        rows, columns = (
+            (batch.positions[..., axis] * side).long().clamp(0, side - 1)
+            for axis, side in enumerate(maps.shape[1:])
+        )
+        kinds = maps.flatten(1).gather(1, rows * maps.shape[2] + columns)
+        with exact_products(self.device):
+            whole, by_kind = self.coder.by_kind(self._projected(batch), kinds)
+        return torch.cat([whole, by_kind[:, DARK], by_kind[:, BRIGHT]], dim=1)
 
     def attribute(self, pixels: np.ndarray, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Each patch's part (T,) of ``weight`` · vector, and its top, left, bottom and right."""
@@ -94,7 +136,8 @@ class Encoder(nn.Module):
 
     def spec(self) -> dict[str, Any]:
         """With ``state_dict``, all that ``restore`` needs."""
-        return {
+        newer = {"reading": self.descriptor.reading.spec(), "poolings": list(self.poolings)}
+        return {key: value for key, value in newer.items() if value} | {
             "descriptor": {"name": self.descriptor.name, "settings": self.descriptor.spec()},
             "position": self.position,
             "coder": {"name": self.coder.name, "settings": self.coder.spec()},
@@ -107,8 +150,9 @@ class Encoder(nn.Module):
             return kinds[name].restore(with_prefix(tensors, f"{role}."), **settings)
 
         pca = Pca(**with_prefix(tensors, "pca.")) if "pca.mean" in tensors else None
-        position = spec.get("position", False)
-        encoder = cls(part("descriptor", DESCRIPTORS), pca, part("coder", CODERS), position)
+        descriptor, poolings = part("descriptor", DESCRIPTORS), spec.get("poolings", ())
+        descriptor.read_as(Reading.restore(spec.get("reading", {})))
+        encoder = cls(descriptor, pca, part("coder", CODERS), spec.get("position", False), poolings)
         if not encoder._is_consistent():
             raise ValueError("the parts of its encoder do not fit each other")
         return encoder
@@ -116,6 +160,11 @@ class Encoder(nn.Module):
     def _is_consistent(self) -> bool:
         """The compiled kernels check no bounds, so a file's shapes must be checked for them."""
         given, pca, coder = self.descriptor.dimension, self.pca, self.coder
+        is_tiled = self.descriptor.reading.tile is not None
+        if is_tiled != bool(self.poolings) or not set(self.poolings) <= set(POOLINGS):
+            return False
+        if is_tiled and coder.regions.grids != BY_KIND:
+            return False
         kept = given if pca is None or pca.axes is None else pca.axes.shape[-1]
         local = kept + 2 * self.position
         shapes = {"pca.mean": (given,), "pca.axes": (given, kept), "pca.scales": (kept,)}
@@ -134,3 +183,15 @@ class Encoder(nn.Module):
             and tensor.isfinite().all()
             for name, tensor in own.items()
         )
+
+
+def joined(encoders: Sequence[Encoder]) -> list[Encoder]:
+    """Neighbours that pool the same tiles become one, whose vector has theirs side by side."""
+    found: list[Encoder] = []
+    for encoder in encoders:
+        before = found[-1].poolings if found and encoder.poolings else ()
+        is_new = before and set(before).isdisjoint(encoder.poolings)
+        if is_new and fingerprint_of(found[-1].pooled_by()) == fingerprint_of(encoder.pooled_by()):
+            encoder = found.pop().pooled_by(*before, *encoder.poolings)
+        found.append(encoder)
+    return found

@@ -39,7 +39,8 @@ def create_network(name: str, weights: str | None) -> Any:
             "or add features.weights=<file>."
         ) from error
     if weights:  # timm's own loading passes over whatever does not fit
-        given, own = _read(user_path(weights)), network.state_dict()
+        own = network.state_dict()
+        given = _without_prefix(_read(user_path(weights)), own, weights)
         wrong = [
             k for k, v in own.items() if v.ndim and getattr(given.get(k), "shape", 0) != v.shape
         ]
@@ -53,6 +54,23 @@ def create_network(name: str, weights: str | None) -> Any:
             log.warning(f"{name} has no use for some of {weights}: {some(unused)}")
         network.load_state_dict(given, strict=False)
     return network
+
+
+def _without_prefix(
+    given: dict[str, Tensor], own: dict[str, Tensor], file: str
+) -> dict[str, Tensor]:
+    """A Lightning checkpoint's keys start with the attribute that held the network."""
+    first, needed = next(iter(own)), [key for key, value in own.items() if value.ndim]
+    starts = [key.removesuffix(first) for key in given if key.endswith(f".{first}")]
+    prefixes = [start for start in starts if all(start + key in given for key in needed)]
+    if first in given or not prefixes:
+        return given
+    if len(prefixes) > 1:
+        raise FvsvmError(
+            f"{file} holds several networks, under {some(prefixes)}: save the state_dict() of one."
+        )
+    (prefix,) = prefixes
+    return {key.removeprefix(prefix): each for key, each in given.items() if key.startswith(prefix)}
 
 
 def _read(file: Path) -> dict[str, Tensor]:

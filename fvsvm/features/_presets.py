@@ -8,7 +8,13 @@ import yaml
 
 from fvsvm._conf import CONF
 from fvsvm._errors import FvsvmError, is_one_of, require, require_one_of
-from fvsvm.features._settings import AUTO, NETWORK_KEYS, FeatureSettings, require_known_keys
+from fvsvm.features._settings import (
+    AUTO,
+    FOR_TILES,
+    NETWORK_KEYS,
+    FeatureSettings,
+    require_known_keys,
+)
 
 # What `features=auto` tries. Each has rough seconds on one core, for its vocabulary and for a
 # photo, which decide only the order.
@@ -71,7 +77,7 @@ def features_of(features: object) -> FeatureSettings | Candidates:
     given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
     wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
     require(isinstance(given, dict), "features", features, wanted)
-    name = given.pop("preset", "fv")
+    name = given.pop("preset", FOR_TILES if given.get("tile") else "fv")
     require_one_of("features", name, [AUTO, *_names()])
     if name == AUTO:
         return Candidates.of(given)

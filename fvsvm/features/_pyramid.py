@@ -12,8 +12,9 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow a
 
 
 def to_grey(pixels: np.ndarray) -> Tensor:
-    """From (H, W, 1 or 3), uint8 or floats in [0, 1], to float32 (H, W) in [0, 1]."""
-    weights = _LUMA if pixels.shape[2] == 3 else np.ones(1, np.float32)
+    """From (H, W, channels) to float32 (H, W) with white at 1. All but three are averaged."""
+    channels = pixels.shape[2]
+    weights = _LUMA if channels == 3 else np.full(channels, 1 / channels, np.float32)
     if pixels.dtype == np.uint8:
         weights = weights / np.float32(255)
     grey = np.multiply(pixels[..., 0], weights[0], order="C")
@@ -22,10 +23,10 @@ def to_grey(pixels: np.ndarray) -> Tensor:
     return torch.from_numpy(grey)
 
 
-def to_rgb(pixels: np.ndarray) -> Tensor:
-    """Likewise to (H, W, 3). Grey becomes three equal channels."""
+def to_rgb(pixels: np.ndarray, channels: int = 3) -> Tensor:
+    """Likewise to (H, W, ``channels``). Grey is repeated in each."""
     scale = np.float32(1 / 255 if pixels.dtype == np.uint8 else 1)
-    return torch.from_numpy(np.multiply(pixels, scale, order="C")).expand(-1, -1, 3)
+    return torch.from_numpy(np.multiply(pixels, scale, order="C")).expand(-1, -1, channels)
 
 
 def working_size(

@@ -9,12 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fvsvm._errors import FvsvmError, is_positive, require, require_between, require_one_of
-from fvsvm._limits import MAX_DESCRIPTORS, MAX_DIMENSION
+from fvsvm._limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn")
 CODER_NAMES = ("fisher", "bov", "mean")
 NETWORK_KEYS = ("network", "weights", "input_size")
 AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
+FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
+POOLINGS = ("spots", "max", "mean")
+BY_KIND = ["1x1", "3x1"]  # the regions of a tile, whose stripes stand for three kinds of patch
+IMAGE_KEYS = ("bands", "nodata", "tile")
 GRADIENTS = ("weight", "mean", "variance")
 
 
@@ -59,6 +63,10 @@ class SiftSettings(PatchSettings):
 class ChannelSettings(SiftSettings):
     """How one descriptor's vectors are made."""
 
+    bands: Any = None
+    nodata: float | None = None
+    tile: int | None = None
+    pooling: str = AUTO
     network: str | None = None
     weights: str | None = None
     input_size: int | None = None
@@ -78,6 +86,12 @@ class ChannelSettings(SiftSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.bands = None if self.bands is None else _parse_bands(self.bands)
+        if self.tile is not None:
+            require_between("features.tile", self.tile, max(4 * self.cell_size, 32), MAX_TILE)
+        require_one_of("features.pooling", self.pooling, (AUTO, *POOLINGS))
+        valid = self.tile is not None or self.pooling == AUTO
+        require(valid, "features.pooling", self.pooling, "it with features.tile")
         if self.input_size is not None:
             require_between("features.input_size", self.input_size, 32, 1 << 12)
         if self.pca_dim is not None:
@@ -102,14 +116,30 @@ class ChannelSettings(SiftSettings):
     def part(self, schema: type[PatchSettings]) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(schema)}
 
+    def for_tiles(self) -> "ChannelSettings":
+        """A tile is never scaled, and where something lies within it says nothing."""
+        if self.tile is None:
+            return self
+        sizes: dict[str, Any] = {"max_pixels": self.tile**2, "min_pixels": 0, "max_height": None}
+        return dataclasses.replace(self, **sizes, regions=BY_KIND, position=False)
+
+    def poolings(self) -> tuple[str, ...]:
+        """Each is a channel of the model. There are none without tiles."""
+        if self.tile is None:
+            return ()
+        return POOLINGS if self.pooling == AUTO else (self.pooling,)
+
+    def width(self, descriptor: int) -> int:
+        """The dimension of one region, from that of the descriptors."""
+        if self.coder == "mean":
+            return descriptor
+        local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
+        sizes = [1 if name == "weight" else local for name in self.gradients]
+        return self.gaussians * (sum(sizes) if self.coder == "fisher" else 1)
+
     def dimension(self, descriptor: int) -> int:
-        """That of a channel's vectors, from that of its descriptors."""
-        each = descriptor
-        if self.coder != "mean":
-            local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
-            sizes = [1 if name == "weight" else local for name in self.gradients]
-            each = self.gaussians * (sum(sizes) if self.coder == "fisher" else 1)
-        total = each * sum(math.prod(grid_shape(grid)) for grid in self.regions)
+        """That of the coder's vectors, from that of the descriptors."""
+        total = self.width(descriptor) * sum(math.prod(grid_shape(grid)) for grid in self.regions)
         wanted = f"fewer Gaussians or regions: {total:,} dimensions exceed {MAX_DIMENSION:,}"
         require(total <= MAX_DIMENSION, "features.gaussians", self.gaussians, wanted)
         return total
@@ -143,7 +173,7 @@ class FeatureSettings(ChannelSettings):
     def channel(self, name: str) -> ChannelSettings:
         shared = self.part(ChannelSettings)
         try:
-            return ChannelSettings(**{**shared, **self.channels.get(name, {})})
+            return ChannelSettings(**{**shared, **self.channels.get(name, {})}).for_tiles()
         except FvsvmError as error:
             raise FvsvmError(
                 str(error).replace("features.", f"features.channels.{name}.")
@@ -194,6 +224,13 @@ def parse_grids(value: object) -> list[str]:
     return grids
 
 
+def _parse_bands(value: Any) -> list[int]:
+    bands = list(value) if isinstance(value, list | tuple | range) else [value]
+    valid = 0 < len(bands) <= MAX_BANDS and all(type(b) is int and b >= 1 for b in bands)
+    require(valid, "features.bands", value, "numbers from 1, as in [4,3,2]")
+    return bands
+
+
 def grid_shape(grid: str) -> tuple[int, int]:
     rows, columns = grid.split("x")
     return int(rows), int(columns)
@@ -208,7 +245,7 @@ def _require_types(settings: PatchSettings) -> None:
             setattr(settings, each.name, bool(value))
         elif each.type in (int, int | None):  # in quotes, a number would look right
             require(not isinstance(value, str), key, repr(value), "a whole number")
-        elif each.type is float:
+        elif each.type is float or (each.type == float | None and value is not None):
             require(type(value) in (int, float), key, value, "a number")
             setattr(settings, each.name, float(value))
         elif each.type == str | None:

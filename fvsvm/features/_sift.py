@@ -26,6 +26,7 @@ class DenseSift(DensePatches):
 
     name = "sift"
     Settings = SiftSettings
+    takes_any_bands = True
     dimension = DIMENSION
     window: Tensor
 

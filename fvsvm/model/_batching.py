@@ -1,21 +1,29 @@
 """Read and shrink samples on every thread, and hand them to a descriptor in batches."""
 
+import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fvsvm._compute import ahead, parallel_map, uses_cpu_kernels
 from fvsvm._devices import free_memory
+from fvsvm._limits import MAX_PIXELS
 from fvsvm._out_of_memory import BlockSize
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import BagInput, ImageInput
+from fvsvm.data._manifest import Sample
+from fvsvm.data._polling import usual_pixels
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors, Staged
+from fvsvm.features._tiling import tile_boxes
 
 _LARGEST_BATCH = 128
+_DRAWN_TILES = 16
 _MEMORY_SHARE = 0.3  # of what a GPU has free
 _STAGED_BYTES = 128 << 20  # of a batch in the host's memory, where two of them wait
 
@@ -33,7 +41,8 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 def input_of(descriptor: Descriptor) -> ImageInput | BagInput:
     if isinstance(descriptor, GivenDescriptors):
         return BagInput(descriptor.dimension)
-    return ImageInput(descriptor.max_pixels)
+    reading = descriptor.reading
+    return ImageInput(MAX_PIXELS if reading.tile else descriptor.max_pixels, reading)
 
 
 def read_input(
@@ -67,6 +76,9 @@ def describe_images(
     descriptor: Descriptor, images: Iterable[ImageLike]
 ) -> Iterator[tuple[Tensor, Tensor] | UnreadableImageError]:
     """Yield each sample's descriptors and their positions, or the reason why it has none."""
+    if descriptor.reading.tile:
+        mapper: Any = parallel_map if uses_cpu_kernels(descriptor.device) else map
+        return mapper(lambda image: _describe_some_tiles(descriptor, image), images)
     if uses_cpu_kernels(descriptor.device):
         tasks = batched(images, descriptor.cpu_task)
         return chain.from_iterable(parallel_map(lambda t: describe_task(descriptor, t), tasks))
@@ -75,6 +87,27 @@ def describe_images(
         return descriptor.describe_batch(staged).samples()
 
     return map_on_device(describe, descriptor, images, descriptor.batch_bytes)
+
+
+def described_share(descriptor: Descriptor, samples: Sequence[Sample]) -> float:
+    """How much of a usual sample ``describe_images`` takes."""
+    if not (tile := descriptor.reading.tile):
+        return 1
+    side = max(math.isqrt(usual_pixels(samples)), 1)
+    return min(_DRAWN_TILES / len(tile_boxes((side, side), tile)), 1)
+
+
+def _describe_some_tiles(
+    descriptor: Descriptor, image: ImageLike
+) -> tuple[Tensor, Tensor] | UnreadableImageError:
+    """A vocabulary needs far fewer than all. The image's own values draw them."""
+    if isinstance(pixels := read_input(descriptor, image), UnreadableImageError):
+        return pixels
+    boxes = tile_boxes(pixels.shape, descriptor.reading.tile or 0)
+    drawn = np.random.default_rng(zlib.crc32(pixels[::64, ::64].tobytes())).permutation(boxes)
+    tiles = (pixels[top:bottom, left:right] for top, left, bottom, right in drawn[:_DRAWN_TILES])
+    descriptors, positions = zip(*map(descriptor, tiles), strict=True)
+    return torch.cat(descriptors), torch.cat(positions)
 
 
 def describe_task(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from fvsvm._compute import computing, parallel_map, uses_cpu_kernels
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.features._descriptor import Batch, Staged
-from fvsvm.features._encoder import Encoder
+from fvsvm.features._encoder import Encoder, joined
 from fvsvm.features._fisher import FisherCoder
 from fvsvm.model._batching import (
     batched,
@@ -20,10 +21,12 @@ from fvsvm.model._batching import (
     map_readable,
     read_input,
 )
+from fvsvm.model._tiles import encode_tiled
 
 _LONGEST_TASK = 64  # images for one thread, which reads a codebook once for all of them
 _CPU_BYTES = 1 << 26  # of a batch on a CPU, by the generous count of ``batch_bytes``
 
+T = TypeVar("T")
 Row = np.ndarray | UnreadableImageError  # a sample's result, or why it has none
 Finish = Callable[[Tensor], Tensor]
 
@@ -42,6 +45,8 @@ def encode_images(
     ``for_shards`` keeps a network's batches the same whatever the threads, and however few images
     are left.
     """
+    if encoder.poolings:
+        return _encode_by_tiles(encoder, images, finish, mirror)
     if uses_cpu_kernels(encoder.device):
         return _encode_on_cpu(encoder, images, finish, mirror, for_shards)
 
@@ -50,6 +55,19 @@ def encode_images(
         return (finish(vectors) if finish else vectors).numpy(force=True)
 
     return map_on_device(encode, encoder.descriptor, images, encoder.batch_bytes, mirror)
+
+
+def _encode_by_tiles(
+    encoder: Encoder, images: Iterable[ImageLike], finish: Finish | None, mirror: bool
+) -> Iterator[Row]:
+    for found in encode_tiled(encoder, images, mirror=mirror):
+        if isinstance(found, UnreadableImageError):
+            yield found
+        elif finish is None:
+            yield found.vector
+        else:
+            vectors = torch.from_numpy(found.vector[None]).to(encoder.device)
+            yield finish(vectors)[0].numpy(force=True)
 
 
 def _encode_on_cpu(
@@ -108,7 +126,9 @@ def _tasks(images: Iterable[ImageLike], threads: int) -> Iterator[list[ImageLike
 
 def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:
     """Yield each image's vectors, channel after channel, or the reason why it has none."""
-    for parts in zip(*(encode_images(encoder, images) for encoder in encoders), strict=True):
+    for parts in zip(
+        *(encode_images(encoder, images) for encoder in joined(encoders)), strict=True
+    ):
         errors = [part for part in parts if isinstance(part, UnreadableImageError)]
         yield errors[0] if errors else np.concatenate(parts)
 
@@ -121,7 +141,7 @@ def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -
     return vectors
 
 
-def or_raise(rows: Iterable[Row]) -> Iterator[np.ndarray]:
+def or_raise(rows: Iterable[T | UnreadableImageError]) -> Iterator[T]:
     for row in rows:
         if isinstance(row, UnreadableImageError):
             raise row

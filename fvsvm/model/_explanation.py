@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from fvsvm._errors import FvsvmError
 from fvsvm._labels import Label, some
+from fvsvm._limits import MAX_PIXELS
 from fvsvm.data._images import ImageLike, read_pixels
 from fvsvm.data._inputs import ImageInput
 from fvsvm.data._pixels import to_pillow
 from fvsvm.model._batching import input_of
 from fvsvm.model._channels import Channel, encoders_of
+from fvsvm.model._evidence import Evidence
 
 _SIDE = 480  # the longer one of a heat map
 _RAISED, _LOWERED = (220, 30, 10), (10, 80, 230)
@@ -30,7 +31,7 @@ class Explanation(NamedTuple):
     label: Label
     score: float
     bias: float
-    parts: np.ndarray  # (T,), one for each patch of each channel
+    parts: np.ndarray  # (T,), one for each patch of each channel, or for each tile
     boxes: np.ndarray  # (T, 4): top, left, bottom and right, from 0 to 1
     heat: np.ndarray  # (H, W): each part, spread evenly over its box
     picture: Image.Image  # the photo beside the heat
@@ -58,27 +59,34 @@ def explain(
     channels: Sequence[Channel],
     classes: Sequence[Label],
     image: ImageLike,
-    scores: np.ndarray,
+    found: np.ndarray | Evidence,
     column: int | None,
 ) -> Explanation:
-    """One of an image's ``scores`` (C,): that in ``column``, or else the best."""
+    """One of an image's scores (C,), or of its evidence: that in ``column``, or else the best."""
+    scores = found.scores if isinstance(found, Evidence) else found
     column = int(scores.argmax()) if column is None else column
-    found = [
+    pieces = [
         encoder.attribute(input_of(encoder.descriptor).read(image), share * weight[column])
         for encoder, weight, _, share in channels
-        if encoder is not None
+        if encoder is not None and not encoder.poolings
     ]
-    parts, boxes = (torch.cat(each).numpy(force=True) for each in zip(*found, strict=True))
+    arrays = [tuple(each.numpy(force=True) for each in piece) for piece in pieces]
+    reading, close_up = encoders_of(channels)[0].descriptor.reading, None
+    is_tiled = isinstance(found, Evidence)
+    photo = to_pillow(read_pixels(image, MAX_PIXELS if is_tiled else _SIDE**2, reading))
+    lines = ["Red raised the score, and blue lowered it."]
+    if isinstance(found, Evidence):
+        arrays.append((found.parts[:, column], found.boxes / (photo.size[::-1] * 2)))
+        top, left, bottom, right = found.strongest(column).tolist()
+        close_up = photo.crop((left, top, right, bottom))
+        lines[0] += f" The strongest tile, at x {left} and y {top}, is shown last."
+    parts, boxes = map(np.concatenate, zip(*arrays, strict=True))
     bias = sum(channel.share * channel.bias[column].item() for channel in channels)
     label, score = classes[column], float(scores[column])
-    photo = to_pillow(read_pixels(image, _SIDE**2))
     width, height = (max(round(side * _SIDE / max(photo.size)), 1) for side in photo.size)
-    heat = _spread(parts, boxes, (height, width))
-    lines = [
-        f"{label}: score {score:.2f} = bias {bias:.2f} + patches {parts.sum():.2f}",
-        "Red raised the score, and blue lowered it.",
-    ]
-    picture = _picture(photo.resize((width, height)), heat, lines)
+    heat, unit = _spread(parts, boxes, (height, width)), "tiles" if is_tiled else "patches"
+    lines.insert(0, f"{label}: score {score:.2f} = bias {bias:.2f} + {unit} {parts.sum():.2f}")
+    picture = _picture(photo.resize((width, height)), heat, lines, close_up)
     return Explanation(label, score, bias, parts, boxes, heat, picture)
 
 
@@ -97,16 +105,22 @@ def _spread(parts: np.ndarray, boxes: np.ndarray, shape: tuple[int, int]) -> np.
     return corners.cumsum(0).cumsum(1)[:-1, :-1]
 
 
-def _picture(photo: Image.Image, heat: np.ndarray, lines: list[str]) -> Image.Image:
+def _picture(
+    photo: Image.Image, heat: np.ndarray, lines: list[str], close_up: Image.Image | None
+) -> Image.Image:
     strength = (abs(heat) / (np.quantile(abs(heat), _FULL) or 1)).clip(0, 1)[..., None]
     faint = 150 + 0.4 * np.asarray(photo.convert("L"))[..., None]
     colours = np.where(heat[..., None] > 0, _RAISED, _LOWERED)
     overlay = Image.fromarray((faint + 0.85 * strength * (colours - faint)).astype(np.uint8))
-    top, left = 2 * _MARGIN + _LINE * len(lines), 2 * _MARGIN + photo.width
-    size = max(left + photo.width + _MARGIN, _SIDE), top + photo.height + _MARGIN
+    panels = [photo, overlay]
+    if close_up is not None:
+        panels.append(ImageOps.contain(close_up, (_SIDE, max(photo.height, _SIDE // 2))))
+    lefts = np.cumsum([_MARGIN, *(panel.width + _MARGIN for panel in panels)]).tolist()
+    top = 2 * _MARGIN + _LINE * len(lines)
+    size = max(lefts[-1], _SIDE), top + max(panel.height for panel in panels) + _MARGIN
     page = Image.new("RGB", size, "white")
-    page.paste(photo, (_MARGIN, top))
-    page.paste(overlay, (left, top))
+    for panel, left in zip(panels, lefts, strict=False):
+        page.paste(panel, (left, top))
     for number, line in enumerate(lines):
         text = " ".join(line.encode(errors="replace").decode().split())
         ImageDraw.Draw(page).text((_MARGIN, _MARGIN + _LINE * number), text, "black", _font())

@@ -62,7 +62,7 @@ def read_model(
 def save_encoders(encoders: Sequence[Encoder], path: Path) -> None:
     """As a model, without its classifier."""
     channels, tensors = _packed(encoders)
-    write_tensors(path, {"channels": channels}, tensors)
+    write_tensors(path, {"format_version": _format_of(channels), "channels": channels}, tensors)
 
 
 def encoders_file(path: str) -> Path:
@@ -107,6 +107,7 @@ def _contents(model: "Model") -> tuple[dict[str, Any], dict[str, Tensor]]:
     if record := model._trained_on:
         tensors |= {_RECORD + name: each for name, each in record.tensors().items()}
     header = {
+        "format_version": _format_of(channels),
         "classes": model.classes,
         "channels": channels,
         "calibration": dict(zip(_CALIBRATION_KEYS, model.calibration, strict=True)),
@@ -121,6 +122,11 @@ def _packed(encoders: Sequence[Encoder | None]) -> tuple[list[dict[str, Any]], d
         state = encoder.state_dict(prefix=f"channels.{number}.encoder.") if encoder else {}
         tensors |= {name: each.clone() for name, each in state.items()}  # a network may tie some
     return [{"encoder": encoder and encoder.spec()} for encoder in encoders], tensors
+
+
+def _format_of(channels: Sequence[Mapping[str, Any]]) -> int:
+    """The oldest that holds them. Release 1 would pass over the way in which images are read."""
+    return 2 if any("reading" in (channel["encoder"] or ()) for channel in channels) else 1
 
 
 def _require_sound(

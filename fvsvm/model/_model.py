@@ -12,10 +12,10 @@ from fvsvm._devices import find_device
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label
-from fvsvm.data._image_sets import as_image_list
 from fvsvm.data._values import is_bfloat16
-from fvsvm.model._channels import Channel, best_classes, encoders_of, moved, score_samples
+from fvsvm.model._channels import Channel, best_classes, encoders_of, moved
 from fvsvm.model._encoding import encode_to_matrix, or_raise
+from fvsvm.model._evidence import scores_or_evidence
 from fvsvm.model._explanation import Explanation, explain, explainable_column
 from fvsvm.model._file import read_model, write_model
 from fvsvm.model._scores import Scores
@@ -129,10 +129,10 @@ class Model:
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
         """Which patches of one image raised and lowered the score of ``label``, or of the best."""
         column = explainable_column(self._channels, self._classes, label)
-        if len(images := as_image_list(image)) != 1:
+        if len(images := self._channels[0].input.collect(image)) != 1:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
-        (scores,) = or_raise(score_samples(self._channels, images))
-        return explain(self._channels, self._classes, images[0], scores, column)
+        (found,) = or_raise(scores_or_evidence(self._channels, images))
+        return explain(self._channels, self._classes, images[0], found, column)
 
 
 def trained_on(model: Model) -> TrainedOn | None:

@@ -14,14 +14,13 @@ from torch import Tensor
 
 from fvsvm._errors import FvsvmError
 from fvsvm._files import replacing
-from fvsvm._formats import FORMAT_VERSION, require_known_format
+from fvsvm._formats import require_known_format
 from fvsvm._out_of_memory import is_out_of_memory
 from fvsvm.data._unpacking import require_unpackable
 
 
 def write_tensors(path: Path, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    header = {"format_version": FORMAT_VERSION, **header}
     # One entry, because safetensors writes several in an order that changes from run to run.
     metadata = {"fvsvm": json.dumps({**header, "crc32": _checksum(header, tensors)})}
     with replacing(path) as temporary:
@@ -39,7 +38,7 @@ def write_tensors(path: Path, header: Mapping[str, Any], tensors: Mapping[str, T
 def checksum_of(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> int:
     """The one that ``write_tensors`` would store."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    return _checksum({"format_version": FORMAT_VERSION, **header}, tensors)
+    return _checksum(header, tensors)
 
 
 def read_tensors(path: Path, cure: str) -> tuple[dict[str, Any], dict[str, Tensor]]:

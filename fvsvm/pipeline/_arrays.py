@@ -35,7 +35,7 @@ def extract_all(
 ) -> tuple[list[Encoder], dict[str, list[Dataset]]]:
     """The encoders, and by split each one's dataset."""
     plan = plan_extraction(manifest, features, workspace)
-    encoders, stored = plan.encoders(workspace, manifest.take(manifest.rows("train")), seed), {}
+    encoders, stored = plan.encoders(workspace, seed), {}
     extractors = [Extractor(encoder, manifest, workspace) for encoder in encoders]
     with workspace.stopwatch.stage("vectors"):
         for split in SPLITS:

@@ -11,7 +11,7 @@ from fvsvm._errors import FvsvmError
 from fvsvm._forecast import Forecast, NoTimeError
 from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._sizes import usual_pixels
+from fvsvm.data._polling import usual_pixels
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.features._presets import Candidates
@@ -74,7 +74,8 @@ class _Comparison:
         self._whole, self._thinned = manifest, _thinned(manifest, settings.seed)
         self._settings = settings._replace(sgd=dataclasses.replace(settings.sgd, refit=False))
         self._workspace, self._forecast = workspace, forecast
-        is_bags, pixels = bool(manifest.bag_dimension), usual_pixels(manifest)
+        is_bags = bool(manifest.bag_dimension)
+        pixels = 0 if is_bags else usual_pixels(manifest.take(manifest.used_rows()))
         count = len(self._thinned.used_rows())
         self._presets = candidates.suited(count, is_bags=is_bags, pixels=pixels)
         self._trials: dict[str, _Trial] = {}

@@ -16,14 +16,19 @@ from fvsvm.store._dataset import Dataset
 from fvsvm.store._vector_set import VectorSet
 
 
+def vectors_of(manifest: Manifest) -> VectorSet:
+    """One for each sample, of no dimensions unless they are ready-made."""
+    if not (matrices := manifest.matrices):
+        return VectorSet.of(np.empty((len(manifest.samples), 0)))
+    every = VectorSet.of(*matrices.arrays)
+    return every if matrices.picked is None else every.take(matrices.picked)
+
+
 def dataset_of(manifest: Manifest, split: str) -> Dataset:
     """With the manifest's own class numbers, and with vectors only if they are ready-made."""
     rows = manifest.rows(split)
-    arrays = (
-        manifest.matrices.arrays if manifest.matrices else [np.empty((len(manifest.samples), 0))]
-    )
     return Dataset(
-        VectorSet.of(*arrays).take(rows),
+        vectors_of(manifest).take(rows),
         manifest.labels(rows),
         ids=rows,
         groups=rows if manifest.groups is None else manifest.groups[rows],

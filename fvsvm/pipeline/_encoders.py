@@ -1,22 +1,27 @@
 """A run's encoders: taken from a saved model, or learned from its training samples."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from fvsvm._errors import FvsvmError
+from fvsvm._errors import FvsvmError, require
 from fvsvm._progress import log
+from fvsvm._reading import PLAIN, Reading
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._inputs import BagInput, Input
 from fvsvm.data._manifest import Sample, images_of
+from fvsvm.data._polling import learn_reading
 from fvsvm.features._coder import MeanCoder
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
-from fvsvm.features._encoder import DESCRIPTORS, Encoder, fingerprint_of
-from fvsvm.features._settings import ChannelSettings, FeatureSettings
+from fvsvm.features._encoder import DESCRIPTORS, Encoder, fingerprint_of, joined
+from fvsvm.features._settings import IMAGE_KEYS, ChannelSettings, FeatureSettings
+from fvsvm.features._tiling import pooled_dimension
 from fvsvm.features._vocabulary import Vocabulary, fit_vocabulary, sample_bytes
-from fvsvm.model._batching import describe_images, input_of
+from fvsvm.model._batching import describe_images, described_share, input_of
 from fvsvm.model._file import load_encoders
 from fvsvm.pipeline._datasets import require_input
 from fvsvm.pipeline._timing import foresee_encoding
@@ -26,8 +31,15 @@ from fvsvm.pipeline._workspace import Workspace
 class EncoderPlan:
     """Building one refuses whatever can be refused, and does no long work."""
 
-    def __init__(self, settings: FeatureSettings, given: Input, device: torch.device) -> None:
-        self._saved: list[Encoder] = []
+    def __init__(
+        self,
+        settings: FeatureSettings,
+        given: Input,
+        samples: Sequence[Sample],
+        device: torch.device,
+    ) -> None:
+        """The ``samples`` are those for training."""
+        self._samples, self._saved = samples, list[Encoder]()
         self._channels: list[tuple[Descriptor, ChannelSettings]] = []
         if settings.from_model:
             self._saved = load_encoders(settings.from_model, device)
@@ -36,34 +48,66 @@ class EncoderPlan:
             require_input(input_of(self._saved[0].descriptor), given, settings.from_model)
             log.info(f"The features are those of {settings.from_model}, whatever the preset says")
         else:
-            self._channels = [(each.to(device), own) for each, own in _channels(settings, given)]
-            self.dimensions = [own.dimension(each.dimension) for each, own in self._channels]
-            self.coders = [own.coder for _, own in self._channels]
+            self._channels = [(d.to(device), own) for d, own in _channels(settings, given, samples)]
+            self.dimensions = [n for each, own in self._channels for n in _dimensions(each, own)]
+            self.coders = [
+                own.coder for each, own in self._channels for _ in _dimensions(each, own)
+            ]
         if isinstance(given, BagInput) and settings.mirror:
             raise FvsvmError("features.mirror flips images, and these are bags: set it to false.")
+
+    def descriptors(self) -> list[Descriptor]:
+        return [each.descriptor for each in self._saved] or [each for each, _ in self._channels]
 
     def vocabulary_bytes(self) -> int:
         """The memory that learning takes."""
         learned = [(each, own) for each, own in self._channels if own.coder != MeanCoder.name]
         return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
 
-    def encoders(self, workspace: Workspace, samples: Sequence[Sample], seed: int) -> list[Encoder]:
+    def encoders(self, workspace: Workspace, seed: int) -> list[Encoder]:
         learned, stage = [], workspace.forecast.vocabulary
         stage.units = len(self._channels)
+        passes = len(self._channels or joined(self._saved))
+        workspace.forecast.sharing = len(self.dimensions) / passes
         with workspace.stopwatch.stage("vocabulary"):
             for descriptor, settings in self._channels:
-                learned.append(_learn(descriptor, settings, workspace, samples, seed))
+                encoder = _learn(descriptor, settings, workspace, self._samples, seed)
+                learned += [encoder.pooled_by(each) for each in settings.poolings()] or [encoder]
                 stage.skip(1)
         return self._saved or learned
 
 
-def _channels(settings: FeatureSettings, given: Input) -> list[tuple[Descriptor, ChannelSettings]]:
+def _channels(
+    settings: FeatureSettings, given: Input, samples: Sequence[Sample]
+) -> list[tuple[Descriptor, ChannelSettings]]:
     if isinstance(given, BagInput):  # whatever a preset would draw from an image
         if settings.channels:
             raise FvsvmError("Bags have one channel: set features.<key>, not features.channels.")
+        for key in IMAGE_KEYS:
+            value = getattr(settings, key)
+            require(value is None, f"features.{key}", value, "it with images, and these are bags")
         return [(GivenDescriptors(given.dimension), settings)]
-    own = {name: settings.channel(name) for name in settings.descriptors}
-    return [(DESCRIPTORS[name].of(each), each) for name, each in own.items()]
+
+    @cache
+    def reading(bands: tuple[int, ...], nodata: float | None, any_bands: bool) -> Reading:
+        found = learn_reading(samples, bands, nodata, any_bands=any_bands)
+        if found != PLAIN:
+            log.info(f"Images are read with {found}")
+        return found
+
+    channels = []
+    for name in settings.descriptors:
+        descriptor = DESCRIPTORS[name].of(own := settings.channel(name))
+        learned = reading(tuple(own.bands or ()), own.nodata, descriptor.takes_any_bands)
+        descriptor.read_as(replace(learned, tile=own.tile))
+        channels.append((descriptor, own))
+    return channels
+
+
+def _dimensions(descriptor: Descriptor, settings: ChannelSettings) -> list[int]:
+    """Those of its channels: one, or one for each pooling."""
+    whole, width = settings.dimension(descriptor.dimension), settings.width(descriptor.dimension)
+    return [pooled_dimension(width, pooling) for pooling in settings.poolings()] or [whole]
 
 
 def _learn(
@@ -92,11 +136,13 @@ def _learn(
     def learn(work: Path | None) -> dict[str, Tensor]:
         if (forecast := workspace.forecast).fits:
             shape = len(samples), settings, descriptor.dimension
-            foresee_encoding(forecast, count, *shape, descriptor.device)
+            share = described_share(descriptor, samples)
+            foresee_encoding(forecast, count, *shape, descriptor.device, share)
             forecast.require_time()
             forecast.tell()
         return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
 
     names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)
-    tensors = workspace.fetch_alone("vocabularies", [names, seed, descriptor.device.type], learn)
+    inputs = [names, seed, descriptor.device.type, *descriptor.reading.spec().items()]
+    tensors = workspace.fetch_alone("vocabularies", inputs, learn)
     return Vocabulary.restore(tensors).encoder(descriptor, settings)

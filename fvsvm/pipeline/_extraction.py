@@ -13,6 +13,7 @@ from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, images_of
 from fvsvm.features._encoder import Encoder, fingerprint_of
+from fvsvm.features._settings import POOLINGS
 from fvsvm.model._batching import read_input
 from fvsvm.model._encoding import Row, encode_images
 from fvsvm.pipeline._timing import paced
@@ -109,6 +110,11 @@ class Extractor:
     ) -> Dataset:
         layout = _layout(len(data), codec)
         encoder, samples = self.encoder, self.manifest.take(data.ids)
+        columns = slice(None)
+        if exact is None and len(encoder.poolings) == 1:  # one pass over the tiles serves each one
+            both = Extractor(encoder.pooled_by(*POOLINGS), self.manifest, self.workspace)
+            exact = both.extract(title, data, mirror=mirror)
+            columns = both.encoder.columns()[encoder.poolings[0]]
 
         def from_samples(numbers: np.ndarray) -> Iterator[Row]:
             finish = None if isinstance(codec, Uncompressed) else codec.to(encoder.device).encode
@@ -118,7 +124,7 @@ class Extractor:
         def from_vectors(numbers: np.ndarray, known: Dataset) -> Iterator[Row]:
             is_known = np.isin(data.ids[numbers], known.ids)
             places = np.flatnonzero(np.isin(known.ids, data.ids[numbers]))  # in the same order
-            codes = _coded(codec, known.vectors, places, encoder.device)
+            codes = _coded(codec, known.vectors, places, encoder.device, columns)
             others = from_samples(numbers[~is_known])
             return (next(codes if has_vector else others) for has_vector in is_known)
 
@@ -187,13 +193,18 @@ def quantize(
 
 
 def _coded(
-    codec: Codec, vectors: VectorSet, rows: np.ndarray, device: torch.device
+    codec: Codec,
+    vectors: VectorSet,
+    rows: np.ndarray,
+    device: torch.device,
+    columns: slice = slice(None),
 ) -> Iterator[np.ndarray]:
     cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
     reader = Reader(vectors, device, share=1 / 16)  # rows that are in order need no long windows
     blocks, encode = reader.blocks(rows, cuts), codec.to(device).encode
     mapper = parallel_map if uses_cpu_kernels(device) else map
-    for block in mapper(lambda block: encode(block.float()).numpy(force=True), blocks):
+    own = (block[:, columns].contiguous() for block in blocks)
+    for block in mapper(lambda block: encode(block.float()).numpy(force=True), own):
         yield from block
 
 

@@ -13,6 +13,7 @@ from fvsvm._progress import progress
 from fvsvm.data._images import LazyImage, UnreadableImageError
 from fvsvm.data._manifest import Manifest, Sample
 from fvsvm.model._trained_on import TrainedOn
+from fvsvm.pipeline._datasets import vectors_of
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._reader import cuts_of
 from fvsvm.store._vector_set import VectorSet
@@ -42,7 +43,7 @@ def record_of(manifest: Manifest, rows: np.ndarray, workspace: Workspace) -> Tra
 def checksums(manifest: Manifest, rows: np.ndarray) -> tuple[str, np.ndarray]:
     """What was summed, and 64 bits (N,) for each sample. One that cannot be read gets 0."""
     if manifest.matrices:
-        return VECTORS, vector_checksums(VectorSet.of(*manifest.matrices.arrays).take(rows))
+        return VECTORS, vector_checksums(vectors_of(manifest).take(rows))
     cuts = cuts_of(len(rows), _TASK)
     tasks = parallel_map(lambda cut: [*map(_of_sample, manifest.take(rows[cut]))], cuts)
     counted = progress("Checksums", "blocks", tasks, len(cuts)) if len(cuts) > _QUIET else tasks

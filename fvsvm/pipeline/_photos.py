@@ -10,6 +10,7 @@ from PIL.Image import Resampling
 
 from fvsvm._compute import parallel_map
 from fvsvm._labels import Label
+from fvsvm._reading import PLAIN, Reading
 from fvsvm.data._images import ImageLike, UnreadableImageError, read_pixels
 from fvsvm.data._inputs import ImageInput, Input
 from fvsvm.data._manifest import Manifest, images_of
@@ -21,6 +22,7 @@ _LOSSLESS_PIXELS = 32 * 32  # a JPEG of so few would be larger than a PNG
 @dataclass
 class ManifestPhotos:
     manifest: Manifest
+    reading: Reading = PLAIN
 
     def path(self, sample: int) -> str:
         return self.manifest.samples[sample].path
@@ -32,12 +34,12 @@ class ManifestPhotos:
         if Input.of(self.manifest) != ImageInput():
             return iter(())
         images = images_of(self.manifest.samples[each] for each in samples)
-        return parallel_map(lambda image: _thumbnail(image, side), images)
+        return parallel_map(lambda image: _thumbnail(image, side, self.reading), images)
 
 
-def _thumbnail(image: ImageLike, side: int) -> str | None:
+def _thumbnail(image: ImageLike, side: int, reading: Reading) -> str | None:
     try:
-        picture = to_pillow(read_pixels(image, side**2))
+        picture = to_pillow(read_pixels(image, side**2, reading))
     except UnreadableImageError:  # it has gone since it was encoded
         return None
     picture.thumbnail((side, side), Resampling.LANCZOS)

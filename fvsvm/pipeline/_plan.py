@@ -20,6 +20,7 @@ from fvsvm.data._inputs import Input
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS
 from fvsvm.features._settings import FeatureSettings
+from fvsvm.model._looks import image_warnings
 from fvsvm.pipeline._budget import Job, Needs, extraction_needs, training_needs
 from fvsvm.pipeline._datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline._encoders import EncoderPlan
@@ -44,7 +45,7 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
         require_suited(settings.loss, sgd, multilabel=manifest.multilabel)
         require_hierarchy_fits(manifest)
         if settings.features:
-            features = EncoderPlan(settings.features, Input.of(manifest), device)
+            features = _plan_encoders(manifest, settings.features, device)
             dimensions, coders = features.dimensions, features.coders
         else:
             features, coders = None, []
@@ -79,7 +80,7 @@ def plan_extraction(
     manifest: Manifest, settings: FeatureSettings, workspace: Workspace
 ) -> EncoderPlan:
     with _ranks.together():
-        plan = EncoderPlan(settings, Input.of(manifest), workspace.device)
+        plan = _plan_encoders(manifest, settings, workspace.device)
         if not len(manifest.rows("train")) and not settings.from_model:
             raise FvsvmError(
                 "There are no training samples to learn a vocabulary from: add some, or set "
@@ -89,6 +90,15 @@ def plan_extraction(
         log.info("features.mirror is for training: only the images as they are get vectors")
     count, dimension = len(manifest.samples), sum(plan.dimensions)
     _check(extraction_needs(count, dimension, plan.vocabulary_bytes()), workspace)
+    return plan
+
+
+def _plan_encoders(
+    manifest: Manifest, settings: FeatureSettings, device: torch.device
+) -> EncoderPlan:
+    plan = EncoderPlan(settings, Input.of(manifest), manifest.take(manifest.rows("train")), device)
+    for _, message in image_warnings(plan.descriptors(), manifest.take(manifest.used_rows())):
+        log.warning(message)
     return plan
 
 

@@ -9,10 +9,12 @@ import numpy as np
 
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._labels import Label
+from fvsvm._reading import PLAIN
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.evaluation._mistakes import mistakes_of
 from fvsvm.evaluation._report import render_report
+from fvsvm.model._channels import encoders_of
 from fvsvm.model._file import FILE_NAME as MODEL
 from fvsvm.pipeline._photos import ManifestPhotos
 from fvsvm.pipeline._result import Result
@@ -63,13 +65,14 @@ def write_report(
     title: str,
     command: str | None = None,
 ) -> None:
+    encoders = encoders_of(result.model.channels)
     page = render_report(
         title,
         command,
         metrics,
         curves,
         result.held_out(),
-        ManifestPhotos(manifest),
+        ManifestPhotos(manifest, encoders[0].descriptor.reading if encoders else PLAIN),
         logits=result.model.calibration[:2],
         leaks=result.leaks,
         conflicts=result.conflicts,

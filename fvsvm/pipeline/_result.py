@@ -83,7 +83,7 @@ class Result:
             metrics["overrides"] = None  # each channel has its own
             channels = self.model.channels
             metrics["channels"] = [
-                {"name": encoder.descriptor.name, "share": channel.share}
+                {"name": encoder.name, "share": channel.share}
                 | _summaries(cards)
                 | _choices(fitted)
                 for encoder, channel, cards, fitted in zip(

@@ -9,14 +9,13 @@ from fvsvm._errors import NONE_READABLE, FvsvmError
 from fvsvm._files import digest
 from fvsvm.data._manifest import Manifest
 from fvsvm.features._encoder import Encoder, fingerprint_of
-from fvsvm.pipeline._datasets import Numbering, dataset_of, trainable_classes
+from fvsvm.pipeline._datasets import Numbering, dataset_of, trainable_classes, vectors_of
 from fvsvm.pipeline._extraction import Extractor, quantize, require_aligned
 from fvsvm.pipeline._plan import Plan
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings, fits_uncompressed
 from fvsvm.store._dataset import Dataset, Splits
-from fvsvm.store._vector_set import VectorSet
 
 
 class Encoded(NamedTuple):
@@ -46,8 +45,7 @@ def encode_splits(
     if plan.features is None:
         channels = [Encoded(None, _ready_made(manifest, settings, plan.compression, workspace))]
     else:
-        samples = manifest.take(manifest.rows("train"))
-        encoders = plan.features.encoders(workspace, samples, settings.seed)
+        encoders = plan.features.encoders(workspace, settings.seed)
         extractors = [Extractor(encoder, manifest, workspace) for encoder in encoders]
         channels = [Encoded(e.encoder, _stored(e, settings, plan.compression)) for e in extractors]
     require_aligned(manifest, [each.splits.train for each in channels])
@@ -91,7 +89,7 @@ def _ready_made(
 ) -> Splits:
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
     assert manifest.matrices is not None
-    vectors = codes = VectorSet.of(*manifest.matrices.arrays)
+    vectors = codes = vectors_of(manifest)
     if compression.name != "none":
         name = manifest.matrices.fingerprint()
         with workspace.stopwatch.stage("vectors"):

@@ -72,8 +72,12 @@ def foresee_encoding(
     settings: ChannelSettings,
     dimension: int,
     device: torch.device,
+    described: float,
 ) -> None:
-    """From the time that some of the ``samples`` take to give descriptors of this ``dimension``."""
+    """From the time that some of the ``samples`` take to give descriptors of this ``dimension``.
+
+    Those come from the share ``described`` of a sample, and its vector from all of it.
+    """
     counts: list[int] = []
     if uses_cpu_kernels(device):
         seconds = seconds_each(lambda n: counts.extend(count_descriptors([n])), samples)
@@ -90,14 +94,15 @@ def foresee_encoding(
     values = settings.dimension(dimension) * (
         _NORMALISING + _CODING * bool(forecast.quantizer.units)
     )
-    forecast.vectors.guess = seconds + (found * (dimension * kept + statistics) + values) / rate
+    seconds += (found * (dimension * kept + statistics) + values) / rate
+    forecast.vectors.guess = seconds / described / forecast.sharing
 
 
 def paced(rows: Iterable[T], forecast: Forecast) -> Iterator[T]:
     """Count this rank's rows as they are encoded. The other ranks keep about the same pace."""
     for number, row in enumerate(rows):
         if number:
-            forecast.vectors.advance(_ranks.count())
+            forecast.vectors.advance(_ranks.count() * forecast.sharing)
             forecast.require_time()
         else:  # which has waited for kernels to load
             forecast.vectors.begin()

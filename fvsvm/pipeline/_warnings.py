@@ -8,15 +8,14 @@ import numpy as np
 from fvsvm._forecast import Forecast
 from fvsvm._labels import some
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._sizes import usual_pixels
 from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._channels import encoders_of
+from fvsvm.model._looks import image_warnings
 from fvsvm.model._model import Model
 
 STOPPED = "stopped"  # by a callback
 LEAKED = "leaked"  # a key of a model's origin: its run had a warning of near-copies
-_SHRUNK = 10  # times the pixels that the features look at
 
 
 class Caveat(NamedTuple):
@@ -41,7 +40,12 @@ def data_warnings(
             f"{manifest.samples[row].path} ({reason}).",
         )
     yield from (Caveat("skipped", f"{note}.") for note in manifest.left_out)
-    yield from _shrunk(model, manifest)
+    yield from [Caveat("masks", manifest.masks)] if manifest.masks else []
+    if not manifest.matrices:
+        descriptors = [encoder.descriptor for encoder in encoders_of(model.channels)]
+        yield from map(
+            Caveat._make, image_warnings(descriptors, manifest.take(manifest.used_rows()))
+        )
 
 
 def shared_groups(manifest: Manifest) -> Iterator[Caveat]:
@@ -130,19 +134,6 @@ def _untested(card: Scorecard, split: str) -> Iterator[Caveat]:
             f"{SPLIT_TITLES[split]} sample, so the figures say nothing of them: "
             f"{some(absent)}.{cure}",
         )
-
-
-def _shrunk(model: Model, manifest: Manifest) -> Iterator[Caveat]:
-    encoders = encoders_of(model.channels)
-    if encoders and (pixels := usual_pixels(manifest)):
-        seen = max(each.descriptor.max_pixels for each in encoders)
-        if pixels > _SHRUNK * seen:
-            yield Caveat(
-                "shrunk",
-                f"A typical image has {pixels / 1e6:.1f} million pixels, and is shrunk to "
-                f"1/{pixels / seen:,.0f} of them, so the model cannot see fine detail. If that "
-                "matters, crop the images or raise features.max_pixels.",
-            )
 
 
 def _classes(count: int) -> str:

@@ -11,7 +11,7 @@ from fvsvm._files import digest, remove_leftovers
 from fvsvm._progress import log
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
-_VERSION = 4
+_VERSION = 5
 KINDS = ("vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))
 

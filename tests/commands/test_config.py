@@ -80,7 +80,10 @@ def test_a_yaml_file_has_the_keys_and_defaults_of_its_dataclass(choice):
     schemas = {"data": SOURCES, "loss": loss_schemas()}
     schema = schemas[group][name] if group in schemas else CompressionSettings
     written = OmegaConf.to_container(composed("train", choice)[group])
-    defaults = {field.name: field.default for field in dataclasses.fields(schema)}
+    defaults = {
+        each.name: each.default_factory() if callable(each.default_factory) else each.default
+        for each in dataclasses.fields(schema)
+    }
     assert written.keys() == defaults.keys() or (group, written) == ("compression", {"name": name})
     for key in written.keys() - {"name", "dataset", "options"}:
         assert written[key] in (defaults[key], "???"), key

@@ -13,6 +13,8 @@ from fvsvm import FvsvmError, ImageClassifier, SVMClassifier, _forecast
 from fvsvm._commands import cli
 from fvsvm._forecast import Forecast, Stage
 from fvsvm.features._encoder import Encoder
+from fvsvm.features._tiling import Pool
+from fvsvm.model import _tiles
 from fvsvm.pipeline import _timing
 from fvsvm.training import _fit, _workload
 from fvsvm.training._solver import Solver
@@ -111,6 +113,16 @@ def test_a_budget_too_small_for_the_vectors_is_refused_early_unless_they_are_cac
     assert not Path("run").exists()
     train(photos, "whole", "cache")
     assert train(photos, "run", "cache", "time_budget=100")["test"]["top1"] == 1
+
+
+def test_the_poolings_of_tiles_take_the_time_of_one_pass(photos, clock, monkeypatch):
+    def slow_pool(*shape):
+        clock.now += 10
+        return Pool(*shape)
+
+    monkeypatch.setattr(_tiles, "Pool", slow_pool)
+    result = run_training(photos, "run", "cache", "time_budget=100", "features.tile=48")
+    assert 250 < int(re.search(r"take about (\d+) s", result.err)[1]) < 350
 
 
 def test_a_hopeless_budget_is_refused_before_the_vocabulary(photos):

@@ -15,7 +15,7 @@ def listing(root, *names, nested=False):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
-    manifest = Folder("folder", root=str(root), nested=nested).read()
+    manifest = Folder("folder", root=str(root), nested=nested).samples()
     rows = zip(manifest.samples, manifest.labels().values, manifest.splits, strict=True)
     return {sample.name: (manifest.classes[label], split) for sample, label, split in rows}
 

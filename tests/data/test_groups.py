@@ -83,7 +83,7 @@ def test_a_list_gives_groups_by_a_column_that_is_then_no_label():
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("a.jpg,x,\n", "Line 2 .* nothing in data.group_column"),
+        ("a.jpg,x,\n", "Line 2 .* no group"),
         ("a.jpg,x,1\na.jpg,x,2\n", "another"),
     ],
 )

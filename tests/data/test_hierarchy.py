@@ -91,3 +91,25 @@ def test_groups_that_reuse_the_numbers_of_classes_need_a_header():
 def test_a_group_that_is_spelled_in_two_ways_is_refused(slip):
     with pytest.raises(FvsvmError, match="spell them alike"):
         costs(CLEAN.replace("pug,dog", f"pug,{slip}"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("pug,dog", "pug,dog,checked in May"),
+        CLEAN.replace("\n", ",ok\n"),
+        CLEAN.replace("\n", ',"so, they say"\n', 2),
+        "".join(f"{n},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+        "".join(f"{b},{a},sure\n" for a, b in (line.split(",") for line in CLEAN.splitlines())),
+        "child,age_group,parent\n" + CLEAN.replace(",", ",young,"),
+    ],
+)
+def test_a_further_column_is_passed_over(text):
+    assert costs(text) == COSTS
+
+
+def test_a_further_column_that_may_be_a_level_is_refused():
+    text = "pug,dog,animal\ntoy poodle,dog,animal\ncat,feline,animal\ncar,vehicle,thing\n"
+    with pytest.raises(FvsvmError, match=r"which column .* holds the parents"):
+        costs(text)
+    assert costs("class,parent,note\n" + text)[0] == [0, 1, 2, 2]

@@ -1,9 +1,11 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fvsvm import FvsvmError
 from fvsvm.data._label_list import read_names
+from tests.data.sets import read
 
 
 def names(text):
@@ -18,9 +20,14 @@ def test_a_second_column_does_not_become_part_of_the_names():
 
 
 def test_names_that_only_look_alike_are_warned_of(caplog):
-    assert names("A\na\n") == ["A", "a"]
+    def classes(text):
+        Path("labels.txt").write_text(text, encoding="utf-8")
+        return read("vectors", root="x.npy", labels="labels.txt").classes
+
+    np.save("x.npy", np.eye(2))
+    assert classes("A\na\n") == ["A", "a"]
     assert not caplog.text
-    assert names("caf\xe9\ncafe\u0301\n") == ["caf\xe9", "cafe\u0301"]
+    assert classes("caf\xe9\ncafe\u0301\n") == ["cafe\u0301", "caf\xe9"]
     assert "are two classes" in caplog.text
 
 

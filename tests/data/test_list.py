@@ -34,7 +34,7 @@ def source(text, **settings):
 
 
 def read(text, **settings):
-    return source(text, **settings).read()
+    return source(text, **settings).samples()
 
 
 def labels(text, **settings):
@@ -61,7 +61,7 @@ def labels(text, **settings):
         lines("{n},{path},{label}"),
         lines("{path}, {label}, 5"),
         lines("./{path},{label}").replace("/", "\\"),
-        ",coarse_class,class_id,class_name,path\n" + lines("{n},x,{n},{label},{path}"),
+        ",coarse_class,class_id,class_name,path\n" + lines("{n},x,1{label},{label},{path}"),
         "path,note,label\n" + lines('{path},"two\nlines",{label}'),
     ],
 )
@@ -97,7 +97,7 @@ def test_an_accent_is_found_however_it_is_coded():
         ("a,cat\n", {"root": "img"}, "data.suffix"),
         ("9,eel\na,cat\n", {"root": "img", "suffix": ".jpg"}, "1 of 2 .*9.jpg on line 1"),
         (lines("{path}"), {}, "no labels"),
-        (CLEAN, {"root": "img"}, "4 of 4 .* set data.root"),
+        (CLEAN, {"root": "img"}, "4 of 4 .* lead from data.root"),
         (CLEAN, {"root": "absent"}, "absent does not exist"),
         (CLEAN, {"val": "absent"}, "set data.val"),
         (CLEAN, {"train": None}, "add data.train"),
@@ -105,7 +105,7 @@ def test_an_accent_is_found_however_it_is_coded():
         (CLEAN, {"label_column": 1}, "holds the paths"),
         (CLEAN, {"label_column": []}, "a title, or a position"),
         ("path,label\n" + CLEAN, {"label_column": "kind"}, "among path, label"),
-        ("path,genus,species\n" + lines("{path},x,{label}"), {}, r"\(genus, species\)"),
+        ("path,genus,species\n" + lines("{path},x,{label}"), {}, r"genus \(x\), species"),
         ("path,label,size\n" + lines("{path},,{n}"), {}, "Line 2 .* no label"),
         (CLEAN.replace(",NA", ","), {}, "Line 2 .* no label"),
         (CLEAN.replace("img/b.JPG", ""), {}, "Line 2 .* no path"),

@@ -58,6 +58,15 @@ def test_a_set_of_arrays_keeps_its_pixels_names_and_splits():
     assert np.array_equal(manifest.samples[1].image, PIXELS[1, ..., 0])
 
 
+def test_emnist_is_upright():
+    for part in ("train", "test"):
+        start = f"sets/EMNIST/raw/emnist-balanced-{part}"
+        stored = struct.pack(">4i", 2051, 1, 32, 32) + PIXELS[0, ..., 0].T.tobytes()
+        write(f"{start}-images-idx3-ubyte", stored)
+        write(f"{start}-labels-idx1-ubyte", struct.pack(">2i", 2049, 1) + bytes([10]))
+    assert np.array_equal(read("emnist").samples[0].image, PIXELS[0, ..., 0])
+
+
 def test_cifar_is_unpickled_only_if_its_checksums_match(monkeypatch):
     def batch(name, **content):
         return [name, write(f"sets/cifar-10-batches-py/{name}", pickle.dumps(content))]

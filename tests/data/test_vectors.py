@@ -141,3 +141,24 @@ def test_arrays_beside_the_labels_give_the_splits_and_the_classes(source):
     np.savez("set.npz", **arrays, splits=splits[1:])
     with pytest.raises(FvsvmError, match="train, val or test for each of 4"):
         source("any", root="set.npz").read()
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("pretrained_{}_train", "pretrained_{}_val"),
+        ("latest_{}_train", "latest_{}_val"),
+        ("{}train", "{}val"),
+        ("train{}", "valid{}"),
+        ("{}_values_train", "{}_values_eval"),
+    ],
+)
+def test_only_whole_words_name_a_split(train, val):
+    names = [form.format(role) for form in (train, val) for role in "xy"]
+    np.savez("set.npz", **dict(zip(names, (X, Y, X[:2], Y[:2]), strict=True)))
+    assert read("set.npz").splits.tolist() == ["train"] * 4 + ["val"] * 2
+
+
+def test_labels_in_brackets_are_several():
+    manifest = listed('[\'a\', \'b\']\n[]\n"[""b""]"\na\n', several_labels=True)
+    assert manifest.labels().values.tolist() == [[1, 1], [0, 0], [0, 1], [1, 0]]

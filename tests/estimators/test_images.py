@@ -329,7 +329,10 @@ def closed():
         (io.BytesIO(b""), r"images\[30\].*empty file"),
         (io.StringIO("text"), r"images\[30\].*'rb'"),
         (closed(), r"images\[30\].*closed"),
-        (np.zeros((40, 40, 5), np.uint8), r"images\[30\].*1, 3 or 4 channels"),
+        (
+            np.zeros((40, 40, 5), np.uint8),
+            r"images\[30\].*5 bands, and the model takes grey or RGB",
+        ),
         (np.full((40, 40), 9.0), r"images\[30\].*no known white"),
         ({"image": None, "label": 0}, r"images\[30\].*pass the column"),
         (None, r"images\[30\].*NoneType is no image"),

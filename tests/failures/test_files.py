@@ -142,12 +142,12 @@ def test_unreadable_files_must_pass_both_the_share_and_ten(samples, share, allow
 
 def test_too_many_unreadable_photos_stop_the_run_early_unless_allowed(photos, monkeypatch):
     for number in range(20):
-        (photos / f"down/phone-{number}.heic").write_bytes(b"\0\0\0\x18ftypheic")
+        (photos / f"down/phone-{number}.jxl").write_bytes(b"\xff\x0a")
     with monkeypatch.context() as patch:
         patch.setattr(_extraction, "encode_images", lambda *_, **__: pytest.fail("too late"))
         result = run_training(photos, "run", "cache")
     assert result.status == 1
-    assert "HEIC is not supported; convert it to JPEG" in result.err.splitlines()[-1]
+    assert "JXL is not supported; convert it to JPEG" in result.err.splitlines()[-1]
     assert len(train(photos, "run", "cache", "max_unreadable=1")["skipped"]) == 20
     assert run_training(photos, "warm", "cache").status == 1
 

@@ -149,10 +149,21 @@ def test_a_bad_network_names_the_cure(name, file, message, tmp_path):
         features(name, file)
 
 
-def test_a_training_checkpoint_gives_the_same_network():
-    state = {f"module.{key}": value for key, value in saved().state_dict().items()}
-    torch.save({"model": state, "epoch": 3}, "checkpoint.pth")
+@pytest.mark.parametrize(
+    ("entry", "prefix"),
+    [("model", "module."), ("state_dict", "model."), ("state_dict", "net.backbone._orig_mod.")],
+)
+def test_a_training_checkpoint_gives_the_same_network(entry, prefix):
+    state = {prefix + key: value for key, value in saved().state_dict().items()}
+    torch.save({entry: state | {"loss.weight": torch.ones(2)}, "epoch": 3}, "checkpoint.pth")
     torch.testing.assert_close(features(file="checkpoint.pth")(PIXELS), features()(PIXELS))
+
+
+def test_a_checkpoint_of_two_networks_is_refused():
+    own = saved().state_dict().items()
+    torch.save({f"{net}.{k}": v for net in ("student", "teacher") for k, v in own}, "two.pth")
+    with pytest.raises(fvsvm.FvsvmError, match=r"several networks, under student\., teacher\."):
+        features(file="two.pth")
 
 
 def test_a_model_file_cannot_name_a_download():

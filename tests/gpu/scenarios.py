@@ -124,6 +124,19 @@ def the_default_search_learns_photos():
     assert_array_equal(fvsvm.load(_photo_run(), "cuda").predict(new), ["across", "down"])
 
 
+def tiles_of_deep_bands_give_the_cpus_vectors_and_places():
+    for number in range(12):
+        bands = np.asarray(stripes(number % 2 * np.pi / 2, number), np.uint16)[..., [0, 1, 2, 0, 1]]
+        Path(f"set/{number % 2}").mkdir(parents=True, exist_ok=True)
+        np.save(f"set/{number % 2}/{number}.npy", 9000 + 3 * bands)
+    settings = *_FEATURES, *_QUICK, "features.tile=32", "features.descriptors=[sift,color]"
+    _on_gpu("train", "data=folder", "data.root=set", *settings, "output_dir=gpu", "cache_dir=cache")
+    _assert_accurate("gpu")
+    models, image = [fvsvm.load("gpu", device) for device in ("cuda", "cpu")], "set/1/1.npy"
+    assert_allclose(*(model.transform(image) for model in models), atol=2e-2)
+    assert_allclose(*(model.explain(image).parts for model in models), atol=2e-2)
+
+
 def sift_and_colour_are_learned_and_fused():
     settings = *_FEATURES, *_QUICK, "loss.beta=2", "features.descriptors=[sift,color]"
     extras = "features.whiten=true", "features.position=true", "features.intra=true"
