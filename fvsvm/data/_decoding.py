@@ -14,7 +14,7 @@ from PIL.ExifTags import Base
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS, TOO_MANY_PIXELS
 from fvsvm.data._raster import STRAIGHT, Raster, band_axis, from_array, from_pillow, turned
-from fvsvm.data._tiff import TIFF_MARKS, is_plain, read_tiff
+from fvsvm.data._tiff import TIFF_MARKS, has_slices, is_plain, read_tiff
 
 # Pillow's other plugins stay shut: its EPS reader, for one, runs the file through Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
@@ -62,7 +62,9 @@ def decode(file: Path | BinaryIO, suffix: str, max_pixels: int, exact: bool) -> 
             if exact and str(image.tile[0].args).endswith(("RGB;16B", "A;16B")):
                 return _from_deep_png(file, image)
             _match_transparent_value(image)
-        return from_pillow(image, max_pixels, exact)._replace(shrunk_from=area)
+        raster = from_pillow(image, max_pixels, exact)
+        has_pages = image.format == "TIFF" and getattr(image, "is_animated", False)
+        return raster._replace(shrunk_from=area, is_slice=has_pages and has_slices(file))
 
 
 def holds_photo(path: Path | BinaryIO) -> bool:

@@ -30,6 +30,7 @@ T = TypeVar("T")
 class Look(NamedTuple):
     pixels: int  # of the median image, or 0 if none can be read
     is_blank: bool  # whether most come out in one flat colour
+    is_sliced: bool  # whether most are the first slice of a stack
 
 
 class _Stored(NamedTuple):
@@ -46,13 +47,14 @@ class _Stored(NamedTuple):
 
 
 def look_at(images: Sequence[Sample], reading: Reading) -> Look:
-    def look(raster: Raster) -> tuple[int, bool]:
+    def look(raster: Raster) -> tuple[int, bool, bool]:
         pixels = to_pixels(raster, reading)
         is_flat = np.ptp(pixels, axis=(0, 1)).max() < (1 if pixels.dtype == np.uint8 else _FLAT)
-        return raster.area, bool(is_flat)
+        return raster.area, bool(is_flat), raster.is_slice
 
-    areas, flat = zip(*_poll(look, images, _FEW, reading.is_exact) or [(0, False)], strict=True)
-    return Look(median_low(areas), 2 * sum(flat) > len(flat))
+    found = _poll(look, images, _FEW, reading.is_exact) or [(0, False, False)]
+    areas, flat, sliced = zip(*found, strict=True)
+    return Look(median_low(areas), 2 * sum(flat) > len(found), 2 * sum(sliced) > len(found))
 
 
 def usual_pixels(images: Sequence[Sample]) -> int:

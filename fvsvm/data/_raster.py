@@ -33,6 +33,7 @@ class Raster(NamedTuple):
     is_inverted: bool = False  # whether 0 is white
     is_array: bool = False  # a caller's, whose floats must run from 0 to 1 unless a range is known
     shrunk_from: int = 0  # pixels, if it comes at a reduced size
+    is_slice: bool = False  # whether its file goes on in depth or time
 
     @property
     def bands(self) -> int:

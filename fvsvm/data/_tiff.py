@@ -52,19 +52,46 @@ def read_tiff(source: Any, exact: bool) -> Raster:
         with suppress(ValueError):
             nodata = float(page.tags.valueof(_GDAL_NODATA, ""))
         values = turned(values, page.tags.valueof("Orientation"))
-        return Raster(values, colors, alpha, nodata, page.photometric == _WHITE_IS_ZERO)
+        is_inverted = page.photometric == _WHITE_IS_ZERO
+        return Raster(values, colors, alpha, nodata, is_inverted, is_slice=_has_slices(file))
 
 
-def _stack(series: Any, exact: bool) -> np.ndarray | None:
-    """Bands that lie in several pages: as ImageJ and OME name them, or as an array is saved."""
+def has_slices(source: Any) -> bool:
+    """Whether it is a stack in depth or time, or has pages like its first that are no bands."""
+    import tifffile
+
+    with suppress(tifffile.TiffFileError), tifffile.TiffFile(source, offset=0) as file:
+        return _has_slices(file)
+    return False
+
+
+def _has_slices(file: Any) -> bool:
+    with suppress(Exception):  # damage past the first page leaves that one readable
+        if file.pages.is_multipage:
+            shape, axes = _form(file.series[0])
+            return not set(axes) <= set("YXSC") and not _is_array_of_bands(shape, axes)
+    return False
+
+
+def _form(series: Any) -> tuple[tuple[int, ...], str]:
+    """Its shape and axes, in tifffile's letters, without those of one value."""
     kept = [
         (n, axis)
         for n, axis in zip(series.shape, series.axes, strict=True)
         if n > 1 or axis in "YX"
     ]
-    shape, axes = tuple(n for n, _ in kept), "".join(axis for _, axis in kept)
+    return tuple(n for n, _ in kept), "".join(axis for _, axis in kept)
+
+
+def _is_array_of_bands(shape: tuple[int, ...], axes: str) -> bool:
+    return axes == "QYX" and (band_axis(shape) == 2 or shape[0] <= MAX_BANDS)
+
+
+def _stack(series: Any, exact: bool) -> np.ndarray | None:
+    """Bands that lie in several pages: as ImageJ and OME name them, or as an array is saved."""
+    shape, axes = _form(series)
     is_by_rows = axes == "QYX" and band_axis(shape) == 2  # a page is a row of pixels
-    is_by_bands = "C" in axes[:-2] or (axes == "QYX" and shape[0] <= MAX_BANDS)
+    is_by_bands = "C" in axes[:-2] or _is_array_of_bands(shape, axes)
     if not (is_by_rows or (is_by_bands and exact)):
         return None
     if series.size > 4 * MAX_PIXELS:

@@ -19,12 +19,18 @@ def image_warnings(
     if not inputs:
         return
     closest = max(inputs, key=lambda each: each.max_pixels)
-    pixels, is_blank = look_at(samples, closest.reading)
+    pixels, is_blank, is_sliced = look_at(samples, closest.reading)
     if is_blank:
         yield (
             "blank",
             "Most images come out blank, in one flat colour. Check the files, and for deep images "
             "features.bands and features.nodata.",
+        )
+    if is_sliced:
+        yield (
+            "sliced",
+            "Most images are TIFF stacks, and the model sees only the first slice of each. If the "
+            "others matter, save a projection of each stack, or save its slices as channels.",
         )
     if pixels > _SHRUNK * closest.max_pixels:
         yield (

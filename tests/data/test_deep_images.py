@@ -16,6 +16,8 @@ from fvsvm._reading import PLAIN, Reading
 from fvsvm.data._images import read_pixels
 from fvsvm.data._manifest import Sample
 from fvsvm.data._polling import learn_reading, look_at
+from fvsvm.features._sift import DenseSift
+from fvsvm.model._looks import image_warnings
 from tests.conftest import stripes
 
 RANDOM = np.random.default_rng(0)
@@ -188,8 +190,38 @@ def test_heic_is_read_upright_or_asks_for_its_extra(monkeypatch):
 
 def test_a_look_tells_the_size_and_whether_most_are_blank():
     Image.new("L", (3000, 2000), 9).save("a.jpg")
-    assert look_at(samples(["a.jpg", "a.jpg", RGB]), PLAIN) == (6_000_000, True)
-    assert look_at(samples(["a.jpg", RGB, RGB]), PLAIN) == (64 * 72, False)
+    assert look_at(samples(["a.jpg", "a.jpg", RGB]), PLAIN) == (6_000_000, True, False)
+    assert look_at(samples(["a.jpg", RGB, RGB]), PLAIN) == (64 * 72, False, False)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(
+    ("shape", "options", "is_sliced"),
+    [
+        ((5, 40, 48), {"imagej": True, "metadata": {"axes": "ZYX"}}, True),
+        ((5, 2, 40, 48), {"ome": True, "metadata": {"axes": "TCYX"}}, True),
+        ((5, 40, 48, 3), {"photometric": "rgb"}, True),
+        ((5, 40, 48), {"metadata": None}, True),  # bare pages
+        ((5, 40, 48), {"imagej": True, "metadata": {"axes": "CYX"}}, False),
+        ((5, 40, 48), {}, False),  # an array of bands
+        ((40, 48, 5), {}, False),
+        ((40, 48), {}, False),
+    ],
+)
+def test_a_look_tells_whether_slices_go_unread(shape, options, is_sliced, dtype):
+    tifffile.imwrite("a.tif", RANDOM.integers(0, 256, shape, dtype), **options)
+    assert look_at(samples(["a.tif"]), learn("a.tif", "a.tif")).is_sliced == is_sliced
+
+
+def test_a_thumbnail_is_no_slice():
+    Image.fromarray(RGB).save("a.tif", append_images=[Image.fromarray(RGB[::4, ::4])])
+    assert not look_at(samples(["a.tif"]), PLAIN).is_sliced
+
+
+def test_a_stack_is_warned_of_where_most_images_are_one():
+    tifffile.imwrite("a.tif", np.moveaxis(FIVE, 2, 0), imagej=True, metadata={"axes": "ZYX"})
+    for images, kinds in ((["a.tif", "a.tif", RGB], ["sliced"]), (["a.tif", RGB, RGB], [])):
+        assert [kind for kind, _ in image_warnings([DenseSift()], samples(images))] == kinds
 
 
 @pytest.mark.parametrize(
