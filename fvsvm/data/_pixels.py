@@ -131,9 +131,11 @@ def _scaled(raster: Raster, reading: Reading) -> np.ndarray:
         if (is_gap := np.isnan(band)).all():
             band[:] = 0
             continue
-        usual = np.median(band[~is_gap][:: band.size // _SAMPLED + 1]).clip(-_FARTHEST, _FARTHEST)
+        has_gaps, step = is_gap.any(), band.size // _SAMPLED + 1
+        sampled = band[~is_gap][::step] if has_gaps else band.flat[::step]
+        usual = np.median(sampled).clip(-_FARTHEST, _FARTHEST)
         band.clip(min(_DARKEST, 2 * usual), max(_BRIGHTEST, 2 * usual), out=band)
-        if is_gap.any():  # the mean draws the faintest edge around a gap
+        if has_gaps:  # the mean draws the faintest edge around a gap
             band[is_gap] = band.mean(where=~is_gap, dtype=float)
     return pixels
 
