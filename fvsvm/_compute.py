@@ -150,6 +150,11 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     return _map_on(torch.get_num_threads(), function, items)  # the caller's, not the consumer's
 
 
+def map_for(device: torch.device, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """On every thread where compiled kernels do the work. A GPU takes the items in turn."""
+    return parallel_map(function, items) if uses_cpu_kernels(device) else map(function, items)
+
+
 def _map_on(threads: int, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if threads == 1:
         yield from map(function, items)

@@ -24,7 +24,7 @@ from fvsvm.data._manifest import Sample
 from fvsvm.model._channels import best_classes, encoders_of
 from fvsvm.model._evidence import Evidence, has_tiles, scores_or_evidence
 from fvsvm.model._explanation import explain, explainable_column
-from fvsvm.model._looks import image_warnings
+from fvsvm.model._looks import warn_of_images
 from fvsvm.model._model import Model, load
 from fvsvm.svm._calibration import Calibration
 
@@ -54,8 +54,7 @@ def run(config: DictConfig) -> None:
         descriptors = [encoder.descriptor for encoder in encoders_of(model.channels)]
         step = len(samples) // _LOOKED_AT + 1
         some = [Sample("", samples[row]) for row in range(0, len(samples), step)]
-        for _, message in image_warnings(descriptors, some):
-            log.warning(message)
+        warn_of_images(descriptors, some)
 
     def answers() -> Iterator[_Answer]:
         results = scores_or_evidence(model.channels, samples)

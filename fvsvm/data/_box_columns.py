@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fvsvm._errors import FvsvmError
-from fvsvm.data._boxes import FORMATS, Box
+from fvsvm.data._boxes import FORMATS, RELATIVE_LIMIT, Box
 from fvsvm.data._label_cells import mark_of, values_in
 from fvsvm.data._table import Row, Table
 
@@ -78,7 +78,7 @@ def read_boxes(table: Table, columns: list[int], form: str) -> list[Box]:
             is_own = abs(box.right - box.left - width) + abs(box.bottom - box.top - height) <= 2
             box = box._replace(size=None if is_own or min(width, height) <= 1 else (width, height))
         boxes.append(box)
-    if max(max(box[:4]) for box in boxes) <= 1.1:  # tools let a box overhang a little
+    if max(max(box[:4]) for box in boxes) <= RELATIVE_LIMIT:
         return [box._replace(is_relative=True) for box in boxes]
     return boxes
 

@@ -18,6 +18,8 @@ from fvsvm.data._manifest import Manifest, Sample
 from fvsvm.data._raster import Raster
 
 FORMATS = ("xyxy", "xywh", "cxcywh")  # as torchvision calls them
+FRAGMENT = "#xywh="  # in a box's name, between its image and its place
+RELATIVE_LIMIT = 1.1  # of a box from 0 to 1, since tools let it overhang a little
 _last = threading.local()  # an image's boxes follow each other, so a thread keeps its last one
 
 
@@ -43,7 +45,7 @@ class Box(NamedTuple):
         """As a media fragment, by which a browser shows a part of an image."""
         sides = self.left, self.top, self.right - self.left, self.bottom - self.top
         unit, scale = ("percent:", 100) if self.is_relative else ("", 1)
-        return f"#xywh={unit}{','.join(f'{scale * side:g}' for side in sides)}"
+        return f"{FRAGMENT}{unit}{','.join(f'{scale * side:g}' for side in sides)}"
 
 
 class Crop(LazyImage):

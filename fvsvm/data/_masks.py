@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from fvsvm.data._boxes import FRAGMENT
+
 _ENDING = re.compile(r"[_.-](mask|gt|seg|segmentation|label|labels)$", re.IGNORECASE)
 _FOLDER = re.compile(r"(?:^|/)(masks|gt|ground_?truth|segmentations?|labels)/", re.IGNORECASE)
 _SHARE = 0.05  # of the samples
@@ -11,7 +13,7 @@ _SHARE = 0.05  # of the samples
 
 def mask_warning(names: Sequence[str]) -> str | None:
     """If many files are named after another one: but for their type, an ending or a folder."""
-    stems = Counter(name.rpartition(".")[0] for name in names if "#xywh=" not in name)
+    stems = Counter(name.rpartition(".")[0] for name in names if FRAGMENT not in name)
     files = Counter(stem.rpartition("/")[2] for stem in stems)
     found: dict[str, list[str]] = {}  # by the pattern that would leave them out
     for name in names:

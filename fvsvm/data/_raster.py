@@ -48,7 +48,7 @@ def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
     """Unless it must be ``exact``, transparency in 8 bits is laid over its ground at once."""
     image = _upright(image)
     if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these to white
-        return with_clear_value(np.asarray(image)[..., None], image.info.get("transparency"))
+        return _deep_grey(np.asarray(image)[..., None], image.info.get("transparency"))
     if image.has_transparency_data:
         front = image.convert("LA").convert("RGBA") if image.mode == "La" else image.convert("RGBA")
         if exact:
@@ -90,12 +90,11 @@ def band_axis(shape: tuple[int, ...]) -> int | None:
     return axis if shape[axis] <= max(FEW_BANDS, min(second, shape[2 - axis]) / 2) else None
 
 
-def with_clear_value(values: np.ndarray, clear: object) -> Raster:
-    """For grey or RGB, in which one value may stand for transparent."""
+def _deep_grey(values: np.ndarray, clear: int | None) -> Raster:
+    """From (H, W, 1), in which one value may stand for transparent."""
     if clear is None:
-        return Raster(values, values.shape[2])
-    opacity = (values != np.array(clear)).any(2, keepdims=True)
-    return Raster(np.dstack([values, opacity]), values.shape[2], STRAIGHT)
+        return Raster(values, 1)
+    return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
 
 
 def over_ground(front: Image.Image) -> Image.Image:

@@ -8,6 +8,7 @@ from unicodedata import normalize
 from fvsvm._errors import FvsvmError
 from fvsvm._labels import some
 from fvsvm._progress import log
+from fvsvm.data._boxes import FRAGMENT
 
 
 class Selection:
@@ -25,7 +26,7 @@ class Selection:
         """``name`` is its path below the root. That of a box has its place after ``#xywh``."""
         if not self:
             return True
-        path = normalize("NFC", name).partition("#xywh=")[0]
+        path = normalize("NFC", name).partition(FRAGMENT)[0]
         included, excluded = (
             [pattern for pattern, form in patterns.items() if form.search(path)]
             for patterns in (self._include, self._exclude)

@@ -10,7 +10,7 @@ import yaml
 
 from fvsvm._errors import FvsvmError, first_line, require
 from fvsvm._progress import log
-from fvsvm.data._boxes import Box, manifest_of_boxes
+from fvsvm.data._boxes import RELATIVE_LIMIT, Box, manifest_of_boxes
 from fvsvm.data._class_names import read_class_names
 from fvsvm.data._manifest import Manifest, split_in
 from fvsvm.data._photo_files import list_photos
@@ -147,7 +147,11 @@ def _read_boxes(file: Place, has_keypoints: bool) -> Iterator[tuple[str, Box]]:
             if len(values) > 5 and not has_keypoints:
                 x, y = zip(*zip(values[::2], values[1::2], strict=True), strict=True)
                 box = Box.of([min(x), min(y), max(x), max(y)], relative=True)
-            if label % 1 or label < 0 or max(values[:4] if has_keypoints else values) > 1.1:
+            if (
+                label % 1
+                or label < 0
+                or max(values[:4] if has_keypoints else values) > RELATIVE_LIMIT
+            ):
                 raise ValueError("out of range")
         except ValueError as error:
             raise FvsvmError(f"Line {number} of {file} is {line[:60]!r}: {_FORM}.") from error

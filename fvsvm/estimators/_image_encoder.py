@@ -10,13 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 from fvsvm._compute import computing
 from fvsvm._devices import find_device
 from fvsvm._errors import require
-from fvsvm._progress import log
 from fvsvm.data._inputs import ImageInput
 from fvsvm.estimators._arguments import seed_of, with_feature_keys, working
 from fvsvm.estimators._image_samples import images_in, samples_of
 from fvsvm.features._presets import settings_of
 from fvsvm.model._encoding import encode_to_matrix
-from fvsvm.model._looks import image_warnings
+from fvsvm.model._looks import warn_of_images
 from fvsvm.pipeline._encoders import EncoderPlan
 from fvsvm.pipeline._workspace import Workspace
 
@@ -45,8 +44,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
             require(not settings.mirror, "features.mirror", True, wanted)
             samples = samples_of(X)
             plan = EncoderPlan(settings, ImageInput(), samples, workspace.device)
-            for _, message in image_warnings(plan.descriptors(), samples):
-                log.warning(message)
+            warn_of_images(plan.descriptors(), samples)
             self._encoders = plan.encoders(workspace, seed_of(self.random_state))
         return self
 

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm._compute import ahead, parallel_map, uses_cpu_kernels
+from fvsvm._compute import ahead, map_for, parallel_map, uses_cpu_kernels
 from fvsvm._devices import free_memory
 from fvsvm._limits import MAX_PIXELS
 from fvsvm._out_of_memory import BlockSize
@@ -77,8 +77,7 @@ def describe_images(
 ) -> Iterator[tuple[Tensor, Tensor] | UnreadableImageError]:
     """Yield each sample's descriptors and their positions, or the reason why it has none."""
     if descriptor.reading.tile:
-        mapper: Any = parallel_map if uses_cpu_kernels(descriptor.device) else map
-        return mapper(lambda image: _describe_some_tiles(descriptor, image), images)
+        return map_for(descriptor.device, partial(_describe_some_tiles, descriptor), images)
     if uses_cpu_kernels(descriptor.device):
         tasks = batched(images, descriptor.cpu_task)
         return chain.from_iterable(parallel_map(lambda t: describe_task(descriptor, t), tasks))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fvsvm._progress import log
 from fvsvm.data._inputs import ImageInput
 from fvsvm.data._manifest import Sample
 from fvsvm.data._polling import look_at
@@ -9,6 +10,11 @@ from fvsvm.features._descriptor import Descriptor
 from fvsvm.model._batching import input_of
 
 _SHRUNK = 10  # times the pixels that the features look at
+
+
+def warn_of_images(descriptors: Sequence[Descriptor], samples: Sequence[Sample]) -> None:
+    for _, message in image_warnings(descriptors, samples):
+        log.warning(message)
 
 
 def image_warnings(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm._compute import ahead, parallel_map, uses_cpu_kernels
+from fvsvm._compute import ahead, map_for, uses_cpu_kernels
 from fvsvm._out_of_memory import BlockSize
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.features._encoder import Encoder
@@ -67,4 +67,4 @@ def _tile_vectors(encoder: Encoder, images: Iterable[ImageLike], mirror: bool) -
         blocks = size.map(lambda cut: encoder.code_tiles(tiles[cut]).numpy(force=True), len(tiles))
         return [*known, *chain.from_iterable(blocks)]
 
-    return chain.from_iterable(parallel_map(run, tasks()) if on_cpu else map(run, tasks()))
+    return chain.from_iterable(map_for(encoder.device, run, tasks()))

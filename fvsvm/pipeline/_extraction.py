@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fvsvm._compute import parallel_map, uses_cpu_kernels
+from fvsvm._compute import map_for
 from fvsvm._errors import NONE_READABLE, FvsvmError, SharedError
 from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
@@ -202,9 +202,8 @@ def _coded(
     cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
     reader = Reader(vectors, device, share=1 / 16)  # rows that are in order need no long windows
     blocks, encode = reader.blocks(rows, cuts), codec.to(device).encode
-    mapper = parallel_map if uses_cpu_kernels(device) else map
     own = (block[:, columns].contiguous() for block in blocks)
-    for block in mapper(lambda block: encode(block.float()).numpy(force=True), own):
+    for block in map_for(device, lambda block: encode(block.float()).numpy(force=True), own):
         yield from block
 
 

@@ -20,7 +20,7 @@ from fvsvm.data._inputs import Input
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS
 from fvsvm.features._settings import FeatureSettings
-from fvsvm.model._looks import image_warnings
+from fvsvm.model._looks import warn_of_images
 from fvsvm.pipeline._budget import Job, Needs, extraction_needs, training_needs
 from fvsvm.pipeline._datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline._encoders import EncoderPlan
@@ -97,8 +97,7 @@ def _plan_encoders(
     manifest: Manifest, settings: FeatureSettings, device: torch.device
 ) -> EncoderPlan:
     plan = EncoderPlan(settings, Input.of(manifest), manifest.take(manifest.rows("train")), device)
-    for _, message in image_warnings(plan.descriptors(), manifest.take(manifest.used_rows())):
-        log.warning(message)
+    warn_of_images(plan.descriptors(), manifest.take(manifest.used_rows()))
     return plan
 
 
