@@ -130,7 +130,6 @@ def label_columns(table: Table, free: Collection[int], *, several: bool) -> list
     named = [column for column in titled if is_title(table.title(column), label_words)]
     if _are_classes(table, titled, named, several):
         return titled
-    fitting = [column for column in filled if several or _may_be_labels(table.values(column))]
     plain = [column for column in named if set(words(table.title(column))) <= LABEL_WORDS]
     if not named and len(titled) > 1:
         titled = _not_ruled_out(table, titled, several)
@@ -143,7 +142,7 @@ def label_columns(table: Table, free: Collection[int], *, several: bool) -> list
         found = (found or named)[:1]
     else:
         found = named or titled or filled
-    if len(found) != 1 or (found[0] in filled and found[0] not in fitting):
+    if len(found) != 1 or not (several or _may_be_labels(table.values(found[0]))):
         raise table.doubt("the labels", filled, _CHOOSE)
     return found
 
