@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
@@ -67,6 +67,7 @@ class RunCommand(Command):
     output_dir: str | None
     cache_dir: str | None
     max_unreadable: float
+    cache_limit: Any = field(default="auto", kw_only=True)  # which a config of release 1 lacks
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -148,6 +149,7 @@ class TrainCommand(ExtractCommand):
     logger: Any
     checkpoint_share: float
     time_budget: float | None = None  # which the config of a release 1 run lacks
+    update: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -210,6 +212,7 @@ class PredictCommand(Command):
 class CacheCommand:
     cache_dir: str | None
     clear: bool
+    cache_limit: Any = None
 
 
 def cache_path(cache_dir: str | None) -> Path:
@@ -225,7 +228,7 @@ def build(schema: type[T], values: Any, group: str = "") -> T:
     if isinstance(values, DictConfig):
         values = OmegaConf.to_container(values, resolve=True, throw_on_missing=True)
     require(isinstance(values, dict), group, values, f"its keys, as in {prefix}<key>=<value>")
-    known = {field.name: field.type for field in dataclasses.fields(cast(Any, schema))}
+    known = {each.name: each.type for each in dataclasses.fields(cast(Any, schema))}
     if unknown := [key for key in values if key not in known]:
         raise FvsvmError(f"There is no setting {prefix}{unknown[0]}: --help lists the settings.")
     try:
