@@ -18,7 +18,8 @@ from hydra import compose, initialize_config_dir
 from sklearn.metrics import balanced_accuracy_score
 
 from fvsvm._commands import catalog
-from fvsvm._commands.config import TrainCommand, build, cache_path
+from fvsvm._commands.config import TrainCommand, cache_path
+from fvsvm._commands.schema import build
 from fvsvm._conf import CONF
 from fvsvm._labels import Labels
 from fvsvm.data._inputs import ImageInput

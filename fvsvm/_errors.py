@@ -19,7 +19,8 @@ class SharedError(FvsvmError):
 
 
 def interrupted(command: str) -> str:
-    how = "start again" if command in ("predict", "cache") else "go on from where it stood"
+    starts_again = command in ("predict", "export", "cache")
+    how = "start again" if starts_again else "go on from where it stood"
     return f"Interrupted. Run the same command to {how}."
 
 

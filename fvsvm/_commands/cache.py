@@ -2,7 +2,8 @@
 
 from omegaconf import DictConfig
 
-from fvsvm._commands.config import CacheCommand, build, cache_path
+from fvsvm._commands.config import CacheCommand, cache_path
+from fvsvm._commands.schema import build
 from fvsvm._progress import size_text
 from fvsvm.store._cache import KINDS, Cache, size_of
 

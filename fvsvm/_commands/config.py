@@ -1,21 +1,14 @@
-"""The commands' schemas, and the step from Hydra's config to checked settings."""
+"""The schemas of the commands that read a data source or use the cache."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args, get_origin
+from typing import Any
 
-import torch
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ValidationError
 from platformdirs import user_cache_path
 
-from fvsvm._commands.devices import TrainerSettings
-from fvsvm._commands.literals import literal
-from fvsvm._compute import limit_threads
+from fvsvm._commands.schema import Command, build, build_named
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
 from fvsvm._files import user_path
 from fvsvm._forecast import require_budget
@@ -30,34 +23,6 @@ from fvsvm.pipeline._settings import Settings
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.svm._losses import loss_schemas
 from fvsvm.training._settings import SgdSettings
-
-T = TypeVar("T")
-
-
-@dataclass
-class Command:
-    trainer: Any
-    threads: int | None
-    overwrite: bool
-
-    def __post_init__(self) -> None:
-        if self.threads is not None:
-            require_between("threads", self.threads, 1, 4096)
-
-    def devices(self) -> TrainerSettings:
-        return build(TrainerSettings, self.trainer, "trainer")
-
-    def start(self) -> torch.device:
-        """Bound the threads, and return the one device to work on."""
-        limit_threads(self.threads)
-        return self.devices().device()
-
-    @contextmanager
-    def ranks(self) -> Iterator[torch.device]:
-        """As ``start``, for a command that several processes can share."""
-        with self.devices().ranks() as device:
-            limit_threads(self.threads)
-            yield device
 
 
 @dataclass
@@ -187,28 +152,6 @@ class EvaluateCommand(RunCommand):
 
 
 @dataclass
-class PredictCommand(Command):
-    model: str
-    input: str
-    output: str | None
-    top_k: int
-    heat_maps: str | None
-    heat_map_class: str | None
-    min_probability: float = 0.0  # which a config of release 1 lacks
-    least_certain_first: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(bool(self.model), "model", "''", "the folder of a training run")
-        require(bool(self.input), "input", "''", "a photo, or a folder of photos")
-        require_between("top_k", self.top_k, 1, 10**9)
-        least = self.min_probability
-        require(0 <= least <= 1, "min_probability", least, "a fraction from 0 to 1")
-        valid = self.heat_map_class is None or bool(self.heat_maps)
-        require(valid, "heat_map_class", self.heat_map_class, "it with heat_maps=<folder>")
-
-
-@dataclass
 class CacheCommand:
     cache_dir: str | None
     clear: bool
@@ -217,45 +160,3 @@ class CacheCommand:
 
 def cache_path(cache_dir: str | None) -> Path:
     return user_path(cache_dir) if cache_dir else user_cache_path("fvsvm")
-
-
-def build(schema: type[T], values: Any, group: str = "") -> T:
-    """Make the dataclass ``schema`` from config values, refusing unknown keys and wrong types.
-
-    Hydra alone would accept ``+typo=1`` and drop it.
-    """
-    prefix = f"{group}." if group else ""
-    if isinstance(values, DictConfig):
-        values = OmegaConf.to_container(values, resolve=True, throw_on_missing=True)
-    require(isinstance(values, dict), group, values, f"its keys, as in {prefix}<key>=<value>")
-    known = {each.name: each.type for each in dataclasses.fields(cast(Any, schema))}
-    if unknown := [key for key in values if key not in known]:
-        raise FvsvmError(f"There is no setting {prefix}{unknown[0]}: --help lists the settings.")
-    try:
-        merged = OmegaConf.merge(OmegaConf.structured(schema), literal(values))
-        return cast(T, OmegaConf.to_object(merged))
-    except ValidationError as error:
-        kinds = {bool: "true or false", float: "a number", str: "text"}
-        name = next((k for k in values if not _fits(schema, k, values[k])), str(error.key))
-        wanted = kinds.get(cast(type, kind := known.get(name)), "a whole number")
-        if get_origin(kind) is list:
-            wanted = f"a list in [brackets], each entry {kinds.get(get_args(kind)[0], wanted)}"
-        raise FvsvmError(
-            f"{prefix}{name}={values.get(name)} is not possible: use {wanted}."
-        ) from error
-
-
-def _fits(schema: type, key: str, value: object) -> bool:
-    """OmegaConf does not name the key of a list that it refuses."""
-    try:
-        OmegaConf.merge(OmegaConf.structured(schema), {key: literal(value)})
-    except ValidationError:
-        return False
-    return True
-
-
-def build_named(schemas: Mapping[str, type[T]], values: Any, group: str) -> T:
-    """As ``build``, where the group's ``name`` picks the schema."""
-    name = values.get("name") if isinstance(values, dict) else values
-    require_one_of(group, name or "null", schemas)
-    return build(schemas[str(name)], values, group)

@@ -4,8 +4,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fvsvm._commands.config import ExtractCommand, build
+from fvsvm._commands.config import ExtractCommand
 from fvsvm._commands.job import Job
+from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
 from fvsvm._errors import FvsvmError

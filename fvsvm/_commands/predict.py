@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 
-from fvsvm._commands.config import PredictCommand, build
+from fvsvm._commands.schema import Command, build
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
-from fvsvm._errors import FvsvmError
+from fvsvm._errors import FvsvmError, require, require_between
 from fvsvm._files import digest, replacing, require_writable, user_path
 from fvsvm._labels import Label
 from fvsvm._progress import log, progress
@@ -32,6 +33,28 @@ COLUMNS = ("path", "rank", "label", "score", "probability", "error")
 _PLACE = ("xmin", "ymin", "xmax", "ymax")  # of the strongest tile, if the model has tiles
 _LOOKED_AT = 9  # photos, for the warnings
 _LONGEST_NAME = 240  # bytes, to which a file system still lets a suffix be added
+
+
+@dataclass
+class PredictCommand(Command):
+    model: str
+    input: str
+    output: str | None
+    top_k: int
+    heat_maps: str | None
+    heat_map_class: str | None
+    min_probability: float = 0.0  # which a config of release 1 lacks
+    least_certain_first: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.model), "model", "''", "the folder of a training run")
+        require(bool(self.input), "input", "''", "a photo, or a folder of photos")
+        require_between("top_k", self.top_k, 1, 10**9)
+        least = self.min_probability
+        require(0 <= least <= 1, "min_probability", least, "a fraction from 0 to 1")
+        valid = self.heat_map_class is None or bool(self.heat_maps)
+        require(valid, "heat_map_class", self.heat_map_class, "it with heat_maps=<folder>")
 
 
 class _Answer(NamedTuple):

@@ -6,8 +6,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fvsvm._commands.config import StudyCommand, build, build_named
+from fvsvm._commands.config import StudyCommand
 from fvsvm._commands.job import Job
+from fvsvm._commands.schema import build, build_named
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError

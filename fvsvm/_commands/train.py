@@ -8,10 +8,11 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from fvsvm._commands.cli import START
-from fvsvm._commands.config import TrainCommand, build
+from fvsvm._commands.config import TrainCommand
 from fvsvm._commands.job import Job
 from fvsvm._commands.literals import literal
 from fvsvm._commands.observers import lightning_objects
+from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
 from fvsvm._files import digest, user_path

@@ -15,7 +15,9 @@ from omegaconf import OmegaConf
 import fvsvm
 from fvsvm._commands import catalog
 from fvsvm._commands.arguments import for_hydra
-from fvsvm._commands.config import EvaluateCommand, PredictCommand, TrainCommand, build
+from fvsvm._commands.config import EvaluateCommand, TrainCommand
+from fvsvm._commands.predict import PredictCommand
+from fvsvm._commands.schema import build
 from fvsvm._conf import CONF
 from fvsvm.data._registry import SOURCES
 from fvsvm.features._presets import features_of
