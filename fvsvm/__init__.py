@@ -1,8 +1,8 @@
 """Image classification with Fisher vectors and linear SVMs.
 
 The public surface is the names in ``__all__``, the commands (``python -m fvsvm.train``,
-``fvsvm.predict``, ``fvsvm.evaluate``, ``fvsvm.extract``, ``fvsvm.fuse``, ``fvsvm.study``,
-``fvsvm.cache``) and their config keys. All else is private.
+``fvsvm.predict``, ``fvsvm.evaluate``, ``fvsvm.extract``, ``fvsvm.fuse``, ``fvsvm.export``,
+``fvsvm.study``, ``fvsvm.cache``) and their config keys. All else is private.
 """
 
 from importlib import import_module as _import_module

@@ -3,10 +3,13 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from torch.nn.functional import avg_pool2d, pad
@@ -68,6 +71,7 @@ def examples(tmp_path_factory):
 def _among_examples(examples, tmp_path, monkeypatch):
     shutil.copytree(examples, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.mark.usefixtures("_among_examples")
@@ -105,6 +109,23 @@ def test_the_python_runs(page, monkeypatch):
     assert Path("why.png" if page == "report" else "model.safetensors").is_file()
 
 
+@pytest.mark.usefixtures("_among_examples")
+def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # upright, the cat's stripes are the dog's
+    stripes(0.0, 99).convert("L").save("one.jpg", exif=exif)
+    name, words = next(commands("production"))
+    assert run(name, *words).status == 0
+    barred = "import sys; sys.modules.update(fvsvm=None, torch=None, onnx=None)\n"
+    example = barred + blocks("production", "python")[0]
+    shown = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
+    assert shown.returncode == 0, shown.stderr
+    label, probability = shown.stdout.split()
+    assert label == "dog"
+    wanted = fvsvm.load("runs/a").predict_proba("one.jpg").max()
+    assert float(probability) == pytest.approx(wanted, abs=1e-3)
+
+
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
     names = {"pad": pad, "avg_pool2d": avg_pool2d} | vars(_losses) | vars(_patches) | vars(_pyramid)
     for block in blocks("development", "python"):
@@ -123,7 +144,7 @@ def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
 def test_every_setting_is_documented():
     text = "".join(path.read_text("utf-8") for path in PAGES.values())
     keys = set()
-    for command in ("train", "predict", "evaluate", "extract", "fuse", "study", "cache"):
+    for command in ("train", "predict", "evaluate", "extract", "fuse", "export", "study", "cache"):
         keys.update(catalog.keys_of(command))
         for group in set(catalog.groups_of(command)) - {"logger"}:
             for choice in catalog.choices(group):

@@ -185,7 +185,7 @@ def test_folders_that_hold_too_little(trained):
 
 
 @pytest.mark.parametrize(
-    "command", ["train", "predict", "evaluate", "extract", "fuse", "study", "cache"]
+    "command", ["train", "predict", "evaluate", "extract", "fuse", "export", "study", "cache"]
 )
 def test_the_modules_run_as_commands(command):
     start = [sys.executable, "-m", f"fvsvm.{command}"]

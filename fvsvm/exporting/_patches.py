@@ -1,0 +1,117 @@
+"""Dense SIFT and the colour descriptor, as in ``features/_sift.py`` and ``_color.py``.
+
+As in the compiled kernels, a cell is pooled only where a patch may have one: on every pixel whose
+row and column are multiples of the step.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fvsvm.exporting._graph import DOUBLE, FLOAT, INT64, Graph, Value
+from fvsvm.exporting._pixels import to_grey, to_planes
+from fvsvm.exporting._pyramid import Level, Pyramid, holding, resize, working_size
+from fvsvm.features._color import DenseColor
+from fvsvm.features._patches import CELLS, DensePatches
+from fvsvm.features._settings import PatchSettings
+from fvsvm.features._sift import ANGLES, CLIP, EPSILON, DenseSift
+
+_TINY = 1e-30
+
+
+def sift_pyramid(g: Graph, sift: DenseSift, image: Value) -> Pyramid:
+    def describe(grey: Value) -> Level:
+        level = _gather(g, sift, grey, _pool_votes(g, sift, _votes(g, grey)))
+        raw = level.descriptors
+        has_contrast = raw.sum(2, keepdims=True) > sift.settings.contrast_threshold * CELLS**2
+        clipped = raw.at_most(g.ReduceL2(raw, [2]) * CLIP)
+        scale = has_contrast.to(FLOAT) / clipped.sum(2, keepdims=True).at_least(_TINY)
+        return level._replace(descriptors=g.Sqrt(clipped * scale + EPSILON))
+
+    grey = to_grey(g, image, len(sift.reading.bands) or 3)
+    return _pyramid(g, sift.settings, image, grey, describe)
+
+
+def color_pyramid(g: Graph, color: DenseColor, image: Value) -> Pyramid:
+    def describe(planes: Value) -> Level:
+        pixels = planes[0].permute(1, 0, 2).to(DOUBLE)
+        means, squares = (_cell_means(g, color.settings, x) for x in (pixels, pixels * pixels))
+        deviations = g.Sqrt((squares - means * means).to(FLOAT).at_least(0))
+        cells = g.Concat(means.to(FLOAT), deviations, axis=2)
+        return _gather(g, color, planes, cells.permute(1, 0, 2))
+
+    return _pyramid(g, color.settings, image, to_planes(g, image), describe)
+
+
+def _pyramid(
+    g: Graph, s: PatchSettings, image: Value, planes: Value, describe: Callable[[Value], Level]
+) -> Pyramid:
+    patch = CELLS * s.cell_size
+    limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
+    size = working_size(g, image, **limits, patch=patch)
+    top = resize(g, planes, size.to(INT64))
+    shrinks = [[math.sqrt(2) ** level] for level in range(s.scales)]
+    sizes = holding(g, g.Round(size / shrinks), patch)
+    return Pyramid(sizes, lambda size: describe(resize(g, top, size)))
+
+
+def _gather(g: Graph, descriptor: DensePatches, planes: Value, cells: Value) -> Level:
+    """From the cells (rows, columns, F) of a level's ``planes`` to its patches."""
+    s, size = descriptor.settings, g.Shape(planes, start=2)
+    span, step = (CELLS - 1) * s.cell_size, _step(s)
+    starts = [g.Range(0, size[axis] + (1 - s.cell_size % 2 - span), s.stride) for axis in (0, 1)]
+    y, x = ((starts[axis].to(DOUBLE) + span / 2) / size[axis].to(DOUBLE) for axis in (0, 1))
+    offsets = np.arange(CELLS) * s.cell_size
+    rows, columns = ((each.reshape(-1, 1) + offsets) / step for each in starts)
+    strips = g.Gather(cells, columns, axis=1)
+    patches = strips[rows].permute(0, 2, 1, 3, 4)
+    return Level(patches.reshape(0, 0, descriptor.dimension), y.to(FLOAT), x.to(FLOAT))
+
+
+def _step(s: PatchSettings) -> int:
+    return math.gcd(s.cell_size, s.stride)
+
+
+def _votes(g: Graph, grey: Value) -> Value:
+    """Share each gradient of (1, 1, H, W) between its two nearest angles: (1, 8, H, W)."""
+    padded = g.Pad(grey, [0, 0, 1, 1, 0, 0, 1, 1], mode="edge")
+    end = np.iinfo(np.int64).max
+
+    def part(starts: list[int], ends: list[int]) -> Value:
+        return g.Slice(padded, starts, ends, [2, 3])
+
+    gx = (part([1, 2], [-1, end]) - part([1, 0], [-1, -2])) * 0.5
+    gy = (part([2, 1], [end, -1]) - part([0, 1], [-2, -1])) * 0.5
+    square = gx * gx + gy * gy
+    magnitude = g.Sqrt(square + EPSILON) * (square > 0).to(FLOAT)
+    # ONNX has no atan2. The tiny term keeps 0 / 0 away, and leaves any other gradient as it is.
+    angle = g.Atan(gy / (gx + _TINY)) * (ANGLES / math.tau) + (gx < 0).to(FLOAT) * (ANGLES / 2)
+    angle = angle + (angle < 0).to(FLOAT) * ANGLES
+    distances = g.Abs(angle - np.arange(ANGLES + 1).reshape(-1, 1, 1))
+    votes = g.HardSigmoid(distances, alpha=-1.0, beta=1.0) * magnitude
+    first = g.Slice(votes, [0], [1], [1]) + g.Slice(votes, [ANGLES], [end], [1])
+    return g.Concat(first, g.Slice(votes, [1], [ANGLES], [1]), axis=1)
+
+
+def _pool_votes(g: Graph, sift: DenseSift, votes: Value) -> Value:
+    """From (1, 8, H, W) to cells (rows, columns, 8)."""
+    taps, step = len(sift.window), _step(sift.settings)
+    before = taps // 2
+    after = taps - before - sift.settings.cell_size % 2
+    window = sift.window.repeat(ANGLES, 1, 1, 1)
+    rows = g.Conv(votes, window.mT, group=ANGLES, pads=[before, 0, after, 0], strides=[step, 1])
+    cells = g.Conv(rows, window, group=ANGLES, pads=[0, before, 0, after], strides=[1, step])
+    return g.Squeeze(cells.permute(0, 2, 3, 1), [0])
+
+
+def _cell_means(g: Graph, s: PatchSettings, values: Value) -> Value:
+    """From (H, bands, W) to (columns, rows, bands). ONNX Runtime pools nothing in float64."""
+
+    def down(x: Value) -> Value:
+        cell, side = s.cell_size, g.Shape(x)[0]
+        centres = g.Range(0, side + 1, _step(s)).reshape(-1, 1)
+        lines = (centres + (np.arange(cell) - cell // 2)).at_least(0).at_most(side - 1)
+        return x[lines].sum(1)
+
+    return down(down(values).permute(2, 0, 1)) / s.cell_size**2

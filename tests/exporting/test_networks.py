@@ -1,0 +1,43 @@
+"""The presets with a network, on tiny random ones."""
+
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import fvsvm
+from fvsvm.exporting._model import to_onnx
+from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo
+
+
+def model_with(network, preset, **features):
+    torch.manual_seed(0)
+    save_file(timm.create_model(network).state_dict(), "net.safetensors")
+    return model_of(encoders(preset, network=network, weights="net.safetensors", **features))
+
+
+@pytest.mark.parametrize(
+    ("network", "preset", "features"),
+    [
+        pytest.param("test_resnet", "cnn", {"bands": [2]}, marks=pytest.mark.slow),
+        ("test_resnet", "fv_cnn", {"pca_dim": 8, "position": True, "regions": "1x1+2x2"}),
+        ("test_vit", "dinov2", {"input_size": 64}),
+    ],
+)
+def test_each_preset_gives_its_scores(network, preset, features):
+    model = model_with(network, preset, **features)
+    written = to_onnx(model).SerializeToString()
+    assert str(Path(timm.__file__).parent).encode() not in written
+    session = open_session(written)
+    for size in (3, 2), (150, 201), (700, 300), (20, 900):
+        assert_agree(session, model, photo(*size))
+
+
+def test_a_network_that_torch_cannot_export_is_refused_by_name():
+    model = model_with("test_resnet", "cnn")
+    stem = model.channels[0].encoder.descriptor.network.conv1
+    stem.register_forward_hook(lambda _, given, found: found if found.sum() > 0 else -found)
+    with pytest.raises(fvsvm.FvsvmError, match=r"test_resnet.*another features\.network"):
+        to_onnx(model)
