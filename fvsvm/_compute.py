@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar, cast
 
-import numba
 import torch
-from threadpoolctl import threadpool_limits
 
 from fvsvm._machine import cores
+from fvsvm._openmp import set_own_threads
 from fvsvm._out_of_memory import naming_full_gpu
 from fvsvm._precision import full_precision
 
@@ -35,10 +35,20 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
     Kernels are serial and free the GIL, since ``parallel=True`` resets torch's thread count.
     Numba's cache notices changes to a kernel's own file only, so a kernel must not call one from
-    another file.
+    another file. Nor does it notice a constant that follows ``HAS_AVX512``, which must therefore
+    reach a kernel in the type of an argument.
     """
-    defaults = {"nogil": True, "cache": True, "fastmath": True, "error_model": "numpy"}
-    return numba.njit(**(defaults | options))
+    import numba
+
+    options = {"nogil": True, "fastmath": True, "error_model": "numpy"} | options
+
+    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # no folder for the cache can be written
+            return numba.njit(**options)(function)
+
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,6 +96,8 @@ def limit_threads(threads: int | None) -> None:
     Torch starts with a thread for each of the machine's cores, even in a container that has few.
     """
     if threads is not None or torch.get_num_threads() > cores():
+        from threadpoolctl import threadpool_limits
+
         threads = min(threads or torch.get_num_threads(), cores())
         threadpool_limits(threads)
         torch.set_num_threads(threads)
@@ -93,27 +105,32 @@ def limit_threads(threads: int | None) -> None:
 
 @contextmanager
 def within_cores() -> Iterator[None]:
-    """Likewise for a while, in a program whose settings must come back."""
+    """Likewise for a while and for this thread, in a program whose settings must stay."""
     before, allowed = torch.get_num_threads(), cores()
     if before <= allowed:
         yield
         return
     try:
-        torch.set_num_threads(allowed)
+        set_own_threads(allowed)
         yield
     finally:
-        torch.set_num_threads(before)
+        set_own_threads(before)
 
 
-def _use_one_thread() -> None:
-    torch.get_num_threads()  # a thread's first call resets its count, so get that over with
-    torch.set_num_threads(1)
+class _Pool(ThreadPoolExecutor):
+    """Its tasks see their caller's context variables, and torch has ``torch_threads`` in them."""
+
+    def __init__(self, workers: int, torch_threads: int) -> None:
+        super().__init__(workers, "fvsvm", set_own_threads, (torch_threads,))
+
+    def submit(self, function: Callable[..., R], /, *given: Any, **named: Any) -> Future[R]:
+        return super().submit(copy_context().run, function, *given, **named)
 
 
 def ahead(items: Iterable[T], depth: int = 2) -> Iterator[T]:
     """Make the next few items on another thread, while the consumer works on this one."""
     iterator, end = iter(items), object()
-    pool = ThreadPoolExecutor(1)
+    pool = _Pool(1, torch.get_num_threads())
     pending = deque(pool.submit(next, iterator, end) for _ in range(depth))
     try:
         while (item := pending.popleft().result()) is not end:
@@ -159,7 +176,7 @@ def _map_on(threads: int, function: Callable[[T], R], items: Iterable[T]) -> Ite
     if threads == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, initializer=_use_one_thread)
+    pool = _Pool(threads, 1)
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -170,4 +187,3 @@ def _map_on(threads: int, function: Callable[[T], R], items: Iterable[T]) -> Ite
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the workers also changed the default for new threads

@@ -5,11 +5,16 @@ import math
 import re
 from collections.abc import Collection
 
+from fvsvm._terminal import printable
+
 NONE_READABLE = "None of the training samples can be read: check their files."
 
 
 class FvsvmError(ValueError):
     """Bad input or an impossible setting. The message names the cause and the cure."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class SharedError(FvsvmError):

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import torch
-from tqdm import tqdm
 
 from fvsvm._errors import FvsvmError, is_positive, require
-from fvsvm._progress import duration_text, log
+from fvsvm._progress import Bar, duration_text, log
 
 _SETTLED = 2.0  # seconds of measurement that weigh as much as a stage's guess
 _PAUSE = 5, 30  # the least seconds between notes: if the estimate has moved, and if it has not
@@ -123,7 +122,7 @@ class Forecast:
         has_moved = not told / _MOVED < total < told * _MOVED
         if has_moved or now - then > max(_PAUSE[1], total / 10):
             self._told = now, total
-            with tqdm.external_write_mode(sys.stderr):
+            with Bar.external_write_mode(sys.stderr):
                 whole, left = duration_text(total), duration_text(total - now)
                 log.info(f"Takes about {whole} in all, of which {left} left")
 

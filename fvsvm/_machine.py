@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import joblib
 import numpy as np
 import psutil
 
@@ -21,6 +20,8 @@ _VERSIONS = {
 
 def cores() -> int:
     """joblib knows a container's quota and the affinity mask. SLURM may enforce neither."""
+    import joblib  # late, since its import sets a variable of the environment
+
     return min(joblib.cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or 1 << 30))
 
 

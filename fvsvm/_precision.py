@@ -1,5 +1,6 @@
 """The precision of float32 products, which torch sets for the whole process."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,6 +12,11 @@ _BACKENDS: Any = torch.backends
 _LOCK = threading.RLock()
 _callers_settings = ExitStack()  # closing it brings them back
 _pins = 0  # blocks of `full_precision` that are open, on all threads
+
+if hasattr(os, "register_at_fork"):  # a thread that held the lock would not live on in the child
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
 
 
 @contextmanager

@@ -7,9 +7,10 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from importlib import import_module
+from typing import TextIO, cast
 from unittest.mock import patch
 
 import hydra
@@ -21,7 +22,9 @@ from fvsvm._commands import catalog
 from fvsvm._commands.arguments import for_hydra, with_default_preset
 from fvsvm._conf import CONF
 from fvsvm._errors import FvsvmError, explain, interrupted, is_host_full
+from fvsvm._limits import MAX_PIXELS
 from fvsvm._progress import notes
+from fvsvm._terminal import PrintableStream, printable
 
 START: ContextVar[float] = ContextVar("start")  # of a job, before the seconds that imports take
 
@@ -45,7 +48,10 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         with _one_line_errors(name):  # also in here, or Hydra adds a line of its own
             START.set(time.perf_counter())
             # Imported late, so that --help and a mistyped key do not wait for torch.
-            import_module(f"fvsvm._commands.{name}").run(config)
+            command = import_module(f"fvsvm._commands.{name}")
+            # The process is the command's own, and Pillow holds a WebP file to twice this limit.
+            with patch("PIL.Image.MAX_IMAGE_PIXELS", MAX_PIXELS // 2):
+                command.run(config)
 
     arguments = [for_hydra(each) for each in (sys.argv[1:] if arguments is None else arguments)]
     if "features" in catalog.groups_of(name):
@@ -54,6 +60,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     with (
         patch.object(sys, "argv", [f"python -m fvsvm.{name}", *arguments]),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        redirect_stdout(cast(TextIO, PrintableStream(sys.stdout))),
         notes(),
         _one_line_errors(name),
     ):
@@ -72,7 +79,8 @@ def _one_line_errors(command: str) -> Iterator[None]:
         raise SystemExit(141) from None
     except (FvsvmError, HydraException, OmegaConfBaseException, OSError) as error:
         if not getattr(error, "is_echo", False):
-            print("Error:", " ".join(_explain(error, command).splitlines()), file=sys.stderr)
+            lines = printable(_explain(error, command)).splitlines()
+            print("Error:", *lines, file=sys.stderr)
         raise SystemExit(1) from error
     except (MemoryError, RuntimeError) as error:
         if not is_host_full(error):

@@ -1,18 +1,17 @@
 """From a file in any of the formats, which its contents tell, to its stored values."""
 
-import logging
 import math
-import warnings
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 from PIL.ExifTags import Base
 
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS, TOO_MANY_PIXELS
+from fvsvm.data._pillow import open_image
 from fvsvm.data._raster import STRAIGHT, Raster, band_axis, from_array, from_pillow, turned
 from fvsvm.data._tiff import TIFF_MARKS, has_slices, is_plain, read_tiff
 
@@ -29,23 +28,14 @@ PHOTO_SUFFIXES = frozenset(f"{_READABLE} {_RAW} {_OTHERS}".split())
 _HEIC_BRANDS = tuple(b"ftyp" + brand for brand in (b"hei", b"hev", b"mif1", b"msf1"))
 _JPEG_MARK, _NUMPY_MARK = b"\xff\xd8", b"\x93NUMPY"
 
-# Pillow has one guard for the whole process, which refuses twice this and so a phone's 200
-# megapixels. Its warning would only repeat the limit.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-# It logs this before it refuses a file, which tifffile then reads.
-logging.getLogger("PIL.TiffImagePlugin").addFilter(lambda r: "More samples" not in str(r.msg))
-
 
 def decode(file: Path | BinaryIO, suffix: str, max_pixels: int, exact: bool) -> Raster:
     """Far more than ``max_pixels`` may come reduced. ``exact`` keeps all bands and all bits."""
     if _is_camera_raw(file, suffix):
         raise FvsvmError("camera raw is not supported; convert it to JPEG")
-    try:
-        image = Image.open(file, formats=_FORMATS)
-    except UnidentifiedImageError:
-        if (head := _head(file)).startswith(TIFF_MARKS):
+    head = _head(file)
+    if (image := open_image(file, head, _FORMATS)) is None:
+        if head.startswith(TIFF_MARKS):
             return read_tiff(file, exact)
         if head.startswith(_NUMPY_MARK):
             return _from_npy(file)
@@ -70,10 +60,11 @@ def decode(file: Path | BinaryIO, suffix: str, max_pixels: int, exact: bool) -> 
 def holds_photo(path: Path | BinaryIO) -> bool:
     """By its first bytes, for a file whose name does not tell."""
     try:
-        with Image.open(path, formats=_FORMATS):
+        head = _head(path)
+        if (image := open_image(path, head, _FORMATS)) is None:
+            return head[4:].startswith(_HEIC_BRANDS)
+        with image:
             return True
-    except UnidentifiedImageError:
-        return _head(path)[4:].startswith(_HEIC_BRANDS)
     except Exception as error:
         return isinstance(error, Image.DecompressionBombError)
 
@@ -82,8 +73,8 @@ def _is_camera_raw(file: Path | BinaryIO, suffix: str) -> bool:
     """Most are TIFF files, of which Pillow would read the thumbnail that they begin with."""
     if suffix or isinstance(file, Path):
         return suffix in _RAW.split() and not _head(file).startswith(_JPEG_MARK)
-    if _head(file).startswith(TIFF_MARKS):
-        with suppress(UnidentifiedImageError), Image.open(file, formats=["TIFF"]) as tiff:
+    if (tiff := open_image(file, _head(file), ["TIFF"])) is not None:
+        with tiff:
             return bool(tiff.getexif().get(Base.NewSubfileType, 0) & 1)
     return False
 

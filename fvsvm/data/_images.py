@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from fvsvm._errors import FvsvmError
-from fvsvm._limits import TOO_MANY_PIXELS
+from fvsvm._limits import MAX_PIXELS, TOO_MANY_PIXELS
 from fvsvm._reading import PLAIN, Reading
 from fvsvm.data._decoding import decode
 from fvsvm.data._pixels import to_pixels
@@ -102,10 +102,18 @@ def decoding(name: object) -> Iterator[None]:
     except UnreadableImageError as error:
         raise UnreadableImageError(name, error.reason) from error
     except Image.DecompressionBombError as error:
-        raise UnreadableImageError(name, TOO_MANY_PIXELS) from error
+        raise UnreadableImageError(name, _over_pillows_limit()) from error
     except Exception as error:  # the decoders raise many types on damaged files
         reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
         raise UnreadableImageError(name, reason or type(error).__name__) from error
+
+
+def _over_pillows_limit() -> str:
+    """Its readers of WebP and GIF check it themselves. It is the program's to raise."""
+    if (limit := 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)) >= MAX_PIXELS:
+        return TOO_MANY_PIXELS
+    cure = "shrink it, or raise PIL.Image.MAX_IMAGE_PIXELS"
+    return f"it is over Pillow's limit of {limit:,} pixels; {cure}"
 
 
 def _name_of(image: ImageLike) -> object:

@@ -17,6 +17,7 @@ from fvsvm._precision import exact_products
 from fvsvm.features._descriptor import Batch, Descriptor, Staged
 from fvsvm.features._networks import create_network, import_timm
 from fvsvm.features._pyramid import resize, to_rgb, working_size
+from fvsvm.features._randomness import OwnGenerator
 from fvsvm.features._settings import ChannelSettings
 
 _STRIDE = 32  # networks halve an image five times, and some cannot halve an odd side
@@ -126,7 +127,8 @@ class NetworkFeatures(Descriptor):
                 f"The saved weights do not fit timm's {name}: install the version of timm that "
                 "the model was trained with."
             )
-        network = create()
+        with OwnGenerator():
+            network = create()
         network.load_state_dict(weights)
         return cls(network, **spec)
 
@@ -217,7 +219,8 @@ class NetworkFeatures(Descriptor):
 def _resize(network: Any, size: Sequence[int]) -> bool:
     """Fit a transformer's position embeddings to the size. Return whether it has any."""
     if has_positions := hasattr(network, "set_input_size"):
-        network.set_input_size(img_size=tuple(size))
+        with OwnGenerator():
+            network.set_input_size(img_size=tuple(size))
     return has_positions
 
 

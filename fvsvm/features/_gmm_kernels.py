@@ -14,7 +14,7 @@ from fvsvm._compute import HAS_AVX512, helper, kernel
 
 # A Gaussian whose density is this far under the threshold is left out of the normaliser too.
 _NEGLIGIBLE = 1e-2
-_ROWS, _PANEL_BYTES = 6, 256 if HAS_AVX512 else 64  # a tile of sums takes 3/4 of the registers
+_ROWS = 6  # of a tile of sums, which then takes 3/4 of the registers
 _CHUNK = 8 * _ROWS  # descriptors whose log-densities stay in the nearest caches
 _LANES = _LINE = 64
 _FUSED = ("contract",)
@@ -29,18 +29,20 @@ class Panels(NamedTuple):
 
     matrix: np.ndarray  # (panels, D, width)
     bias: np.ndarray  # (panels, width)
+    lines: tuple[int, ...]  # an item for each 64 bytes of a row: the compiler knows their number
 
     @classmethod
     def of(cls, matrix: np.ndarray, bias: np.ndarray) -> "Panels":
         """Columns are added up to a multiple of 64, with values too low to matter."""
-        spare, width = -len(bias) % _LANES, _PANEL_BYTES // bias.itemsize
+        lines = (0,) * (4 if HAS_AVX512 else 1)
+        spare, width = -len(bias) % _LANES, len(lines) * _LINE // bias.itemsize
         panels = np.pad(matrix, [(0, 0), (0, spare)]).reshape(len(matrix), -1, width)
         bias = np.pad(bias, (0, spare), constant_values=np.finfo(bias.dtype).min / 2)
         # NumPy aligns to 16 bytes, and a load that straddles two cache lines costs double.
         room = np.empty(panels.nbytes + _LINE, np.uint8)
         aligned = room[-room.ctypes.data % _LINE :][: panels.nbytes].view(bias.dtype)
         aligned[:] = panels.swapaxes(0, 1).ravel()
-        return cls(aligned.reshape(-1, len(matrix), width), bias.reshape(-1, width))
+        return cls(aligned.reshape(-1, len(matrix), width), bias.reshape(-1, width), lines)
 
 
 def _repeated(builder: Any, value: Any, count: int) -> Any:
@@ -50,7 +52,7 @@ def _repeated(builder: Any, value: Any, count: int) -> Any:
 
 
 @intrinsic
-def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any) -> Any:
+def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any, lines: Any) -> Any:
     """``out[:6, column:][:, :width] = x[:6] @ panel + bias``, summed in registers.
 
     BLAS repacks both sides in each call, which costs a third of a product as thin as these.
@@ -61,7 +63,7 @@ def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any)
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args[:4], given, strict=False)
         )
-        width = 8 * _PANEL_BYTES // x.dtype.bitwidth
+        width = 8 * len(lines) * _LINE // x.dtype.bitwidth
         lanes = ir.VectorType(context.get_value_type(x.dtype), width)
         depth, stride = (builder.extract_value(each.shape, 1) for each in (left, result))
 
@@ -84,7 +86,7 @@ def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any)
             builder.store(builder.load(total), place, align=1)
 
     is_sound = all(each.layout == "C" and each.dtype == x.dtype for each in (x, panel, bias, out))
-    return (types.void(x, panel, bias, out, types.intp), emit) if is_sound else None
+    return (types.void(x, panel, bias, out, types.intp, lines), emit) if is_sound else None
 
 
 @intrinsic
@@ -119,7 +121,9 @@ def _multiply(x: np.ndarray, count: int, panels: Panels, columns: int, out: np.n
     for p in range(-(-columns // panels.bias.shape[1])):
         for row in range(0, count, _ROWS):
             column = p * panels.bias.shape[1]
-            _multiply_tile(x[row:], panels.matrix[p], panels.bias[p], out[row:], column)
+            _multiply_tile(
+                x[row:], panels.matrix[p], panels.bias[p], out[row:], column, panels.lines
+            )
 
 
 @kernel()

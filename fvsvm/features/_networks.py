@@ -13,6 +13,7 @@ from fvsvm._errors import FvsvmError, first_line, require
 from fvsvm._files import user_path
 from fvsvm._labels import some
 from fvsvm._progress import log
+from fvsvm.features._randomness import OwnGenerator
 
 
 def import_timm() -> Any:
@@ -32,7 +33,8 @@ def create_network(name: str, weights: str | None) -> Any:
     wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
     require(":" not in name and timm.is_model(name), "features.network", name, wanted)
     try:
-        network = timm.create_model(name, pretrained=not weights, num_classes=0)
+        with OwnGenerator():
+            network = timm.create_model(name, pretrained=not weights, num_classes=0)
     except Exception as error:  # the hub's client raises many types
         raise FvsvmError(
             f"Cannot load {name} ({first_line(error)}): check the name and the connection, "

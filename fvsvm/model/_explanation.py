@@ -3,8 +3,9 @@
 import difflib
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -129,7 +130,7 @@ def _picture(
 
 @cache
 def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own has few letters beyond English."""
-    from matplotlib import get_data_path
-
-    return ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 14)
+    """Pillow's own has few letters beyond English. To import matplotlib takes a home folder."""
+    matplotlib: Any = find_spec("matplotlib")
+    fonts = Path(matplotlib.origin).parent / "mpl-data/fonts/ttf"
+    return ImageFont.truetype(fonts / "DejaVuSans.ttf", 14)

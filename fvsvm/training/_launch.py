@@ -15,7 +15,7 @@ from lightning.fabric.strategies import DDPStrategy
 from fvsvm import _ranks
 from fvsvm._devices import fault_of, give_up_gpu
 from fvsvm._errors import FvsvmError, SharedError
-from fvsvm._progress import log
+from fvsvm._progress import quiet
 from fvsvm.training._lightning import quiet_lightning
 
 # How long a rank waits for the others to start: together with it, and by hand on each machine.
@@ -51,12 +51,11 @@ def launched(
             raise FvsvmError(
                 f"The ranks did not start ({cause}): check trainer.devices and trainer.num_nodes."
             ) from error
-    output = sys.stdout
+    output, least = sys.stdout, logging.NOTSET
     if not fabric.is_global_zero:  # the first rank speaks for all
-        log.setLevel(logging.ERROR)
-        output = io.StringIO()
+        output, least = io.StringIO(), logging.ERROR
     try:
-        with _ranks.joined(), redirect_stdout(output):
+        with quiet(least), _ranks.joined(), redirect_stdout(output):
             device = _agreed(devices[fabric.local_rank], is_auto=is_auto)
             if device.type == "cuda":
                 _ranks.join_gpus(device)
