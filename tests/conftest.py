@@ -12,6 +12,7 @@ from PIL import Image
 
 from fvsvm import _compute
 from fvsvm._commands import cli
+from fvsvm.features import _quick_start
 
 TINY = [
     "features=fv_small",
@@ -34,6 +35,12 @@ def device(request, monkeypatch):
         monkeypatch.setattr(_compute, "_COMPILED", ())
         return torch.device("cpu")
     return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _kernels_from_the_start():
+    """Or the path that a test's photos take would depend on the tests before it."""
+    _quick_start.compiles()
 
 
 @pytest.fixture(autouse=True)

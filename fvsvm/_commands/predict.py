@@ -22,7 +22,7 @@ from fvsvm._progress import log, progress
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import ImageInput
 from fvsvm.data._manifest import Sample
-from fvsvm.model._channels import best_classes, encoders_of
+from fvsvm.model._channels import best_classes, encoders_of, predicting
 from fvsvm.model._evidence import Evidence, has_tiles, scores_or_evidence
 from fvsvm.model._explanation import explain, explainable_column
 from fvsvm.model._looks import warn_of_images
@@ -98,14 +98,16 @@ def run(config: DictConfig) -> None:
             found = sorted(found, key=lambda answer: answer.certainty)
         return (row for answer in found for row in answer.rows)
 
-    if not command.output:
-        write_csv(sys.stdout, header, rows())
-    else:
-        output = user_path(command.output)
-        _require_replaceable(output, command.overwrite)
-        with replacing(output) as temporary, open_csv(temporary) as file:
-            write_csv(file, header, rows())
-        print(f"Labelled {len(samples) - len(unreadable):,} of {len(samples):,} {unit}: {output}")
+    with predicting(model.channels, samples):
+        if not command.output:
+            write_csv(sys.stdout, header, rows())
+        else:
+            output = user_path(command.output)
+            _require_replaceable(output, command.overwrite)
+            with replacing(output) as temporary, open_csv(temporary) as file:
+                write_csv(file, header, rows())
+            labelled = len(samples) - len(unreadable)
+            print(f"Labelled {labelled:,} of {len(samples):,} {unit}: {output}")
     if draw:
         log.info(f"Heat maps are in {command.heat_maps}")
     if unreadable:

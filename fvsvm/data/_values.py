@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from ml_dtypes import bfloat16
 
 Stored: TypeAlias = np.ndarray | list[np.ndarray]  # a file's array, or its list of matrices
 
@@ -15,6 +14,8 @@ def as_stored(x: Any) -> np.ndarray:
     if not isinstance(x, torch.Tensor):
         return np.asarray(x)
     if x.dtype == torch.bfloat16:
+        from ml_dtypes import bfloat16  # which is slow to import
+
         return x.detach().view(torch.int16).numpy(force=True).view(bfloat16)
     is_8_bit = x.is_floating_point() and x.element_size() == 1  # which NumPy lacks
     return (x.float() if is_8_bit else x).numpy(force=True)
@@ -27,7 +28,7 @@ def as_array(x: Any) -> np.ndarray:
 
 
 def is_bfloat16(array: np.ndarray) -> bool:
-    return array.dtype.type is bfloat16
+    return array.dtype.type.__name__ == "bfloat16"
 
 
 def is_numeric(array: np.ndarray) -> bool:

@@ -2,17 +2,21 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fvsvm._compute import linear, uses_cpu_kernels
-from fvsvm.features._gmm_kernels import Panels, accumulate
+from fvsvm.features._quick_start import compiles
+
+if TYPE_CHECKING:
+    from fvsvm.features._gmm_kernels import Panels
 
 POSTERIOR_THRESHOLD = 1e-4  # the coders drop posteriors under this
 _CHUNK = 512  # descriptors whose log-densities stay in the CPU's second-level cache
+_DENSE_CHUNK = 8192
 
 
 class Statistics(NamedTuple):
@@ -69,7 +73,9 @@ class Gmm(nn.Module):
 
         Posteriors under ``threshold`` are dropped.
         """
-        run = self._sparse_statistics if uses_cpu_kernels(x) else self.dense_statistics
+        if not uses_cpu_kernels(x):
+            return self.dense_statistics(x, tiles, tile_count, threshold)
+        run = self._sparse_statistics if compiles() else self._chunked_statistics
         return run(x, tiles, tile_count, threshold)
 
     def dense_statistics(
@@ -88,9 +94,24 @@ class Gmm(nn.Module):
         log_likelihood = (log_joint.logsumexp(2) * (tiles >= 0)).sum(1, dtype=torch.float64)
         return Statistics(torch.stack(counts, 1), torch.stack(moments, 1), log_likelihood)
 
+    def _chunked_statistics(
+        self, x: Tensor, tiles: Tensor, tile_count: int, threshold: float
+    ) -> Statistics:
+        """The definition on a part of one sample at a time, so that no batch changes its sums."""
+
+        def of_sample(own: Tensor, places: Tensor) -> list[Tensor]:
+            own, places = own[None, places >= 0], places[None, places >= 0]
+            chunks = zip(own.split(_DENSE_CHUNK, 1), places.split(_DENSE_CHUNK, 1), strict=True)
+            sums = [self.dense_statistics(*chunk, tile_count, threshold) for chunk in chunks]
+            return [torch.stack(each).sum(0) for each in zip(*sums, strict=True)]
+
+        return Statistics(*map(torch.cat, zip(*map(of_sample, x, tiles), strict=True)))
+
     def _sparse_statistics(
         self, x: Tensor, tiles: Tensor, tile_count: int, threshold: float
     ) -> Statistics:
+        from fvsvm.features._gmm_kernels import accumulate
+
         gaussians, width = self.slopes.shape
         counts = x.new_zeros(len(x), tile_count, gaussians)
         moments = x.new_zeros(len(x), tile_count, gaussians, width)
@@ -102,5 +123,7 @@ class Gmm(nn.Module):
         return Statistics(counts, moments, torch.tensor(log_likelihood, dtype=torch.float64))
 
     @cached_property
-    def _panels(self) -> Panels:
+    def _panels(self) -> "Panels":
+        from fvsvm.features._gmm_kernels import Panels
+
         return Panels.of(self.slopes.T.numpy(), self.offsets.numpy())

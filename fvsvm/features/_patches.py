@@ -12,6 +12,7 @@ from fvsvm._compute import empty_for, send, uses_cpu_kernels
 from fvsvm._precision import exact_products
 from fvsvm.features._descriptor import Batch, Descriptor, Staged
 from fvsvm.features._pyramid import level_sizes, resize, resize_batch, resize_stack, working_size
+from fvsvm.features._quick_start import compiles
 from fvsvm.features._settings import ChannelSettings, PatchSettings
 
 CELLS = 4
@@ -55,11 +56,12 @@ class DensePatches(Descriptor):
         count, start = sum(len(y) * len(x) for y, x in grids), 0
         descriptors = np.empty((len(samples), count, self.dimension), np.float32)
         positions = np.empty((len(samples), count, 2), np.float32)
+        describe = self.describe_compiled if compiles() else self._describe_uncompiled
         for size, (y, x) in zip(sizes, grids, strict=True):  # each level fills its own rows
             rows, shape = slice(start, start + len(y) * len(x)), (len(y), len(x), -1)
             levels = resize_stack(tops, size).contiguous().numpy()
             for level, own in zip(levels, descriptors, strict=True):
-                self.describe_compiled(level, own[rows].reshape(shape))
+                describe(level, own[rows].reshape(shape))
             positions[:, rows, 0], positions[:, rows, 1] = y.repeat(len(x)), np.tile(x, len(y))
             start = rows.stop
         real = torch.ones(len(samples), count, dtype=torch.bool)
@@ -110,6 +112,9 @@ class DensePatches(Descriptor):
 
     def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
         """The same for one image on a CPU, into ``out`` (rows, columns, D)."""
+        self._describe_uncompiled(level, out)
+
+    def _describe_uncompiled(self, level: np.ndarray, out: np.ndarray) -> None:
         inside = torch.ones(1, *level.shape[:2], dtype=torch.bool)
         out[:] = self.describe(torch.from_numpy(level)[None], inside).view(out.shape).numpy()
 

@@ -1,13 +1,17 @@
 """Principal component analysis."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from fvsvm._compute import parallel_map, uses_cpu_kernels
-from fvsvm.features._gmm_kernels import Panels, project
+from fvsvm.features._quick_start import compiles
+
+if TYPE_CHECKING:
+    from fvsvm.features._gmm_kernels import Panels
 
 _CHUNK = 8192
 _FLOOR = 1e-6  # of the largest variance, so that whitening does not magnify rounding
@@ -34,7 +38,9 @@ class Pca(nn.Module):
     def forward(self, descriptors: Tensor) -> Tensor:
         if self.axes is None:
             return descriptors - self.mean
-        if uses_cpu_kernels(descriptors):
+        if uses_cpu_kernels(descriptors) and compiles():
+            from fvsvm.features._gmm_kernels import project
+
             projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])
             rows, out = (x.flatten(0, -2).contiguous().numpy() for x in (descriptors, projected))
             project(rows, self._panels, out)
@@ -43,7 +49,9 @@ class Pca(nn.Module):
         return projected if self.scales is None else normalize(projected * self.scales, dim=-1)
 
     @cached_property
-    def _panels(self) -> Panels:
+    def _panels(self) -> "Panels":
+        from fvsvm.features._gmm_kernels import Panels
+
         assert self.axes is not None
         return Panels.of(self.axes.numpy(), -(self.mean @ self.axes).numpy())
 

@@ -8,17 +8,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, normalize, pad
 
-from fvsvm.features._patches import DensePatches
+from fvsvm.features._patches import CELLS, DensePatches
 from fvsvm.features._pyramid import to_grey
+from fvsvm.features._randomness import OwnGenerator
 from fvsvm.features._settings import SiftSettings
-from fvsvm.features._sift_kernels import ANGLES, CELLS, CLIP, DIMENSION, EPSILON, describe_level
+
+ANGLES = 8
+DIMENSION = ANGLES * CELLS * CELLS
+CLIP = 0.2
+EPSILON = 1e-10  # Kornia's guard under its square roots
 
 
 @cache
 def _kornia() -> Any:
     from kornia.feature import DenseSIFTDescriptor
 
-    return DenseSIFTDescriptor(num_ang_bins=ANGLES)
+    with OwnGenerator():
+        return DenseSIFTDescriptor(num_ang_bins=ANGLES)
 
 
 class DenseSift(DensePatches):
@@ -54,5 +60,7 @@ class DenseSift(DensePatches):
         return (normalize(normalize(raw, dim=2).clamp(max=CLIP), p=1, dim=2) + EPSILON).sqrt()
 
     def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
+        from fvsvm.features._sift_kernels import describe_level
+
         s = self.settings
         describe_level(level, self.window.numpy(), s.cell_size, s.stride, s.contrast_threshold, out)

@@ -9,9 +9,9 @@ import numpy as np
 
 from fvsvm._compute import helper, kernel
 
+# As in `_sift.py`: Numba's cache would miss a change to a constant of another file.
 ANGLES = 8
 CELLS = 4
-DIMENSION = ANGLES * CELLS * CELLS
 CLIP = 0.2
 EPSILON = 1e-10  # Kornia's guard under its square roots
 

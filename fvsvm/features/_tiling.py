@@ -9,11 +9,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import uniform_filter
-from scipy.sparse import csr_array
 
-from fvsvm._compute import kernel
 from fvsvm.features._pyramid import to_grey
+from fvsvm.features._quick_start import compiles
 
 DARK, PLAIN, BRIGHT = range(3)
 _OVERLAP = 0.1  # of a tile, so that what a border cuts in one lies whole in the next
@@ -40,15 +38,27 @@ def spot_map(pixels: np.ndarray) -> np.ndarray:
 
     A spot's pixels deviate far more than is usual in the tile. Their skew tells its sign.
     """
+    from scipy.ndimage import uniform_filter
+
     grey = to_grey(pixels).numpy()
-    cell = min(_CELL, *grey.shape)
-    mean, square, cube = uniform_filter(
-        _cell_moments(grey, grey.mean(), cell), (1, _CELLS, _CELLS), mode="nearest"
-    )
+    moments = _cell_moments(grey, grey.mean(), min(_CELL, *grey.shape))
+    mean, square, cube = uniform_filter(moments, (1, _CELLS, _CELLS), mode="nearest")
     contrast = np.sqrt((square - mean * mean).clip(min=0))
     is_dark = cube - 3 * mean * square + 2 * mean**3 < 0
     is_spot = contrast > _SPOT * np.median(contrast) + _NOISE
     return np.where(is_spot, np.where(is_dark, DARK, BRIGHT), PLAIN)
+
+
+def _cell_moments(grey: np.ndarray, centre: float, cell: int) -> np.ndarray:
+    """The means of the first three powers (3, rows, columns) in each whole cell."""
+    if compiles():
+        from fvsvm.features._tiling_kernels import cell_moments
+
+        return cell_moments(grey, centre, cell)
+    rows, columns = (side // cell for side in grey.shape)
+    values = (grey[: rows * cell, : columns * cell] - centre).astype(float)
+    powers = np.stack([values, values * values, values * values * values])
+    return powers.reshape(3, rows, cell, columns, cell).mean((2, 4))
 
 
 def pooled_dimension(width: int, pooling: str) -> int:
@@ -72,7 +82,15 @@ class Pool:
 
     def add(self, vector: np.ndarray) -> None:
         self._sum += vector[: len(self._sum)]
-        _insert(vector, self._added, self._tops, self._winners)
+        if compiles():
+            from fvsvm.features._tiling_kernels import insert
+
+            insert(vector, self._added, self._tops, self._winners)
+        else:
+            values = np.stack([vector, -vector], axis=1).ravel()
+            self._winners[values > self._tops[:, 0]] = self._added
+            for top in self._tops.T:  # each keeps the higher value, and hands on the lower
+                top[:], values = np.maximum(top, values), np.minimum(top, values)
         self._added += 1
 
     def vector(self, pooling: str) -> np.ndarray:
@@ -87,6 +105,8 @@ class Pool:
 
         The mean needs the ``scores`` (T, C) of the tiles' first parts under that weight.
         """
+        from scipy.sparse import csr_array
+
         if pooling == "mean":
             return scores / _length(self._sum)
         winners = self._winners[self._rows[pooling]]
@@ -96,33 +116,3 @@ class Pool:
 
 def _length(values: np.ndarray) -> float:
     return max(math.sqrt(np.square(values).sum()), _TINY)
-
-
-@kernel()
-def _cell_moments(grey: np.ndarray, centre: float, cell: int) -> np.ndarray:
-    """The means of the first three powers (3, rows, columns) in each whole cell."""
-    found = np.zeros((3, grey.shape[0] // cell, grey.shape[1] // cell))
-    for y in range(found.shape[1] * cell):
-        for column in range(found.shape[2]):
-            first = second = third = 0.0
-            for x in range(column * cell, (column + 1) * cell):
-                value = np.float64(grey[y, x] - centre)
-                first, second, third = first + value, second + value**2, third + value**3
-            found[0, y // cell, column] += first
-            found[1, y // cell, column] += second
-            found[2, y // cell, column] += third
-    return found / cell**2
-
-
-@kernel()
-def _insert(vector: np.ndarray, number: int, tops: np.ndarray, winners: np.ndarray) -> None:
-    """Put each value of tile ``number`` among the highest of its row, or if below 0 the next."""
-    for at in range(len(vector)):
-        row, value, place = 2 * at + (vector[at] < 0), abs(vector[at]), tops.shape[1] - 1
-        if value > tops[row, place]:
-            while place and value > tops[row, place - 1]:
-                tops[row, place] = tops[row, place - 1]
-                place -= 1
-            tops[row, place] = value
-            if not place:
-                winners[row] = number

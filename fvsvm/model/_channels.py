@@ -1,6 +1,7 @@
 """From raw samples to scores: each channel encodes them, and its linear head scores the vectors."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,14 +10,18 @@ import torch
 from torch import Tensor
 
 from fvsvm._machine import unmap
-from fvsvm.data._inputs import Input, VectorInput
-from fvsvm.data._manifest import Matrices
+from fvsvm.data._inputs import BagInput, ImageInput, Input, VectorInput
+from fvsvm.data._manifest import Matrices, Sample
+from fvsvm.data._polling import usual_pixels
 from fvsvm.features._encoder import Encoder
+from fvsvm.features._quick_start import quick_start
 from fvsvm.model._batching import batched, input_of, map_readable
 from fvsvm.model._encoding import Row, encode_side_by_side
 
 _BATCH = 64  # images scored at a time, and the fewest ready-made vectors that make a fast product
 _VALUES = 1 << 20  # of those vectors and their scores, at a time
+_PHOTO_PIXELS = 100_000  # as under `fv`. A bag is taken to be as much work
+_POLLED = 3  # images, whose size is read if a model may look at more pixels than that
 
 
 class Channel(NamedTuple):
@@ -49,6 +54,25 @@ def moved(channel: Channel, device: torch.device) -> Channel:
 
 def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
     return [channel.encoder for channel in channels if channel.encoder is not None]
+
+
+def predicting(channels: Sequence[Channel], samples: Any) -> AbstractContextManager[None]:
+    """Around the work on a user's samples. Nothing is compiled for a few of them."""
+
+    def pixels_of_each() -> int:
+        return max(_pixels_seen(each.input, samples) for each in channels)
+
+    return quick_start(len(samples), pixels_of_each)
+
+
+def _pixels_seen(taken: Input, samples: Any) -> int:
+    """Of a usual sample, as a measure of its work."""
+    if not isinstance(taken, ImageInput):
+        return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
+    if taken.max_pixels <= _PHOTO_PIXELS:
+        return taken.max_pixels
+    usual = usual_pixels([Sample("", image) for image in samples[:_POLLED]])
+    return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)
 
 
 def score_samples(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:

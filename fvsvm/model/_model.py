@@ -13,7 +13,7 @@ from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label
 from fvsvm.data._values import is_bfloat16
-from fvsvm.model._channels import Channel, best_classes, encoders_of, moved
+from fvsvm.model._channels import Channel, best_classes, encoders_of, moved, predicting
 from fvsvm.model._encoding import encode_to_matrix, or_raise
 from fvsvm.model._evidence import scores_or_evidence
 from fvsvm.model._explanation import Explanation, explain, explainable_column
@@ -94,7 +94,8 @@ class Model:
         """The vectors (N, D) that the classifier sees."""
         samples, encoders = self._channels[0].input.collect(x), encoders_of(self._channels)
         if encoders:
-            return encode_to_matrix(encoders, samples)
+            with predicting(self._channels, samples):
+                return encode_to_matrix(encoders, samples)
         return samples.astype(np.float32) if is_bfloat16(samples) else samples
 
     def decision_function(self, x: Any) -> np.ndarray:
@@ -131,8 +132,9 @@ class Model:
         column = explainable_column(self._channels, self._classes, label)
         if len(images := self._channels[0].input.collect(image)) != 1:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
-        (found,) = or_raise(scores_or_evidence(self._channels, images))
-        return explain(self._channels, self._classes, images[0], found, column)
+        with predicting(self._channels, images):
+            (found,) = or_raise(scores_or_evidence(self._channels, images))
+            return explain(self._channels, self._classes, images[0], found, column)
 
 
 def trained_on(model: Model) -> TrainedOn | None:

@@ -1,6 +1,8 @@
 """Scores that come a block at a time, so that only what is asked of them is kept."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from fvsvm._compute import computing
 from fvsvm.model._batching import batched
-from fvsvm.model._channels import Channel, score_matrix, score_samples
+from fvsvm.model._channels import Channel, predicting, score_matrix, score_samples
 from fvsvm.model._encoding import or_raise
 
 _BATCH = 64
@@ -19,6 +21,7 @@ class Scores(NamedTuple):
 
     blocks: Iterable[np.ndarray]
     samples: int
+    context: Callable[[], AbstractContextManager[None]] = nullcontext  # in which they are read
 
     @classmethod
     def of(cls, channels: Sequence[Channel], x: Any) -> "Scores":
@@ -32,7 +35,7 @@ class Scores(NamedTuple):
             blocks = (each[:, 0] if len(channels) == 1 else each.sum(1) for each in parts)
         else:
             blocks = map(np.array, batched(or_raise(score_samples(channels, samples)), _BATCH))
-        return cls(blocks, len(samples))
+        return cls(blocks, len(samples), partial(predicting, channels, samples))
 
     @computing()
     def reduced(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
@@ -40,12 +43,13 @@ class Scores(NamedTuple):
 
         It is allocated once, since small pieces that outlive large blocks would fragment the heap.
         """
-        pieces, start = map(reduce, self.blocks), 0
-        first = next(pieces)
-        whole = np.empty((self.samples, *first.shape[1:]), first.dtype)
-        for piece in chain([first], pieces):
-            whole[start : start + len(piece)] = piece
-            start += len(piece)
+        with self.context():
+            pieces, start = map(reduce, self.blocks), 0
+            first = next(pieces)
+            whole = np.empty((self.samples, *first.shape[1:]), first.dtype)
+            for piece in chain([first], pieces):
+                whole[start : start + len(piece)] = piece
+                start += len(piece)
         return whole
 
     def best(self) -> np.ndarray:
