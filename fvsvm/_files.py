@@ -3,15 +3,19 @@
 import hashlib
 import json
 import os
+import platform
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fvsvm._errors import FvsvmError
 
 _ASIDE = ".fvsvm-aside-"
+_LOCK = ".fvsvm-writer"  # in a folder aside, and locked for as long as its writer lives
+_UNLOCKED_SECONDS = 60  # for which an empty folder aside may still be about to get its lock
 _in_work: set[str] = set()
 
 
@@ -45,13 +49,21 @@ def require_writable(folder: Path, key: str) -> None:
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a temporary path that takes the place of ``path`` if the block succeeds.
 
-    A ``durable`` file reaches the disk first, so that a power cut cannot leave half of it.
+    A ``durable`` file reaches the disk first, so that a power cut cannot leave half of it. Its
+    folder is also rid of what killed writers left, which is too slow for many small files.
     """
+    from filelock import FileLock
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    aside = tempfile.mkdtemp(prefix=_ASIDE, dir=path.parent)  # a library may add files of its own
+    if durable:
+        remove_abandoned(path.parent, path.name)
+    aside = tempfile.mkdtemp(prefix=_own_prefix(), dir=path.parent)  # a library may add files
     temporary = Path(aside, path.name)
     _in_work.add(aside)
+    held = ExitStack()
     try:
+        with suppress(OSError):  # where nothing can be locked, nothing is taken for abandoned
+            held.enter_context(FileLock(Path(aside, _LOCK)))
         yield temporary
         if durable:
             with temporary.open("ab") as file:
@@ -62,6 +74,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             error.filename = str(path)
         raise
     finally:
+        held.close()
         shutil.rmtree(aside, ignore_errors=True)
         _in_work.discard(aside)
 
@@ -70,6 +83,27 @@ def abandon_writing() -> None:
     """Remove the files that this process has begun, before it ends without unwinding."""
     for aside in list(_in_work):
         shutil.rmtree(aside, ignore_errors=True)
+
+
+def remove_abandoned(folder: Path, name: str | None = None) -> None:
+    """Remove what killed processes had begun in a folder, where others may be writing now.
+
+    A cluster's locks may not reach other machines, so of their files only the one ``name`` goes.
+    """
+    from filelock import FileLock
+
+    for aside in list(folder.glob(f"{_ASIDE}*")):
+        with suppress(OSError):  # its writer lives or has just finished, or it is another user's
+            begun = {each.name for each in aside.iterdir()} - {_LOCK}
+            is_young = not begun and time.time() - aside.stat().st_mtime < _UNLOCKED_SECONDS
+            if name in begun or (aside.name.startswith(_own_prefix()) and not is_young):
+                with FileLock(aside / _LOCK, timeout=0):
+                    pass
+                shutil.rmtree(aside, ignore_errors=True)
+
+
+def _own_prefix() -> str:
+    return f"{_ASIDE}{digest(platform.node())[:8]}-"
 
 
 def remove_leftovers(folder: Path) -> None:

@@ -15,6 +15,8 @@ import psutil
 from fvsvm._errors import interrupted
 from fvsvm._files import abandon_writing
 
+_ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
 
 def main(name: str) -> None:
     """No file is ever half written, so a signal needs no unwinding.
@@ -35,7 +37,7 @@ def main(name: str) -> None:
             abandon_writing()
             os._exit(128 + number)
 
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    numbers = [n for n in _ENDING if signal.getsignal(n) != signal.SIG_IGN]
     for number in numbers:
         signal.signal(number, stop)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from fvsvm._commands.schema import Command, build
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError, require, require_between
-from fvsvm._files import digest, replacing, require_writable, user_path
+from fvsvm._files import digest, remove_abandoned, replacing, require_writable, user_path
 from fvsvm._labels import Label
 from fvsvm._progress import log, progress
 from fvsvm.data._images import ImageLike, UnreadableImageError
@@ -146,12 +147,14 @@ def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Any, Any], No
             "another folder for heat_maps."
         )
     require_writable(folder, "heat_maps")
+    clear_once = cache(remove_abandoned)
 
     def draw(photo: ImageLike, found: np.ndarray | Evidence) -> None:
         path = Path(str(photo))
         name = path.relative_to(source.parent if path == source else source)
         if len(os.fsencode(name.name)) > _LONGEST_NAME:
             name = name.with_name(f"{name.name[:40]}-{digest(name.name)}")
+        clear_once(folder / name.parent)
         with replacing(folder / f"{name}.heat.png", durable=False) as temporary:
             picture = explain(channels, classes, photo, found, column).picture
             picture.save(temporary, compress_level=1)
