@@ -5,13 +5,15 @@ defaults:
   - override hydra/hydra_logging: none
 
 cache_dir: null
+cache_limit: null
 clear: false
 
 hydra:
   help:
     header: |
-      Show the size of the cache, or clear it. Models and runs are never in it.
+      Show the size of the cache, trim it to so many gigabytes, or clear it.
+      Models and runs are never in it.
 
         python -m fvsvm.cache
+        python -m fvsvm.cache cache_limit=20
         python -m fvsvm.cache clear=true
-

@@ -10,6 +10,7 @@ split: auto
 seed: 0
 output_dir: null
 cache_dir: null
+cache_limit: auto
 max_unreadable: 0.05
 
 hydra:

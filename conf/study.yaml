@@ -12,6 +12,7 @@ study: null
 seed: 0
 output_dir: null
 cache_dir: null
+cache_limit: auto
 max_unreadable: 0.05
 check_resources: true
 

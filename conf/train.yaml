@@ -15,6 +15,7 @@ logger: {}
 seed: 0
 output_dir: null
 cache_dir: null
+cache_limit: auto
 max_unreadable: 0.05
 checkpoint_share: 0.05
 time_budget: null

@@ -10,7 +10,10 @@ from fvsvm.store._cache import KINDS, Cache, size_of
 
 def run(config: DictConfig) -> None:
     command = build(CacheCommand, config)
-    cache = Cache(cache_path(command.cache_dir))
+    limit = command.cache_limit
+    cache = Cache(cache_path(command.cache_dir), limit="auto" if limit is None else limit)
+    if limit is not None:
+        cache.trim()
     sizes = {kind: list(map(size_of, cache.entries(kind))) for kind in KINDS}
     sizes["total"] = [size for each in sizes.values() for size in each]
     print(f"{cache.folder}\n{'':14}{'entries':>8}{'size':>12}")

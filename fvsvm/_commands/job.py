@@ -73,7 +73,7 @@ class Job:
         command, folder = self._command, self.folder
         workspace = Workspace(
             self.device,
-            Cache(cache_path(command.cache_dir), vectors or folder.run_id),
+            Cache(cache_path(command.cache_dir), vectors or folder.run_id, command.cache_limit),
             tolerance=Tolerance(self._samples, command.max_unreadable),
             stopwatch=self.stopwatch,
             output=folder.path,

@@ -49,35 +49,35 @@ class Box(NamedTuple):
 
 
 class Crop(LazyImage):
-    __slots__ = ("_box", "_whole")
+    __slots__ = ("box", "whole")
 
     def __init__(self, whole: Sample, box: Box) -> None:
-        self._whole, self._box = whole, box
+        self.whole, self.box = whole, box
 
     def __str__(self) -> str:
-        return f"{self._whole.path}{self._box}"
+        return f"{self.whole.path}{self.box}"
 
     def fingerprint(self) -> str:
-        return f"{self._whole.stamp().hex()} {tuple(self._box)}"
+        return f"{self.whole.stamp().hex()} {tuple(self.box)}"
 
     def contents(self) -> bytes:
-        if getattr(_last, "summed", None) != self._whole.stamp():
-            image = self._whole.image
+        if getattr(_last, "summed", None) != self.whole.stamp():
+            image = self.whole.image
             whole = image.contents() if isinstance(image, LazyImage) else image
             encoded = whole if isinstance(whole, bytes) else whole.read_bytes()  # type: ignore[union-attr]
-            _last.checksum, _last.summed = hashlib.sha256(encoded).digest(), self._whole.stamp()
-        return bytes(_last.checksum) + str(self._box).encode()
+            _last.checksum, _last.summed = hashlib.sha256(encoded).digest(), self.whole.stamp()
+        return bytes(_last.checksum) + str(self.box).encode()
 
     def raster(self, max_pixels: int, exact: bool) -> Raster:
         with decoding(self):
-            if getattr(_last, "key", None) != (key := (self._whole.stamp(), exact)):
-                assert self._whole.image is not None
-                _last.raster, _last.key = read_raster(self._whole.image, MAX_PIXELS, exact), key
+            if getattr(_last, "key", None) != (key := (self.whole.stamp(), exact)):
+                assert self.whole.image is not None
+                _last.raster, _last.key = read_raster(self.whole.image, MAX_PIXELS, exact), key
             values = _last.raster.values
             return _last.raster._replace(values=self._cut(values).copy(), shrunk_from=0)
 
     def _cut(self, values: np.ndarray) -> np.ndarray:
-        (height, width), box = values.shape[:2], self._box
+        (height, width), box = values.shape[:2], self.box
         if box.size and not box.is_relative and box.size != (width, height):
             stated = "×".join(f"{side:g}" for side in box.size)
             raise FvsvmError(f"its box was drawn on {stated} pixels, and it has {width}×{height}")

@@ -43,10 +43,11 @@ class _Prefix(NamedTuple):
 class Sample:
     """``name`` is unique within its source, and the same wherever the source is kept."""
 
-    __slots__ = ("_source", "_stamp", "name")
+    __slots__ = ("_source", "_stamp", "inode", "name")
 
     def __init__(self, name: str, image: Path | np.ndarray | LazyImage | None) -> None:
         self.name, self._stamp = name, b""
+        self.inode = 0  # of its file, once it has a stamp
         self._source: Path | np.ndarray | LazyImage | _Prefix | None = image
 
     @classmethod
@@ -94,6 +95,7 @@ class Sample:
             stat = os.stat(path)  # noqa: PTH116
         except OSError as error:
             return os.path.abspath(path), error.errno  # noqa: PTH100
+        self.inode = stat.st_ino % (1 << 64)
         return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns  # noqa: PTH100
 
 

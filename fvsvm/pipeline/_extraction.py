@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from fvsvm.features._encoder import Encoder, fingerprint_of
 from fvsvm.features._settings import POOLINGS
 from fvsvm.model._batching import read_input
 from fvsvm.model._encoding import Row, encode_images
+from fvsvm.pipeline._contents import has_changed
 from fvsvm.pipeline._timing import paced
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._cache import Cache
@@ -24,7 +26,7 @@ from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._reader import Reader, cuts_of
 from fvsvm.store._row_index import RowIndex
-from fvsvm.store._shards import Layout, fill_shards
+from fvsvm.store._shards import Layout, fill_shards, mapped
 from fvsvm.store._vector_set import VectorSet
 
 _BLOCK_VALUES = 1 << 20  # of stored vectors, coded at a time
@@ -32,11 +34,17 @@ _BLOCK_VALUES = 1 << 20  # of stored vectors, coded at a time
 
 @dataclasses.dataclass
 class Extractor:
-    """Gives the datasets of a manifest their vectors under one encoder."""
+    """Gives the datasets of a manifest their vectors under one encoder.
+
+    A sample's vector is made once. One that ``borrows`` reads it in place from another set's
+    entry, and otherwise it is copied: the layout of a large store decides the order of SGD, which
+    must not depend on what the cache holds.
+    """
 
     encoder: Encoder
     manifest: Manifest
     workspace: Workspace
+    borrows: bool = True
 
     def __post_init__(self) -> None:
         # Rows of one codec are read in one piece, so all the datasets share this one.
@@ -55,16 +63,32 @@ class Extractor:
 
         Those that have their vectors in ``exact`` are coded from there, and are not read again.
         """
-        codec = codec or self._uncompressed
-        names = fingerprint_of(self.encoder), codec.fingerprint(), self._fingerprint(data)
-        inputs, stage = [names, mirror, self.encoder.device.type], self.workspace.forecast.vectors
-        entry = self.workspace.entry("vectors", inputs)
-        with entry as folder, stage.covering(len(data) if exact is None else 0):
-            index = None
-            if self.workspace.cache:
-                recipe = Cache.name_of([names[:2], *inputs[1:]])
-                index = RowIndex(folder, recipe, [s.stamp() for s in self.manifest.take(data.ids)])
-            return self._encode(folder, title, data, codec, mirror, exact, index)
+        codec, workspace = codec or self._uncompressed, self.workspace
+        recipe = [
+            fingerprint_of(self.encoder),
+            codec.fingerprint(),
+            mirror,
+            self.encoder.device.type,
+        ]
+
+        def own_entry(some: Dataset) -> Dataset:
+            with workspace.entry("vectors", [recipe, self._fingerprint(some)]) as folder:
+                index = self._index(recipe, some, codec)
+                return self._encode(folder, title, some, codec, mirror, exact, index)
+
+        with workspace.forecast.vectors.covering(len(data) if exact is None else 0):
+            index = self._index(recipe, data, codec) if self.borrows else None
+            name = Cache.name_of([recipe, self._fingerprint(data)]) if index else ""
+            if not index or not (lent := workspace.alone(lambda: index.borrowable(name))):
+                return own_entry(data)
+            layout, places = _layout(len(data), codec), np.concatenate([e.places for e in lent])
+            shards = [_decoding([mapped(e.path, e.size, layout)], codec).take(e.rows) for e in lent]
+            found = data.take(places).with_vectors(shards[0].concat(*shards[1:]))
+            if len(rest := np.setdiff1d(np.arange(len(data)), places)):
+                new = own_entry(data.take(rest))
+                places = np.r_[places, rest[np.isin(data.ids[rest], new.ids)]]
+                found = found.concat(new)
+            return found.take(places.argsort())
 
     def compress(
         self, kind: CompressionSettings, data: Dataset, seed: int
@@ -98,6 +122,12 @@ class Extractor:
     def _fingerprint(self, data: Dataset) -> str:
         return self.workspace.fingerprint(self.manifest.take(data.ids))
 
+    def _index(self, recipe: object, data: Dataset, codec: Codec) -> RowIndex | None:
+        if not (cache := self.workspace.cache):
+            return None
+        keys = self.workspace.keys(self.manifest.take(data.ids)).keys
+        return RowIndex(cache, recipe, keys, _layout(len(data), codec))
+
     def _encode(
         self,
         folder: Path,
@@ -110,6 +140,7 @@ class Extractor:
     ) -> Dataset:
         layout = _layout(len(data), codec)
         encoder, samples = self.encoder, self.manifest.take(data.ids)
+        keys = self.workspace.keys(samples).keys if self.workspace.cache else None
         columns = slice(None)
         if exact is None and len(encoder.poolings) == 1:  # one pass over the tiles serves each one
             both = Extractor(encoder.pooled_by(*POOLINGS), self.manifest, self.workspace)
@@ -129,7 +160,7 @@ class Extractor:
             return (next(codes if has_vector else others) for has_vector in is_known)
 
         def rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
-            return index.reusing(numbers, layout, new_rows) if index else new_rows(numbers)
+            return index.copying(numbers, new_rows) if index else new_rows(numbers)
 
         def new_rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
             if exact is None:
@@ -138,11 +169,12 @@ class Extractor:
                 stream = from_vectors(numbers, exact)
             counted = progress(title, "samples", stream, len(numbers))
             for number, row in zip(numbers.tolist(), counted, strict=True):
-                if isinstance(row, UnreadableImageError):
-                    self.workspace.tolerance.note(samples[number].path, row.reason)
-                    yield row.reason
-                else:
-                    yield row
+                reason = row.reason if isinstance(row, UnreadableImageError) else None
+                if keys is not None and has_changed(samples[number], keys[number]):
+                    reason = "it changed during the run"
+                if reason is not None:
+                    self.workspace.tolerance.note(samples[number].path, reason)
+                yield cast(np.ndarray, row) if reason is None else reason
 
         def is_unreadable(number: int) -> bool:
             """A disk or a network may have recovered."""
@@ -151,7 +183,7 @@ class Extractor:
 
         arrays, skipped = fill_shards(folder, layout, rows, is_unreadable)
         if index:
-            self.workspace.alone(index.save)
+            self.workspace.alone(lambda: index.save(folder))
         self.workspace.note_unreadable((samples[n], reason) for n, reason in skipped.items())
         readable = data.take(np.delete(np.arange(len(data)), list(skipped)))
         return readable.with_vectors(_decoding(arrays, codec))

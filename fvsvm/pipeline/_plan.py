@@ -7,6 +7,7 @@ from pathlib import Path
 from socket import gethostname
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from fvsvm import _ranks
@@ -15,19 +16,20 @@ from fvsvm._errors import FvsvmError
 from fvsvm._files import nearest_folder
 from fvsvm._machine import used_memory
 from fvsvm._progress import log, size_text
-from fvsvm.data._duplicates import shared_files
 from fvsvm.data._inputs import Input
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._looks import warn_of_images
 from fvsvm.pipeline._budget import Job, Needs, extraction_needs, training_needs
+from fvsvm.pipeline._contents import NO_CONTENTS
 from fvsvm.pipeline._datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline._encoders import EncoderPlan
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._warnings import shared_groups
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings
+from fvsvm.store._keys import find
 from fvsvm.training._method import require_suited
 
 
@@ -146,14 +148,16 @@ def _disks(needs: Needs, workspace: Workspace) -> list[tuple[str, float, int, st
 
 
 def _warn_of_shared_files(manifest: Manifest, workspace: Workspace) -> None:
-    train, val, test = (manifest.take(manifest.rows(split)) for split in SPLITS)
-    if not test or not isinstance(test[0].image, Path):
+    test = manifest.rows("test")
+    if not len(test) or not isinstance(manifest.samples[test[0]].image, Path):
         return
-    paths = [[sample.path for sample in side] for side in (train + val, test)]
-    names = ["shared files", workspace.fingerprint(train + val), workspace.fingerprint(test)]
-    if pairs := workspace.fetch_alone("results", names, lambda _: shared_files(*paths)):
-        example = " and ".join(dict.fromkeys(pairs[0]))
+    seen = np.r_[manifest.rows("train"), manifest.rows("val")]
+    ours, theirs = (workspace.keys(manifest.take(rows)).checksums for rows in (test, seen))
+    twins = np.where(np.isin(ours, NO_CONTENTS), -1, find(ours, theirs))
+    if len(shared := np.flatnonzero(twins >= 0)):
+        pair = manifest.take(np.array([seen[twins[shared[0]]], test[shared[0]]]))
+        example = " and ".join(dict.fromkeys(sample.path for sample in pair))
         log.warning(
-            f"Test files that are also in the training data flatter the metrics: {len(pairs):,}, "
-            f"as {example}"
+            "Test files that are also in the training data flatter the metrics: "
+            f"{len(shared):,}, as {example}"
         )

@@ -46,7 +46,7 @@ def encode_splits(
         channels = [Encoded(None, _ready_made(manifest, settings, plan.compression, workspace))]
     else:
         encoders = plan.features.encoders(workspace, settings.seed)
-        extractors = [Extractor(encoder, manifest, workspace) for encoder in encoders]
+        extractors = [Extractor(each, manifest, workspace, borrows=False) for each in encoders]
         channels = [Encoded(e.encoder, _stored(e, settings, plan.compression)) for e in extractors]
     require_aligned(manifest, [each.splits.train for each in channels])
     require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])

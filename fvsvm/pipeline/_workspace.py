@@ -1,5 +1,6 @@
 """Where the stages of a run work: the device, and the cache as the ranks of a job share it."""
 
+import hashlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +16,10 @@ from fvsvm._errors import FvsvmError
 from fvsvm._files import digest, require_writable
 from fvsvm._forecast import Forecast
 from fvsvm._progress import Stopwatch
-from fvsvm.data._manifest import Sample, fingerprint
+from fvsvm.data._manifest import Sample
 from fvsvm.data._tolerance import NoTolerance, Tolerance
+from fvsvm.pipeline._contents import Keyed
+from fvsvm.pipeline._sample_keys import SampleKeys
 from fvsvm.store._cache import Cache
 
 _TRIALS = "trials 3"  # changes with the search, whose earlier checkpoints would be misread
@@ -45,16 +48,21 @@ class Workspace:
         self.tolerance, self.stopwatch = tolerance or NoTolerance(), stopwatch or Stopwatch()
         self.check_resources, self.checkpoints = check_resources, NO_CHECKPOINTS
         self.forecast = Forecast()  # of the training that is under way
+        self._keys = SampleKeys(cache)
         self._exits = ExitStack()
         self._temporary: Cache | None = None
 
     def __enter__(self) -> Self:
         if self.cache:
             _require_shared(self.cache.folder)
+            if self.cache.is_anonymous:  # which makes it live
+                self._exits.enter_context(self.resumable(self.cache.job, 0))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self._exits.close()
+        if self.cache and _ranks.is_leader():
+            self.cache.trim(is_finished=error is None)
 
     @contextmanager
     def resumable(self, run: object, share: float) -> Iterator[None]:
@@ -112,12 +120,6 @@ class Workspace:
         """What the first rank makes or decides by itself, on every rank."""
         return _ranks.leader_does(work)
 
-    def shared_out(self, count: int, work: Callable[[slice], T]) -> list[T]:
-        """What each rank makes of its share of so many items."""
-        with _ranks.together():
-            own = work(_ranks.share(count))
-        return _ranks.gather(own)
-
     @contextmanager
     def apart(self, name: str) -> Iterator[None]:
         """For a training on the side, whose checkpoints and forecast are not the run's own."""
@@ -130,7 +132,12 @@ class Workspace:
 
     def fingerprint(self, samples: Sequence[Sample]) -> str:
         """Name some samples for the cache. Within a single run, their names are enough."""
-        return fingerprint(samples) if self.cache else digest([each.name for each in samples])
+        if self.cache is None:
+            return digest([each.name for each in samples])
+        return hashlib.sha256(self.keys(samples).keys.tobytes()).hexdigest()
+
+    def keys(self, samples: Sequence[Sample]) -> Keyed:
+        return self._keys.of(samples)
 
     def note_unreadable(self, reasons: Iterable[tuple[Sample, str]]) -> None:
         """If that makes too many for one rank, it stops them all."""

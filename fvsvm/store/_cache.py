@@ -1,26 +1,38 @@
 """A folder of results, each named by all that it was made from."""
 
+import os
 import shutil
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fvsvm._errors import is_positive, require
 from fvsvm._files import digest, remove_leftovers
-from fvsvm._progress import log
+from fvsvm._progress import log, size_text
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
-_VERSION = 5
-KINDS = ("vocabularies", "quantizers", "vectors", "results", "checkpoints")
+_VERSION = 6
+KINDS = ("checksums", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))
+_AUTO_SHARE, _AUTO_BYTES = 4, 100e9  # a part of the disk that others leave, and at most so much
 
 
 class Cache:
-    """With a ``job``, it notes which entries that job uses."""
+    """It notes which entries its ``job`` uses, and when. ``limit`` is in gigabytes, or ``auto``.
 
-    def __init__(self, folder: Path, job: str | None = None) -> None:
-        self.folder, self._receipts = folder, job and folder / "jobs" / job
+    A job is live while it holds an entry for its checkpoints.
+    """
+
+    def __init__(self, folder: Path, job: str | None = None, limit: object = "auto") -> None:
+        valid = limit in ("auto", 0, float("inf")) or is_positive(limit)
+        require(valid, "cache_limit", limit, "auto, inf, or a number of gigabytes")
+        self.folder, self._limit, self.is_anonymous = folder, limit, job is None
+        self.job = job or uuid.uuid4().hex
+        self._receipts = folder / "jobs" / self.job
+        self._used: set[Path] = set()
 
     @staticmethod
     def name_of(inputs: object) -> str:
@@ -31,7 +43,7 @@ class Cache:
         """Make an entry's folder, which another job must wait for meanwhile."""
         entry = self.folder / kind / name
         entry.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(entry.with_suffix(".lock"))
+        lock = _lock_of(entry)
         try:
             held = lock.acquire(timeout=1)
         except Timeout:
@@ -40,47 +52,111 @@ class Cache:
         with held:
             entry.mkdir(exist_ok=True)
             remove_leftovers(entry)
-            if self._receipts:
-                self._receipts.mkdir(parents=True, exist_ok=True)
-                (self._receipts / f"{kind}-{name}").touch()
+            self.note(entry)
             yield
+
+    def note(self, entry: Path) -> None:
+        """That this job uses it now."""
+        self._used.add(entry)
+        self._receipts.mkdir(parents=True, exist_ok=True)
+        (self._receipts / _receipt_of(entry)).touch()
+        with suppress(OSError):  # it may be another user's, or just have been dropped
+            os.utime(entry)
 
     def discard(self, entry: Path) -> None:
         """Remove an entry that this job holds."""
         _remove(entry)
-        if self._receipts:
-            (self._receipts / f"{entry.parent.name}-{entry.name}").unlink(missing_ok=True)
+        (self._receipts / _receipt_of(entry)).unlink(missing_ok=True)
 
     def job_bytes(self) -> int:
         """The size of the job's entries that are there already."""
-        return sum(map(size_of, self._noted(self._receipts))) if self._receipts else 0
+        return sum(map(size_of, self._noted(self._receipts)))
 
     def entries(self, kind: str) -> list[Path]:
         return sorted((self.folder / kind).glob(_NAME))
 
+    def limit(self, size: int) -> float:
+        """In bytes, when it has this ``size``."""
+        if isinstance(self._limit, int | float):
+            return 1e9 * self._limit
+        return min((shutil.disk_usage(self.folder).free + size) / _AUTO_SHARE, _AUTO_BYTES)
+
     def clear(self) -> int:
-        """Remove every entry that no live job uses, and nothing else. Count those that stay.
+        """Remove every entry that no live job uses, and nothing else. Count those that stay."""
+        for entry in self._every_entry():
+            self._drop(entry)
+        self._tidy_receipts()
+        return len(self._every_entry())
 
-        A live job is one that holds an entry for its checkpoints.
+    def trim(self, *, is_finished: bool = True) -> None:
+        """Drop the entries that were least recently used, down to the limit.
+
+        This job's own go last, and only for a limit that was given, once the job ``is_finished``.
         """
-        self._remove_unlocked(self.entries("checkpoints"))
-        live, needed = set(self.entries("checkpoints")), set()
-        for receipts in self.entries("jobs"):
-            if live.intersection(noted := self._noted(receipts)):
-                needed.update(noted)
-            else:
-                shutil.rmtree(receipts)
-        self._remove_unlocked(e for kind in KINDS for e in self.entries(kind) if e not in needed)
-        return sum(len(self.entries(kind)) for kind in KINDS)
+        sizes = {entry: size_of(entry) for entry in self._every_entry()}
+        excess = (total := sum(sizes.values())) and total - self.limit(total)
+        order = sorted(sizes.keys() - self._used, key=_last_use)
+        if is_finished and self._limit != "auto":
+            order += sorted(sizes.keys() & self._used, key=sizes.__getitem__, reverse=True)
+        dropped: list[Path] = []
+        for entry in order:
+            if excess > 0 and self._drop(entry):
+                excess -= sizes[entry]
+                dropped.append(entry)
+        if dropped:
+            own = ", with some of this run's" * bool(self._used.intersection(dropped))
+            freed = size_text(sum(sizes[entry] for entry in dropped))
+            log.info(f"To keep to cache_limit={self._limit}, the cache has dropped {freed}{own}")
+            self._tidy_receipts()
+        if self.is_anonymous:
+            shutil.rmtree(self._receipts, ignore_errors=True)
 
-    def _noted(self, receipts: Path) -> list[Path]:
-        return [self.folder.joinpath(*each.name.split("-")) for each in receipts.glob("*")]
+    def _every_entry(self) -> list[Path]:
+        return [entry for kind in KINDS for entry in self.entries(kind)]
 
-    @staticmethod
-    def _remove_unlocked(entries: Iterable[Path]) -> None:
-        for entry in entries:
-            with suppress(Timeout), FileLock(entry.with_suffix(".lock"), timeout=0):
+    def _drop(self, entry: Path) -> bool:
+        """Unless a live job uses it, or it is another user's."""
+        with suppress(Timeout, OSError), _lock_of(entry).acquire(timeout=0):
+            receipts = self.folder.glob(f"jobs/*/{_receipt_of(entry)}")
+            if not any(self._is_live(each.parent, entry) for each in receipts):
                 _remove(entry)
+                return True
+        return False
+
+    def _is_live(self, receipts: Path, held: Path) -> bool:
+        """``held`` is an entry whose lock the caller has."""
+        for entry in self._noted(receipts, "checkpoints"):
+            try:
+                if entry != held and entry.exists():
+                    _lock_of(entry).acquire(timeout=0).lock.release()
+            except Timeout:
+                return True
+        return False
+
+    def _tidy_receipts(self) -> None:
+        """Of jobs that have no entry left."""
+        for receipts in self.entries("jobs"):
+            noted = self._noted(receipts)
+            if noted and not any(entry.exists() for entry in noted):
+                shutil.rmtree(receipts, ignore_errors=True)
+
+    def _noted(self, receipts: Path, kind: str = "") -> list[Path]:
+        return [self.folder.joinpath(*each.name.split("-")) for each in receipts.glob(f"{kind}*")]
+
+
+def _lock_of(entry: Path) -> FileLock:
+    return FileLock(entry.with_suffix(".lock"))
+
+
+def _receipt_of(entry: Path) -> str:
+    return f"{entry.parent.name}-{entry.name}"
+
+
+def _last_use(entry: Path) -> float:
+    try:
+        return entry.stat().st_mtime
+    except FileNotFoundError:  # another job has dropped it
+        return 0
 
 
 def size_of(entry: Path) -> int:

@@ -40,7 +40,8 @@ class Shards(NamedTuple):
 class Stored(NamedTuple):
     path: Path
     places: np.ndarray  # among the items that were asked for
-    offsets: np.ndarray  # of their rows in the file
+    rows: np.ndarray  # theirs in the file
+    size: int  # all the rows there
 
 
 def fill_shards(
@@ -71,13 +72,18 @@ def fill_shards(
         for span in sorted(spans, key=min):
             skipped |= (reasons := _reasons(path := _path(folder, span)))
             if rows := len(span) - len(reasons):
-                arrays.append(np.memmap(path, layout.dtype, "r", shape=(rows, layout.width)))
+                arrays.append(mapped(path, rows, layout))
     return Shards(arrays, skipped)
 
 
-def rows_in(folder: Path, numbers: np.ndarray, row_bytes: int) -> Iterator[Stored]:
+def mapped(path: Path, rows: int, layout: Layout) -> np.ndarray:
+    return np.memmap(path, layout.dtype, "r", shape=(rows, layout.width))
+
+
+def rows_in(folder: Path, numbers: np.ndarray) -> list[Stored]:
     """Where the rows of some items lie in a folder that this job does not hold."""
-    for span in _spans(folder):
+
+    def look(span: range) -> Stored | None:
         path = _path(folder, span)
         (places,) = ((numbers >= span.start) & (numbers < span.stop)).nonzero()
         with suppress(OSError):  # another job may clear the cache
@@ -85,7 +91,11 @@ def rows_in(folder: Path, numbers: np.ndarray, row_bytes: int) -> Iterator[Store
                 skipped = sorted(_reasons(path))
                 places = places[~np.isin(numbers[places], skipped)]
                 rows = numbers[places] - span.start - np.searchsorted(skipped, numbers[places])
-                yield Stored(path, places, rows * row_bytes)
+                return Stored(path, places, rows, len(span) - len(skipped))
+        return None
+
+    spans = _spans(folder) if (numbers >= 0).any() else []
+    return [each for each in parallel_map(look, spans) if each and len(each.places)]
 
 
 def _spans(folder: Path) -> list[range]:
