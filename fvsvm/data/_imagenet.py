@@ -10,7 +10,7 @@ from fvsvm.data._archives import archive_stem, is_archive
 from fvsvm.data._imagenet_labels import label_photos
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest
 from fvsvm.data._photo_files import list_photos
-from fvsvm.data._places import Place, entered, existing_folder, locate, matching
+from fvsvm.data._places import Place, entered, existing_folder, locate, matching, notes_of
 from fvsvm.data._settings import SPLITS
 from fvsvm.data._source import Source
 from fvsvm.data._walk import children, unwrapped
@@ -48,7 +48,7 @@ class ImageNet(Source):
         folders = _split_folders(root)
         samples, labels, splits = [], [], []
         classes: list[str] = []
-        left_out: list[str] = []
+        left_out = notes_of(root)
         for split in SPLITS:
             given = {"val": self.labels, "test": self.test_labels}.get(split)
             if split not in folders and given:
@@ -75,7 +75,9 @@ class ImageNet(Source):
         if not samples:
             raise FvsvmError(f"{root} holds no labelled photos: check data.root.")
         manifest = Manifest.of_single_labels(samples, labels, self.published_splits(splits))
-        return dataclasses.replace(manifest, names_tell_labels=False, left_out=left_out)
+        return dataclasses.replace(
+            manifest, names_tell_labels=False, left_out=[*dict.fromkeys(left_out)]
+        )
 
 
 def _split_folders(root: Place) -> dict[str, Place]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -14,7 +14,7 @@ from fvsvm._progress import log
 from fvsvm.data._boxes import Box, manifest_of_boxes
 from fvsvm.data._manifest import Manifest, Marks, Sample, split_in
 from fvsvm.data._photo_files import list_photos
-from fvsvm.data._places import Place, existing_folder, is_file, matching, require_present
+from fvsvm.data._places import Place, existing_folder, is_file, matching, notes_of, require_present
 from fvsvm.data._settings import SPLITS, UNASSIGNED
 from fvsvm.data._source import Source
 from fvsvm.data._table import read_lines
@@ -45,7 +45,10 @@ class Voc(Source):
         given = existing_folder(self.root, "the path of VOCdevkit")
         below = [given, *matching(given, "VOC*"), *matching(given, "VOCdevkit/VOC*")]
         years = [folder for folder in below if (folder / _SETS).is_dir()]
-        photos = _listed(self._year(given, years)) if years else self._unlisted(given)
+        if years:
+            photos, notes = _listed(self._year(given, years)), notes_of(given)
+        else:
+            photos, notes = self._unlisted(given)
         samples, files, marks, splits = map(list, zip(*photos, strict=True))
         splits = self.published_splits(splits)
         if self.boxes:
@@ -54,8 +57,8 @@ class Voc(Source):
                 for sample, file, split in zip(samples, files, splits, strict=True)
                 for label, box in _read_boxes(file)
             ]
-            return manifest_of_boxes(objects, given)
-        return Manifest.of_marks(samples, marks, splits, multilabel=True)
+            return replace(manifest_of_boxes(objects, given), left_out=notes)
+        return replace(Manifest.of_marks(samples, marks, splits, multilabel=True), left_out=notes)
 
     def _year(self, root: Place, found: list[Place]) -> Place:
         chosen = [each for each in found if str(self.year or "") in each.absolute().name]
@@ -64,10 +67,14 @@ class Voc(Source):
             raise FvsvmError(f"{root} holds {names}: choose one with data.year, or data.root.")
         return chosen[0]
 
-    def _unlisted(self, root: Place) -> list[_Photo]:
-        """As labelling tools export them: a file beside each photo, or in a folder beside its."""
+    def _unlisted(self, root: Place) -> tuple[list[_Photo], list[str]]:
+        """As labelling tools export them: a file beside each photo, or in a folder beside its.
+
+        Also the notes on what is left out.
+        """
         files, photos = list_photos(root), []
         names = [name for name in map("/".join, files.found) if self.selection.keeps(name)]
+        self.selection.require_some(len(names))
         for sample in files.samples(names):
             own = PurePosixPath(sample.name).with_suffix(".xml")
             apart = (own.parent.parent / each / own.name for each in ("annotations", "Annotations"))
@@ -81,7 +88,7 @@ class Voc(Source):
             )
         if bare := len(names) - len(photos):
             log.warning(f"Photos with no XML file are left out: {bare:,}")
-        return photos
+        return photos, files.left_out
 
 
 def _listed(root: Place) -> list[_Photo]:
@@ -171,8 +178,9 @@ def _read_boxes(file: Place) -> Iterator[tuple[str, Box]]:
 
 
 def _parsed(file: Place) -> Element:
+    text = file.read_bytes()
     try:
-        return ElementTree.fromstring(file.read_bytes())
+        return ElementTree.fromstring(text)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise FvsvmError(f"{file} is not valid XML ({error}): mend it.") from error
 

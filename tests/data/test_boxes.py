@@ -199,6 +199,23 @@ def test_vocs_objects():
         boxes(read("voc", root="apart", boxes=True))
 
 
+@pytest.mark.parametrize("as_boxes", [False, True])
+def test_voc_warns_of_an_archive_that_is_cut_short_and_names_patterns_that_keep_nothing(as_boxes):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    annotation = f"<annotation><object><name>eel</name>{box}</object></annotation>"
+    files = {
+        f"{n}.{end}": photo(n) if end == "png" else annotation
+        for n in range(4)
+        for end in ("png", "xml")
+    }
+    write({"voc.tar": packed(files)[: 4 * 1024 + 100]})
+    manifest = read("voc", root="voc.tar", boxes=as_boxes)
+    assert len(manifest.samples) == 2
+    assert "may lack members" in "".join(manifest.left_out)
+    with pytest.raises(FvsvmError, match="check the patterns"):
+        read("voc", root="voc.tar", boxes=as_boxes, include=["other"])
+
+
 def test_cubs_text_files():
     files = {f"images/{name}/{n}.jpg": photo(n) for n, name in enumerate(["001.Auk", "002.Jay"])}
     files |= {
