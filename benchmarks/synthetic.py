@@ -14,7 +14,8 @@ from fvsvm.store._pq import CENTROIDS, ProductQuantizer
 from fvsvm.store._shards import Layout, fill_shards
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._losses import LOSSES
-from fvsvm.training._fit import Fitted, fit
+from fvsvm.training._fit import fit
+from fvsvm.training._fitted import Fitted
 from fvsvm.training._observers import Observers
 from fvsvm.training._settings import SgdSettings
 

@@ -13,6 +13,7 @@ defaults:
 callbacks: {}
 logger: {}
 seed: 0
+update: null
 output_dir: null
 cache_dir: null
 cache_limit: auto
@@ -29,6 +30,7 @@ hydra:
         python -m fvsvm.train
         python -m fvsvm.train data=folder data.root=photos loss=war output_dir=runs/a
         python -m fvsvm.train data=vectors data.root=embeddings.npy data.labels=labels.txt
+        python -m fvsvm.train update=runs/a output_dir=runs/b
 
       Choices:
 

@@ -9,6 +9,7 @@ from fvsvm._errors import FvsvmError
 FORMAT_VERSION = 1  # of a folder. A model states its own
 _NEWEST = 2
 CONFIG, METRICS = "config.yaml", "metrics.json"
+STATE = "update.safetensors"  # which the runs of earlier releases lack
 MARK = "# run "  # begins the config, before the run's name
 
 
@@ -37,3 +38,15 @@ def read_metrics(folder: Path) -> dict[str, Any] | None:
         return None
     require_known_format(version, folder)
     return metrics if "seconds" in metrics else None
+
+
+def training_metrics(folder: Path) -> dict[str, Any]:
+    """Those of a run that can be updated."""
+    metrics = read_metrics(folder) if folder.is_dir() else None
+    if metrics and "models" in metrics:
+        raise FvsvmError(f"{folder} is fused: update each of its runs, and fuse them again.")
+    if not metrics or "selected" not in metrics:
+        raise FvsvmError(
+            f"{folder} holds no finished training run: set update to the folder of one."
+        )
+    return metrics

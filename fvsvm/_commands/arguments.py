@@ -8,7 +8,9 @@ import shlex
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
 
+from fvsvm._commands.inheritance import earlier_config
 from fvsvm._commands.literals import literal
 from fvsvm.features._settings import FOR_TILES
 
@@ -17,22 +19,37 @@ _TEXT_KEYS = (
     *(f"data.{key}" for key in ("train", "val", "test", "test_labels", "groups")),
     *("features.from_model", "features.weights", "features.channels.cnn.weights"),
     *("output_dir", "cache_dir", "model", "input", "output", "heat_maps", "heat_map_class"),
+    "update",
 )
 # In a path, only Hydra's own resolvers and other settings are interpolated.
 _REFERENCES = (
     r"hydra[:.]|now:|(data|features|compression|loss|sgd|study)\.|(seed|output_dir|model)\}"
 )
+_OWN_CONFIG = r"-c[npd]|--config-.*"
 _LIST_KEYS = ("models", "data.include", "data.exclude")
 
 
 def with_default_preset(arguments: list[str]) -> list[str]:
     """Hydra's defaults cannot depend on a key. A config of the user's own may name a preset."""
     keys = {each.partition("=")[0] for each in arguments if each != "features.tile=null"}
-    is_chosen = any(re.fullmatch(r"features|-c[npd]|--config-.*", key) for key in keys)
+    is_chosen = any(re.fullmatch(rf"features|{_OWN_CONFIG}", key) for key in keys)
     if is_chosen or "features.tile" not in keys:
         return arguments
     at = next(n for n, each in enumerate(arguments) if each.startswith("features.tile"))
     return [*arguments[:at], f"features={FOR_TILES}", *arguments[at:]]
+
+
+def with_earlier_source(arguments: list[str]) -> list[str]:
+    """An update has its run's ``data``, which Hydra must know in order to take that one's keys."""
+    keys = [each.partition("=")[0] for each in arguments]
+    if "update" not in keys or any(re.fullmatch(rf"data|{_OWN_CONFIG}", key) for key in keys):
+        return arguments
+    at = keys.index("update")
+    name = OverridesParser.create().parse_override(arguments[at]).value()
+    if not name:
+        return arguments
+    name = OmegaConf.create({"name": name}).name
+    return [*arguments[:at], f"data={earlier_config(name)['data']['name']}", *arguments[at:]]
 
 
 def for_hydra(argument: str) -> str:

@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from fvsvm._commands import catalog
-from fvsvm._commands.arguments import for_hydra, with_default_preset
+from fvsvm._commands.arguments import for_hydra, with_default_preset, with_earlier_source
 from fvsvm._conf import CONF
 from fvsvm._errors import FvsvmError, explain, interrupted, is_host_full
 from fvsvm._limits import MAX_PIXELS
@@ -56,6 +56,9 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     arguments = [for_hydra(each) for each in (sys.argv[1:] if arguments is None else arguments)]
     if "features" in catalog.groups_of(name):
         arguments = with_default_preset(arguments)
+    if name == "train":
+        with _one_line_errors(name):
+            arguments = with_earlier_source(arguments)
     # Hydra reads `sys.argv`, and without this variable prints errors itself, at length.
     with (
         patch.object(sys, "argv", [f"python -m fvsvm.{name}", *arguments]),

@@ -14,9 +14,11 @@ from fvsvm._commands.config import RunCommand, cache_path
 from fvsvm._commands.literals import literal
 from fvsvm._errors import SharedError
 from fvsvm._files import user_path
+from fvsvm._formats import STATE
 from fvsvm._progress import Stopwatch
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._tolerance import Tolerance
+from fvsvm.pipeline._earlier import State
 from fvsvm.pipeline._reporting import write_result
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._run_folder import RunFolder
@@ -87,11 +89,15 @@ class Job:
         values = literal(OmegaConf.to_container(self._config, resolve=True))
         return self.folder.write(OmegaConf.to_yaml(values), fill)
 
-    def write_result(self, result: Result, manifest: Manifest) -> dict[str, Any]:
+    def write_result(
+        self, result: Result, manifest: Manifest, state: State | None = None
+    ) -> dict[str, Any]:
         def fill(files: dict[str, Path]) -> dict[str, Any]:
             metrics = result.metrics(manifest, self.stopwatch.seconds())
             title, typed = self.folder.path.absolute().name, command_line(self._name)
             write_result(files, result, manifest, metrics, title=title, command=typed)
+            if state:
+                state.save(files[STATE])
             return metrics
 
         return self.write(fill)

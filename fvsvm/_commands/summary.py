@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fvsvm.evaluation._metric_names import shown_metrics
+from fvsvm.evaluation._update_notes import update_notes
 
 _COLUMNS = {
     "top1": ("top-1", ".1%"),
@@ -36,6 +37,8 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         lines = ["", f"Vectors   {counts}; {metrics['dimension']:,} dimensions"]
     for each in metrics.get("warnings", ()):
         lines += _wrapped("Warning", each["message"])
+    if notes := update_notes(metrics.get("update")):
+        lines += _wrapped("Update", " ".join(notes))
     if folds := metrics.get("folds"):
         shared = " and the ".join(folds["shared"])
         text = f"They share only the {shared}" if shared else "They share nothing"

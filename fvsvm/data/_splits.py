@@ -61,6 +61,26 @@ def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
     return dataclasses.replace(manifest, splits=splits, draw=draw, folds=folds)
 
 
+def extend_splits(
+    manifest: Manifest, held: np.ndarray, *, val_fraction: float, test_fraction: float, seed: int
+) -> Manifest:
+    """With the splits that its samples ``held`` (N,) before, where those are not ``UNASSIGNED``.
+
+    The other samples get the source's, or fill each class's parts up to their fractions.
+    """
+    draw = {"val_fraction": val_fraction, "test_fraction": test_fraction, "seed": seed}
+    splits = np.where(held == UNASSIGNED, manifest.splits, held).astype("U5")
+    splits[splits == UNASSIGNED] = "train"
+    wanted = {"test": test_fraction, "val": val_fraction}
+    missing = {split: share for split, share in wanted.items() if split not in manifest.splits}
+    (free,) = ((held == UNASSIGNED) & (splits == "train")).nonzero()
+    if manifest.groups is None:
+        _fill_up(splits, manifest, free, missing, seed)
+    else:
+        _draw_groups(splits, manifest, missing, seed, free)
+    return dataclasses.replace(manifest, splits=splits, draw=draw)
+
+
 def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
     """With the splits of a model's training, if that was on exactly these samples."""
     for listed in [manifest] if manifest.groups is None else [manifest, manifest.ungrouped()]:
@@ -82,9 +102,37 @@ def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, se
         splits[pool[place_in_class < _quotas(counts, fraction, cap)[labels[pool]]]] = split
 
 
-def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
+def _fill_up(
+    splits: np.ndarray, manifest: Manifest, free: np.ndarray, missing: Fractions, seed: int
+) -> None:
+    """A part that has lost samples takes no more than its share of the ``free`` ones."""
+    labels, classes = manifest.labels().strata(), len(manifest.classes) + 1
+    lots = np.array([_lot(seed, sample.name) for sample in manifest.take(free)], np.uint64)
+    ranked = free[np.lexsort((lots, labels[free]))]
+    for split, fraction in missing.items():
+        is_shared = np.isin(splits, ["train", *missing] if split == "test" else ["train", "val"])
+        whole, own = (
+            np.bincount(labels[e], minlength=classes) for e in (is_shared, splits == split)
+        )
+        lacking = _quotas(whole, fraction, MAX_VALIDATION if split == "val" else None) - own
+        pool = ranked[splits[ranked] == "train"]
+        counts = np.bincount(labels[pool], minlength=classes)
+        place_in_class = np.arange(len(pool)) - (counts.cumsum() - counts)[labels[pool]]
+        quotas = np.minimum(lacking, np.ceil(counts * fraction))
+        splits[pool[place_in_class < quotas[labels[pool]]]] = split
+
+
+def _draw_groups(
+    splits: np.ndarray,
+    manifest: Manifest,
+    missing: Fractions,
+    seed: int,
+    free: np.ndarray | None = None,
+) -> None:
+    """From all the training samples, or from those that are ``free``."""
     for split, fraction in missing.items():
         pool = np.flatnonzero(splits == "train")
+        pool = pool if free is None else np.intersect1d(pool, free)
         if not (fraction and len(pool)):
             continue
         share = min(fraction, MAX_VALIDATION / len(pool)) if split == "val" else fraction

@@ -26,11 +26,12 @@ from fvsvm.model._channels import Channel, block_rows
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
 from fvsvm.model._trained_on import TrainedOn
-from fvsvm.pipeline._identity import VECTORS, vector_checksums
+from fvsvm.pipeline._identity import VECTORS
 from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Dataset
+from fvsvm.store._keys import vector_checksums
 from fvsvm.store._reader import cuts_of
 from fvsvm.svm._calibration import Calibration, calibrate
 from fvsvm.svm._losses import contenders, loss_schemas

@@ -13,6 +13,7 @@ from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split, shown_m
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.evaluation._near_copies import NO_COPIES, Copies
 from fvsvm.evaluation._training_view import fit_view
+from fvsvm.evaluation._update_notes import update_notes
 
 _PAGE_BYTES = 9_900_000
 _COPIES, _SKIPPED = 12, 50  # the most that a page shows
@@ -42,6 +43,7 @@ def render_report(
         "title": title,
         "command": command,
         "metrics": metrics,
+        "update": update_notes(metrics.get("update")),
         "multilabel": metrics["several_labels"],
         "split": split,
         "split_titles": SPLIT_TITLES,

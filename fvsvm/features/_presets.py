@@ -64,9 +64,9 @@ class Candidates(NamedTuple):
         if "network" in self.changes or "weights" in self.changes:  # which `cnn` then stands for
             del costs["dinov2"]
         usual = _FOR_BAGS if is_bags else sorted(costs, key=costs.__getitem__)
-        return {name: self._settings(name) for name in self.presets or usual}
+        return {name: self.settings(name) for name in self.presets or usual}
 
-    def _settings(self, name: str) -> FeatureSettings:
+    def settings(self, name: str) -> FeatureSettings:
         keys = _preset(name)
         unfit = () if "network" in keys else NETWORK_KEYS
         return FeatureSettings(**keys | {k: v for k, v in self.changes.items() if k not in unfit})

@@ -117,7 +117,7 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
     mapped = min(1.5 * MAPPED_BYTES, 4 * total * (train + val + test))
     encoding = _THREAD_BYTES * torch.get_num_threads() * job.encodes
     memory = _WORKING_BYTES + encoding + mapped + per_sample * (train + val + test)
-    output = model + 100 * (train + val + test)
+    output = model * (1 + job.refit) + codebooks + 160 * (train + val + test)
     return Needs(memory, device, cache, output, model, resuming)
 
 

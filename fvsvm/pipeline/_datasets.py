@@ -11,6 +11,7 @@ from fvsvm.data._hierarchy import read_costs
 from fvsvm.data._inputs import Input, VectorInput
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._matrices import require_matrix
+from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model
 from fvsvm.store._dataset import Dataset
 from fvsvm.store._vector_set import VectorSet
@@ -99,6 +100,19 @@ def require_model_takes(model: Model, manifest: Manifest, name: str) -> None:
         raise FvsvmError(f"{name} was trained on vectors, not photos: use data=vectors.")
     else:
         require_input(model.channels[0].input, Input.of(manifest), name)
+
+
+def require_same_kind(model: Model, manifest: Manifest, name: str) -> None:
+    """Of samples and of labels as those that it was trained on."""
+    if manifest.matrices and encoders_of(model.channels):
+        raise FvsvmError(f"{name} makes its own vectors: give the data that it was made for.")
+    require_model_takes(model, manifest, name)
+    if model.calibration.multilabel != manifest.multilabel:
+        forms = {False: "one label", True: "several labels"}
+        raise FvsvmError(
+            f"{name} gives a sample {forms[model.calibration.multilabel]}, and the data has "
+            f"{forms[manifest.multilabel]}: train it on labels of the same form."
+        )
 
 
 def require_input(taken: Input, given: Input, model: str) -> None:

@@ -199,26 +199,31 @@ def require_aligned(manifest: Manifest, sets: Sequence[Dataset]) -> None:
             )
 
 
-def quantize(
+def quantizer_of(
     workspace: Workspace,
     kind: CompressionSettings,
     vectors: VectorSet,
     name: str,
     train: np.ndarray,
     seed: int,
-) -> VectorSet:
-    """The codes of the vectors that go by ``name``, from a quantizer of the rows ``train``."""
+) -> Codec:
+    """Learned from the rows ``train`` of the vectors that go by ``name``."""
     picks = np.sort(np.random.default_rng(seed).permutation(train)[:TRAINING_VECTORS])
-    device = workspace.device
 
     def fit(work: Path) -> dict[str, torch.Tensor]:
         return kind.fit(vectors.take(picks), seed, work / "centroids").state_dict()
+
+    return _cached_codec(workspace, kind, [name, picks.tolist()], fit, seed)
+
+
+def quantize(workspace: Workspace, codec: Codec, vectors: VectorSet, name: str) -> VectorSet:
+    """The codes of the vectors that go by ``name``."""
+    device = workspace.device
 
     def codes(rows: np.ndarray) -> Iterable[np.ndarray]:
         stream = paced(_coded(codec, vectors, rows, device), workspace.forecast)
         return progress("Codes", "samples", stream, len(rows))
 
-    codec = _cached_codec(workspace, kind, [name, picks.tolist()], fit, seed)
     entry = workspace.entry("vectors", [name, codec.fingerprint(), device.type])
     with entry as folder, workspace.forecast.vectors.covering(len(vectors)):
         return _decoding(fill_shards(folder, _layout(len(vectors), codec), codes).arrays, codec)

@@ -1,8 +1,9 @@
 """From each channel's datasets to one model."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,8 +19,10 @@ from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
 from fvsvm.svm._fusion import Fusion, learn_fusion
 from fvsvm.svm._losses import loss_schemas
-from fvsvm.training._fit import Fitted, fit
+from fvsvm.training._fit import fit
+from fvsvm.training._fitted import Fitted
 from fvsvm.training._observers import Observers, unwatched
+from fvsvm.training._updating import Start, go_on
 
 
 class Trained(NamedTuple):
@@ -58,19 +61,23 @@ def train_channels(
     *,
     observers: Observers | None = None,
     with_objective: bool = False,
+    starts: Sequence[Start] = (),
 ) -> Trained:
-    """Fit each channel with its own ``settings``. ``observers`` see the first."""
+    """Fit each channel with its own ``settings``, from zero or from its start.
+
+    ``observers`` see the first.
+    """
     fits = []
     for number, (channel, own) in enumerate(zip(channels, settings, strict=True)):
         name = f"{number}-{channel.fingerprint()}" if workspace.is_resumable else ""
-        fitted = fit(
+        train = partial(fit, with_objective=with_objective)
+        fitted = (partial(go_on, start=starts[number]) if starts else train)(
             channel.splits,
             own.loss,
             own.sgd,
             seed=own.seed,
             device=workspace.device,
             observers=unwatched(observers) if number else observers,
-            with_objective=with_objective,
             checkpoints=workspace.checkpoints.within(name),
             stage=workspace.forecast.next_fit(),
         )
@@ -95,9 +102,9 @@ def train_channels(
     return Trained(blend(members, fusion), fits, fusion)
 
 
-def fixed_settings(settings: Settings, fitted: Fitted) -> Settings:
-    """Those that train as this fit did, with no search and no validation."""
-    chosen, keys = dict(fitted.selected), dataclasses.asdict(settings.loss)
+def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:
+    """Those that train as a fit did that ``selected`` these, with no search and no validation."""
+    chosen, keys = dict(selected), dataclasses.asdict(settings.loss)
     keys |= {"name": chosen.pop("loss", settings.loss.name), "beta": chosen.pop("beta")}
     schema = loss_schemas()[keys["name"]]
     loss = schema(**{each.name: keys[each.name] for each in dataclasses.fields(schema)})

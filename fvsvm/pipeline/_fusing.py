@@ -13,16 +13,15 @@ from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits, redraw
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._blending import all_classes, blend, widen
-from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model, trained_on, with_record
 from fvsvm.model._trained_on import TrainedOn
-from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits, require_model_takes
+from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits, require_same_kind
 from fvsvm.pipeline._evaluating import Test, exposure
 from fvsvm.pipeline._extraction import require_aligned
-from fvsvm.pipeline._identity import record_of
+from fvsvm.pipeline._identity import checksums, record_of
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_table
-from fvsvm.pipeline._warnings import Caveat
+from fvsvm.pipeline._warnings import UPDATED, Caveat
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.svm._fusion import Fusion, learn_fusion
 
@@ -40,7 +39,7 @@ class FusionPlan:
     ) -> None:
         self._names, self._models = names, models
         for name, model in zip(names, models, strict=True):
-            _require_fusable(model, listed, name)
+            require_same_kind(model, listed, name)
         require_hierarchy_fits(listed)
         self._own = [redraw(listed, model.origin) for model in models]
         self.manifest, rows = self._split(listed, draw)
@@ -59,7 +58,11 @@ class FusionPlan:
             log.warning(f"The weights come from data that lacks some classes: {some(unseen)}")
         refits = [model.origin.get("refit_on", []) for model in models]
         self._refit_on, own = sorted(set().union(*refits)), self.manifest.listing_of("val")
-        seen = [name for name, on in zip(names, refits, strict=True) if own in on]
+        seen = [
+            name
+            for name, model, on in zip(names, models, refits, strict=True)
+            if own in on or self._was_updated_on_weighed(model)
+        ]
         self._is_held_out = not seen
         if seen:
             log.warning(
@@ -92,6 +95,12 @@ class FusionPlan:
         skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
         warnings = self._exposure(cards["test"]) if cards["test"].count else []
         return Result(model, cards, skipped=skipped, details=details, warnings=warnings), manifest
+
+    def _was_updated_on_weighed(self, model: Model) -> bool:
+        """No draw gives an update's splits again, so only its record of samples can tell."""
+        if not (model.origin.get(UPDATED) and (record := trained_on(model))):
+            return False
+        return bool(np.isin(checksums(self._scored, self._weighed.ids)[1], record.samples).any())
 
     def _exposure(self, card: Scorecard) -> list[Caveat]:
         """What any of the models knew of the test samples."""
@@ -131,16 +140,4 @@ class FusionPlan:
             torch.stack([widen(torch.ones(len(m.classes)), m, classes) > 0 for m in models]),
             readable[0].labels,
             held_out=self._is_held_out,
-        )
-
-
-def _require_fusable(model: Model, manifest: Manifest, name: str) -> None:
-    if manifest.matrices and encoders_of(model.channels):
-        raise FvsvmError(f"{name} makes its own vectors: give the data that it was made for.")
-    require_model_takes(model, manifest, name)
-    if model.calibration.multilabel != manifest.multilabel:
-        forms = {False: "one label", True: "several labels"}
-        raise FvsvmError(
-            f"{name} gives a sample {forms[model.calibration.multilabel]}, and the data has "
-            f"{forms[manifest.multilabel]}: train it on labels of the same form."
         )

@@ -197,7 +197,7 @@ def _regrouped(result: Result, settings: Settings, workspace: Workspace) -> str 
         return None
     log.info("Near-copies cross the split: cross-validating with them kept together")
     channels = [Encoded(each.encoder, Splits(each.seen().known())) for each in result.channels]
-    fixed = [fixed_settings(settings, fitted) for fitted in result.fits]
+    fixed = [fixed_settings(settings, fitted.selected) for fitted in result.fits]
     with workspace.apart("leaks"):
         workspace.forecast = Forecast()
         new = held_out_cards(result.model)

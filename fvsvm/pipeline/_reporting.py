@@ -86,11 +86,12 @@ def _rows(split: str, card: Scorecard, manifest: Manifest, skipped: Mapping[int,
     labels = manifest.labels(rows).renumbered(known.names, known.classes, None)
     order, is_cv = card.data.ids.argsort(), folds is not None and split == "train"
     outcomes = zip(card.column("predicted")[order, 0], card.column("score")[order, 0], strict=True)
+    has_score = np.isin(rows, card.data.ids)
     for number, row in enumerate(rows.tolist()):
         start = manifest.samples[row].path, "cv" if is_cv else split, _cell(labels.names_of(number))
         end = () if folds is None else (folds[row] + 1 if is_cv else "",)
-        if row in skipped:
-            yield *start, "", "", skipped[row], *end
+        if not has_score[number]:
+            yield *start, "", "", skipped.get(row, ""), *end
         else:
             predicted, score = next(outcomes)
             yield *start, labels.names[predicted], score, "", *end

@@ -17,7 +17,7 @@ from fvsvm.model._model import Model
 from fvsvm.pipeline._fitting import Trained
 from fvsvm.pipeline._stores import Encoded
 from fvsvm.pipeline._warnings import Caveat, data_warnings
-from fvsvm.training._fit import Fitted
+from fvsvm.training._fitted import Fitted
 
 _PAIRS = 200  # of near-copies, in the metrics
 
@@ -51,15 +51,22 @@ class Result:
             return {"train": self.cards["cv"], "test": self.cards["test"]}
         return self.cards
 
+    def readable(self) -> dict[str, np.ndarray]:
+        """By the manifest's splits, their ids. An update scores only some training samples."""
+        ids = ids_of(self.listed())
+        if "train" in self.cards:
+            ids["train"] = self.channels[0].splits.train.originals().ids
+        return ids
+
     def metrics(self, manifest: Manifest, seconds: dict[str, float]) -> dict[str, Any]:
         warnings = [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
-        counts = {split: card.count for split, card in (self.listed() | self.cards).items()}
+        ids = self.readable() | {s: c.data.ids for s, c in self.cards.items() if s != "train"}
         metrics = _summaries(self.cards) | {"warnings": [each._asdict() for each in warnings]}
         metrics |= self.choices() | self.details
         if manifest.folds is not None:
             metrics["folds"] = {"count": manifest.fold_count, "shared": self._shared()}
         if manifest.groups is not None:
-            metrics["groups"] = {s: len(np.unique(c.data.groups)) for s, c in self.cards.items()}
+            metrics["groups"] = {s: len(np.unique(manifest.groups[ids[s]])) for s in self.cards}
         if self.channels:
             metrics["near_copies"] = {
                 "leaks": _paths(manifest, self.leaks),
@@ -70,7 +77,7 @@ class Result:
             "format_version": FORMAT_VERSION,
             "classes": len(self.model.classes),
             "several_labels": self.model.calibration.multilabel,
-            "samples": counts,
+            "samples": {split: len(each) for split, each in ids.items()},
             "skipped": list_skipped(manifest, self.skipped),
         }
 
@@ -102,6 +109,7 @@ class Result:
             "vocabulary": any(each.pca is not None for each in encoders),
             "quantizer": self.details.get("compression", "none") != "none",
             "choice of features": "features" in self.details,
+            "settings": "update" in self.details,
         }
         return [name for name in is_shared if is_shared[name]]
 

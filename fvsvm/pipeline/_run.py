@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fvsvm._forecast import Forecast
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.model._model import Model, with_record
+from fvsvm.model._model import with_record
 from fvsvm.pipeline._budget import Job
 from fvsvm.pipeline._cross_validation import out_of_fold, recheck_labels
 from fvsvm.pipeline._datasets import Numbering
 from fvsvm.pipeline._fitting import Trained, train_channels
 from fvsvm.pipeline._identity import record_of
 from fvsvm.pipeline._leaks import check_leaks
-from fvsvm.pipeline._plan import plan_training
-from fvsvm.pipeline._result import Result, find_skipped, ids_of
+from fvsvm.pipeline._plan import Plan, plan_training
+from fvsvm.pipeline._result import Result, find_skipped
 from fvsvm.pipeline._scoring import (
     foresee_samples,
     held_out_cards,
@@ -77,20 +79,37 @@ def train_model(
             return _result_of_splits(trained, samples, settings)
 
     trained = trained._replace(model=with_record(trained.model, _origin(samples, settings), record))
-    result = _result_of_manifest(trained, channels, samples, settings, workspace)
+    result = result_of(trained, channels, samples, each, workspace)
     if detailed:
-        with workspace.stopwatch.stage("scoring"):
-            if samples.folds is None:
-                result.cards = {"train": _guesses(trained.model, channels)} | result.cards
-            compression = plan.compression.name
-            storage = storage_of(channels, samples, compression, workspace)
-            result.details = {"compression": compression, "storage": storage}
-        with workspace.stopwatch.stage("leaks"):
-            check_leaks(result, samples, settings, workspace)
-    if forecast.budget is not None:
+        add_details(result, samples, settings, plan, workspace)
+    return conclude(result, samples, workspace)
+
+
+def add_details(
+    result: Result,
+    manifest: Manifest,
+    settings: Settings,
+    plan: Plan,
+    workspace: Workspace,
+    guessed: np.ndarray | None = None,
+) -> None:
+    """``guessed`` has the ids of the training samples that get a prediction, unless all do."""
+    with workspace.stopwatch.stage("scoring"):
+        if manifest.folds is None:
+            result.cards = {"train": _guesses(result, guessed)} | result.cards
+        compression = plan.compression.name
+        storage = storage_of(result.channels, manifest, compression, workspace)
+        result.details = {"compression": compression, "storage": storage}
+    with workspace.stopwatch.stage("leaks"):
+        check_leaks(result, manifest, settings, workspace)
+
+
+def conclude(result: Result, manifest: Manifest, workspace: Workspace) -> Result:
+    """Note what was cut short, and what could not be read."""
+    if (forecast := workspace.forecast).budget is not None:
         result.details["cut_short"] = forecast.cuts
     result.warnings += cut_short(forecast)
-    result.skipped = find_skipped(samples, ids_of(result.listed()), workspace.tolerance)
+    result.skipped = find_skipped(manifest, result.readable(), workspace.tolerance)
     return result
 
 
@@ -104,21 +123,21 @@ def _result_of_splits(trained: Trained, splits: Splits, settings: Settings) -> R
     return Result(trained.model, cards, trained.fits)
 
 
-def _result_of_manifest(
+def result_of(
     trained: Trained,
     channels: Sequence[Encoded],
     manifest: Manifest,
-    settings: Settings,
+    settings: Sequence[Settings],
     workspace: Workspace,
 ) -> Result:
-    model, with_map = trained.model, settings.sgd.metric in PRECISIONS
+    """Score what was held out. Each channel has its ``settings``."""
+    model, with_map = trained.model, settings[0].sgd.metric in PRECISIONS
     new = held_out_cards(model, with_map=with_map, by_channel=True)
     cards: dict[str, list[Scorecard]] = {}  # the model's, and then each channel's
     if manifest.folds is not None:
         with workspace.stopwatch.stage("folds"):
-            each = [settings] * len(channels)
             cards["val"] = trained.tuning_cards(new)
-            cards["cv"] = out_of_fold(channels, manifest.folds, each, model, new, workspace)
+            cards["cv"] = out_of_fold(channels, manifest.folds, settings, model, new, workspace)
             recheck_labels(cards["cv"][0], channels, workspace)
     with workspace.stopwatch.stage("scoring"):
         if manifest.folds is None:
@@ -137,8 +156,12 @@ def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:
     return {"listing": manifest.listing(), "draw": manifest.draw, "refit_on": refit_on}
 
 
-def _guesses(model: Model, channels: Sequence[Encoded]) -> Scorecard:
+def _guesses(result: Result, ids: np.ndarray | None) -> Scorecard:
     """Each training sample's best class, from its stored vectors."""
-    stored = [channel.splits.train.originals() for channel in channels]
-    (card,) = score_stored(model, "train", stored, lambda d: [Scorecard(d, guesses_only=True)])
+    stored = [channel.splits.train.originals() for channel in result.channels]
+    if ids is not None:
+        stored = [data.take(np.isin(data.ids, ids)) for data in stored]
+    (card,) = score_stored(
+        result.model, "train", stored, lambda d: [Scorecard(d, guesses_only=True)]
+    )
     return card

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from fvsvm import _ranks
 from fvsvm._errors import FvsvmError
 from fvsvm._files import remove_leftovers, replacing, require_writable
-from fvsvm._formats import CONFIG, MARK, METRICS, read_metrics, run_id_of
+from fvsvm._formats import CONFIG, MARK, METRICS, STATE, read_metrics, run_id_of
 from fvsvm._progress import log, quiet
 from fvsvm.model._file import FILE_NAME as MODEL
 from fvsvm.model._tensor_file import read_tensors
@@ -34,7 +34,8 @@ class RunFolder:
     ) -> None:
         self.path, self.run_id, self._overwrite = path, run_id, overwrite
         self.files = [*files, METRICS, CONFIG]
-        self._outdated = [name for name in optional if name not in files]  # of a run it replaces
+        # Of a run that it replaces.
+        self._outdated = [name for name in (*optional, STATE) if name not in files]
 
     def obtain(
         self, make: Callable[[], dict[str, Any]], is_whole: Callable[[dict[str, Any]], bool] = bool
@@ -59,12 +60,14 @@ class RunFolder:
         log.info("This run is already finished. Add overwrite=true to run it again.")
         return metrics
 
+    def present(self) -> list[str]:
+        return [name for name in self.files if (self.path / name).exists()]
+
     def _finished(self) -> dict[str, Any] | None:
         """This run's metrics if it is done, or None if it may start. Otherwise, refuse."""
         if MODEL not in self.files and (self.path / MODEL).exists():
             raise FvsvmError(f"{self.path} holds a training run: choose another output_dir.")
-        present = [name for name in self.files if (self.path / name).exists()]
-        if not present or self._overwrite:
+        if not (present := self.present()) or self._overwrite:
             return None
         metrics = read_metrics(self.path)
         if run_id_of(self.path) != self.run_id:
@@ -72,7 +75,8 @@ class RunFolder:
                 f"{self.path} holds a run with other settings or data: "
                 "choose another output_dir, or add overwrite=true to replace it."
             )
-        return metrics if metrics and present == self.files and self._has_sound_model() else None
+        is_complete = {*present, STATE} >= {*self.files}
+        return metrics if metrics and is_complete and self._has_sound_model() else None
 
     def _has_sound_model(self) -> bool:
         try:

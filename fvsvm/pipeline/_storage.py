@@ -31,9 +31,11 @@ def storage_of(
     if compression != "none":
         held_out = dataset_of(manifest, "val") or dataset_of(manifest, "test")
         errors, lengths = 0.0, 0.0
-        for (encoder, _), (_, codec) in zip(channels, parts, strict=True):
+        for (encoder, splits), (_, codec) in zip(channels, parts, strict=True):
             exact = held_out
-            if encoder:  # the cache has their vectors, unless they are too many
+            if splits.val and splits.val.vectors.parts[0][1] is not codec:
+                exact = splits.val
+            elif encoder:  # the cache has their vectors, unless they are too many
                 are_kept = fits_uncompressed(
                     len(held_out), max(codec.dimension for _, codec in parts)
                 )

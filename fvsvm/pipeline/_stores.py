@@ -3,6 +3,8 @@
 Validation judges exact vectors, as a user's will be, while training and the refit read codes.
 """
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from fvsvm._errors import NONE_READABLE, FvsvmError
@@ -10,11 +12,12 @@ from fvsvm._files import digest
 from fvsvm.data._manifest import Manifest
 from fvsvm.features._encoder import Encoder, fingerprint_of
 from fvsvm.pipeline._datasets import Numbering, dataset_of, trainable_classes, vectors_of
-from fvsvm.pipeline._extraction import Extractor, quantize, require_aligned
+from fvsvm.pipeline._extraction import Extractor, quantize, quantizer_of, require_aligned
 from fvsvm.pipeline._plan import Plan
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._compression import CompressionSettings, fits_uncompressed
+from fvsvm.store._codec import Codec
+from fvsvm.store._compression import fits_uncompressed
 from fvsvm.store._dataset import Dataset, Splits
 
 
@@ -39,15 +42,25 @@ class Encoded(NamedTuple):
 
 
 def encode_splits(
-    manifest: Manifest, settings: Settings, plan: Plan, workspace: Workspace
+    manifest: Manifest,
+    settings: Settings,
+    plan: Plan,
+    workspace: Workspace,
+    codecs: Sequence[Codec | None] = (),
 ) -> list[Encoded]:
-    """Learn the encoders, and store the vectors of the training and validation samples."""
+    """Learn the encoders, and store the vectors of the training and validation samples.
+
+    An update has ``codecs``: each channel's earlier quantizer, or None.
+    """
+    settings = settings._replace(compression=plan.compression)
     if plan.features is None:
-        channels = [Encoded(None, _ready_made(manifest, settings, plan.compression, workspace))]
+        codec = codecs[0] if codecs else None
+        channels = [Encoded(None, _ready_made(manifest, settings, codec, workspace))]
     else:
-        encoders = plan.features.encoders(workspace, settings.seed)
-        extractors = [Extractor(each, manifest, workspace, borrows=False) for each in encoders]
-        channels = [Encoded(e.encoder, _stored(e, settings, plan.compression)) for e in extractors]
+        channels = []
+        for encoder, codec in zip_longest(plan.features.encoders(workspace, settings.seed), codecs):
+            extractor = Extractor(encoder, manifest, workspace, borrows=bool(codecs))
+            channels.append(Encoded(encoder, _stored(extractor, settings, codec)))
     require_aligned(manifest, [each.splits.train for each in channels])
     require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])
     if not len(readable := channels[0].splits.train.ids):
@@ -57,14 +70,14 @@ def encode_splits(
     return [Encoded(encoder, _numbered(splits, numbering)) for encoder, splits in channels]
 
 
-def _stored(extractor: Extractor, settings: Settings, compression: CompressionSettings) -> Splits:
-    manifest, stopwatch, codec = extractor.manifest, extractor.workspace.stopwatch, None
+def _stored(extractor: Extractor, settings: Settings, codec: Codec | None) -> Splits:
+    manifest, stopwatch = extractor.manifest, extractor.workspace.stopwatch
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
-    if compression.name == "none":
+    if codec or settings.compression.name == "none":
         with stopwatch.stage("vectors"):
-            plain = extractor.extract("Vectors (train)", train)
+            plain = extractor.extract("Vectors (train)", train, codec)
     else:
-        plain, codec = extractor.compress(compression, train, settings.seed)
+        plain, codec = extractor.compress(settings.compression, train, settings.seed)
     val_codec = None if fits_uncompressed(len(val), extractor.encoder.dimension) else codec
     with stopwatch.stage("vectors"):
         held_out = extractor.extract("Vectors (val)", val, val_codec)
@@ -85,15 +98,16 @@ def _stored(extractor: Extractor, settings: Settings, compression: CompressionSe
 
 
 def _ready_made(
-    manifest: Manifest, settings: Settings, compression: CompressionSettings, workspace: Workspace
+    manifest: Manifest, settings: Settings, codec: Codec | None, workspace: Workspace
 ) -> Splits:
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
     assert manifest.matrices is not None
     vectors = codes = vectors_of(manifest)
-    if compression.name != "none":
+    if (kind := settings.compression).name != "none":
         name = manifest.matrices.fingerprint()
         with workspace.stopwatch.stage("vectors"):
-            codes = quantize(workspace, compression, vectors, name, train.ids, settings.seed)
+            codec = codec or quantizer_of(workspace, kind, vectors, name, train.ids, settings.seed)
+            codes = quantize(workspace, codec, vectors, name)
     train = train.with_vectors(codes.take(train.ids))
     refit = train.concat(val.with_vectors(codes.take(val.ids))) if settings.sgd.refit else None
     return Splits(train, val.with_vectors(vectors.take(val.ids)), refit)

@@ -16,6 +16,7 @@ from fvsvm.model._model import Model
 
 STOPPED = "stopped"  # by a callback
 LEAKED = "leaked"  # a key of a model's origin: its run had a warning of near-copies
+UPDATED = "updated"  # another: it went on from an earlier run
 
 
 class Caveat(NamedTuple):

@@ -95,6 +95,11 @@ class Splits(NamedTuple):
     refit: Dataset | None = None  # all that the final weights are trained on, if more than `train`
     test: Dataset | None = None
 
+    def fitted_vectors(self) -> VectorSet:
+        """All that a fit reads, each once."""
+        others = [each.vectors for each in (self.val, self.refit) if each is not None]
+        return self.train.vectors.concat(*others).distinct()
+
 
 def sample_rows(total: int, count: int) -> np.ndarray:
     """At most ``count`` of ``total`` rows, in order, and the same ones in every run."""

@@ -1,20 +1,43 @@
-"""Keys of 128 bits, which name samples, as arrays (N, 2) of int64."""
+"""Keys of 128 bits, which name samples, as arrays (N, 2) of int64, and checksums of 64."""
 
+import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fvsvm._checksums import CHECKSUM_BYTES, is_intact, with_checksum
+from fvsvm._compute import parallel_map
+from fvsvm.store._reader import cuts_of
+from fvsvm.store._vector_set import VectorSet
 
 KEY_BYTES = 16
+_TASK_VALUES = 1 << 20  # of vectors, for one thread
 
 
 def as_keys(digests: Iterable[bytes]) -> np.ndarray:
     """From the first bytes of each."""
     joined = b"".join(each[:KEY_BYTES] for each in digests)
     return np.frombuffer(joined, ">i8").astype(np.int64).reshape(-1, 2)
+
+
+def checksum_of(buffer: Any) -> int:
+    return int.from_bytes(hashlib.sha256(buffer).digest()[:8], signed=True)
+
+
+def vector_checksums(vectors: VectorSet) -> np.ndarray:
+    """In single precision, so that they do not depend on the type of a file."""
+    rows = np.arange(len(vectors))
+
+    def some(cut: slice) -> list[int]:
+        block = vectors.read(rows[cut]).numpy().astype(np.float32, copy=False)
+        return [checksum_of(row) for row in block]
+
+    cuts = cuts_of(len(rows), max(_TASK_VALUES // vectors.dimension, 1))
+    tasks = parallel_map(some, cuts) if len(cuts) > 1 else map(some, cuts)
+    return np.array([each for task in tasks for each in task], np.int64)
 
 
 def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:

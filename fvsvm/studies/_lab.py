@@ -12,7 +12,7 @@ from fvsvm._progress import log, quiet
 from fvsvm.data._manifest import Manifest
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.pipeline._datasets import Numbering
-from fvsvm.pipeline._extraction import Extractor, quantize
+from fvsvm.pipeline._extraction import Extractor, quantize, quantizer_of
 from fvsvm.pipeline._plan import plan_training
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._run import train_model
@@ -101,9 +101,9 @@ class Lab:
         """With codes for the training vectors. The others stay exact."""
         splits = self.data("none")
         train, name = splits.train, digest([self.name, len(splits.train)])
-        codes = quantize(
-            self.workspace, kind, train.vectors, name, np.arange(len(train)), self.seed
-        )
+        rows = np.arange(len(train))
+        codec = quantizer_of(self.workspace, kind, train.vectors, name, rows, self.seed)
+        codes = quantize(self.workspace, codec, train.vectors, name)
         return splits._replace(train=train.with_vectors(codes))
 
     def sizes(self, wanted: Iterable[int]) -> list[int]:

@@ -24,7 +24,6 @@ _CACHED_LOOP_COST = 6  # of one in the loop
 _SCORE_COSTS = 500, 300  # of judging a score, in the loop and in `tiles`
 _TILED_CALLS = 50_000  # of a sample's share in the Gram matrix and the calls of `tiles`
 _LOOP_VALUES = 1 << 22  # of P, in one block of that loop
-_SHORTENING = 0.8
 AVERAGE_POWER = 3  # a snapshot counts about as the steps before it to this power
 
 
@@ -85,7 +84,7 @@ class LinearSvm(nn.Module):
             self.averaged.load_state_dict(earlier.averaged.state_dict())
             self._snapshot_at = earlier._snapshot_at
 
-    def start_from(self, weights: Weights, steps: int) -> None:
+    def start_from(self, weights: Weights, steps: int, shortening: float) -> None:
         """Begin at the result of so many ``steps``.
 
         With a fixed η, the mean begins anew, and W is shortened. That brings the samples that it
@@ -96,7 +95,7 @@ class LinearSvm(nn.Module):
         if self.candidates[0].decaying:
             self.schedule.taken = self._snapshot_at = steps
         else:
-            self.weights.scale(torch.full_like(weights.bias, _SHORTENING))
+            self.weights.scale(torch.full_like(weights.bias, shortening))
 
     def progress(self) -> dict[str, Any]:
         """All that later steps depend on, down to what picks the engine and so the rounding."""

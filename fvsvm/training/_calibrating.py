@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from fvsvm._progress import log
-from fvsvm.store._dataset import Dataset
+from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.svm._calibration import Calibration, calibrate
 from fvsvm.svm._weights import Weights
 from fvsvm.training._spaces import Space
-from fvsvm.training._trial import Trial
 
 _SCORES = 1 << 23  # at most
 _TRAINING_SAMPLES = 1024
@@ -26,12 +25,15 @@ class Evidence(NamedTuple):
 
 
 def gather_evidence(
-    space: Space, tuned: Trial | None, weights: Weights, train: Dataset
+    space: Space,
+    folds: Sequence[Splits],
+    tuned: Sequence[Weights],
+    weights: Weights,
+    train: Dataset,
 ) -> Evidence:
-    """From the folds that ``tuned`` held out, or else from the final weights on their own data."""
-    held_out = [fold.val.known() for fold in tuned.folds if fold.val] if tuned else []
-    if tuned and any(held_out):
-        return _scored(space, tuned.best, held_out, held_out=True)
+    """From what the ``tuned`` weights of each fold held out, or else from the final weights."""
+    if any(held_out := [fold.val.known() for fold in folds if fold.val]):
+        return _scored(space, tuned, held_out, held_out=True)
     log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
     return _scored(space, [weights], [train.sample(_TRAINING_SAMPLES)], held_out=False)
 

@@ -1,22 +1,17 @@
 """One classifier from its datasets: choose the settings, train the final weights, and calibrate."""
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm._forecast import Forecast, Stage, product_rate
 from fvsvm.store._dataset import Splits
-from fvsvm.store._reader import cuts_of
-from fvsvm.svm._calibration import Calibration
 from fvsvm.svm._settings import LossSettings
-from fvsvm.training._calibrating import Evidence, fit_calibration, gather_evidence
+from fvsvm.training._calibrating import fit_calibration, gather_evidence
+from fvsvm.training._fitted import Fitted, Tuned
 from fvsvm.training._folds import Folds, plan_folds
 from fvsvm.training._grid import Grids
 from fvsvm.training._method import SHORT, Method, require_suited
@@ -29,19 +24,6 @@ from fvsvm.training._settings import SgdSettings
 from fvsvm.training._solver import require_finite
 from fvsvm.training._spaces import DenseSpace, GramSpace, PreconditioningSpace, Space, measured_once
 from fvsvm.training._workload import Workload
-
-_BLOCK, _SHORT_BLOCK = 256, 8  # of scores, and of their pieces on a GPU that has been full
-
-
-class Fitted(NamedTuple):
-    weight: Tensor  # (C, D)
-    bias: Tensor  # (C,)
-    calibration: Calibration
-    selected: dict[str, Any]  # the values of the config keys that were open, and `epochs`
-    curves: dict[str, Any]
-    progress: Progress
-    evidence: Evidence
-    val_scores: Callable[[], Iterator[Tensor]]  # in blocks (B, C), from before the refit
 
 
 def fit(
@@ -66,8 +48,7 @@ def fit(
     method = Method(loss, sgd, moments, seed, min(sgd.batch_size, len(train)), with_objective)
     method, folds = _planned(method, splits, checkpoints)
     grid = Grids(method, method.task(folds.search[0].train if folds.search else train))
-    others = [each.vectors for each in (splits.val, splits.refit) if each is not None]
-    vectors = train.vectors.concat(*others).distinct()
+    vectors = splits.fitted_vectors()
     workload = _workload(method, grid, splits, folds, len(vectors))._replace(device=device)
 
     def takes_gram() -> bool:
@@ -103,17 +84,10 @@ def fit(
     weight, bias = space.plain(weights)
     require_finite(weight, bias)
 
-    evidence = space.fitting(lambda: gather_evidence(space, on_folds, weights, whole))
+    held_out = (on_folds.folds, on_folds.best) if on_folds else ([], [])
+    evidence = space.fitting(lambda: gather_evidence(space, *held_out, weights, whole))
     calibration, shift = fit_calibration(evidence)
     space.release()
-
-    def val_scores() -> Iterator[Tensor]:
-        if on_val and splits.val:  # in the same blocks for every channel
-            rows = space.rows_of(splits.val.vectors)
-            size = _BLOCK if space.block.share == 1 else _SHORT_BLOCK
-            scores = map(on_val.best[0], space.inputs(rows, cuts_of(len(rows), size)))
-            while pieces := list(islice(scores, _BLOCK // size)):
-                yield torch.cat(pieces) + shift
 
     chosen = {
         "center": sgd.centers(),
@@ -133,12 +107,14 @@ def fit(
     return Fitted(
         weight,
         bias + shift,
+        shift,
         calibration,
         candidate.settings() | chosen,
         curves,
-        Progress(loss, sgd.searched(), *ended),
         evidence._replace(scores=evidence.scores + shift),
-        val_scores,
+        Tuned(space, on_val.best[0], splits.val) if on_val and splits.val else None,
+        space.gram_to_keep(),
+        Progress(loss, sgd.searched(), *ended),
     )
 
 

@@ -38,6 +38,7 @@ class Method:
     is_brief: bool = False  # whether the search has few candidates, and little patience
     is_weighted: bool = False  # whether the samples' weights favour some classes
     is_isotropic: bool = False  # whether a quick search found the noise alike in all directions
+    is_update: bool = False  # whether it goes on from an earlier run's weights, in a few passes
 
     @property
     def is_preconditioned(self) -> bool:

@@ -75,7 +75,7 @@ class Runner:
             if searched and is_time_up(self.stage):
                 self._cut("the winner of the search was not trained again")
                 return searched
-            trial = self._train(title, candidate, folds.tuning, watchers, origin=origin)
+            trial = self.train(title, candidate, folds.tuning, watchers, origin=origin)
             if trial.is_cut:
                 self._cut(f"training stopped {_when(trial)}")
                 return max(trial, searched or trial, key=lambda each: each.winner().standing())
@@ -93,7 +93,7 @@ class Runner:
             return on_folds, None
         epochs = on_folds.chosen_epochs() if on_folds else None
         with self.stage.allowing(math.inf):  # the folds have left it the time
-            return on_folds, self._train("SGD", candidate, [splits], observers, epochs)
+            return on_folds, self.train("SGD", candidate, [splits], observers, epochs)
 
     def conclude(
         self,
@@ -106,7 +106,7 @@ class Runner:
     ) -> tuple[Weights, int]:
         """The weights from all the samples, and the passes that they stand for."""
         if tuned is None:
-            final = self._train(title, candidate, [Splits(whole)], observers, epochs)
+            final = self.train(title, candidate, [Splits(whole)], observers, epochs)
             if final.is_cut:
                 self._cut(f"training stopped in pass {final.epoch} of {epochs}")
             return final.best[0], final.epoch  # a callback may have stopped it sooner
@@ -116,9 +116,9 @@ class Runner:
                 # The samples that are new to these weights catch up by two visits a pass.
                 data = whole.concat(whole.take(~np.isin(whole.ids, tuned.folds[0].train.ids)))
                 origin = tuned.origin()
-                final = self._train(title, candidate, [Splits(data)], observers, passes, origin)
+                final = self.train(title, candidate, [Splits(data)], observers, passes, origin)
             else:
-                final = self._train(title, candidate, [Splits(whole)], observers, epochs)
+                final = self.train(title, candidate, [Splits(whole)], observers, epochs)
                 epochs = epochs if final.is_cut else final.epoch
             if not final.is_cut:
                 return final.best[0], epochs
@@ -138,7 +138,7 @@ class Runner:
     def _cut(self, what: str) -> None:
         self.stage.forecast.cut(what)
 
-    def _train(
+    def train(
         self,
         title: str,
         candidate: Candidate,

@@ -33,6 +33,7 @@ class Origin(NamedTuple):
     weights: list[Weights]  # of each fold
     epochs: int
     steps: int
+    shortening: float = 0.8  # the factor on W, under a fixed η
 
 
 class Block(NamedTuple):
@@ -74,9 +75,9 @@ class Solver:
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
         self._pieces: Iterator[tuple[slice, Tensor]] | None = None
 
-    def start_from(self, weights: Weights, steps: int) -> None:
+    def start_from(self, weights: Weights, origin: Origin) -> None:
         """Begin at another solver's ``result``."""
-        self.svm.start_from(weights, steps)
+        self.svm.start_from(weights, origin.steps, origin.shortening)
         for own in {self.svm.weights, self.svm.result}:
             self.space.unfold(own)
 
@@ -155,6 +156,8 @@ class Solver:
 
     def _snapshot_samples(self) -> int:
         """With few passes, a mean needs several snapshots in each."""
+        if self._method.is_update and self._method.averages:
+            return min(math.ceil(len(self._data) / _SNAPSHOTS), _SNAPSHOT_SAMPLES)
         if not (self._method.is_preconditioned and self._method.averages):
             return _SNAPSHOT_SAMPLES
         data, eta = self._data, max(candidate.eta for candidate in self.svm.candidates)

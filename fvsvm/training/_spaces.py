@@ -20,6 +20,7 @@ from fvsvm._devices import free_memory
 from fvsvm._machine import total_memory
 from fvsvm._out_of_memory import BlockSize, until_it_fits
 from fvsvm.store._dataset import Dataset
+from fvsvm.store._known_gram import KnownGram, is_worth_keeping
 from fvsvm.store._reader import Reader, cuts_of, disk_order
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.svm._settings import DEVICE_BLOCK
@@ -105,6 +106,10 @@ class Space(ABC):
 
     def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
         return disk_order(self.vectors, rows, classes, seed)
+
+    def gram_to_keep(self) -> Callable[[], KnownGram] | None:
+        """What makes a Gram matrix that an update could use."""
+        return None
 
     def release(self) -> None:  # noqa: B027
         """Stop keeping codes on the device."""
@@ -253,8 +258,22 @@ class PreconditioningSpace(DenseSpace):
 
 
 class GramSpace(Space):
+    known: KnownGram | None = None  # from an earlier fit, on a CPU
+
+    def gram_to_keep(self) -> Callable[[], KnownGram] | None:
+        if not is_worth_keeping(self.vectors, self.device):
+            return None
+        return lambda: self._extended or KnownGram.of(self.vectors, self.centre, self._kernel)
+
+    @cached_property
+    def _extended(self) -> KnownGram | None:
+        known = self.known
+        return known and measured_once(lambda: known.extended(self.vectors, self.centre))
+
     @cached_property
     def _kernel(self) -> Tensor:
+        if self._extended:
+            return self._extended.kernel
         given = self.dtype, self.device, self.centre, self.columns, self.block.share
         with _ranks.together():
             own = self._checkpoints.remember(

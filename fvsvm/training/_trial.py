@@ -196,7 +196,7 @@ class Trial:
         self.solvers = self.space.fitting(lambda: [*map(solver_of, self.folds)])
         if origin := self._origin:
             for solver, weights in zip(self.solvers, origin.weights, strict=False):
-                solver.start_from(weights, origin.steps)
+                solver.start_from(weights, origin)
         visits = sum(len(fold.train) for fold in self.folds)
         self._pacer.begin(len(candidates), visits, self.epoch, candidates[0].loss)
 

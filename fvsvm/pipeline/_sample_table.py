@@ -1,0 +1,118 @@
+"""What a run knew of each sample, and which of them today's samples are."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.data._manifest import Manifest
+from fvsvm.data._settings import SPLITS, UNASSIGNED
+from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.pipeline._contents import NO_CONTENTS
+from fvsvm.pipeline._identity import checksums, group_checksums, name_checksums
+from fvsvm.pipeline._workspace import Workspace
+from fvsvm.store._keys import find
+
+TEST = SPLITS.index("test")
+_SPLIT_NAMES = np.array([*SPLITS, UNASSIGNED], "U5")  # the last is at -1 too
+
+
+class Match(NamedTuple):
+    """Each has an entry (N,) for each of today's samples."""
+
+    rows: np.ndarray  # of the earlier table, or -1
+    is_kept: np.ndarray  # whether it was in that run: not new, a copy, or back after a removal
+
+
+class SampleTable(NamedTuple):
+    """Columns (N,) of int64. All but the last two are checksums, and 0 where there is none."""
+
+    names: np.ndarray
+    contents: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+    predicted: np.ndarray  # the name of the best class, by a model that had not seen the sample
+    splits: np.ndarray  # places in SPLITS, or -1
+    present: np.ndarray  # 0 for one that was removed, which keeps its split in case it comes back
+
+    @classmethod
+    def of(cls, manifest: Manifest, workspace: Workspace) -> Self:
+        rows = np.arange(len(manifest.samples))
+        groups = group_checksums(manifest, rows)
+        return cls(
+            names=name_checksums(sample.name for sample in manifest.samples),
+            contents=checksums(manifest, rows, workspace)[1],
+            labels=(manifest.label_matrix > 0).astype(np.int64) @ name_checksums(manifest.classes),
+            groups=groups if len(groups) else np.zeros_like(rows),
+            predicted=np.zeros_like(rows),
+            splits=split_numbers(manifest.splits),
+            present=np.ones_like(rows),
+        )
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor]) -> Self:
+        return cls(*(tensors[name].numpy() for name in cls._fields))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(column) for name, column in self._asdict().items()}
+
+    def with_guesses(self, cards: Mapping[str, Scorecard]) -> Self:
+        """From the cards of samples that were held out."""
+        predicted = self.predicted.copy()
+        for card in cards.values():
+            names = name_checksums(card.labels.names)
+            predicted[card.data.ids] = names[card.column("predicted")[:, 0].astype(int)]
+        return self._replace(predicted=predicted)
+
+    def take(self, rows: np.ndarray) -> "SampleTable":
+        return SampleTable(*(column[rows] for column in self))
+
+    def concat(self, other: "SampleTable") -> "SampleTable":
+        return SampleTable(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def gone_from(self, now: "SampleTable") -> "SampleTable":
+        """Those whose contents are nowhere ``now``."""
+        gone = self.take(~np.isin(self.contents, now.contents) | (self.contents == 0))
+        return gone._replace(present=np.zeros_like(gone.present))
+
+    def match(self, now: "SampleTable") -> Match:
+        """By name and contents, or else by contents, or else by name. A test sample comes first."""
+        order = np.lexsort((self.present == 0, self.splits != TEST))
+        own, has_contents = self.take(order), ~np.isin(now.contents, NO_CONTENTS)
+        by_both = find(np.c_[now.names, now.contents], np.c_[own.names, own.contents])
+        by_contents = np.where(has_contents, find(now.contents, own.contents), -1)
+        rows, is_kept = np.full(len(by_both), -1), np.zeros(len(by_both), bool)
+        is_taken = self.present == 0
+
+        def claim(found: np.ndarray) -> None:
+            (fresh,) = ((rows < 0) & (found >= 0)).nonzero()
+            rows[fresh] = order[found[fresh]]
+            claimed, firsts = np.unique(rows[fresh], return_index=True)
+            is_kept[fresh[firsts]] = ~is_taken[claimed]
+            is_taken[claimed] = True
+
+        claim(by_both)
+        claim(by_contents)
+        # A name has passed to another sample if its own is elsewhere, or was in another group.
+        by_name = find(now.names, own.names)
+        groups = np.c_[now.groups, own.groups[by_name]]
+        has_passed = np.isin(order[by_name], rows) | (
+            groups.all(1) & (groups[:, 0] != groups[:, 1])
+        )
+        claim(np.where(has_passed, -1, by_name))
+        return Match(rows, is_kept)
+
+    def splits_for(self, now: "SampleTable", match: Match) -> np.ndarray:
+        """The names (N,) of those that today's samples had. A new one has that of its group."""
+        numbers = np.where(match.rows < 0, -1, self.splits[match.rows])
+        groups, splits = np.r_[now.groups, self.groups], np.r_[numbers, self.splits]
+        order = np.argsort(-splits, kind="stable")  # the test's first
+        places = find(now.groups, groups[order])
+        takes_group = (numbers < 0) & (now.groups != 0)
+        return _SPLIT_NAMES[np.where(takes_group, splits[order][places], numbers)]
+
+
+def split_numbers(names: np.ndarray) -> np.ndarray:
+    return np.select([names == split for split in SPLITS], range(len(SPLITS)), -1).astype(np.int64)
