@@ -102,7 +102,7 @@ class Changes:
         return [
             Caveat(
                 "kept_splits",
-                f"Samples stay in the split that they or their group had in {self._name}, though "
-                f"the data now says otherwise: {is_odd.sum():,}, as {first}.",
+                f"Samples stay in the split that they, a copy or their group had in {self._name}, "
+                f"though the data now says otherwise: {is_odd.sum():,}, as {first}.",
             )
         ]

@@ -27,7 +27,7 @@ from fvsvm.training._solver import Origin, require_finite
 from fvsvm.training._spaces import DenseSpace, GramSpace, PreconditioningSpace, Space, measured_once
 from fvsvm.training._workload import Workload
 
-_REPLAY = 6  # visits to old samples for each to a new one
+_REPLAY = 4  # visits to old samples for each to a new one
 # Shares of the earlier run's passes: at most, and for a new class among long vectors. Those can be
 # told apart, so a few passes undo what the new samples' many visits have done to the others.
 _MOST, _FOR_CLASS = 2 / 3, 0.14
