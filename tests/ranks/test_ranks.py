@@ -43,6 +43,8 @@ JOBS = {
     "patient": f"data.root=dense.npz loss=mul sgd.eta=0.1 sgd.dtype=float64 {OWN_STOPPING}",
     "folds": f"data.root=groups.npz loss=mul data.folds=2 sgd.dtype=float64 {FIXED}",
     "leak": f"data.root=copies.npz loss=mul sgd.dtype=float64 {FIXED}",
+    "update": "data.root=more.npz update={where}/pq",
+    "gram_update": "data.root=wider.npz update={where}/gram",
     "float32": f"data.root=dense.npz loss.beta=all {FIXED}",
 }
 RANKS = {2: list(JOBS), 3: ["ovr", "mul", "rnk", "war", "pq", "float32"]}
@@ -87,7 +89,7 @@ def assert_same_run(found, expected, tolerance):
 
 def arguments_of(name, where):
     common = "data=vectors", "trainer.accelerator=cpu", f"cache_dir={where}/cache"
-    return [*common, f"output_dir={where}/{name}", *JOBS[name].split()]
+    return [*common, f"output_dir={where}/{name}", *JOBS[name].format(where=where).split()]
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +103,9 @@ def jobs(tmp_path_factory):
         "marks": several_labels(),
         "copies": specimens()[:2],
     }
+    for name, old in (("more", "narrow"), ("wider", "wide")):
+        x, y = sets[old]
+        sets[name] = np.r_[x, -x[:20]], np.r_[y, [5] * 20]
     np.savez(base / "groups.npz", **dict(zip(("x", "y", "groups"), specimens(), strict=True)))
     for name, (x, y) in sets.items():
         np.savez(base / f"{name}.npz", x=x, y=y)
