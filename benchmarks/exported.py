@@ -8,6 +8,8 @@ thread, and all else has every core.
 
 import argparse
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -35,6 +37,12 @@ from PIL import Image, ImageOps
 photo = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB")
 onnxruntime.InferenceSession(sys.argv[1]).run(None, {"image": numpy.asarray(photo)})
 """
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    found = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
+    return found[1] if found else platform.processor()
 
 
 def seconds(*arguments: object, **variables: str) -> float:
@@ -78,16 +86,18 @@ def compare_photos(run: Path, file: Path, photos: list[Path]) -> None:
 
 
 def compare_starts(run: Path, file: Path, photo: Path) -> None:
-    predict, rounds = ("-m", "fvsvm.predict", f"model={run}", f"input={photo}"), []
+    """After ``compare_photos``, which leaves the kernels in Numba's usual cache."""
+    predict = "-m", "fvsvm.predict", f"model={run}", f"input={photo}"
+    rounds, compiled = [], 0
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as cache:
             empty = seconds(*predict, NUMBA_CACHE_DIR=cache)
-            warm = seconds(*predict, NUMBA_CACHE_DIR=cache)
-        rounds.append((seconds("-c", ONE_PHOTO, file, photo), empty, warm))
+            compiled += len(list(Path(cache).rglob("*.nbc")))
+        rounds.append((seconds("-c", ONE_PHOTO, file, photo), empty, seconds(*predict)))
     exported, empty, warm = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"start    ONNX {exported:.2f} s; fvsvm.predict {empty:.2f} s with an empty Numba cache, "
-        f"{warm:.2f} s with a warm one"
+        f"{warm:.2f} s with a warm one; kernels compiled: {compiled // ROUNDS}"
     )
 
 
@@ -98,6 +108,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take one photo in so many")
     given = parser.parse_args()
     photos = [given.photos.joinpath(*parts) for parts in find_photos(given.photos)][:: given.every]
+    print(f"{cpu_name()}, ONNX Runtime {onnxruntime.__version__}")
     for run in given.runs:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model.onnx")
