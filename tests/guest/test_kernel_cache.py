@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from fvsvm.features import _gmm_kernels
@@ -24,6 +25,7 @@ print(fvsvm.__file__, *pool.vector("max"))
 """
 
 
+@pytest.mark.slow
 def test_it_works_where_neither_its_folder_nor_the_home_folder_can_be_written(tmp_path):
     """Permissions do not bind root, so files stand where the folders would be made."""
     ignored = shutil.ignore_patterns("__pycache__")
