@@ -39,10 +39,10 @@ def fit(x, y):
 @pytest.mark.parametrize("task", ["vectors", "photos", "fit"])
 def test_a_worker_answers_as_its_parent_does(task, trained):
     torch.set_num_threads(2)
-    x, y = np.random.default_rng(0).standard_normal((1000, 128), np.float32), np.arange(1000) // 4
+    x, y = np.random.default_rng(0).standard_normal((1000, 128), np.float32), np.arange(1000)
     paths = sorted(trained.photos.glob("*/*"))
     work = {
-        "vectors": partial(fit(x, y).decision_function, x),
+        "vectors": partial(fit(x, y).predict_proba, x),
         "photos": partial(fvsvm.load(trained.folder).decision_function, paths),
         "fit": lambda: fit(x, y).coef_,
     }[task]
