@@ -9,15 +9,15 @@ from fvsvm.evaluation._metric_names import SPLIT_TITLES
 _KINDS = "new", "changed", "relabelled", "removed"
 
 
-def what_changed(counts: Mapping[str, Any]) -> str:
+def what_changed(name: str, counts: Mapping[str, Any]) -> str:
     found = [f"{counts[kind]:,} {kind}" for kind in _KINDS if counts[kind]]
-    return f"samples {', '.join(found)}" if found else "no sample has changed"
+    return f"Samples since {name}: {', '.join(found) or 'no change'}"
 
 
 def update_notes(update: Mapping[str, Any] | None) -> list[str]:
     if update is None:
         return []
-    changes = f"Since {update['of']}: {what_changed(update)}."
+    changes = f"{what_changed(update['of'], update)}."
     for kind in ("new", "removed"):
         if names := update[f"{kind}_classes"]:
             changes += f" {kind.capitalize()} classes: {some(names)}."

@@ -62,7 +62,7 @@ class Update:
         """``settings`` are those that the earlier run was given."""
         earlier, manifest, workspace = self._earlier, self.manifest, self._workspace
         workspace.forecast, settings = forecast, self._kept(settings)
-        log.info(f"Since {self._name}: {what_changed(self._changes.counts())}")
+        log.info(what_changed(self._name, self._changes.counts()))
         fixed = [fixed_settings(settings, selected) for selected in earlier.selected()]
         plan = plan_training(manifest, fixed[0], workspace)
         channels = encode_splits(

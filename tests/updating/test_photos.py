@@ -42,7 +42,7 @@ def test_new_photos_and_a_new_class_are_all_that_is_encoded(old, photos, trained
     assert fvsvm.load("new").predict(unseen).tolist() == [*ANGLES, "other"]
     assert contents(old) == before
     for text in (" ".join(found["said"].split()), Path("new/report.html").read_text()):
-        assert "samples 16 new. New classes: other." in text
+        assert "Samples since old: 16 new. New classes: other." in text
         assert "on the 6 test samples that both runs held out" in text
     assert "already finished" in updated(old)["said"]
 
