@@ -45,8 +45,12 @@ def safe_name(name: str) -> str | None:
 
 
 def open_archive(path: Path) -> "Archive":
+    return _open(path, _stamp_of(path))
+
+
+def _stamp_of(path: Path) -> str:
     stat = path.stat()
-    return _open(path, ascii([path.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]))
+    return ascii([path.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
 
 
 @lru_cache(maxsize=4)  # a source may name several places in one archive
@@ -99,6 +103,11 @@ class Archive(ABC):
         if len(found := self._read(self.files[name])) < size:
             raise FvsvmError("its archive is cut short")
         return found
+
+    def is_as_listed(self) -> bool:
+        """Of its file, or of that of the archive that it lies in."""
+        file = next(filter(Path.is_file, (self.path, *self.path.parents)), None)
+        return file is not None and self.stamp.startswith(_stamp_of(file))
 
     def inner(self, name: str) -> "Archive":
         """A member that is an archive itself."""

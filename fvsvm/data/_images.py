@@ -45,6 +45,10 @@ class LazyImage(ABC):
     def contents(self) -> "Path | Encoded | np.ndarray":
         """What it is known by, wherever it is kept: its file, that file's bytes, or its values."""
 
+    def is_as_listed(self) -> bool:
+        """Whether the file that holds it is still as it was then."""
+        return True
+
     def title(self) -> str:
         """Its name within the file that holds it."""
         return str(self)

@@ -1,6 +1,7 @@
 """Parquet files as a table. Images inside them are read a row group at a time."""
 
 import json
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -180,7 +181,18 @@ class _Cell(LazyImage):
         return self._name
 
     def fingerprint(self) -> str:
-        return f"{self._column[1:]} {self._place}"
+        """A row may have only the path of a file, in place of its bytes."""
+        stamp = Sample("", self._beside).stamp().hex() if os.path.lexists(self._beside) else ""
+        return f"{self._column[1:]} {self._place}{stamp}"
+
+    def is_as_listed(self) -> bool:
+        """Of a file beside it, that is not known."""
+        file, _, stamp = self._column
+        return Sample("", file).stamp().hex() == stamp and not os.path.lexists(self._beside)
+
+    @property
+    def _beside(self) -> Path:
+        return self._column[0].parent / self._name
 
     def contents(self) -> bytes | Path:
         (file, column, _), (group, row) = self._column, self._place
@@ -190,4 +202,4 @@ class _Cell(LazyImage):
             encoded = values[row].as_py()
             if encoded is not None and len(encoded) > MAX_MEMBER_BYTES:
                 raise FvsvmError(f"it is over the limit of {MAX_MEMBER_BYTES:,} bytes")
-        return file.parent / self._name if encoded is None else encoded
+        return self._beside if encoded is None else encoded

@@ -86,6 +86,9 @@ class Member(LazyImage):
     def fingerprint(self) -> str:
         return self.archive.stamp + self.inner
 
+    def is_as_listed(self) -> bool:
+        return self.archive.is_as_listed()
+
 
 Place: TypeAlias = Path | Member
 

@@ -74,10 +74,8 @@ def extend_splits(
     wanted = {"test": test_fraction, "val": val_fraction}
     missing = {split: share for split, share in wanted.items() if split not in manifest.splits}
     (free,) = ((held == UNASSIGNED) & (splits == "train")).nonzero()
-    if manifest.groups is None:
-        _fill_up(splits, manifest, free, missing, seed)
-    else:
-        _draw_groups(splits, manifest, missing, seed, free)
+    fill = _fill_up if manifest.groups is None else _fill_up_groups
+    fill(splits, manifest, free, missing, seed)
     return dataclasses.replace(manifest, splits=splits, draw=draw)
 
 
@@ -110,7 +108,7 @@ def _fill_up(
     lots = np.array([_lot(seed, sample.name) for sample in manifest.take(free)], np.uint64)
     ranked = free[np.lexsort((lots, labels[free]))]
     for split, fraction in missing.items():
-        is_shared = np.isin(splits, ["train", *missing] if split == "test" else ["train", "val"])
+        is_shared = np.isin(splits, _shared_with(split, missing))
         whole, own = (
             np.bincount(labels[e], minlength=classes) for e in (is_shared, splits == split)
         )
@@ -122,23 +120,43 @@ def _fill_up(
         splits[pool[place_in_class < quotas[labels[pool]]]] = split
 
 
-def _draw_groups(
-    splits: np.ndarray,
-    manifest: Manifest,
-    missing: Fractions,
-    seed: int,
-    free: np.ndarray | None = None,
-) -> None:
-    """From all the training samples, or from those that are ``free``."""
+def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
     for split, fraction in missing.items():
         pool = np.flatnonzero(splits == "train")
-        pool = pool if free is None else np.intersect1d(pool, free)
         if not (fraction and len(pool)):
             continue
         share = min(fraction, MAX_VALIDATION / len(pool)) if split == "val" else fraction
         (groups, lots), strata = _groups_of(manifest, pool, seed), manifest.labels(pool).strata()
         is_held = share_groups(groups, strata, [1 - share, share], lots)[groups] == 1
         splits[pool[keep_every_class(is_held, groups, strata)]] = split
+
+
+def _fill_up_groups(
+    splits: np.ndarray, manifest: Manifest, free: np.ndarray, missing: Fractions, seed: int
+) -> None:
+    """Likewise, but for one group more, or those that come one at a time would all train."""
+    for split, fraction in missing.items():
+        train = np.flatnonzero(splits == "train")
+        if not (is_free := np.isin(train, free)).any():
+            continue
+        groups, lots = _groups_of(manifest, train[is_free], seed)
+        whole = fraction * np.isin(splits, _shared_with(split, missing)).sum()
+        lacking = (min(whole, MAX_VALIDATION) if split == "val" else whole) - (
+            splits == split
+        ).sum()
+        share = min(lacking / len(groups), fraction + 1 / len(lots), 0.99)
+        if share > 0:
+            strata, is_held = manifest.labels(train).strata(), np.zeros_like(is_free)
+            is_held[is_free] = share_groups(groups, strata[is_free], [1 - share, share], lots)[
+                groups
+            ]
+            every, _ = _groups_of(manifest, train, seed)
+            splits[train[keep_every_class(is_held, every, strata)]] = split
+
+
+def _shared_with(split: str, missing: Fractions) -> list[str]:
+    """The splits of which this one is to be a fraction."""
+    return ["train", *missing] if split == "test" else ["train", "val"]
 
 
 def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

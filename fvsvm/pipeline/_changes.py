@@ -35,7 +35,7 @@ class Changes:
 
     def split(self, listed: Manifest, draw: dict[str, Any], folds: int | None) -> Manifest:
         """Each old sample keeps its split, whatever the source says now."""
-        held = self._before.splits_for(self._now, self._match)
+        held = self._before.splits_for(self._now, self._match, by_name=not listed.matrices)
         if not folds:
             return extend_splits(listed, held, **draw)
         given = extend_splits(listed, held, **draw | {"val_fraction": 0, "test_fraction": 0})
@@ -93,10 +93,13 @@ class Changes:
         }
 
     def warnings(self, listed: Manifest, manifest: Manifest) -> list[Caveat]:
-        """Of samples that the source now has on the other side of the test."""
-        is_given = listed.splits != UNASSIGNED
-        is_odd = is_given & ((listed.splits == "test") != (manifest.splits == "test"))
-        if SPLITS[TEST] not in listed.splits or not is_odd.any():
+        """Of samples that the source now has in another split than the one that they keep."""
+        given = [
+            s for s in SPLITS[1:] if s in listed.splits and (s == "test" or not manifest.fold_count)
+        ]
+        is_odd = (listed.splits != manifest.splits) & (listed.splits != UNASSIGNED)
+        is_odd &= np.isin(listed.splits, given) | np.isin(manifest.splits, given)
+        if not is_odd.any():
             return []
         first = manifest.samples[np.flatnonzero(is_odd)[0]].path
         return [

@@ -71,9 +71,14 @@ def has_changed(sample: Sample, key: np.ndarray) -> bool:
     """Whether its file now has other contents than those of its ``key``."""
     image = sample.image
     whole = image.whole if isinstance(image, Crop) else sample
-    if not isinstance(path := whole.image, Path):
-        return False
-    if ((now := Sample("", path)).stamp(), now.inode) == (whole.stamp(), whole.inode):
+    now = Sample("", source := whole.image)
+    if isinstance(source, LazyImage):
+        is_untouched = source.is_as_listed()
+    else:
+        is_untouched = (
+            not isinstance(source, Path) or (stamps_of([now]) == stamps_of([whole])).all()
+        )
+    if is_untouched:
         return False
     again = Sample("", Crop(now, image.box)) if isinstance(image, Crop) else now
     return bool((as_keys([_keyed(again).key]) != key).any())

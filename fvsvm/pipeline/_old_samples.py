@@ -24,7 +24,8 @@ from fvsvm.pipeline._sample_table import TEST, SampleTable, split_numbers
 from fvsvm.pipeline._scoring import score_samples
 from fvsvm.pipeline._workspace import Workspace
 
-_ROUNDING = 1e-3  # of a score, between machines
+_LEAST, _MOST = 1e-5, 1e-3  # rounding of a score, as parts of the largest
+_SPREAD = 100  # times the median rounding, which hardly any passes
 
 
 class _Row(NamedTuple):
@@ -41,19 +42,27 @@ def table_from_predictions(
     """``now`` is the table of the ``manifest``, and lends the checksums."""
     rows = _read(file)
     splits = split_numbers(np.array(["train" if r.split == "cv" else r.split for r in rows]))
-    places = _by_path(rows, manifest)
+    places, record = _by_path(rows, manifest), trained_on(model)
+    names = _names(rows, places, manifest)
+    may_have_trained = (
+        np.isin(now.contents, record.samples) if record else np.ones(len(now.names), bool)
+    )
     _follow_tests(places, rows, model, manifest, workspace)
-    _follow_file_names(places, rows, manifest)
-    is_found, record = places >= 0, trained_on(model)
-    contents = np.where(is_found, now.contents[places], 0)
-    if record:  # which knows a training sample that has been replaced
-        contents[(splits != TEST) & ~np.isin(contents, record.samples)] = 0
+    _follow_file_names(places, rows, manifest, may_have_trained)
+    is_found = places >= 0
+    contents = np.where(
+        is_found & ((splits == TEST) | may_have_trained[places]), now.contents[places], 0
+    )
     parts = [row.label.split("; ") if manifest.multilabel else [row.label] for row in rows]
+    labels = np.array([name_checksums(filter(None, each)).sum() for each in parts], np.int64)
+    positives = (manifest.label_matrix > 0).astype(np.int64) @ name_checksums(manifest.classes)
     is_held_out = np.array([row.split != "train" and bool(row.predicted) for row in rows])
     table = SampleTable(
-        names=np.where(is_found, now.names[places], 0),
+        names=np.where(is_found, now.names[places], names),
         contents=contents,
-        labels=np.array([name_checksums(filter(None, each)).sum() for each in parts], np.int64),
+        labels=np.where(
+            labels == positives[places], now.labels[places], labels
+        ),  # with ignore marks
         groups=np.zeros_like(splits),
         predicted=name_checksums(row.predicted for row in rows) * is_held_out,
         splits=splits,
@@ -94,6 +103,17 @@ def _by_path(rows: Sequence[_Row], manifest: Manifest) -> np.ndarray:
     return np.array([place_of(_slashed(row.path)) for row in rows], int)
 
 
+def _names(rows: Sequence[_Row], places: np.ndarray, manifest: Manifest) -> np.ndarray:
+    """Their paths below the old root, which those that were found give away."""
+    roots = Counter(
+        row.path.removesuffix(manifest.samples[place].name)
+        for row, place in zip(rows, places.tolist(), strict=True)
+        if place >= 0
+    )
+    root = max(roots, key=roots.__getitem__, default="")
+    return name_checksums(row.path.removeprefix(root) for row in rows)
+
+
 def _follow_tests(
     places: np.ndarray, rows: Sequence[_Row], model: Model, manifest: Manifest, workspace: Workspace
 ) -> None:
@@ -116,33 +136,40 @@ def _follow_tests(
         values[card.data.ids] = card.column("score")[:, 0]
         return best, values
 
-    _, values = scored("old test", places[tests])
-    is_there = np.isclose(values[places[tests]], scores[tests], _ROUNDING, _ROUNDING)
-    if is_there.all():
+    best, values = scored("old test", own := places[tests])
+    gaps = np.where(best[own] == guesses[tests], abs(values[own] - scores[tests]), np.inf)
+    # Scores may lie close together, so the tolerance follows the rounding that is seen.
+    size = abs(scores[tests]).max(initial=0)
+    tolerance = np.clip(_SPREAD * np.median(np.r_[gaps, 0]), _LEAST * size, _MOST * size)
+    if (is_there := gaps <= tolerance).all():
         return
     # If one has another's place, any may have moved.
-    are_shuffled = (places[tests[~is_there]] >= 0).any()
-    settled = places[tests[is_there]] if are_shuffled else places
+    settled = own[is_there] if (own[~is_there] >= 0).any() else places
     best, values = scored("moved", np.setdiff1d(np.arange(len(manifest.samples)), settled))
     found = {}
     for row in tests[~is_there].tolist():
-        place = np.where(best == guesses[row], abs(values - scores[row]), np.inf).argmin()
-        if best[place] == guesses[row] and np.isclose(
-            values[place], scores[row], _ROUNDING, _ROUNDING
-        ):
+        gaps = np.where(best == guesses[row], abs(values - scores[row]), np.inf)
+        if gaps[place := gaps.argmin()] <= tolerance:
             found[row], values[place] = place, np.inf
+    if manifest.matrices and (places[list(found)] >= 0).any():
+        raise FvsvmError(
+            "The rows have moved, and a run of an earlier release knows most of them only by their "
+            "numbers: keep them in place and add new ones at the end, or train a new model."
+        )
     places[np.isin(places, list(found.values()))] = -1
     places[list(found)] = list(found.values())
 
 
-def _follow_file_names(places: np.ndarray, rows: Sequence[_Row], manifest: Manifest) -> None:
-    """A photo gets another label by a move to another folder. Only a unique name can tell."""
+def _follow_file_names(
+    places: np.ndarray, rows: Sequence[_Row], manifest: Manifest, may_have_trained: np.ndarray
+) -> None:
+    """A training photo gets another label by a move to another folder. A unique name can tell."""
     lost = {row: _file_name(rows[row].path) for row in np.flatnonzero(places < 0).tolist()}
-    unclaimed = np.setdiff1d(np.arange(len(manifest.samples)), places).tolist()
+    unclaimed = np.setdiff1d(np.flatnonzero(may_have_trained), places).tolist()
     names = [_file_name(manifest.samples[row].path) for row in unclaimed]
     counts, found = Counter([*lost.values(), *names]), dict(zip(names, unclaimed, strict=True))
     for row, name in lost.items():
-        if name in found and counts[name] == 2:
+        if name in found and counts[name] == 2 and rows[row].split != "test":
             places[row] = found[name]
 
 

@@ -1,12 +1,13 @@
 """What a run knew of each sample, and which of them today's samples are."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.data._boxes import Crop
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS, UNASSIGNED
 from fvsvm.evaluation._metrics import Scorecard
@@ -42,9 +43,9 @@ class SampleTable(NamedTuple):
         rows = np.arange(len(manifest.samples))
         groups = group_checksums(manifest, rows)
         return cls(
-            names=name_checksums(sample.name for sample in manifest.samples),
+            names=_names(manifest, workspace),
             contents=checksums(manifest, rows, workspace)[1],
-            labels=(manifest.label_matrix > 0).astype(np.int64) @ name_checksums(manifest.classes),
+            labels=manifest.label_matrix.astype(np.int64) @ name_checksums(manifest.classes),
             groups=groups if len(groups) else np.zeros_like(rows),
             predicted=np.zeros_like(rows),
             splits=split_numbers(manifest.splits),
@@ -104,14 +105,37 @@ class SampleTable(NamedTuple):
         claim(np.where(has_passed, -1, by_name))
         return Match(rows, is_kept)
 
-    def splits_for(self, now: "SampleTable", match: Match) -> np.ndarray:
-        """The names (N,) of those that today's samples had. A new one has that of its group."""
+    def splits_for(self, now: "SampleTable", match: Match, *, by_name: bool) -> np.ndarray:
+        """The names (N,) of those that today's samples had. A new one has that of its group.
+
+        Or else, ``by_name``, that of the sample whose name it has taken, and may be an edit of.
+        """
         numbers = np.where(match.rows < 0, -1, self.splits[match.rows])
-        groups, splits = np.r_[now.groups, self.groups], np.r_[numbers, self.splits]
-        order = np.argsort(-splits, kind="stable")  # the test's first
-        places = find(now.groups, groups[order])
-        takes_group = (numbers < 0) & (now.groups != 0)
-        return _SPLIT_NAMES[np.where(takes_group, splits[order][places], numbers)]
+        grouped = _split_of(now.groups, np.r_[now.groups, self.groups], np.r_[numbers, self.splits])
+        numbers = np.where(numbers < 0, grouped, numbers)
+        if by_name:
+            named = _split_of(now.names, self.names, self.splits)
+            named = np.where(now.groups == 0, named, _split_of(now.groups, now.groups, named))
+            numbers = np.where(numbers < 0, named, numbers)
+        return _SPLIT_NAMES[numbers]
+
+
+def _split_of(wanted: np.ndarray, known: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Of each of these checksums, or -1. Of several, the test comes first."""
+    order = np.argsort(-splits, kind="stable")
+    places = find(wanted, known[order])
+    return np.where((places < 0) | (wanted == 0), -1, splits[order][places])
+
+
+def _names(manifest: Manifest, workspace: Workspace) -> np.ndarray:
+    """A box goes by the contents of its image, so that it is known once it has been corrected."""
+    if not isinstance(manifest.samples[0].image, Crop):
+        return name_checksums(sample.name for sample in manifest.samples)
+    wholes = [cast(Crop, sample.image).whole for sample in manifest.samples]
+    _, firsts, places = np.unique(
+        [each.name for each in wholes], return_index=True, return_inverse=True
+    )
+    return workspace.keys([wholes[first] for first in firsts]).checksums[places]
 
 
 def split_numbers(names: np.ndarray) -> np.ndarray:

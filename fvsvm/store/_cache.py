@@ -106,7 +106,9 @@ class Cache:
         if dropped:
             own = ", with some of this run's" * bool(self._used.intersection(dropped))
             freed = size_text(sum(sizes[entry] for entry in dropped))
-            log.info(f"To keep to cache_limit={self._limit}, the cache has dropped {freed}{own}")
+            log.info(
+                f"Entries dropped for cache_limit={self._limit}: {len(dropped):,} ({freed}){own}"
+            )
             self._tidy_receipts()
         if self.is_anonymous:
             shutil.rmtree(self._receipts, ignore_errors=True)

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
+from pyarrow import parquet
 
 import fvsvm
 from fvsvm._files import digest
@@ -15,7 +18,7 @@ from fvsvm.pipeline import _contents, _encoders
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._cache import Cache, size_of
 from tests.conftest import run, stripes, train, write_photos
-from tests.updating.runs import results
+from tests.updating.runs import changes, results, update
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +78,36 @@ def test_a_photo_that_changes_during_a_run_is_not_cached_as_it_was(photos, train
     path.write_bytes(original)
     assert not extracted("second", photos, trained)["skipped"]
     assert_exact("second", trained)
+
+
+def test_an_archive_that_is_rewritten_during_a_run_leaves_no_stale_vector(trained, monkeypatch):
+    def write(first):
+        with tarfile.open("set.tar", "w") as archive:
+            for number in range(4):
+                stripes(0, first + number).save("one.bmp")
+                archive.add("one.bmp", f"class {number % 2}/{number}.bmp")
+
+    write(0)
+    with tarfile.open("set.tar") as archive:
+        archive.extractall("set", filter="data")
+    read = _encoding.read_input
+    with monkeypatch.context() as patch:
+        patch.setattr(_encoding, "read_input", lambda *given: write(50) or read(*given))
+        given = "data=folder", "data.root=set.tar", f"features.from_model={trained.folder}"
+        assert "changed during the run" in run("extract", *given, "cache_dir=cache").err
+    extracted("out", "set", trained)
+    assert_exact("out", trained)
+
+
+def test_a_file_that_a_parquet_row_points_to_is_watched(photos):
+    paths = sorted(photos.glob("*/*"))
+    images = [{"bytes": None, "path": str(path.relative_to(photos))} for path in paths]
+    kind = pyarrow.struct({"bytes": pyarrow.binary(), "path": pyarrow.string()})
+    columns = {"image": pyarrow.array(images, kind), "label": [path.parent.name for path in paths]}
+    parquet.write_table(pyarrow.table(columns), photos / "set.parquet")
+    train(photos / "set.parquet", "old", "cache", "data=parquet")
+    stripes(2, 0).save(paths[0])
+    assert changes(update("old", "new")) == {"changed": 1}
 
 
 def test_the_number_of_files_does_not_follow_that_of_the_photos(trained):

@@ -9,6 +9,7 @@ import torch
 import fvsvm
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.training._trial import Trial
+from tests.conftest import run
 from tests.failures.test_resume import Fuse, until_done
 from tests.problems import blobs, several_labels, specimens
 from tests.updating.runs import changes, on_vectors, results, rows_of, save, update
@@ -83,6 +84,26 @@ def test_a_new_sample_of_a_group_joins_it():
     assert sum(update("old", "new")["groups"].values()) == 100
 
 
+def test_groups_that_come_one_at_a_time_fill_every_split():
+    x, y, groups = specimens(20, shots=12, signal=0.5)
+    y = np.arange(len(x)) % 3
+    on_vectors("10", x[:120], y[:120], *FIXED, "sgd.early_stopping=false", groups=groups[:120])
+    for count in range(11, 16):
+        save(x[: 12 * count], y[: 12 * count], groups=groups[: 12 * count])
+        found = update(count - 1, str(count))
+    assert found["groups"] == {"train": 10, "val": 2, "test": 3}
+
+
+def test_without_a_state_rows_must_stay_in_place():
+    x, y = blobs(400)
+    on_vectors("old", x[50:], y[50:], *FIXED)
+    Path("old/update.safetensors").unlink()
+    save(x, y)
+    assert "The rows have moved" in run("train", "update=old").err
+    save(np.roll(x, -50, 0), np.roll(y, -50))
+    assert changes(update("old", "new")) == {"new": 50}
+
+
 def test_folds_are_trained_again():
     x, y = blobs(300, dimension=400, signal=0)
     on_vectors("old", x[:280], y[:280], "data.folds=3", *FIXED)
@@ -99,6 +120,8 @@ def test_several_labels_are_compared_by_map():
     found = update("old", "new")
     assert found["update"]["common"]["before"] == pytest.approx(old["test"]["map"])
     assert min(found["update"]["common"]["after"], found["test"]["map"]) > 0.95
+    save(x, y.clip(0))
+    assert changes(update("new", "newer")) == {"relabelled": (y < 0).any(1).sum()}
 
 
 def test_an_update_that_is_cut_short_goes_on_to_the_same_model(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import fvsvm
 from fvsvm.pipeline import _encoders
 from tests.conftest import ANGLES, stripes, train, write_photos
-from tests.updating.runs import changes, contents, paths_in, results, update
+from tests.updating.runs import changes, contents, paths_in, results, rows_of, update
 
 RELEASE_1 = Path(__file__).parents[1] / "format_1" / "run"
 
@@ -86,8 +86,57 @@ def test_a_copy_of_a_test_photo_and_one_that_comes_back_stay_out_of_training(old
     assert paths_in("newer", "train", "val") == paths_in(old, "train", "val")
 
 
+def test_an_edit_beside_its_backup_stays_a_test_photo(old, photos):
+    for number, name in enumerate(tests := paths_in(old, "test")):
+        shutil.copy(photos / name, photos / name.replace(".png", " backup.png"))
+        stripes(0, 60 + number).save(photos / name)
+    assert changes(updated(old)) == {"new": 6}
+    assert len(paths_in("new", "test")) == 12
+    assert tests < paths_in("new", "test")
+
+
+def test_without_a_state_a_removed_test_photo_is_no_namesake_and_may_come_back(old, photos):
+    (old / "update.safetensors").unlink()
+    gone = sorted(paths_in(old, "test"))
+    for number, name in enumerate(gone):
+        (photos / name).rename(f"{number}.png")
+    write_photos(photos, 10, {"other": 2.4})
+    assert changes(updated(old)) == {"new": 10, "removed": 6, "new_classes": ["other"]}
+    for number, name in enumerate(gone):
+        Path(f"{number}.png").rename(photos / name)
+    update("new", "newer")
+    assert {*gone} < paths_in("newer", "test")
+
+
+def test_corrected_boxes_of_moved_photos_keep_their_splits(photos):
+    def write(root, left):
+        rows = (f"{p},{p.parent.name},{left},0,60,60\n" for p in sorted(Path(root).glob("*/*")))
+        Path("list.csv").write_text("path,label,xmin,ymin,xmax,ymax\n" + "".join(rows))
+
+    write("photos", 0)
+    train("list.csv", "old", "cache", "data=list")
+    write(photos.rename("moved"), 1)
+    assert changes(update("old", "new")) == {"changed": 30}
+    assert [row["split"] for row in rows_of("new")] == [row["split"] for row in rows_of("old")]
+
+
+def test_edited_photos_of_renamed_groups_keep_their_split(photos):
+    def write(prefix):
+        rows = (f"{p},{p.parent.name},{prefix}{p.stem}\n" for p in sorted(photos.glob("*/*")))
+        Path("list.csv").write_text("path,label,site\n" + "".join(rows))
+
+    write("a")
+    train("list.csv", "old", "cache", "data=list", "data.group_column=site")
+    write("b")
+    for number, name in enumerate(paths_in("old", "test")):
+        stripes(0, 60 + number).save(photos / name)
+    update("old", "new")
+    assert paths_in("new", "test") == paths_in("old", "test")
+
+
 def test_the_datas_own_split_gives_way_to_the_runs():
-    write_photos(Path("set/train"), 6), write_photos(Path("set/test"), 2, first=6)
+    write_photos(Path("set/train"), 6)
+    write_photos(Path("set/test"), 2, first=6)
     train("set", "old", "cache")
     Path("set/test/down/6.png").rename("set/train/down/6.png")
     stripes(0, 20).save("set/test/across/20.png")
@@ -108,7 +157,7 @@ def test_a_removed_class_is_gone_and_a_renamed_one_is_learned(old, photos, encod
 
 def test_a_run_of_release_1_is_updated():
     shutil.copytree(RELEASE_1, "old")
-    write_photos(Path("photos"), 8), write_photos(Path("photos"), 8, {"other": 2.4})
+    write_photos(Path("photos"), 8, ANGLES | {"other": 2.4})
     found = update("old", "new")
     assert changes(found) == {"new": 14, "new_classes": ["other"]}
     assert paths_in("old", "test") <= paths_in("new", "test")
