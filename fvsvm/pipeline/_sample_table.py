@@ -96,12 +96,8 @@ class SampleTable(NamedTuple):
 
         claim(by_both)
         claim(by_contents)
-        # A name has passed to another sample if its own is elsewhere, or was in another group.
         by_name = find(now.names, own.names)
-        groups = np.c_[now.groups, own.groups[by_name]]
-        has_passed = np.isin(order[by_name], rows) | (
-            groups.all(1) & (groups[:, 0] != groups[:, 1])
-        )
+        has_passed = np.isin(order[by_name], rows)  # to another sample, as its own is elsewhere
         claim(np.where(has_passed, -1, by_name))
         return Match(rows, is_kept)
 
@@ -110,7 +106,10 @@ class SampleTable(NamedTuple):
 
         Or else, ``by_name``, that of the sample whose name it has taken, and may be an edit of.
         """
-        numbers = np.where(match.rows < 0, -1, self.splits[match.rows])
+        then = self.take(match.rows)
+        # With other contents and in another group, it must not pull that group apart.
+        is_other = (then.contents != now.contents) & (then.groups != now.groups) & (now.groups != 0)
+        numbers = np.where((match.rows < 0) | is_other, -1, then.splits)
         grouped = _split_of(now.groups, np.r_[now.groups, self.groups], np.r_[numbers, self.splits])
         numbers = np.where(numbers < 0, grouped, numbers)
         if by_name:

@@ -39,7 +39,12 @@ def forbid_reading_photos(monkeypatch):
 
 def test_the_run_folder(trained):
     names = {"model.safetensors", "config.yaml", "metrics.json", "predictions.csv"}
-    assert contents(trained.folder).keys() == {*names, "curves.json", "report.html"}
+    assert contents(trained.folder).keys() == {
+        *names,
+        "curves.json",
+        "report.html",
+        "update.safetensors",
+    }
     perfect = dict.fromkeys(["top1", "top5", "top1_per_class", "top5_per_class"], 1.0)
     assert all(trained.metrics[split].items() >= perfect.items() for split in ("val", "test"))
     assert trained.metrics["selected"].keys() >= {"eta", "beta", "weight_decay", "epochs"}

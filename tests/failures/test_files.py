@@ -89,7 +89,7 @@ def test_every_damaged_file_of_the_cache_is_made_again(trained):
     files = [
         p for p in shutil.copytree(trained.cache, Path("cache")).rglob("*.*") if p.stat().st_size
     ]
-    assert {file.suffix for file in files} == {".pt", ".bin", ".index"}
+    assert {file.suffix for file in files} - {".table"} == {".pt", ".bin", ".index"}
     for file in files:
         data = bytearray(file.read_bytes())
         data[len(data) // 3] ^= 0x40

@@ -84,7 +84,7 @@ def test_an_archive_that_is_rewritten_during_a_run_leaves_no_stale_vector(traine
     def write(first):
         with tarfile.open("set.tar", "w") as archive:
             for number in range(4):
-                stripes(0, first + number).save("one.bmp")
+                stripes(0, number or first).save("one.bmp")
                 archive.add("one.bmp", f"class {number % 2}/{number}.bmp")
 
     write(0)
@@ -93,8 +93,8 @@ def test_an_archive_that_is_rewritten_during_a_run_leaves_no_stale_vector(traine
     read = _encoding.read_input
     with monkeypatch.context() as patch:
         patch.setattr(_encoding, "read_input", lambda *given: write(50) or read(*given))
-        given = "data=folder", "data.root=set.tar", f"features.from_model={trained.folder}"
-        assert "changed during the run" in run("extract", *given, "cache_dir=cache").err
+        (skipped,) = extracted("first", "set.tar", trained)["skipped"]
+    assert skipped["reason"] == "it changed during the run"
     extracted("out", "set", trained)
     assert_exact("out", trained)
 
