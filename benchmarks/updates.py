@@ -11,6 +11,7 @@ and half in `double`, in ten steps.
 import argparse
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -46,10 +47,10 @@ def first_run(output: Path, root: Path, settings: list[str]) -> float:
     return train(output, "data=folder", f"data.root={root}", f"cache_dir={output}-cache", *settings)
 
 
-def link(photos: np.ndarray, source: Path, target: Path) -> None:
+def copy(photos: np.ndarray, source: Path, target: Path) -> None:
     for photo in photos:
         (target / photo).parent.mkdir(parents=True, exist_ok=True)
-        (target / photo).symlink_to(source / photo)
+        shutil.copyfile(source / photo, target / photo)
 
 
 def figures(run: Path, seconds: float, new_class: str | None) -> str:
@@ -74,11 +75,11 @@ def updated(
     later = training[: round(case.share * len(training))]
     later = random.permutation(np.union1d(later, np.flatnonzero(classes == new_class)))
 
-    link(np.delete(photos, later), root, work / "photos")
+    copy(np.delete(photos, later), root, work / "photos")
     first_run(work / "0", work / "photos", settings)
     seconds = []
     for step, part in enumerate(np.array_split(later, case.steps), 1):
-        link(photos[part], root, work / "photos")
+        copy(photos[part], root, work / "photos")
         threads = [each for each in settings if each.startswith("threads=")]
         seconds.append(train(work / str(step), f"update={work / str(step - 1)}", *threads))
     return work / str(case.steps), np.mean(seconds), new_class

@@ -21,7 +21,6 @@ _SLABS, _SLAB = 16, 1024  # of columns. No more of a long vector is read
 _ALIGNED = 64  # a slab starts on a multiple of this, which cuts no codec's group in two
 _KEPT_SKETCHES = 1 << 17  # more are made again when they are needed
 _BLOCK, _READ = 4096, 256  # samples that are compared, and decoded, at a time
-_SKETCHED = 2048  # at a time, while a quantizer's tables for some columns stay in the CPU's cache
 _RANKS = 8, 32, 128, 512  # of the classmates that a copy is held against, for groups of any size
 # A copy is within this share of a classmate's distance. Plain images of any class lie close
 # together, so one with other labels must be closer still.
@@ -162,16 +161,16 @@ def sketch(vectors: VectorSet, rows: np.ndarray) -> Tensor:
     dimension = vectors.dimension
     if dimension <= _WIDTH:
         return vectors.read(rows).float()
-    starts = np.arange(0, dimension, _WIDTH)
+    spans = [slice(0, dimension)]
     if dimension > _SLABS * _SLAB:
-        slabs = np.linspace(0, dimension - _SLAB, _SLABS) // _ALIGNED * _ALIGNED
-        starts = np.add.outer(slabs.astype(int), range(0, _SLAB, _WIDTH)).ravel()
+        starts = np.linspace(0, dimension - _SLAB, _SLABS) // _ALIGNED * _ALIGNED
+        spans = [slice(start, start + _SLAB) for start in starts.astype(int).tolist()]
     signs = torch.from_numpy(
         np.random.default_rng(0).choice(np.array([-1, 1], np.float32), _SLABS * _SLAB)
     )
     sketches = torch.zeros(len(rows), _WIDTH)
-    for cut in cuts_of(len(rows), _SKETCHED):
-        for start, own in zip(starts.tolist(), signs.split(_WIDTH), strict=False):
-            piece = vectors.read(rows[cut], slice(start, start + _WIDTH)).float()
-            sketches[cut, : piece.shape[1]].addcmul_(piece, own[: piece.shape[1]])
+    for cut in cuts_of(len(rows), _READ):
+        pieces = (p for span in spans for p in vectors.read(rows[cut], span).split(_WIDTH, 1))
+        for piece, own in zip(pieces, signs.split(_WIDTH), strict=False):
+            sketches[cut, : piece.shape[1]].addcmul_(piece.float(), own[: piece.shape[1]])
     return sketches

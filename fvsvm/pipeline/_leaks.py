@@ -36,6 +36,7 @@ from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.training._folds import is_large
 
 _LARGE = 25_000  # training samples
+_PART = 10  # of those, one in so many shows an update how far apart classmates lie
 _MOVED = 0.01  # the least by which a few copies must raise a figure
 _MANY, _MANY_DESPITE_GROUPS = 1 / 10, 1 / 3  # of a split
 _FEWEST = 3  # groups that make many
@@ -46,9 +47,16 @@ Sketches = tuple[np.ndarray, np.ndarray]  # short vectors, and their labels' val
 
 
 def check_leaks(
-    result: Result, manifest: Manifest, settings: Settings, workspace: Workspace
+    result: Result,
+    manifest: Manifest,
+    settings: Settings,
+    workspace: Workspace,
+    suspected: np.ndarray | None = None,
 ) -> None:
-    """Give a training's result its near-copies, and a warning if they change its meaning."""
+    """Give a training's result its near-copies, and a warning if they change its meaning.
+
+    An update has ``suspected`` ids, and knows that a large set's others do not leak into the test.
+    """
     first, headline = result.channels[0], result.headline()
     if headline is None:
         return
@@ -57,7 +65,9 @@ def check_leaks(
     splits = [split for split in result.held_out() if split != "val"]
     if first.splits.val and (not splits or len(seen) <= _LARGE):
         splits.append("val")
-    test = None
+    test, is_partial = None, suspected is not None and splits == ["test"] and len(seen) > _LARGE
+    if suspected is not None and is_partial:
+        seen = seen.take(np.isin(seen.ids, np.r_[suspected, seen.sample(len(seen) // _PART).ids]))
     if "test" in splits:
         test = _exact_vectors(result.model, result.cards["test"].data, manifest, workspace)
 
@@ -77,6 +87,8 @@ def check_leaks(
     found, result.conflicts = workspace.alone(look)
     for split, (checked, copies) in zip(splits, found, strict=True):
         if message := _message(result.cards[split], split, checked, copies):
+            if is_partial:
+                return check_leaks(result, manifest, settings, workspace)
             is_rife = len(copies.ids) >= _MANY * len(checked)
             if is_rife and (figures := _regrouped(result, settings, workspace)):
                 message += f" Cross-validation that keeps near-copies together gives {figures}."

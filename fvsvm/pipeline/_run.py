@@ -92,8 +92,9 @@ def add_details(
     plan: Plan,
     workspace: Workspace,
     guessed: np.ndarray | None = None,
+    suspected: np.ndarray | None = None,
 ) -> None:
-    """``guessed`` has the ids of the training samples that get a prediction, unless all do."""
+    """An update has the ids of the samples that are ``guessed``, and ``suspected`` of a leak."""
     with workspace.stopwatch.stage("scoring"):
         if manifest.folds is None:
             result.cards = {"train": _guesses(result, guessed)} | result.cards
@@ -101,7 +102,7 @@ def add_details(
         storage = storage_of(result.channels, manifest, compression, workspace)
         result.details = {"compression": compression, "storage": storage}
     with workspace.stopwatch.stage("leaks"):
-        check_leaks(result, manifest, settings, workspace)
+        check_leaks(result, manifest, settings, workspace, suspected)
 
 
 def conclude(result: Result, manifest: Manifest, workspace: Workspace) -> Result:

@@ -1,7 +1,10 @@
 """``update=``: from an earlier run and today's samples to a result."""
 
 import dataclasses
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from fvsvm._forecast import Forecast, Stage
 from fvsvm._progress import log
@@ -27,6 +30,8 @@ from fvsvm.pipeline._warnings import UPDATED
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.training._observers import Observers
 from fvsvm.training._updating import Start
+
+_UNCHECKED = 0.02  # of the test samples, which so few near-copies can hardly flatter
 
 
 class Update:
@@ -78,9 +83,11 @@ class Update:
         record = TrainedOn.joined([own, trained_on(earlier.model)]) or own
         trained = trained._replace(model=with_record(trained.model, {UPDATED: True}, record))
         result = result_of(trained, channels, manifest, fixed, workspace)
-        add_details(result, manifest, settings, plan, workspace, self._changes.new_ids())
+        new, unchecked = self._changes.new_ids(), self._unchecked_tests()
+        suspected = None if unchecked is None else np.r_[new, self._known_copies()]
+        add_details(result, manifest, settings, plan, workspace, new, suspected)
         result.warnings += self._changes.warnings(self._listed, manifest)
-        result.details["update"] = self._record(result)
+        result.details["update"] = self._record(result) | {"unchecked": unchecked or 0}
         return conclude(result, manifest, workspace)
 
     def _kept(self, settings: Settings) -> Settings:
@@ -102,6 +109,24 @@ class Update:
             gram=self._earlier.gram(number, self._workspace),
             stops_early=sgd.early_stopping,
         )
+
+    def _unchecked_tests(self) -> int | None:
+        """How many are new since all samples were searched for leaks. None if that is due again."""
+        metrics, tests = self._earlier.metrics, self.manifest.rows("test")
+        if "near_copies" not in metrics or any(w["kind"] == "leak" for w in metrics["warnings"]):
+            return None
+        count = metrics.get("update", {}).get("unchecked", 0)
+        count += int(np.isin(tests, self._changes.new_ids()).sum())
+        return count if count < _UNCHECKED * len(tests) else None
+
+    def _known_copies(self) -> np.ndarray:
+        """The ids of the near-copies that the earlier run has listed."""
+        paths = {
+            path
+            for pairs in self._earlier.metrics["near_copies"].values()
+            for path in chain(*pairs)
+        }
+        return np.flatnonzero([sample.path in paths for sample in self.manifest.samples])
 
     def _record(self, result: Result) -> dict[str, Any]:
         """For the metrics."""

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fvsvm
+from fvsvm.pipeline import _leaks
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.training._trial import Trial
 from tests.conftest import run
@@ -158,3 +159,19 @@ def test_the_gram_matrix_is_extended_to_what_an_empty_cache_gives(monkeypatch):
     update("old", "slow", "cache_dir=empty")
     scores = [fvsvm.load(each).decision_function(x + 0.1) for each in ("new", "slow")]
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+@pytest.mark.parametrize("side", ["train", "test"])
+def test_a_leak_that_comes_with_new_samples_is_noticed_in_a_large_set(side, monkeypatch):
+    monkeypatch.setattr(_leaks, "_LARGE", 100)
+    x, y = blobs(1400, dimension=100, signal=0.1)
+    parts = {"x_train": x[:1000], "y_train": y[:1000], "x_test": x[1000:], "y_test": y[1000:]}
+    np.savez("set.npz", **parts)
+    results("old", "data=vectors", "data.root=set.npz", "cache_dir=cache", *FIXED)
+    assert not update("old", "same")["warnings"]
+    copied = slice(1000, 1060) if side == "train" else slice(60)
+    for name, values in (("x", x[copied] + 1e-3), ("y", y[copied])):
+        parts[f"{name}_{side}"] = np.r_[parts[f"{name}_{side}"], values]
+    np.savez("set.npz", **parts)
+    (warning,) = update("old", "new")["warnings"]
+    assert warning["message"].startswith("60 of the ")
