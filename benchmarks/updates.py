@@ -5,11 +5,13 @@
 
 PHOTOS holds `train` and `test`, with a folder for each class. A first run lacks a part of the
 training photos, which updates then take in: 1% in the case `photos`, also a whole class in `class`,
-and half in `double`, in ten steps.
+and half in `double`, in ten steps. Each of the `--draws` holds back other photos, and so has
+another vocabulary.
 """
 
 import argparse
 import csv
+import itertools
 import json
 import shutil
 import subprocess
@@ -64,10 +66,10 @@ def figures(run: Path, seconds: float, new_class: str | None) -> str:
 
 
 def updated(
-    case: Case, root: Path, work: Path, settings: list[str]
+    case: Case, draw: int, root: Path, work: Path, settings: list[str]
 ) -> tuple[Path, float, str | None]:
     """The last run, the mean seconds of an update, and the class that was new."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(draw)
     photos = np.array(sorted(p.relative_to(root) for p in root.glob("*/*/**/*") if p.is_file()))
     splits, classes = np.array([photo.parts[:2] for photo in photos]).T
     new_class = random.choice(np.unique(classes)) if case.has_new_class else None
@@ -90,15 +92,18 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["photos"])
+    parser.add_argument("--draws", type=int, default=1)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         root, fresh = given.root.resolve(), Path(folder, "fresh")
         whole = first_run(fresh, root, given.settings)
-        for name in given.cases:
-            run, seconds, new_class = updated(CASES[name], root, Path(folder, name), given.settings)
+        for name, draw in itertools.product(given.cases, range(given.draws)):
+            work = Path(folder, f"{name}-{draw}")
+            run, seconds, new_class = updated(CASES[name], draw, root, work, given.settings)
             print(f"{name}: an update takes 1/{whole / seconds:.1f} of the time")
             print(f"  fresh  {figures(fresh, whole, new_class)}")
             print(f"  update {figures(run, seconds, new_class)}", flush=True)
+            shutil.rmtree(work)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ class SampleKeys:
 
     def of(self, samples: Sequence[Sample]) -> Keyed:
         stamps = stamps_of(samples)
-        (new,) = _ranks.agree((find(stamps, self._known[:, _STAMP]) < 0).nonzero())
+        places = find(stamps, self._known[:, _STAMP])
+        (new,) = _ranks.agree((places < 0).nonzero())
         if len(new):
             table = _ranks.leader_does(lambda: self._recalled(stamps[new]))
             table[:, _STAMP] = stamps[new]  # which differ between machines
@@ -33,8 +34,9 @@ class SampleKeys:
                 rows = unread[start : start + _PIECE]
                 some = [samples[number] for number in new[rows].tolist()]
                 table[rows] = self._read(some, stamps[new[rows]])
+            places[new] = len(self._known) + np.arange(len(new))
             self._known = np.concatenate([self._known, table])
-        table = self._known[find(stamps, self._known[:, _STAMP])]
+        table = self._known[places]
         return Keyed(table[:, _KEY], table[:, _KIND])
 
     def _recalled(self, stamps: np.ndarray) -> np.ndarray:

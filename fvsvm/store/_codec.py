@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
-from ml_dtypes import bfloat16
 from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
@@ -49,7 +48,8 @@ class Uncompressed(Codec):
     def __init__(self, dimension: int, dtype: DTypeLike = np.float32) -> None:
         super().__init__()
         self.dimension, kind = dimension, np.dtype(dtype).type
-        self.code_dtype = kind if kind in (np.float16, bfloat16, np.float64) else np.float32
+        is_kept = kind.__name__ in ("float16", "bfloat16", "float64")
+        self.code_dtype = kind if is_kept else np.float32
 
     def encode(self, vectors: Tensor) -> Tensor:
         return vectors

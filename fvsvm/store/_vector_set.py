@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from ml_dtypes import bfloat16
 from torch import Tensor
 
 from fvsvm._compute import empty_for, send, share_out
@@ -22,10 +21,11 @@ _GRAM_ROWS = 512
 _PIECE_BYTES = 32 << 20  # copied at a time
 _FAULT_BYTES = 64 << 10  # that Linux maps around a page that is read
 # By the type of plain vectors: the kernel that copies them, and the type in which it sees them.
+# Types go by their names, since the library that has bfloat16 takes a second to import.
 _COPIERS = {
-    np.dtype(np.float32): (copy_rows, np.float32),
-    np.dtype(np.float16): (copy_float16_rows, np.uint16),
-    np.dtype(bfloat16): (copy_bfloat16_rows, np.uint16),
+    "float32": (copy_rows, np.float32),
+    "float16": (copy_float16_rows, np.uint16),
+    "bfloat16": (copy_bfloat16_rows, np.uint16),
 }
 
 
@@ -55,8 +55,13 @@ def decode_into(out: Tensor, groups: Sequence[Codes], centre: Tensor) -> None:
         codec.to(codes.device).decode_into(out, places, codes, first, centre)
 
 
+def _is_plain(array: np.ndarray) -> bool:
+    kind = array.dtype
+    return kind.type.__name__ in _COPIERS and kind.isnative and array.flags.c_contiguous
+
+
 def _as_tensor(array: np.ndarray) -> Tensor:
-    if array.dtype == bfloat16:  # torch knows nothing of NumPy's
+    if array.dtype.type.__name__ == "bfloat16":  # torch knows nothing of NumPy's
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -144,7 +149,7 @@ class VectorSet:
         """``out[:] = read(rows, columns) - centre`` on a CPU. Plain vectors are copied once."""
         owners = self._owners(rows)
         arrays = {part: np.asarray(self.parts[part][0]) for part in np.unique(owners)}
-        are_plain = all(a.dtype in _COPIERS and a.flags.c_contiguous for a in arrays.values())
+        are_plain = all(map(_is_plain, arrays.values()))
         if not are_plain or out.dtype != torch.float32:
             return decode_into(out, self.gather(rows, columns, out.device), centre)
         within, places = self._index[rows] - self._starts[owners], np.arange(len(rows))
@@ -153,7 +158,7 @@ class VectorSet:
         def copy(some: slice) -> None:
             for part, array in arrays.items():
                 own = places[some][owners[some] == part]
-                copier, kind = _COPIERS[array.dtype]
+                copier, kind = _COPIERS[array.dtype.type.__name__]
                 copier(array.view(kind), within[own], first, shift, vectors, own)
 
         share_out(copy, len(rows), out.numel())

@@ -77,7 +77,7 @@ def test_the_estimator_and_the_model_copy_no_whole_matrix(kind, large):
         svm.partial_fit(x, y).save("model.safetensors")
         return svm.predict(x), fvsvm.load("model.safetensors").predict(x)
 
-    work(x[:2000], y[:2000])  # compiling takes memory too
+    work(x, y)  # compiling takes memory too
     with Largest() as largest:
         work(x, y)
     assert largest.bytes < x.nbytes
