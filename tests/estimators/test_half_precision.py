@@ -77,7 +77,8 @@ def test_the_estimator_and_the_model_copy_no_whole_matrix(kind, large):
         svm.partial_fit(x, y).save("model.safetensors")
         return svm.predict(x), fvsvm.load("model.safetensors").predict(x)
 
-    work(x, y)  # compiling takes memory too
+    with Largest():  # compiling takes memory too, as do the imports of its first use
+        work(x[:2000], y[:2000])
     with Largest() as largest:
         work(x, y)
     assert largest.bytes < x.nbytes
