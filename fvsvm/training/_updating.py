@@ -28,9 +28,7 @@ from fvsvm.training._spaces import DenseSpace, GramSpace, PreconditioningSpace, 
 from fvsvm.training._workload import Workload
 
 _REPLAY = 4  # visits to old samples for each to a new one
-# Shares of the earlier run's passes: at most, and for a new class among long vectors. Those can be
-# told apart, so a few passes undo what the new samples' many visits have done to the others.
-_MOST, _FOR_CLASS = 2 / 3, 0.14
+_MOST = 2 / 3  # of the earlier run's passes, which is also what a new class gets
 _CALIBRATED = 5000  # validation samples, at most
 
 
@@ -179,8 +177,8 @@ class _Updater:
         is_new = np.isin(data.ids, self._start.new)
         visited = _rehearsal(data, is_new, passes, self._epochs, method.seed)
         steps = self._epochs * math.ceil(len(data) / method.batch_size)
-        # The new passes take the place of as many old ones, so updates never add up to more.
-        origin = Origin([before], self._epochs, steps, shortening=1 - share)
+        # With less shortening, many updates overtrain. With more, a few passes cannot refit W.
+        origin = Origin([before], self._epochs, steps, shortening=1 - share / 2)
         self._runner.space = self.space.for_training(self._train)
         folds = [Splits(visited, val if observers else None)]
         (after,) = self._run(title, folds, observers, math.ceil(passes), origin)
@@ -204,8 +202,9 @@ class _Updater:
     def _passes(self, data: Dataset) -> float:
         """Over the old samples: a whole number, or a part of one."""
         changed = max(np.isin(data.ids, self._start.new).mean(), self._start.lost)
-        for_class = self._changed_in_class(data) * (_MOST if self._method.averages else _FOR_CLASS)
-        passes = self._epochs * min(max(_REPLAY * changed, for_class), _MOST)
+        passes = self._epochs * min(
+            max(_REPLAY * changed, _MOST * self._changed_in_class(data)), _MOST
+        )
         return math.ceil(passes) if passes > 1 else passes
 
     def _changed_in_class(self, data: Dataset) -> float:
