@@ -177,8 +177,10 @@ class _Updater:
         is_new = np.isin(data.ids, self._start.new)
         visited = _rehearsal(data, is_new, passes, self._epochs, method.seed)
         steps = self._epochs * math.ceil(len(data) / method.batch_size)
-        # With less shortening, many updates overtrain. With more, a few passes cannot refit W.
-        origin = Origin([before], self._epochs, steps, shortening=1 - share / 2)
+        # The new passes take the place of as many old ones, or many updates would overtrain.
+        # Without a mean to smooth them, a few passes can refit only half as much.
+        shortening = 1 - (share if method.averages else share / 2)
+        origin = Origin([before], self._epochs, steps, shortening)
         self._runner.space = self.space.for_training(self._train)
         folds = [Splits(visited, val if observers else None)]
         (after,) = self._run(title, folds, observers, math.ceil(passes), origin)
