@@ -78,7 +78,7 @@ class Solver:
     def start_from(self, weights: Weights, origin: Origin) -> None:
         """Begin at another solver's ``result``."""
         self.svm.start_from(weights, origin.steps, origin.shortening)
-        for own in {self.svm.weights, self.svm.result}:
+        for own in dict.fromkeys([self.svm.weights, self.svm.result]):  # in one order on all ranks
             self.space.unfold(own)
 
     def begin_epoch(self, epoch: int) -> None:

@@ -15,6 +15,8 @@ from tests.failures.test_resume import Fuse, until_done
 from tests.problems import blobs, several_labels, specimens
 from tests.updating.runs import changes, on_vectors, results, rows_of, save, update
 
+pytestmark = pytest.mark.slow
+
 FIXED = "sgd.eta=0.1", "sgd.max_epochs=12"
 
 
