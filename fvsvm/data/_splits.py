@@ -96,8 +96,7 @@ def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, se
         cap = MAX_VALIDATION if split == "val" else None
         pool = ranked[splits[ranked] == "train"]
         counts = np.bincount(labels[pool], minlength=len(manifest.classes))
-        place_in_class = np.arange(len(pool)) - (counts.cumsum() - counts)[labels[pool]]
-        splits[pool[place_in_class < _quotas(counts, fraction, cap)[labels[pool]]]] = split
+        splits[pool[_are_within(_quotas(counts, fraction, cap), counts)]] = split
 
 
 def _fill_up(
@@ -115,9 +114,12 @@ def _fill_up(
         lacking = _quotas(whole, fraction, MAX_VALIDATION if split == "val" else None) - own
         pool = ranked[splits[ranked] == "train"]
         counts = np.bincount(labels[pool], minlength=classes)
-        place_in_class = np.arange(len(pool)) - (counts.cumsum() - counts)[labels[pool]]
-        quotas = np.minimum(lacking, np.ceil(counts * fraction))
-        splits[pool[place_in_class < quotas[labels[pool]]]] = split
+        splits[pool[_are_within(np.minimum(lacking, np.ceil(counts * fraction)), counts)]] = split
+
+
+def _are_within(quotas: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which samples (N,) are among the first of their class, in a pool that is sorted by class."""
+    return np.arange(counts.sum()) < np.repeat(counts.cumsum() - counts + quotas, counts)
 
 
 def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:

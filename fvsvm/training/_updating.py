@@ -72,7 +72,6 @@ def go_on(
     updater = _Updater(method, splits, start, len(on_folds), device, checkpoints, stage)
     space, watchers = updater.space, observers if are_watching(observers) else None
 
-    tuned = None
     if val is not None and splits.refit is not None:
         tuned = updater.update("SGD", train, start.tuned, val, watchers)
         weights = updater.update("Refit", whole, start.final)
