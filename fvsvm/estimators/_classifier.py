@@ -45,9 +45,10 @@ _ROUGH_CALIBRATION = 1024  # samples of a `partial_fit` batch
 class SVMClassifier(ClassifierMixin, BaseEstimator):
     """A linear SVM trained by SGD, which chooses its own settings on validation data.
 
-    The arguments are the config keys ``loss.*``, ``sgd.*`` and ``time_budget``; see
-    docs/settings.md. ``X`` is an array, a tensor or a data frame (N, D). ``y`` is a label for each
-    row or, for several labels, a matrix (N, C) of 1 for yes, 0 for no and -1 for ignore.
+    The arguments are the config keys ``loss.*``, ``sgd.*`` and ``time_budget``, and
+    docs/reference.md explains each. ``X`` is an array, a tensor or a data frame (N, D). ``y`` is a
+    label for each row or, for several labels, a matrix (N, C) of 1 for yes, 0 for no and -1 for
+    ignore.
 
     Fitting sets ``classes_``, ``coef_`` (C, D), ``intercept_`` (C,), ``selected_`` (the settings
     that were used) and ``n_iter_`` (the passes). Two classes share one row, as in scikit-learn.
@@ -133,6 +134,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
         A row is drawn, and counts in validation and calibration, in proportion to its weight.
         Rows with the same value in ``groups`` stay on one side of every fold.
+        ``X_val`` only chooses the settings, unless ``refit`` is true. ``sample_weight_val`` weighs
+        its rows, on the scale of ``sample_weight``.
         """
         with working(self, verbose=self.verbose):
             forecast = forecast_of(self)
@@ -208,7 +211,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Scores (N, C). For two classes, the second one's (N,)."""
+        """Scores (N, C). For two classes, half the lead of the second one (N,)."""
         scores = self._scores(X).reduced()
         return scores[:, 1] if len(self.coef_) < len(self.classes_) else scores
 

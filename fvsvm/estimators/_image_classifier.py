@@ -52,6 +52,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     as in ``{"preset": "fv_small", "gaussians": 16}``. ``svm`` is an ``SVMClassifier``, whose
     arguments set the loss and SGD. ``compression`` is ``auto``, ``none``, ``pq`` or ``sq8``.
     Vocabularies and vectors stay in ``cache_dir`` for later fits; without one, no file is left.
+    ``random_state`` replaces that of ``svm``. ``device`` is ``auto``, ``cpu``, ``cuda`` or
+    ``cuda:<number>``, and ``verbose`` shows the progress.
 
     Fitting sets ``classes_`` and ``model_``, a ``fvsvm.Model``.
     """

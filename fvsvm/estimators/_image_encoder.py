@@ -23,7 +23,9 @@ from fvsvm.pipeline._workspace import Workspace
 class ImageEncoder(TransformerMixin, BaseEstimator):
     """Turns each image into one vector, as ``fvsvm.extract`` does.
 
-    The images ``X`` and ``features`` are as for ``ImageClassifier``.
+    The images ``X`` and ``features`` are as for ``ImageClassifier``, but ``features`` can neither
+    be ``auto`` nor set ``mirror``. ``random_state`` seeds the vocabulary, and ``device`` is
+    ``auto``, ``cpu``, ``cuda`` or ``cuda:<number>``.
     """
 
     def __init__(
@@ -56,10 +58,12 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
         return encode_to_matrix([each.to(device) for each in self._encoders], images_in(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Learn the vocabulary from these images, and return their vectors (N, D)."""
         images = images_in(X)  # an iterator can be read only once
         return self.fit(images).transform(images)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each dimension (D,): ``imageencoder0`` and so on."""
         check_is_fitted(self)
         width = sum(encoder.dimension for encoder in self._encoders)
         return np.array([f"imageencoder{number}" for number in range(width)], object)

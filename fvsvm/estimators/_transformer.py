@@ -32,7 +32,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
 
     ``X`` is a sequence of sets, of any lengths. A set is an array or tensor (T, D), or a pair of
     that and its positions (T, 2), as y and x from 0 to 1. Without positions, the order stands for
-    y. The arguments are those of the ``features.*`` config keys, in docs/features.md.
+    y. Most arguments are ``features.*`` config keys, and docs/reference.md explains each.
     Images go to ``ImageEncoder``: here the rows of a grey one would pass for descriptors.
 
     ``gmm`` is a fitted diagonal ``GaussianMixture`` to use as it is, with no PCA and no need to
@@ -104,10 +104,12 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         return vectors
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Learn the vocabulary from these sets, and return their vectors (N, dimension)."""
         sets = as_bag_list(X)  # an iterator can be read only once
         return self.fit(sets).transform(sets)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each dimension: ``fishervectorencoder0`` and so on."""
         width = self.transform([]).shape[1]
         return np.array([f"fishervectorencoder{n}" for n in range(width)], object)
 
