@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from sklearn.mixture import GaussianMixture
-from sklearn.pipeline import make_pipeline
 from torch.nn.functional import avg_pool2d, pad
 
 import fvsvm
@@ -75,9 +74,14 @@ def _among_examples(examples, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("_among_examples")
-@pytest.mark.parametrize("page", [page for page in sorted(PAGES) if any(commands(page))])
+@pytest.mark.parametrize(
+    "page", [p for p in sorted(PAGES.keys() - {"tutorial"}) if any(commands(p))]
+)
 def test_the_commands_run(page):
-    """With small features and few passes, and on photos in place of the digits."""
+    """With small features and few passes, and on photos in place of the digits.
+
+    ``test_tutorial.py`` runs the tutorial's as they are.
+    """
     for name, words in commands(page):
         line, keys, more = " ".join(words), {word.partition("=")[0] for word in words}, []
         if ELSEWHERE.search(line) or (name == "study" and page == "studies"):
@@ -96,8 +100,7 @@ def test_the_python_runs(page, monkeypatch):
     x, y = blobs(60, 2, 8, signal=2)
     sets = [x[number % 2 :: 2] * (1 + number / 100) for number in range(60)]
     gmm = GaussianMixture(2, covariance_type="diag", random_state=0).fit(x)
-    names = {"X": x, "y": y, "X_test": x, "y_test": y, "bags": sets, "gmm": gmm}
-    names |= {"fvsvm": fvsvm, "make_pipeline": make_pipeline}
+    names = {"X": x, "y": y, "X_test": x, "y_test": y, "bags": sets, "gmm": gmm, "fvsvm": fvsvm}
     images = sorted(Path("photos").glob("*/*"))
     labels = [image.parent.name for image in images]
     names |= {"images": images, "labels": labels, "test_images": images, "test_labels": labels}
@@ -124,6 +127,14 @@ def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
     assert label == "dog"
     wanted = fvsvm.load("runs/a").predict_proba("one.jpg").max()
     assert float(probability) == pytest.approx(wanted, abs=1e-3)
+
+
+@pytest.mark.usefixtures("_among_examples")
+def test_the_example_server_labels_an_upload():
+    exec(blocks("production", "python")[1], names := {})
+    assert names["label"](Path("photos/dog/0.png").read_bytes()) == "dog"
+    with pytest.raises(fvsvm.FvsvmError):
+        names["label"](b"no photo")
 
 
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
