@@ -16,6 +16,7 @@ from fvsvm._openmp import set_own_threads
 from fvsvm._out_of_memory import naming_full_gpu
 from fvsvm._precision import full_precision
 
+HAS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # and nothing wider
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _HAS_WIDE_ONEDNN = HAS_AVX512 and torch.backends.mkldnn.is_available()
 _COMPILED = ("cpu",)  # tests empty this, to take a GPU's path on a CPU

@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm._compute import uses_cpu_kernels
 from fvsvm.features._coder import GmmCoder
+from fvsvm.features._descriptor import Batch
 from fvsvm.features._gmm import POSTERIOR_THRESHOLD, Gmm
+from fvsvm.features._quick_start import compiles
 from fvsvm.features._settings import GRADIENTS
+
+if TYPE_CHECKING:
+    from fvsvm.features._fisher_kernels import Constants
 
 
 def fisher_gradients(
@@ -56,6 +64,35 @@ class FisherCoder(GmmCoder):
         width = sum(len(gmm.weights) if g == "weight" else gmm.means.numel() for g in gradients)
         super().__init__(gmm, width, regions, **options)
         self.gradients, self.intra = list(gradients), intra
+
+    def forward(self, batch: Batch) -> Tensor:
+        """On a CPU, kernels take each sample to its vector while its sums are in the cache."""
+        x = batch.descriptors
+        if not (uses_cpu_kernels(x) and self.power in (0.5, 1) and compiles()):
+            return super().forward(batch)
+        from fvsvm.features._fisher_kernels import Options, finish, locate
+        from fvsvm.features._gmm_kernels import accumulate
+
+        regions, mixture = self.regions, self.gmm.mixture
+        order = np.array([GRADIENTS.index(name) for name in self.gradients])
+        options = Options(order, self.power == 0.5, bool(self.intra), bool(self.l2))
+        cuts, members = (regions.y_cuts.numpy(), regions.x_cuts.numpy()), regions.membership.numpy()
+        shape = regions.tile_count, len(self.gmm.weights), mixture.slopes.shape[1]
+        counts, moments = x.new_empty(shape[:2]).numpy(), x.new_empty(shape).numpy()
+        vectors = x.new_empty(len(x), len(members), self.width)
+        arrays = (each.contiguous().numpy() for each in (*batch, vectors))
+        for descriptors, positions, real, vector in zip(*arrays, strict=True):
+            tiles, sizes = locate(positions, real, *cuts)
+            counts[:] = moments[:] = 0
+            accumulate(descriptors, tiles, mixture, POSTERIOR_THRESHOLD, counts, moments)
+            finish(sizes, counts, moments, members, self._constants, options, vector)
+        return vectors.flatten(1)
+
+    @cached_property
+    def _constants(self) -> "Constants":
+        from fvsvm.features._fisher_kernels import Constants
+
+        return Constants.of(*(each.numpy() for each in self.gmm.state_dict().values()))
 
     def pool(self, x: Tensor, tiles: Tensor, totals: Tensor) -> Tensor:
         sums = self.gmm.statistics(x, tiles, self.regions.tile_count, POSTERIOR_THRESHOLD)

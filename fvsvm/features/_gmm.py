@@ -12,7 +12,7 @@ from fvsvm._compute import linear, uses_cpu_kernels
 from fvsvm.features._quick_start import compiles
 
 if TYPE_CHECKING:
-    from fvsvm.features._gmm_kernels import Panels
+    from fvsvm.features._gmm_kernels import Mixture
 
 POSTERIOR_THRESHOLD = 1e-4  # the coders drop posteriors under this
 _CHUNK = 512  # descriptors whose log-densities stay in the CPU's second-level cache
@@ -112,18 +112,20 @@ class Gmm(nn.Module):
     ) -> Statistics:
         from fvsvm.features._gmm_kernels import accumulate
 
-        gaussians, width = self.slopes.shape
-        counts = x.new_zeros(len(x), tile_count, gaussians)
-        moments = x.new_zeros(len(x), tile_count, gaussians, width)
+        counts = x.new_zeros(len(x), tile_count, len(self.weights))
+        moments = x.new_zeros(*counts.shape, self.mixture.slopes.shape[1])
         arrays = x.contiguous(), tiles.contiguous(), counts, moments
         log_likelihood = [
-            accumulate(descriptors, places, self._panels, threshold, *sums)
+            accumulate(descriptors, places, self.mixture, threshold, *sums)
             for descriptors, places, *sums in zip(*(a.numpy() for a in arrays), strict=True)
         ]
+        moments = moments[..., : self.slopes.shape[1]].contiguous()
         return Statistics(counts, moments, torch.tensor(log_likelihood, dtype=torch.float64))
 
     @cached_property
-    def _panels(self) -> "Panels":
-        from fvsvm.features._gmm_kernels import Panels
+    def mixture(self) -> "Mixture":
+        """As the kernels take it."""
+        from fvsvm.features._gmm_kernels import Mixture
 
-        return Panels.of(self.slopes.T.numpy(), self.offsets.numpy())
+        squares = (self.weights[:, None] * (self.means.double().square() + self.variances)).sum(0)
+        return Mixture.of(self.slopes.numpy(), self.offsets.numpy(), squares.numpy())

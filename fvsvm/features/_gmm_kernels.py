@@ -7,20 +7,31 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from fvsvm._compute import HAS_AVX512, helper, kernel
+from fvsvm._compute import HAS_AVX2, HAS_AVX512, kernel
+from fvsvm.features import _simd as simd
+from fvsvm.features._shortlist_kernels import (
+    ROWS,
+    RUN,
+    Rounded,
+    estimate,
+    find_floors,
+    list_unmarked,
+    mark_unlikely,
+    product_error,
+    round_powers,
+)
 
-# A Gaussian whose density is this far under the threshold is left out of the normaliser too.
-_NEGLIGIBLE = 1e-2
-_ROWS = 6  # of a tile of sums, which then takes 3/4 of the registers
-_CHUNK = 8 * _ROWS  # descriptors whose log-densities stay in the nearest caches
-_LANES = _LINE = 64
+_CHUNK = 8 * ROWS  # descriptors whose log-densities stay in the nearest caches
+_LINE = 64  # bytes
 _FUSED = ("contract",)
-_UNROLL = 4
 _HALVINGS = 7  # exp(z) is the 128th power of a series in z / 128
 _SERIES = tuple(1 / math.factorial(n) for n in range(8, -1, -1))
+# Estimates repay from so many Gaussians, and while they leave at most this share on the list.
+_MANY_GAUSSIANS, _LISTED_SHARE = 128, 0.25
+_FLOOR_REACH = math.exp(40)  # a density so far above its floor is still exponentiated exactly
+_PLACES = np.arange(RUN, dtype=np.float64)
 _u = np.uint64
 
 
@@ -33,22 +44,13 @@ class Panels(NamedTuple):
 
     @classmethod
     def of(cls, matrix: np.ndarray, bias: np.ndarray) -> "Panels":
-        """Columns are added up to a multiple of 64, with values too low to matter."""
+        """Columns are added up to whole panels and runs, with values too low to matter."""
         lines = (0,) * (4 if HAS_AVX512 else 1)
-        spare, width = -len(bias) % _LANES, len(lines) * _LINE // bias.itemsize
+        width = len(lines) * _LINE // bias.itemsize
+        spare = -len(bias) % max(width, RUN)
         panels = np.pad(matrix, [(0, 0), (0, spare)]).reshape(len(matrix), -1, width)
         bias = np.pad(bias, (0, spare), constant_values=np.finfo(bias.dtype).min / 2)
-        # NumPy aligns to 16 bytes, and a load that straddles two cache lines costs double.
-        room = np.empty(panels.nbytes + _LINE, np.uint8)
-        aligned = room[-room.ctypes.data % _LINE :][: panels.nbytes].view(bias.dtype)
-        aligned[:] = panels.swapaxes(0, 1).ravel()
-        return cls(aligned.reshape(-1, len(matrix), width), bias.reshape(-1, width), lines)
-
-
-def _repeated(builder: Any, value: Any, count: int) -> Any:
-    lanes, index = ir.VectorType(value.type, count), ir.IntType(32)
-    single = builder.insert_element(lanes(None), value, index(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(index, count)(None))
+        return cls(simd.aligned(panels.swapaxes(0, 1)), bias.reshape(-1, width), lines)
 
 
 @intrinsic
@@ -74,12 +76,12 @@ def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any,
             return builder.bitcast(pointer, lanes.as_pointer())
 
         first, number = builder.load(whole(start.data), align=1), depth.type
-        sums = [cgutils.alloca_once_value(builder, first) for _ in range(_ROWS)]
+        sums = [cgutils.alloca_once_value(builder, first) for _ in range(ROWS)]
         with cgutils.for_range(builder, depth) as loop:
             factors = builder.load(whole(at(right, loop.index, number(width), number(0))), align=1)
             for row, total in enumerate(sums):
                 value = builder.load(at(left, number(row), depth, loop.index))
-                product = builder.fmul(_repeated(builder, value, width), factors, flags=_FUSED)
+                product = builder.fmul(simd.repeated(builder, value, width), factors, flags=_FUSED)
                 builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
         for row, total in enumerate(sums):
             place = whole(at(result, number(row), stride, given[4]))
@@ -89,160 +91,229 @@ def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any,
     return (types.void(x, panel, bias, out, types.intp, lines), emit) if is_sound else None
 
 
-@intrinsic
-def _larger(_: Any, left: Any, right: Any) -> Any:
-    """LLVM's ``maxnum``. A loop over it is vectorised, and one over Python's ``max`` is not."""
-
-    def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
-        real = pair[0].type
-        shape = ir.FunctionType(real, [real, real])
-        function = builder.module.declare_intrinsic("llvm.maxnum", [real], shape)
-        return builder.call(function, pair, fastmath=("fast",))
-
-    return left(left, left), emit
-
-
-@intrinsic
-def _at_least(_: Any, values: Any, cut: Any) -> Any:
-    """Compare the first 64 ``values`` with ``cut`` at once, for a bit each."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        cuts = _repeated(builder, given[1], _LANES)
-        start = context.make_array(values)(context, builder, given[0]).data
-        loaded = builder.load(builder.bitcast(start, cuts.type.as_pointer()), align=1)
-        return builder.bitcast(builder.fcmp_ordered(">=", loaded, cuts), ir.IntType(_LANES))
-
-    return types.uint64(values, values.dtype), emit
-
-
-@helper
-def _multiply(x: np.ndarray, count: int, panels: Panels, columns: int, out: np.ndarray) -> None:
-    """Map ``count`` rows of ``x`` to ``columns``. It and ``out`` have room for whole tiles."""
-    for p in range(-(-columns // panels.bias.shape[1])):
-        for row in range(0, count, _ROWS):
+@simd.helper
+def _multiply(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
+    """Map the rows of ``x``, which come in whole tiles, to the first ones of ``out``."""
+    for p in range(len(panels.bias)):
+        for row in range(0, len(x), ROWS):
             column = p * panels.bias.shape[1]
             _multiply_tile(
                 x[row:], panels.matrix[p], panels.bias[p], out[row:], column, panels.lines
             )
 
 
-@kernel()
+@simd.helper
+def _copy_rows(source: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out`` from the top left of ``source``."""
+    for t in range(len(out)):
+        row, values = out[t], source[t]
+        for e in range(0, len(row) - 7, 8):
+            simd.store(row, e, simd.load(values, e, 8))
+        for e in range(len(row) // 8 * 8, len(row)):
+            row[e] = values[e]
+
+
+@simd.kernel
 def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
     """Fill ``out`` (T, E) with the map of ``x`` (T, D)."""
-    last = np.zeros((_CHUNK, x.shape[1]), x.dtype)
-    mapped = np.empty((_CHUNK, panels.bias.size), x.dtype)
-    for start in range(0, len(x), _CHUNK):
-        chunk, count = x[start:], min(len(x) - start, _CHUNK)
-        if count < _CHUNK:
-            last[:count] = chunk
-            chunk = last
-        _multiply(chunk, count, panels, out.shape[1], mapped)
-        for t in range(count):
-            row, values = out[start + t], mapped[t]
-            for e in range(len(row)):
-                row[e] = values[e]
+    last = simd.zeros(ROWS, x.shape[1], x.dtype)
+    mapped = simd.zeros(ROWS, panels.bias.size, x.dtype)
+    line = _LINE // x.itemsize
+    part = last.size // (len(panels.bias) * line) + 1
+    for start in range(0, len(x), ROWS):
+        rows, fetched = x[start : start + ROWS], start * x.shape[1] + 3 * last.size
+        if len(rows) < ROWS:
+            _copy_rows(rows, last[: len(rows)])
+            rows = last
+        for p in range(len(panels.bias)):
+            for _ in range(part):  # a few lines at a time, which then arrive during the product
+                simd.prefetch(x, fetched)
+                fetched += line
+            column = p * panels.bias.shape[1]
+            _multiply_tile(rows, panels.matrix[p], panels.bias[p], mapped, column, panels.lines)
+        _copy_rows(mapped, out[start : start + ROWS])
 
 
-@helper
+@kernel()
+def scale_to_unit(x: np.ndarray, scales: np.ndarray) -> None:
+    """Multiply each row by the ``scales`` and give it unit length, as torch's ``normalize``."""
+    for t in range(len(x)):
+        row, square = x[t], x.dtype.type(0)
+        for d in range(len(scales)):
+            square += (row[d] * scales[d]) ** 2
+        factor = x.dtype.type(1 / max(np.sqrt(square), 1e-12))
+        for d in range(len(scales)):
+            row[d] *= scales[d] * factor
+
+
+class Mixture(NamedTuple):
+    """The map from (x, x²) to log(w N(x)) in three forms, with rows and columns in whole runs."""
+
+    panels: Panels  # for all Gaussians at once
+    slopes: np.ndarray  # (K, 2D), for one at a time
+    offsets: np.ndarray
+    rounded: Rounded  # for estimates
+    estimates: bool  # whether those are faster
+
+    @classmethod
+    def of(cls, slopes: np.ndarray, offsets: np.ndarray, squares: np.ndarray) -> "Mixture":
+        """``squares`` (D,) is the mean of x² under the mixture."""
+        spare = -slopes.shape[1] % RUN
+        panels = Panels.of(np.pad(slopes.T, [(0, spare), (0, 0)]), offsets)
+        padded = np.pad(slopes, [(0, panels.bias.size - len(slopes)), (0, spare)])
+        rounded = Rounded.of(padded, np.concatenate([np.sqrt(squares), squares, np.ones(spare)]))
+        # Without VNNI, AVX-512 has as many products of floats in a cycle as of integers.
+        estimates = HAS_AVX2 and len(slopes) >= _MANY_GAUSSIANS and bool(rounded.units.any())
+        return cls(panels, simd.aligned(padded), panels.bias.ravel(), rounded, estimates)
+
+
+@simd.helper
 def _expand(x: np.ndarray, powers: np.ndarray) -> None:
     dimension = x.shape[1]
     for t in range(len(x)):
-        row, first, second = x[t], powers[t, :dimension], powers[t, dimension:]
-        for d in range(dimension):
-            first[d] = row[d]
-            second[d] = row[d] * row[d]
+        row, first, second = x[t], powers[t], powers[t, dimension:]
+        for d in range(0, dimension - 7, 8):
+            values = simd.load(row, d, 8)
+            simd.store(first, d, values)
+            simd.store(second, d, values * values)
+        for d in range(dimension // 8 * 8, dimension):
+            first[d], second[d] = row[d], row[d] * row[d]
 
 
-@helper
-def _list_likely(
-    joint: np.ndarray, tiles: np.ndarray, reach: float, best: np.ndarray, pairs: np.ndarray
-) -> int:
-    """List the (descriptor, Gaussian) pairs whose log-density is within ``reach`` of the best."""
-    count = _u(0)
-    for t in range(len(tiles)):
-        if tiles[t] < 0:
-            continue
-        row, highest = joint[t], joint[t, 0]
-        for k in range(len(row)):
-            highest = _larger(highest, row[k])
-        best[t], cut = highest, joint.dtype.type(highest - reach)
-        for start in range(0, len(row), _LANES):
-            mask = _at_least(row[start:], cut)
-            while True:  # in fixed steps, since a branch for each bit would be mispredicted
-                for _ in range(_UNROLL):
-                    pairs[0, count], pairs[1, count] = t, _u(start) + trailing_zeros(mask)
-                    count += _u(mask != 0)
-                    mask &= mask - _u(1)
-                if not mask:
-                    break
-    return int(count)
+@simd.helper
+def _score_listed(
+    powers: np.ndarray, mixture: Mixture, listed: np.ndarray, at: int, floor: float, out: np.ndarray
+) -> None:
+    """The exact log-densities, less the floor, under four Gaussians from the place ``at``."""
+    slopes, width = mixture.slopes, len(powers)
+    i, j, k, m = listed[_u(at)], listed[_u(at + 1)], listed[_u(at + 2)], listed[_u(at + 3)]
+    a = b = c = e = simd.full(powers.dtype.type(0), RUN)
+    for d in range(0, width, RUN):
+        run = simd.load(powers, d, RUN)
+        a += run * simd.load(slopes, i * width + d, RUN)
+        b += run * simd.load(slopes, j * width + d, RUN)
+        c += run * simd.load(slopes, k * width + d, RUN)
+        e += run * simd.load(slopes, m * width + d, RUN)
+    out[_u(at)] = simd.total(a) + mixture.offsets[i] - floor
+    out[_u(at + 1)] = simd.total(b) + mixture.offsets[j] - floor
+    out[_u(at + 2)] = simd.total(c) + mixture.offsets[k] - floor
+    out[_u(at + 3)] = simd.total(e) + mixture.offsets[m] - floor
 
 
-@helper
-def _exponentiate(values: np.ndarray) -> None:
-    """From -90 to 0. Unlike a call to ``exp``, this is vectorised."""
-    for j in range(len(values)):
-        z, power = values[j] / 2**_HALVINGS, 0.0
+@simd.helper
+def _exponentiate(values: np.ndarray, count: int) -> None:
+    """Unlike a call to ``exp``, this is vectorised. It works on whole runs."""
+    for j in range(0, count, RUN):
+        z = simd.larger(simd.full(-200.0, RUN), simd.load(values, j, RUN)) * 2.0**-_HALVINGS
+        power = simd.full(0.0, RUN)
         for coefficient in _SERIES:
             power = power * z + coefficient
         for _ in range(_HALVINGS):
             power *= power
-        values[j] = power
+        simd.store(values, j, power)
 
 
-@helper
+@simd.helper
+def _sum(values: np.ndarray, start: int, stop: int) -> float:
+    sums = simd.full(0.0, RUN)
+    for j in range(start, stop, RUN):
+        is_inside = simd.below(simd.load(_PLACES, 0, RUN), stop - j)
+        sums += simd.masked(simd.load(values, j, RUN), is_inside)
+    return simd.total(sums)
+
+
+@simd.helper
 def _add_posteriors(
-    pairs: np.ndarray,
+    kept: np.ndarray,
     posteriors: np.ndarray,
     powers: np.ndarray,
-    tiles: np.ndarray,
     counts: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    for j in range(len(posteriors)):
-        t, k, posterior = pairs[0, j], pairs[1, j], moments.dtype.type(posteriors[j])
-        counts[tiles[t], k] += posterior
-        moment, power = moments[tiles[t], k], powers[t]
-        for d in range(len(power)):
-            moment[d] += posterior * power[d]
+    """``kept`` (pairs, 2) has the row of ``powers``, and the row of the sums, for each."""
+    width = powers.shape[1]
+    for j in range(len(kept)):
+        source, row, posterior = kept[j, 0] * width, kept[j, 1], counts.dtype.type(posteriors[j])
+        simd.store(counts, row, simd.load(counts, row, 1) + posterior)
+        for d in range(0, width, RUN):
+            added = simd.load(powers, source + d, RUN) * posterior
+            simd.store(moments, row * width + d, simd.load(moments, row * width + d, RUN) + added)
 
 
-@kernel()
+@simd.kernel
 def accumulate(
     x: np.ndarray,
     tiles: np.ndarray,
-    panels: Panels,
+    mixture: Mixture,
     threshold: float,
     counts: np.ndarray,
     moments: np.ndarray,
 ) -> float:
     """Add descriptors (T, D) to ``counts`` and ``moments``, and return their log-likelihood.
 
-    ``panels`` maps (x, x²) to log(w N(x)). Only the few Gaussians near the best one are
-    exponentiated and accumulated, in flat loops over a chunk's pairs.
+    A row of ``moments`` is as long as one of ``mixture.slopes``. Only the few Gaussians whose
+    posterior can reach the threshold are listed, exponentiated and accumulated. If estimates
+    made the list, its members get their exact log-densities.
     """
-    powers = np.zeros((_CHUNK, moments.shape[2]), x.dtype)
-    joint = np.full((_CHUNK, panels.bias.size), np.finfo(x.dtype).min / 2, x.dtype)
-    pairs = np.empty((2, joint.size + _UNROLL), np.uint32)
-    values, best, totals = np.empty(joint.size), np.empty(_CHUNK), np.empty(_CHUNK)
-    reach, log_likelihood = -np.log(max(threshold * _NEGLIGIBLE, 1e-37)), 0.0
-    for start in range(0, len(x), _CHUNK):
+    real, rounded, (gaussians, width) = x.dtype.type, mixture.rounded, moments.shape[1:]
+    powers = simd.zeros(_CHUNK, width, x.dtype)
+    joint = simd.zeros(_CHUNK, len(mixture.offsets), x.dtype)
+    integers = np.empty((_CHUNK // ROWS, width // RUN, ROWS, RUN // 2), np.int32)
+    scratch, totals = np.zeros((3, _CHUNK), x.dtype), np.zeros(_CHUNK)
+    units, margins, floors = scratch[0], scratch[1], scratch[2]
+    marks, ends = np.empty((_CHUNK, joint.shape[1] // 8), np.uint8), np.zeros(_CHUNK + 1, np.int64)
+    listed, values = np.zeros(joint.size + RUN, np.int32), np.zeros(joint.size + RUN)
+    kept = np.empty((joint.size + 1, 2), np.int64)
+    reach, estimates = real(-np.log(max(threshold, 1e-37))), mixture.estimates
+    start, log_likelihood = 0, 0.0
+    while start < len(x):
         places = tiles[start : start + _CHUNK]
         _expand(x[start : start + _CHUNK], powers)
-        _multiply(powers, len(places), panels, counts.shape[1], joint)
-        count, kept = _list_likely(joint, places, reach, best, pairs), _u(0)
-        for j in range(count):
-            values[j] = joint[pairs[0, j], pairs[1, j]] - best[pairs[0, j]]
-        _exponentiate(values[:count])
-        totals[:] = 0
-        for j in range(count):
-            totals[pairs[0, j]] += values[j]
-        for j in range(count):
-            t, k, posterior = pairs[0, j], pairs[1, j], values[j] / totals[pairs[0, j]]
-            pairs[0, kept], pairs[1, kept], values[kept] = t, k, posterior
-            kept += _u(posterior >= threshold) & _u(k < counts.shape[1])  # even after an overflow
-        _add_posteriors(pairs, values[:kept], powers, places, counts, moments)
+        rows = len(places) + -len(places) % ROWS
+        if estimates:
+            round_powers(powers[:rows], rounded.scales, integers, units)
+            estimate(integers[: rows // ROWS], units, rounded, mixture.offsets, joint)
+        else:
+            _multiply(powers[:rows], mixture.panels, joint)
+        for t in range(_CHUNK):
+            margins[t] = units[t] * product_error(width) if estimates else 0
+        find_floors(joint, margins, rounded.units, floors[:rows])
+        for t in range(len(places)):
+            totals[t] = mark_unlikely(
+                joint[t], margins[t], rounded.units, floors[t], reach, marks[t]
+            )
+            for d in range(0, x.shape[1], RUN):
+                simd.prefetch(x, (start + _CHUNK + t) * x.shape[1] + d)
+        count = 0
         for t in range(len(places)):
             if places[t] >= 0:
-                log_likelihood += best[t] + np.log(totals[t])
+                count = list_unmarked(marks[t], listed, count)
+            ends[t + 1] = count
+        for t in range(len(places)):
+            for j in range(ends[t], ends[t + 1], 4):
+                if estimates:
+                    _score_listed(powers[t], mixture, listed, j, floors[t], values)
+                else:
+                    for i in range(4):
+                        values[_u(j + i)] = joint[t, _u(listed[_u(j + i)])] - floors[t]
+        _exponentiate(values, count)
+        is_sound = True
+        for t in range(len(places)):
+            totals[t] += _sum(values, ends[t], ends[t + 1])
+            is_sound &= places[t] < 0 or 0.5 < totals[t] < _FLOOR_REACH
+        if estimates and (count > _LISTED_SHARE * joint.size or not is_sound):
+            estimates = False
+            continue
+        count = 0
+        for t in range(len(places)):
+            if places[t] < 0:
+                continue
+            log_likelihood += floors[t] + np.log(totals[t])
+            share, first = 1 / totals[t], places[t] * gaussians
+            for j in range(ends[t], ends[t + 1]):
+                k, posterior, to = listed[_u(j)], values[_u(j)] * share, _u(count)
+                kept[to, 0], kept[to, 1], values[to] = t, first + k, posterior
+                count += (posterior >= threshold) & (k < gaussians)  # even after an overflow
+        _add_posteriors(kept[:count], values, powers, counts, moments)
+        start += _CHUNK
     return log_likelihood

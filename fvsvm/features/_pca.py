@@ -39,13 +39,15 @@ class Pca(nn.Module):
         if self.axes is None:
             return descriptors - self.mean
         if uses_cpu_kernels(descriptors) and compiles():
-            from fvsvm.features._gmm_kernels import project
+            from fvsvm.features._gmm_kernels import project, scale_to_unit
 
             projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])
             rows, out = (x.flatten(0, -2).contiguous().numpy() for x in (descriptors, projected))
             project(rows, self._panels, out)
-        else:
-            projected = (descriptors - self.mean) @ self.axes
+            if self.scales is not None:
+                scale_to_unit(out, self.scales.numpy())
+            return projected
+        projected = (descriptors - self.mean) @ self.axes
         return projected if self.scales is None else normalize(projected * self.scales, dim=-1)
 
     @cached_property

@@ -5,6 +5,7 @@ from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 
 from fvsvm.features import _fisher
+from fvsvm.features._coder import Coder
 from fvsvm.features._descriptor import Batch
 from fvsvm.features._fisher import FisherCoder, fisher_gradients
 from fvsvm.features._gmm import Gmm
@@ -105,3 +106,25 @@ def test_intra_normalisation_gives_each_gaussian_the_same_length(gradients, devi
         expected = unit(plain[0, owner == gaussian]) / K**0.5
         np.testing.assert_allclose(found[0, owner == gaussian], expected, atol=1e-9)
     assert not found[1].any()
+
+
+@pytest.mark.parametrize("dimension", [1, 8, 11, 30])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"intra": True},
+        {"gradients": ["variance", "weight"], "intra": True, "l2": False},
+        {"gradients": ["weight", "mean", "variance"], "power": 1},
+        {"gradients": ["mean"], "power": 1, "l2": False},
+    ],
+)
+def test_the_kernels_give_the_vector_of_the_definition(dimension, options):
+    random = np.random.default_rng(0)
+    parts = np.full(K, 1 / K), random.normal(size=(K, dimension)), 1 + random.random((K, dimension))
+    parts[1][0] += 50  # a Gaussian that gets nothing
+    coder = FisherCoder(Gmm(*map(torch.tensor, parts)), ["1x1", "2x2", "3x1"], **options)
+    positions = np.concatenate([POSITIONS[:-1] * [0.6, 1], [[0.5, 0.5]]])  # one lies on two cuts
+    batch = batch_of(
+        [slice(0, 90), slice(1000, None)], random.normal(size=(1300, dimension)), positions
+    )
+    torch.testing.assert_close(coder(batch), Coder.forward(coder, batch), rtol=0, atol=1e-9)
