@@ -11,7 +11,14 @@ from torch import Tensor
 from fvsvm._compute import empty_for, send, uses_cpu_kernels
 from fvsvm._precision import exact_products
 from fvsvm.features._descriptor import Batch, Descriptor, Staged
-from fvsvm.features._pyramid import level_sizes, resize, resize_batch, resize_stack, working_size
+from fvsvm.features._pyramid import (
+    level_sizes,
+    resize,
+    resize_batch,
+    resize_compiled,
+    resize_stack,
+    working_size,
+)
 from fvsvm.features._quick_start import compiles
 from fvsvm.features._settings import ChannelSettings, PatchSettings
 
@@ -50,7 +57,8 @@ class DensePatches(Descriptor):
             return super().describe_samples(samples)
         stacked = np.concatenate(samples) if len(samples) > 1 else samples[0]
         planes = self.planes(stacked).unflatten(0, (len(samples), -1))
-        tops = resize_stack(planes, self._working_size(samples[0]))
+        resized = resize_compiled if compiles() else resize_stack
+        tops = resized(planes, self._working_size(samples[0]))
         sizes = self._level_sizes(tops.shape[1:])
         grids = [[(self._starts(side) + self._span / 2) / side for side in size] for size in sizes]
         count, start = sum(len(y) * len(x) for y, x in grids), 0
@@ -59,10 +67,11 @@ class DensePatches(Descriptor):
         describe = self.describe_compiled if compiles() else self._describe_uncompiled
         for size, (y, x) in zip(sizes, grids, strict=True):  # each level fills its own rows
             rows, shape = slice(start, start + len(y) * len(x)), (len(y), len(x), -1)
-            levels = resize_stack(tops, size).contiguous().numpy()
+            levels = resized(tops, size).contiguous().numpy()
             for level, own in zip(levels, descriptors, strict=True):
                 describe(level, own[rows].reshape(shape))
-            positions[:, rows, 0], positions[:, rows, 1] = y.repeat(len(x)), np.tile(x, len(y))
+            centres = positions[:, rows].reshape(len(samples), *shape)
+            centres[..., 0], centres[..., 1] = y[:, None], x
             start = rows.stop
         real = torch.ones(len(samples), count, dtype=torch.bool)
         return Batch(torch.from_numpy(descriptors), torch.from_numpy(positions), real)

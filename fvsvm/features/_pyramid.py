@@ -68,6 +68,18 @@ def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
     return planes[:, 0] if images.ndim == 3 else planes.permute(0, 2, 3, 1)
 
 
+def resize_compiled(images: Tensor, size: tuple[int, ...]) -> Tensor:
+    """The same by a kernel, for float32 on a CPU."""
+    if images.shape[1:3] == size:
+        return images
+    from fvsvm.features._pyramid_kernels import resize_into
+
+    out = images.new_empty(len(images), *size, *images.shape[3:])
+    arrays = (np.ascontiguousarray(each.numpy()) for each in (images, out))
+    resize_into(*(each.reshape(*each.shape[:3], -1) for each in arrays))
+    return out
+
+
 def resize_batch(images: Tensor, sizes: Tensor, wanted: Tensor, shape: Sequence[int]) -> Tensor:
     """``resize`` padded images (N, H, W, ...), each from its own size (N, 2) to the one ``wanted``.
 

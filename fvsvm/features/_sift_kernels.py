@@ -1,13 +1,14 @@
 """Dense SIFT for the CPU. ``DenseSift.describe`` is the definition that it is tested against.
 
-Every inner loop runs over a contiguous slice from index zero, which is what Numba vectorises.
+The eight angles of a pixel or of a cell are the lanes of one vector.
 """
 
 import math
 
 import numpy as np
 
-from fvsvm._compute import helper, kernel
+from fvsvm._compute import helper
+from fvsvm.features import _simd as simd
 
 # As in `_sift.py`: Numba's cache would miss a change to a constant of another file.
 ANGLES = 8
@@ -15,7 +16,9 @@ CELLS = 4
 CLIP = 0.2
 EPSILON = 1e-10  # Kornia's guard under its square roots
 
+_BLOCK = 8 * ANGLES  # values that are pooled at once
 _f = np.float32
+_BINS = np.arange(ANGLES, dtype=_f)
 # atan(z) / z in powers of z², fitted on [0, 1] and scaled so that an eighth of a turn is 1.
 _ATAN = tuple(
     _f(coefficient)
@@ -44,98 +47,116 @@ def _polar(gx: np.ndarray, gy: np.ndarray, magnitude: np.ndarray, angle: np.ndar
         angle[x] = _f(8) - turn if gy[x] < 0 else turn
 
 
-@helper
-def _add_scaled(total: np.ndarray, weight: float, values: np.ndarray) -> None:
-    for i in range(len(total)):
-        total[i] += weight * values[i]
-
-
-@helper
-def _half_difference(out: np.ndarray, ahead: np.ndarray, behind: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = (ahead[i] - behind[i]) * _f(0.5)
-
-
-@helper
-def _vote(grey: np.ndarray, y: int, scratch: np.ndarray, votes: np.ndarray) -> None:
-    """Share the gradients of pixel row ``y`` between their two nearest angles, in (W·8,)."""
+@simd.helper
+def _gradients(grey: np.ndarray, y: int, gx: np.ndarray, gy: np.ndarray) -> None:
     height, width = grey.shape
-    row, gx, gy, magnitude, angle = grey[y], scratch[0], scratch[1], scratch[2], scratch[3]
-    _half_difference(gx[1:-1], row[2:], row)
+    row, above, under = grey[y], grey[max(y - 1, 0)], grey[min(y + 1, height - 1)]
+    for x in range(width - 2):
+        gx[x + 1] = (row[x + 2] - row[x]) * _f(0.5)
     gx[0] = (row[1] - row[0]) * _f(0.5)
-    gx[-1] = (row[-1] - row[-2]) * _f(0.5)
-    _half_difference(gy, grey[min(y + 1, height - 1)], grey[max(y - 1, 0)])
-    _polar(gx, gy, magnitude, angle)
-    for i in range(len(votes)):
-        votes[i] = 0
+    gx[width - 1] = (row[width - 1] - row[width - 2]) * _f(0.5)
     for x in range(width):
-        lower = np.int32(angle[x])
-        share = (angle[x] - _f(lower)) * magnitude[x]
-        votes[np.uint64(x * ANGLES + (lower & 7))] = magnitude[x] - share
-        votes[np.uint64(x * ANGLES + ((lower + 1) & 7))] = share
+        gy[x] = (under[x] - above[x]) * _f(0.5)
 
 
-@helper
-def _normalise(values: np.ndarray, threshold: float) -> None:
-    """Apply the contrast threshold, clipping and RootSIFT to one descriptor, in place."""
-    total, square = _f(0), _f(0)
-    for i in range(len(values)):
-        total += values[i]
-        square += values[i] * values[i]
-    limit = _f(CLIP) * np.sqrt(square) if total > threshold * CELLS**2 else _f(0)
-    total = _f(0)
-    for i in range(len(values)):
-        values[i] = min(values[i], limit)
-        total += values[i]
-    scale = _f(1) / max(total, _f(1e-30))
-    for i in range(len(values)):
-        values[i] = np.sqrt(values[i] * scale + _f(EPSILON))
+@simd.helper
+def _vote(magnitude: np.ndarray, angle: np.ndarray, places: np.ndarray, votes: np.ndarray) -> None:
+    """Share each pixel's gradient between its two nearest angles, which lie on a circle."""
+    bins = simd.load(_BINS, 0, ANGLES)
+    for x in range(len(places)):
+        from_opposite = simd.absolute(simd.absolute(bins - angle[x]) - ANGLES // 2)
+        shares = simd.larger(from_opposite - (ANGLES // 2 - 1), 0)
+        simd.store(votes, places[x], shares * magnitude[x])
 
 
-@kernel()
+@simd.helper
+def _pool(values: np.ndarray, starts: np.ndarray, window: np.ndarray, out: np.ndarray) -> None:
+    """``out`` is the sum, weighted by the window, of the runs of ``values`` from these starts."""
+    for at in range(0, len(out), _BLOCK):
+        pooled = simd.full(_f(0), _BLOCK)
+        for tap in range(len(window)):
+            pooled += simd.load(values, starts[tap] + at, _BLOCK) * window[tap]
+        simd.store(out, at, pooled)
+
+
+@simd.helper
+def _describe_row(
+    cells: np.ndarray,
+    starts: np.ndarray,
+    jump: int,
+    threshold: float,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """The contrast threshold, clipping and RootSIFT, for patches ``jump`` apart in ``cells``.
+
+    Each step has its own loop, so that one patch need not wait for the sums of another.
+    """
+    limits, scales, zeros = scratch[0], scratch[1], simd.full(_f(0), ANGLES)
+    for patch in range(len(out)):
+        for at in range(0, CELLS * CELLS * ANGLES, 16):
+            simd.prefetch(out, patch * CELLS * CELLS * ANGLES + at)
+        sums = squares = zeros
+        for cell in range(CELLS * CELLS):
+            values = simd.load(cells, starts[cell] + patch * jump, ANGLES)
+            sums, squares = sums + values, squares + values * values
+        limit = _f(CLIP) * np.sqrt(simd.total(squares))
+        limits[patch] = limit if simd.total(sums) > threshold * CELLS**2 else _f(0)
+    for patch in range(len(out)):
+        sums = zeros
+        for cell in range(CELLS * CELLS):
+            values = simd.load(cells, starts[cell] + patch * jump, ANGLES)
+            sums += simd.smaller(values, limits[patch])
+        scales[patch] = _f(1) / max(simd.total(sums), _f(1e-30))
+    for patch in range(len(out)):
+        limit, scale = limits[patch], scales[patch]
+        for cell in range(CELLS * CELLS):
+            values = simd.smaller(simd.load(cells, starts[cell] + patch * jump, ANGLES), limit)
+            at = (patch * CELLS * CELLS + cell) * ANGLES
+            simd.store(out, at, simd.sqrt(values * scale + EPSILON))
+
+
+@simd.kernel
 def describe_level(
     grey: np.ndarray, window: np.ndarray, cell: int, stride: int, threshold: float, out: np.ndarray
 ) -> None:
     """Fill ``out`` (rows, columns, 128) from ``grey`` (H, W).
 
-    The image is walked once from the top. Rings hold the last rows of votes and of pooled cells,
-    so the work stays in cache, and only rows on which a cell is centred are pooled.
+    The image is walked once from the top. Each row of votes is pooled across, and those rows are
+    pooled downwards, both only where a cell is centred. Rings hold the last rows, in cache.
     """
     height, width = grey.shape
-    taps, span = len(window), (CELLS - 1) * cell
-    before = taps // 2
-    scratch = np.empty((4, width), np.float32)
-    votes = np.empty((taps, width * ANGLES), np.float32)
-    padded = np.empty((width + taps) * ANGLES, np.float32)
-    cells = np.empty((span + 1, (width + 1) * ANGLES), np.float32)
+    taps, span, step = len(window), (CELLS - 1) * cell, math.gcd(cell, stride)
+    before, ring = taps // 2, span // step + 1
+    # Votes that lie `step` apart are neighbours in a row of their own, so that taps read runs.
+    pitch = (((width + taps) // step + 1) * ANGLES // _BLOCK + 1) * _BLOCK
+    votes = simd.zeros(step + 1, pitch, window.dtype)  # the last tap reads into a spare row
+    across, cells = simd.zeros(taps, pitch, window.dtype), simd.zeros(ring, pitch, window.dtype)
+    scratch = np.zeros((4, (width // _BLOCK + 1) * _BLOCK), _f)
+    gx, gy, magnitude, angle = scratch[0], scratch[1], scratch[2], scratch[3]
+    places, starts = np.empty(width + taps, np.int64), np.empty(taps + CELLS * CELLS, np.int64)
+    for x in range(len(places)):
+        places[x] = x % step * pitch + x // step * ANGLES
     voted = 0
-    for y in range(0, (len(out) - 1) * stride + span + 1, math.gcd(cell, stride)):
+    for y in range(0, (len(out) - 1) * stride + span + 1, step):
         first, stop = max(y - before, 0), min(y - before + taps, height)
         while voted < stop:
-            _vote(grey, voted, scratch, votes[voted % taps])
+            _gradients(grey, voted, gx, gy)
+            _polar(gx, gy, magnitude, angle)
+            _vote(magnitude, angle, places[before : before + width], votes)
+            _pool(votes, places, window, across[voted % taps])
             voted += 1
-        pooled = cells[y % (span + 1)]
-        for i in range(len(padded)):
-            padded[i] = 0
-        for i in range(len(pooled)):
-            pooled[i] = 0
-        inside = padded[before * ANGLES : (before + width) * ANGLES]
         for source in range(first, stop):
-            _add_scaled(inside, window[source - y + before], votes[source % taps])
-        for tap in range(taps):
-            _add_scaled(pooled, window[tap], padded[tap * ANGLES :])
+            starts[source - first] = source % taps * pitch
+        inside = window[first - y + before : stop - y + before]
+        _pool(across, starts, inside, cells[y // step % ring])
 
         top = y - span
         if top < 0 or top % stride:
             continue
-        patches = out[top // stride]
-        for cell_row in range(CELLS):
-            pooled = cells[(top + cell_row * cell) % (span + 1)]
-            for column in range(len(patches)):
-                for cell_column in range(CELLS):
-                    to = np.uint64((cell_row * CELLS + cell_column) * ANGLES)
-                    at = np.uint64((column * stride + cell_column * cell) * ANGLES)
-                    for angle in range(ANGLES):
-                        patches[column, to + np.uint64(angle)] = pooled[at + np.uint64(angle)]
-        for column in range(len(patches)):
-            _normalise(patches[column], threshold)
+        for row in range(CELLS):
+            start = (top + row * cell) // step % ring * pitch
+            for column in range(CELLS):
+                starts[row * CELLS + column] = start + column * (cell // step) * ANGLES
+        jump = stride // step * ANGLES
+        _describe_row(cells, starts, jump, threshold, scratch[2:], out[top // stride])

@@ -4,7 +4,7 @@ import torch
 from kornia.feature import DenseSIFTDescriptor
 from scipy.ndimage import gaussian_filter
 
-from fvsvm.features._pyramid import to_grey, working_size
+from fvsvm.features._pyramid import resize_compiled, resize_stack, to_grey, working_size
 from fvsvm.features._sift import DenseSift
 
 
@@ -84,3 +84,19 @@ def test_tiny_and_thin_images_give_finite_descriptors(shape):
     descriptors, _ = DenseSift()(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
     assert len(descriptors) > 100
     assert descriptors.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((70, 90), (49, 64)),
+        ((70, 90), (9, 7)),
+        ((1, 2), (30, 30)),
+        ((40, 50, 3), (64, 21)),
+        ((33, 9, 5), (33, 4)),
+    ],
+)
+def test_the_kernel_resizes_as_torch_does(shape, size):
+    images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+    expected = resize_stack(images, size)
+    torch.testing.assert_close(resize_compiled(images, size), expected, rtol=0, atol=1e-6)
