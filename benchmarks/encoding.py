@@ -7,6 +7,7 @@ Without a folder it crops the two sample photos of scikit-learn. Both sides use 
 
 import argparse
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -16,7 +17,9 @@ from threadpoolctl import threadpool_limits
 from timing import compare
 from vlfeat import VLFeat, Vocabulary
 
+from fvsvm import _compute
 from fvsvm.data._walk import find_photos
+from fvsvm.features._encoder import Encoder
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.features._sift import DenseSift
 from fvsvm.features._vocabulary import fit_vocabulary
@@ -36,6 +39,17 @@ def read_photos(folder: Path | None) -> list[np.ndarray]:
         picks = random.permutation(len(found))[:TRAINING]
         images = [Image.open(folder.joinpath(*found[i])) for i in picks]
     return [np.asarray(image.convert("L").resize(SIZE))[..., None] for image in images]
+
+
+def exact_vector(encoder: Encoder, pixels: np.ndarray) -> np.ndarray:
+    """By the torch code that defines it, which scores every descriptor under every Gaussian."""
+    with mock.patch.object(_compute, "_COMPILED", ()):
+        return encoder([pixels])[0].numpy()
+
+
+def cosine(left: np.ndarray, right: np.ndarray) -> float:
+    left, right = left.astype(np.float64), right.astype(np.float64)
+    return left @ right / np.linalg.norm(left) / np.linalg.norm(right)
 
 
 def main() -> None:
@@ -64,9 +78,11 @@ def main() -> None:
         items=len(timed),
     )
     counts = len(encoder.descriptor(timed[0])[0]), len(peer.describe(timed[0][..., 0])[0])
+    cosines = [cosine(encoder([each])[0].numpy(), exact_vector(encoder, each)) for each in timed]
     print(f"fvsvm    {mine:.1f} ms an image, {counts[0]:,} descriptors")
     print(f"VLFeat   {other:.1f} ms an image, {counts[1]:,} descriptors ({peer.path})")
     print(f"cosine   {ours @ theirs:.2f} between the two vectors of one photo")
+    print(f"cosine   {min(cosines):.7f} at least to the exact vector, mean {np.mean(cosines):.7f}")
     print(ratio)
 
 
