@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-lowest lint gpu
+.PHONY: install demo test test-slow test-lowest lint gpu notebooks
 
 install: .venv/installed
 
@@ -16,8 +16,8 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-# Several ranks, the notebooks, the GPU's benchmark on a pretend GPU, and the demo from an
-# installed wheel and from a git URL.
+# Several ranks, the tutorial, the notebooks, the GPU's benchmark on a pretend GPU, and the demo
+# from an installed wheel and from a git URL.
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
@@ -34,6 +34,10 @@ gpu: install
 	$(BIN)/python -c "from fvsvm._devices import find_device; find_device('cuda')"
 	$(BIN)/python -m pytest -m "slow or not slow" -k "cuda or gpus"
 	$(BIN)/python benchmarks/gpu.py $(PHOTOS)
+
+# Runs the notebooks, and saves them with their outputs.
+notebooks: install
+	$(BIN)/python notebooks/refresh.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -17,6 +17,24 @@ def test_a_notebook_uses_only_the_public_surface(path):
     assert not any(re.search(r"\._[a-z]|from fvsvm\.|import fvsvm\.", c.source) for c in cells)
 
 
+@each_notebook
+def test_a_notebook_is_saved_with_the_outputs_of_one_clean_run(path):
+    """``make notebooks`` saves them."""
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    for cell in cells:
+        if re.search(r"\b(print|display|show|study)\(", cell.source) and "def " not in cell.source:
+            assert cell.outputs, cell.source
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert not [
+        each for each in outputs if each.output_type == "error" or "stderr" in each.values()
+    ]
+    assert any("image/png" in each.get("data", {}) for each in outputs)
+    text = "\n".join(each.get("text") or each.data["text/plain"] for each in outputs)
+    assert not re.findall(r"(?<![\w.])/\w+/\S*|\w+://\S*|.*Warning.*", text)  # paths and hosts
+    assert path.stat().st_size < 300_000
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The notebooks share their runs and their cache."""
