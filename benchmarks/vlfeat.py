@@ -21,6 +21,7 @@ but it codes Fisher vectors more slowly, which flatters fvsvm."""
 
 FLOAT = 1  # VL_TYPE_FLOAT
 IMPROVED = 3  # VL_FISHER_FLAG_IMPROVED: signed square root, then L2
+VLAD_COMPONENTS, VLAD_ROOT = 1, 2  # VL_VLAD_FLAG_NORMALIZE_COMPONENTS and _SQUARE_ROOT
 
 
 class _DsiftFilter(ctypes.Structure):
@@ -65,7 +66,7 @@ def _pointer(array: np.ndarray) -> c_void_p:
 
 
 class VLFeat:
-    """Dense SIFT, GMM training and Fisher coding, each on one thread."""
+    """Dense SIFT, GMM training, and Fisher and VLAD coding, each on one thread."""
 
     def __init__(self) -> None:
         self.path = find_library()
@@ -141,3 +142,37 @@ class VLFeat:
                 IMPROVED,
             )
         return vector.ravel() / np.linalg.norm(vector)
+
+    def posteriors(self, data: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+        """From projected descriptors (T, D) to (T, K)."""
+        gaussians, dim = vocabulary.means.shape
+        found = np.empty((len(data), gaussians), np.float32)
+        self.lib.vl_get_gmm_data_posteriors_f(
+            _pointer(found),
+            c_size_t(gaussians),
+            c_size_t(len(data)),
+            _pointer(vocabulary.weights),
+            _pointer(vocabulary.means),
+            c_size_t(dim),
+            _pointer(vocabulary.variances),
+            _pointer(data),
+        )
+        return found
+
+    def vlad(
+        self, data: np.ndarray, means: np.ndarray, shares: np.ndarray, flags: int
+    ) -> np.ndarray:
+        """From descriptors (T, D) and their assignments (T, K) to a unit vector (K D,)."""
+        vector = np.empty(means.size, np.float32)
+        self.lib.vl_vlad_encode(
+            _pointer(vector),
+            FLOAT,
+            _pointer(means),
+            c_size_t(means.shape[1]),
+            c_size_t(len(means)),
+            _pointer(data),
+            c_size_t(len(data)),
+            _pointer(shares),
+            flags,
+        )
+        return vector

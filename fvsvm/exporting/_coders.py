@@ -7,6 +7,7 @@ from fvsvm.features._bov import BovCoder
 from fvsvm.features._coder import _TINY, Coder, MeanCoder
 from fvsvm.features._fisher import FisherCoder
 from fvsvm.features._gmm import POSTERIOR_THRESHOLD, Gmm
+from fvsvm.features._vlad import VladCoder
 
 
 class Coding:
@@ -46,9 +47,24 @@ class BovCoding(Coding):
     coder: BovCoder
 
     def sums(self, x: Value) -> Value:
-        g, is_soft = self.g, self.coder.assignment == "soft"
-        log_joint = _log_joint(g, self.coder.gmm, g.Concat(x, x * x, axis=1))
-        return (_posteriors(g, log_joint) if is_soft else g.Hardmax(log_joint)).sum(0)
+        return _assigned(self.g, self.coder, x).sum(0)
+
+
+class VladCoding(Coding):
+    coder: VladCoder
+
+    def sums(self, x: Value) -> Value:
+        """Each Gaussian's residuals."""
+        g, shares = self.g, _assigned(self.g, self.coder, x)
+        counts = shares.sum(0).reshape(-1, 1)
+        return (g.Gemm(shares, x, transA=1) - counts * self.coder.gmm.means).reshape(-1)
+
+    def _balanced(self, sums: Value, totals: Value) -> Value:
+        values = super()._balanced(sums, totals)
+        if not self.coder.intra:
+            return values
+        blocks = values.reshape(0, *self.coder.gmm.means.shape)
+        return (blocks / self.g.ReduceL2(blocks, [2]).at_least(_TINY)).reshape(0, -1)
 
 
 class FisherCoding(Coding):
@@ -92,9 +108,16 @@ class FisherCoding(Coding):
 
 CODINGS: dict[type[Coder], type[Coding]] = {
     FisherCoder: FisherCoding,
+    VladCoder: VladCoding,
     BovCoder: BovCoding,
     MeanCoder: Coding,
 }
+
+
+def _assigned(g: Graph, coder: BovCoder | VladCoder, x: Value) -> Value:
+    """Each Gaussian's share (T, K) of each descriptor."""
+    log_joint = _log_joint(g, coder.gmm, g.Concat(x, x * x, axis=1))
+    return _posteriors(g, log_joint) if coder.assignment == "soft" else g.Hardmax(log_joint)
 
 
 def _log_joint(g: Graph, gmm: Gmm, powers: Value) -> Value:

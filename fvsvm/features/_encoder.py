@@ -23,12 +23,15 @@ from fvsvm.features._pca import Pca
 from fvsvm.features._settings import BY_KIND, POOLINGS
 from fvsvm.features._sift import DenseSift
 from fvsvm.features._tiling import BRIGHT, DARK, pooled_dimension, spot_map
+from fvsvm.features._vlad import VladCoder
 
 # A saved model names its parts by these keys, never by an import path.
 DESCRIPTORS: dict[str, type[Descriptor]] = {
     kind.name: kind for kind in (DenseSift, DenseColor, NetworkFeatures, GivenDescriptors)
 }
-CODERS: dict[str, type[Coder]] = {kind.name: kind for kind in (FisherCoder, BovCoder, MeanCoder)}
+CODERS: dict[str, type[Coder]] = {
+    kind.name: kind for kind in (FisherCoder, VladCoder, BovCoder, MeanCoder)
+}
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from fvsvm._errors import FvsvmError, is_positive, require, require_between, req
 from fvsvm._limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn")
-CODER_NAMES = ("fisher", "bov", "mean")
+CODER_NAMES = ("fisher", "vlad", "bov", "mean")
 NETWORK_KEYS = ("network", "weights", "input_size")
 AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
 FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
@@ -105,8 +105,9 @@ class ChannelSettings(SiftSettings):
         require_between("features.em_iterations", self.em_iterations, 1, 10_000)
         require_one_of("features.coder", self.coder, CODER_NAMES)
         chosen = _some_of("features.gradients", self.gradients, GRADIENTS)
-        valid = not self.intra or (self.coder == "fisher" and chosen != ["weight"])
-        require(valid, "features.intra", "true", "false, without gradients of means or variances")
+        has_blocks = self.coder == "vlad" or (self.coder == "fisher" and chosen != ["weight"])
+        wanted = "false, without VLAD or gradients of means or variances"
+        require(has_blocks or not self.intra, "features.intra", "true", wanted)
         self.gradients = [name for name in GRADIENTS if name in chosen]
         require_one_of("features.assignment", self.assignment, ("soft", "hard"))
         self.regions = parse_grids(self.regions)
@@ -135,7 +136,7 @@ class ChannelSettings(SiftSettings):
             return descriptor
         local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
         sizes = [1 if name == "weight" else local for name in self.gradients]
-        return self.gaussians * (sum(sizes) if self.coder == "fisher" else 1)
+        return self.gaussians * {"fisher": sum(sizes), "vlad": local, "bov": 1}[self.coder]
 
     def dimension(self, descriptor: int) -> int:
         """That of the coder's vectors, from that of the descriptors."""

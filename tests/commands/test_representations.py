@@ -32,6 +32,7 @@ def assert_reloads(folder):
     [
         ("features=bov features.gaussians=16 compression=sq8", 64),
         ("features=bov features.gaussians=16 features.assignment=hard", 64),
+        ("features=vlad", 128),
         ("features=fv_vlfeat", 360),
         ("features.whiten=true features.intra=true", 256),
         ("features=fv_texture features.position=true features.gradients=weight+mean", 38),

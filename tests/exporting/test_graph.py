@@ -63,6 +63,8 @@ def test_what_is_no_image_gets_no_scores(both, channel, shape):
         {"gradients": "weight+variance", "intra": True, "power": 0.3, "pca_dim": None},
         {"gradients": "mean", "power": 1, "l2": False},
         {"coder": "bov", "assignment": "hard"},
+        {"coder": "vlad", "intra": True, "regions": "8x8", "min_pixels": 0},
+        {"assignment": "hard", "coder": "vlad", "power": 1, "l2": False},
         {"coder": "mean", "descriptors": "color"},
         {"bands": [2], "descriptors": "sift+color"},
         {"bands": [3, 1], "descriptors": "sift+color", "nodata": 7},

@@ -1,4 +1,4 @@
-"""The switches of the Fisher vector, the bag of words and the mean."""
+"""The switches of the Fisher vector, VLAD, the bag of words and the mean."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from skimage.feature import fisher_vector
 from fvsvm.features._bov import BovCoder
 from fvsvm.features._coder import MeanCoder
 from fvsvm.features._fisher import FisherCoder
+from fvsvm.features._vlad import VladCoder
 from tests.features.test_fisher import MIXTURE, POSITIONS, D, K, X, batch_of, make_gmm, unit
 
 TOP = POSITIONS[:, 0] < 0.5
@@ -16,6 +17,8 @@ CODERS = {
     "fisher": lambda: FisherCoder(make_gmm(), ["1x1", "2x1"], list(BLOCKS)),
     "soft": lambda: BovCoder(make_gmm(), ["1x1", "2x1"], "soft"),
     "hard": lambda: BovCoder(make_gmm(), ["1x1", "2x1"], "hard"),
+    "vlad": lambda: VladCoder(make_gmm(), ["1x1", "2x1"]),
+    "hard vlad": lambda: VladCoder(make_gmm(), ["1x1", "2x1"], "hard", intra=True),
     "mean": lambda: MeanCoder(D, ["1x1", "2x1"]).double(),
 }
 
@@ -39,6 +42,30 @@ def test_a_bag_of_words_is_the_root_of_each_regions_histogram(assignment, device
     expected = np.sqrt([votes.mean(0), votes[TOP].mean(0), votes[~TOP].mean(0)]).ravel()
     found = code(CODERS[assignment](), device=device)[0]
     np.testing.assert_allclose(found, expected / 3**0.5, atol=1e-5)
+
+
+def vlad(x, assignment, power, intra):
+    """One residual at a time, and then the normalisations in VLFeat's order."""
+    votes = MIXTURE.predict_proba(x) if assignment == "soft" else np.eye(K)[MIXTURE.predict(x)]
+    sums = (votes[..., None] * (x[:, None] - MIXTURE.means_)).mean(0)
+    sums = np.sign(sums) * np.abs(sums) ** power
+    return np.concatenate([unit(each) if intra else each for each in sums])
+
+
+@pytest.mark.parametrize("assignment", ["soft", "hard"])
+@pytest.mark.parametrize(("power", "intra"), [(1, False), (0.5, False), (0.5, True)])
+def test_vlad_sums_each_regions_residuals(assignment, power, intra, device):
+    coder = VladCoder(make_gmm(), ["1x1", "2x1"], assignment, intra, power=power)
+    expected = np.concatenate(
+        [unit(vlad(x, assignment, power, intra)) for x in (X, X[TOP], X[~TOP])]
+    )
+    tolerance = 2e-3 if assignment == "soft" else 1e-6  # small posteriors are dropped
+    np.testing.assert_allclose(code(coder, device=device)[0], expected / 3**0.5, atol=tolerance)
+
+
+def test_vlad_without_normalisation_is_the_mean_residual():
+    (found,) = code(VladCoder(make_gmm(), ["1x1"], "hard", power=1, l2=False))
+    np.testing.assert_allclose(found, vlad(X, "hard", 1, False), atol=1e-6)
 
 
 def test_the_mean_of_each_region():

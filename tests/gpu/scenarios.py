@@ -153,6 +153,15 @@ def a_bag_of_words_learns_photos():
     _assert_accurate("gpu")
 
 
+def vlad_learns_photos_and_gives_the_vectors_of_the_cpu():
+    settings = *_FEATURES, *_QUICK, "loss.beta=2", "features.coder=vlad", "features.assignment=hard"
+    _on_gpu("train", *_photo_data(), *settings, "output_dir=gpu", "cache_dir=cache")
+    _assert_accurate("gpu")
+    models, image = [fvsvm.load("gpu", device) for device in ("cuda", "cpu")], stripes(0.0, 99)
+    assert_allclose(*(model.transform(image) for model in models), atol=5e-3)
+    assert_allclose(*(model.explain(image).parts for model in models), atol=5e-3)
+
+
 def networks_learn_photos_and_give_the_vectors_of_the_cpu():
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet").state_dict(), "net.safetensors")

@@ -13,6 +13,7 @@ from fvsvm.features._coder import MeanCoder
 from fvsvm.features._descriptor import Batch
 from fvsvm.features._fisher import FisherCoder
 from fvsvm.features._gmm import Gmm
+from fvsvm.features._vlad import VladCoder
 from tests.conftest import ANGLES, run, stripes
 
 TWO_CHANNELS = Path(__file__).parents[1] / "format_1/run"
@@ -22,6 +23,8 @@ CODERS = {
     ),
     "soft": BovCoder,
     "hard": lambda gmm, **more: BovCoder(gmm, assignment="hard", **more),
+    "vlad": VladCoder,
+    "hard vlad": lambda gmm, **more: VladCoder(gmm, assignment="hard", **more),
     "mean": lambda gmm, **more: MeanCoder(3, **more),
 }
 
@@ -43,7 +46,8 @@ def test_without_normalisation_a_part_is_the_descriptors_own_score(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [*((name, {}) for name in CODERS), ("fisher", {"intra": True})]
+    ("name", "options"),
+    [*((name, {}) for name in CODERS), *((name, {"intra": True}) for name in ("fisher", "vlad"))],
 )
 def test_the_parts_add_up_under_normalisation(name, options):
     coder, x, positions, weight = sample(name, regions=["1x1", "3x1", "2x2"], **options)
