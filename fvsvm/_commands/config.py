@@ -99,7 +99,7 @@ class ExtractCommand(RunCommand):
         files += [user_path(weights)] if weights else []
         keys = dataclasses.asdict(settings)
         defaults = {each.name: each.default for each in dataclasses.fields(FeatureSettings)}
-        for key in ("channels", "input_size", "pooling", *IMAGE_KEYS):
+        for key in ("channels", "input_size", "layer", "tokens", "pooling", *IMAGE_KEYS):
             if keys[key] in (defaults[key], {}):  # so that a run of release 1 keeps its name
                 del keys[key]
         return keys, fingerprint(Sample("", file) for file in files)

@@ -14,7 +14,7 @@ from fvsvm._errors import FvsvmError, first_line, is_host_full
 from fvsvm.exporting._graph import FLOAT, OPSET, Graph, Value
 from fvsvm.exporting._pixels import to_planes
 from fvsvm.exporting._pyramid import Level, Pyramid, holding, resize, working_size
-from fvsvm.features._cnn import _LEAST_SIDE, _ODD_SIZE, _STRIDE, NetworkFeatures
+from fvsvm.features._cnn import NetworkFeatures
 
 
 class _Maps(nn.Module):
@@ -46,15 +46,17 @@ def _sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
     spec, area = features.spec(), features.max_pixels
     if spec["fixed_size"]:
         return g.constant([spec["fixed_size"]])
-    limits = {"min_pixels": area, "max_pixels": max(area, _LEAST_SIDE**2)}
-    top = working_size(g, image, **limits, patch=_LEAST_SIDE)
+    stride, least = features.stride, features.least_side
+    top = working_size(g, image, min_pixels=area, max_pixels=max(area, least**2), patch=least)
     shrinks = [[2 ** (level / 2)] for level in range(spec["scales"])]
-    return holding(g, g.Round(top / shrinks / _STRIDE) * _STRIDE, _LEAST_SIDE)
+    return holding(g, g.Round(top / shrinks / stride) * stride, least)
 
 
 def _translated(features: NetworkFeatures) -> onnx.GraphProto:
     spec = features.spec()
-    example = torch.zeros(1, 3, *(spec["fixed_size"] or _ODD_SIZE))
+    example = torch.zeros(
+        1, 3, *(spec["fixed_size"] or (9 * features.stride, 11 * features.stride))
+    )
     free = {} if spec["fixed_size"] else dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
     try:
         with _silence():

@@ -11,14 +11,21 @@ import torch
 from torch import Tensor
 
 from fvsvm._compute import TASK_ROWS, empty_for, send, uses_cpu_kernels
-from fvsvm._errors import FvsvmError, first_line, require_between
+from fvsvm._errors import FvsvmError, first_line, require, require_between
 from fvsvm._out_of_memory import is_out_of_memory
 from fvsvm._precision import exact_products
 from fvsvm.features._descriptor import Batch, Descriptor, Staged
-from fvsvm.features._networks import create_network, import_timm
+from fvsvm.features._networks import create_network, import_timm, require_name
 from fvsvm.features._pyramid import resize, to_rgb, working_size
 from fvsvm.features._randomness import OwnGenerator
 from fvsvm.features._settings import ChannelSettings
+from fvsvm.features._tokens import (
+    ANY_SHAPE,
+    drop_blocks_after,
+    patch_side,
+    require_tokens,
+    token_maps,
+)
 
 _STRIDE = 32  # networks halve an image five times, and some cannot halve an odd side
 _LEAST_SIDE = 96
@@ -32,7 +39,7 @@ class NetworkFeatures(Descriptor):
     """The last map of a network, a descriptor for each place; or, if ``pooled``, its embedding.
 
     Every image is scaled to ``max_pixels``. A network with a ``fixed_size`` sees it stretched to
-    that, at one scale.
+    that, at one scale. With ``tokens``, a vision transformer gives those of its block ``layer``.
     """
 
     name = "cnn"
@@ -53,8 +60,13 @@ class NetworkFeatures(Descriptor):
         scales: int,
         pooled: bool,
         resized: bool = False,
+        tokens: list[str] | None = None,
+        layer: int | None = None,
     ) -> None:
         super().__init__()
+        self._tokens, self._layer = tokens, layer
+        self.stride = patch_side(network) if tokens else _STRIDE  # of which sides are multiples
+        self.least_side = math.ceil(_LEAST_SIDE / self.stride) * self.stride
         self._is_resized = resized  # whether its position embeddings are for an unusual size
         self.network = network.eval().requires_grad_(False)
         for weight in self.network.parameters():
@@ -72,7 +84,11 @@ class NetworkFeatures(Descriptor):
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
-        network = create_network(str(settings.network), settings.weights)
+        require_name(name := str(settings.network))
+        pooled = settings.is_embedding()
+        if settings.tokens or settings.layer:
+            return cls._of_tokens(settings, settings.tokens or ["class" if pooled else "patches"])
+        network = create_network(name, settings.weights)
         config = network.pretrained_cfg
         side = config["input_size"][1:]
         if size := settings.input_size:
@@ -87,11 +103,35 @@ class NetworkFeatures(Descriptor):
             fixed_size=side if is_fixed else None,
             max_pixels=math.prod(side) if is_fixed else settings.max_pixels,
             scales=settings.scales,
-            pooled=settings.coder == "mean" and settings.regions == ["1x1"],
+            pooled=pooled,
             resized=is_resized,
         )
 
+    @classmethod
+    def _of_tokens(cls, settings: ChannelSettings, tokens: list[str]) -> Self:
+        is_local = "patches" in tokens and "max" not in tokens
+        wanted = "patches, with features.tile, features.regions or a features.coder other than mean"
+        require(is_local or settings.is_embedding(), "features.tokens", tokens, wanted)
+        name, size = str(settings.network), settings.input_size
+        require_tokens(name, tokens, settings.layer, size)
+        network = create_network(name, settings.weights, **ANY_SHAPE)
+        drop_blocks_after(network, settings.layer)
+        config = network.pretrained_cfg
+        return cls(
+            network,
+            architecture=config["architecture"],
+            mean=config["mean"],
+            std=config["std"],
+            fixed_size=(size, size) if size else None,
+            max_pixels=size**2 if size else settings.max_pixels,
+            scales=settings.scales,
+            pooled=tokens == ["class"],
+            tokens=tokens,
+            layer=settings.layer,
+        )
+
     def spec(self) -> dict[str, Any]:
+        newer = {"resized": self._is_resized, "tokens": self._tokens, "layer": self._layer}
         return {
             "architecture": self._architecture,
             "mean": self._colors[0],
@@ -100,7 +140,7 @@ class NetworkFeatures(Descriptor):
             "max_pixels": self.max_pixels,
             "scales": self._scales,
             "pooled": self.pooled,
-        } | ({"resized": True} if self._is_resized else {})
+        } | {key: value for key, value in newer.items() if value}
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
@@ -113,9 +153,13 @@ class NetworkFeatures(Descriptor):
         for side in spec["fixed_size"] or ():
             require_between("the network's input size", side, 1, 1 << 12)
         weights = {key.removeprefix("network."): value for key, value in tensors.items()}
+        if tokens := spec.get("tokens"):
+            require_tokens(name, tokens, spec.get("layer"))
 
         def create() -> Any:
-            network = timm.create_model(name, num_classes=0)
+            network = timm.create_model(name, num_classes=0, **(ANY_SHAPE if tokens else {}))
+            if tokens:
+                drop_blocks_after(network, spec.get("layer"))
             if spec.get("resized"):
                 _resize(network, spec["fixed_size"])
             return network
@@ -160,7 +204,7 @@ class NetworkFeatures(Descriptor):
         return 2 * centres[is_first][is_first.cumsum(0) - 1]
 
     def most_descriptors(self, shape: Sequence[int]) -> int:
-        return 2 * self.max_pixels // 14**2  # the finest grid among common networks
+        return 2 * self.max_pixels // min(self.stride, 14) ** 2  # few networks have a finer grid
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
         return _PIXEL_BYTES * shape[0] * shape[1]
@@ -168,10 +212,11 @@ class NetworkFeatures(Descriptor):
     def _sizes(self, pixels: np.ndarray) -> list[tuple[int, ...]]:
         if self._fixed_size:
             return [tuple(self._fixed_size)]
-        limits = {"min_pixels": self.max_pixels, "max_pixels": max(self.max_pixels, _LEAST_SIDE**2)}
-        top = np.array(working_size(len(pixels), pixels.shape[1], **limits, patch=_LEAST_SIDE))
-        sizes = [np.rint(top / 2 ** (n / 2) / _STRIDE) * _STRIDE for n in range(self._scales)]
-        return [(int(h), int(w)) for h, w in sizes if min(h, w) >= _LEAST_SIDE]
+        stride, least = self.stride, self.least_side
+        limits = {"min_pixels": self.max_pixels, "max_pixels": max(self.max_pixels, least**2)}
+        top = np.array(working_size(len(pixels), pixels.shape[1], **limits, patch=least))
+        sizes = [np.rint(top / 2 ** (n / 2) / stride) * stride for n in range(self._scales)]
+        return [(int(h), int(w)) for h, w in sizes if min(h, w) >= least]
 
     def _describe(self, levels: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
         """The descriptors and positions of each of some levels of one size."""
@@ -191,7 +236,10 @@ class NetworkFeatures(Descriptor):
         """From (N, H, W, 3) to (N, rows, columns, D)."""
         try:
             with exact_products(images.device):
-                features = self.network.forward_features(images.permute(0, 3, 1, 2))
+                planes = images.permute(0, 3, 1, 2)
+                if self._tokens:
+                    return token_maps(self.network, planes, self._tokens)
+                features = self.network.forward_features(planes)
                 if self.pooled:
                     pooled = self.network.forward_head(features, pre_logits=True)
                     return pooled.reshape(len(images), 1, 1, -1)

@@ -27,14 +27,17 @@ def import_timm() -> Any:
     return timm
 
 
-def create_network(name: str, weights: str | None) -> Any:
+def require_name(name: str) -> None:
+    wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
+    require(":" not in name and import_timm().is_model(name), "features.network", name, wanted)
+
+
+def create_network(name: str, weights: str | None, **options: Any) -> Any:
     """A network without its classifier. Only a name without ``weights`` is downloaded."""
     timm = import_timm()
-    wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
-    require(":" not in name and timm.is_model(name), "features.network", name, wanted)
     try:
         with OwnGenerator():
-            network = timm.create_model(name, pretrained=not weights, num_classes=0)
+            network = timm.create_model(name, pretrained=not weights, num_classes=0, **options)
     except Exception as error:  # the hub's client raises many types
         raise FvsvmError(
             f"Cannot load {name} ({first_line(error)}): check the name and the connection, "

@@ -13,7 +13,8 @@ from fvsvm._limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn")
 CODER_NAMES = ("fisher", "vlad", "bov", "mean")
-NETWORK_KEYS = ("network", "weights", "input_size")
+NETWORK_KEYS = ("network", "weights", "input_size", "layer", "tokens")
+TOKENS = ("class", "patches", "max")
 AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
 FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
 POOLINGS = ("spots", "max", "mean")
@@ -70,6 +71,8 @@ class ChannelSettings(SiftSettings):
     network: str | None = None
     weights: str | None = None
     input_size: int | None = None
+    layer: int | None = None
+    tokens: Any = None
     pca_dim: int | None = 64
     whiten: bool = False
     position: bool = False
@@ -94,6 +97,8 @@ class ChannelSettings(SiftSettings):
         require(valid, "features.pooling", self.pooling, "it with features.tile")
         if self.input_size is not None:
             require_between("features.input_size", self.input_size, 32, 1 << 12)
+        if self.layer is not None:
+            require_between("features.layer", self.layer, 1, 1 << 10)
         if self.pca_dim is not None:
             require_between("features.pca_dim", self.pca_dim, 1, 1 << 16)
         valid = self.pca_dim is not None or not self.whiten
@@ -113,6 +118,9 @@ class ChannelSettings(SiftSettings):
         self.regions = parse_grids(self.regions)
         valid = is_positive(self.power) and self.power <= 1
         require(valid, "features.power", self.power, "a number above 0, up to 1 for no change")
+        if self.tokens is not None:
+            chosen = _some_of("features.tokens", self.tokens, TOKENS)
+            self.tokens = [name for name in TOKENS if name in chosen]
 
     def part(self, schema: type[PatchSettings]) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(schema)}
@@ -123,6 +131,10 @@ class ChannelSettings(SiftSettings):
             return self
         sizes: dict[str, Any] = {"max_pixels": self.tile**2, "min_pixels": 0, "max_height": None}
         return dataclasses.replace(self, **sizes, regions=BY_KIND, position=False)
+
+    def is_embedding(self) -> bool:
+        """Whether the vector is the plain mean of an image's descriptors."""
+        return self.coder == "mean" and self.regions == ["1x1"]
 
     def poolings(self) -> tuple[str, ...]:
         """Each is a channel of the model. There are none without tiles."""

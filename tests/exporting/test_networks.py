@@ -24,6 +24,7 @@ def model_with(network, preset, **features):
         pytest.param("test_resnet", "cnn", {"bands": [2]}, marks=pytest.mark.slow),
         ("test_resnet", "fv_cnn", {"pca_dim": 8, "position": True, "regions": "1x1+2x2"}),
         ("test_vit", "dinov2", {"input_size": 64}),
+        ("test_vit", "cnn", {"tokens": "class+patches+max", "layer": 1, "scales": 2}),
     ],
 )
 def test_each_preset_gives_its_scores(network, preset, features):

@@ -177,6 +177,18 @@ def networks_learn_photos_and_give_the_vectors_of_the_cpu():
     _on_gpu("predict", "model=fv_cnn", f"input={_photos()}/down/0.png", "heat_maps=maps")
 
 
+def a_transformers_tokens_give_the_vectors_of_the_cpu():
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_vit").state_dict(), "net.safetensors")
+    features = {"preset": "cnn", "network": "test_vit", "weights": "net.safetensors", "layer": 1}
+    features |= {"tokens": "class+patches+max", "max_pixels": 12_000}
+    new = [stripes(0.0, n, size) for n, size in enumerate([(64, 72), (50, 120), (64, 72)])]
+    gpu, cpu = (
+        fvsvm.ImageEncoder(features, 0, each).fit_transform(new) for each in ("cuda", "cpu")
+    )
+    assert_allclose(gpu, cpu, atol=1e-4)
+
+
 def bags_are_learned():
     descriptors, labels = _bags()
     np.savez("bags.npz", descriptors=descriptors, labels=labels)
