@@ -25,6 +25,7 @@ _FOR_IMAGES = {
     "fv_best": (110, 0.05),
     "cnn": (0, 0.055),
     "dinov2": (0, 0.19),
+    "dinov2_tokens": (0, 0.2),
     "fv_cnn": (90, 0.15),
 }
 _FOR_BAGS = "fv_bags", "fv", "bov"
@@ -62,7 +63,7 @@ class Candidates(NamedTuple):
         if pixels < _TEXTURE_PIXELS:
             del costs["fv_texture"]
         if "network" in self.changes or "weights" in self.changes:  # which `cnn` then stands for
-            del costs["dinov2"]
+            del costs["dinov2"], costs["dinov2_tokens"]
         usual = _FOR_BAGS if is_bags else sorted(costs, key=costs.__getitem__)
         return {name: self.settings(name) for name in self.presets or usual}
 
