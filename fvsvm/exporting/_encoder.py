@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 from fvsvm.exporting._coders import CODINGS, Coding
-from fvsvm.exporting._graph import FLOAT, INT64, Graph, Value
+from fvsvm.exporting._graph import FLOAT, Graph, Value
 from fvsvm.exporting._network import network_pyramid
-from fvsvm.exporting._patches import color_pyramid, sift_pyramid
+from fvsvm.exporting._patches import color_pyramid, sift_pyramid, symmetric
 from fvsvm.exporting._pixels import read
 from fvsvm.exporting._pyramid import Level, Pyramid
 from fvsvm.features._cnn import NetworkFeatures
@@ -17,10 +17,13 @@ from fvsvm.features._descriptor import Descriptor
 from fvsvm.features._encoder import Encoder
 from fvsvm.features._pca import Pca
 from fvsvm.features._sift import DenseSift
+from fvsvm.features._symmetric import SymmetricColor, SymmetricPatches, SymmetricSift
 
 PYRAMIDS: dict[type[Descriptor], Callable[[Graph, Any, Value], Pyramid]] = {
     DenseSift: sift_pyramid,
     DenseColor: color_pyramid,
+    SymmetricSift: sift_pyramid,
+    SymmetricColor: color_pyramid,
     NetworkFeatures: network_pyramid,
 }
 _TINY = 1e-12  # as in torch's `normalize`
@@ -33,6 +36,8 @@ def encode(g: Graph, encoder: Encoder, image: Value) -> Value:
 
     def sum_level(size: Value) -> list[Value]:
         level = pyramid.describe(size)
+        if isinstance(descriptor, SymmetricPatches):
+            level = symmetric(g, descriptor, level)
         if encoder.pca is not None:
             level = level._replace(descriptors=_projected(g, encoder.pca, level.descriptors))
         return _sum_tiles(g, coding, _with_position(g, level) if encoder.position else level)
@@ -59,17 +64,16 @@ def _with_position(g: Graph, level: Level) -> Level:
 
 
 def _sum_tiles(g: Graph, coding: Coding, level: Level) -> list[Value]:
-    """Each tile's sums (tiles, S) and count (tiles, 1). A tile is a rectangle of the grid."""
+    """Each tile's sums (tiles, S) and count (tiles, 1)."""
     regions = coding.coder.regions
-    edges = [[0, *cuts.tolist(), math.inf] for cuts in (regions.y_cuts, regions.x_cuts)]
-    rows, columns = (  # of the grid, before each edge
-        (positions < [[edge] for edge in own]).to(INT64).sum(1)
-        for positions, own in zip((level.y, level.x), edges, strict=True)
-    )
+    spans = (pairwise([0, *cuts.tolist(), math.inf]) for cuts in (regions.y_cuts, regions.x_cuts))
 
     def sum_tile(tile: Value) -> list[Value]:
-        starts, ends = (g.Concat(rows[t[[0]]], columns[t[[1]]], axis=0) for t in (tile, tile + 1))
-        x = g.Flatten(g.Slice(level.descriptors, starts, ends), axis=2)
+        x = level.descriptors
+        for axis, positions in enumerate((level.y, level.x)):
+            is_inside = g.Xor(positions < tile[axis][0], positions < tile[axis][1])
+            x = g.Compress(x, is_inside, axis=axis)
+        x = g.Flatten(x, axis=2)
         return [coding.sums(x), g.Shape(x, end=1).to(FLOAT)]
 
-    return g.stack(sum_tile, g.constant(list(product(*(range(len(own) - 1) for own in edges)))))
+    return g.stack(sum_tile, g.constant(list(product(*spans)), FLOAT))

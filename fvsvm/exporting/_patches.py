@@ -16,6 +16,7 @@ from fvsvm.features._color import DenseColor
 from fvsvm.features._patches import CELLS, DensePatches
 from fvsvm.features._settings import PatchSettings
 from fvsvm.features._sift import ANGLES, CLIP, EPSILON, DenseSift
+from fvsvm.features._symmetric import SymmetricPatches
 
 _TINY = 1e-30
 
@@ -42,6 +43,14 @@ def color_pyramid(g: Graph, color: DenseColor, image: Value) -> Pyramid:
         return _gather(g, color, planes, cells.permute(1, 0, 2))
 
     return _pyramid(g, color.settings, image, to_planes(g, image), describe)
+
+
+def symmetric(g: Graph, descriptor: SymmetricPatches, level: Level) -> Level:
+    """As in ``features/_symmetric.py``, with the positions that the coder sees."""
+    x = level.descriptors
+    mirrored = g.Gather(x, descriptor.mirrored_order, axis=2)
+    oriented = g.Where(x @ descriptor.lean[:, None] < 0, mirrored, x)
+    return Level(oriented, level.y, g.Neg(g.Abs(level.x * 2 - 1)) + 1)
 
 
 def _pyramid(

@@ -13,7 +13,7 @@ class Level(NamedTuple):
     """A grid of descriptors."""
 
     descriptors: Value  # (rows, columns, D)
-    y: Value  # (rows,), rising from 0 to 1
+    y: Value  # (rows,), from 0 to 1
     x: Value  # (columns,)
 
 

@@ -22,12 +22,14 @@ from fvsvm.features._fisher import FisherCoder
 from fvsvm.features._pca import Pca
 from fvsvm.features._settings import BY_KIND, POOLINGS
 from fvsvm.features._sift import DenseSift
+from fvsvm.features._symmetric import SymmetricColor, SymmetricSift
 from fvsvm.features._tiling import BRIGHT, DARK, pooled_dimension, spot_map
 from fvsvm.features._vlad import VladCoder
 
+_DENSE = DenseSift, DenseColor, SymmetricSift, SymmetricColor
 # A saved model names its parts by these keys, never by an import path.
 DESCRIPTORS: dict[str, type[Descriptor]] = {
-    kind.name: kind for kind in (DenseSift, DenseColor, NetworkFeatures, GivenDescriptors)
+    kind.name: kind for kind in (*_DENSE, NetworkFeatures, GivenDescriptors)
 }
 CODERS: dict[str, type[Coder]] = {
     kind.name: kind for kind in (FisherCoder, VladCoder, BovCoder, MeanCoder)
@@ -127,9 +129,8 @@ class Encoder(nn.Module):
 
     def _projected(self, batch: Batch) -> Batch:
         x = batch.descriptors if self.pca is None else self.pca(batch.descriptors)
-        if self.position:
-            x = with_position(x, batch.positions)
-        return batch._replace(descriptors=x)
+        positions = self.descriptor.coded_positions(batch.positions)
+        return Batch(with_position(x, positions) if self.position else x, positions, batch.real)
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
         """That of the descriptor, with the posteriors and the vector."""

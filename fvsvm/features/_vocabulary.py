@@ -72,6 +72,7 @@ def fit_vocabulary(
         require_enough(len(sample), settings.gaussians)
         pca = fit_pca(sample, settings.pca_dim, settings.whiten)
         sample = torch.cat(list(parallel_map(pca, sample.split(_CHUNK))))
+        positions = descriptor.coded_positions(positions)
         return pca.state_dict(), with_position(sample, positions) if settings.position else sample
 
     pca, sample = checkpoints.remember("sample", project)

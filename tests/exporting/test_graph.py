@@ -69,6 +69,7 @@ def test_what_is_no_image_gets_no_scores(both, channel, shape):
         {"bands": [2], "descriptors": "sift+color"},
         {"bands": [3, 1], "descriptors": "sift+color", "nodata": 7},
         {"nodata": 7},
+        {"descriptors": "symmetric_sift+symmetric_color", "regions": "2x3", "bands": [3, 1]},
     ],
     ids=lambda features: "-".join(features),
 )

@@ -11,6 +11,7 @@ from fvsvm.features._fisher import FisherCoder
 from fvsvm.features._gmm import Gmm
 from fvsvm.features._pca import fit_pca
 from fvsvm.features._sift import DenseSift
+from fvsvm.features._symmetric import SymmetricColor, SymmetricSift
 from fvsvm.model import _batching
 from fvsvm.model._encoding import encode_images
 from tests.conftest import stripes
@@ -19,7 +20,7 @@ SIZES = (61, 83), (90, 40), (24, 24), (33, 140)
 IMAGES = [np.array(stripes(0.4, seed, size)) for seed, size in enumerate(SIZES)]
 
 
-@pytest.mark.parametrize("kind", [DenseSift, DenseColor])
+@pytest.mark.parametrize("kind", [DenseSift, DenseColor, SymmetricSift, SymmetricColor])
 @pytest.mark.parametrize(("cell_size", "stride"), [(6, 4), (5, 3)])
 def test_padding_changes_no_descriptor(kind, cell_size, stride, device):
     descriptor = kind(min_pixels=0, scales=4, cell_size=cell_size, stride=stride)
