@@ -33,20 +33,26 @@ from fvsvm.store._cache import Cache
 from fvsvm.svm._calibration import calibrate
 from fvsvm.svm._fusion import learn_fusion
 
-STEPS = "whiten=true", "intra=true", "position=true", "descriptors=[sift,color]"
+STEPS = (
+    "whiten=true intra=true position=true",
+    "descriptors=[sift,color]",
+    "regions=[1x1,2x2] gaussians=160",
+    "descriptors=[sift,symmetric_sift,color]",
+)
 RIDGE = 0.1
 
 
 def held_out_scores(encoder: Encoder, manifest: Manifest) -> tuple[np.ndarray, float]:
-    """Scores of the training photos and then of any validation photos, and the ms for one."""
+    """Scores of the training photos and then of any validation photos, and CPU ms for one."""
     train = manifest.rows("train")
     samples = manifest.take(np.concatenate([train, manifest.rows("val")]))
-    start = time.perf_counter()
+    start = time.process_time()
     rows = encode_images(encoder, images_of(samples))
     x = torch.from_numpy(np.fromiter(rows, (np.float32, encoder.dimension), len(samples)))
-    milliseconds = 1000 * (time.perf_counter() - start) / len(x)
+    milliseconds = 1000 * (time.process_time() - start) / len(x)
     x -= x[: len(train)].mean(0)
-    kernel = (x @ x[: len(train)].T).double() + 1  # a constant feature, for the bias
+    gram = x.numpy() @ x.numpy().T  # NumPy computes only half of it
+    kernel = torch.from_numpy(gram[:, : len(train)]).double() + 1  # a constant feature, the bias
     kernel, others = kernel[: len(train)], kernel[len(train) :]
     targets = torch.eye(len(manifest.classes)).double()[manifest.labels(train).values]
     inverse = (kernel + RIDGE * torch.eye(len(train))).inverse()

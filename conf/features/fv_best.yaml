@@ -1,9 +1,11 @@
-# The most accurate recipe without a network: SIFT and colour, of 135,168 dimensions each.
+# The most accurate recipe for photos without a network: three channels of 105,600 dimensions.
 defaults:
   - fv
   - _self_
 
-descriptors: [sift, color]
+descriptors: [sift, symmetric_sift, color]
 whiten: true
 position: true
+gaussians: 160
+regions: [1x1, 2x2]
 intra: true
