@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fvsvm
+from fvsvm.features._encoder import CODERS
 from tests.conftest import run
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -33,6 +34,18 @@ def test_a_model_of_format_2_reads_its_image_as_it_did(name):
     model = fvsvm.load(FORMAT_2 / f"{name}.safetensors")
     found = model.decision_function(FORMAT_2 / f"{name}.tif")
     np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_symmetric_descriptors_and_vlad_keep_their_scores():
+    wanted = json.loads((FORMAT_2 / "symmetric_vlad.json").read_text())
+    model = fvsvm.load(FORMAT_2 / "symmetric_vlad.safetensors")
+    np.testing.assert_allclose(model.decision_function(FORMAT_1 / "photo.png"), wanted, atol=1e-3)
+
+
+def test_a_part_from_a_later_release_is_refused_by_its_name(monkeypatch):
+    monkeypatch.delitem(CODERS, "vlad")
+    with pytest.raises(fvsvm.FvsvmError, match="no coder called 'vlad': upgrade"):
+        fvsvm.load(FORMAT_2 / "symmetric_vlad.safetensors")
 
 
 def test_an_extraction_of_format_2_lends_its_way_to_read_images():

@@ -6,6 +6,7 @@ from omegaconf import DictConfig
 
 from fvsvm._commands.config import ExtractCommand
 from fvsvm._commands.job import Job
+from fvsvm._commands.recipes import keep_earlier_recipe
 from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
@@ -20,6 +21,7 @@ from fvsvm.pipeline._arrays import GROUPS, extract_all, files_of, write_arrays
 @computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Write the vector of every readable sample, split after split."""
+    keep_earlier_recipe(config)
     command = build(ExtractCommand, config)
     command.require_no_folds("extract")
     source, features = command.source(), command.feature_settings()

@@ -45,14 +45,18 @@ def with_inherited(config: DictConfig) -> DictConfig:
     return OmegaConf.create(now)
 
 
+def overridden_keys() -> set[str]:
+    """Those on the command line."""
+    return {each.partition("=")[0].lstrip("+~") for each in HydraConfig.get().overrides.task}
+
+
 def _typed_keys(values: Values, old: Values) -> set[str]:
     """A config of the user's own counts as typed, and a choice of features as all of its keys.
 
     Of those, only such count as the ``old`` config has too, since its release may have had fewer.
     """
-    hydra, shared = HydraConfig.get(), dict(_leaves(values)).keys() & dict(_leaves(old)).keys()
-    keys = {each.partition("=")[0].lstrip("+~") for each in hydra.overrides.task}
-    if hydra.job.config_name != "train":
+    keys, shared = overridden_keys(), dict(_leaves(values)).keys() & dict(_leaves(old)).keys()
+    if HydraConfig.get().job.config_name != "train":
         return keys | shared
     keys |= {f"{group}.name" for group in keys & {"loss", "compression"}}
     return keys | {key for key in shared if key.startswith("features.") and "features" in keys}

@@ -12,6 +12,7 @@ from fvsvm._commands.inheritance import with_inherited
 from fvsvm._commands.job import Job
 from fvsvm._commands.literals import literal
 from fvsvm._commands.observers import lightning_objects
+from fvsvm._commands.recipes import keep_earlier_recipe
 from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._commands.trainings import Fresh, Updating
@@ -28,6 +29,7 @@ from fvsvm.training._observers import Observers
 @computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Train, unless this very run is already finished. Print and return its metrics."""
+    keep_earlier_recipe(config)
     is_update = config.get("update") is not None
     config = with_inherited(config) if is_update else config
     command = build(TrainCommand, config)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm._compute import send
+from fvsvm._errors import FvsvmError
 from fvsvm._files import digest
 from fvsvm._precision import exact_products
 from fvsvm._reading import Reading
@@ -151,6 +152,8 @@ class Encoder(nn.Module):
     def restore(cls, spec: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Encoder":
         def part(role: str, kinds: Mapping[str, Any]) -> Any:
             name, settings = spec[role]["name"], spec[role]["settings"]
+            if name not in kinds:
+                raise FvsvmError(f"This fvsvm has no {role} called {name!r}: upgrade fvsvm.")
             return kinds[name].restore(with_prefix(tensors, f"{role}."), **settings)
 
         pca = Pca(**with_prefix(tensors, "pca.")) if "pca.mean" in tensors else None

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FILE_NAME = "model.safetensors"
 ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extraction
 _CURE = f"give the folder of a training run, or its {FILE_NAME}"
+_FORMAT_1_PARTS = {"sift", "color", "cnn", "bags", "fisher", "bov", "mean"}
 _RECORD = "trained_on."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
@@ -126,7 +127,9 @@ def _packed(encoders: Sequence[Encoder | None]) -> tuple[list[dict[str, Any]], d
 
 def _format_of(channels: Sequence[Mapping[str, Any]]) -> int:
     """The oldest that holds them. Release 1 would pass over the way in which images are read."""
-    return 2 if any("reading" in (channel["encoder"] or ()) for channel in channels) else 1
+    encoders = [channel["encoder"] for channel in channels if channel["encoder"]]
+    parts = {each[role]["name"] for each in encoders for role in ("descriptor", "coder")}
+    return 2 if parts - _FORMAT_1_PARTS or any("reading" in each for each in encoders) else 1
 
 
 def _require_sound(

@@ -60,9 +60,9 @@ class SampleTable(NamedTuple):
         return {name: torch.tensor(column) for name, column in self._asdict().items()}
 
     def with_guesses(self, cards: Mapping[str, Scorecard]) -> Self:
-        """From the cards of samples that were held out."""
+        """From the cards of samples that were held out. A sample in several has the first's guess."""
         predicted = self.predicted.copy()
-        for card in cards.values():
+        for card in reversed(list(cards.values())):
             names = name_checksums(card.labels.names)
             predicted[card.data.ids] = names[card.column("predicted")[:, 0].astype(int)]
         return self._replace(predicted=predicted)

@@ -18,7 +18,8 @@ PRESETS = [name for name in catalog.choices("features") if name != "auto"]
 @pytest.fixture(scope="module")
 def both():
     """SIFT and colour, with every step that a preset has."""
-    return encoders("fv_best", max_pixels=12_000, min_pixels=2_000, pca_dim=16)
+    sizes = {"max_pixels": 12_000, "min_pixels": 2_000, "pca_dim": 16}
+    return encoders("fv_best", descriptors="sift+color", **sizes)
 
 
 @pytest.mark.parametrize("preset", [p for p in PRESETS if not settings_of(p).network])

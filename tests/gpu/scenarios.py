@@ -138,11 +138,11 @@ def tiles_of_deep_bands_give_the_cpus_vectors_and_places():
 
 
 def sift_and_colour_are_learned_and_fused():
-    settings = *_FEATURES, *_QUICK, "loss.beta=2", "features.descriptors=[sift,color]"
+    settings = *_FEATURES, *_QUICK, "loss.beta=2", "features.descriptors=sift+symmetric_color"
     extras = "features.whiten=true", "features.position=true", "features.intra=true"
     _on_gpu("train", *_photo_data(), *settings, *extras, "output_dir=gpu", "cache_dir=cache")
     _assert_accurate("gpu")
-    assert [channel["name"] for channel in _metrics("gpu")["channels"]] == ["sift", "color"]
+    assert [each["name"] for each in _metrics("gpu")["channels"]] == ["sift", "symmetric_color"]
     gpu, cpu = (fvsvm.load("gpu", device).transform(stripes(0.0, 99)) for device in ("cuda", "cpu"))
     assert_allclose(gpu, cpu, atol=5e-3)
 

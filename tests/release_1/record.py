@@ -18,6 +18,13 @@ SURFACE = yaml.safe_load((FOLDER / "surface.yaml").read_text("utf-8"))
 SURFACE["commands"]["train"]["keys"]["sgd"]["weight_decay"] = None  # and the study's, by its alias
 SURFACE["python"]["arguments"]["SVMClassifier"]["keywords"]["weight_decay"] = None
 
+# `fv_best` names the best recipe of the day. These keys turn it into that of release 1.
+OLD_BEST = (
+    "features.descriptors=[sift,color]",
+    "features.gaussians=256",
+    "features.regions=[1x1,3x1]",
+)
+
 
 def succeed(command, *arguments):
     result = run(command, *arguments)

@@ -4,13 +4,15 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
+import fvsvm
 from tests.conftest import run
-from tests.release_1.record import FOLDER, SURFACE, changes, succeed
+from tests.release_1.record import FOLDER, OLD_BEST, SURFACE, changes, succeed
 
 COMMANDS, GROUPS, RUNS = SURFACE["commands"], SURFACE["groups"], SURFACE["runs"]
 DEFAULT_FEATURES = {
@@ -20,8 +22,12 @@ DEFAULT_FEATURES = {
 SOME = {"data": ["folder", "vectors", "cifar10"], "features": ["fv_best"]}
 
 
+def as_then(arguments):
+    return [*arguments, *OLD_BEST] if "features=fv_best" in arguments else arguments
+
+
 def settings(command, *arguments):
-    return yaml.safe_load(succeed(command, *arguments, "--cfg", "job").out)
+    return yaml.safe_load(succeed(command, *as_then(arguments), "--cfg", "job").out)
 
 
 def choices_to_try():
@@ -99,8 +105,22 @@ def test_a_finished_run_is_still_recognised(arguments, name):
     """Any run's files stand in for this one's, since only its name is compared."""
     config = Path(shutil.copytree(FOLDER.parent / "format_1/run", "run"), "config.yaml")
     config.write_text(f"# run {name}\n" + config.read_text().partition("\n")[2])
-    result = succeed("train", *arguments.split(), "output_dir=run", "cache_dir=cache")
+    result = succeed("train", *as_then(arguments.split()), "output_dir=run", "cache_dir=cache")
     assert "already finished" in result.err
+
+
+@pytest.mark.slow
+def test_a_run_of_the_earlier_fv_best_keeps_its_recipe_and_a_new_one_does_not(photos):
+    small = "features.pca_dim=2", "features.vocabulary_descriptors=3000", "features.scales=1"
+    quick = "features.em_iterations=1", "sgd.eta=1", "loss.beta=1", "sgd.max_epochs=2"
+    given = "data=folder", f"data.root={photos}", "cache_dir=cache", "features=fv_best"
+    train = partial(succeed, "train", *given, *small, *quick)
+    train(*OLD_BEST, "output_dir=old")
+    assert "already finished" in train("output_dir=old").err
+    train("update=old", "output_dir=new")
+    assert len(fvsvm.load("new").channels) == 2
+    train("output_dir=old", "overwrite=true")
+    assert len(fvsvm.load("old").channels) == 3
 
 
 @pytest.mark.parametrize(("folder", "line"), RUNS["default folders"].items())

@@ -109,11 +109,12 @@ def test_without_a_state_rows_must_stay_in_place():
 
 def test_folds_are_trained_again():
     x, y = blobs(300, dimension=400, signal=0)
-    on_vectors("old", x[:280], y[:280], "data.folds=3", *FIXED)
+    old = on_vectors("old", x[:280], y[:280], "data.folds=3", *FIXED)
     save(x, y)
     found = update("old", "new")
     assert (found["samples"]["cv"], found["update"]["common"]["samples"]) == (300, 280)
     assert found["cv"]["top1"] < 0.35
+    assert found["update"]["common"]["before"] == pytest.approx(old["cv"]["top1"])
 
 
 def test_several_labels_are_compared_by_map():
