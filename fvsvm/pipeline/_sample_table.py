@@ -60,7 +60,7 @@ class SampleTable(NamedTuple):
         return {name: torch.tensor(column) for name, column in self._asdict().items()}
 
     def with_guesses(self, cards: Mapping[str, Scorecard]) -> Self:
-        """From the cards of samples that were held out. A sample in several has the first's guess."""
+        """From the cards of samples that were held out. Of two guesses, the first card's counts."""
         predicted = self.predicted.copy()
         for card in reversed(list(cards.values())):
             names = name_checksums(card.labels.names)
