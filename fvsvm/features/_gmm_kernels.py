@@ -1,6 +1,7 @@
 """PCA and GMM statistics for the CPU, held to ``Pca.forward`` and ``Gmm.dense_statistics``."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,6 +132,8 @@ def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
                 fetched += line
             column = p * panels.bias.shape[1]
             _multiply_tile(rows, panels.matrix[p], panels.bias[p], mapped, column, panels.lines)
+        for at in range(0, ROWS * out.shape[1], line):
+            simd.prefetch(out, (start + 2 * ROWS) * out.shape[1] + at)
         _copy_rows(mapped, out[start : start + ROWS])
 
 
@@ -172,6 +175,8 @@ def _expand(x: np.ndarray, powers: np.ndarray) -> None:
     dimension = x.shape[1]
     for t in range(len(x)):
         row, first, second = x[t], powers[t], powers[t, dimension:]
+        for d in range(0, dimension, RUN):
+            simd.prefetch(x, (t + _CHUNK) * dimension + d)
         for d in range(0, dimension - 7, 8):
             values = simd.load(row, d, 8)
             simd.store(first, d, values)
@@ -181,23 +186,20 @@ def _expand(x: np.ndarray, powers: np.ndarray) -> None:
 
 
 @simd.helper
-def _score_listed(
-    powers: np.ndarray, mixture: Mixture, listed: np.ndarray, at: int, floor: float, out: np.ndarray
-) -> None:
-    """The exact log-densities, less the floor, under four Gaussians from the place ``at``."""
-    slopes, width = mixture.slopes, len(powers)
-    i, j, k, m = listed[_u(at)], listed[_u(at + 1)], listed[_u(at + 2)], listed[_u(at + 3)]
-    a = b = c = e = simd.full(powers.dtype.type(0), RUN)
-    for d in range(0, width, RUN):
+def _score_four(powers: np.ndarray, mixture: Mixture, listed: np.ndarray, at: int) -> Any:
+    """The exact log-densities of one descriptor under four Gaussians, from the place ``at``."""
+    slopes, offsets, width = mixture.slopes, mixture.offsets, _u(len(powers))
+    i, j = _u(listed[_u(at)]), _u(listed[_u(at + 1)])
+    k, m = _u(listed[_u(at + 2)]), _u(listed[_u(at + 3)])
+    a, b = simd.full(offsets[i], RUN) * (1 / RUN), simd.full(offsets[j], RUN) * (1 / RUN)
+    c, e = simd.full(offsets[k], RUN) * (1 / RUN), simd.full(offsets[m], RUN) * (1 / RUN)
+    for d in range(0, len(powers), RUN):
         run = simd.load(powers, d, RUN)
-        a += run * simd.load(slopes, i * width + d, RUN)
-        b += run * simd.load(slopes, j * width + d, RUN)
-        c += run * simd.load(slopes, k * width + d, RUN)
-        e += run * simd.load(slopes, m * width + d, RUN)
-    out[_u(at)] = simd.total(a) + mixture.offsets[i] - floor
-    out[_u(at + 1)] = simd.total(b) + mixture.offsets[j] - floor
-    out[_u(at + 2)] = simd.total(c) + mixture.offsets[k] - floor
-    out[_u(at + 3)] = simd.total(e) + mixture.offsets[m] - floor
+        a += run * simd.load(slopes, i * width + _u(d), RUN)
+        b += run * simd.load(slopes, j * width + _u(d), RUN)
+        c += run * simd.load(slopes, k * width + _u(d), RUN)
+        e += run * simd.load(slopes, m * width + _u(d), RUN)
+    return simd.four_totals(a, b, c, e)
 
 
 @simd.helper
@@ -222,25 +224,126 @@ def _sum(values: np.ndarray, start: int, stop: int) -> float:
     return simd.total(sums)
 
 
+class _Chunk(NamedTuple):
+    """Room for the work on T descriptors, with K and 2D in whole runs."""
+
+    powers: np.ndarray  # (T, 2D)
+    integers: np.ndarray  # those, as `round_powers` leaves them
+    joint: np.ndarray  # (T, K): log-densities, or their estimates
+    margins: np.ndarray  # (T,): of their errors, as in `find_floors`
+    floors: np.ndarray  # (T,): the densities below are divided by exp(floor)
+    marks: np.ndarray  # (T, K / 8): as in `mark_unlikely`
+    listed: np.ndarray  # the likely Gaussians of each descriptor in turn
+    ends: np.ndarray  # (T + 1,): where those of each begin and end
+    values: np.ndarray  # the density of each that is listed
+    totals: np.ndarray  # (T,): of all densities
+    kept: np.ndarray  # (pairs, 2): the rows of the powers and of the sums, for each posterior
+
+
+@simd.helper
+def _list_likely(
+    tiles: np.ndarray, mixture: Mixture, estimates: bool, reach: float, chunk: _Chunk
+) -> None:
+    """From ``powers``, fill the chunk up to ``ends``, and start ``totals`` with the unlisted."""
+    rounded, joint, margins, floors = mixture.rounded, chunk.joint, chunk.margins, chunk.floors
+    rows = len(tiles) + -len(tiles) % ROWS
+    if estimates:
+        round_powers(chunk.powers[:rows], rounded.scales, chunk.integers, margins)
+        estimate(chunk.integers[: rows // ROWS], margins, rounded, mixture.offsets, joint)
+    else:
+        _multiply(chunk.powers[:rows], mixture.panels, joint)
+    for t in range(rows):
+        margins[t] = margins[t] * product_error(len(rounded.scales)) if estimates else 0
+    find_floors(joint, margins, rounded.units, floors[:rows])
+    for t in range(len(tiles)):
+        marks = chunk.marks[t]
+        chunk.totals[t] = mark_unlikely(
+            joint[t], margins[t], rounded.units, floors[t], reach, marks
+        )
+    count = 0
+    for t in range(len(tiles)):
+        if tiles[t] >= 0:
+            count = list_unmarked(chunk.marks[t], chunk.listed, count)
+        chunk.ends[t + 1] = count
+
+
+@simd.helper
+def _find_densities(tiles: np.ndarray, mixture: Mixture, estimates: bool, chunk: _Chunk) -> bool:
+    """Fill ``values`` and finish ``totals``. Return whether each floor was near enough."""
+    ends, listed, values = chunk.ends, chunk.listed, chunk.values
+    for t in range(len(tiles)):
+        for j in range(ends[t], ends[t + 1], 4):  # the next descriptor overwrites what is too many
+            if estimates:
+                gaps = _score_four(chunk.powers[t], mixture, listed, j) - chunk.floors[t]
+                simd.store(values, j, simd.convert(gaps, np.float64))
+            else:
+                for i in range(4):
+                    values[_u(j + i)] = chunk.joint[t, _u(listed[_u(j + i)])] - chunk.floors[t]
+    _exponentiate(values, ends[len(tiles)])
+    is_near = True
+    for t in range(len(tiles)):
+        chunk.totals[t] += _sum(values, ends[t], ends[t + 1])
+        is_near &= tiles[t] < 0 or 0.5 < chunk.totals[t] < _FLOOR_REACH
+    return is_near
+
+
 @simd.helper
 def _add_posteriors(
-    kept: np.ndarray,
-    posteriors: np.ndarray,
-    powers: np.ndarray,
-    counts: np.ndarray,
-    moments: np.ndarray,
+    tiles: np.ndarray, chunk: _Chunk, threshold: float, counts: np.ndarray, moments: np.ndarray
 ) -> None:
-    """``kept`` (pairs, 2) has the row of ``powers``, and the row of the sums, for each."""
-    width = powers.shape[1]
-    for j in range(len(kept)):
-        source, row, posterior = kept[j, 0] * width, kept[j, 1], counts.dtype.type(posteriors[j])
+    (gaussians, width), kept, values, count = moments.shape[1:], chunk.kept, chunk.values, _u(0)
+    for t in range(len(tiles)):
+        share, first = 1 / chunk.totals[t], tiles[t] * gaussians
+        for j in range(chunk.ends[t], chunk.ends[t + 1]):
+            k, posterior = chunk.listed[_u(j)], values[_u(j)] * share
+            kept[count, 0], kept[count, 1], values[count] = t, first + k, posterior
+            count += _u(posterior >= threshold) & _u(k < gaussians)  # even after an overflow
+    for j in range(count):
+        source, row, posterior = kept[j, 0] * width, kept[j, 1], counts.dtype.type(values[j])
         simd.store(counts, row, simd.load(counts, row, 1) + posterior)
         for d in range(0, width, RUN):
-            added = simd.load(powers, source + d, RUN) * posterior
+            added = simd.load(chunk.powers, source + d, RUN) * posterior
             simd.store(moments, row * width + d, simd.load(moments, row * width + d, RUN) + added)
 
 
-@simd.kernel
+@simd.helper
+def _log_likelihood(tiles: np.ndarray, chunk: _Chunk) -> float:
+    found, product = 0.0, 1.0
+    for t in range(len(tiles)):
+        if tiles[t] >= 0:
+            found, product = found + chunk.floors[t], product * chunk.totals[t]
+        if product > 1e200:  # one logarithm serves many descriptors
+            found, product = found + np.log(product), 1.0
+    return found + np.log(product)
+
+
+@partial(simd.kernel, _nrt=False)
+def _accumulate(
+    x: np.ndarray,
+    tiles: np.ndarray,
+    mixture: Mixture,
+    threshold: float,
+    counts: np.ndarray,
+    moments: np.ndarray,
+    chunk: _Chunk,
+) -> float:
+    reach, estimates = x.dtype.type(-np.log(max(threshold, 1e-37))), mixture.estimates
+    start, log_likelihood = 0, 0.0
+    while start < len(x):
+        places = tiles[start : start + _CHUNK]
+        _expand(x[start : start + _CHUNK], chunk.powers)
+        _list_likely(places, mixture, estimates, reach, chunk)
+        is_near = _find_densities(places, mixture, estimates, chunk)
+        is_short = chunk.ends[len(places)] <= _LISTED_SHARE * chunk.joint.size
+        if estimates and not (is_near and is_short):
+            estimates = False  # for this chunk again, and for the rest
+            continue
+        _add_posteriors(places, chunk, threshold, counts, moments)
+        log_likelihood += _log_likelihood(places, chunk)
+        start += _CHUNK
+    return log_likelihood
+
+
 def accumulate(
     x: np.ndarray,
     tiles: np.ndarray,
@@ -255,65 +358,19 @@ def accumulate(
     posterior can reach the threshold are listed, exponentiated and accumulated. If estimates
     made the list, its members get their exact log-densities.
     """
-    real, rounded, (gaussians, width) = x.dtype.type, mixture.rounded, moments.shape[1:]
-    powers = simd.zeros(_CHUNK, width, x.dtype)
-    joint = simd.zeros(_CHUNK, len(mixture.offsets), x.dtype)
-    integers = np.empty((_CHUNK // ROWS, width // RUN, ROWS, RUN // 2), np.int32)
-    scratch, totals = np.zeros((3, _CHUNK), x.dtype), np.zeros(_CHUNK)
-    units, margins, floors = scratch[0], scratch[1], scratch[2]
-    marks, ends = np.empty((_CHUNK, joint.shape[1] // 8), np.uint8), np.zeros(_CHUNK + 1, np.int64)
-    listed, values = np.zeros(joint.size + RUN, np.int32), np.zeros(joint.size + RUN)
-    kept = np.empty((joint.size + 1, 2), np.int64)
-    reach, estimates = real(-np.log(max(threshold, 1e-37))), mixture.estimates
-    start, log_likelihood = 0, 0.0
-    while start < len(x):
-        places = tiles[start : start + _CHUNK]
-        _expand(x[start : start + _CHUNK], powers)
-        rows = len(places) + -len(places) % ROWS
-        if estimates:
-            round_powers(powers[:rows], rounded.scales, integers, units)
-            estimate(integers[: rows // ROWS], units, rounded, mixture.offsets, joint)
-        else:
-            _multiply(powers[:rows], mixture.panels, joint)
-        for t in range(_CHUNK):
-            margins[t] = units[t] * product_error(width) if estimates else 0
-        find_floors(joint, margins, rounded.units, floors[:rows])
-        for t in range(len(places)):
-            totals[t] = mark_unlikely(
-                joint[t], margins[t], rounded.units, floors[t], reach, marks[t]
-            )
-            for d in range(0, x.shape[1], RUN):
-                simd.prefetch(x, (start + _CHUNK + t) * x.shape[1] + d)
-        count = 0
-        for t in range(len(places)):
-            if places[t] >= 0:
-                count = list_unmarked(marks[t], listed, count)
-            ends[t + 1] = count
-        for t in range(len(places)):
-            for j in range(ends[t], ends[t + 1], 4):
-                if estimates:
-                    _score_listed(powers[t], mixture, listed, j, floors[t], values)
-                else:
-                    for i in range(4):
-                        values[_u(j + i)] = joint[t, _u(listed[_u(j + i)])] - floors[t]
-        _exponentiate(values, count)
-        is_sound = True
-        for t in range(len(places)):
-            totals[t] += _sum(values, ends[t], ends[t + 1])
-            is_sound &= places[t] < 0 or 0.5 < totals[t] < _FLOOR_REACH
-        if estimates and (count > _LISTED_SHARE * joint.size or not is_sound):
-            estimates = False
-            continue
-        count = 0
-        for t in range(len(places)):
-            if places[t] < 0:
-                continue
-            log_likelihood += floors[t] + np.log(totals[t])
-            share, first = 1 / totals[t], places[t] * gaussians
-            for j in range(ends[t], ends[t + 1]):
-                k, posterior, to = listed[_u(j)], values[_u(j)] * share, _u(count)
-                kept[to, 0], kept[to, 1], values[to] = t, first + k, posterior
-                count += (posterior >= threshold) & (k < gaussians)  # even after an overflow
-        _add_posteriors(kept[:count], values, powers, counts, moments)
-        start += _CHUNK
-    return log_likelihood
+    gaussians, width = mixture.slopes.shape
+    pairs = _CHUNK * gaussians + RUN
+    chunk = _Chunk(
+        powers=simd.zeros(_CHUNK, width, x.dtype),
+        integers=np.empty((_CHUNK // ROWS, width // RUN, ROWS, RUN // 2), np.int32),
+        joint=simd.zeros(_CHUNK, gaussians, x.dtype),
+        margins=np.zeros(_CHUNK, x.dtype),
+        floors=np.empty(_CHUNK, x.dtype),
+        marks=np.empty((_CHUNK, gaussians // 8), np.uint8),
+        listed=np.zeros(pairs, np.int32),
+        ends=np.zeros(_CHUNK + 1, np.int64),
+        values=np.empty(pairs),
+        totals=np.empty(_CHUNK),
+        kept=np.empty((pairs, 2), np.int64),
+    )
+    return _accumulate(x, tiles, mixture, threshold, counts, moments, chunk)

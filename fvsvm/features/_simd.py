@@ -247,27 +247,46 @@ def copysign(_: Any, vector: Any, signs: Any) -> Any:
     return vector(vector, vector), _call("copysign")
 
 
-def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
-    """Emits a reduction by halves, of a power of two of lanes."""
+def _fold(builder: Any, vector: Any, combine: Callable[..., Any], count: int) -> Any:
+    """Combine the halves of a power of two of lanes, until so many are left."""
+    while (half := vector.type.count // 2) >= count:
+        halves = (_lanes(builder, vector, range(at, at + half)) for at in (0, half))
+        vector = combine(builder, *halves)
+    return vector
 
+
+def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        (vector,) = given
-        while half := vector.type.count // 2:
-            halves = (_lanes(builder, vector, range(at, at + half)) for at in (0, half))
-            vector = combine(builder, *halves)
-        return builder.extract_element(vector, _INDEX(0))
+        return builder.extract_element(_fold(builder, given[0], combine, 1), _INDEX(0))
 
     return emit
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    return vector.dtype(vector), _fold(ir.IRBuilder.fadd)
+    return vector.dtype(vector), _reduction(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """As one vector, in half the instructions of four totals. Each has 8 lanes or more."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        def add_neighbours(left: Any, right: Any) -> Any:
+            picks = ([lane + n for lane in (0, 2, 8, 10, 4, 6, 12, 14)] for n in (0, 1))
+            masks = map(ir.VectorType(_INDEX, 8), picks)
+            return builder.fadd(*(builder.shuffle_vector(left, right, mask) for mask in masks))
+
+        eights = [_fold(builder, each, ir.IRBuilder.fadd, 8) for each in given]
+        both = add_neighbours(*eights[:2]), add_neighbours(*eights[2:])
+        return _fold(builder, add_neighbours(*both), ir.IRBuilder.fadd, 4)
+
+    return Vector(a.dtype, 4)(a, a, a, a), emit
 
 
 @intrinsic
 def highest(_: Any, vector: Any) -> Any:
-    return vector.dtype(vector), _fold(_larger)
+    return vector.dtype(vector), _reduction(_larger)
 
 
 @intrinsic
