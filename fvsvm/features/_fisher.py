@@ -78,15 +78,16 @@ class FisherCoder(GmmCoder):
         options = Options(order, self.power == 0.5, bool(self.intra), bool(self.l2))
         cuts, members = (regions.y_cuts.numpy(), regions.x_cuts.numpy()), regions.membership.numpy()
         shape = regions.tile_count, len(self.gmm.weights), mixture.slopes.shape[1]
-        counts, moments = x.new_empty(shape[:2]).numpy(), x.new_empty(shape).numpy()
-        vectors = x.new_empty(len(x), len(members), self.width)
-        arrays = (each.contiguous().numpy() for each in (*batch, vectors))
-        for descriptors, positions, real, vector in zip(*arrays, strict=True):
+        arrays = [each.contiguous().numpy() for each in batch]
+        moments = x.new_empty(shape).numpy()  # which torch aligns to a cache line
+        counts = np.empty(shape[:2], moments.dtype)
+        vectors = np.empty((len(x), len(members), self.width), moments.dtype)
+        for descriptors, positions, real, vector in zip(*arrays, vectors, strict=True):
             tiles, sizes = locate(positions, real, *cuts)
             counts[:] = moments[:] = 0
             accumulate(descriptors, tiles, mixture, POSTERIOR_THRESHOLD, counts, moments)
             finish(sizes, counts, moments, members, self._constants, options, vector)
-        return vectors.flatten(1)
+        return torch.from_numpy(vectors.reshape(len(x), -1))
 
     @cached_property
     def _constants(self) -> "Constants":

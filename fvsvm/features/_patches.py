@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,6 +24,24 @@ from fvsvm.features._quick_start import compiles
 from fvsvm.features._settings import ChannelSettings, PatchSettings
 
 CELLS = 4
+
+
+@lru_cache(maxsize=4)
+def _centres(
+    sizes: Sequence[Sequence[int]], starts: Sequence[Sequence[range]], span: int
+) -> np.ndarray:
+    """The y and x (T, 2) of the patches on levels of these sizes. Many sets have few sizes."""
+    levels = []
+    for (height, width), (y, x) in zip(sizes, starts, strict=True):
+        level = np.empty((len(y), len(x), 2), np.float32)
+        level[..., 0] = (np.array(y)[:, None] + span / 2) / height
+        level[..., 1] = (np.array(x) + span / 2) / width
+        levels.append(level.reshape(-1, 2))
+    return np.concatenate(levels)
+
+
+def _resize_uncompiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return resize_stack(torch.from_numpy(images), size).contiguous().numpy()
 
 
 class DensePatches(Descriptor):
@@ -56,25 +75,23 @@ class DensePatches(Descriptor):
         if not uses_cpu_kernels(self.device) or len(kinds) > 1:
             return super().describe_samples(samples)
         stacked = np.concatenate(samples) if len(samples) > 1 else samples[0]
-        planes = self.planes(stacked).unflatten(0, (len(samples), -1))
-        resized = resize_compiled if compiles() else resize_stack
+        planes = self.planes(stacked).unflatten(0, (len(samples), -1)).contiguous().numpy()
+        if compiles():
+            resized, describe = resize_compiled, self.describe_compiled
+        else:
+            resized, describe = _resize_uncompiled, self._describe_uncompiled
         tops = resized(planes, self._working_size(samples[0]))
-        sizes = self._level_sizes(tops.shape[1:])
-        grids = [[(self._starts(side) + self._span / 2) / side for side in size] for size in sizes]
-        count, start = sum(len(y) * len(x) for y, x in grids), 0
-        descriptors = np.empty((len(samples), count, self.dimension), np.float32)
-        positions = np.empty((len(samples), count, 2), np.float32)
-        describe = self.describe_compiled if compiles() else self._describe_uncompiled
-        for size, (y, x) in zip(sizes, grids, strict=True):  # each level fills its own rows
-            rows, shape = slice(start, start + len(y) * len(x)), (len(y), len(x), -1)
-            levels = resized(tops, size).contiguous().numpy()
-            for level, own in zip(levels, descriptors, strict=True):
-                describe(level, own[rows].reshape(shape))
-            centres = positions[:, rows].reshape(len(samples), *shape)
-            centres[..., 0], centres[..., 1] = y[:, None], x
-            start = rows.stop
-        real = torch.ones(len(samples), count, dtype=torch.bool)
-        return Batch(torch.from_numpy(descriptors), torch.from_numpy(positions), real)
+        sizes = tuple(self._level_sizes(tops.shape[1:]))
+        starts = tuple((self._starts(height), self._starts(width)) for height, width in sizes)
+        positions = _centres(sizes, starts, self._span)[None].repeat(len(samples), axis=0)
+        descriptors, first = np.empty((*positions.shape[:2], self.dimension), np.float32), 0
+        for size, (y, x) in zip(sizes, starts, strict=True):  # each level fills its own rows
+            rows = slice(first, first + len(y) * len(x))
+            for level, own in zip(resized(tops, size), descriptors, strict=True):
+                describe(level, own[rows].reshape(len(y), len(x), -1))
+            first = rows.stop
+        real = np.ones(positions.shape[:2], bool)
+        return Batch(*map(torch.from_numpy, (descriptors, positions, real)))
 
     def stage(self, sample: np.ndarray) -> Staged:
         """The top of the pyramid."""
@@ -151,8 +168,8 @@ class DensePatches(Descriptor):
         """Patches start before this."""
         return side + 1 - self.settings.cell_size % 2 - self._span
 
-    def _starts(self, side: int) -> np.ndarray:
-        return np.arange(0, self._end(side), self.settings.stride)
+    def _starts(self, side: int) -> range:
+        return range(0, self._end(side), self.settings.stride)
 
     def _level(self, images: Tensor, sizes: Tensor) -> Batch:
         sides, sizes = images.shape[1:3], sizes[:, None]

@@ -11,7 +11,7 @@ from fvsvm._compute import parallel_map, uses_cpu_kernels
 from fvsvm.features._quick_start import compiles
 
 if TYPE_CHECKING:
-    from fvsvm.features._gmm_kernels import Panels
+    from fvsvm.features._panel_kernels import Panels
 
 _CHUNK = 8192
 _FLOOR = 1e-6  # of the largest variance, so that whitening does not magnify rounding
@@ -39,7 +39,7 @@ class Pca(nn.Module):
         if self.axes is None:
             return descriptors - self.mean
         if uses_cpu_kernels(descriptors) and compiles():
-            from fvsvm.features._gmm_kernels import project, scale_to_unit
+            from fvsvm.features._panel_kernels import project, scale_to_unit
 
             projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])
             rows, out = (x.flatten(0, -2).contiguous().numpy() for x in (descriptors, projected))
@@ -52,7 +52,7 @@ class Pca(nn.Module):
 
     @cached_property
     def _panels(self) -> "Panels":
-        from fvsvm.features._gmm_kernels import Panels
+        from fvsvm.features._panel_kernels import Panels
 
         assert self.axes is not None
         return Panels.of(self.axes.numpy(), -(self.mean @ self.axes).numpy())

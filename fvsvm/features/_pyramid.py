@@ -68,15 +68,14 @@ def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
     return planes[:, 0] if images.ndim == 3 else planes.permute(0, 2, 3, 1)
 
 
-def resize_compiled(images: Tensor, size: tuple[int, ...]) -> Tensor:
-    """The same by a kernel, for float32 on a CPU."""
+def resize_compiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The same by a kernel, for a contiguous array of float32."""
     if images.shape[1:3] == size:
         return images
     from fvsvm.features._pyramid_kernels import resize_into
 
-    out = images.new_empty(len(images), *size, *images.shape[3:])
-    arrays = (np.ascontiguousarray(each.numpy()) for each in (images, out))
-    resize_into(*(each.reshape(*each.shape[:3], -1) for each in arrays))
+    out = np.empty((len(images), *size, *images.shape[3:]), np.float32)
+    resize_into(images.reshape(*images.shape[:3], -1), out.reshape(*out.shape[:3], -1))
     return out
 
 

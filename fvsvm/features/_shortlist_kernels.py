@@ -1,4 +1,4 @@
-"""Find the few Gaussians that can matter to a descriptor, at half the cost of scoring them all.
+"""Find the few Gaussians that can matter to a descriptor, for less than it costs to score them all.
 
 A log-density is p·w + b, for the powers p = (x, x²) and a Gaussian's slopes w. Scaled to a length
 of L and rounded, p and w fit 16-bit integers, and their product fits 32 bits. Rounding moves each
@@ -106,11 +106,8 @@ def estimate(
                     d += simd.pair_products(rows, i + 3 * _PAIRS, slopes)
                     e += simd.pair_products(rows, i + 4 * _PAIRS, slopes)
                     f += simd.pair_products(rows, i + 5 * _PAIRS, slopes)
-            t, own, added = (
-                tile * ROWS,
-                simd.load(rounded.units, k, RUN),
-                simd.load(offsets, k, RUN),
-            )
+            own, added = simd.load(rounded.units, k, RUN), simd.load(offsets, k, RUN)
+            t = tile * ROWS
             _put(a, own, added, units[t], joint, t * pitch + k)
             _put(b, own, added, units[t + 1], joint, (t + 1) * pitch + k)
             _put(c, own, added, units[t + 2], joint, (t + 2) * pitch + k)

@@ -132,7 +132,7 @@ def describe_level(
     pitch = (((width + taps) // step + 1) * ANGLES // _BLOCK + 1) * _BLOCK
     votes = simd.zeros(step + 1, pitch, window.dtype)  # the last tap reads into a spare row
     across, cells = simd.zeros(taps, pitch, window.dtype), simd.zeros(ring, pitch, window.dtype)
-    scratch = np.zeros((4, (width // _BLOCK + 1) * _BLOCK), _f)
+    scratch = np.zeros((4, (width // 32 + 1) * 32), _f)  # so that `_polar` has no remainder
     gx, gy, magnitude, angle = scratch[0], scratch[1], scratch[2], scratch[3]
     places, starts = np.empty(width + taps, np.int64), np.empty(taps + CELLS * CELLS, np.int64)
     for x in range(len(places)):

@@ -19,7 +19,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from fvsvm import _compute
 
-_SHARED = "_simd.py", "_shortlist_kernels.py"  # the files that kernels of other files call
+# The files that kernels of other files call.
+_SHARED = "_simd.py", "_panel_kernels.py", "_shortlist_kernels.py"
 _EDITION = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _SHARED))
 _INDEX = ir.IntType(32)
 _LINE = 64  # bytes. NumPy aligns to 16, and a load that straddles two cache lines costs double
@@ -50,7 +51,7 @@ def aligned(values: np.ndarray) -> np.ndarray:
 
 @kernel
 def zeros(rows: int, columns: int, dtype: Any) -> np.ndarray:
-    """A matrix that does, for use in a kernel."""
+    """A matrix of zeros that starts on a cache line. A kernel can call this."""
     room = np.zeros(rows * columns + _LINE, dtype)
     start = -np.int64(room.ctypes.data) % _LINE // room.itemsize
     return room[start : start + rows * columns].reshape(rows, columns)

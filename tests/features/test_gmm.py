@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features import _gmm_kernels
+from fvsvm.features import _gmm_kernels, _panel_kernels
 from fvsvm.features import _simd as simd
 from fvsvm.features._gmm import Gmm
 from fvsvm.features._shortlist_kernels import ROWS, RUN, estimate, product_error, round_powers
@@ -19,7 +19,7 @@ def path(request, monkeypatch):
     monkeypatch.setattr(_gmm_kernels, "HAS_AVX2", request.param == "estimates")
     monkeypatch.setattr(_gmm_kernels, "_MANY_GAUSSIANS", 1)
     if request.param == "AVX-512":
-        monkeypatch.setattr(_gmm_kernels, "HAS_AVX512", True)
+        monkeypatch.setattr(_panel_kernels, "HAS_AVX512", True)
 
 
 def problem(gaussians, dimension, count=200, scale=1.0):
@@ -73,7 +73,7 @@ def test_beside_a_spike_and_far_from_every_gaussian():
 
 @pytest.mark.usefixtures("path")
 def test_float64_holds_descriptors_far_from_the_origin(monkeypatch):
-    monkeypatch.setattr(_gmm_kernels, "HAS_AVX512", False)  # one variant less to compile
+    monkeypatch.setattr(_panel_kernels, "HAS_AVX512", False)  # one variant less to compile
     x, weights, means, variances = problem(128, 16)
     assert_as_defined(x + 1e4, weights, means + 1e4, variances, dtype=torch.float64, tolerance=2e-5)
 

@@ -99,4 +99,4 @@ def test_tiny_and_thin_images_give_finite_descriptors(shape):
 def test_the_kernel_resizes_as_torch_does(shape, size):
     images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
     expected = resize_stack(images, size)
-    torch.testing.assert_close(resize_compiled(images, size), expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(resize_compiled(images.numpy(), size), expected, rtol=0, atol=1e-6)
