@@ -6,8 +6,8 @@ Without a folder it crops the two sample photos of scikit-learn. Both sides use 
 """
 
 import argparse
+from contextvars import copy_context
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 from timing import compare
 from vlfeat import VLFeat, Vocabulary
 
-from fvsvm import _compute
 from fvsvm.data._walk import find_photos
 from fvsvm.features._encoder import Encoder
+from fvsvm.features._quick_start import _IS_QUICK
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.features._sift import DenseSift
 from fvsvm.features._vocabulary import fit_vocabulary
@@ -43,8 +43,9 @@ def read_photos(folder: Path | None) -> list[np.ndarray]:
 
 def exact_vector(encoder: Encoder, pixels: np.ndarray) -> np.ndarray:
     """By the torch code that defines it, which scores every descriptor under every Gaussian."""
-    with mock.patch.object(_compute, "_COMPILED", ()):
-        return encoder([pixels])[0].numpy()
+    context = copy_context()
+    context.run(_IS_QUICK.set, True)
+    return context.run(encoder, [pixels])[0].numpy()
 
 
 def cosine(left: np.ndarray, right: np.ndarray) -> float:
