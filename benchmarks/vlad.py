@@ -47,12 +47,12 @@ def report(coder: VladCoder, sets: list[Tensor], peer: VLFeat, vocabulary: Vocab
             vectors.append(peer.vlad(x.numpy(), vocabulary.means, shares, flags))
         return np.stack(vectors)
 
-    cosine, with_all = ((ours() * each).sum(1).min() for each in (theirs(), theirs(0)))
+    cosine, with_all = ((ours() * each).sum(1, np.float64).min() for each in (theirs(), theirs(0)))
     mine, other, _ = compare(ours, theirs, rounds=3, items=len(sets))
     cells = coder.assignment, coder.power, coder.intra, f"{mine:.1f}", f"{other:.1f}"
     print(
         "|",
-        *(f"{c} |" for c in (*cells, f"{other / mine:.1f}", f"{cosine:.6f}", f"{with_all:.6f}")),
+        *(f"{c} |" for c in (*cells, f"{other / mine:.1f}", f"{cosine:.5f}", f"{with_all:.5f}")),
     )
 
 

@@ -4,4 +4,3 @@ defaults:
   - _self_
 
 coder: vlad
-intra: true
