@@ -23,11 +23,12 @@ def require_tokens(
             network = import_timm().create_model(name, num_classes=0, **ANY_SHAPE)
     except TypeError:  # it has no such argument
         network = None
-    if not getattr(network, "dynamic_img_size", False):
+    # Swin takes the option too, but has stages of windows in place of one run of blocks.
+    if not (getattr(network, "dynamic_img_size", False) and hasattr(network, "blocks")):
         raise FvsvmError(
-            "features.layer and features.tokens are for a vision transformer that takes any shape, "
-            f"and {name} is none: set both to null, or choose another features.network, such as "
-            "vit_small_patch14_dinov2.lvd142m."
+            "features.layer and features.tokens are for a plain vision transformer that takes any "
+            f"shape, and {name} is none: set both to null, or choose another features.network, "
+            "such as vit_small_patch14_dinov2.lvd142m."
         )
     if layer is not None:
         require_between("features.layer", layer, 1, len(network.blocks))

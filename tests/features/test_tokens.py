@@ -87,6 +87,7 @@ def test_a_layer_alone_gives_tokens_at_the_images_shape(size, settings, count):
     ("name", "settings", "message"),
     [
         ("test_resnet", {"layer": 2}, "test_resnet is none: set both to null"),
+        ("swin_tiny_patch4_window7_224", {"layer": 2}, "is none: set both to null"),
         ("test_vit", {"layer": 7}, r"features\.layer=7.* 6"),
         ("test_vit", {"layer": 0}, r"features\.layer=0"),
         ("test_vit", {"tokens": "all"}, "class, patches, max"),
