@@ -6,6 +6,7 @@ from omegaconf import DictConfig, OmegaConf
 from fvsvm._commands.inheritance import overridden_keys
 from fvsvm._files import user_path
 from fvsvm._formats import CONFIG, run_id_of
+from fvsvm.features._presets import settings_of
 
 # Where the `fv_best` of earlier releases differs from today's.
 _EARLIER_BEST = {"descriptors": ["sift", "color"], "gaussians": 256, "regions": ["1x1", "3x1"]}
@@ -18,6 +19,11 @@ def keep_earlier_recipe(config: DictConfig) -> None:
     if preset != "fv_best" or not isinstance(name, str) or not run_id_of(user_path(name)):
         return
     saved, typed = OmegaConf.load(user_path(name) / CONFIG), overridden_keys()
-    keys = [key for key in _EARLIER_BEST if f"features.{key}" not in typed]
+    today = settings_of(preset)
+    keys = [  # that neither the command line nor a config of the user's own has set
+        key
+        for key in _EARLIER_BEST
+        if f"features.{key}" not in typed and config.features[key] == getattr(today, key)
+    ]
     if all(OmegaConf.select(saved, f"features.{key}") == _EARLIER_BEST[key] for key in keys):
         config.features.update({key: _EARLIER_BEST[key] for key in keys})

@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 
 from fvsvm._commands.config import StudyCommand
 from fvsvm._commands.job import Job
+from fvsvm._commands.recipes import keep_earlier_recipe
 from fvsvm._commands.schema import build, build_named
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
@@ -30,6 +31,7 @@ _TABLES, _FIGURE = ("table.csv", "trials.csv"), "figure.png"
 @computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Run the trials that the cache lacks. Print the table, and return it among the metrics."""
+    keep_earlier_recipe(config)
     command = build(StudyCommand, config)
     command.require_no_folds("study")
     study, sgd = (

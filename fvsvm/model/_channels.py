@@ -21,6 +21,7 @@ from fvsvm.model._encoding import Row, encode_side_by_side
 _BATCH = 64  # images scored at a time, and the fewest ready-made vectors that make a fast product
 _VALUES = 1 << 20  # of those vectors and their scores, at a time
 _PHOTO_PIXELS = 100_000  # as under `fv`. A bag is taken to be as much work
+_LEAST_PIXELS = 25_000  # a smaller image has finer patches, or is mostly the cost of calls
 _POLLED = 3  # images, whose size is read if a model may look at more pixels than that
 
 
@@ -70,7 +71,7 @@ def _pixels_seen(taken: Input, samples: Any) -> int:
     if not isinstance(taken, ImageInput):
         return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
     if taken.max_pixels <= _PHOTO_PIXELS:
-        return taken.max_pixels
+        return max(taken.max_pixels, _LEAST_PIXELS)
     usual = usual_pixels([Sample("", image) for image in samples[:_POLLED]])
     return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)
 

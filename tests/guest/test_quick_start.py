@@ -9,7 +9,9 @@ import torch
 import fvsvm
 from fvsvm.features import _quick_start
 from fvsvm.features._sift import DenseSift
+from fvsvm.model._channels import predicting
 from tests.conftest import stripes
+from tests.exporting.models import encoders, model_of
 from tests.guest.programs import FORMAT_1, FORMAT_2, output_of
 
 FEW_PHOTOS = """
@@ -73,6 +75,13 @@ def test_a_vector_depends_on_neither_its_batch_nor_the_threads(trained, start_af
     alone = np.concatenate([model.transform(image) for image in images])
     torch.set_num_threads(2)
     np.testing.assert_allclose(model.transform(images), alone, atol=1e-5)
+
+
+def test_a_servers_first_hundred_photos_get_the_kernels_however_small(start_afresh):
+    model = model_of(encoders("fv_tiny", descriptors="sift"))
+    start_afresh(2_000_000)
+    with predicting(model.channels, [None] * 100):
+        assert _quick_start.compiles()
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,10 @@ def test_a_run_of_the_earlier_fv_best_keeps_its_recipe_and_a_new_one_does_not(ph
     train = partial(succeed, "train", *given, *small, *quick)
     train(*OLD_BEST, "output_dir=old")
     assert "already finished" in train("output_dir=old").err
+    own = "defaults: [train, {override features: fv_best}, _self_]\nfeatures: {gaussians: 8}"
+    Path("own.yaml").write_text(own)
+    other = run("train", "-cd", ".", "-cn", "own", *given, *small, *quick, "output_dir=old")
+    assert "other settings" in other.err
     train("update=old", "output_dir=new")
     assert len(fvsvm.load("new").channels) == 2
     train("output_dir=old", "overwrite=true")
