@@ -25,7 +25,7 @@ PAGES = {path.stem: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"
 # These need a download, a public set's files or a cluster, so only their settings are checked.
 ELSEWHERE = re.compile(
     r"data=(voc|imagenet|cub|coco|parquet|webdataset|cifar10|torchvision)"
-    r"|features=((fv_)?cnn|auto time)|trainer\.devices|threads=8|TensorBoard"
+    r"|features=((fv_)?cnn|dinov2|auto time)|trainer\.devices|threads=8|TensorBoard"
 )
 QUICK = "sgd.eta=1", "sgd.max_epochs=3"
 

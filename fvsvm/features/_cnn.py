@@ -110,7 +110,7 @@ class NetworkFeatures(Descriptor):
     @classmethod
     def _of_tokens(cls, settings: ChannelSettings, tokens: list[str]) -> Self:
         is_local = "patches" in tokens and "max" not in tokens
-        wanted = "patches, with features.tile, features.regions or a features.coder other than mean"
+        wanted = "patches, since max and a lone class token allow no tiles, regions or other coder"
         require(is_local or settings.is_embedding(), "features.tokens", tokens, wanted)
         name, size = str(settings.network), settings.input_size
         require_tokens(name, tokens, settings.layer, size)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fvsvm._errors import FvsvmError, require, require_between
+from fvsvm._errors import FvsvmError, first_line, require, require_between
 from fvsvm.features._networks import import_timm
 from fvsvm.features._settings import TOKENS
 
@@ -23,6 +23,8 @@ def require_tokens(
             network = import_timm().create_model(name, num_classes=0, **ANY_SHAPE)
     except TypeError:  # it has no such argument
         network = None
+    except RuntimeError as error:  # as for a tag that it does not know
+        raise FvsvmError(f"Cannot load {name} ({first_line(error)}): check the name.") from error
     # Swin takes the option too, but has stages of windows in place of one run of blocks.
     if not (getattr(network, "dynamic_img_size", False) and hasattr(network, "blocks")):
         raise FvsvmError(

@@ -91,10 +91,11 @@ def test_a_layer_alone_gives_tokens_at_the_images_shape(size, settings, count):
         ("test_vit", {"layer": 7}, r"features\.layer=7.* 6"),
         ("test_vit", {"layer": 0}, r"features\.layer=0"),
         ("test_vit", {"tokens": "all"}, "class, patches, max"),
-        ("test_vit", {"tokens": "class"}, "coder other than mean"),
+        ("test_vit", {"tokens": "class"}, "or other coder"),
         ("test_vit", {"tokens": "patches+max", "coder": "mean", "regions": "2x2"}, "regions"),
         ("test_vit", {"tokens": "patches", "input_size": 100}, "a multiple of 16"),
         ("test_vit2", {"tokens": "class+patches"}, "has no class token"),
+        ("test_vit.no_such_tag", {"layer": 2}, "Cannot load"),
         ("no_such_net", {"layer": 2}, "timm.list_models"),
     ],
 )
