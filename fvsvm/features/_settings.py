@@ -11,7 +11,7 @@ from typing import Any
 from fvsvm._errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm._limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
-DESCRIPTOR_NAMES = ("sift", "color", "symmetric_sift", "symmetric_color", "cnn")
+DESCRIPTOR_NAMES = ("sift", "color", "cnn", "symmetric_sift", "symmetric_color")
 CODER_NAMES = ("fisher", "vlad", "bov", "mean")
 NETWORK_KEYS = ("network", "weights", "input_size", "layer", "tokens")
 TOKENS = ("class", "patches", "max")
