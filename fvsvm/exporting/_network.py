@@ -14,7 +14,7 @@ from fvsvm._errors import FvsvmError, first_line, is_host_full
 from fvsvm.exporting._graph import FLOAT, OPSET, Graph, Value
 from fvsvm.exporting._pixels import to_planes
 from fvsvm.exporting._pyramid import Level, Pyramid, holding, resize, working_size
-from fvsvm.features._cnn import NetworkFeatures
+from fvsvm.features._cnn import NetworkFeatures, odd_size
 
 
 class _Maps(nn.Module):
@@ -54,9 +54,7 @@ def _sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
 
 def _translated(features: NetworkFeatures) -> onnx.GraphProto:
     spec = features.spec()
-    example = torch.zeros(
-        1, 3, *(spec["fixed_size"] or (9 * features.stride, 11 * features.stride))
-    )
+    example = torch.zeros(1, 3, *(spec["fixed_size"] or odd_size(features.stride)))
     free = {} if spec["fixed_size"] else dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
     try:
         with _silence():

@@ -29,7 +29,6 @@ from fvsvm.features._tokens import (
 
 _STRIDE = 32  # networks halve an image five times, and some cannot halve an odd side
 _LEAST_SIDE = 96
-_ODD_SIZE = 9 * _STRIDE, 11 * _STRIDE  # a network that takes this needs no coarser multiples
 _CPU_IMAGES, _CPU_PIXELS = 8, 1 << 18  # of a batch. A larger one would leave the CPU's cache
 _PIXEL_BYTES = 1024  # of a network's activations, as for a ResNet-50
 _SHAPE_ERRORS = AssertionError, RuntimeError, ValueError  # each family has its own
@@ -263,6 +262,11 @@ class NetworkFeatures(Descriptor):
         return features if is_last else features.permute(0, 2, 3, 1)
 
 
+def odd_size(stride: int) -> tuple[int, int]:
+    """A network that takes an image of this size needs no coarser multiples."""
+    return 9 * stride, 11 * stride
+
+
 @torch.no_grad()
 def _resize(network: Any, size: Sequence[int]) -> bool:
     """Fit a transformer's position embeddings to the size. Return whether it has any."""
@@ -276,7 +280,7 @@ def _resize(network: Any, size: Sequence[int]) -> bool:
 def _takes_any_shape(network: Any) -> bool:
     """Attention in blocks needs coarser multiples, and tokens do not tell their grid's shape."""
     try:
-        found = network.eval().forward_features(torch.zeros(1, 3, *_ODD_SIZE))
+        found = network.eval().forward_features(torch.zeros(1, 3, *odd_size(_STRIDE)))
     except _SHAPE_ERRORS as error:
         if is_out_of_memory(error):
             raise

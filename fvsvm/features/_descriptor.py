@@ -43,7 +43,6 @@ class Descriptor(nn.Module):
     # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
     cpu_task: ClassVar[int] = 1
     takes_any_bands: ClassVar[bool] = False  # or else only grey and RGB
-    is_symmetric: ClassVar[bool] = False  # whether an image's mirror image is to get its vector
     reading = PLAIN
     dimension: int
     max_pixels: int  # the most of an image that it looks at
@@ -92,11 +91,8 @@ class Descriptor(nn.Module):
         return Batch.of(*zip(*(self(sample) for (sample,) in staged), strict=True))
 
     def coded_positions(self, positions: Tensor) -> Tensor:
-        """As the coder sees them. If symmetric, x runs from either side to 1 in the middle."""
-        if not self.is_symmetric:
-            return positions
-        y, x = positions.unbind(-1)
-        return torch.stack([y, 1 - (2 * x - 1).abs()], dim=-1)
+        """As the coder sees them."""
+        return positions
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
         """The height and width (T, 2) of the patches at these ``centres``, from 0 to 1."""

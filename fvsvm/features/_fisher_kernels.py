@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fvsvm.features import _simd as simd
+from fvsvm.features._shortlist_kernels import RUN
 
-_RUN, _PADDED = 8, 16  # values at a time, of a gradient and of moments
+_LANES = 8  # values of a gradient at a time. Moments come in whole runs
 _WEIGHT, _MEAN, _VARIANCE = range(3)  # as in `GRADIENTS`
 _TINY = 1e-12
 
@@ -19,13 +20,13 @@ class Constants(NamedTuple):
     """Those of a GMM."""
 
     weights: np.ndarray  # (K,)
-    rows: np.ndarray  # (K, 4, D in whole runs): μ, 1/σ, 1/σ² and 1, each padded with zeros
+    rows: np.ndarray  # (K, 4, D in whole lanes): μ, 1/σ, 1/σ² and 1, each padded with zeros
     dimension: int
 
     @classmethod
     def of(cls, weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> "Constants":
         rows = np.stack([means, 1 / np.sqrt(variances), 1 / variances, np.ones_like(means)], 1)
-        padded = np.pad(rows, [(0, 0), (0, 0), (0, -means.shape[1] % _RUN)])
+        padded = np.pad(rows, [(0, 0), (0, 0), (0, -means.shape[1] % _LANES)])
         return cls(simd.aligned(weights), simd.aligned(padded), means.shape[1])
 
 
@@ -67,14 +68,14 @@ def _gradients(
 ) -> tuple[float, float]:
     """Put one Gaussian's powered G_μ and then G_σ in ``out``, and return their squared lengths."""
     pitch = rows.shape[1]
-    by_mean = by_variance = simd.full(sums.dtype.type(0), _RUN)
-    for d in range(0, pitch, _RUN):
-        s1, s2 = simd.load(sums, d, _RUN), simd.load(sums, dimension + d, _RUN)
-        means = simd.load(rows, d, _RUN)
+    by_mean = by_variance = simd.full(sums.dtype.type(0), _LANES)
+    for d in range(0, pitch, _LANES):
+        s1, s2 = simd.load(sums, d, _LANES), simd.load(sums, dimension + d, _LANES)
+        means = simd.load(rows, d, _LANES)
         centred = s1 - means * count
-        spread = (s2 - means * (s1 + centred)) * simd.load(rows, 2 * pitch + d, _RUN)
-        first = centred * simd.load(rows, pitch + d, _RUN) * scale
-        second = (spread - simd.load(rows, 3 * pitch + d, _RUN) * count) * (scale / math.sqrt(2))
+        spread = (s2 - means * (s1 + centred)) * simd.load(rows, 2 * pitch + d, _LANES)
+        first = centred * simd.load(rows, pitch + d, _LANES) * scale
+        second = (spread - simd.load(rows, 3 * pitch + d, _LANES) * count) * (scale / math.sqrt(2))
         if root:
             first = simd.copysign(simd.sqrt(simd.absolute(first)), first)
             second = simd.copysign(simd.sqrt(simd.absolute(second)), second)
@@ -86,13 +87,13 @@ def _gradients(
 
 @simd.helper
 def _put_scaled(values: np.ndarray, factor: float, out: np.ndarray) -> None:
-    if len(out) < _RUN:
+    if len(out) < _LANES:
         for d in range(len(out)):
             out[d] = values[d] * factor
         return
-    for d in range(0, len(out), _RUN):
-        at = min(d, len(out) - _RUN)  # the last run overlaps the one before
-        simd.store(out, at, simd.load(values, at, _RUN) * factor)
+    for d in range(0, len(out), _LANES):
+        at = min(d, len(out) - _LANES)  # the last lanes overlap those before
+        simd.store(out, at, simd.load(values, at, _LANES) * factor)
 
 
 @simd.kernel
@@ -121,10 +122,10 @@ def finish(
             count, weight = out.dtype.type(0), constants.weights[k]
             for tile in inside[:members]:
                 count += counts[tile, k]
-            for d in range(0, len(sums), _PADDED):
-                run = simd.full(out.dtype.type(0), _PADDED)
+            for d in range(0, len(sums), RUN):
+                run = simd.full(out.dtype.type(0), RUN)
                 for n in range(members):
-                    run += simd.load(moments[inside[n], k], d, _PADDED)
+                    run += simd.load(moments[inside[n], k], d, RUN)
                 simd.store(sums, d, run)
             scale = 1 / (max(size, 1) * np.sqrt(weight))
             squares[_MEAN], squares[_VARIANCE] = _gradients(

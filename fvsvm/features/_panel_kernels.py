@@ -12,7 +12,6 @@ from fvsvm._compute import HAS_AVX512, kernel
 from fvsvm.features import _simd as simd
 from fvsvm.features._shortlist_kernels import ROWS, RUN
 
-_LINE = 64  # bytes
 _SMALL_MATRIX = 1 << 17  # bytes that stay in cache while all panels take one tile of rows
 _MANY_ROWS = 8 * ROWS  # that share each panel of a larger matrix
 _FUSED = ("contract",)
@@ -29,7 +28,7 @@ class Panels(NamedTuple):
     def of(cls, matrix: np.ndarray, bias: np.ndarray) -> "Panels":
         """Columns are added up to whole panels and runs, with values too low to matter."""
         lines = (0,) * (4 if HAS_AVX512 else 1)
-        width = len(lines) * _LINE // bias.itemsize
+        width = len(lines) * simd.LINE // bias.itemsize
         spare = -len(bias) % max(width, RUN)
         panels = np.pad(matrix, [(0, 0), (0, spare)]).reshape(len(matrix), -1, width)
         bias = np.pad(bias, (0, spare), constant_values=np.finfo(bias.dtype).min / 2)
@@ -48,7 +47,7 @@ def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any,
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args[:4], given, strict=False)
         )
-        width = 8 * len(lines) * _LINE // x.dtype.bitwidth
+        width = 8 * len(lines) * simd.LINE // x.dtype.bitwidth
         lanes = ir.VectorType(context.get_value_type(x.dtype), width)
         depth, stride = (builder.extract_value(each.shape, 1) for each in (left, result))
 
@@ -102,7 +101,7 @@ def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
     step = ROWS if panels.matrix.size * x.itemsize <= _SMALL_MATRIX else _MANY_ROWS
     last = simd.zeros(step, x.shape[1], x.dtype)
     mapped = simd.zeros(step, panels.bias.size, x.dtype)
-    line = _LINE // x.itemsize
+    line = simd.LINE // x.itemsize
     part = ROWS * x.shape[1] // (len(panels.bias) * line) + 1
     for start in range(0, len(x), step):
         rows, count = x[start:], min(len(x) - start, step)

@@ -23,7 +23,7 @@ from fvsvm import _compute
 _SHARED = "_simd.py", "_panel_kernels.py", "_shortlist_kernels.py"
 _EDITION = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _SHARED))
 _INDEX = ir.IntType(32)
-_LINE = 64  # bytes. NumPy aligns to 16, and a load that straddles two cache lines costs double
+LINE = 64  # bytes. NumPy aligns to 16, and a load that straddles two cache lines costs double
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -43,8 +43,8 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def aligned(values: np.ndarray) -> np.ndarray:
     """A contiguous copy that starts on a cache line."""
-    room = np.empty(values.nbytes + _LINE, np.uint8)
-    copy = room[-room.ctypes.data % _LINE :][: values.nbytes].view(values.dtype)
+    room = np.empty(values.nbytes + LINE, np.uint8)
+    copy = room[-room.ctypes.data % LINE :][: values.nbytes].view(values.dtype)
     copy[:] = values.ravel()
     return copy.reshape(values.shape)
 
@@ -52,8 +52,8 @@ def aligned(values: np.ndarray) -> np.ndarray:
 @kernel
 def zeros(rows: int, columns: int, dtype: Any) -> np.ndarray:
     """A matrix of zeros that starts on a cache line. A kernel can call this."""
-    room = np.zeros(rows * columns + _LINE, dtype)
-    start = -np.int64(room.ctypes.data) % _LINE // room.itemsize
+    room = np.zeros(rows * columns + LINE, dtype)
+    start = -np.int64(room.ctypes.data) % LINE // room.itemsize
     return room[start : start + rows * columns].reshape(rows, columns)
 
 

@@ -21,7 +21,6 @@ _TIE_BREAK = 0.1  # the weight of a second cue, without which rounding would ori
 
 
 class SymmetricPatches(DensePatches):
-    is_symmetric = True
     mirrored_order: Tensor  # (D,)
     lean: Tensor  # (D,): its product with a descriptor changes sign when that is mirrored
 
@@ -40,6 +39,11 @@ class SymmetricPatches(DensePatches):
     def row_lean(self) -> Tensor:
         """``lean`` for one row of cells: (4, F)."""
         raise NotImplementedError
+
+    def coded_positions(self, positions: Tensor) -> Tensor:
+        """x runs from either side to 1 in the middle."""
+        y, x = positions.unbind(-1)
+        return torch.stack([y, 1 - (2 * x - 1).abs()], dim=-1)
 
     def describe(self, levels: Tensor, inside: Tensor) -> Tensor:
         x = super().describe(levels, inside)
