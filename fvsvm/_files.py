@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fvsvm._errors import FvsvmError
 
-_ASIDE = ".fvsvm-aside-"
+ASIDE = ".fvsvm-aside-"
 _LOCK = ".fvsvm-writer"  # in a folder aside, and locked for as long as its writer lives
 _UNLOCKED_SECONDS = 60  # for which an empty folder aside may still be about to get its lock
 _in_work: set[str] = set()
@@ -92,7 +92,7 @@ def remove_abandoned(folder: Path, name: str | None = None) -> None:
     """
     from filelock import FileLock
 
-    for aside in list(folder.glob(f"{_ASIDE}*")):
+    for aside in list(folder.glob(f"{ASIDE}*")):
         with suppress(OSError):  # its writer lives or has just finished, or it is another user's
             begun = {each.name for each in aside.iterdir()} - {_LOCK}
             is_young = not begun and time.time() - aside.stat().st_mtime < _UNLOCKED_SECONDS
@@ -103,10 +103,10 @@ def remove_abandoned(folder: Path, name: str | None = None) -> None:
 
 
 def _own_prefix() -> str:
-    return f"{_ASIDE}{digest(platform.node())[:8]}-"
+    return f"{ASIDE}{digest(platform.node())[:8]}-"
 
 
 def remove_leftovers(folder: Path) -> None:
     """Remove what a killed process had begun in a folder. The caller holds that folder's lock."""
-    for aside in list(folder.glob(f"{_ASIDE}*")):
+    for aside in list(folder.glob(f"{ASIDE}*")):
         shutil.rmtree(aside, ignore_errors=True)

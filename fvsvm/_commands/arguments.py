@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import shlex
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -73,14 +72,14 @@ def _quote_path(argument: str) -> str:
     return f"{key}={QuotedString(text, Quote.single).with_quotes()}"
 
 
-def command_line(name: str) -> str:
-    """This job's command for a shell. In a sweep, it has the job's own values."""
+def command_line(name: str) -> list[str]:
+    """Return the words of this job's command. In a sweep, it has the job's own values."""
     parser = argparse.ArgumentParser(add_help=False)
     for flag in ("dir", "name", "path"):
         parser.add_argument(f"--config-{flag}", f"-c{flag[0]}", dest=flag)
     flags = [f"--config-{k}={v}" for k, v in vars(parser.parse_known_args()[0]).items() if v]
     overrides = map(_as_typed, HydraConfig.get().overrides.task)
-    return shlex.join(["python", "-m", f"fvsvm.{name}", *flags, *overrides])
+    return ["python", "-m", f"fvsvm.{name}", *flags, *overrides]
 
 
 def _as_typed(argument: str) -> str:

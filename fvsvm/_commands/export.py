@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 
 import torch
 from omegaconf import DictConfig
@@ -11,7 +10,8 @@ from omegaconf import DictConfig
 from fvsvm._commands.schema import build
 from fvsvm._compute import computing, limit_threads
 from fvsvm._errors import FvsvmError, require, require_between
-from fvsvm._files import replacing, require_writable, user_path
+from fvsvm._files import require_writable, user_path
+from fvsvm._ownership import require_replaceable, writing_output
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import load
 
@@ -44,12 +44,13 @@ def run(config: DictConfig) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its makers
     from fvsvm.exporting._checking import check
     from fvsvm.exporting._coverage import require_exportable
-    from fvsvm.exporting._model import file_start, to_onnx
+    from fvsvm.exporting._model import to_onnx
 
     limit_threads(command.threads)
-    _require_replaceable(output := user_path(command.output), command.overwrite, file_start())
+    require_replaceable(output := user_path(command.output), "output", overwrite=command.overwrite)
+    require_writable(output.parent, "output")
     require_exportable(model := load(command.model), command.model)
-    with replacing(output) as temporary:
+    with writing_output(output, "output", overwrite=command.overwrite) as temporary:
         temporary.write_bytes(to_onnx(model).SerializeToString())
         differences = check(temporary, model, torch.get_num_threads())
 
@@ -64,14 +65,3 @@ def run(config: DictConfig) -> None:
         f"Checked  on {len(differences)} generated {unit}: its scores differ from the model's by "
         f"{max(differences):.3%} at most"
     )
-
-
-def _require_replaceable(output: Path, overwrite: bool, start: bytes) -> None:
-    """Only an empty file, or one with the ``start`` of an export, is replaced without asking."""
-    if output.exists():
-        if not output.is_file():
-            raise FvsvmError(f"{output} is not a file: name one, as in output=model.onnx.")
-        with output.open("rb") as file:
-            if not overwrite and file.read(len(start)) not in (b"", start):
-                raise FvsvmError(f"{output} exists: choose another output, or add overwrite=true.")
-    require_writable(output.parent, "output")

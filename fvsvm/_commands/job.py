@@ -94,8 +94,9 @@ class Job:
     ) -> dict[str, Any]:
         def fill(files: dict[str, Path]) -> dict[str, Any]:
             metrics = result.metrics(manifest, self.stopwatch.seconds())
-            title, typed = self.folder.path.absolute().name, command_line(self._name)
-            write_result(files, result, manifest, metrics, title=title, command=typed)
+            title, typed = str(self.folder.path.absolute()), command_line(self._name)
+            root = getattr(self._command.source(), "root", None)
+            write_result(files, result, manifest, metrics, title=title, command=typed, root=root)
             if state:
                 state.save(files[STATE])
             return metrics

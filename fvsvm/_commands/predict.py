@@ -17,8 +17,9 @@ from fvsvm._commands.schema import Command, build
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError, require, require_between
-from fvsvm._files import digest, remove_abandoned, replacing, require_writable, user_path
+from fvsvm._files import digest, remove_abandoned, require_writable, user_path
 from fvsvm._labels import Label
+from fvsvm._ownership import require_replaceable, writing_output
 from fvsvm._progress import log, progress
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import ImageInput
@@ -33,7 +34,7 @@ from fvsvm.svm._calibration import Calibration
 COLUMNS = ("path", "rank", "label", "score", "probability", "error")
 _PLACE = ("xmin", "ymin", "xmax", "ymax")  # of the strongest tile, if the model has tiles
 _LOOKED_AT = 9  # photos, for the warnings
-_LONGEST_NAME = 240  # bytes, to which a file system still lets a suffix be added
+_LONGEST_NAME = 240  # bytes, to which a file system still lets suffixes be added
 
 
 @dataclass
@@ -71,7 +72,7 @@ def run(config: DictConfig) -> None:
     taken = model.channels[0].input
     (names, samples), unit = taken.find(user_path(command.input)), taken.noun
     classes, unreadable = model.classes, []
-    draw = _heat_maps(model, command) if command.heat_maps else None
+    draw = _heat_maps(model, samples, command) if command.heat_maps else None
 
     header = COLUMNS + _PLACE * has_tiles(model.channels)
     if isinstance(taken, ImageInput):
@@ -104,8 +105,12 @@ def run(config: DictConfig) -> None:
             write_csv(sys.stdout, header, rows())
         else:
             output = user_path(command.output)
-            _require_replaceable(output, command.overwrite)
-            with replacing(output) as temporary, open_csv(temporary) as file:
+            require_replaceable(output, "output", overwrite=command.overwrite)
+            require_writable(output.parent, "output")
+            with (
+                writing_output(output, "output", overwrite=command.overwrite) as temporary,
+                open_csv(temporary) as file,
+            ):
                 write_csv(file, header, rows())
             labelled = len(samples) - len(unreadable)
             print(f"Labelled {labelled:,} of {len(samples):,} {unit}: {output}")
@@ -136,7 +141,9 @@ def _answer(
     return _Answer(certainty, rows)
 
 
-def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Any, Any], None]:
+def _heat_maps(
+    model: Model, photos: Iterable[ImageLike], command: PredictCommand
+) -> Callable[[Any, Any], None]:
     """A function that saves a photo's heat map, at the photo's own path below the input."""
     channels, classes = model.channels, model.classes
     column = explainable_column(channels, classes, command.heat_map_class)
@@ -149,26 +156,18 @@ def _heat_maps(model: Model, command: PredictCommand) -> Callable[[Any, Any], No
     require_writable(folder, "heat_maps")
     clear_once = cache(remove_abandoned)
 
-    def draw(photo: ImageLike, found: np.ndarray | Evidence) -> None:
+    def place(photo: ImageLike) -> Path:
         path = Path(str(photo))
         name = path.relative_to(source.parent if path == source else source)
         if len(os.fsencode(name.name)) > _LONGEST_NAME:
             name = name.with_name(f"{name.name[:40]}-{digest(name.name)}")
-        clear_once(folder / name.parent)
-        with replacing(folder / f"{name}.heat.png", durable=False) as temporary:
-            picture = explain(channels, classes, photo, found, column).picture
-            picture.save(temporary, compress_level=1)
+        return folder / f"{name}.heat.png"
 
+    def draw(photo: ImageLike, found: np.ndarray | Evidence) -> None:
+        clear_once((path := place(photo)).parent)
+        with writing_output(path, "heat_maps", overwrite=command.overwrite, durable=False) as file:
+            explain(channels, classes, photo, found, column).picture.save(file, compress_level=1)
+
+    for photo in photos:
+        require_replaceable(place(photo), "heat_maps", overwrite=command.overwrite)
     return draw
-
-
-def _require_replaceable(output: Path, overwrite: bool) -> None:
-    """Only an empty file, or an earlier table of this command, is replaced without asking."""
-    if output.exists():
-        if not output.is_file():
-            raise FvsvmError(f"{output} is not a file: name one, as in output=labels.csv.")
-        with output.open("rb") as file:
-            known = b"", *(",".join(each).encode() for each in (COLUMNS, COLUMNS + _PLACE))
-            if not overwrite and file.readline(100).strip() not in known:
-                raise FvsvmError(f"{output} exists: choose another output, or add overwrite=true.")
-    require_writable(output.parent, "output")

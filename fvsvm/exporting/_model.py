@@ -16,14 +16,9 @@ _IR_VERSION = 8  # that of the opset. The library's own may be too new for a run
 _TYPES = {torch.float32: FLOAT, torch.float64: DOUBLE}
 
 
-def file_start() -> bytes:
-    """The first bytes of every export."""
-    return onnx.ModelProto(ir_version=_IR_VERSION, producer_name=_PRODUCER).SerializeToString()
-
-
 def to_onnx(model: Model) -> onnx.ModelProto:
     """Of a model that ``require_exportable`` passes."""
-    proto = onnx.ModelProto.FromString(file_start())
+    proto = onnx.ModelProto(ir_version=_IR_VERSION, producer_name=_PRODUCER)
     proto.opset_import.add(domain="", version=OPSET)
     proto.metadata_props.add(key="classes", value=json.dumps(model.classes))
     proto.graph.name = _PRODUCER

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +22,11 @@ _LOSSLESS_PIXELS = 32 * 32  # a JPEG of so few would be larger than a PNG
 @dataclass
 class ManifestPhotos:
     manifest: Manifest
+    shorten: Callable[[str], str]  # a path
     reading: Reading = PLAIN
 
     def path(self, sample: int) -> str:
-        return self.manifest.samples[sample].path
+        return self.shorten(self.manifest.samples[sample].path)
 
     def labels(self, sample: int) -> list[Label]:
         return self.manifest.labels(np.array([sample])).names_of(0)

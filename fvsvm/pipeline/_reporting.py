@@ -1,6 +1,8 @@
 """A result as files: the report, the predictions, the suspects, the curves and the model."""
 
 import json
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from fvsvm.evaluation._report import render_report
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._file import FILE_NAME as MODEL
 from fvsvm.pipeline._photos import ManifestPhotos
+from fvsvm.pipeline._private_paths import PathCleaner
 from fvsvm.pipeline._result import Result
 
 REPORT, PREDICTIONS, CURVES = "report.html", "predictions.csv", "curves.json"
@@ -34,7 +37,8 @@ def write_result(
     metrics: dict[str, Any],
     *,
     title: str,
-    command: str,
+    command: Sequence[str],
+    root: str | None,
 ) -> None:
     """Write the report and the predictions, and whichever of the others ``files`` has."""
     curves = [fitted.curves for fitted in result.fits]
@@ -43,7 +47,9 @@ def write_result(
     if CURVES in files:
         others = {"other_channels": curves[1:]} if curves[1:] else {}
         files[CURVES].write_text(json.dumps(curves[0] | others) + "\n")
-    write_report(files[REPORT], result, manifest, metrics, curves, title=title, command=command)
+    write_report(
+        files[REPORT], result, manifest, metrics, curves, title=title, command=command, root=root
+    )
     with open_csv(files[PREDICTIONS]) as file:
         splits = result.listed().items()
         rows = (
@@ -63,16 +69,19 @@ def write_report(
     curves: Sequence[dict[str, Any]],
     *,
     title: str,
-    command: str | None = None,
+    command: Sequence[str] = (),
+    root: str | None = None,
 ) -> None:
+    """Write the page, which names no folder above ``root``, or above the samples' common one."""
     encoders = encoders_of(result.model.channels)
+    clean = PathCleaner([sample.path for sample in manifest.samples], root)
     page = render_report(
-        title,
-        command,
-        metrics,
+        "Report" if (title := clean.path(title)) == os.curdir else title,
+        shlex.join(map(clean.argument, command)),
+        clean.values(metrics),
         curves,
         result.held_out(),
-        ManifestPhotos(manifest, encoders[0].descriptor.reading if encoders else PLAIN),
+        ManifestPhotos(manifest, clean.path, encoders[0].descriptor.reading if encoders else PLAIN),
         logits=result.model.calibration[:2],
         leaks=result.leaks,
         conflicts=result.conflicts,

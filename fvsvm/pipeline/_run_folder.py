@@ -1,7 +1,10 @@
 """The files of a run. docs/formats.md describes them."""
 
+import hashlib
 import json
 import logging
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,11 +16,14 @@ from fvsvm import _ranks
 from fvsvm._errors import FvsvmError
 from fvsvm._files import remove_leftovers, replacing, require_writable
 from fvsvm._formats import CONFIG, MARK, METRICS, STATE, read_metrics, run_id_of
+from fvsvm._labels import some
+from fvsvm._ownership import back_up, file_checksum
 from fvsvm._progress import log, quiet
 from fvsvm.model._file import FILE_NAME as MODEL
 from fvsvm.model._tensor_file import read_tensors
 
 _LOCK = ".fvsvm-lock"
+_SUM = "# checksum "  # begins a line of the config, before a checksum and the name of its file
 
 
 class RunFolder:
@@ -36,6 +42,7 @@ class RunFolder:
         self.files = [*files, METRICS, CONFIG]
         # Of a run that it replaces.
         self._outdated = [name for name in (*optional, STATE) if name not in files]
+        self._damaged: set[str] = set()
 
     def obtain(
         self, make: Callable[[], dict[str, Any]], is_whole: Callable[[dict[str, Any]], bool] = bool
@@ -53,7 +60,10 @@ class RunFolder:
                 require_writable(self.path, "output_dir")
                 held.enter_context(self._locked())
                 with quiet(logging.ERROR):  # another may have finished it meanwhile
-                    return found if (found := self._finished()) and is_whole(found) else None
+                    if (metrics := self._finished()) and is_whole(metrics):
+                        return metrics
+                self._replaceable()
+                return None
 
             if not (metrics := _ranks.leader_does(claim)):
                 return make()
@@ -63,11 +73,17 @@ class RunFolder:
     def present(self) -> list[str]:
         return [name for name in self.files if (self.path / name).exists()]
 
+    def _holds_run(self) -> bool:
+        """Somebody's own config may begin with the comment ``# run`` too."""
+        return bool(re.fullmatch("[0-9a-f]{32}", run_id_of(self.path) or ""))
+
     def _finished(self) -> dict[str, Any] | None:
         """This run's metrics if it is done, or None if it may start. Otherwise, refuse."""
+        if not self._holds_run():
+            return None
         if MODEL not in self.files and (self.path / MODEL).exists():
             raise FvsvmError(f"{self.path} holds a training run: choose another output_dir.")
-        if not (present := self.present()) or self._overwrite:
+        if self._overwrite:
             return None
         metrics = read_metrics(self.path)
         if run_id_of(self.path) != self.run_id:
@@ -75,7 +91,7 @@ class RunFolder:
                 f"{self.path} holds a run with other settings or data: "
                 "choose another output_dir, or add overwrite=true to replace it."
             )
-        is_complete = {*present, STATE} >= {*self.files}
+        is_complete = {*self.present(), STATE} >= {*self.files}
         return metrics if metrics and is_complete and self._has_sound_model() else None
 
     def _has_sound_model(self) -> bool:
@@ -84,8 +100,33 @@ class RunFolder:
                 read_tensors(self.path / MODEL, "")
         except FvsvmError:
             log.warning(f"{self.path / MODEL} is damaged, and is made again")
+            self._damaged.add(MODEL)
             return False
         return True
+
+    def _replaceable(self) -> dict[str, bool]:
+        """Return the files that must give way, each with whether it is surely as it was written.
+
+        Refuse a file that no run wrote here, or that was edited since. Neither can be told of a
+        damaged model, nor in a run without checksums, as those of releases 1 and 2 are.
+        """
+        is_run = self._holds_run()
+        names = dict.fromkeys([METRICS, *self._outdated * is_run, *self.files])  # the config last
+        present = [name for name in names if os.path.lexists(self.path / name)]
+        config = (self.path / CONFIG).read_bytes() if is_run else b""
+        written = _checksums_in(config)
+        if is_run and not written:
+            return dict.fromkeys(present, False)
+        found = {name: file_checksum(self.path / name) for name in present if name in written}
+        if found.get(CONFIG):  # whose checksum is that of its other lines
+            found[CONFIG] = _checksum_of(config.replace(_line(written[CONFIG], CONFIG), b""))
+        is_same = {name: found.get(name) == written.get(name, "") for name in present}
+        if others := [name for name in present if not (is_same[name] or name in self._damaged)]:
+            raise FvsvmError(
+                f"{self.path} holds files that fvsvm did not write, or that were edited "
+                f"({some(others)}): move them away, or choose another output_dir."
+            )
+        return is_same
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -120,13 +161,26 @@ class RunFolder:
                 last_to_first = [METRICS, *(name for name in self.files if name != METRICS)]
                 aside = {n: stack.enter_context(replacing(self.path / n)) for n in last_to_first}
                 metrics = fill(aside)
-                aside[CONFIG].write_text(
-                    f"{MARK}{self.run_id}\n{config}", "utf-8", "backslashreplace"
-                )
                 aside[METRICS].write_text(json.dumps(metrics, indent=2) + "\n")
-                replaces_run = run_id_of(self.path) is not None
-                for name in (METRICS, *(self._outdated if replaces_run else ())):
-                    (self.path / name).unlink(missing_ok=True)
+                text = f"{MARK}{self.run_id}\n{config}".encode("utf-8", "backslashreplace")
+                text += b"".join(_line(file_checksum(aside[n]), n) for n in aside if n != CONFIG)
+                aside[CONFIG].write_bytes(text + _line(_checksum_of(text), CONFIG))
+                # All go first, so that a kill leaves no file beside a config that does not list it.
+                for name, is_unedited in self._replaceable().items():
+                    (Path.unlink if is_unedited else back_up)(self.path / name)
             return metrics
 
         return _ranks.leader_does(write)
+
+
+def _line(checksum: str | None, name: str) -> bytes:
+    return f"{_SUM}{checksum} {name}\n".encode()
+
+
+def _checksums_in(config: bytes) -> dict[str, str]:
+    lines = re.findall(rf"(?m)^{_SUM}(\w+) (\S+)", config.decode(errors="replace"))
+    return {name: checksum for checksum, name in lines}
+
+
+def _checksum_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

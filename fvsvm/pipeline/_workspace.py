@@ -1,10 +1,9 @@
 """Where the stages of a run work: the device, and the cache as the ranks of a job share it."""
 
 import hashlib
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,7 +19,7 @@ from fvsvm.data._manifest import Sample
 from fvsvm.data._tolerance import NoTolerance, Tolerance
 from fvsvm.pipeline._contents import Keyed
 from fvsvm.pipeline._sample_keys import SampleKeys
-from fvsvm.store._cache import Cache
+from fvsvm.store._cache import Cache, remove_own
 
 _TRIALS = "trials 3"  # changes with the search, whose earlier checkpoints would be misread
 
@@ -107,7 +106,7 @@ class Workspace:
                 found = make(work)
                 _ranks.gather(None)  # nobody reads the work any longer
                 _ranks.leader_does(lambda: kept.write("result", found))
-            _ranks.leader_does(lambda: shutil.rmtree(work, ignore_errors=True))
+            _ranks.leader_does(lambda: _remove_work(work))
         return found
 
     def fetch_alone(self, kind: str, inputs: object, make: Callable[[Path | None], Any]) -> Any:
@@ -152,6 +151,11 @@ class Workspace:
             folder = tempfile.TemporaryDirectory(prefix="fvsvm-", ignore_cleanup_errors=True)
             self._temporary = Cache(Path(self._exits.enter_context(folder)))
         return self._temporary
+
+
+def _remove_work(folder: Path) -> None:
+    with suppress(OSError):  # Windows cannot remove a shard that is still mapped
+        remove_own(folder)
 
 
 def _require_shared(folder: Path) -> None:

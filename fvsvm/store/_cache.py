@@ -1,6 +1,7 @@
 """A folder of results, each named by all that it was made from."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -9,14 +10,18 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fvsvm._checksums import CHECKSUM_BYTES
 from fvsvm._errors import is_positive, require
-from fvsvm._files import digest, remove_leftovers
+from fvsvm._files import ASIDE, digest, remove_leftovers
 from fvsvm._progress import log, size_text
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
 _VERSION = 6
 KINDS = ("checksums", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))
+_RECEIPT = re.compile(rf"({'|'.join(KINDS)})-{_NAME}")
+_OWN_FILE = re.compile(rf"\d{{10}}-\d{{10}}\.bin|{_NAME}\.index|version-1\.table")
+_ZIP_END, _ZIP_END_BYTES = b"PK\5\6", 22  # the last record of a file that torch saves
 _AUTO_SHARE, _AUTO_BYTES = 4, 100e9  # a part of the disk that others leave, and at most so much
 
 
@@ -73,7 +78,13 @@ class Cache:
         return sum(map(size_of, self._noted(self._receipts)))
 
     def entries(self, kind: str) -> list[Path]:
-        return sorted((self.folder / kind).glob(_NAME))
+        """Return the folders that a job has noted, or that hold the cache's files.
+
+        Other programs name their folders by 32 hex digits too.
+        """
+        noted = {each.name for each in self.folder.glob(f"jobs/*/{kind}-*")}
+        folders = (each for each in (self.folder / kind).glob(_NAME) if not each.is_symlink())
+        return sorted(f for f in folders if _receipt_of(f) in noted or any(_own_files(f)))
 
     def limit(self, size: int) -> float:
         """In bytes, when it has this ``size``."""
@@ -111,7 +122,7 @@ class Cache:
             )
             self._tidy_receipts()
         if self.is_anonymous:
-            shutil.rmtree(self._receipts, ignore_errors=True)
+            self._forget(self._receipts)
 
     def _every_entry(self) -> list[Path]:
         return [entry for kind in KINDS for entry in self.entries(kind)]
@@ -119,9 +130,11 @@ class Cache:
     def _drop(self, entry: Path) -> bool:
         """Unless a live job uses it, or it is another user's."""
         with suppress(Timeout, OSError), _lock_of(entry).acquire(timeout=0):
-            receipts = self.folder.glob(f"jobs/*/{_receipt_of(entry)}")
+            receipts = list(self.folder.glob(f"jobs/*/{_receipt_of(entry)}"))
             if not any(self._is_live(each.parent, entry) for each in receipts):
                 _remove(entry)
+                for receipt in receipts if entry.exists() else ():  # it holds somebody's files
+                    receipt.unlink()
                 return True
         return False
 
@@ -137,13 +150,20 @@ class Cache:
 
     def _tidy_receipts(self) -> None:
         """Of jobs that have no entry left."""
-        for receipts in self.entries("jobs"):
+        for receipts in self.folder.glob(f"jobs/{_NAME}"):
             noted = self._noted(receipts)
             if noted and not any(entry.exists() for entry in noted):
-                shutil.rmtree(receipts, ignore_errors=True)
+                self._forget(receipts)
+
+    def _forget(self, receipts: Path) -> None:
+        with suppress(OSError):  # it is gone, or holds other files too
+            for entry in self._noted(receipts):
+                (receipts / _receipt_of(entry)).unlink()
+            receipts.rmdir()
 
     def _noted(self, receipts: Path, kind: str = "") -> list[Path]:
-        return [self.folder.joinpath(*each.name.split("-")) for each in receipts.glob(f"{kind}*")]
+        names = (each.name for each in receipts.glob(f"{kind}*"))
+        return [self.folder.joinpath(*n.split("-")) for n in names if _RECEIPT.fullmatch(n)]
 
 
 def _lock_of(entry: Path) -> FileLock:
@@ -161,15 +181,45 @@ def _last_use(entry: Path) -> float:
         return 0
 
 
+def _own_files(folder: Path) -> Iterator[Path]:
+    """Yield the files below a folder that the cache wrote, under this release or an earlier one."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):  # another job may be at work in it
+                if not path.is_symlink() and _is_own(path):
+                    yield path
+
+
+def _is_own(path: Path) -> bool:
+    """A checkpoint has a common name, and is known by the checksum that follows torch's bytes."""
+    if path.parent.name.startswith(ASIDE) or _OWN_FILE.fullmatch(path.name):
+        return True
+    if path.suffix != ".pt" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(-_ZIP_END_BYTES - CHECKSUM_BYTES, os.SEEK_END)
+        return file.read(len(_ZIP_END)) == _ZIP_END
+
+
 def size_of(entry: Path) -> int:
+    """Return the bytes of the cache's own files in a folder."""
     total = 0
     with suppress(FileNotFoundError):  # another job may be at work in it
-        for file in entry.rglob("*"):
-            total += file.stat().st_size if file.is_file() else 0
+        for file in _own_files(entry):
+            total += file.stat().st_size
     return total
 
 
+def remove_own(folder: Path) -> None:
+    """Remove the cache's own files below a folder, and the folders that are then empty."""
+    for file in _own_files(folder):
+        file.unlink(missing_ok=True)
+    for parent, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            Path(parent).rmdir()
+
+
 def _remove(entry: Path) -> None:
-    shutil.rmtree(entry)
+    remove_own(entry)
     with suppress(OSError):  # Windows keeps a file that is open
         entry.with_suffix(".lock").unlink()

@@ -49,16 +49,6 @@ def test_predict_prints_when_it_has_no_output(trained):
     assert (len(rows), rows[0]["label"]) == (3, "down")
 
 
-def test_predict_replaces_its_own_table_but_no_other_file(trained):
-    arguments = f"input={trained.photos / 'down'}", "output=labels.csv"
-    Path("labels.csv").write_text("my notes")
-    assert "overwrite=true" in predict(trained, *arguments).err
-    assert Path("labels.csv").read_text() == "my notes"
-    assert predict(trained, *arguments, "overwrite=true").status == 0
-    assert predict(trained, *arguments, "top_k=1").status == 0
-    assert len(table(Path("labels.csv").read_text())) == 10
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
@@ -143,7 +144,18 @@ def test_only_an_earlier_export_is_replaced_without_asking():
     assert Path("model.onnx").read_text() == "mine"
     assert export(ON_VECTORS, "overwrite=true").status == 0
     assert exported(FORMAT_1).get_inputs()[0].name == "image"
+    assert files() == ["model.onnx", "model.onnx.bak"]
+    assert Path("model.onnx.bak").read_text() == "mine"
     assert_refused(export(ON_VECTORS, "overwrite=true", output="."), "not a file")
+
+
+def test_an_edited_export_is_not_replaced():
+    assert export(ON_VECTORS).status == 0
+    edited = onnx.load("model.onnx")
+    edited.metadata_props.add(key="licence", value="mine")
+    onnx.save(edited, "model.onnx")
+    assert_refused(export(ON_VECTORS), "exists")
+    assert onnx.load("model.onnx") == edited
 
 
 def test_what_is_missing_is_named():
