@@ -8,6 +8,8 @@ from typing import Any, Self
 from fvsvm._labels import some
 from fvsvm._limits import MAX_BANDS, MAX_TILE
 
+MAX_SLICE = 1 << 20
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -19,12 +21,19 @@ class Reading:
     integers: bool = False  # whether the ranges come from whole numbers
     nodata: float | None = None
     tile: int | None = None  # the side of the tiles, if the image is not seen as one
+    slice: int | None = None  # the one that is taken from a stack, counted from 1
+    # Whether an image is refused where its slice or its depth would have to be guessed.
+    strict: bool = False
+    # What some training images have that Pillow's `convert("RGB")` loses, such as "transparency".
+    beyond_rgb: str = ""
 
     def __str__(self) -> str:
         bands = f"the bands {some(self.bands)} of {self.band_count}" if self.bands else ""
         ranges = some([f"{low:g} to {high:g}" for low, high in self.ranges])
         gaps = "" if self.nodata is None else f"{self.nodata:g} for no data"
-        return ", and ".join(filter(None, [bands, ranges and f"values from {ranges}", gaps]))
+        picked = f"slice {self.slice} of each stack" if self.slice else ""
+        parts = bands, ranges and f"values from {ranges}", gaps, picked
+        return ", and ".join(filter(None, parts))
 
     @classmethod
     def restore(cls, spec: Mapping[str, Any]) -> Self:
@@ -32,11 +41,13 @@ class Reading:
         found = cls(**{**spec, "bands": tuple(spec.get("bands", ())), "ranges": ranges})
         counts = [(band, found.band_count + 1) for band in found.bands]
         counts += [(len(found.bands) or 1, MAX_BANDS), (found.tile or 1, MAX_TILE)]
+        counts += [] if found.slice is None else [(found.slice, MAX_SLICE)]
         is_sound = (
             all(type(count) is int and 1 <= count <= most for count, most in counts)
             and len(ranges) in (0, 1, len(found.bands))
             and all(0 < high - low < math.inf for low, high in ranges)
             and isinstance(found.nodata, float | None)
+            and isinstance(found.beyond_rgb, str)
         )
         if not is_sound:
             raise ValueError("its way to read images is not as it should be")

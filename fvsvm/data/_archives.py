@@ -76,11 +76,9 @@ class Archive(ABC):
         except _DAMAGE as error:
             if isinstance(error, PermissionError | FileNotFoundError):
                 raise
-            if not self.files:
-                raise FvsvmError(
-                    f"{path} is damaged, or is no archive ({first_line(error)}): fetch it again."
-                ) from error
-            self.notes.append(f"{path} is cut short or damaged after {[*self.files][-1]}")
+            raise FvsvmError(
+                f"{path} is damaged, or is no archive ({first_line(error)}): fetch it again."
+            ) from error
         if self._odd:
             self.notes.append(
                 f"Members of {path} that are links, or whose names lead outside it, are left out: "
@@ -182,7 +180,7 @@ class _Tar(Archive):
             tar.ignore_zeros = True  # or it would end, without a word, at a damaged header
             while (member := tar.next()) and member.offset < (self._end or member.offset + 1):
                 if member.offset > expected:
-                    self._require_end_mark(expected)
+                    self._require_padding(expected, member.offset)
                 self._source.require_within_limits(expected := tar.offset)
                 if member.islnk():
                     self._add(member.name, self.files.get(safe_name(member.linkname) or ""))
@@ -190,12 +188,22 @@ class _Tar(Archive):
                     is_plain = member.isfile() and not member.issparse()
                     self._add(member.name, (member.offset_data, member.size) if is_plain else None)
                 vars(tar)["members"].clear()  # which would keep half a kilobyte for each
-        self._require_end_mark(expected)
+            self._require_padding(expected, self._end or file.tell(), is_last=True)
 
-    def _require_end_mark(self, offset: int) -> None:
-        if self._source.read(offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+    def _require_padding(self, start: int, end: int, *, is_last: bool = False) -> None:
+        """Raise unless these bytes, which are no member's, are the zeros that end an archive.
+
+        They fill its last record, of 20 blocks or a power of two. More zeros are a hole, as an
+        unfinished download leaves. Another archive may follow, and after the last one anything.
+        """
+        block, length = tarfile.BLOCKSIZE, end - self._start
+        is_short = block <= end - start <= 2 * block + max(tarfile.RECORDSIZE, length & -length)
+        size = min(end - start, 2 * block) if is_last else end - start
+        found = self._source.read(start, size) if is_short else b""
+        is_comment = not is_last and found[156:157] == tarfile.XGLTYPE  # as `git archive` writes
+        if not (found and (is_comment or not found.strip(b"\0"))):
             last = next(reversed(self.files), "its start")
-            self.notes.append(f"{self.path} is damaged after {last}, and may lack members there")
+            raise tarfile.ReadError(f"it is cut short or breaks off after {last}")
 
     def _read(self, entry: tuple[int, int]) -> bytes:
         return self._source.read(*entry)

@@ -10,7 +10,6 @@ import numpy as np
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._formats import read_metrics, run_id_of
-from fvsvm._progress import log
 from fvsvm.data._array_files import NETWORK_SUFFIXES, READERS, read_arrays
 from fvsvm.data._array_shards import (
     Shard,
@@ -162,12 +161,7 @@ def by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
     """The splits that have a matrix. A lone matrix is all the data, whatever it is called."""
     groups = {s: [e for e in entries if e.split == s] for s in (UNASSIGNED, *SPLITS)}
     groups = {split: found for split, found in groups.items() if any(e.is_matrix for e in found)}
-    if len(groups) < 2:
-        return {UNASSIGNED: entries}
-    for entry in entries:
-        if holds_groups(entry) and entry.split not in groups:
-            log.warning(f"{entry.title} is passed over: give each split its own, as groups_train")
-    return groups
+    return groups if len(groups) > 1 else {UNASSIGNED: entries}
 
 
 def holds_groups(entry: Entry) -> bool:

@@ -9,12 +9,12 @@ from scipy.sparse import csr_array
 from fvsvm._errors import FvsvmError, require
 from fvsvm._files import user_path
 from fvsvm._labels import Label, as_label_matrix, meaning_of_minus_one, plain_marks, some
-from fvsvm._progress import log
 from fvsvm.data._array_entries import (
     ASIDE_WORDS,
     LABEL_WORDS,
     Entry,
     Samples,
+    by_split,
     holds_groups,
     is_called,
     read_entries,
@@ -53,31 +53,39 @@ class ArraySource(Source):
             self._read_text(entry, samples) if entry.is_text else self._read_array(entry, samples)
         )
 
-    def groups_of(self, split: str, beside: list[Entry], samples: Samples) -> list[str | None]:
-        """Those of the ``samples`` of one split, if an entry ``beside`` them is called groups.
+    def require_groups_by_split(self, entries: list[Entry]) -> None:
+        """Refuse arrays called groups, unless each split has its own."""
+        splits = by_split(entries)
+        found = [] if self.groups or len(splits) < 2 else [*filter(holds_groups, entries)]
+        if found and sorted(entry.split for entry in found) != sorted(splits):
+            wanted = ", ".join(f"groups_{split}".rstrip("_") for split in splits)
+            raise FvsvmError(
+                f"The groups in {some([entry.title for entry in found])} do not fit the splits: "
+                f"give {wanted}, or add data.groups=none."
+            )
 
-        Release 1 took no notice of such an entry, so one that does not fit is only warned of.
-        """
+    def groups_of(self, split: str, beside: list[Entry], samples: Samples) -> list[str | None]:
+        """Return the groups of one split's ``samples``, from the entry ``beside`` them so named."""
         if self.groups or not any(map(holds_groups, beside)):
             return [None] * samples.total
         labels = self._labels_entry(split, beside, samples).shards[0]
         own = (
             e for e in beside if (e.shards[0].file, e.shards[0].name) != (labels.file, labels.name)
         )
-        entry = next(filter(holds_groups, own), None)
-        if entry is None:  # it holds the labels
+        if not (named := [*filter(holds_groups, own)]):  # it holds the labels
             return [None] * samples.total
+        entry = max(named, key=lambda each: each.split == samples.entry.split)
         if entry.is_text:
             values = [name for each in entry.shards for name in read_group_names(each.file)]
             found = np.array(values, object)
         else:
             found = samples.column(entry)
         if found.shape not in ((samples.total,), (samples.total, 1)):
-            log.warning(
-                f"{entry.title} is passed over: it has not one group for each of the "
-                f"{samples.total:,} {self.name} in {samples.entry.title}"
+            raise FvsvmError(
+                f"{entry.title} has shape {found.shape}, and there are {samples.total:,} "
+                f"{self.name} in {samples.entry.title}: give each one group, or add "
+                "data.groups=none."
             )
-            return [None] * samples.total
         return [*map(_group_name, found.ravel().tolist())]
 
     def _labels_entry(self, split: str, beside: list[Entry], samples: Samples) -> Entry:

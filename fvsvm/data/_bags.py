@@ -14,6 +14,7 @@ import torch
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
 from fvsvm._limits import MAX_DESCRIPTORS
+from fvsvm.data._array_entries import read_entries
 from fvsvm.data._array_source import ArraySource
 from fvsvm.data._bag_files import (
     BAG_SUFFIXES,
@@ -30,6 +31,7 @@ from fvsvm.data._matrices import require_finite
 from fvsvm.data._packed_bags import label_packed, unpack
 from fvsvm.data._photo_files import Files
 from fvsvm.data._values import as_array
+from fvsvm.data._walk import walk
 
 BagLike: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor
 
@@ -50,7 +52,13 @@ class Bags(ArraySource):
                 f"The class folders of {root} give the labels: leave out data.labels, "
                 "data.classes and data.several_labels."
             )
-        manifest = label_by_folder(Files(root, found), "bags", ".npy")
+        if not self.groups and (groups := next(filter(Path.is_file, root.glob("groups.*")), None)):
+            raise FvsvmError(
+                f"{groups} cannot be matched to bags in class folders: take the groups from their "
+                "paths with data.groups, or add data.groups=none."
+            )
+        others = list(walk(root, lambda _, suffix: suffix not in BAG_SUFFIXES))
+        manifest = label_by_folder(Files(root, found, others=others), "bags", ".npy")
         if formats := [name for name in manifest.classes if name in _FORMAT_FOLDERS]:
             raise FvsvmError(
                 f"{formats[0]} in {root} is a folder for a format, and no class: sort the files of "
@@ -93,7 +101,7 @@ def find_bags(path: Path) -> tuple[list[str], list[Path | np.ndarray]]:
         files = [path]
     if files and not any(is_index_name(file.stem) for file in files):
         return [str(file) for file in files], list(files)
-    parts = unpack(str(path), "input")
+    parts = unpack(read_entries(str(path), "input"), str(path))
     names = [f"{path}:{name}" for part in parts for name in part.names]
     return names, [bag for part in parts for bag in part.bags]
 

@@ -68,11 +68,12 @@ class Crop(LazyImage):
             _last.checksum, _last.summed = hashlib.sha256(encoded).digest(), self.whole.stamp()
         return bytes(_last.checksum) + str(self.box).encode()
 
-    def raster(self, max_pixels: int, exact: bool) -> Raster:
+    def raster(self, max_pixels: int, exact: bool, number: int | None = None) -> Raster:
         with decoding(self):
-            if getattr(_last, "key", None) != (key := (self.whole.stamp(), exact)):
+            if getattr(_last, "key", None) != (key := (self.whole.stamp(), exact, number)):
                 assert self.whole.image is not None
-                _last.raster, _last.key = read_raster(self.whole.image, MAX_PIXELS, exact), key
+                _last.raster = read_raster(self.whole.image, MAX_PIXELS, exact, number=number)
+                _last.key = key
             values = _last.raster.values
             return _last.raster._replace(values=self._cut(values).copy(), shrunk_from=0)
 

@@ -1,7 +1,7 @@
 """From a file in any of the formats, which its contents tell, to its stored values."""
 
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,8 +12,16 @@ from PIL.ExifTags import Base
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS, TOO_MANY_PIXELS
 from fvsvm.data._pillow import open_image
-from fvsvm.data._raster import STRAIGHT, Raster, band_axis, from_array, from_pillow, turned
-from fvsvm.data._tiff import TIFF_MARKS, has_slices, is_plain, read_tiff
+from fvsvm.data._raster import (
+    STRAIGHT,
+    Raster,
+    band_axis,
+    from_array,
+    from_pillow,
+    slice_index,
+    turned,
+)
+from fvsvm.data._tiff import TIFF_MARKS, find_page, is_plain, read_tiff
 
 # Pillow's other plugins stay shut: its EPS reader, for one, runs the file through Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
@@ -29,14 +37,19 @@ _HEIC_BRANDS = tuple(b"ftyp" + brand for brand in (b"hei", b"hev", b"mif1", b"ms
 _JPEG_MARK, _NUMPY_MARK = b"\xff\xd8", b"\x93NUMPY"
 
 
-def decode(file: Path | BinaryIO, suffix: str, max_pixels: int, exact: bool) -> Raster:
-    """Far more than ``max_pixels`` may come reduced. ``exact`` keeps all bands and all bits."""
+def decode(
+    file: Path | BinaryIO, suffix: str, max_pixels: int, exact: bool, number: int | None = None
+) -> Raster:
+    """Read an image, or slice ``number`` of a stack.
+
+    Far more than ``max_pixels`` may come reduced. ``exact`` keeps all bands and all bits.
+    """
     if _is_camera_raw(file, suffix):
         raise FvsvmError("camera raw is not supported; convert it to JPEG")
     head = _head(file)
     if (image := open_image(file, head, _FORMATS)) is None:
         if head.startswith(TIFF_MARKS):
-            return read_tiff(file, exact)
+            return read_tiff(file, exact, number)
         if head.startswith(_NUMPY_MARK):
             return _from_npy(file)
         image = _open_other(file, head, suffix)
@@ -47,22 +60,59 @@ def decode(file: Path | BinaryIO, suffix: str, max_pixels: int, exact: bool) -> 
         if image.format in ("JPEG", "MPO") and (shrink := 2 * math.sqrt(max_pixels / area)) < 1:
             image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
         if image.format == "TIFF" and not is_plain(image):
-            return read_tiff(file, exact)
+            return read_tiff(file, exact, number)
+        index, slices = find_frame(image, file, number)
+        is_coarse = _is_deep_colour(image)
+        if is_coarse and exact and not index:
+            read = _from_deep_png if image.format == "PNG" else _from_deep_ppm
+            return read(file, image)._replace(slices=slices)
         if image.format == "PNG":
-            if exact and str(image.tile[0].args).endswith(("RGB;16B", "A;16B")):
-                return _from_deep_png(file, image)
             _match_transparent_value(image)
+        if index:
+            image.seek(index)
+            if (area := image.width * image.height) > MAX_PIXELS:
+                raise FvsvmError(TOO_MANY_PIXELS)
         raster = from_pillow(image, max_pixels, exact)
-        has_pages = image.format == "TIFF" and getattr(image, "is_animated", False)
-        return raster._replace(shrunk_from=area, is_slice=has_pages and has_slices(file))
+        return raster._replace(shrunk_from=area, slices=slices, is_coarse=is_coarse)
+
+
+def find_frame(image: Any, file: Path | BinaryIO | None, number: int | None) -> tuple[int, int]:
+    """Return the frame of Pillow's ``image`` that is slice ``number``, and the count of slices."""
+    if image.format == "TIFF" and file:
+        may_go_on = image.is_animated or Base.ImageDescription in image.tag_v2
+        return find_page(file, number) if may_go_on else (0, 1)
+    slices = 1
+    if image.format not in ("MPO", "HEIF"):  # whose other images are previews and the like
+        with suppress(ValueError, OSError):  # a caller's image may have closed its file
+            slices = image.n_frames if getattr(image, "is_animated", False) else 1
+    return slice_index(number, slices), slices
+
+
+def open_everyday(file: Path | BinaryIO) -> Any:
+    """Open a file with Pillow alone, or return None."""
+    return open_image(file, _head(file), _FORMATS)
+
+
+def has_bytes(image: Any) -> bool:
+    """Return True if Pillow's open ``image`` is grey or colour of up to 8 bits, by its header."""
+    is_deep = image.mode[0] in "IF" or _is_deep_colour(image)
+    return not is_deep and (image.format != "TIFF" or is_plain(image))
+
+
+def _is_deep_colour(image: Any) -> bool:
+    """Return True if it has 16 bits, of which Pillow keeps only the upper 8."""
+    if (
+        image.format == "PPM"
+    ):  # any other greatest value says what is white, and Pillow scales by it
+        return image.tile[0].codec_name == "ppm" and image.tile[0].args == ("RGB", 65535)
+    return image.format == "PNG" and str(image.tile[0].args).endswith(("RGB;16B", "A;16B"))
 
 
 def holds_photo(path: Path | BinaryIO) -> bool:
     """By its first bytes, for a file whose name does not tell."""
     try:
-        head = _head(path)
-        if (image := open_image(path, head, _FORMATS)) is None:
-            return head[4:].startswith(_HEIC_BRANDS)
+        if (image := open_everyday(path)) is None:
+            return _head(path)[4:].startswith(_HEIC_BRANDS)
         with image:
             return True
     except Exception as error:
@@ -107,12 +157,16 @@ def _from_npy(file: Path | BinaryIO) -> Raster:
 
 
 def _from_deep_png(file: Path | BinaryIO, png: Any) -> Raster:
-    """Pillow keeps only the upper 8 bits of colour."""
     from imagecodecs import png_decode
 
     values = turned(png_decode(_head(file, -1)), png.getexif().get(Base.Orientation))
     channels = values.shape[2]
     return Raster(values, 1 if channels == 2 else 3, "" if channels == 3 else STRAIGHT)
+
+
+def _from_deep_ppm(file: Path | BinaryIO, ppm: Any) -> Raster:
+    values = np.frombuffer(_head(file, -1), ">u2", 3 * ppm.width * ppm.height, ppm.tile[0].offset)
+    return Raster(values.astype(np.uint16).reshape(ppm.height, ppm.width, 3), 3)
 
 
 def _match_transparent_value(png: Any) -> None:

@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from unicodedata import normalize
 
 from fvsvm._errors import FvsvmError, require
+from fvsvm._formats import CONFIG
 from fvsvm._labels import Label, some
 from fvsvm._progress import log
 from fvsvm.data._archives import is_archive
@@ -15,7 +17,7 @@ from fvsvm.data._photo_files import Files, list_photos
 from fvsvm.data._places import Place, existing_folder
 from fvsvm.data._settings import UNASSIGNED
 from fvsvm.data._source import Source
-from fvsvm.data._walk import children, subfolders, unwrapped
+from fvsvm.data._walk import Parts, children, subfolders, unwrapped
 
 _STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
 _NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
@@ -24,6 +26,7 @@ _LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/trai
 
 @dataclass
 class Folder(Source):
+    finds_photos = True
     root: str = ""
     nested: bool = False
 
@@ -103,17 +106,22 @@ def label_by_folder(
         f"The {what} in {root / name} have no classes, and are left out: fvsvm.predict labels them"
         for name in sorted(unlabelled)
     ]
+
+    def place_of(parts: Parts) -> tuple[str | None, str]:
+        """Return its split, if it has one, and its class, which is empty if it has none."""
+        split = SPLIT_NAMES.get(parts[0].lower()) if has_splits else UNASSIGNED
+        return split, "/".join(parts[has_splits:-1][: None if nested else 1])
+
     names, labels, splits, strays = [], [], [], []
     for parts in found:
-        split = SPLIT_NAMES.get(parts[0].lower()) if has_splits else UNASSIGNED
-        inner = parts[1:] if has_splits else parts
+        split, label = place_of(parts)
         if parts[0] in unlabelled:
             continue
-        if split is None or len(inner) < 2:
+        if split is None or not label:
             strays.append("/".join(parts))
         else:
             names.append("/".join(parts))
-            labels.append("/".join(inner[:-1]) if nested else inner[0])
+            labels.append(label)
             splits.append(split)
     if not names:
         problem = f"has {what} but no class folders" if found else f"holds no {what}"
@@ -127,11 +135,22 @@ def label_by_folder(
     tops = [top for top in subfolders(root) if top.name.lower() in SPLIT_NAMES]
     places = [top for top in tops if top.name not in unlabelled] if has_splits else [root]
     folders = {each.name for place in places for each in subfolders(place)}
-    if empty := folders - {label.partition("/")[0] for label in composed}:
+    filled = {parts[has_splits] for parts in found + files.others if parts[1:]}
+    if empty := folders - filled:
         log.warning(f"Folders that hold no {what} are no classes: {some(sorted(empty))}")
     labels = [composed[label] for label in labels]
     manifest = Manifest.of_single_labels(files.samples(names), labels, splits)
-    return replace(manifest, names_tell_labels=not nested, left_out=files.left_out + left_out)
+    runs = {parts[0] for parts in files.others if parts[-1] == CONFIG and not has_splits}
+    parents = {str(each) for label in composed for each in PurePosixPath(label).parents}
+    lost = [
+        ("/".join(parts), normalize("NFC", label))
+        for parts in files.others
+        for split, label in [place_of(parts)]
+        if label and split in ("train", UNASSIGNED) and label not in parents
+        if parts[0] not in runs
+    ]
+    left_out = files.left_out + left_out
+    return replace(manifest, names_tell_labels=not nested, left_out=left_out, lost=lost)
 
 
 def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:

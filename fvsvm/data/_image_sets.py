@@ -51,12 +51,12 @@ class _Item(LazyImage):
     def __str__(self) -> str:
         return f"images[{self._index}]"
 
-    def raster(self, max_pixels: int, exact: bool) -> Raster:
+    def raster(self, max_pixels: int, exact: bool, number: int | None = None) -> Raster:
         with self._lock:
             image = self._fetch()
             if isinstance(image, Image.Image):
-                return self._read(image, max_pixels, exact)
-        return self._read(image, max_pixels, exact)
+                return self._read(image, max_pixels, exact, number)
+        return self._read(image, max_pixels, exact, number)
 
     def fingerprint(self) -> str:
         with self._lock:
@@ -94,9 +94,11 @@ class _Item(LazyImage):
             return item.permute(1, 2, 0)
         return _without_file(item, self._index)
 
-    def _read(self, image: ImageLike, max_pixels: int, exact: bool) -> Raster:
+    def _read(
+        self, image: ImageLike, max_pixels: int, exact: bool, number: int | None = None
+    ) -> Raster:
         try:
-            return read_raster(image, max_pixels, exact)
+            return read_raster(image, max_pixels, exact, number=number)
         except UnreadableImageError as error:
             raise UnreadableImageError(self, f"{error.path}: {error.reason}") from error
         except FvsvmError as error:

@@ -48,7 +48,7 @@ class ImageNet(Source):
         folders = _split_folders(root)
         samples, labels, splits = [], [], []
         classes: list[str] = []
-        left_out = notes_of(root)
+        left_out, lost = notes_of(root), []
         for split in SPLITS:
             given = {"val": self.labels, "test": self.test_labels}.get(split)
             if split not in folders and given:
@@ -68,7 +68,9 @@ class ImageNet(Source):
             else:
                 log.info("The test photos are left out, since data.test_labels is not set")
                 continue
-            classes = sorted(set(names)) if split == "train" else classes
+            if split == "train":
+                classes = sorted(set(names))
+                lost = [("/".join((split, *each)), each[0]) for each in files.others if each[1:]]
             samples += files.samples([*map("/".join, found)], f"{split}/")
             labels += names
             splits += [split] * len(found)
@@ -76,7 +78,7 @@ class ImageNet(Source):
             raise FvsvmError(f"{root} holds no labelled photos: check data.root.")
         manifest = Manifest.of_single_labels(samples, labels, self.published_splits(splits))
         return dataclasses.replace(
-            manifest, names_tell_labels=False, left_out=[*dict.fromkeys(left_out)]
+            manifest, names_tell_labels=False, left_out=[*dict.fromkeys(left_out)], lost=lost
         )
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS, TOO_MANY_PIXELS
 from fvsvm._reading import PLAIN, Reading
-from fvsvm.data._decoding import decode
+from fvsvm.data._decoding import decode, find_frame
 from fvsvm.data._pixels import to_pixels
 from fvsvm.data._raster import Raster, from_array, from_pillow
 from fvsvm.data._values import as_array
@@ -53,9 +53,9 @@ class LazyImage(ABC):
         """Its name within the file that holds it."""
         return str(self)
 
-    def raster(self, max_pixels: int, exact: bool) -> Raster:
+    def raster(self, max_pixels: int, exact: bool, number: int | None = None) -> Raster:
         with decoding(self):
-            return read_raster(self.contents(), max_pixels, exact, Path(str(self)).suffix)
+            return read_raster(self.contents(), max_pixels, exact, Path(str(self)).suffix, number)
 
 
 Encoded: TypeAlias = bytes | bytearray | memoryview
@@ -69,15 +69,28 @@ def read_pixels(image: ImageLike, max_pixels: int, reading: Reading = PLAIN) -> 
 
     An image far larger than ``max_pixels`` may come at a reduced size.
     """
-    raster = read_raster(image, max_pixels, reading.is_exact)
+    raster = raster_for(image, max_pixels, reading)
     with decoding(_name_of(image)):
         return to_pixels(raster, reading)
 
 
-def read_raster(image: ImageLike, max_pixels: int, exact: bool, suffix: str = "") -> Raster:
-    """``exact`` keeps all bands and all bits. Bytes may come with their file's ``suffix``."""
+def raster_for(image: ImageLike, max_pixels: int, reading: Reading) -> Raster:
+    """Return as many of an image's stored values as this ``reading`` needs."""
+    raster = read_raster(image, max_pixels, reading.is_exact, number=reading.slice)
+    if raster.is_coarse and reading.strict:
+        return read_raster(image, max_pixels, True, number=reading.slice)
+    return raster
+
+
+def read_raster(
+    image: ImageLike, max_pixels: int, exact: bool, suffix: str = "", number: int | None = None
+) -> Raster:
+    """Return the stored values of an image, or of slice ``number`` of a stack.
+
+    ``exact`` keeps all bands and all bits. Bytes may come with their file's ``suffix``.
+    """
     if isinstance(image, LazyImage):
-        return image.raster(max_pixels, exact)
+        return image.raster(max_pixels, exact, number)
     if isinstance(image, torch.Tensor | np.ndarray):
         return from_array(as_array(image))
     if not isinstance(image, str | os.PathLike | Encoded | Image.Image):
@@ -87,13 +100,28 @@ def read_raster(image: ImageLike, max_pixels: int, exact: bool, suffix: str = ""
         )
     with decoding(_name_of(image)):
         if isinstance(image, Image.Image):
-            return from_pillow(image, max_pixels, exact)
+            return _from_open_image(image, max_pixels, exact, number)
         if isinstance(image, Encoded):
-            return decode(io.BytesIO(image), suffix.lower(), max_pixels, exact)
+            return decode(io.BytesIO(image), suffix.lower(), max_pixels, exact, number)
         path = image if isinstance(image, Path) else Path(image)
         if not path.is_file() and path.exists():  # a pipe would never end
             raise FvsvmError("not a file")
-        return decode(path, path.suffix.lower(), max_pixels, exact)
+        return decode(path, path.suffix.lower(), max_pixels, exact, number)
+
+
+def _from_open_image(
+    image: Image.Image, max_pixels: int, exact: bool, number: int | None
+) -> Raster:
+    """A caller who has moved on to a later frame has picked that one."""
+    if image.tell():
+        return from_pillow(image, max_pixels, exact)
+    file = Path(os.fsdecode(getattr(image, "filename", "") or ""))
+    index, slices = find_frame(image, file if file.is_file() else None, number)
+    if index:
+        image.seek(index)
+        frame = image.copy()
+        image.seek(0)
+    return from_pillow(frame if index else image, max_pixels, exact)._replace(slices=slices)
 
 
 @contextmanager

@@ -61,14 +61,15 @@ class PhotoList(ColumnSettings, Source):
 
     def read(self) -> Manifest:
         self._notes: list[str] = []
+        self._lost: list[tuple[str, str]] = []
         is_given = self.train or self.val or self.test
         listed = self._from_lists() if is_given else self._from_set()
         entries = [entry for entry in listed if self.selection.keeps(entry.image.name)]
         self.selection.require_some(len(entries))
-        entries = self._merged(self._present(entries))
         if self.classes:
             names = read_class_names(locate(self.classes), {k for e in entries for k in e.marks})
             entries = [e._replace(marks={names[k]: v for k, v in e.marks.items()}) for e in entries]
+        entries = self._merged(self._present(entries))
         odd = next((entry for entry in entries if list(entry.marks.values()) != [1]), None)
         if odd and self.several_labels is False:
             raise FvsvmError(
@@ -86,7 +87,8 @@ class PhotoList(ColumnSettings, Source):
             multilabel=self.several_labels is True or odd is not None,
         )
         groups = [entry.group or (image.name if entry.box else None) for entry, image in pairs]
-        return with_groups(replace(manifest, left_out=[*dict.fromkeys(self._notes)]), groups)
+        manifest = replace(manifest, left_out=[*dict.fromkeys(self._notes)], lost=self._lost)
+        return with_groups(manifest, groups)
 
     def _from_lists(self) -> Iterator[Entry]:
         """One list of all splits may stand for any of them, and as `train` for those with none."""
@@ -154,6 +156,8 @@ class PhotoList(ColumnSettings, Source):
         )
         if self.skip_missing and any(found):
             self._notes.append(f"{problem}, and are left out")
+            for entry in (each for each in missing if each.split == "train"):
+                self._lost += [(entry.image.name, k) for k, v in entry.marks.items() if v == 1]
             return [entry for entry, exists in zip(entries, found, strict=True) if exists]
         cure = "mend the list, or add data.skip_missing=true"
         if not any(found) and self.root:

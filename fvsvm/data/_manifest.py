@@ -148,7 +148,9 @@ class Manifest:
     weights: np.ndarray | None = None  # (N,)
     keeps_classes: bool = False  # whether the model has even those that no training sample has
     left_out: Sequence[str] = ()  # a sentence for each kind of file that the source passed over
-    masks: str | None = None  # a warning, if some samples seem to be the masks of others
+    masks: str | None = None  # a sentence on the masks that were left out, if any were
+    # The name and class of each training file that is missing, or that is of no known type.
+    lost: Sequence[tuple[str, str]] = ()
 
     def __post_init__(self) -> None:
         require_few_classes(len(self.classes), "The data")

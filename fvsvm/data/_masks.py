@@ -1,37 +1,122 @@
-"""Masks that lie beside their photos, and would be trained on as photos."""
+"""Find the segmentation masks among a folder's photos, by their names and then by their pixels."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
 
-from fvsvm.data._boxes import FRAGMENT
+import numpy as np
 
-_ENDING = re.compile(r"[_.-](mask|gt|seg|segmentation|label|labels)$", re.IGNORECASE)
-_FOLDER = re.compile(r"(?:^|/)(masks|gt|ground_?truth|segmentations?|labels)/", re.IGNORECASE)
-_SHARE = 0.05  # of the samples
+from fvsvm._compute import parallel_map
+from fvsvm._errors import FvsvmError
+from fvsvm._limits import MAX_PIXELS
+from fvsvm.data._boxes import FRAGMENT, Crop
+from fvsvm.data._images import UnreadableImageError, read_raster
+from fvsvm.data._manifest import Manifest, Sample, images_of
+
+_WORDS = "mask|gt|ground_?truth|seg(?:mentation)?|label|ann(?:otation)?|trimap"
+_WORD = re.compile(f"(?<![a-z])(?:{_WORDS})s?(?![a-z])", re.IGNORECASE)
+_ENDING = re.compile(r"[ _.-][a-z]+(?:[ _.-]?\d)?$", re.IGNORECASE)  # as in 1_lesion or 1_mask_2
+_FEW_COLORS, _MOST_COLORS = 8, 256
+_FLAT = 0.8  # the share of a mask's pixels that equal their neighbours, if it has soft edges
+_POLLED = 8  # files of a class that is called after masks
+_JPEG = (".jpg", ".jpeg")
+_SIDE = 256  # pixels that are looked at, along each side
 
 
-def mask_warning(names: Sequence[str]) -> str | None:
-    """If many files are named after another one: but for their type, an ending or a folder."""
-    stems = Counter(name.rpartition(".")[0] for name in names if FRAGMENT not in name)
-    files = Counter(stem.rpartition("/")[2] for stem in stems)
-    found: dict[str, list[str]] = {}  # by the pattern that would leave them out
-    for name in names:
-        stem, _, suffix = name.rpartition(".")
-        own, pattern = stem.rpartition("/")[2], None
-        if stem and stems[stem] > 1 and suffix.lower() not in ("jpg", "jpeg"):
-            pattern = f"*.{suffix}"
-        elif (ending := _ENDING.search(own)) and own[: ending.start()] in files:
-            pattern = f"*{ending[0]}.*"
-        elif files[own] > 1 and (folder := _FOLDER.search(stem)):
-            pattern = folder[1]
-        if pattern:
-            found.setdefault(pattern, []).append(name)
-    pattern, twins = max(found.items(), key=lambda pair: len(pair[1]), default=("", []))
-    if len(twins) < max(_SHARE * len(names), 2):
-        return None
-    return (
-        f"{len(twins):,} of the {len(names):,} files are named after another one, as {twins[0]} "
-        "is. If they are masks or copies, they give the labels away: leave them out with "
-        f"'data.exclude=[{pattern}]'."
+class _Look(NamedTuple):
+    shape: tuple[int, ...]
+    colors: int
+    is_grey: bool
+    is_flat: bool
+
+
+def without_masks(manifest: Manifest) -> Manifest:
+    """Leave out the masks, and refuse files that may be either masks or photos."""
+    owners = [_file_of(sample) for sample in manifest.samples]
+    files = {each.name: each for each in owners}
+    by_stem = defaultdict(list)
+    for name in files:
+        by_stem[_stem(name)].append(name)
+    class_words = {word.lower() for name in manifest.classes for word in _WORD.findall(str(name))}
+    named = {name: words for name in files if (words := _WORD.findall(name))}
+    usual = next((each for name, each in files.items() if name not in named), None)
+    has_photos = bool(named and usual and (look := _look(usual)) and not look.is_flat)
+
+    def twin_of(name: str) -> str | None:
+        """Return the file in its folder that it is named after. A JPEG file is the original."""
+        stem = _stem(name)
+        if (shorter := _ENDING.sub("", stem)) != stem and shorter in by_stem:
+            return by_stem[shorter][0]
+        others = [] if name.lower().endswith(_JPEG) else [n for n in by_stem[stem] if n != name]
+        return max(others, key=lambda each: each.lower().endswith(_JPEG), default=None)
+
+    def is_mask(name: str) -> bool:
+        twin = twin_of(name)
+        if (own := _look(files[name])) is None:
+            return False
+        if twin is None:
+            return own.is_flat
+        is_named = len(named.get(name, ())) > len(named.get(twin, ()))
+        if is_named and own.is_flat:
+            return True
+        if not (own.is_flat or (is_named and own.is_grey)):
+            return False
+        if (photo := _look(files[twin])) is None or photo.shape != own.shape:
+            return False
+        if own.is_flat and not photo.is_flat:
+            return True
+        if is_named or own.colors <= _FEW_COLORS < photo.colors:
+            raise _doubt(f"{name} may be the mask of {twin}", f"*{name[len(_stem(twin)) :]}")
+        return False
+
+    for column, label in enumerate(manifest.classes if has_photos and class_words else ()):
+        if _WORD.search(str(label)):
+            rows = manifest.label_matrix[:, [column]].nonzero()[0]
+            polled = [owners[row] for row in rows[:: len(rows) // _POLLED + 1]]
+            if all(each.name in named and (own := _look(each)) and own.is_flat for each in polled):
+                raise _doubt(f"The class {label} seems to hold masks", str(label))
+    suspects = [
+        name
+        for name in files
+        if twin_of(name)
+        or (has_photos and any(word.lower() not in class_words for word in named.get(name, ())))
+    ]
+    verdicts = zip(suspects, parallel_map(is_mask, suspects), strict=True)
+    if not (masks := {name for name, verdict in verdicts if verdict}):
+        return manifest
+    kept = manifest.only(np.flatnonzero([each.name not in masks for each in owners]))
+    if gone := set(manifest.classes) - set(kept.classes):
+        raise _doubt(f"The class {min(gone)} seems to hold masks", str(min(gone)))
+    return replace(kept, masks=f"Masks are left out: {len(masks):,}, as {min(masks)}.")
+
+
+def _file_of(sample: Sample) -> Sample:
+    image = sample.image if FRAGMENT in sample.name else None  # which takes time to make
+    return image.whole if isinstance(image, Crop) else sample
+
+
+def _stem(name: str) -> str:
+    return name[:end] if (end := name.rfind(".")) > name.rfind("/") else name
+
+
+def _doubt(problem: str, pattern: str) -> FvsvmError:
+    return FvsvmError(
+        f"{problem}: leave such files out with 'data.exclude=[{pattern}]', or if they are photos, "
+        "rename them or list them for data=list."
     )
+
+
+def _look(sample: Sample) -> _Look | None:
+    """Return None for an unreadable file."""
+    try:
+        values = read_raster(images_of([sample])[0], MAX_PIXELS, exact=False).values
+    except UnreadableImageError:
+        return None
+    some = values[:: len(values) // _SIDE + 1, :: values.shape[1] // _SIDE + 1]
+    codes = some @ 256.0 ** np.arange(some.shape[2]).clip(max=3)
+    colors, is_even = len(np.unique(codes)), codes[1:] == codes[:-1]
+    is_flat = colors <= _FEW_COLORS or (
+        colors <= _MOST_COLORS and is_even.sum() > _FLAT * is_even.size
+    )
+    return _Look(values.shape[:2], colors, bool((some == some[..., :1]).all()), bool(is_flat))

@@ -51,8 +51,8 @@ class Part(NamedTuple):
         return [f"{self.split}/{row}".lstrip("/") for row in range(len(self.bags))]
 
 
-def unpack(location: str, key: str) -> list[Part]:
-    groups = by_split(read_entries(location, key))
+def unpack(entries: list[Entry], location: str) -> list[Part]:
+    groups = by_split(entries)
     first, *rest = parts = [_part(split, found, location) for split, found in groups.items()]
     for part in rest:
         if part.dimension != first.dimension:
@@ -64,7 +64,8 @@ def unpack(location: str, key: str) -> list[Part]:
 
 
 def label_packed(source: ArraySource) -> Manifest:
-    parts = unpack(source.root, "data.root")
+    source.require_groups_by_split(entries := read_entries(source.root, "data.root"))
+    parts = unpack(entries, source.root)
     labels, samples, splits, groups = [], [], [], []
     for part in parts:
         labels.append(source.labels_of(part.split, part.others, part.samples))

@@ -25,14 +25,8 @@ _REWRITE = "write it again with row_group_size=100"
 
 def read_parquet(files: Sequence[Place]) -> Table:
     """Hugging Face's numbered labels get their names. A row that it marks with -1 has none."""
-    groups, records, notes = _RowGroups(), [], []
-    for file in files:
-        try:
-            records += _records(file, groups)
-        except _DamagedError as error:
-            if len(files) == 1:
-                raise
-            notes.append(f"A shard is left out. {str(error).rstrip('.')}")
+    groups, notes = _RowGroups(), []
+    records = [record for file in files for record in _records(file, groups)]
     labelled = [record for record in records if _WITHHELD not in record.values()]
     if unlabelled := len(records) - len(labelled):
         notes.append(f"Rows of {files[0]} with the label -1 are left out: {unlabelled:,}")

@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fvsvm._errors import FvsvmError
 from fvsvm._progress import log, progress
 from fvsvm.data._archives import archive_stem, is_archive
 from fvsvm.data._manifest import SPLIT_NAMES, Sample, split_in
@@ -24,6 +23,7 @@ class Files:
     found: list[Parts]
     members: dict[str, Place] = field(default_factory=dict)  # by name, those in further archives
     left_out: list[str] = field(default_factory=list)
+    others: list[Parts] = field(default_factory=list)  # the files that are no samples
 
     def place(self, name: str) -> Place:
         return self.members.get(name) or self.root / name
@@ -36,8 +36,9 @@ class Files:
 
 def list_photos(root: Place, depth: int = _DEPTH) -> Files:
     """Archives are opened where they stand in for photos, and passed over beside them."""
-    every = find_photos(root, with_archives=depth > 0)
-    files = Files(root, [parts for parts in every if not is_archive(parts[-1])])
+    others: list[Parts] = []
+    every = find_photos(root, with_archives=depth > 0, rest=others)
+    files = Files(root, [parts for parts in every if not is_archive(parts[-1])], others=others)
     files.left_out += notes_of(root)
     if len(files.found) == len(every):
         return files
@@ -49,16 +50,11 @@ def list_photos(root: Place, depth: int = _DEPTH) -> Files:
     for (is_spare, folder), names in beside.items():
         if is_spare:
             log.info(f"Archives beside the photos are passed over, as {names[0]}")
+            files.others += [(*folder, name) for name in names]
             continue
         are_shards = len({re.sub(r"\d+", "", name) for name in names if not split_in(name)}) < 2
         for name in progress("Archives", "files", names) if len(names) > _QUIET else names:
-            try:
-                inner = list_photos(entered(root / "/".join((*folder, name))), depth - 1)
-            except FvsvmError as error:
-                if len(every) == 1:
-                    raise
-                files.left_out.append(f"An archive is left out. {str(error).rstrip('.')}")
-                continue
+            inner = list_photos(entered(root / "/".join((*folder, name))), depth - 1)
             _add(files, inner, folder, archive_stem(name), are_shards)
     files.found = sorted(set(files.found))
     return files
@@ -71,9 +67,10 @@ def _scope(parts: Parts) -> str:
 
 def _add(files: Files, inner: Files, folder: Parts, stem: str, is_shard: bool) -> None:
     """An archive is a folder of its own name, unless it is a shard that holds class folders."""
-    tops = {parts[0] if len(parts) > 1 else "" for parts in inner.found}
+    every = inner.found or inner.others
+    tops = {parts[0] if len(parts) > 1 else "" for parts in every}
     skipped = int(tops == {stem})
-    is_flat = all(len(parts) == 1 + skipped for parts in inner.found)
+    is_flat = all(len(parts) == 1 + skipped for parts in every)
     has_splits = all(top.lower() in SPLIT_NAMES for top in tops)
     above: Parts
     if has_splits:
@@ -89,4 +86,5 @@ def _add(files: Files, inner: Files, folder: Parts, stem: str, is_shard: bool) -
             own = (*own[:-1], f"{stem}-{own[-1]}")  # shards may each count from 0
             files.members["/".join(own)] = place
         files.found.append(own)
+    files.others += [(*folder, *above, *parts[skipped:]) for parts in inner.others]
     files.left_out += inner.left_out

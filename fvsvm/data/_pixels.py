@@ -8,6 +8,7 @@ from fvsvm._reading import Reading
 from fvsvm.data._raster import PREMULTIPLIED, STRAIGHT, Raster, ground_of, over_ground
 
 WHITES = (1, 255, 4095, 65535)
+PICK_A_SLICE = "train with features.slice=1 or another, or save each stack as one image"
 _NO_DATA = 1e38  # maps mark a missing pixel with the largest or the least float
 _SLACK = 1e-3  # the overshoot that rounding leaves in a converted or resized image
 # What lies a little outside the learned range keeps its detail, as does an image far outside.
@@ -17,6 +18,8 @@ _SAMPLED = 4093  # values of a band, for its median
 
 def to_pixels(raster: Raster, reading: Reading) -> np.ndarray:
     """(H, W, channels) of uint8, or of float32 with black at 0 and white at 1."""
+    if raster.slices > 1 and reading.strict and not reading.slice:
+        raise FvsvmError(f"It is a stack of {raster.slices} slices or frames: {PICK_A_SLICE}.")
     raster = _picked(raster, reading) if reading.bands else _picture(raster)
     if raster.values.dtype == np.uint8 and reading.nodata is not None and not raster.alpha:
         raster = raster._replace(values=_filled(raster.values, reading.nodata))
@@ -123,7 +126,10 @@ def _scaled(raster: Raster, reading: Reading) -> np.ndarray:
                 f"An image of {values.dtype} from {values.min()} to {values.max()} has no known "
                 "white: use uint8, uint16, or floats from 0 to 1."
             )
-        return _by_own_values(np.nan_to_num(with_gaps(raster, reading.nodata), copy=False))
+        values = np.nan_to_num(with_gaps(raster, reading.nodata), copy=False)
+        if reading.strict:
+            _require_known_depth(float(values.min()), float(values.max()))
+        return _by_own_values(values)
     pixels, (low, high) = with_gaps(raster, reading.nodata), np.array(reading.ranges, "f4").T
     pixels -= low
     pixels /= high - low
@@ -147,6 +153,16 @@ def _has_range(values: np.ndarray, reading: Reading) -> bool:
     if reading.integers:
         return not runs_to_one(values)
     return values.dtype.kind == "f" or not runs_to_one(np.array(reading.ranges))
+
+
+def _require_known_depth(low: float, high: float) -> None:
+    """Values that fill under a quarter of 12 or 16 bits may be dark, or have 10 or 14 bits."""
+    fits = high <= 255 or any(white / 4 < high <= white for white in WHITES)
+    if not fits or low < -high / 4:
+        raise FvsvmError(
+            f"Its values run from {low:g} to {high:g}, and the model has no range that says which "
+            "is white: convert it to 8 bits, or train on images like it."
+        )
 
 
 def _by_own_values(values: np.ndarray) -> np.ndarray:

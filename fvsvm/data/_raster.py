@@ -33,7 +33,8 @@ class Raster(NamedTuple):
     is_inverted: bool = False  # whether 0 is white
     is_array: bool = False  # a caller's, whose floats must run from 0 to 1 unless a range is known
     shrunk_from: int = 0  # pixels, if it comes at a reduced size
-    is_slice: bool = False  # whether its file goes on in depth or time
+    slices: int = 1  # of its file, which goes on in depth or time if they are several
+    is_coarse: bool = False  # whether these are only the upper 8 bits of 16
 
     @property
     def bands(self) -> int:
@@ -42,6 +43,13 @@ class Raster(NamedTuple):
     @property
     def area(self) -> int:
         return self.shrunk_from or math.prod(self.values.shape[:2])
+
+
+def slice_index(number: int | None, slices: int) -> int:
+    """Return the index of slice ``number``. A plain image stands for any slice."""
+    if slices > 1 and (number or 1) > slices:
+        raise FvsvmError(f"it has only {slices} slices, and features.slice is {number}")
+    return min(number or 1, slices) - 1
 
 
 def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fvsvm.data._grouping import groups_from_paths, tell_groups, with_groups
 from fvsvm.data._hierarchy import Tree
 from fvsvm.data._layouts import other_source
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._masks import mask_warning
+from fvsvm.data._masks import without_masks
 from fvsvm.data._selection import Selection
 from fvsvm.data._settings import NO_GROUPS, DataSettings
 from fvsvm.data._spelling import warn_of_lookalikes
@@ -21,6 +22,7 @@ from fvsvm.data._spelling import warn_of_lookalikes
 class Source(DataSettings, ABC):
     """A source's fields are its ``data.*`` settings."""
 
+    finds_photos: ClassVar[bool] = False  # whether it takes any that lie below its root
     name: str
 
     def __post_init__(self) -> None:
@@ -46,11 +48,12 @@ class Source(DataSettings, ABC):
                 raise FvsvmError(f"{error} {advice}") from error
             raise
         if self.selection:
-            listed = self._selected(listed)
+            lost = [each for each in listed.lost if self.selection.keeps(each[0])]
+            listed = self._selected(replace(listed, lost=lost))
+        if self.finds_photos:
+            listed = without_masks(listed)
         if self.groups and self.groups != NO_GROUPS:
             listed = with_groups(listed, groups_from_paths(listed, self.groups))
-        if not (listed.matrices or listed.bag_dimension):
-            listed = replace(listed, masks=mask_warning([each.name for each in listed.samples]))
         for note in filter(None, [*listed.left_out, listed.masks]):
             log.warning(note)
         warn_of_lookalikes(map(str, listed.classes))

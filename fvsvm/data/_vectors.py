@@ -31,6 +31,7 @@ from fvsvm.data._matrices import require_matrix
 class Vectors(ArraySource):
     def read(self) -> Manifest:
         entries = read_entries(self.root, "data.root")
+        self.require_groups_by_split(entries)
         arrays: list[np.ndarray] = []
         files: list[Path] = []
         labels, samples, splits, groups = [], [], [], []

@@ -33,6 +33,7 @@ class _Photo(NamedTuple):
 
 @dataclass
 class Voc(Source):
+    finds_photos = True
     root: str = ""
     year: int | None = None
     boxes: bool = False
@@ -45,6 +46,7 @@ class Voc(Source):
         given = existing_folder(self.root, "the path of VOCdevkit")
         below = [given, *matching(given, "VOC*"), *matching(given, "VOCdevkit/VOC*")]
         years = [folder for folder in below if (folder / _SETS).is_dir()]
+        self._lost: list[tuple[str, str]] = []
         if years:
             photos, notes = _listed(self._year(given, years)), notes_of(given)
         else:
@@ -57,8 +59,10 @@ class Voc(Source):
                 for sample, file, split in zip(samples, files, splits, strict=True)
                 for label, box in _read_boxes(file)
             ]
-            return replace(manifest_of_boxes(objects, given), left_out=notes)
-        return replace(Manifest.of_marks(samples, marks, splits, multilabel=True), left_out=notes)
+            manifest = manifest_of_boxes(objects, given)
+        else:
+            manifest = Manifest.of_marks(samples, marks, splits, multilabel=True)
+        return replace(manifest, left_out=notes, lost=self._lost)
 
     def _year(self, root: Place, found: list[Place]) -> Place:
         chosen = [each for each in found if str(self.year or "") in each.absolute().name]
@@ -87,7 +91,14 @@ class Voc(Source):
                 "VOCdevkit, or to a year in it."
             )
         if bare := len(names) - len(photos):
-            log.warning(f"Photos with no XML file are left out: {bare:,}")
+            files.left_out.append(f"Photos with no XML file are left out: {bare:,}")
+        stems = {PurePosixPath(parts[-1]).stem for parts in files.found}
+        for name in map("/".join, files.others):
+            is_alone = name.endswith(".xml") and PurePosixPath(name).stem not in stems
+            if is_alone and split_in(name.rpartition("/")[0]) in (None, "train"):
+                with suppress(FvsvmError):  # it may be no annotation
+                    marks = _read_annotation(root / name)
+                    self._lost += [(name, label) for label in marks if marks[label] == 1]
         return photos, files.left_out
 
 

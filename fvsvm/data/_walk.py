@@ -29,26 +29,29 @@ _Folder = TypeVar("_Folder", Path, Member, Place)
 _IsWanted = Callable[[Place | os.DirEntry[str], str], bool]  # from a file and its suffix
 
 
-def find_photos(folder: Place, *, with_archives: bool = False) -> list[Parts]:
-    """As ``find_files``. A file whose extension does not tell is judged by its contents.
+def find_photos(
+    folder: Place, *, with_archives: bool = False, rest: list[Parts] | None = None
+) -> list[Parts]:
+    """Return the photos as ``find_files`` does, and add the other files to ``rest``.
 
-    Where there are no photos, NumPy's files count if they have three axes.
+    A file whose extension does not tell is judged by its contents. Where there are no photos,
+    NumPy's files count if they have three axes.
     """
+    found, rest = list[Parts](), [] if rest is None else rest
     others: list[Place] = []
-
-    def is_photo(entry: Place | os.DirEntry[str], suffix: str) -> bool:
-        if suffix in PHOTO_SUFFIXES or suffix in _NOTES:
-            return suffix in PHOTO_SUFFIXES
+    for parts, entry in _files(folder):
+        if (suffix := _suffix(parts[-1])) in PHOTO_SUFFIXES or suffix in _NOTES:
+            (rest if suffix in _NOTES else found).append(parts)
+            continue
         file = entry if isinstance(entry, Member) else Path(entry)
         if file.is_file() and (with_archives if is_archive(file.name) else _holds_photo(file)):
-            return True
-        if file.exists():
+            found.append(parts)
+        elif file.exists():
             others.append(file)
-        else:  # perhaps a class, on a disk that is not mounted
-            log.warning(f"{file} is a link that leads nowhere, and is left out")
-        return False
-
-    found = list(walk(folder, is_photo))
+            rest.append(parts)
+        else:  # perhaps a class's folder, on a disk that is not mounted
+            log.warning(f"{file} is a link that leads nowhere")
+            rest.append((*parts, ""))
     if not found and any(map(_holds_bands, others[:20])):
         return find_files(folder, ".npy")
     if others:
@@ -85,27 +88,32 @@ def unwrapped(folder: Place, is_top: Callable[[Place], bool]) -> Place:
 
 
 def walk(folder: Place, is_wanted: _IsWanted) -> Iterator[Parts]:
+    return (parts for parts, entry in _files(folder) if is_wanted(entry, _suffix(parts[-1])))
+
+
+def _files(folder: Place) -> Iterator[tuple[Parts, Member | os.DirEntry[str]]]:
     if isinstance(folder, Path):
-        yield from _walk(folder, is_wanted, ())
+        yield from _walk(folder, (), ())
         return
     start = folder.inner and f"{folder.inner}/"
     names = (name[len(start) :] for name in folder.archive.files if name.startswith(start))
     for parts in sorted(tuple(name.split("/")) for name in names):
-        member = Member(folder.archive, start + "/".join(parts))
-        if all(map(_is_shown, parts)) and is_wanted(member, _suffix(parts[-1])):
-            yield parts
+        if all(map(_is_shown, parts)):
+            yield parts, Member(folder.archive, start + "/".join(parts))
 
 
-def _walk(folder: Path, is_wanted: _IsWanted, above: tuple[Path, ...]) -> Iterator[Parts]:
+def _walk(
+    folder: Path, parts: Parts, above: tuple[Path, ...]
+) -> Iterator[tuple[Parts, os.DirEntry[str]]]:
     real = folder.resolve()
     if any(seen.is_relative_to(real) for seen in above):
         return
     for entry in _entries(folder):
         name, is_link = entry.name, entry.is_symlink()
         if (folder / name).is_dir() if is_link else entry.is_dir():
-            yield from ((name, *rest) for rest in _walk(folder / name, is_wanted, (*above, real)))
-        elif (is_link or entry.is_file()) and is_wanted(entry, _suffix(name)):
-            yield (name,)
+            yield from _walk(folder / name, (*parts, name), (*above, real))
+        elif is_link or entry.is_file():
+            yield (*parts, name), entry
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

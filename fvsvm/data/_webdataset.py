@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from fvsvm._errors import FvsvmError
+from fvsvm._labels import some
 from fvsvm._progress import progress
 from fvsvm.data._decoding import PHOTO_SUFFIXES
 from fvsvm.data._places import Member, Place, entered
 from fvsvm.data._table import Table, table_of
 from fvsvm.data._walk import walk
 
-_TEXTS = ("cls", "class", "label", "labels", "txt")  # extensions, which become columns
+_CLASSES = ("cls", "class", "label")
+_TEXTS = (*_CLASSES, "labels", "txt")  # extensions, which become columns
 _QUIET = 20  # so many shards need no progress bar
 
 
@@ -21,13 +23,7 @@ def read_shards(files: Sequence[Place]) -> Table:
     records: list[dict[str, Any]] = []
     notes, damaged = [], []
     for file in progress("Shards", "files", files) if len(files) > _QUIET else files:
-        try:
-            top = file if isinstance(file, Member) and file.is_dir() else entered(file)
-        except FvsvmError as error:
-            if len(files) == 1:
-                raise
-            notes.append(f"A shard is left out. {str(error).rstrip('.')}")
-            continue
+        top = file if isinstance(file, Member) and file.is_dir() else entered(file)
         notes += top.archive.notes
         samples = defaultdict(list)
         for *folders, name in walk(top, lambda *_: True):
@@ -39,6 +35,13 @@ def read_shards(files: Sequence[Place]) -> Table:
                 damaged.append(members[0])
     width = max(map(len, records), default=0)
     whole = [r for r in records if _has_image(r) and (len(r) > 1 or width == 1)]
+    for key in _CLASSES:
+        named, kept = ({str(r[key]) for r in each if key in r} for each in (records, whole))
+        if whole and named > kept:
+            raise FvsvmError(
+                f"No sample with the {key} {some(sorted(named - kept))} has an image in "
+                f"{some(files)}: make the shards again, with their images or without them."
+            )
     if lost := len(records) - len(whole) + len(damaged):
         example = f", as {damaged[0]}" if damaged else ""
         notes.append(f"Samples with a damaged or missing member are left out: {lost:,}{example}")

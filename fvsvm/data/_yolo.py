@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from fvsvm._progress import log
 from fvsvm.data._boxes import RELATIVE_LIMIT, Box, manifest_of_boxes
 from fvsvm.data._class_names import read_class_names
 from fvsvm.data._manifest import Manifest, split_in
-from fvsvm.data._photo_files import list_photos
+from fvsvm.data._photo_files import Files, list_photos
 from fvsvm.data._places import Place, is_file, locate, matching
 from fvsvm.data._settings import SPLITS, UNASSIGNED
 from fvsvm.data._source import Source
@@ -29,6 +30,7 @@ _FORM = (
 
 @dataclass
 class Yolo(Source):
+    finds_photos = True
     root: str = ""
     classes: str | None = None
 
@@ -53,13 +55,15 @@ class Yolo(Source):
             boxes = list(_read_boxes(_labels_file(root, image.name), "kpt_shape" in about))
             rows += [(image, box, label, splits[image.name]) for label, box in boxes]
             bare += not boxes
-        titles = self._names(root, about, {label for _, _, label, _ in rows})
+        lost = list(_without_images(files, "kpt_shape" in about))
+        titles = self._names(root, about, {row[2] for row in rows} | {label for _, label in lost})
         manifest = manifest_of_boxes([(i, b, titles[k], s) for i, b, k, s in rows], root)
         counts = {"with no boxes": bare, "that no split lists": len(files.found) - len(splits)}
         notes = [
             f"Images {kind} are left out: {count:,}" for kind, count in counts.items() if count
         ]
-        return replace(manifest, left_out=[*files.left_out, *notes])
+        lost = [(name, titles[label]) for name, label in lost]
+        return replace(manifest, left_out=[*files.left_out, *notes], lost=lost)
 
     def _names(self, root: Place, about: dict[str, Any], labels: set[str]) -> dict[str, str]:
         file = next((each for pattern in _NAME_FILES for each in matching(root, pattern)), None)
@@ -127,6 +131,17 @@ def _ends(path: str) -> list[str]:
     """The longest first. Its start may lie on another machine."""
     parts = [part for part in re.split(r"[/\\]", path.strip()) if part not in ("", ".", "..")]
     return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _without_images(files: Files, has_keypoints: bool) -> Iterator[tuple[str, str]]:
+    """Yield the name and each class of the training label files whose images are missing."""
+    stems = {parts[-1].rpartition(".")[0] or parts[-1] for parts in files.found}
+    for *folders, own in files.others:
+        is_alone = own.endswith(".txt") and own.removesuffix(".txt") not in stems
+        if is_alone and split_in("/".join(folders)) in (None, "train"):
+            name = "/".join((*folders, own))
+            with suppress(FvsvmError):  # it may be a list, or notes
+                yield from [(name, k) for k, _ in _read_boxes(files.root / name, has_keypoints)]
 
 
 def _labels_file(root: Place, image: str) -> Place:

@@ -3,7 +3,7 @@
 from itertools import chain
 
 from fvsvm._errors import FvsvmError
-from fvsvm._progress import size_text
+from fvsvm._progress import log, size_text
 from fvsvm.exporting._coders import CODINGS
 from fvsvm.exporting._encoder import PYRAMIDS
 from fvsvm.features._descriptor import GivenDescriptors
@@ -21,6 +21,18 @@ def require_exportable(model: Model, name: str) -> None:
     for encoder in encoders:
         if reason := _obstacle(encoder):
             raise FvsvmError(f"Cannot export {name}, since {reason}: run it with fvsvm itself.")
+    readings = [encoder.descriptor.reading for encoder in encoders]
+    if lost := max((reading.beyond_rgb for reading in readings), default=""):
+        raise FvsvmError(
+            f"Cannot export {name}, since it was trained on images with {lost}, for which Pillow's "
+            "convert('RGB') gives other pixels: train on copies in plain RGB of 8 bits, or run it "
+            "with fvsvm itself."
+        )
+    if not all(reading.strict for reading in readings):
+        log.warning(
+            f"{name} does not record its kinds of image. The file is right only for those without "
+            "transparency, and of 8 bits"
+        )
     tensors = chain(
         *((channel.weight, channel.bias) for channel in model.channels),
         *(chain(encoder.parameters(), encoder.buffers()) for encoder in encoders),
@@ -41,6 +53,8 @@ def _obstacle(encoder: Encoder) -> str | None:
         return "it cuts images into tiles (features.tile), and an exported model sees them whole"
     if reading.ranges or (reading.bands and (reading.band_count != 3 or max(reading.bands) > 3)):
         return f"it reads {reading}, and an exported model takes RGB in 8 bits"
+    if (reading.slice or 1) > 1:
+        return f"it reads slice {reading.slice} of a stack, and Pillow opens the first"
     if isinstance(descriptor, DenseSift) and descriptor.settings.contrast_threshold < _NOISE:
         return (
             f"its features.contrast_threshold is under {_NOISE:.5f}, which takes rounding noise "

@@ -15,7 +15,7 @@ from fvsvm._errors import FvsvmError, first_line, require, require_between
 from fvsvm._out_of_memory import is_out_of_memory
 from fvsvm._precision import exact_products
 from fvsvm.features._descriptor import Batch, Descriptor, Staged
-from fvsvm.features._networks import create_network, import_timm, require_name
+from fvsvm.features._networks import create_network, import_timm, require_name, whole_name
 from fvsvm.features._pyramid import resize, to_rgb, working_size
 from fvsvm.features._randomness import OwnGenerator
 from fvsvm.features._settings import ChannelSettings
@@ -96,7 +96,7 @@ class NetworkFeatures(Descriptor):
         is_fixed = size or config.get("fixed_input_size") or not _takes_any_shape(network)
         return cls(
             network,
-            architecture=config["architecture"],
+            architecture=whole_name(network),
             mean=config["mean"],
             std=config["std"],
             fixed_size=side if is_fixed else None,
@@ -118,7 +118,7 @@ class NetworkFeatures(Descriptor):
         config = network.pretrained_cfg
         return cls(
             network,
-            architecture=config["architecture"],
+            architecture=whole_name(network),
             mean=config["mean"],
             std=config["std"],
             fixed_size=(size, size) if size else None,
@@ -145,7 +145,7 @@ class NetworkFeatures(Descriptor):
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
         timm, name = import_timm(), spec["architecture"]
         # Only timm's own names: one with a prefix, as `hf-hub:`, would download.
-        if name not in timm.list_models():
+        if name not in timm.list_models(include_tags="." in name):
             raise FvsvmError(f"This version of timm has no network {name}: upgrade timm.")
         require_between("features.max_pixels", spec["max_pixels"], 1, 1 << 24)
         require_between("features.scales", spec["scales"], 1, 32)

@@ -32,6 +32,12 @@ def require_name(name: str) -> None:
     require(":" not in name and import_timm().is_model(name), "features.network", name, wanted)
 
 
+def whole_name(network: Any) -> str:
+    """Return its name with the tag of its weights, which may decide its layers too."""
+    config = network.pretrained_cfg
+    return ".".join(filter(None, [config["architecture"], config.get("tag")]))
+
+
 def create_network(name: str, weights: str | None, **options: Any) -> Any:
     """A network without its classifier. Only a name without ``weights`` is downloaded."""
     timm = import_timm()
@@ -56,9 +62,21 @@ def create_network(name: str, weights: str | None, **options: Any) -> Any:
             )
         heads = network.pretrained_cfg.get("classifier") or ()
         if unused := [key for key in given if key not in own and not key.startswith(heads)]:
+            _require_outside(network, [k for k in unused if given[k].is_floating_point()], weights)
             log.warning(f"{name} has no use for some of {weights}: {some(unused)}")
         network.load_state_dict(given, strict=False)
     return network
+
+
+def _require_outside(network: Any, unused: list[str], file: str) -> None:
+    """Refuse spare weights within the network's own stages, as a deeper one of its family has."""
+    stages = {key.partition(".")[0] for key in network.state_dict()} - {"head"}
+    buffers = dict(network.named_buffers())  # which a checkpoint may have saved too
+    if inner := [k for k in unused if k.partition(".")[0] in stages and k not in buffers]:
+        raise FvsvmError(
+            f"{file} has layers that {whole_name(network)} lacks ({some(inner)}): set "
+            "features.network to the network whose state dict it holds."
+        )
 
 
 def _without_prefix(

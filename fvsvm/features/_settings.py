@@ -10,6 +10,7 @@ from typing import Any
 
 from fvsvm._errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm._limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
+from fvsvm._reading import MAX_SLICE
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn", "symmetric_sift", "symmetric_color")
 CODER_NAMES = ("fisher", "vlad", "bov", "mean")
@@ -19,7 +20,7 @@ AUTO = "auto"  # the preset that compares the others, and the value of a key tha
 FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
 POOLINGS = ("spots", "max", "mean")
 BY_KIND = ["1x1", "3x1"]  # the regions of a tile, whose stripes stand for three kinds of patch
-IMAGE_KEYS = ("bands", "nodata", "tile")
+IMAGE_KEYS = ("bands", "nodata", "slice", "tile")
 GRADIENTS = ("weight", "mean", "variance")
 
 
@@ -66,6 +67,7 @@ class ChannelSettings(SiftSettings):
 
     bands: Any = None
     nodata: float | None = None
+    slice: int | None = None
     tile: int | None = None
     pooling: str = AUTO
     network: str | None = None
@@ -90,6 +92,8 @@ class ChannelSettings(SiftSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.bands = None if self.bands is None else _parse_bands(self.bands)
+        if self.slice is not None:
+            require_between("features.slice", self.slice, 1, MAX_SLICE)
         if self.tile is not None:
             require_between("features.tile", self.tile, max(4 * self.cell_size, 32), MAX_TILE)
         require_one_of("features.pooling", self.pooling, (AUTO, *POOLINGS))

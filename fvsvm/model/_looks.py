@@ -35,8 +35,8 @@ def image_warnings(
     if is_sliced:
         yield (
             "sliced",
-            "Most images are TIFF stacks, and the model sees only the first slice of each. If the "
-            "others matter, save a projection of each stack, or save its slices as channels.",
+            "Some images are stacks, and this model sees only the first slice of each. If the "
+            "others matter, train again with features.slice, or save each stack as one image.",
         )
     if pixels > _SHRUNK * closest.max_pixels:
         yield (

@@ -1,6 +1,6 @@
 """From a manifest to datasets, whose labels are numbered as a model numbers its classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -55,10 +55,8 @@ class Numbering:
         manifest, known = self._manifest, set(map(str, self.classes))
         for split in splits:
             unknown = [c for c in manifest.classes_in(manifest.rows(split)) if str(c) not in known]
-            if unknown and (split == "train" or manifest.multilabel):
-                log.warning(
-                    f"Classes with no readable training sample are left out: {some(unknown)}"
-                )
+            if unknown and manifest.multilabel:
+                log.warning(f"Classes with no training sample are left out: {some(unknown)}")
             elif unknown:
                 log.warning(
                     f"Samples of classes that the model is not trained on count as errors in "
@@ -66,7 +64,32 @@ class Numbering:
                 )
 
 
-def trainable_classes(manifest: Manifest, rows: np.ndarray) -> list[Label]:
+def require_readable_classes(
+    manifest: Manifest, rows: np.ndarray, reasons: Mapping[str, str]
+) -> None:
+    """Refuse a class that has training files, but none among the readable samples ``rows``.
+
+    ``reasons`` say by path why samples cannot be read.
+    """
+    faults = [(name, label, "it is missing, or of no known type") for name, label in manifest.lost]
+    for row in np.setdiff1d(manifest.rows("train"), rows).tolist():
+        path = manifest.samples[row].path
+        reason = reasons.get(path, "it is unreadable")
+        faults += [(path, str(label), reason) for label in manifest.classes_in(np.array([row]))]
+    readable = set(map(str, manifest.classes_in(rows))) if faults else set()
+    if faults := [fault for fault in faults if fault[1] not in readable]:
+        (name, _, reason), classes = faults[0], sorted({label for _, label, _ in faults})
+        raise FvsvmError(
+            f"No training sample of {some(classes)} can be read ({name}: {reason}): mend the "
+            "files, or leave them out with data.exclude."
+        )
+
+
+def trainable_classes(
+    manifest: Manifest, rows: np.ndarray, reasons: Mapping[str, str] | None = None
+) -> list[Label]:
+    """Return the classes of a model that trains on the readable samples ``rows``, or refuse."""
+    require_readable_classes(manifest, rows, reasons or {})
     classes = manifest.classes if manifest.keeps_classes else manifest.classes_in(rows)
     if len(classes) > 1 or (classes and manifest.multilabel):
         return classes

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from fvsvm._errors import FvsvmError, require
 from fvsvm._progress import log
-from fvsvm._reading import PLAIN, Reading
+from fvsvm._reading import Reading
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._inputs import BagInput, Input
 from fvsvm.data._manifest import Sample, images_of
-from fvsvm.data._polling import learn_reading
+from fvsvm.data._polling import beyond_rgb, learn_reading, look_at
 from fvsvm.features._coder import MeanCoder
 from fvsvm.features._descriptor import Descriptor, GivenDescriptors
 from fvsvm.features._encoder import DESCRIPTORS, Encoder, fingerprint_of, joined
@@ -53,8 +53,22 @@ class EncoderPlan:
             self.coders = [
                 own.coder for each, own in self._channels for _ in _dimensions(each, own)
             ]
-        if isinstance(given, BagInput) and settings.mirror:
-            raise FvsvmError("features.mirror flips images, and these are bags: set it to false.")
+        if isinstance(given, BagInput):
+            if settings.mirror:
+                raise FvsvmError(
+                    "features.mirror flips images, and these are bags: set it to false."
+                )
+            return
+        lost = beyond_rgb(samples)
+        for descriptor in self.descriptors():
+            number = descriptor.reading.slice or settings.slice  # saved encoders take it too
+            descriptor.read_as(replace(descriptor.reading, slice=number, beyond_rgb=lost))
+        readings = {descriptor.reading for descriptor, _ in self._channels}
+        if readings and all(look_at(samples, reading).is_blank for reading in readings):
+            raise FvsvmError(
+                "Most training images come out blank, in one flat colour: check the files, and for "
+                "deep images features.bands and features.nodata."
+            )
 
     def descriptors(self) -> list[Descriptor]:
         return [each.descriptor for each in self._saved] or [each for each, _ in self._channels]
@@ -89,17 +103,19 @@ def _channels(
         return [(GivenDescriptors(given.dimension), settings)]
 
     @cache
-    def reading(bands: tuple[int, ...], nodata: float | None, any_bands: bool) -> Reading:
-        found = learn_reading(samples, bands, nodata, any_bands=any_bands)
-        if found != PLAIN:
+    def reading(
+        bands: tuple[int, ...], nodata: float | None, number: int | None, any_bands: bool
+    ) -> Reading:
+        found = learn_reading(samples, bands, nodata, any_bands=any_bands, number=number)
+        if str(found):
             log.info(f"Images are read with {found}")
         return found
 
     channels = []
     for name in settings.descriptors:
         descriptor = DESCRIPTORS[name].of(own := settings.channel(name))
-        learned = reading(tuple(own.bands or ()), own.nodata, descriptor.takes_any_bands)
-        descriptor.read_as(replace(learned, tile=own.tile))
+        learned = reading(tuple(own.bands or ()), own.nodata, own.slice, descriptor.takes_any_bands)
+        descriptor.read_as(replace(learned, tile=own.tile, strict=True))
         channels.append((descriptor, own))
     return channels
 

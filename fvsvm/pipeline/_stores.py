@@ -65,8 +65,10 @@ def encode_splits(
     require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])
     if not len(readable := channels[0].splits.train.ids):
         raise FvsvmError(NONE_READABLE)
-    numbering = Numbering(manifest, trainable_classes(manifest, readable))
-    numbering.warn_of_unknown("train", "val", "test")
+    numbering = Numbering(
+        manifest, trainable_classes(manifest, readable, workspace.tolerance.reasons)
+    )
+    numbering.warn_of_unknown("val", "test")
     return [Encoded(encoder, _numbered(splits, numbering)) for encoder, splits in channels]
 
 
