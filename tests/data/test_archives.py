@@ -8,6 +8,7 @@ import pytest
 from fvsvm import FvsvmError
 from fvsvm.data import _archives
 from fvsvm.data._images import UnreadableImageError, read_pixels
+from fvsvm.data._inputs import ImageInput
 from tests.data.sets import listed, packed, photo, read, write
 
 ROWS = [(0, "cat", "train"), (1, "cat", "train"), (2, "dög", "train"), (3, "cat", "test")]
@@ -96,19 +97,48 @@ def test_a_damaged_member_of_a_zip_file_is_unreadable():
     assert read_pixels(samples["train/cat/1.png"], 10**6)[0, 0, 2] == 1
 
 
-def test_damage_to_a_tar_file_costs_only_its_members_and_is_told():
-    whole = bytearray(packed(FILES))
-    write({"cut.tar": whole[:2048], "set/test.tar": packed(below("test/")), "set/train.tar": b"no"})
-    whole[1024 + 5] ^= 255  # in the second header
-    write({"flipped.tar": whole})
-    for root, kept in (
-        ("cut.tar", ROWS[:2]),
-        ("flipped.tar", [ROWS[0], *ROWS[2:]]),
-        ("set", ROWS[3:]),
-    ):
-        manifest = read("folder", root=root)
-        assert listed(manifest) == kept
-        assert "damaged" in manifest.left_out[0]
+TAR, GZIP = packed(FILES), packed(FILES, ".tgz")  # the first members take 1,024 bytes each
+
+
+@pytest.mark.parametrize(
+    ("name", "damaged"),
+    [
+        *(("a.tar", TAR[:end]) for end in (1024 + 100, 1024 + 550, 2048, 5120)),
+        ("a.tar", TAR[:1029] + b"?" + TAR[1030:]),
+        ("a.tar", TAR[:1024] + bytes(512) + TAR[1536:]),
+        ("a.tar", TAR[:2048].ljust(5 * len(TAR), b"\0")),  # a download that reserved its room
+        ("a.tar", packed({"cat.tar": TAR[:2048], "dog.tar": TAR})),
+        ("a.tgz", GZIP[:-40]),
+        ("a.tgz", GZIP[:-4]),
+        ("a.zip", packed(FILES, ".zip")[:-30]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else len(value),
+)
+def test_an_archive_that_may_lack_members_is_refused(name, damaged):
+    write({name: damaged, name.replace("a.", "b."): packed(FILES, name[1:])}, "set")
+    for root in (f"set/{name}", "set"):
+        with pytest.raises(FvsvmError, match=r"is damaged.*fetch it again"):
+            read("folder", root=root)
+        with pytest.raises(FvsvmError, match="is damaged"):
+            ImageInput().find(Path(root))
+
+
+def test_a_shard_that_is_cut_between_two_samples_is_refused():
+    whole = packed({"0.png": photo(), "0.cls": "0", "1.png": photo(), "1.cls": "1"})
+    write({"train-0.tar": whole, "train-1.tar": whole[:2048]}, "set")
+    with pytest.raises(FvsvmError, match=r"train-1\.tar is damaged.* after 0\.cls"):
+        read("webdataset", root="set")
+
+
+def test_sound_tar_files_of_any_make_are_read():
+    with tarfile.open("comment.tar", "w", pax_headers={"comment": "a commit"}):
+        pass
+    halves = [packed(dict(each)) for each in ([*FILES.items()][:2], [*FILES.items()][2:])]
+    comment = Path("comment.tar").read_bytes()[:1024]
+    for whole in (comment + TAR, b"".join(halves), TAR[:6144], TAR.ljust(1 << 16, b"\0")):
+        write({(name := f"{len(whole)}.tar"): whole})
+        manifest = read("folder", root=name)
+        assert (listed(manifest), manifest.left_out) == (ROWS, [])
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tgz", "a.tar.xz"])

@@ -162,3 +162,19 @@ def test_one_bag_or_many():
     assert [len(as_bag_list(each)) for each in inputs] == [1, 1, 5, 4, 4]
     with pytest.raises(FvsvmError, match="holds no bags"):
         as_bag_list(3)
+
+
+def test_groups_that_do_not_fit_the_bags_are_refused():
+    bags = np.ones((2, 3, 2))
+    np.savez("short.npz", descriptors=bags, labels=[0, 1], groups=[1])
+    np.savez(
+        "half.npz", x_train=bags, y_train=[0, 1], x_test=bags, y_test=[0, 1], groups_test=[1, 2]
+    )
+    for name in "ab":
+        Path("set", name).mkdir(parents=True)
+        np.save(f"set/{name}/1.npy", bags[0])
+    Path("set/groups.txt").write_text("1\n2\n")
+    for root in ("short.npz", "half.npz", "set"):
+        with pytest.raises(FvsvmError, match=r"or add data\.groups=none"):
+            Bags(name="bags", root=root).manifest()
+        assert Bags(name="bags", root=root, groups="none").manifest().groups is None

@@ -200,7 +200,7 @@ def test_vocs_objects():
 
 
 @pytest.mark.parametrize("as_boxes", [False, True])
-def test_voc_warns_of_an_archive_that_is_cut_short_and_names_patterns_that_keep_nothing(as_boxes):
+def test_voc_refuses_an_archive_that_is_cut_short_and_names_patterns_that_keep_nothing(as_boxes):
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
     annotation = f"<annotation><object><name>eel</name>{box}</object></annotation>"
     files = {
@@ -208,10 +208,9 @@ def test_voc_warns_of_an_archive_that_is_cut_short_and_names_patterns_that_keep_
         for n in range(4)
         for end in ("png", "xml")
     }
-    write({"voc.tar": packed(files)[: 4 * 1024 + 100]})
-    manifest = read("voc", root="voc.tar", boxes=as_boxes)
-    assert len(manifest.samples) == 2
-    assert "may lack members" in "".join(manifest.left_out)
+    write({"voc.tar": packed(files), "cut.tar": packed(files)[: 4 * 1024 + 100]})
+    with pytest.raises(FvsvmError, match="cut short"):
+        read("voc", root="cut.tar", boxes=as_boxes)
     with pytest.raises(FvsvmError, match="check the patterns"):
         read("voc", root="voc.tar", boxes=as_boxes, include=["other"])
 

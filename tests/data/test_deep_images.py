@@ -113,7 +113,7 @@ FIRST = np.moveaxis(FIVE, 2, 0)
         (FIVE.astype("u2"), {"photometric": "rgb", "planarconfig": "contig", "compression": "lzw"}),
         (FIVE, {}),
         (FIRST, {}),
-        (np.stack([FIRST, 0 * FIRST]), {"imagej": True, "metadata": {"axes": "ZCYX"}}),
+        (FIRST[None], {"imagej": True, "metadata": {"axes": "ZCYX"}}),
         (FIRST, {"ome": True, "metadata": {"axes": "CYX"}}),
     ],
 )
@@ -210,7 +210,8 @@ def test_a_look_tells_the_size_and_whether_most_are_blank():
 )
 def test_a_look_tells_whether_slices_go_unread(shape, options, is_sliced, dtype):
     tifffile.imwrite("a.tif", RANDOM.integers(0, 256, shape, dtype), **options)
-    assert look_at(samples(["a.tif"]), learn("a.tif", "a.tif")).is_sliced == is_sliced
+    reading = PLAIN if is_sliced else learn("a.tif", "a.tif")
+    assert look_at(samples(["a.tif"]), reading).is_sliced == is_sliced
 
 
 def test_a_thumbnail_is_no_slice():
@@ -218,9 +219,9 @@ def test_a_thumbnail_is_no_slice():
     assert not look_at(samples(["a.tif"]), PLAIN).is_sliced
 
 
-def test_a_stack_is_warned_of_where_most_images_are_one():
+def test_a_model_that_takes_the_first_slice_unasked_warns_of_any_stack():
     tifffile.imwrite("a.tif", np.moveaxis(FIVE, 2, 0), imagej=True, metadata={"axes": "ZYX"})
-    for images, kinds in ((["a.tif", "a.tif", RGB], ["sliced"]), (["a.tif", RGB, RGB], [])):
+    for images, kinds in ((["a.tif", RGB, RGB], ["sliced"]), ([RGB], [])):
         assert [kind for kind, _ in image_warnings([DenseSift()], samples(images))] == kinds
 
 

@@ -112,12 +112,6 @@ def test_arrays_called_groups_are_taken_for_vectors_and_bags():
 @pytest.mark.parametrize(
     ("arrays", "keys", "warns"),
     [
-        ({"x": EYE, "y": [0, 1], "groups": ["a", "b", "c"]}, {}, True),
-        (
-            {"x_train": EYE, "y_train": [0, 1], "x_test": EYE, "y_test": [0, 1], "groups": [1]},
-            {},
-            True,
-        ),
         ({"x": EYE, "y": [0, 1], "age_groups": [1, 1]}, {}, False),
         ({"x": EYE, "groups": [0, 1]}, {}, False),  # which are then the labels
         ({"x": EYE, "y": [0, 1], "groups": [1, 1]}, {"groups": "none"}, False),

@@ -66,6 +66,9 @@ def test_damage_to_a_parquet_file(monkeypatch):
     assert listed(manifest.only(np.array([1]))) == ROWS[1:2]
     with pytest.raises(FvsvmError, match=r"cut\.parquet is damaged"):
         read("list", train="cut.parquet")
+    write({"train-0.parquet": whole, "train-1.parquet": whole[:-9]}, "set")
+    with pytest.raises(FvsvmError, match=r"train-1\.parquet is damaged"):
+        read("parquet", root="set")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(FvsvmError, match="parquet extra"):
         read("list", train="a.parquet")
@@ -149,18 +152,6 @@ def test_a_pattern_that_does_nothing_or_leaves_nothing(caplog):
     assert "No sample matches *.pgn" in caplog.text
     with pytest.raises(FvsvmError, match="leave none of 5"):
         read("folder", root="set", include=["*.pgn"])
-
-
-@pytest.mark.parametrize(
-    ("mask", "pattern"),
-    [("{}/{}.png", "*.png"), ("{}/{}_mask.png", "*_mask.*"), ("{}/masks/{}.png", "masks")],
-)
-def test_masks_are_warned_of_with_the_pattern_that_drops_them(mask, pattern):
-    pairs = [(name, n) for name in ("mask", "no_mask") for n in range(4)]
-    write({form.format(*pair): b"" for pair in pairs for form in ("{}/{}.jpg", mask)}, "set")
-    assert f"data.exclude=[{pattern}]" in read("folder", root="set").masks
-    manifest = read("folder", root="set", exclude=[pattern])
-    assert (len(manifest.samples), manifest.masks) == (8, None)
 
 
 @pytest.mark.parametrize(

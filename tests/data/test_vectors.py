@@ -162,3 +162,30 @@ def test_only_whole_words_name_a_split(train, val):
 def test_labels_in_brackets_are_several():
     manifest = listed('[\'a\', \'b\']\n[]\n"[""b""]"\na\n', several_labels=True)
     assert manifest.labels().values.tolist() == [[1, 1], [0, 0], [0, 1], [1, 0]]
+
+
+SPLIT = {"x_train": np.eye(2), "y_train": [0, 1], "x_test": np.eye(2), "y_test": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x": np.eye(2), "y": [0, 1], "groups": [1]},
+        {"x": np.eye(2), "y": [0, 1], "groups": [[1, 2], [3, 4]]},
+        SPLIT | {"groups": [1, 2, 3, 4]},
+        SPLIT | {"groups_train": [1, 2]},
+        SPLIT | {"groups_train": [1, 2], "groups_test": [1, 2, 3]},
+    ],
+)
+def test_groups_that_do_not_fit_are_refused(arrays):
+    np.savez("set.npz", **arrays)
+    with pytest.raises(FvsvmError, match=r"or add data\.groups=none"):
+        Vectors(name="vectors", root="set.npz").manifest()
+    assert Vectors(name="vectors", root="set.npz", groups="none").manifest().groups is None
+
+
+def test_a_text_file_with_too_few_groups_is_refused():
+    np.savez("set.npz", x=np.eye(3), y=[0, 1, 1])
+    Path("groups.txt").write_text("a\n\nb\n")
+    with pytest.raises(FvsvmError, match="give each one group"):
+        Vectors(name="vectors", root=".").manifest()

@@ -110,7 +110,7 @@ def test_a_network_that_needs_coarser_multiples_sees_its_own_size():
     descriptor = features("halonet26t", max_pixels=100_352)
     assert descriptor.spec()["fixed_size"] == [256, 256]
     assert descriptor(np.zeros((288, 352, 3), np.uint8))[0].shape == (64, 2048)
-    with pytest.raises(fvsvm.FvsvmError, match="halonet26t cannot take an image of 320×224"):
+    with pytest.raises(fvsvm.FvsvmError, match=r"halonet26t.* cannot take an image of 320×224"):
         NetworkFeatures(descriptor.network, **descriptor.spec() | {"fixed_size": None})
 
 
@@ -192,3 +192,19 @@ def test_a_network_takes_the_input_size_that_it_is_given_and_is_saved_with_it(na
     restored = NetworkFeatures.restore(descriptor.state_dict(), **descriptor.spec())
     for each in (descriptor, restored):
         torch.testing.assert_close(each(pixels)[0], network.forward_head(found, pre_logits=True))
+
+
+def test_a_saved_network_is_built_by_its_tag(monkeypatch):
+    saved()
+    descriptor, asked, create = features("test_resnet.r160_in1k"), [], timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda n, **k: asked.append(n) or create(n, **k))
+    for spec in (descriptor.spec(), descriptor.spec() | {"architecture": "test_resnet"}):
+        restored = NetworkFeatures.restore(descriptor.state_dict(), **spec)
+        torch.testing.assert_close(restored(PIXELS)[0], descriptor(PIXELS)[0])
+    assert (asked[0], asked[-1]) == ("test_resnet.r160_in1k", "test_resnet")
+
+
+def test_the_weights_of_a_deeper_network_are_refused():
+    save_file(timm.create_model("test_vit", depth=7).state_dict(), "net.safetensors")
+    with pytest.raises(fvsvm.FvsvmError, match=r"has layers that test_vit.* lacks \(blocks\.6"):
+        features("test_vit")
