@@ -15,13 +15,14 @@ from fvsvm.data._images import UnreadableImageError, read_raster
 from fvsvm.data._manifest import Manifest, Sample, images_of
 
 _WORDS = "mask|gt|ground_?truth|seg(?:mentation)?|label|ann(?:otation)?|trimap"
-_WORD = re.compile(f"(?<![a-z])(?:{_WORDS})s?(?![a-z])", re.IGNORECASE)
+_WORD = re.compile(f"[^a-z]((?:{_WORDS})s?)(?![a-z])")
 _ENDING = re.compile(r"[ _.-][a-z]+(?:[ _.-]?\d)?$", re.IGNORECASE)  # as in 1_lesion or 1_mask_2
 _FEW_COLORS, _MOST_COLORS = 8, 256
 _FLAT = 0.8  # the share of a mask's pixels that equal their neighbours, if it has soft edges
-_POLLED = 8  # files of a class that is called after masks
+_PURE = 0.95  # the share that is nearly black or white, if JPEG has added its noise
+_POLLED = 8  # files that stand for many
 _JPEG = (".jpg", ".jpeg")
-_SIDE = 256  # pixels that are looked at, along each side
+_SIDE = 128  # pixels that are looked at, along each side
 
 
 class _Look(NamedTuple):
@@ -38,49 +39,45 @@ def without_masks(manifest: Manifest) -> Manifest:
     by_stem = defaultdict(list)
     for name in files:
         by_stem[_stem(name)].append(name)
-    class_words = {word.lower() for name in manifest.classes for word in _WORD.findall(str(name))}
-    named = {name: words for name in files if (words := _WORD.findall(name))}
-    usual = next((each for name, each in files.items() if name not in named), None)
-    has_photos = bool(named and usual and (look := _look(usual)) and not look.is_flat)
+    class_words = {word for name in manifest.classes for word in _words(str(name))}
+    named = {name: words for name in files if (words := _words(name))}
+    usual = [each for name, each in files.items() if name not in named] if named else []
+    has_photos = bool(usual) and not _are_flat(usual)
 
-    def twin_of(name: str) -> str | None:
-        """Return the file in its folder that it is named after. A JPEG file is the original."""
+    def twins_of(name: str) -> list[str]:
+        """Return the files in its folder that it is named after. A JPEG file is the original."""
         stem = _stem(name)
         if (shorter := _ENDING.sub("", stem)) != stem and shorter in by_stem:
-            return by_stem[shorter][0]
-        others = [] if name.lower().endswith(_JPEG) else [n for n in by_stem[stem] if n != name]
-        return max(others, key=lambda each: each.lower().endswith(_JPEG), default=None)
+            return by_stem[shorter]
+        return [] if name.lower().endswith(_JPEG) else [n for n in by_stem[stem] if n != name]
 
     def is_mask(name: str) -> bool:
-        twin = twin_of(name)
-        if (own := _look(files[name])) is None:
-            return False
-        if twin is None:
-            return own.is_flat
-        is_named = len(named.get(name, ())) > len(named.get(twin, ()))
+        if (own := _look(files[name])) is None or not (twins := twins_of(name)):
+            return bool(own and own.is_flat)
+        is_named = len(named.get(name, ())) > len(named.get(twins[0], ()))
         if is_named and own.is_flat:
             return True
         if not (own.is_flat or (is_named and own.is_grey)):
             return False
-        if (photo := _look(files[twin])) is None or photo.shape != own.shape:
-            return False
-        if own.is_flat and not photo.is_flat:
+        looks = (_look(files[twin]) for twin in twins)
+        alike = [each for each in looks if each and each.shape == own.shape]
+        if own.is_flat and not all(each.is_flat for each in alike):
             return True
-        if is_named or own.colors <= _FEW_COLORS < photo.colors:
-            raise _doubt(f"{name} may be the mask of {twin}", f"*{name[len(_stem(twin)) :]}")
+        if any(is_named or own.colors <= _FEW_COLORS < each.colors for each in alike):
+            pattern = f"*{name[len(_stem(twins[0])) :]}"
+            raise _doubt(f"{name} may be the mask of {twins[0]}", pattern)
         return False
 
     for column, label in enumerate(manifest.classes if has_photos and class_words else ()):
-        if _WORD.search(str(label)):
-            rows = manifest.label_matrix[:, [column]].nonzero()[0]
-            polled = [owners[row] for row in rows[:: len(rows) // _POLLED + 1]]
-            if all(each.name in named and (own := _look(each)) and own.is_flat for each in polled):
+        if _words(str(label)):
+            own = [owners[row] for row in manifest.label_matrix[:, [column]].nonzero()[0]]
+            if all(each.name in named for each in own) and _are_flat(own):
                 raise _doubt(f"The class {label} seems to hold masks", str(label))
     suspects = [
         name
         for name in files
-        if twin_of(name)
-        or (has_photos and any(word.lower() not in class_words for word in named.get(name, ())))
+        if twins_of(name)
+        or (has_photos and any(word not in class_words for word in named.get(name, ())))
     ]
     verdicts = zip(suspects, parallel_map(is_mask, suspects), strict=True)
     if not (masks := {name for name, verdict in verdicts if verdict}):
@@ -96,6 +93,11 @@ def _file_of(sample: Sample) -> Sample:
     return image.whole if isinstance(image, Crop) else sample
 
 
+def _words(name: str) -> list[str]:
+    """Return those of its words that stand for a mask."""
+    return _WORD.findall(f"/{name.lower()}")
+
+
 def _stem(name: str) -> str:
     return name[:end] if (end := name.rfind(".")) > name.rfind("/") else name
 
@@ -107,6 +109,12 @@ def _doubt(problem: str, pattern: str) -> FvsvmError:
     )
 
 
+def _are_flat(samples: list[Sample]) -> bool:
+    """Return True if most of them look like masks."""
+    looks = [each for each in map(_look, samples[:: len(samples) // _POLLED + 1]) if each]
+    return 2 * sum(each.is_flat for each in looks) > len(looks)
+
+
 def _look(sample: Sample) -> _Look | None:
     """Return None for an unreadable file."""
     try:
@@ -116,7 +124,8 @@ def _look(sample: Sample) -> _Look | None:
     some = values[:: len(values) // _SIDE + 1, :: values.shape[1] // _SIDE + 1]
     codes = some @ 256.0 ** np.arange(some.shape[2]).clip(max=3)
     colors, is_even = len(np.unique(codes)), codes[1:] == codes[:-1]
-    is_flat = colors <= _FEW_COLORS or (
-        colors <= _MOST_COLORS and is_even.sum() > _FLAT * is_even.size
-    )
-    return _Look(values.shape[:2], colors, bool((some == some[..., :1]).all()), bool(is_flat))
+    is_grey, is_pure = bool((some == some[..., :1]).all()), (some < 16) | (some >= 240)
+    is_binary = is_grey and 240 <= some.max() <= 255 and is_pure.mean() > _PURE
+    is_smooth = colors <= _MOST_COLORS and is_even.sum() > _FLAT * is_even.size
+    is_flat = bool(colors <= _FEW_COLORS or is_binary or is_smooth)
+    return _Look(values.shape[:2], colors, is_grey, is_flat)

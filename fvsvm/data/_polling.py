@@ -113,7 +113,8 @@ def _beyond_rgb(image: ImageLike) -> str:
             has_alpha = opened.has_transparency_data
             if not has_alpha and has_bytes(opened):
                 return ""
-            plain = ImageOps.exif_transpose(opened).convert("RGB")
+            # By way of RGBA, or Pillow would warn of a palette's transparency.
+            plain = ImageOps.exif_transpose(opened).convert("RGBA").convert("RGB")
     own = to_pillow(read_pixels(image, MAX_PIXELS, Reading(slice=1, strict=True)))
     if own.size == plain.size:
         differences = np.asarray(ImageChops.difference(own, plain))

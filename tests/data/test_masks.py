@@ -21,7 +21,7 @@ SOFT = Image.fromarray(
 def files(forms, classes=("cat", "dog")):
     found = {}
     for form, image in forms.items():
-        image.save(file := io.BytesIO(), "JPEG" if form.endswith("jpg") else "PNG")
+        image.save(file := io.BytesIO(), "JPEG" if form.endswith("jpg") else "PNG", quality=90)
         found |= {form.format(c=c, n=n): file.getvalue() for c in classes for n in range(3)}
     return found
 
@@ -48,6 +48,17 @@ def test_masks_are_left_out(form, mask):
     manifest = read("folder", root="set.zip")
     assert names(manifest) == set(photos)
     assert "left out: 6" in manifest.masks
+
+
+def test_a_photo_may_have_several_masks_and_they_may_be_jpeg_files():
+    photos, bars = (
+        files({"{c}/{n}.png": PHOTO}),
+        Image.fromarray(np.uint8(np.indices((64, 72)).sum(0) // 9 % 2 * 255)),
+    )
+    write(
+        photos | files({"{c}/{n}.bmp": MASK, "{c}/{n}.gif": MASK, "{c}/masks/{n}.jpg": bars}), "set"
+    )
+    assert names(read("folder", root="set")) == set(photos)
 
 
 @pytest.mark.parametrize(
