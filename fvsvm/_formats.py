@@ -6,17 +6,18 @@ from typing import Any
 
 from fvsvm._errors import FvsvmError
 
-FORMAT_VERSION = 1  # of a folder. A model states its own
-_NEWEST = 2
+FORMAT_VERSION = 1  # of a folder, whose model states its own
+MODEL_FORMAT = 3
 CONFIG, METRICS = "config.yaml", "metrics.json"
 STATE = "update.safetensors"  # which the runs of earlier releases lack
 MARK = "# run "  # begins the config, before the run's name
 
 
 def require_known_format(version: int, path: Path) -> None:
-    if version > _NEWEST:
+    if version > MODEL_FORMAT:
         raise FvsvmError(
-            f"{path} has format {version}, and this fvsvm reads up to {_NEWEST}: upgrade fvsvm."
+            f"{path} has format {version}, and this fvsvm reads up to {MODEL_FORMAT}: "
+            "upgrade fvsvm."
         )
 
 

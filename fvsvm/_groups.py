@@ -7,6 +7,12 @@ from scipy.sparse import csr_array
 
 _REFINED = 20_000  # more groups than this are balanced by the first pass
 _PASSES = 5
+_SINGLE = 0.95  # groups for each sample
+
+
+def are_mostly_single(groups: np.ndarray) -> bool:
+    """Whether so few samples share a group that a draw need not weigh the groups' sizes."""
+    return len(np.unique(groups)) >= _SINGLE * len(groups)
 
 
 def share_groups(

@@ -10,16 +10,19 @@ from platformdirs import user_cache_path
 
 from fvsvm._commands.schema import Command, build, build_named
 from fvsvm._errors import FvsvmError, require, require_between, require_one_of
-from fvsvm._files import user_path
+from fvsvm._files import digest, user_path
 from fvsvm._forecast import require_budget
-from fvsvm.data._manifest import Sample, fingerprint
+from fvsvm.data._manifest import Manifest, Sample, fingerprint
 from fvsvm.data._registry import SOURCES
+from fvsvm.data._settings import NO_GROUPS
 from fvsvm.data._source import Source
 from fvsvm.data._vectors import Vectors
 from fvsvm.features._presets import Candidates, require_preset
 from fvsvm.features._settings import IMAGE_KEYS, FeatureSettings
 from fvsvm.model._file import encoders_file
+from fvsvm.pipeline._copies import with_copies
 from fvsvm.pipeline._settings import Settings
+from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.svm._losses import loss_schemas
 from fvsvm.training._settings import SgdSettings
@@ -52,6 +55,14 @@ class RunCommand(Command):
         source = self.source()
         fractions = {key: getattr(source, key) for key in ("val_fraction", "test_fraction")}
         return fractions | {"seed": self.seed}
+
+    def with_copies(self, listed: Manifest, workspace: Workspace) -> Manifest:
+        """Find the near-copies, which stay together unless ``data.groups`` is ``none``."""
+        return with_copies(listed, workspace, join=self.source().groups != NO_GROUPS)
+
+    def name(self, *inputs: object) -> str:
+        """Name a run by its ``inputs``, and by whether near-copies stay together."""
+        return digest([*inputs, *[NO_GROUPS] * (self.source().groups == NO_GROUPS)])
 
     def require_no_folds(self, command: str) -> None:
         if self.source().folds:

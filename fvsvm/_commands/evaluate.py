@@ -9,11 +9,11 @@ from fvsvm._commands.job import Job
 from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
-from fvsvm._files import digest
+from fvsvm.data._manifest import Manifest
 from fvsvm.model._file import model_checksum
 from fvsvm.model._model import Model, load
 from fvsvm.pipeline._datasets import require_model_takes
-from fvsvm.pipeline._evaluating import Test, choose_test, evaluate_model
+from fvsvm.pipeline._evaluating import choose_test, evaluate_model
 from fvsvm.pipeline._reporting import PREDICTIONS, REPORT
 
 
@@ -24,21 +24,22 @@ def run(config: DictConfig) -> dict[str, Any]:
     source = command.source()
     command.require_no_folds("evaluate")
 
-    def read() -> tuple[Model, Test, str]:
+    def read() -> tuple[Model, Manifest, str]:
         model, listed = load(command.model, job.device), source.manifest()
         require_model_takes(model, listed, command.model)
-        test = choose_test(model, listed, command.split, command.draw())
-        rows = test.manifest.rows("test").tolist()
-        data = listed.fingerprint(), listed.hierarchy_fingerprint(), rows
-        return model, test, digest([model_checksum(model), *data])
+        data = listed.fingerprint(), listed.hierarchy_fingerprint(), command.split, command.draw()
+        return model, listed, command.name(model_checksum(model), *data)
 
     with command.ranks() as device:
         job = Job("evaluate", config, command, device)
-        model, test, run_id = job.on_every_rank(read)
-        folder = job.place(test.manifest, "evaluate", run_id, [REPORT, PREDICTIONS])
+        model, listed, run_id = job.on_every_rank(read)
+        folder = job.place(listed, "evaluate", run_id, [REPORT, PREDICTIONS])
 
         def make() -> dict[str, Any]:
             with job.workspace() as workspace:
+                found, draw = command.with_copies(listed, workspace), command.draw()
+                test = job.on_every_rank(lambda: choose_test(model, found, command.split, draw))
+                workspace.tolerance = job.tolerance(test.manifest)
                 return job.write_result(evaluate_model(model, test, workspace), test.manifest)
 
         metrics = folder.obtain(make)

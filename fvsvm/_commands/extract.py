@@ -11,7 +11,6 @@ from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
 from fvsvm._errors import FvsvmError
-from fvsvm._files import digest
 from fvsvm.data._folder import Folder
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits
@@ -28,19 +27,26 @@ def run(config: DictConfig) -> dict[str, Any]:
     if features is None:
         raise FvsvmError("data=vectors is already extracted: give photos or bags.")
 
-    def read() -> tuple[Manifest, str]:
-        unlabelled = source.unlabelled() if isinstance(source, Folder) else None
-        manifest = unlabelled or draw_splits(source.samples(), **command.draw())
+    def drawn(listed: Manifest) -> Manifest:
+        return draw_splits(listed, **command.draw())
+
+    def read() -> tuple[Manifest | None, Manifest, str]:
+        """The splits ignore near-copies, until ``make`` has read the samples' contents."""
+        listed = None
+        if not (manifest := source.unlabelled() if isinstance(source, Folder) else None):
+            manifest = drawn(listed := source.samples())
         names = manifest.fingerprint(), manifest.splits.tolist(), command.seed
-        return manifest, digest([*names, command.features_name()])
+        return listed, manifest, command.name(*names, command.features_name())
 
     with command.ranks() as device:
         job = Job("extract", config, command, device)
-        manifest, run_id = job.on_every_rank(read)
-        folder = job.place(manifest, "extract", run_id, files_of(manifest), optional=[GROUPS])
+        listed, named, run_id = job.on_every_rank(read)
+        folder = job.place(named, "extract", run_id, files_of(named), optional=[GROUPS])
 
         def make() -> dict[str, Any]:
             with job.workspace() as workspace:
+                manifest = drawn(command.with_copies(listed, workspace)) if listed else named
+                folder.files = [*dict.fromkeys([*files_of(manifest), *folder.files])]
                 encoders, stored = extract_all(manifest, features, command.seed, workspace)
                 return job.write(
                     lambda files: write_arrays(files, manifest, encoders, stored, workspace)

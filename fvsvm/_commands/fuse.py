@@ -9,9 +9,9 @@ from fvsvm._commands.job import Job
 from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
-from fvsvm._files import digest
 from fvsvm.model._file import FILE_NAME, model_checksum
 from fvsvm.model._model import load
+from fvsvm.pipeline._datasets import require_same_kind
 from fvsvm.pipeline._fusing import FusionPlan
 from fvsvm.pipeline._reporting import PREDICTIONS, REPORT
 
@@ -23,14 +23,18 @@ def run(config: DictConfig) -> dict[str, Any]:
     command.require_no_folds("fuse")
     source, job = command.source(), Job("fuse", config, command, command.start())
     models = [load(path, job.device) for path in command.models]
-    plan = FusionPlan(command.models, models, source.manifest(), command.draw())
-    manifest = plan.manifest
-    names = manifest.fingerprint(), manifest.draw, manifest.hierarchy_fingerprint()
-    run_id = digest([list(map(model_checksum, models)), names])
-    folder = job.place(manifest, "fused", run_id, [REPORT, FILE_NAME, PREDICTIONS])
+    listed = source.manifest()
+    for name, model in zip(command.models, models, strict=True):
+        require_same_kind(model, listed, name)
+    names = listed.fingerprint(), command.draw(), listed.hierarchy_fingerprint()
+    run_id = command.name(list(map(model_checksum, models)), names)
+    folder = job.place(listed, "fused", run_id, [REPORT, FILE_NAME, PREDICTIONS])
 
     def make() -> dict[str, Any]:
         with job.workspace() as workspace:
+            found = command.with_copies(listed, workspace)
+            plan = FusionPlan(command.models, models, found, command.draw())
+            workspace.tolerance = job.tolerance(plan.manifest)
             return job.write_result(*plan.fuse(workspace))
 
     metrics = folder.obtain(make)

@@ -64,8 +64,12 @@ class Job:
         self.folder = RunFolder(
             path, run_id, overwrite=self._command.overwrite, files=files, optional=optional
         )
-        self._samples = len(manifest.used_rows())
+        self._manifest = manifest
         return self.folder
+
+    def tolerance(self, manifest: Manifest) -> Tolerance:
+        """For the unreadable files among the samples that are in a split."""
+        return Tolerance(len(manifest.used_rows()), self._command.max_unreadable)
 
     @contextmanager
     def workspace(
@@ -76,7 +80,7 @@ class Job:
         workspace = Workspace(
             self.device,
             Cache(cache_path(command.cache_dir), vectors or folder.run_id, command.cache_limit),
-            tolerance=Tolerance(self._samples, command.max_unreadable),
+            tolerance=self.tolerance(self._manifest),
             stopwatch=self.stopwatch,
             output=folder.path,
             check_resources=getattr(command, "check_resources", False),

@@ -13,12 +13,11 @@ from fvsvm._commands.schema import build, build_named
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError
-from fvsvm._files import digest
 from fvsvm._formats import FORMAT_VERSION
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS
 from fvsvm.data._soundness import require_meant
-from fvsvm.data._splits import draw_splits
+from fvsvm.data._splits import draw_splits, origin_of
 from fvsvm.evaluation._figures import draw_figure
 from fvsvm.studies._lab import Lab, Row
 from fvsvm.studies._registry import STUDIES
@@ -43,7 +42,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         raise FvsvmError("A study trains on the samples as they are: leave out features.mirror.")
     if command.source().hierarchy:
         raise FvsvmError("A study gives all errors the same cost: leave out data.hierarchy.")
-    manifest = draw_splits(command.source().samples(), **command.draw())
+    manifest = draw_splits(listed := command.source().samples(), **command.draw())
     inputs: list[object] = [study.name, sgd.identity(), command.seed, job.device.type]
     if study.uses_data:
         require_meant(manifest)
@@ -51,7 +50,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         inputs += [manifest.fingerprint(), command.features_name()]
     else:
         inputs += [dataclasses.asdict(study)]
-    run_id = digest([inputs, dataclasses.asdict(study)])
+    run_id = command.name(inputs, dataclasses.asdict(study))
     tables = _TABLES + study.other_tables
     folder = job.place(manifest, study.name, run_id, [*tables, _FIGURE])
 
@@ -68,7 +67,13 @@ def run(config: DictConfig) -> dict[str, Any]:
 
     def make() -> dict[str, Any]:
         with job.workspace() as workspace:
-            found = study.run(Lab(manifest, features, sgd, command.seed, workspace, inputs))
+            drawn = manifest
+            if study.uses_data:
+                _require_fit(
+                    drawn := draw_splits(command.with_copies(listed, workspace), **command.draw())
+                )
+            name = [inputs, origin_of(drawn)] if study.uses_data else inputs
+            found = study.run(Lab(drawn, features, sgd, command.seed, workspace, name))
         return job.write(lambda files: write(files, found))
 
     metrics = folder.obtain(make)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fvsvm.evaluation._metric_names import shown_metrics
+from fvsvm.evaluation._metric_names import figure_order, shown_metrics
 from fvsvm.evaluation._update_notes import update_notes
 
 _COLUMNS = {
@@ -16,6 +16,8 @@ _COLUMNS = {
     "top5_per_class": ("top-5/class", ".1%"),
     "map": ("mAP", ".1%"),
     "map_11_point": ("mAP 11-pt", ".1%"),
+    "macro_f1": ("macro-F1", ".1%"),
+    "micro_f1": ("micro-F1", ".1%"),
     "flat_cost": ("flat cost", ".3f"),
     "hierarchical_cost": ("hier. cost", ".3f"),
 }
@@ -23,18 +25,20 @@ _LISTED = 5
 
 
 def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) -> str:
-    splits = {split: metrics[split] for split in ("val", "cv", "test") if metrics.get(split)}
-    common = [key for key in _COLUMNS if all(key in values for values in splits.values())]
+    splits = {name: metrics[name] for name in figure_order(metrics, ("val", "cv", "test"))}
+    common = [key for key in _COLUMNS if all(key in each for each in filter(None, splits.values()))]
     classes, multilabel = metrics.get("classes", math.inf), metrics.get("several_labels", False)
     columns = {key: _COLUMNS[key] for key in shown_metrics(common, classes, multilabel=multilabel)}
-    lines = ["", f"{'':6}{'samples':>9}" + "".join(f"{title:>13}" for title, _ in columns.values())]
-    for split, values in splits.items():
-        cells = "".join(f"{values[key]:>13{form}}" for key, (_, form) in columns.items())
-        lines.append(f"{split:6}{metrics['samples'][split]:>9,}{cells}")
+    width, counts = max([6, *map(len, splits)]), metrics["samples"] | metrics.get("new_samples", {})
+    titles = "".join(f"{title:>13}" for title, _ in columns.values())
+    lines = ["", f"{'':{width}}{'samples':>9}{titles}"]
+    for name, values in splits.items():
+        cells = "".join(f"{values[k]:>13{form}}" for k, (_, form) in columns.items() if values)
+        lines.append(f"{name.replace('_', ' '):{width}}{counts[name]:>9,}{cells}")
     lines = [*lines, ""] if splits else ["", "No samples were held out to measure accuracy."]
     if "dimension" in metrics:
-        counts = ", ".join(f"{count:,} {split}" for split, count in metrics["samples"].items())
-        lines = ["", f"Vectors   {counts}; {metrics['dimension']:,} dimensions"]
+        sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+        lines = ["", f"Vectors   {sizes}; {metrics['dimension']:,} dimensions"]
     for each in metrics.get("warnings", ()):
         lines += _wrapped("Warning", each["message"])
     if notes := update_notes(metrics.get("update")):

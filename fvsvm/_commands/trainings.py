@@ -42,21 +42,26 @@ class Fresh:
         self._command, self.settings = command, command.settings()
 
     def read(self) -> Named:
+        """Its splits ignore near-copies, until ``train`` has read the samples' contents."""
         command, settings = self._command, self.settings
-        self._manifest = manifest = _drawn(command.source().manifest(), command)
+        self._listed = command.source().manifest()
+        manifest = _drawn(self._listed, command)
         data = [manifest.fingerprint(), manifest.draw]
         stored = [command.features_name(), asdict(settings.compression)]
         every = [*stored, asdict(settings.loss), settings.sgd.identity()]
         every += [] if command.time_budget is None else [command.time_budget]
-        run_id = digest([*data, every, manifest.hierarchy_fingerprint()])
+        run_id = command.name(*data, every, manifest.hierarchy_fingerprint())
         if _declines_decay(settings) and not _was_made_without_decay(command.output_dir, run_id):
             run_id = digest([run_id, "no decay"])
         return Named(manifest, run_id, digest([*data, stored]))
 
     def train(self, workspace: Workspace, observers: Observers, forecast: Forecast) -> Outcome:
+        manifest = self._command.with_copies(self._listed, workspace)
+        with workspace.stopwatch.stage("data"):
+            manifest = _drawn(manifest, self._command)
         result = train_with(
             self._command.wanted_features,
-            self._manifest,
+            manifest,
             self.settings,
             workspace,
             observers=observers,
@@ -64,7 +69,7 @@ class Fresh:
             forecast=forecast,
         )
         with workspace.stopwatch.stage("data"):
-            return Outcome(result, self._manifest, SampleTable.of(self._manifest, workspace))
+            return Outcome(result, manifest, SampleTable.of(manifest, workspace))
 
 
 class Updating:
@@ -84,12 +89,13 @@ class Updating:
         self._listed = command.source().manifest()
         manifest = _drawn(self._listed, command)
         data = [manifest.fingerprint(), manifest.draw, manifest.hierarchy_fingerprint()]
-        run_id = digest([*data, earlier.fingerprint(), command.time_budget])
+        run_id = command.name(*data, earlier.fingerprint(), command.time_budget)
         return Named(manifest, run_id, earlier.job or run_id)
 
     def train(self, workspace: Workspace, observers: Observers, forecast: Forecast) -> Outcome:
         draw, folds = self._command.draw(), self._command.source().folds
-        update = Update(self._name, self._earlier, self._listed, draw, folds, workspace)
+        listed = self._command.with_copies(self._listed, workspace)
+        update = Update(self._name, self._earlier, listed, draw, folds, workspace)
         result = update.train(self.settings, observers, forecast)
         return Outcome(result, update.manifest, update.samples)
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -144,6 +144,10 @@ class Manifest:
     draw: dict[str, Any] | None = None  # the arguments with which missing splits were drawn
     groups: np.ndarray | None = None  # (N,): numbers, for samples that no split may separate
     group_names: Sequence[str] = ()  # by those numbers, if a source gave them
+    # Pairs (P, 2) that connect each set of near-copies, the closest first.
+    copies: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
+    joined_groups: np.ndarray | None = None  # (N,): if near-copies join any samples or groups
+    fingerprints: np.ndarray | None = None  # (N, 4), of images
     folds: np.ndarray | None = None  # (N,): the one that scores each training sample, or -1
     weights: np.ndarray | None = None  # (N,)
     keeps_classes: bool = False  # whether the model has even those that no training sample has
@@ -187,6 +191,11 @@ class Manifest:
         matrix.sort_indices()
         parts = np.array(splits, "U5")
         return cls(list(samples), names, matrix, parts, multilabel, names_tell_labels=False)
+
+    @property
+    def split_groups(self) -> np.ndarray | None:
+        """The groups (N,) that no drawn split or fold divides."""
+        return self.groups if self.joined_groups is None else self.joined_groups
 
     @property
     def fold_count(self) -> int:

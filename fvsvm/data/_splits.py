@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fvsvm._errors import FvsvmError
-from fvsvm._groups import keep_every_class, share_groups
+from fvsvm._files import digest
+from fvsvm._groups import are_mostly_single, keep_every_class, share_groups
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import UNASSIGNED
 
@@ -32,8 +33,12 @@ def draw_splits(
     splits[splits == UNASSIGNED] = "train"
     wanted = {"test": test_fraction, "val": val_fraction}
     if missing := {split: share for split, share in wanted.items() if split not in splits}:
-        fill = _draw_samples if manifest.groups is None else _draw_groups
-        fill(splits, manifest, missing, seed)
+        (free,) = (splits == "train").nonzero()
+        if _goes_by_group(manifest):
+            _draw_groups(splits, manifest, missing, seed)
+        else:
+            _draw_samples(splits, manifest, missing, seed)
+            _gather_copies(splits, manifest, free)
     return dataclasses.replace(manifest, splits=splits, draw=draw)
 
 
@@ -42,7 +47,7 @@ def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
     splits = np.where(manifest.splits == "test", "test", "train").astype("U5")
     pool = np.flatnonzero(splits == "train")
     groups, lots = _groups_of(manifest, pool, seed)
-    what = "samples" if manifest.groups is None else "groups"
+    what = "samples" if manifest.split_groups is None else "groups"
     if len(lots) < count:
         raise FvsvmError(
             f"data.folds={count} needs {count} {what} to train on, and there are {len(lots)}: "
@@ -66,7 +71,8 @@ def extend_splits(
 ) -> Manifest:
     """With the splits that its samples ``held`` (N,) before, where those are not ``UNASSIGNED``.
 
-    The other samples get the source's, or fill each class's parts up to their fractions.
+    The other samples get the source's, or their near-copies', or fill each class's parts up to
+    their fractions.
     """
     draw = {"val_fraction": val_fraction, "test_fraction": test_fraction, "seed": seed}
     splits = np.where(held == UNASSIGNED, manifest.splits, held).astype("U5")
@@ -74,18 +80,56 @@ def extend_splits(
     wanted = {"test": test_fraction, "val": val_fraction}
     missing = {split: share for split, share in wanted.items() if split not in manifest.splits}
     (free,) = ((held == UNASSIGNED) & (splits == "train")).nonzero()
-    fill = _fill_up if manifest.groups is None else _fill_up_groups
-    fill(splits, manifest, free, missing, seed)
+    if (groups := manifest.split_groups) is not None:
+        (old,) = ((held != UNASSIGNED) & np.isin(splits, ["train", *missing])).nonzero()
+        of_group = np.full(len(groups), UNASSIGNED, "U5")
+        of_group[groups[old]] = splits[old]
+        is_copy = of_group[groups[free]] != UNASSIGNED
+        splits[free[is_copy]], free = of_group[groups[free[is_copy]]], free[~is_copy]
+    if _goes_by_group(manifest):
+        _fill_up_groups(splits, manifest, free, missing, seed)
+    else:
+        _fill_up(splits, manifest, free, missing, seed)
+        _gather_copies(splits, manifest, free)
     return dataclasses.replace(manifest, splits=splits, draw=draw)
+
+
+def origin_of(manifest: Manifest) -> dict[str, Any]:
+    """Return what ``redraw`` needs to draw the manifest's splits again."""
+    joined = manifest.joined_groups
+    copies = {} if joined is None else {"copies": digest(joined.tolist())}
+    return {"listing": manifest.listing(), "draw": manifest.draw} | copies
 
 
 def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
     """With the splits of a model's training, if that was on exactly these samples."""
-    for listed in [manifest] if manifest.groups is None else [manifest, manifest.ungrouped()]:
-        if listed.listing() == origin.get("listing"):
+    drawn_by = manifest
+    if "copies" not in origin:
+        drawn_by = dataclasses.replace(manifest, joined_groups=None)
+    for listed in [drawn_by] if manifest.groups is None else [drawn_by, drawn_by.ungrouped()]:
+        own = origin_of(listed)
+        if all(own.get(key) == origin.get(key) for key in ("listing", "copies")):
             drawn = draw_splits(listed, **origin["draw"])
             return dataclasses.replace(manifest, splits=drawn.splits, draw=drawn.draw)
     return None
+
+
+def _goes_by_group(manifest: Manifest) -> bool:
+    """A few near-copies follow the first of their group, which leaves the others' draw as it is."""
+    joined = manifest.joined_groups
+    return manifest.groups is not None or (joined is not None and not are_mostly_single(joined))
+
+
+def _gather_copies(splits: np.ndarray, manifest: Manifest, free: np.ndarray) -> None:
+    """Move each of the ``free`` samples to the split of the first of its group."""
+    if manifest.joined_groups is None:
+        return
+    groups, strata = manifest.joined_groups, manifest.labels().strata()
+    _, firsts, places = np.unique(groups[free], return_index=True, return_inverse=True)
+    splits[free] = splits[free[firsts[places]]]
+    pool = np.union1d(free, np.flatnonzero(splits == "train"))
+    is_held = keep_every_class(splits[pool] != "train", groups[pool], strata[pool])
+    splits[pool[~is_held]] = "train"
 
 
 def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
@@ -163,11 +207,12 @@ def _shared_with(split: str, missing: Fractions) -> list[str]:
 
 def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The group (N,) of each of these samples, numbered from 0, and each group's lot."""
+    numbers = rows if manifest.split_groups is None else manifest.split_groups[rows]
+    _, firsts, groups = np.unique(numbers, return_index=True, return_inverse=True)
     if manifest.groups is None:
-        groups, names = np.arange(len(rows)), [sample.name for sample in manifest.take(rows)]
+        names = [sample.name for sample in manifest.take(rows[firsts])]
     else:
-        present, groups = np.unique(manifest.groups[rows], return_inverse=True)
-        names = [manifest.group_names[number] for number in present.tolist()]
+        names = [manifest.group_names[number] for number in manifest.groups[rows[firsts]].tolist()]
     return groups, np.array([_lot(seed, name) for name in names], np.uint64)
 
 

@@ -17,7 +17,7 @@ from fvsvm._labels import Labels, meaning_of_minus_one, plain_marks
 from fvsvm.data._hierarchy import read_costs
 from fvsvm.data._values import widened
 from fvsvm.estimators._arguments import forecast_of, seed_of, training_settings, working
-from fvsvm.estimators._copies import merge_copies
+from fvsvm.estimators._copies import merge_copies, with_copies_grouped
 from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._sample_weights import read_groups, read_weights, relative, weighed_targets
 from fvsvm.estimators._targets import classes_of, encode_targets, names_of, read_targets
@@ -58,6 +58,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     cost: str = JointSettings.cost
     precondition: str = SgdSettings.precondition
     _trained_on: TrainedOn | None = None  # unknown after `partial_fit`
+    _shift: float | torch.Tensor = 0.0  # the part of the bias that `fit` added after SGD
     _minus_one: str | None = "no"  # what it has meant in the label matrices of training
 
     def __init__(
@@ -133,7 +134,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         """Train from zero. Without ``X_val``, settings are cross-validated and all of X is used.
 
         A row is drawn, and counts in validation and calibration, in proportion to its weight.
-        Rows with the same value in ``groups`` stay on one side of every fold.
+        Near-copies, and rows with the same value in ``groups``, stay on one side of every fold.
         ``X_val`` only chooses the settings, unless ``refit`` is true. ``sample_weight_val`` weighs
         its rows, on the scale of ``sample_weight``.
         """
@@ -156,6 +157,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 val = self._validation(X_val, y_val, sample_weight_val, train, classes)
             if sgd.has_open_steps() and sgd.shuffle:
                 train = merge_copies(train, x, grouped=groups is not None)
+            if sgd.early_stopping or sgd.has_open_steps():
+                train = with_copies_grouped(train, val)
             splits = splits_of(train, val, refit=sgd.refit)
             seed = seed_of(self.random_state)
             with Workspace(find_device(self.device)) as workspace:
@@ -166,6 +169,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
             seen = vector_checksums(train.vectors.concat(val.vectors) if val else train.vectors)
         self._trained_on = TrainedOn.of(VECTORS, seen)
         self._stream = Stream(seed, fitted.progress)
+        self._shift = torch.as_tensor(fitted.shift, dtype=fitted.bias.dtype).cpu()
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
         return self
 
@@ -196,12 +200,12 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
             data = evened(self._dataset(x, targets, classes, weights))
             stream = Stream(seed_of(self.random_state)) if is_first else self._stream
-            start = None if is_first else self._head
+            start = None if is_first else (self._head[0], self._head[1] - self._shift)
             weight, bias, candidate = stream.update(
                 data, *self._settings(data, x, classes), find_device(self.device), start
             )
         if stream.follows_fit:
-            calibration = self._calibration
+            calibration, bias = self._calibration, bias.cpu() + self._shift
         else:
             sample = data.sample(_ROUGH_CALIBRATION)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))

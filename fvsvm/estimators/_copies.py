@@ -1,6 +1,7 @@
-"""Copies of a row as one row with their summed weight, in an order that only content decides.
+"""Keep a row's copies from validating it.
 
-So a weight of 3 gives the same model as three copies, and no copy validates its own original.
+Near-copies share a group. Equal rows become one with their summed weight, in an order that only
+content decides, so a weight of 3 gives the same model as three copies.
 """
 
 import dataclasses
@@ -8,7 +9,9 @@ import dataclasses
 import numpy as np
 
 from fvsvm.estimators._sample_weights import relative
+from fvsvm.evaluation._near_copies import find_vector_copies, join_groups
 from fvsvm.store._dataset import Dataset
+from fvsvm.training._folds import is_tiny
 
 _LEAST_COPIES = 1 / 20  # of the rows; with fewer, and equal weights, nothing changes
 # Features with few values make rows equal by chance. Each is then a sample of its own, and folds
@@ -17,6 +20,19 @@ _CHANCE_COPIES = 10
 _CHANCE_CONFLICTS = 1 / 10  # or in this share of rows whose vector has another label too
 _FIRST_COLUMNS, _GROWTH = 8, 4
 _BLOCK_VALUES = 1 << 16
+
+
+def with_copies_grouped(train: Dataset, val: Dataset | None) -> Dataset:
+    """Join the groups of near-copies, unless ``val`` is so large that no fold is drawn."""
+    if val is not None and not is_tiny(val):
+        return train
+    copies = find_vector_copies(train.vectors, train.labels.strata())
+    joined = join_groups(np.unique(train.groups, return_inverse=True)[1], copies)
+    if joined is None:
+        return train
+    # They keep their numbers, which differ from those of `val`.
+    firsts = np.unique(joined, return_index=True)[1]
+    return dataclasses.replace(train, groups=train.groups[firsts[joined]])
 
 
 def merge_copies(data: Dataset, x: np.ndarray, *, grouped: bool) -> Dataset:

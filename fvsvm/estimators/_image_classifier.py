@@ -31,8 +31,8 @@ from fvsvm.features._presets import features_of
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
 from fvsvm.pipeline._comparing import train_with
+from fvsvm.pipeline._copies import with_copies
 from fvsvm.pipeline._evaluating import Test, evaluate_model
-from fvsvm.pipeline._leaks import Sketches, check_test_leaks, sketches_of
 from fvsvm.pipeline._reporting import write_report
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._warnings import Caveat
@@ -59,7 +59,6 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     """
 
     model_: Model
-    _sketches: Sketches  # of the training vectors, by which a report finds near-copies
     _minus_one: str | None = None  # what it meant in the label matrix of `fit`
 
     def __init__(
@@ -83,8 +82,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, images: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Cross-validate the settings, and train on all the images.
 
-        Images with the same value in ``groups`` stay on one side of every fold. An image is drawn,
-        and counts in validation, in proportion to its ``sample_weight``.
+        Near-copies, and images with the same value in ``groups``, stay on one side of every fold.
+        An image is drawn, and counts in validation, in proportion to its ``sample_weight``.
         """
         with working(self, verbose=self.verbose):
             svm = SVMClassifier() if self.svm is None else self.svm
@@ -108,8 +107,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
             settings = Settings(loss, sgd, seed, compression=compression)
             with self._workspace() as workspace:
+                manifest = with_copies(manifest, workspace)
                 result = train_with(features, manifest, settings, workspace, forecast=forecast)
-                self._sketches = sketches_of(result)
         self.classes_, self.model_, self._hierarchy = classes, result.model, manifest.hierarchy
         self._curves = [fitted.curves for fitted in result.fits]
         self._choices: dict[str, Any] = result.choices() | result.details
@@ -152,10 +151,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         require(not file.is_dir(), "path", file, "the name of a file, such as report.html")
         require_writable(file.parent, "path")
         with working(self, verbose=self.verbose), self._workspace() as workspace:
-            manifest = self._test_manifest(images, y)
+            manifest = with_copies(self._test_manifest(images, y), workspace)
             result = evaluate_model(model, Test.of(model, manifest), workspace)
             result.warnings += [Caveat(*each) for each in self._warnings]
-            check_test_leaks(result, self._sketches, manifest, workspace)
             metrics = result.metrics(manifest, workspace.stopwatch.seconds()) | self._choices
             for warning in metrics["warnings"]:
                 log.warning(warning["message"])

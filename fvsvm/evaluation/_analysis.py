@@ -53,6 +53,7 @@ def intervals(card: Scorecard, metrics: dict[str, float]) -> dict[str, tuple[flo
     units = groups[rows] * len(labels.names) + classes if labels.multilabel else groups
     even = effective_count(1 / labels.sizes()[classes], units)
     counts |= dict.fromkeys(("top1_per_class", "top5_per_class", "map", "map_11_point"), even)
+    counts |= {"macro_f1": even, "micro_f1": effective_count(np.ones(len(rows)), units)}
     found = {name: wilson(metrics[name], counts[name]) for name in counts if name in metrics}
     if "hierarchical_cost" in metrics:
         low, high = mean_interval(card.sample_costs()[:, 0], groups)

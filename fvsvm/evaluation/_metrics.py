@@ -121,7 +121,22 @@ class Scorecard:
 
     def summary(self) -> dict[str, float] | None:
         """The metrics of a single classifier, unless no sample has scores."""
-        return {k: values.item() for k, values in self.metrics().items()} if self.count else None
+        if not self.count:
+            return None
+        found = {name: values.item() for name, values in self.metrics().items()}
+        return found | (self._f1_scores() if self._with_map and self.labels.multilabel else {})
+
+    def _f1_scores(self) -> dict[str, float]:
+        """Of the labels whose score is above 0. The mean runs over the classes that are present."""
+        hits, given, labels = [], [], self.labels
+        for some, scores in self.table.by_class():
+            truth, is_given = labels.matrix(some), scores[:, 0] > 0
+            hits.append((is_given & (truth > 0)).sum(0))
+            given.append((is_given & (truth >= 0)).sum(0))
+        twice, sizes = 2 * np.concatenate(hits), labels.sizes()
+        both, present = np.concatenate(given) + sizes, sizes > 0
+        macro = (twice[present] / both[present]).sum() / max(present.sum(), 1)
+        return {"macro_f1": float(macro), "micro_f1": float(twice.sum() / max(both.sum(), 1))}
 
     def metrics(self, class_weights: Sequence[float] | None = None) -> dict[str, np.ndarray]:
         """Each metric (M,). The per-class means run over the classes that are present.

@@ -1,176 +1,213 @@
-"""Samples whose vectors lie far closer to another's than their class explains.
+"""Find the samples that lie far closer to one another than their class explains.
 
-docs/trust.md gives the rule. Distances are squared, and taken between sketches of the vectors.
+Each sample is a short vector, its sketch, and distances are squared. docs/trust.md gives the rule.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from torch import Tensor
 
-from fvsvm.store._dataset import Dataset, sample_rows
+from fvsvm.store._dataset import sample_rows
 from fvsvm.store._reader import cuts_of
 from fvsvm.store._vector_set import VectorSet
 
-CHECKED = 1000  # held-out samples of a large set, and a third as many as of a small one
-_WIDTH = 512  # of a sketch, whose distances are then right to about 6%
+_WIDTH = 256  # of a vector's sketch, whose distances are then right to about 9%
 _SLABS, _SLAB = 16, 1024  # of columns. No more of a long vector is read
-_ALIGNED = 64  # a slab starts on a multiple of this, which cuts no codec's group in two
-_KEPT_SKETCHES = 1 << 17  # more are made again when they are needed
-_BLOCK, _READ = 4096, 256  # samples that are compared, and decoded, at a time
-_RANKS = 8, 32, 128, 512  # of the classmates that a copy is held against, for groups of any size
-# A copy is within this share of a classmate's distance. Plain images of any class lie close
-# together, so one with other labels must be closer still.
-_RATIO, _RATIO_ACROSS = 0.6, 0.35
-_CHANCE = 0.01  # that an unrelated sample comes as close
-# A sample so close is a copy whatever the growth, in data of at least so many dimensions.
-_PLAIN_RATIO, _PLAIN_DIMENSIONS = 0.01, 3
-_EQUAL = 1e-5  # of the mean squared length: a distance that only rounding makes
-_JOIN_RANK, _JOIN_RATIO = 16, 0.5  # once copies are known to abound
+_READ = 1024  # samples that are read at a time
+_LEAF, _TREES = 256, 4  # the samples that are compared all with all, and the ways to part a class
+_RANKS = np.array([8, 32, _LEAF])  # of classmates, so that groups of any size show
+_FARTHEST = np.array([[0.6], [0.9]])  # the share of them that a rank, and twice that, may reach
+_RATIO = 0.6  # a copy is within this share of the distance to the classmate at a rank,
+_CHANCE = 0.01  # and an unrelated sample comes as close with at most this probability
+_PLAIN_RATIO, _PLAIN_POWER = 0.03, 0.4  # that is always close enough, in over five dimensions
+_ACROSS = 0.6  # of the limit, for two classes. Plain images of any class lie close together
+_BORROWED = 0.25  # of the usual limit, for a class that is too small or too uniform to show its own
+_PLAIN_COPY = 0.1  # of the limit: one picture twice, rather than two shots
+_ROUNDING = 1e-5  # the least distance, where sketches have a length of about 1
+# Embeddings of a subclass lie close together too, so in them a large group must be tighter.
+_FALLOFF = 0.75
 
 
 class Copies(NamedTuple):
-    """Pairs of ids, the closest first."""
+    """Enough pairs of samples to connect each set of near-copies, the closest first."""
 
-    ids: np.ndarray
-    partners: np.ndarray
+    pairs: np.ndarray = np.empty((0, 2), int)  # (P, 2)
+    distances: np.ndarray = np.empty(0)  # (P,), as shares of the limit for a near-copy
+
+    @classmethod
+    def of_equal(cls, keys: np.ndarray) -> "Copies":
+        """Pair each sample with the first that has the same key (N,). A key of 0 matches none."""
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        (later,) = ((firsts[places] != np.arange(len(keys))) & (keys != 0)).nonzero()
+        return cls(np.c_[firsts[places[later]], later], np.zeros(len(later)))
+
+    def union(self, *others: "Copies") -> "Copies":
+        pairs, distances = map(np.concatenate, zip(self, *others, strict=True))
+        pairs = np.sort(pairs[order := np.argsort(distances, kind="stable")])
+        firsts = np.sort(np.unique(pairs @ [1 << 32, 1], return_index=True)[1])
+        return Copies(pairs[firsts], distances[order[firsts]])
 
 
-NO_COPIES = Copies(np.empty(0, int), np.empty(0, int))
+def connect(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return new numbers (N,) for ``groups``, in which the two groups of each pair are one."""
+    count = groups.max() + 1
+    links = csr_array((np.ones(len(pairs)), tuple(groups[pairs].T)), (count, count))
+    return connected_components(links, directed=False)[1][groups].astype(int)
 
 
-def sketched(data: Dataset) -> Dataset:
-    """With short vectors in memory, unless they are short already or too many."""
-    if data.vectors.dimension <= _WIDTH or len(data) > _KEPT_SKETCHES:
-        return data
-    return data.with_vectors(VectorSet.of(sketch(data.vectors, np.arange(len(data))).numpy()))
+def join_groups(groups: np.ndarray, copies: Copies) -> np.ndarray | None:
+    """Return groups (N,) that also hold near-copies together, or None if these do so already.
 
-
-def find_copies(
-    queries: Dataset, pool: Dataset, sides: tuple[np.ndarray, np.ndarray] | None = None
-) -> Copies:
-    """The ``queries`` that have a near-copy in the ``pool``, each with its nearest.
-
-    ``sides`` has a number for each sample of the two. Samples on the same side are not compared.
+    One chance resemblance would join two given groups of any size, so between those only plain
+    copies count. Nor do they if they join most groups, as a title page in every folder does.
     """
-    if not (len(queries) and len(pool)):
-        return NO_COPIES
-    x, space = sketch(queries.vectors, np.arange(len(queries))), _Space(pool)
-    least, nearest = torch.full((len(x),), torch.inf), torch.zeros(len(x), dtype=torch.long)
-    rows = np.arange(len(pool))
-    for cut in cuts_of(len(pool), _BLOCK):
-        distances = space.distances(x, rows[cut])
-        if sides:
-            own, others = sides
-            distances[torch.from_numpy(own[:, None] == others[cut])] = torch.inf
-        found, places = distances.min(1)
-        nearest = torch.where(found < least, places + cut.start, nearest)
-        least = torch.minimum(found, least)
-    is_alike = queries.labels.signatures() == pool.labels.take(nearest.numpy()).signatures()
-    ratios = np.where(is_alike, _RATIO, _RATIO_ACROSS)
-    limits = _limits(space.classmates(x, nearest.numpy()), ratios, space.dimensions)
-    (hits,) = (least.numpy() < limits).nonzero()
-    hits = hits[np.argsort(least.numpy()[hits], kind="stable")]
-    return Copies(queries.ids[hits], pool.ids[nearest.numpy()[hits]])
+    count = groups.max() + 1
+    is_grouped = count < len(groups)
+    joined = connect(groups, copies.pairs[copies.distances < (_PLAIN_COPY if is_grouped else 1)])
+    largest = np.bincount(joined[np.unique(groups, return_index=True)[1]]).max()
+    return None if largest == 1 or (is_grouped and largest > max(count / 2, 2)) else joined
 
 
-def join_copies(data: Dataset, *, loosely: bool = True) -> np.ndarray:
-    """Groups (N,) in which near-copies stay together, as do the groups that the data has."""
-    from scipy.sparse.csgraph import connected_components
+def find_vector_copies(vectors: VectorSet, classes: np.ndarray) -> Copies:
+    """Find the near-copies among vectors of these ``classes`` (N,)."""
+    rows, some = np.arange(len(vectors)), sample_rows(len(vectors), _WIDTH)
+    usual = sketch(vectors, some).double()
+    # Features with few values, such as marks of yes and no, make unrelated rows equal.
+    if (usual == usual.roll(1, 0)).double().mean(0).prod() * len(rows) > _CHANCE:
+        return Copies()
+    centre = usual.median(0).values
+    length = (usual - centre).norm(dim=1).mean()
+    factors = np.random.default_rng(0).integers(1 << 62, size=usual.shape[1]) | 1
+    sketches = torch.empty(len(rows), usual.shape[1], dtype=torch.float16)
+    keys = np.empty(len(rows), np.int64)
+    for cut in cuts_of(len(rows), _READ):
+        block = sketch(vectors, rows[cut])
+        block = ((block - centre.to(block)) / length).float()
+        keys[cut] = block.numpy().view(np.int32) @ factors + 1
+        sketches[cut] = block.clamp_(-1e4, 1e4)
+    limits = copy_limits(sketches, classes, falloff=_FALLOFF)
+    return Copies.of_equal(keys).union(find_copies(sketches, classes, limits))
 
-    rows = np.arange(len(data))
-    x, space = sketch(data.vectors, rows), _Space(data)
-    classmates = space.classmates(x, rows)
-    loose = [loosely * _JOIN_RATIO * each[min(_JOIN_RANK, len(each) // 2)] for each in classmates]
-    reach = torch.from_numpy(np.maximum(_limits(classmates, _RATIO, space.dimensions), loose))
-    groups = np.unique(data.groups, return_inverse=True)[1]
-    for cut in cuts_of(len(data), _READ):
-        is_near = space.between(x[cut], x) < torch.minimum(reach[cut, None], reach)
-        first, second = is_near.nonzero().numpy().T
-        ends = groups[first + cut.start], groups[second]
-        links = csr_array((np.ones(len(first)), ends), shape=(len(data), len(data)))
-        groups = connected_components(links, directed=False)[1][groups]
-    return np.unique(groups, return_inverse=True)[1]
 
+def copy_limits(
+    sketches: Tensor, classes: np.ndarray, *, falloff: float = 0, least: float = 0
+) -> np.ndarray:
+    """Return the distance (N,) under which another sample is each one's near-copy, or else NaN.
 
-class _Space:
-    """Distances to the samples of a ``pool``, in units of their mean squared length."""
-
-    def __init__(self, pool: Dataset) -> None:
-        self._vectors, self._classes = pool.vectors, pool.labels.strata()
-        some = sketch(pool.vectors, sample_rows(len(pool), _READ)).double()
-        self._centre = some.mean(0).float()  # which keeps rounding errors small
-        self._scale = (some - self._centre).square().sum(1).mean().sqrt().item() or 1.0
-        some = (some - self._centre) / self._scale
-        # The participation ratio: among how many directions the variance is shared.
-        self.dimensions = len(some) ** 2 / ((some @ some.T).square().sum().item() or np.inf)
-
-    def between(self, first: Tensor, second: Tensor) -> Tensor:
-        first, second = ((each - self._centre) / self._scale for each in (first, second))
-        distances = torch.addmm(second.square().sum(1), first, second.T, alpha=-2)
-        return distances.add_(first.square().sum(1, keepdim=True)).clamp_(min=_EQUAL / 2)
-
-    def distances(self, x: Tensor, rows: np.ndarray) -> Tensor:
-        return self.between(x, sketch(self._vectors, rows))
-
-    def classmates(self, x: Tensor, partners: np.ndarray) -> list[np.ndarray]:
-        """For each of ``x``, its sorted distances to some of the class of its row in the pool."""
-        found = [np.empty(0)] * len(x)
-        for asking, members in self._by_class(self._classes[partners]):
-            members = members[sample_rows(len(members), 2 * _RANKS[-1] + 1)]
-            distances = np.sort(self.distances(x[asking], members).numpy())
-            for number, each in zip(asking.tolist(), distances, strict=True):
-                found[number] = each
-        return found
-
-    def _by_class(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each class among the ``wanted``, its places there and its rows of the pool."""
-        order = np.argsort(self._classes, kind="stable")
-        starts = np.r_[0, np.bincount(self._classes).cumsum()]
-        for each in np.unique(wanted).tolist():
-            yield np.flatnonzero(wanted == each), order[starts[each] : starts[each + 1]]
+    With a ``falloff``, a copy must be closer the larger its group is. A limit is at ``least`` that
+    share of the distance to the eighth nearest classmate.
+    """
+    random, sizeable = np.random.default_rng(0), [m for m in _by_class(classes) if len(m) > 2]
+    # In a large class, the neighbours in a leaf show small groups, and random classmates long ones.
+    near = [(rows, rows) for members in sizeable for rows in _leaves(sketches, members, 1, random)]
+    far = [(m, random.choice(m, _LEAF // 4, replace=False)) for m in sizeable if len(m) > _LEAF]
+    limits = np.fmax(_limits(sketches, near, falloff, least), _limits(sketches, far, falloff, 0))
+    return np.fmax(limits, _BORROWED * np.nanmedian(limits)) if sizeable else limits
 
 
 def _limits(
-    classmates: list[np.ndarray], ratios: np.ndarray | float, dimensions: float
+    sketches: Tensor, blocks: list[tuple[np.ndarray, np.ndarray]], falloff: float, least: float
 ) -> np.ndarray:
-    """The distance under which each query's partner is a copy.
+    """Each block has some rows, and the classmates that they are measured against.
 
-    If distances grow by a factor g from the k-th classmate to the 2k-th, they shrink by as much
-    with each halving of k. So in few dimensions, where g is large, a copy must be far closer.
+    The distance to the k-th nearest grows as a power of k, which is high in data of few dimensions.
+    That power tells how close the nearest of them comes by chance.
     """
-    limits, sizes = np.full(len(classmates), _EQUAL), np.array([*map(len, classmates)])
-    for rank in _RANKS:
-        ranks = np.minimum(rank, (sizes - 1) // 2)
-        pairs = zip(classmates, ranks.tolist(), strict=True)
-        near, far = np.array([(each[k], each[2 * k]) for each, k in pairs]).T
-        if (ranks > 1).any():
-            growth = np.median((far / near)[ranks > 1])
-            by_chance = growth ** np.log2(_CHANCE / np.maximum(ranks, 1))
-            if rank == _RANKS[0] and dimensions >= _PLAIN_DIMENSIONS:
-                by_chance = np.maximum(by_chance, _PLAIN_RATIO)
-            limits = np.maximum(limits, (ranks > 0) * near * np.minimum(by_chance, ratios))
-    return limits
+    near, ranks, powers = np.full((3, len(sketches), len(_RANKS)), np.nan, np.float32)
+    for members, others in blocks:
+        last = len(others) - 1
+        low, high = np.minimum([_RANKS, 2 * _RANKS], np.ceil(_FARTHEST * last)).astype(int)
+        ranks[members] = low * len(members) / len(others)
+        for rows in (members[cut] for cut in cuts_of(len(members), _READ)):
+            distances = np.sort(_distances(sketches, rows, others))
+            near[rows] = distances[:, low]
+            if (high > low).all():
+                powers[rows] = np.log(distances[:, high] / distances[:, low]) / np.log(high / low)
+    if np.isnan(powers).all():
+        return near[:, 0] * max(least, _CHANCE)
+    power = np.nanmedian(powers, 0)
+    ratios = np.maximum((_CHANCE / ranks) ** power, _PLAIN_RATIO * (power[:2].min() < _PLAIN_POWER))
+    ratios[:, 0] = ratios[:, 0].clip(min=least)
+    return (near * np.minimum(ratios, _RATIO * (_RANKS[0] / ranks).clip(max=1) ** falloff)).max(1)
+
+
+def find_copies(sketches: Tensor, classes: np.ndarray, limits: np.ndarray) -> Copies:
+    """Find the pairs that lie within the ``limits`` (N,) of both: by class, and then among all.
+
+    A large set is cut into the leaves of random projection trees, so the time grows as N log N.
+    """
+    random, found = np.random.default_rng(0), []
+    parts = [(members, _TREES) for members in _by_class(classes)]
+    for members, trees in (*parts, (np.arange(len(classes)), _TREES // 2)):
+        for rows in _leaves(sketches, members[limits[members] > _ROUNDING], trees, random):
+            distances, own = _distances(sketches, rows, rows), limits[rows]
+            np.fill_diagonal(distances, np.inf)
+            if not (has_copy := distances.min(1) < own).any():
+                continue
+            rows, own, distances = rows[has_copy], own[has_copy], distances[has_copy][:, has_copy]
+            distances /= np.minimum(own[:, None], own)
+            distances[classes[rows, None] != classes[rows]] /= _ACROSS
+            tree = minimum_spanning_tree(csr_array(np.where(distances < 1, distances, 0))).tocoo()
+            found.append(Copies(np.c_[rows[tree.row], rows[tree.col]], tree.data))
+    return Copies().union(*found)
 
 
 def sketch(vectors: VectorSet, rows: np.ndarray) -> Tensor:
-    """Count sketches (N, 512): the columns get random signs, and are added up in turn."""
+    """Return count sketches (N, 256): the columns get random signs, and are added up in turn."""
     dimension = vectors.dimension
     if dimension <= _WIDTH:
-        return vectors.read(rows).float()
+        return vectors.read(rows)
     spans = [slice(0, dimension)]
     if dimension > _SLABS * _SLAB:
-        starts = np.linspace(0, dimension - _SLAB, _SLABS) // _ALIGNED * _ALIGNED
-        spans = [slice(start, start + _SLAB) for start in starts.astype(int).tolist()]
-    signs = torch.from_numpy(
-        np.random.default_rng(0).choice(np.array([-1, 1], np.float32), _SLABS * _SLAB)
-    )
-    sketches = torch.zeros(len(rows), _WIDTH)
-    for cut in cuts_of(len(rows), _READ):
-        pieces = (p for span in spans for p in vectors.read(rows[cut], span).split(_WIDTH, 1))
-        for piece, own in zip(pieces, signs.split(_WIDTH), strict=False):
-            sketches[cut, : piece.shape[1]].addcmul_(piece.float(), own[: piece.shape[1]])
+        starts = np.linspace(0, dimension - _SLAB, _SLABS).astype(int).tolist()
+        spans = [slice(start, start + _SLAB) for start in starts]
+    signs = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], _SLABS * _SLAB))
+    pieces = [piece for span in spans for piece in vectors.read(rows, span).split(_WIDTH, 1)]
+    sketches = torch.zeros_like(pieces[0])
+    for piece, own in zip(pieces, signs.to(sketches).split(_WIDTH), strict=False):
+        sketches[:, : piece.shape[1]].addcmul_(piece, own[: piece.shape[1]])
     return sketches
+
+
+def _by_class(classes: np.ndarray) -> list[np.ndarray]:
+    ends = np.unique(classes, return_counts=True)[1].cumsum()
+    return np.split(np.argsort(classes, kind="stable"), ends[:-1])
+
+
+def _take(sketches: Tensor, rows: np.ndarray) -> Tensor:
+    return sketches.index_select(0, torch.from_numpy(rows)).float()
+
+
+def _distances(sketches: Tensor, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    y = _take(sketches, others)
+    centre = y.mean(0)  # which keeps rounding errors small
+    y -= centre
+    x = y if rows is others else _take(sketches, rows).sub_(centre)
+    distances = torch.addmm(y.square().sum(1), x, y.T, alpha=-2)
+    return distances.add_(x.square().sum(1, keepdim=True)).clamp_(min=_ROUNDING).numpy()
+
+
+def _leaves(
+    sketches: Tensor, rows: np.ndarray, trees: int, random: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Halve the rows along random directions until the parts are small, in so many ways."""
+    if len(rows) <= _LEAF:
+        yield from [rows] * (len(rows) > 1)
+        return
+    depth = math.ceil(math.log2(len(rows) / _LEAF))
+    trees = min(trees, depth + 1)
+    first, second = (_take(sketches, each) for each in random.choice(rows, (2, trees * depth)))
+    blocks = (_take(sketches, rows[cut]) for cut in cuts_of(len(rows), _READ))
+    places = torch.cat([block @ (first - second).T for block in blocks]).numpy()
+    for levels in places.T.reshape(trees, depth, -1):
+        parts = [np.arange(len(rows))]
+        for level in levels:
+            ordered = (part[level[part].argpartition(len(part) // 2)] for part in parts)
+            parts = [half for part in ordered for half in np.split(part, [len(part) // 2])]
+        yield from (rows[part] for part in parts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from fvsvm._groups import are_mostly_single
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.evaluation._mistakes import label_support
 from fvsvm.store._vector_set import VectorSet
@@ -23,7 +24,7 @@ def label_probabilities(card: Scorecard, vectors: Sequence[VectorSet]) -> np.nda
     """
     labels = card.labels
     fits = 2 * labels.classes**2 <= card.count <= _MOST_SAMPLES
-    if labels.multilabel or card.data.is_grouped() or not fits:
+    if labels.multilabel or not are_mostly_single(card.data.groups) or not fits:
         return None
     from sklearn.linear_model import LogisticRegression
 

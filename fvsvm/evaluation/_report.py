@@ -9,9 +9,8 @@ import numpy as np
 
 from fvsvm.evaluation import _analysis, _gallery
 from fvsvm.evaluation._failures_view import Failures
-from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split, shown_metrics
+from fvsvm.evaluation._metric_names import SPLIT_TITLES, figure_order, headline_split, shown_metrics
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._near_copies import NO_COPIES, Copies
 from fvsvm.evaluation._training_view import fit_view
 from fvsvm.evaluation._update_notes import update_notes
 
@@ -28,17 +27,21 @@ def render_report(
     photos: _gallery.Photos,
     *,
     logits: tuple[float, float] = (1, 0),
-    leaks: Copies = NO_COPIES,
-    conflicts: Copies = NO_COPIES,
+    copies: Mapping[str, np.ndarray] | None = None,
 ) -> str:
     """``curves`` are by channel and ``cards`` by split. The most telling card is taken apart.
 
-    ``logits`` has the slope and the offset that turn scores into logits.
+    ``logits`` has the slope and the offset that turn scores into logits. ``copies`` has the pairs
+    (P, 2) of ``leaks`` and of ``conflicts``, the closest first.
     """
     split, channels = headline_split(cards), metrics.get("channels") or [metrics]
     failures = Failures(cards[split], photos, logits) if split else None
-    spread = np.unique(np.linspace(0, len(leaks.ids) - 1, min(len(leaks.ids), _COPIES)).astype(int))
-    pairs = {"leaks": np.c_[*leaks][spread], "conflicts": np.c_[*conflicts][:_COPIES]}
+    leaks, conflicts = (
+        (copies or {}).get(n, np.empty((0, 2), int)) for n in ("leaks", "conflicts")
+    )
+    spread = np.unique(np.linspace(0, len(leaks) - 1, min(len(leaks), _COPIES)).astype(int))
+    pairs = {"leaks": leaks[spread], "conflicts": conflicts[:_COPIES]}
+    names = [name for name in figure_order(metrics, SPLIT_TITLES) if name in cards]
     view = {
         "title": title,
         "command": command,
@@ -47,12 +50,12 @@ def render_report(
         "multilabel": metrics["several_labels"],
         "split": split,
         "split_titles": SPLIT_TITLES,
-        "figures": {s: _figures(cards[s], metrics[s]) for s in SPLIT_TITLES if s in cards},
+        "figures": {name: _figures(cards[name], metrics[name]) for name in names},
         "fits": [fit_view(own, channel) for own, channel in zip(curves, channels, strict=False)],
         "skipped": metrics["skipped"][:_SKIPPED],
         "photos": photos,
         "copies": {name: each.tolist() for name, each in pairs.items()},
-        "copy_counts": {"leaks": len(leaks.ids), "conflicts": len(conflicts.ids)},
+        "copy_counts": {"leaks": len(leaks), "conflicts": len(conflicts)},
     }
     if failures is None:
         return _template().render(view)
@@ -70,9 +73,9 @@ def render_report(
     return page(_gallery.thumbnails(photos, [*shown, *failures.wanted], room, shown))
 
 
-def _figures(card: Scorecard, values: dict[str, float]) -> dict[str, tuple[float, float, float]]:
+def _figures(card: Scorecard, values: Any) -> dict[str, tuple[float, float, float]]:
     """Each metric that says something, with its interval."""
-    found, labels = _analysis.intervals(card, values), card.labels
+    found, labels = _analysis.intervals(card, values) if card.count else {}, card.labels
     names = shown_metrics(found, labels.classes, multilabel=labels.multilabel)
     return {name: (values[name], *found[name]) for name in names}
 

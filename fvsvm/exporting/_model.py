@@ -7,7 +7,7 @@ import torch
 
 from fvsvm.exporting._encoder import encode
 from fvsvm.exporting._graph import DOUBLE, FLOAT, OPSET, UINT8, Graph, Value
-from fvsvm.model._channels import Channel, encoders_of
+from fvsvm.model._channels import BLANK, Channel, encoders_of
 from fvsvm.model._model import Model
 
 _PRODUCER = "fvsvm"
@@ -29,6 +29,10 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     else:
         vectors = [g.input("vector", _TYPES[channels[0].weight.dtype], [channels[0].dimension])]
     scores = g.Sum(*(_scores(g, *each) for each in zip(channels, vectors, strict=True)))
+    muted = [vector for c, vector in zip(channels, vectors, strict=True) if c.mutes_blanks]
+    if muted:
+        least = g.Min(*(g.ReduceMax(g.Abs(vector), keepdims=0) for vector in muted))
+        scores = g.Where(least > 0, scores, scores.alike(BLANK))
     slope, offset, multilabel = model.calibration
     logits = scores * slope + offset
     probabilities = g.Sigmoid(logits) if multilabel else g.Softmax(logits)

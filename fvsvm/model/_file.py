@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fvsvm._errors import FvsvmError
 from fvsvm._files import user_path
+from fvsvm._formats import MODEL_FORMAT
 from fvsvm._labels import Label
 from fvsvm._limits import require_few_classes
 from fvsvm._out_of_memory import is_out_of_memory
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 FILE_NAME = "model.safetensors"
 ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extraction
 _CURE = f"give the folder of a training run, or its {FILE_NAME}"
-_FORMAT_1_PARTS = {"sift", "color", "cnn", "bags", "fisher", "bov", "mean"}
 _RECORD = "trained_on."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
@@ -63,7 +63,7 @@ def read_model(
 def save_encoders(encoders: Sequence[Encoder], path: Path) -> None:
     """As a model, without its classifier."""
     channels, tensors = _packed(encoders)
-    write_tensors(path, {"format_version": _format_of(channels), "channels": channels}, tensors)
+    write_tensors(path, {"format_version": MODEL_FORMAT, "channels": channels}, tensors)
 
 
 def encoders_file(path: str) -> Path:
@@ -102,13 +102,13 @@ def _whole(file: Path) -> Iterator[None]:
 
 def _contents(model: "Model") -> tuple[dict[str, Any], dict[str, Tensor]]:
     channels, tensors = _packed([channel.encoder for channel in model.channels])
-    for number, (_, weight, bias, share) in enumerate(model.channels):
+    for number, (_, weight, bias, share, mutes_blanks) in enumerate(model.channels):
         tensors |= {f"channels.{number}.weight": weight, f"channels.{number}.bias": bias}
-        channels[number]["share"] = share
+        channels[number] |= {"share": share, "mutes_blanks": mutes_blanks}
     if record := model._trained_on:
         tensors |= {_RECORD + name: each for name, each in record.tensors().items()}
     header = {
-        "format_version": _format_of(channels),
+        "format_version": MODEL_FORMAT,
         "classes": model.classes,
         "channels": channels,
         "calibration": dict(zip(_CALIBRATION_KEYS, model.calibration, strict=True)),
@@ -123,13 +123,6 @@ def _packed(encoders: Sequence[Encoder | None]) -> tuple[list[dict[str, Any]], d
         state = encoder.state_dict(prefix=f"channels.{number}.encoder.") if encoder else {}
         tensors |= {name: each.clone() for name, each in state.items()}  # a network may tie some
     return [{"encoder": encoder and encoder.spec()} for encoder in encoders], tensors
-
-
-def _format_of(channels: Sequence[Mapping[str, Any]]) -> int:
-    """The oldest that holds them. Release 1 would pass over the way in which images are read."""
-    encoders = [channel["encoder"] for channel in channels if channel["encoder"]]
-    parts = {each[role]["name"] for each in encoders for role in ("descriptor", "coder")}
-    return 2 if parts - _FORMAT_1_PARTS or any("reading" in each for each in encoders) else 1
 
 
 def _require_sound(
@@ -160,4 +153,4 @@ def _channel(spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[
         raise ValueError("the weights are not of float32 or float64")
     if not (columns and (weight.sum() + bias.sum()).isfinite()):
         raise ValueError("the weights are not finite numbers")
-    return Channel(encoder, weight, bias, spec["share"])
+    return Channel(encoder, weight, bias, spec["share"], spec.get("mutes_blanks") is True)

@@ -27,7 +27,7 @@ _BLOCK = 64
 
 
 def files_of(manifest: Manifest) -> list[str]:
-    return [*_FILES] if manifest.groups is None else [*_FILES, GROUPS]
+    return [*_FILES] if manifest.split_groups is None else [*_FILES, GROUPS]
 
 
 def extract_all(
@@ -66,8 +66,11 @@ def write_arrays(
         "splits.npy": manifest.splits[rows],
         "classes.npy": classes,
     }
-    if manifest.groups is not None:
-        tables[GROUPS] = np.array(manifest.group_names)[manifest.groups[rows]]
+    if (groups := manifest.split_groups) is not None:  # each is named after its first sample's
+        firsts = np.unique(groups, return_index=True)[1][groups[rows]]
+        tables[GROUPS] = np.array([sample.name for sample in manifest.take(firsts)])
+        if manifest.groups is not None:
+            tables[GROUPS] = np.array(manifest.group_names)[manifest.groups[firsts]]
     for name, table in tables.items():
         with files[name].open("wb") as file:
             np.save(file, table, allow_pickle=False)

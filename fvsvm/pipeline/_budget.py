@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 
 from fvsvm._machine import MAPPED_BYTES
-from fvsvm.evaluation._near_copies import CHECKED
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store import _reader
 from fvsvm.store._compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
@@ -86,8 +85,7 @@ def training_needs(job: Job, *, ranks: int = 1) -> Needs:
     for dimension in job.dimensions if job.encodes else ():
         val_is_exact = fits_uncompressed(val, dimension) and kind != "none"
         coded = trained + val * (not val_is_exact and not job.refit)
-        checked = min(test, CHECKED) * job.writes  # for leaks
-        exact = val * val_is_exact + (test if fits_uncompressed(test, dimension) else checked)
+        exact = val * val_is_exact + test * fits_uncompressed(test, dimension)
         sample = min(train, TRAINING_VECTORS) * (kind != "none")  # gone once it has its codes
         cache += dimension * max(per_value * coded + 4 * exact, (4 + per_value) * sample)
     if not job.encodes and kind != "none":

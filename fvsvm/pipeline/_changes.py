@@ -9,6 +9,7 @@ from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS, UNASSIGNED
 from fvsvm.data._splits import draw_folds, extend_splits
 from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.model._trained_on import TrainedOn
 from fvsvm.pipeline._identity import name_checksums
 from fvsvm.pipeline._sample_table import TEST, SampleTable, split_numbers
 from fvsvm.pipeline._warnings import Caveat
@@ -50,15 +51,13 @@ class Changes:
         """Of the samples that the earlier weights have not seen as they are now."""
         return np.flatnonzero(~self._is_same)
 
-    def lost_share(self, *, multilabel: bool) -> float:
-        """Of the earlier training samples. Or of those of a class that stays, if that is more."""
-        before, is_lost = self._before, np.ones(len(self._before.names), bool)
-        is_lost[self._match.rows[self._is_same]] = False
-        has_trained = (before.present == 1) & (before.splits != TEST)
-        labels, classes = np.unique(before.labels[has_trained], return_inverse=True)
-        shares = np.bincount(classes, is_lost[has_trained]) / np.bincount(classes)
-        stays = np.isin(labels, self._now.labels) & (not multilabel)
-        return max(is_lost[has_trained].mean(), shares[stays].max(initial=0))
+    def has_removal(self, record: TrainedOn | None) -> bool:
+        """Whether any contents are gone that trained or tuned the earlier model."""
+        before = self._before
+        seen = before.contents[(before.present == 1) & (before.splits != TEST)]
+        if record is not None:
+            seen = record.samples
+        return not np.isin(seen, self._now.contents).all()
 
     def counts(self) -> dict[str, int]:
         kept = int(self._match.is_kept.sum())

@@ -27,11 +27,10 @@ def out_of_fold(
 ) -> list[Scorecard]:
     """The cards of the channels' training samples, fold after fold. ``folds`` go by id.
 
-    A sample in fold -1 always trains. Each fold's model is tuned and calibrated on its own training
-    samples. Its scores are then put on the scale of the ``final`` model, so that those of all folds
-    can be ranked together.
+    Each fold's model is tuned and calibrated on its own training samples. Its scores are then put
+    on the scale of the ``final`` model, so that those of all folds can be ranked together.
     """
-    numbers, parts = np.setdiff1d(folds[channels[0].splits.train.ids], -1).tolist(), []
+    numbers, parts = np.unique(folds[channels[0].splits.train.ids]).tolist(), []
     for place, number in enumerate(numbers, 1):
         log.info(f"Fold {place} of {len(numbers)}")
         rest, held_out = [], []

@@ -32,7 +32,7 @@ def dataset_of(manifest: Manifest, split: str) -> Dataset:
         vectors_of(manifest).take(rows),
         manifest.labels(rows),
         ids=rows,
-        groups=rows if manifest.groups is None else manifest.groups[rows],
+        groups=rows if manifest.split_groups is None else manifest.split_groups[rows],
         weights=None if manifest.weights is None else manifest.weights[rows],
     )
 

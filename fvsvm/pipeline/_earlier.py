@@ -117,16 +117,13 @@ class EarlierRun:
     ) -> tuple[Linear | None, Linear | None]:
         """One channel's, as SGD left them after and before the refit, with rows for ``classes``.
 
-        Without a state, fusion's scale and calibration's shift cannot be undone.
+        Without a state, fusion's scale and the shift of the bias cannot be undone.
         """
-        channel, own, final = self.model.channels[number], self._of(number), None
-        weight, bias = channel.weight.cpu(), channel.bias.cpu()
-        if own and (norm := _norm(weight)):
-            final = weight * (own["norm"] / norm).item(), own["bias"]
-        elif len(self.model.channels) == 1 and not self.model.calibration.multilabel:
-            final = weight, bias
+        weight, own = self.model.channels[number].weight.cpu(), self._of(number)
+        if not (own and (norm := _norm(weight))):
+            return None, None
         rows = find(name_checksums(classes), name_checksums(self.model.classes))
-        final = final and _rows_of(final, rows)
+        final = _rows_of((weight * (own["norm"] / norm).item(), own["bias"]), rows)
         if "tuned.weight" in own:
             return final, _rows_of((own["tuned.weight"], own["tuned.bias"]), rows)
         has_seen_val = refits and "folds" not in self.metrics and self.metrics["samples"]["val"]

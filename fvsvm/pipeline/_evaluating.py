@@ -8,38 +8,67 @@ import numpy as np
 from fvsvm._errors import FvsvmError, SharedError
 from fvsvm._labels import some
 from fvsvm._progress import log
+from fvsvm.data._fingerprints import match_fingerprints
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits, redraw
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._model import Model, trained_on
 from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits
 from fvsvm.pipeline._identity import checksums, group_checksums
+from fvsvm.pipeline._leaks import Leaks
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples
-from fvsvm.pipeline._warnings import LEAKED, Caveat, with_and_without
+from fvsvm.pipeline._warnings import Caveat
 from fvsvm.pipeline._workspace import Workspace
 
 
 class Test(NamedTuple):
     manifest: Manifest  # with the samples to score as its test
     seen: np.ndarray | None  # ids that trained or tuned the model, if it can tell
-    is_own: bool = False  # whether the samples are from the data of its training
     left_out: int = 0  # samples that are not scored, since they were seen
 
     @classmethod
     def of(cls, model: Model, manifest: Manifest, own: Manifest | None = None) -> "Test":
         """``own`` has the splits of the model's training, if that was on exactly these samples."""
-        rows = manifest.rows("test")
-        if manifest.groups is not None:  # through which the other samples matter too
-            rows = np.arange(len(manifest.samples))
-        if record := trained_on(model):
+        rows, record, prints = np.arange(len(manifest.samples)), trained_on(model), None
+        is_seen = None if own is None else own.splits != "test"
+        if record:
             kind, sums = checksums(manifest, rows)
             if kind in (record.kind, ""):
-                seen = rows[np.isin(sums, record.samples)]
-                return cls(manifest, seen, own is not None or len(seen) > 0)
-        if own is None:
-            return cls(manifest, None)
-        return cls(manifest, np.setdiff1d(rows, own.rows("test")), is_own=True)
+                is_seen = np.isin(sums, record.samples)
+            if own is None and len(record.fingerprints):  # or else the manifest has the copies
+                prints = manifest.fingerprints
+        if record and prints is not None:
+            is_seen = np.zeros(len(rows), bool) if is_seen is None else is_seen
+            (new,) = (~is_seen & (manifest.splits == "test")).nonzero()
+            is_seen[new] = match_fingerprints(prints[new], record.fingerprints) >= 0
+        return cls(manifest, None if is_seen is None else rows[is_seen])
+
+    def leaks(self, model: Model, card: Scorecard) -> Leaks:
+        """Return what the model knew of the scored samples beforehand."""
+        seen, record = np.empty(0, int) if self.seen is None else self.seen, trained_on(model)
+        found = Leaks(self.manifest, "test", card, seen)
+        if record and self.manifest.groups is not None:
+            found.is_akin |= np.isin(group_checksums(self.manifest, card.data.ids), record.groups)
+        return found
+
+    def warnings(self, model: Model) -> Iterator[Caveat]:
+        if self.seen is None:
+            cause = "has no record of its samples"
+            if trained_on(model):
+                cause = "was trained on samples in another form"
+            yield Caveat(
+                "unknown_training",
+                f"The model {cause}, so it cannot tell whether it was trained on these. Any that "
+                "it was trained on flatter the figures.",
+            )
+        if self.left_out:
+            yield Caveat(
+                "left_out",
+                f"Samples that the model was trained on, or their copies, are left out: "
+                f"{self.left_out:,}. The figures are for the other "
+                f"{len(self.manifest.rows('test')):,}.",
+            )
 
 
 def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
@@ -57,7 +86,8 @@ def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
         raise SharedError("None of the samples can be read: check their files.")
     cards = {"test": card}
     skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
-    return Result(model, cards, skipped=skipped, warnings=[*exposure(model, test, card)])
+    leaks, warnings = [test.leaks(model, card)], [*test.warnings(model)]
+    return Result(model, cards, skipped=skipped, warnings=warnings, leaks=leaks)
 
 
 def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> Test:
@@ -78,57 +108,6 @@ def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, An
     if not len(new := np.setdiff1d(rows, test.seen)):
         return test
     return test._replace(manifest=manifest.with_splits(test=new), left_out=len(rows) - len(new))
-
-
-def exposure(model: Model, test: Test, card: Scorecard) -> Iterator[Caveat]:
-    """What the model knew of the scored samples beforehand."""
-    ids, record = card.data.ids, trained_on(model)
-    is_seen = np.isin(ids, () if test.seen is None else test.seen)
-    if test.seen is None:
-        cause = (
-            "was trained on samples in another form" if record else "has no record of its samples"
-        )
-        yield Caveat(
-            "unknown_training",
-            f"The model {cause}, so it cannot tell whether it was trained on these. Any that it "
-            "was trained on flatter the figures.",
-        )
-    if is_seen.any():
-        yield Caveat(
-            "trained_on",
-            f"The model was trained on {is_seen.sum():,} of these {len(ids):,} samples, which "
-            f"flatter the figures. {with_and_without(card, is_seen)}",
-        )
-    if test.left_out:
-        yield Caveat(
-            "left_out",
-            f"Samples that the model was trained on are left out: {test.left_out:,}. The figures "
-            f"are for the other {len(ids):,}.",
-        )
-    if (is_akin := _in_trained_groups(model, test, ids) & ~is_seen).any():
-        yield Caveat(
-            "shared_groups",
-            f"{is_akin.sum():,} of these {len(ids):,} samples are new, but the training data had "
-            f"a group of the same name. {with_and_without(card, is_akin)}",
-        )
-    elif test.is_own and model.origin.get(LEAKED):
-        yield Caveat(
-            "leak",
-            "When the model was trained on this data, held-out samples had near-copies in "
-            "training, which flatter the figures. Its own report has them. If samples belong "
-            "together, train with data.groups.",
-        )
-
-
-def _in_trained_groups(model: Model, test: Test, ids: np.ndarray) -> np.ndarray:
-    """By the model's record of them, or by the samples here that it has seen."""
-    groups, record = test.manifest.groups, trained_on(model)
-    if groups is None or test.seen is None:
-        return np.zeros(len(ids), bool)
-    is_akin = np.isin(groups[ids], groups[test.seen])
-    if record is not None:
-        is_akin |= np.isin(group_checksums(test.manifest, ids), record.groups)
-    return is_akin
 
 
 def _test_rows(

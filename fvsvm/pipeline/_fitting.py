@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.evaluation._metric_names import BY_SAMPLE
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._blending import blend
 from fvsvm.model._channels import Channel
@@ -17,12 +19,17 @@ from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._stores import Encoded
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
+from fvsvm.store._reader import cuts_of
+from fvsvm.svm._decisions import decide
 from fvsvm.svm._fusion import Fusion, learn_fusion
 from fvsvm.svm._losses import loss_schemas
 from fvsvm.training._fit import fit
 from fvsvm.training._fitted import Fitted
+from fvsvm.training._folds import places_in_class
 from fvsvm.training._observers import Observers, unwatched
 from fvsvm.training._updating import Start, go_on
+
+_POLLED, _STRAY = 16, 0.1  # samples of each class, and the share of them that may be stray blanks
 
 
 class Trained(NamedTuple):
@@ -48,7 +55,9 @@ class Trained(NamedTuple):
     ) -> list[Scorecard]:
         """A block has each channel's scores (B, C)."""
         for parts in blocks:
-            every = parts if self.fusion is None else [self.fusion.apply(parts), *parts]
+            every = parts
+            if self.fusion is not None:
+                every = [self.fusion.apply(parts), *self.fusion.rescale(parts)]
             for card, scores in zip(cards, every, strict=False):
                 card.add(scores[:, None])
         return cards
@@ -83,23 +92,47 @@ def train_channels(
         )
         fits.append(fitted)
 
-    labels, evidence = channels[0].splits.train.labels, fits[0].evidence
-    classes = labels.names[: labels.classes]
+    splits, evidence, fusion = channels[0].splits, fits[0].evidence, None
+    whole, scores, calibration = splits.refit or splits.train, evidence.scores, fits[0].calibration
+    classes = whole.labels.names[: whole.labels.classes]
+    if len(fits) > 1:
+        fusion = learn_fusion(
+            [each.evidence.scores for each in fits],
+            [each.calibration.slope for each in fits],
+            torch.ones(len(fits), len(classes), dtype=torch.bool),
+            evidence.data.labels,
+            held_out=evidence.held_out,
+            weights=evidence.data.weights,
+        )
+        scores = fusion.apply([each.evidence.scores for each in fits])
+        calibration = fusion.calibration
+    weighs_classes_alike = fits[0].curves["metric"] not in BY_SAMPLE
+    if weighs_classes_alike and evidence.held_out and settings[0].sgd.fit_intercept:
+        counts, held_out = whole.labels.counts(whole.weights)[0], evidence.data
+        shift, calibration = decide(scores, held_out.labels, held_out.weights, counts, calibration)
+        if fusion is None:
+            fits = [fits[0].shifted(shift, calibration)]
+        else:
+            fusion = fusion._replace(shifts=fusion.shifts + shift, calibration=calibration)
+    mutes = bool(channels[0].encoder) and not workspace.alone(lambda: _learns_blanks(channels))
     members = [
-        Model(classes, [Channel(encoder, each.weight, each.bias)], each.calibration, {})
+        Model(classes, [Channel(encoder, each.weight, each.bias, 1.0, mutes)], each.calibration, {})
         for (encoder, _), each in zip(channels, fits, strict=True)
     ]
-    if len(members) == 1:
-        return Trained(members[0], fits, None)
-    fusion = learn_fusion(
-        [each.evidence.scores for each in fits],
-        [each.calibration.slope for each in fits],
-        torch.ones(len(fits), len(classes), dtype=torch.bool),
-        evidence.data.labels,
-        held_out=evidence.held_out,
-        weights=evidence.data.weights,
-    )
-    return Trained(blend(members, fusion), fits, fusion)
+    return Trained(members[0] if fusion is None else blend(members, fusion), fits, fusion)
+
+
+def _learns_blanks(channels: Sequence[Encoded]) -> bool:
+    """Whether vectors of zeros, as blank images give, are a fair part of any class."""
+    for _, (train, *_) in channels:
+        strata, (_, codec) = train.labels.strata(), train.vectors.parts[0]
+        (rows,) = (places_in_class(strata, 0)[0] < _POLLED).nonzero()
+        zero = codec.cpu().decode(codec.encode(torch.zeros(1, codec.dimension)))
+        blocks = (train.vectors.read(rows[cut]) for cut in cuts_of(len(rows), _POLLED))
+        is_blank = np.concatenate([(block.numpy() == zero.numpy()).all(1) for block in blocks])
+        if (np.bincount(strata[rows], is_blank) > _STRAY * np.bincount(strata[rows])).any():
+            return True
+    return False
 
 
 def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:

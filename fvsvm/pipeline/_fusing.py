@@ -10,19 +10,19 @@ from fvsvm._errors import FvsvmError
 from fvsvm._labels import some
 from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
-from fvsvm.data._splits import draw_splits, redraw
-from fvsvm.evaluation._metrics import Scorecard
+from fvsvm.data._splits import draw_splits, origin_of, redraw
 from fvsvm.model._blending import all_classes, blend, widen
 from fvsvm.model._model import Model, trained_on, with_record
 from fvsvm.model._trained_on import TrainedOn
-from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits, require_same_kind
-from fvsvm.pipeline._evaluating import Test, exposure
+from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits
+from fvsvm.pipeline._evaluating import Test
 from fvsvm.pipeline._extraction import require_aligned
 from fvsvm.pipeline._identity import checksums, record_of
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_table
-from fvsvm.pipeline._warnings import UPDATED, Caveat
+from fvsvm.pipeline._warnings import UPDATED
 from fvsvm.pipeline._workspace import Workspace
+from fvsvm.svm._decisions import tag_thresholds
 from fvsvm.svm._fusion import Fusion, learn_fusion
 
 _SCORES = 1 << 23  # of each model, at most, decide the weights
@@ -38,8 +38,6 @@ class FusionPlan:
         self, names: Sequence[str], models: Sequence[Model], listed: Manifest, draw: dict[str, Any]
     ) -> None:
         self._names, self._models = names, models
-        for name, model in zip(names, models, strict=True):
-            require_same_kind(model, listed, name)
         require_hierarchy_fits(listed)
         self._own = [redraw(listed, model.origin) for model in models]
         self.manifest, rows = self._split(listed, draw)
@@ -75,11 +73,7 @@ class FusionPlan:
         manifest, cards = self._scored, {}
         with workspace.stopwatch.stage("fusion"):
             fusion = self._weigh(workspace)
-            origin = {
-                "listing": manifest.listing(),
-                "draw": manifest.draw,
-                "refit_on": self._refit_on,
-            }
+            origin = origin_of(self.manifest) | {"refit_on": self._refit_on}
             records = [
                 *map(trained_on, self._models),
                 record_of(manifest, self._weighed.ids, workspace),
@@ -93,8 +87,10 @@ class FusionPlan:
         details: dict[str, Any] = {} if self._is_held_out else {"val": None}
         details["models"] = [{"name": name, "share": share} for name, share in shares]
         skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
-        warnings = self._exposure(cards["test"]) if cards["test"].count else []
-        return Result(model, cards, skipped=skipped, details=details, warnings=warnings), manifest
+        result = Result(model, cards, skipped=skipped, details=details)
+        if cards["test"].count:
+            self._add_leaks(result)
+        return result, manifest
 
     def _was_updated_on_weighed(self, model: Model) -> bool:
         """No draw gives an update's splits again, so only its record of samples can tell."""
@@ -102,12 +98,15 @@ class FusionPlan:
             return False
         return bool(np.isin(checksums(self._scored, self._weighed.ids)[1], record.samples).any())
 
-    def _exposure(self, card: Scorecard) -> list[Caveat]:
-        """What any of the models knew of the test samples."""
-        found: list[Caveat] = []
-        for model, own in zip(self._models, self._own, strict=True):
-            found += exposure(model, Test.of(model, self._scored, own), card)
-        return list(dict.fromkeys(found))
+    def _add_leaks(self, result: Result) -> None:
+        """Note what any of the models knew of the test samples."""
+        tests = [
+            Test.of(m, self._scored, own) for m, own in zip(self._models, self._own, strict=True)
+        ]
+        found = (w for m, test in zip(self._models, tests, strict=True) for w in test.warnings(m))
+        seen = np.concatenate([self._weighed.ids, *(t.seen for t in tests if t.seen is not None)])
+        result.warnings = list(dict.fromkeys(found))
+        result.leaks = [Test(self._scored, seen).leaks(result.model, result.cards["test"])]
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:
         """The manifest with its splits, and the rows to weigh on."""
@@ -134,10 +133,15 @@ class FusionPlan:
         require_aligned(self._scored, readable)
         if not len(readable[0]):
             raise FvsvmError("None of the validation samples can be read: check their files.")
-        return learn_fusion(
-            [widen(table.T, model, classes).T for table, model in zip(tables, models, strict=True)],
+        scores = [widen(t.T, model, classes).T for t, model in zip(tables, models, strict=True)]
+        fusion = learn_fusion(
+            scores,
             [model.calibration.slope for model in models],
             torch.stack([widen(torch.ones(len(m.classes)), m, classes) > 0 for m in models]),
-            readable[0].labels,
+            labels := readable[0].labels,
             held_out=self._is_held_out,
         )
+        if not (labels.multilabel and self._is_held_out):
+            return fusion
+        thresholds = tag_thresholds(fusion.apply(scores), labels, None)
+        return fusion._replace(shifts=fusion.shifts - thresholds)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fvsvm.data._manifest import Manifest
-from fvsvm.model._trained_on import TrainedOn
+from fvsvm.model._trained_on import NO_FINGERPRINTS, TrainedOn
 from fvsvm.pipeline._contents import read_checksums
 from fvsvm.pipeline._datasets import vectors_of
 from fvsvm.pipeline._workspace import Workspace
@@ -16,7 +16,9 @@ VECTORS = "vectors"
 
 
 def record_of(manifest: Manifest, rows: np.ndarray, workspace: Workspace) -> TrainedOn:
-    return TrainedOn.of(*checksums(manifest, rows, workspace), group_checksums(manifest, rows))
+    prints = NO_FINGERPRINTS if manifest.fingerprints is None else manifest.fingerprints[rows]
+    groups = group_checksums(manifest, rows)
+    return TrainedOn.of(*checksums(manifest, rows, workspace), groups, prints)
 
 
 def checksums(

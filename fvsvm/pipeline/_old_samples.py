@@ -15,6 +15,7 @@ import numpy as np
 
 from fvsvm._csv import as_written
 from fvsvm._errors import FvsvmError
+from fvsvm.data._fingerprints import no_fingerprints
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._model import Model, trained_on
@@ -67,12 +68,14 @@ def table_from_predictions(
         predicted=name_checksums(row.predicted for row in rows) * is_held_out,
         splits=splits,
         present=np.ones_like(splits),
+        fingerprints=no_fingerprints(len(splits)),
     )
     if not record:
         return table
     # Wherever these are now, they must not be tested on.
     moved = np.setdiff1d(record.samples, contents)
-    return table.concat(SampleTable(*[np.zeros_like(moved)] * len(table))._replace(contents=moved))
+    empty = SampleTable(*(0 * column[np.zeros_like(moved)] for column in table))
+    return table.concat(empty._replace(contents=moved))
 
 
 def _read(file: Path) -> list[_Row]:

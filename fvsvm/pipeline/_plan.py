@@ -7,7 +7,6 @@ from pathlib import Path
 from socket import gethostname
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from fvsvm import _ranks
@@ -22,14 +21,11 @@ from fvsvm.data._settings import SPLITS
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._looks import warn_of_images
 from fvsvm.pipeline._budget import Job, Needs, extraction_needs, training_needs
-from fvsvm.pipeline._contents import NO_CONTENTS
 from fvsvm.pipeline._datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline._encoders import EncoderPlan
 from fvsvm.pipeline._settings import Settings
-from fvsvm.pipeline._warnings import shared_groups
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._compression import CompressionSettings
-from fvsvm.store._keys import find
 from fvsvm.training._method import require_suited
 
 
@@ -71,10 +67,6 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
         folds=manifest.fold_count,
     )
     _check(training_needs(job, ranks=_ranks.count()), workspace)
-    with workspace.stopwatch.stage("data"):
-        _warn_of_shared_files(manifest, workspace)
-    for _, message in shared_groups(manifest):
-        log.warning(message)
     return Plan(features, compression, job)
 
 
@@ -145,19 +137,3 @@ def _disks(needs: Needs, workspace: Workspace) -> list[tuple[str, float, int, st
         (f"disk at {folder}", size, shutil.disk_usage(nearest_folder(folder)).free, cure)
         for folder, size in wanted.items()
     ]
-
-
-def _warn_of_shared_files(manifest: Manifest, workspace: Workspace) -> None:
-    test = manifest.rows("test")
-    if not len(test) or not isinstance(manifest.samples[test[0]].image, Path):
-        return
-    seen = np.r_[manifest.rows("train"), manifest.rows("val")]
-    ours, theirs = (workspace.keys(manifest.take(rows)).checksums for rows in (test, seen))
-    twins = np.where(np.isin(ours, NO_CONTENTS), -1, find(ours, theirs))
-    if len(shared := np.flatnonzero(twins >= 0)):
-        pair = manifest.take(np.array([seen[twins[shared[0]]], test[shared[0]]]))
-        example = " and ".join(dict.fromkeys(sample.path for sample in pair))
-        log.warning(
-            "Test files that are also in the training data flatter the metrics: "
-            f"{len(shared):,}, as {example}"
-        )

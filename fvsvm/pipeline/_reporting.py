@@ -18,6 +18,7 @@ from fvsvm.evaluation._mistakes import mistakes_of
 from fvsvm.evaluation._report import render_report
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._file import FILE_NAME as MODEL
+from fvsvm.pipeline._leaks import conflicts_in
 from fvsvm.pipeline._photos import ManifestPhotos
 from fvsvm.pipeline._private_paths import PathCleaner
 from fvsvm.pipeline._result import Result
@@ -80,11 +81,10 @@ def write_report(
         shlex.join(map(clean.argument, command)),
         clean.values(metrics),
         curves,
-        result.held_out(),
+        result.held_out() | result.without_copies(),
         ManifestPhotos(manifest, clean.path, encoders[0].descriptor.reading if encoders else PLAIN),
         logits=result.model.calibration[:2],
-        leaks=result.leaks,
-        conflicts=result.conflicts,
+        copies=result.near_copies(manifest),
     )
     path.write_text(page, "utf-8", "backslashreplace")
 
@@ -116,7 +116,7 @@ def _suspects(result: Result, manifest: Manifest) -> Rows:
         own = labels.names_of(row)
         given = [name for name in own if name not in missed] + extra
         yield manifest.samples[ids[row]].path, _cell(own), _cell(given), f"{chances[number]:.6g}"
-    contradicted = np.flatnonzero(np.isin(ids, np.concatenate(result.conflicts)))
+    contradicted = np.flatnonzero(np.isin(ids, conflicts_in(manifest)))
     for row in np.setdiff1d(contradicted, mistakes.rows).tolist():
         own = labels.names_of(row)
         chance = "" if labels.multilabel else f"{card.column('confidence')[row, 0]:.6g}"

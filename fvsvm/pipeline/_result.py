@@ -11,10 +11,10 @@ from fvsvm.data._manifest import Manifest
 from fvsvm.data._tolerance import Tolerance
 from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._near_copies import NO_COPIES, Copies
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model
 from fvsvm.pipeline._fitting import Trained
+from fvsvm.pipeline._leaks import Leaks, conflicts_in
 from fvsvm.pipeline._stores import Encoded
 from fvsvm.pipeline._warnings import Caveat, data_warnings
 from fvsvm.training._fitted import Fitted
@@ -35,8 +35,7 @@ class Result:
     skipped: dict[int, str] = field(default_factory=dict)  # why these ids have no scores
     details: dict[str, Any] = field(default_factory=dict)  # further entries of the metrics
     warnings: list[Caveat] = field(default_factory=list)  # beside those that the data gives
-    leaks: Copies = NO_COPIES  # held-out samples, and their near-copies in training
-    conflicts: Copies = NO_COPIES  # near-copies with different labels
+    leaks: list[Leaks] = field(default_factory=list)  # of the headline split, and of the test
 
     def held_out(self) -> dict[str, Scorecard]:
         """The cards that have figures."""
@@ -44,6 +43,15 @@ class Result:
 
     def headline(self) -> str | None:
         return headline_split(self.held_out())
+
+    def without_copies(self) -> dict[str, Scorecard]:
+        """The cards of the samples that are truly new, for each split in which some are not."""
+        return {name: card for each in self.leaks for name, card in each.clean_card().items()}
+
+    def near_copies(self, manifest: Manifest) -> dict[str, np.ndarray]:
+        """The pairs (P, 2) that cross a split, and those whose labels differ."""
+        leaks = [manifest.copies[:0], *(each.pairs() for each in self.leaks)]
+        return {"leaks": np.concatenate(leaks), "conflicts": conflicts_in(manifest)}
 
     def listed(self) -> dict[str, Scorecard]:
         """By the manifest's splits, the cards that have each sample once."""
@@ -59,19 +67,20 @@ class Result:
         return ids
 
     def metrics(self, manifest: Manifest, seconds: dict[str, float]) -> dict[str, Any]:
-        warnings = [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
+        warnings = [warning for each in self.leaks for warning in each.warnings()]
+        warnings += [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
         ids = self.readable() | {s: c.data.ids for s, c in self.cards.items() if s != "train"}
         metrics = _summaries(self.cards) | {"warnings": [each._asdict() for each in warnings]}
+        if clean := self.without_copies():
+            metrics |= {name: card.summary() for name, card in clean.items()}
+            metrics["new_samples"] = {name: card.count for name, card in clean.items()}
         metrics |= self.choices() | self.details
         if manifest.folds is not None:
             metrics["folds"] = {"count": manifest.fold_count, "shared": self._shared()}
-        if manifest.groups is not None:
-            metrics["groups"] = {s: len(np.unique(manifest.groups[ids[s]])) for s in self.cards}
-        if self.channels:
-            metrics["near_copies"] = {
-                "leaks": _paths(manifest, self.leaks),
-                "conflicts": _paths(manifest, self.conflicts),
-            }
+        if (groups := manifest.split_groups) is not None:
+            metrics["groups"] = {s: len(np.unique(groups[ids[s]])) for s in self.cards}
+        pairs = self.near_copies(manifest).items()
+        metrics["near_copies"] = {name: _paths(manifest, each[:_PAIRS]) for name, each in pairs}
         return metrics | {
             "seconds": seconds,
             "format_version": FORMAT_VERSION,
@@ -114,8 +123,7 @@ class Result:
         return [name for name in is_shared if is_shared[name]]
 
 
-def _paths(manifest: Manifest, copies: Copies) -> list[list[str]]:
-    pairs = np.c_[copies.ids, copies.partners][:_PAIRS]
+def _paths(manifest: Manifest, pairs: np.ndarray) -> list[list[str]]:
     return [[sample.path for sample in manifest.take(pair)] for pair in pairs]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fvsvm._forecast import Forecast
 from fvsvm.data._manifest import Manifest
+from fvsvm.data._splits import origin_of
 from fvsvm.evaluation._metric_names import PRECISIONS
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._model import with_record
@@ -15,7 +16,7 @@ from fvsvm.pipeline._cross_validation import out_of_fold, recheck_labels
 from fvsvm.pipeline._datasets import Numbering
 from fvsvm.pipeline._fitting import Trained, train_channels
 from fvsvm.pipeline._identity import record_of
-from fvsvm.pipeline._leaks import check_leaks
+from fvsvm.pipeline._leaks import Leaks
 from fvsvm.pipeline._plan import Plan, plan_training
 from fvsvm.pipeline._result import Result, find_skipped
 from fvsvm.pipeline._scoring import (
@@ -47,8 +48,8 @@ def train_model(
 
     With ``observers`` the chosen settings train in Lightning's loop, where they see the first
     channel. ``detailed`` also measures what only a run's files show: the objective after each
-    epoch, the guesses for the training samples, the loss from compression, and leaks. ``forecast``
-    has the run's start and its budget.
+    epoch, the guesses for the training samples, and the loss from compression. ``forecast`` has
+    the run's start and its budget.
     """
     workspace.forecast = forecast = forecast or Forecast()
     if isinstance(samples, Splits):
@@ -81,32 +82,30 @@ def train_model(
     trained = trained._replace(model=with_record(trained.model, _origin(samples, settings), record))
     result = result_of(trained, channels, samples, each, workspace)
     if detailed:
-        add_details(result, samples, settings, plan, workspace)
+        add_details(result, samples, plan, workspace)
     return conclude(result, samples, workspace)
 
 
 def add_details(
     result: Result,
     manifest: Manifest,
-    settings: Settings,
     plan: Plan,
     workspace: Workspace,
     guessed: np.ndarray | None = None,
-    suspected: np.ndarray | None = None,
 ) -> None:
-    """An update has the ids of the samples that are ``guessed``, and ``suspected`` of a leak."""
+    """Add the storage figures, and predictions for the training samples or the ``guessed`` ids."""
     with workspace.stopwatch.stage("scoring"):
         if manifest.folds is None:
             result.cards = {"train": _guesses(result, guessed)} | result.cards
         compression = plan.compression.name
         storage = storage_of(result.channels, manifest, compression, workspace)
         result.details = {"compression": compression, "storage": storage}
-    with workspace.stopwatch.stage("leaks"):
-        check_leaks(result, manifest, settings, workspace, suspected)
 
 
 def conclude(result: Result, manifest: Manifest, workspace: Workspace) -> Result:
-    """Note what was cut short, and what could not be read."""
+    """Note what leaks, what was cut short, and what could not be read."""
+    told = [(s, card) for s, card in result.held_out().items() if s in (result.headline(), "test")]
+    result.leaks = [Leaks(manifest, split, card) for split, card in told]
     if (forecast := workspace.forecast).budget is not None:
         result.details["cut_short"] = forecast.cuts
     result.warnings += cut_short(forecast)
@@ -154,7 +153,7 @@ def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:
     if manifest.draw is None:
         return {}
     refit_on = [manifest.listing_of("val")] if settings.sgd.refit else []
-    return {"listing": manifest.listing(), "draw": manifest.draw, "refit_on": refit_on}
+    return origin_of(manifest) | {"refit_on": refit_on}
 
 
 def _guesses(result: Result, ids: np.ndarray | None) -> Scorecard:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fvsvm.data._boxes import Crop
+from fvsvm.data._fingerprints import are_copies, match_fingerprints, no_fingerprints
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS, UNASSIGNED
 from fvsvm.evaluation._metrics import Scorecard
@@ -28,7 +29,7 @@ class Match(NamedTuple):
 
 
 class SampleTable(NamedTuple):
-    """Columns (N,) of int64. All but the last two are checksums, and 0 where there is none."""
+    """Columns of int64. The first five (N,) are checksums, and 0 where there is none."""
 
     names: np.ndarray
     contents: np.ndarray
@@ -37,11 +38,12 @@ class SampleTable(NamedTuple):
     predicted: np.ndarray  # the name of the best class, by a model that had not seen the sample
     splits: np.ndarray  # places in SPLITS, or -1
     present: np.ndarray  # 0 for one that was removed, which keeps its split in case it comes back
+    fingerprints: np.ndarray  # (N, 4), of images. Those that were removed have zeros
 
     @classmethod
     def of(cls, manifest: Manifest, workspace: Workspace) -> Self:
         rows = np.arange(len(manifest.samples))
-        groups = group_checksums(manifest, rows)
+        groups, prints = group_checksums(manifest, rows), manifest.fingerprints
         return cls(
             names=_names(manifest, workspace),
             contents=checksums(manifest, rows, workspace)[1],
@@ -50,11 +52,13 @@ class SampleTable(NamedTuple):
             predicted=np.zeros_like(rows),
             splits=split_numbers(manifest.splits),
             present=np.ones_like(rows),
+            fingerprints=no_fingerprints(len(rows)) if prints is None else prints,
         )
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor]) -> Self:
-        return cls(*(tensors[name].numpy() for name in cls._fields))
+        columns = {name: each.numpy() for name, each in tensors.items()}
+        return cls(**{"fingerprints": no_fingerprints(len(columns["names"]))} | columns)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.tensor(column) for name, column in self._asdict().items()}
@@ -76,10 +80,10 @@ class SampleTable(NamedTuple):
     def gone_from(self, now: "SampleTable") -> "SampleTable":
         """Those whose contents are nowhere ``now``."""
         gone = self.take(~np.isin(self.contents, now.contents) | (self.contents == 0))
-        return gone._replace(present=np.zeros_like(gone.present))
+        return gone._replace(present=0 * gone.present, fingerprints=0 * gone.fingerprints)
 
     def match(self, now: "SampleTable") -> Match:
-        """By name and contents, or else by contents, or else by name. A test sample comes first."""
+        """By name and contents, or else by contents, fingerprint or name. A test sample leads."""
         order = np.lexsort((self.present == 0, self.splits != TEST))
         own, has_contents = self.take(order), ~np.isin(now.contents, NO_CONTENTS)
         by_both = find(np.c_[now.names, now.contents], np.c_[own.names, own.contents])
@@ -96,7 +100,14 @@ class SampleTable(NamedTuple):
 
         claim(by_both)
         claim(by_contents)
+        (unknown,), by_print = (rows < 0).nonzero(), np.full(len(rows), -1)
+        (lost,) = (~np.isin(own.contents, now.contents)).nonzero()
+        found = match_fingerprints(now.fingerprints[unknown], own.fingerprints[lost])
+        by_print[unknown] = np.r_[lost, -1][found]
         by_name = find(now.names, own.names)
+        is_resaved = (by_name >= 0) & are_copies(now.fingerprints, own.fingerprints[by_name])
+        claim(np.where(is_resaved, by_name, -1))  # before one of its near-copies can take its row
+        claim(by_print)
         has_passed = np.isin(order[by_name], rows)  # to another sample, as its own is elsewhere
         claim(np.where(has_passed, -1, by_name))
         return Match(rows, is_kept)

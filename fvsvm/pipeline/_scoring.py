@@ -15,7 +15,6 @@ from fvsvm._progress import progress
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import Manifest, Sample, images_of
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._near_copies import CHECKED
 from fvsvm.features._encoder import Encoder
 from fvsvm.model._batching import batched
 from fvsvm.model._channels import encoders_of, score_by_channel, score_vectors
@@ -138,8 +137,7 @@ def kept_vectors(
     """Each channel's exact vectors, or none if they are too many to keep."""
     if manifest.matrices:
         return [data]
-    has_place = workspace.cache or len(data) <= CHECKED  # the check for leaks needs those again
-    if not has_place or not all(fits_uncompressed(len(data), e.dimension) for e in encoders):
+    if not (workspace.cache and all(fits_uncompressed(len(data), e.dimension) for e in encoders)):
         return []
     stored = [
         Extractor(e, manifest, workspace).extract(f"Vectors ({title})", data) for e in encoders

@@ -28,7 +28,6 @@ _NORMALISING, _CODING, _TRAINING_CODES, _READING = 400, 500, 8000, 50
 _THIN = 1.3  # scoring multiplies thin blocks, which takes longer
 _CALIBRATING, _CALIBRATED = 4000, 1 << 23  # for each score, and their most
 _REPORT_SECONDS, _ROW_SECONDS, _THUMBNAIL_SECONDS = 1.5, 2e-5, 1e-3  # of writing a run's files
-_LEAK_COST = 2e6  # of comparing a training sample with the held-out ones that are checked
 
 T = TypeVar("T")
 
@@ -50,7 +49,6 @@ def foresee(forecast: Forecast, job: Job, device: torch.device) -> None:
         closing += gram * train * classes * dimension
     shown = min(train if job.folds else test or val, MOST_THUMBNAILS) * job.encodes
     writing = _REPORT_SECONDS + _ROW_SECONDS * (train + val + test) + _THUMBNAIL_SECONDS * shown
-    closing += job.writes * (train + val) * (_LEAK_COST + _READING * min(job.dimensions[0], 16_384))
     forecast.scoring.setup = _THIN * closing / rate + job.writes * writing
 
     values, is_pq = sum(job.dimensions), job.compression.name == "pq"

@@ -1,17 +1,13 @@
 """``update=``: from an earlier run and today's samples to a result."""
 
 import dataclasses
-from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from fvsvm._forecast import Forecast, Stage
 from fvsvm._progress import log
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._update_notes import what_changed
 from fvsvm.model._model import trained_on, with_record
-from fvsvm.model._trained_on import TrainedOn
 from fvsvm.pipeline._changes import Changes
 from fvsvm.pipeline._datasets import Numbering, require_same_kind
 from fvsvm.pipeline._earlier import EarlierRun
@@ -30,8 +26,6 @@ from fvsvm.pipeline._warnings import UPDATED
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.training._observers import Observers
 from fvsvm.training._updating import Start
-
-_UNCHECKED = 0.02  # of the test samples, which so few near-copies can hardly flatter
 
 
 class Update:
@@ -70,24 +64,24 @@ class Update:
         log.info(what_changed(self._name, self._changes.counts()))
         fixed = [fixed_settings(settings, selected) for selected in earlier.selected()]
         plan = plan_training(manifest, fixed[0], workspace)
-        channels = encode_splits(
-            manifest, settings, plan, workspace, earlier.codecs(plan.compression)
-        )
+        # Weights and centroids are sums of their samples, from which none can be taken out again.
+        forgets = self._changes.has_removal(trained_on(self._old))
+        if forgets:
+            log.info("Samples that trained it are gone or changed, so training starts from zero")
+        codecs = [None if forgets else each for each in earlier.codecs(plan.compression)]
+        channels = encode_splits(manifest, settings, plan, workspace, codecs)
         if forecast.budget is not None:  # which SGD keeps to. What the cache lacks is not foreseen
             fits = len(channels) * (1 + manifest.fold_count)
             forecast.fits = [Stage(forecast) for _ in range(fits)]
         with workspace.stopwatch.stage("sgd"):
-            starts = [self._start(n, each, settings) for n, each in enumerate(channels)]
+            starts = [self._start(n, each, settings, forgets) for n, each in enumerate(channels)]
             trained = train_channels(channels, fixed, workspace, observers=observers, starts=starts)
-        own = record_of(manifest, channels[0].seen().ids, workspace)
-        record = TrainedOn.joined([own, trained_on(earlier.model)]) or own
+        record = record_of(manifest, channels[0].seen().ids, workspace)
         trained = trained._replace(model=with_record(trained.model, {UPDATED: True}, record))
         result = result_of(trained, channels, manifest, fixed, workspace)
-        new, unchecked = self._changes.new_ids(), self._unchecked_tests()
-        suspected = None if unchecked is None else np.r_[new, self._known_copies()]
-        add_details(result, manifest, settings, plan, workspace, new, suspected)
+        add_details(result, manifest, plan, workspace, self._changes.new_ids())
         result.warnings += self._changes.warnings(self._listed, manifest)
-        result.details["update"] = self._record(result) | {"unchecked": unchecked or 0}
+        result.details["update"] = self._record(result)
         return conclude(result, manifest, workspace)
 
     def _kept(self, settings: Settings) -> Settings:
@@ -99,34 +93,16 @@ class Update:
             compression=dataclasses.replace(settings.compression, name=name),
         )
 
-    def _start(self, number: int, channel: Encoded, settings: Settings) -> Start:
+    def _start(self, number: int, channel: Encoded, settings: Settings, forgets: bool) -> Start:
         labels, sgd = channel.splits.train.labels, settings.sgd
+        weights = self._earlier.weights(number, labels.names[: labels.classes], refits=sgd.refit)
         return Start(
-            *self._earlier.weights(number, labels.names[: labels.classes], refits=sgd.refit),
+            *((None, None) if forgets else weights),
             new=self._changes.new_ids(),
-            lost=self._changes.lost_share(multilabel=labels.multilabel),
             selected=self._earlier.selected()[number],
             gram=self._earlier.gram(number, self._workspace),
             stops_early=sgd.early_stopping,
         )
-
-    def _unchecked_tests(self) -> int | None:
-        """How many are new since all samples were searched for leaks. None if that is due again."""
-        metrics, tests = self._earlier.metrics, self.manifest.rows("test")
-        if "near_copies" not in metrics or any(w["kind"] == "leak" for w in metrics["warnings"]):
-            return None
-        count = metrics.get("update", {}).get("unchecked", 0)
-        count += int(np.isin(tests, self._changes.new_ids()).sum())
-        return count if count < _UNCHECKED * len(tests) else None
-
-    def _known_copies(self) -> np.ndarray:
-        """The ids of the near-copies that the earlier run has listed."""
-        paths = {
-            path
-            for pairs in self._earlier.metrics["near_copies"].values()
-            for path in chain(*pairs)
-        }
-        return np.flatnonzero([sample.path in paths for sample in self.manifest.samples])
 
     def _record(self, result: Result) -> dict[str, Any]:
         """For the metrics."""

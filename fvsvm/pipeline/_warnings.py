@@ -8,15 +8,14 @@ import numpy as np
 from fvsvm._forecast import Forecast
 from fvsvm._labels import some
 from fvsvm.data._manifest import Manifest
-from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split
+from fvsvm.evaluation._metric_names import SPLIT_TITLES, headline_split, is_flattered
 from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._looks import image_warnings
 from fvsvm.model._model import Model
 
 STOPPED = "stopped"  # by a callback
-LEAKED = "leaked"  # a key of a model's origin: its run had a warning of near-copies
-UPDATED = "updated"  # another: it went on from an earlier run
+UPDATED = "updated"  # a key of a model's origin: it went on from an earlier run
 
 
 class Caveat(NamedTuple):
@@ -28,7 +27,6 @@ def data_warnings(
     model: Model, cards: Mapping[str, Scorecard], manifest: Manifest, skipped: Mapping[int, str]
 ) -> Iterator[Caveat]:
     """Those that any command's result may need."""
-    yield from shared_groups(manifest)
     yield from _untrained(model, manifest)
     yield from _few_groups(manifest)
     if split := headline_split(split for split, card in cards.items() if card.count):
@@ -49,23 +47,6 @@ def data_warnings(
         )
 
 
-def shared_groups(manifest: Manifest) -> Iterator[Caveat]:
-    """Only splits that a source gives can have any."""
-    if manifest.groups is None:
-        return
-    for split, others in (("test", ["train", "val"]), ("val", ["train"])):
-        own = manifest.groups[manifest.rows(split)]
-        is_shared = np.isin(own, manifest.groups[np.isin(manifest.splits, others)])
-        if is_shared.any():
-            names = [manifest.group_names[each] for each in np.unique(own[is_shared]).tolist()]
-            yield Caveat(
-                "shared_groups",
-                f"{is_shared.sum():,} of the {len(own):,} {SPLIT_TITLES[split]} samples share a "
-                f"group with the training data ({some(names)}), which flatters their figures. "
-                "Keep each group in one split, or give no splits and let them be drawn.",
-            )
-
-
 def cut_short(forecast: Forecast) -> Iterator[Caveat]:
     for cut in dict.fromkeys(forecast.cuts):
         yield Caveat("cut_short", f"To keep to time_budget={forecast.budget:g}, {cut}.")
@@ -77,19 +58,25 @@ def cut_short(forecast: Forecast) -> Iterator[Caveat]:
         )
 
 
-def figure_of(card: Scorecard) -> tuple[str, float]:
+def _figure_of(card: Scorecard) -> tuple[str, float]:
     """The name and value of the one figure by which some samples are compared with others."""
     key, name = ("map", "mAP") if card.labels.multilabel else ("top1", "Top-1")
     return name, card.metrics()[key].item()
 
 
+def flatters(card: Scorecard, is_tainted: np.ndarray) -> bool:
+    """Whether these (N,) of a card's samples raise its figure."""
+    whole = card.summary() if is_tainted.any() else None
+    return whole is not None and is_flattered(whole, card.part(~is_tainted).summary())
+
+
 def with_and_without(card: Scorecard, is_tainted: np.ndarray) -> str:
     """A sentence with the figure on all of a card's samples, and on the rest."""
-    name, whole = figure_of(card)
+    name, whole = _figure_of(card)
     if is_tainted.all():
         return f"None is left to check the {whole:.1%} against."
     rest = card.part(~is_tainted)
-    _, without = figure_of(rest)
+    _, without = _figure_of(rest)
     return f"{name} is {whole:.1%} with them, and {without:.1%} on the other {rest.count:,}."
 
 
@@ -116,11 +103,13 @@ def _untrained(model: Model, manifest: Manifest) -> Iterator[Caveat]:
 
 def _few_groups(manifest: Manifest) -> Iterator[Caveat]:
     wants_test = manifest.draw is not None and manifest.draw["test_fraction"] > 0
-    if manifest.groups is not None and wants_test and "test" not in manifest.splits:
+    groups = manifest.split_groups
+    if groups is not None and wants_test and "test" not in manifest.splits:
+        kind = "groups" if manifest.joined_groups is None else "groups of near-copies"
         yield Caveat(
             "few_groups",
-            f"None of the {len(manifest.group_names):,} groups can be spared for a test: a class "
-            "needs about three. Check the groups, or score all samples with data.folds.",
+            f"None of the {len(np.unique(groups)):,} {kind} can be spared for a test: a class "
+            "needs about three. Add samples that belong to none of them, or check data.groups.",
         )
 
 

@@ -21,7 +21,7 @@ from fvsvm.pipeline._contents import Keyed
 from fvsvm.pipeline._sample_keys import SampleKeys
 from fvsvm.store._cache import Cache, remove_own
 
-_TRIALS = "trials 3"  # changes with the search, whose earlier checkpoints would be misread
+_TRIALS = "trials 4"  # changes with the search, whose earlier checkpoints would be misread
 
 T = TypeVar("T")
 

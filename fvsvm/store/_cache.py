@@ -17,7 +17,7 @@ from fvsvm._progress import log, size_text
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
 _VERSION = 6
-KINDS = ("checksums", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
+KINDS = ("checksums", "sketches", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))
 _RECEIPT = re.compile(rf"({'|'.join(KINDS)})-{_NAME}")
 _OWN_FILE = re.compile(rf"\d{{10}}-\d{{10}}\.bin|{_NAME}\.index|version-1\.table")

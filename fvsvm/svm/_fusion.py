@@ -22,8 +22,12 @@ class Fusion(NamedTuple):
 
     def apply(self, scores: Sequence[Tensor]) -> Tensor:
         """From each member's scores (N, C)."""
-        members = zip(scores, self.shares, self.gains, self.shifts, strict=True)
-        return torch.stack([a * (g * s.cpu() + b) for s, a, g, b in members]).sum(0)
+        parts = zip(self.shares, self.rescale(scores), strict=True)
+        return torch.stack([share * each for share, each in parts]).sum(0)
+
+    def rescale(self, scores: Sequence[Tensor]) -> list[Tensor]:
+        """Put each member's scores (N, C) on the scale of the fused ones."""
+        return [g * s.cpu() + b for s, g, b in zip(scores, self.gains, self.shifts, strict=True)]
 
 
 def learn_fusion(

@@ -43,7 +43,7 @@ class Tuned(NamedTuple):
 class Fitted(NamedTuple):
     weight: Tensor  # (C, D)
     bias: Tensor  # (C,)
-    shift: float  # the part of the bias that calibration added
+    shift: float | Tensor  # the part of the bias that was added after SGD
     calibration: Calibration
     selected: dict[str, Any]  # the values of the config keys that were open, and `epochs`
     curves: dict[str, Any]
@@ -51,6 +51,16 @@ class Fitted(NamedTuple):
     tuned: Tuned | None  # if there are validation samples
     gram: Callable[[], KnownGram] | None  # makes one that an update could use
     progress: Progress | None = None  # unless it is an update
+
+    def shifted(self, shift: Tensor, calibration: Calibration) -> "Fitted":
+        """With ``shift`` (C,) added to the bias, and to every score."""
+        scores, own = self.evidence.scores, shift.to(self.bias)
+        return self._replace(
+            bias=self.bias + own,
+            shift=own + self.shift,
+            calibration=calibration,
+            evidence=self.evidence._replace(scores=scores + shift.to(scores)),
+        )
 
     def val_scores(self) -> Iterator[Tensor]:
         return (scores + self.shift for scores in (self.tuned.scores() if self.tuned else ()))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvsvm._groups import keep_every_class, share_groups
+from fvsvm._groups import are_mostly_single, keep_every_class, share_groups
 from fvsvm._progress import log
 from fvsvm.store._dataset import Dataset, Splits
 
@@ -37,7 +37,7 @@ def plan_folds(
     splits: Splits, *, searches: bool, stops_early: bool, seed: int, is_quick: bool = False
 ) -> Folds:
     train, val = splits.train, splits.val
-    cross_validated = val is None or (searches and _is_tiny(val))
+    cross_validated = val is None or (searches and is_tiny(val))
     folds = [] if cross_validated else [Splits(train, val)]
     if cross_validated and (searches or stops_early):
         pool = train
@@ -62,7 +62,7 @@ def plan_folds(
     return Folds(folds, thinned, cross_validated, is_thinned=True)
 
 
-def _is_tiny(val: Dataset) -> bool:
+def is_tiny(val: Dataset) -> bool:
     """A group's samples are right or wrong together. With many of them, one fold would be all."""
     return len(val) < _WANTED_VALIDATION and len(np.unique(val.groups)) < TINY_VALIDATION
 
@@ -89,7 +89,7 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
     strata, count = data.labels.strata(), len(data.originals())
     _, firsts, inverse = np.unique(data.groups, return_index=True, return_inverse=True)
     groups = np.searchsorted(np.sort(firsts), firsts[inverse])  # numbered as they first appear
-    if data.is_grouped():
+    if not are_mostly_single(data.originals().groups):
         lots, parts = np.random.default_rng(seed).random(len(firsts)), _parts(count)
         part_of_group = share_groups(groups, strata, [1 / parts] * parts, lots)
     else:

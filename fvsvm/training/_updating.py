@@ -38,7 +38,6 @@ class Start(NamedTuple):
     final: Linear | None  # None if they are not known, and training starts from zero
     tuned: Linear | None  # from before the refit
     new: np.ndarray  # the ids of the samples that those have not seen as they are now
-    lost: float  # the share of the samples that they did see, and that are gone
     selected: dict[str, object]
     gram: KnownGram | None
     stops_early: bool  # whether the earlier run held samples out where it had no validation set
@@ -202,7 +201,7 @@ class _Updater:
 
     def _passes(self, data: Dataset) -> float:
         """Over the old samples: a whole number, or a part of one."""
-        changed = max(np.isin(data.ids, self._start.new).mean(), self._start.lost)
+        changed = np.isin(data.ids, self._start.new).mean()
         passes = self._epochs * min(
             max(_REPLAY * changed, _MOST * self._changed_in_class(data)), _MOST
         )

@@ -1,0 +1,70 @@
+"""What a model keeps of a photo, to know it again once it is re-saved, converted or resized.
+
+A fingerprint is four int64: a checksum of the thumbnail, the signs of 128 random projections of the
+sketch's layout, and a radius: a copy differs in fewer of those bits. The 16 bytes of signs are far
+too few to rebuild a photo from.
+"""
+
+import hashlib
+
+import numpy as np
+
+from fvsvm.data._sketches import LAYOUT, SPECTRUM
+
+COLUMNS = 4
+_CHECKSUM, _SIGNS, _RADIUS = 0, (1, 2), 3
+_BITS, _NO_MATCH = 128, 255
+_RADII = 3, 18  # a smaller one is lost in chance, and a larger one would take in other photos
+_SHARE = 0.7  # of the angle within which two layouts are near-copies
+_PAIRS = 1 << 18  # that are compared at a time
+# From a hash, since NumPy's random numbers may change between its releases.
+_RANDOM = np.frombuffer(hashlib.shake_128(b"fvsvm").digest(LAYOUT.stop * _BITS // 8), np.uint8)
+_DIRECTIONS = np.unpackbits(_RANDOM).reshape(-1, _BITS) * np.float32(2) - 1
+
+
+def no_fingerprints(count: int = 0) -> np.ndarray:
+    """Return so many that match nothing."""
+    return np.zeros((count, COLUMNS), np.int64)
+
+
+def fingerprints_of(sketches: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Return (N, 4), from sketches and the squared distances (N,) of their layouts' near-copies.
+
+    Where a class's photos are nearly alike, as under a fixed camera, only the checksum can tell.
+    """
+    blocks = np.array_split(sketches[:, LAYOUT], len(sketches) // 4096 + 1)
+    signs = np.vstack([np.packbits(block @ _DIRECTIONS > 0, 1) for block in blocks]).view("<i8")
+    radii = np.fmin(_SHARE * _BITS / np.pi * np.arccos(1 - limits / 2), _RADII[1])
+    radii = np.where((radii >= _RADII[0]) & signs.any(1), radii + 1, 0).astype(np.int64)
+    return np.c_[checksums_of(sketches), signs, radii]
+
+
+def checksums_of(sketches: np.ndarray) -> np.ndarray:
+    """Return those (N,) of the thumbnails, with 0 for an image that could not be read."""
+    return sketches[:, SPECTRUM.stop :].copy().view("<i8")[:, 0]
+
+
+def are_copies(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return whether each of the ``wanted`` (N,) is a copy of the ``known`` one in its row."""
+    return _distances(wanted.T, known.T) < _NO_MATCH
+
+
+def match_fingerprints(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return the place (N,) among the ``known`` of which each is a copy, or else -1.
+
+    A million comparisons take less time than one photo's vector, so all pairs are compared.
+    """
+    places, columns = np.full(len(wanted), -1), np.ascontiguousarray(known.T)
+    step = max(_PAIRS // max(len(known), 1), 1)
+    for start in range(0, len(wanted) if known.any() else 0, step):
+        distances = _distances(wanted[(cut := slice(start, start + step))].T[..., None], columns)
+        places[cut] = np.where(distances.min(1) < _NO_MATCH, distances.argmin(1), -1)
+    return places
+
+
+def _distances(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """From columns (4, ...): 0 for equal thumbnails, or else 1 more than the bits that differ."""
+    bits = np.add(*(np.bitwise_count((wanted[n] ^ known[n]).view(np.uint64)) for n in _SIGNS))
+    distances = np.where(bits < known[_RADIUS], bits + 1, _NO_MATCH)
+    distances[(wanted[_CHECKSUM] == known[_CHECKSUM]) & (wanted[_CHECKSUM] != 0)] = 0
+    return distances
