@@ -10,8 +10,7 @@ from omegaconf import DictConfig
 from fvsvm._commands.schema import build
 from fvsvm._compute import computing, limit_threads
 from fvsvm._errors import FvsvmError, require, require_between
-from fvsvm._files import require_writable, user_path
-from fvsvm._ownership import require_replaceable, writing_output
+from fvsvm._files import require_replaceable, require_writable, user_path, writing_output
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import load
 

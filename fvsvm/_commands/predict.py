@@ -17,9 +17,15 @@ from fvsvm._commands.schema import Command, build
 from fvsvm._compute import computing
 from fvsvm._csv import open_csv, write_csv
 from fvsvm._errors import FvsvmError, require, require_between
-from fvsvm._files import digest, remove_abandoned, require_writable, user_path
+from fvsvm._files import (
+    digest,
+    remove_abandoned,
+    require_replaceable,
+    require_writable,
+    user_path,
+    writing_output,
+)
 from fvsvm._labels import Label
-from fvsvm._ownership import require_replaceable, writing_output
 from fvsvm._progress import log, progress
 from fvsvm.data._images import ImageLike, UnreadableImageError
 from fvsvm.data._inputs import ImageInput

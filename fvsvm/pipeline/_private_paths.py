@@ -21,7 +21,7 @@ class PathCleaner:
         places = [str(user_path(given))] if given else []
         self._roots = _roots(samples, places)
         self._above = {up for each in (*self._roots, *places) for up in _absolute(each).parents}
-        known = {part for each in (*self._above, *self._roots) for part in Path(each).parts}
+        known = {part for each in (*self._above, *map(Path, self._roots)) for part in each.parts}
         names = "|".join(map(re.escape, sorted(known - {os.sep}, key=len, reverse=True))) or "(?!)"
         self._mention = re.compile(
             rf"""(?<![^\s(\[{{'"=,:])(?P<top>(?:[A-Za-z]:)?{_SEP}(?:{names}|{_FOLDER})|{names}"""

@@ -14,10 +14,9 @@ from filelock import FileLock, Timeout
 
 from fvsvm import _ranks
 from fvsvm._errors import FvsvmError
-from fvsvm._files import remove_leftovers, replacing, require_writable
+from fvsvm._files import back_up, file_checksum, remove_leftovers, replacing, require_writable
 from fvsvm._formats import CONFIG, MARK, METRICS, STATE, read_metrics, run_id_of
 from fvsvm._labels import some
-from fvsvm._ownership import back_up, file_checksum
 from fvsvm._progress import log, quiet
 from fvsvm.model._file import FILE_NAME as MODEL
 from fvsvm.model._tensor_file import read_tensors
