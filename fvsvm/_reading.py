@@ -26,6 +26,7 @@ class Reading:
     strict: bool = False
     # What some training images have that Pillow's `convert("RGB")` loses, such as "transparency".
     beyond_rgb: str = ""
+    skips_blanks: bool = False  # whether a blank image is unreadable, since no class is like it
 
     def __str__(self) -> str:
         bands = f"the bands {some(self.bands)} of {self.band_count}" if self.bands else ""

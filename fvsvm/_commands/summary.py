@@ -61,7 +61,7 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
     stages = (f"{name} {value:.0f}" for name, value in metrics["seconds"].items() if value >= 0.5)
     lines.append(f"Seconds   {', '.join(stages) or 'under 1'}")
     if skipped := metrics["skipped"]:
-        lines.append(f"Skipped   {len(skipped):,} unreadable, all listed in metrics.json")
+        lines.append(f"Skipped   {len(skipped):,} unusable, all listed in metrics.json")
         lines += [f"          {each['path']}: {each['reason']}" for each in skipped[:_LISTED]]
     lines.append(f"Files     {folder}: {', '.join(files)}")
     return "\n".join(lines)

@@ -27,7 +27,7 @@ from fvsvm.data._bag_files import (
 from fvsvm.data._folder import label_by_folder
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._manifest import SPLIT_NAMES, Manifest, Sample
-from fvsvm.data._matrices import require_finite
+from fvsvm.data._matrices import require_finite, require_single_precision
 from fvsvm.data._packed_bags import label_packed, unpack
 from fvsvm.data._photo_files import Files
 from fvsvm.data._values import as_array
@@ -75,6 +75,10 @@ def read_bag(item: BagLike, dimension: int) -> np.ndarray:
             raise FvsvmError(f"Cannot use a bag: {fault}.")
     elif fault := _fault(array := open_bag(Path(item)), dimension):
         raise UnreadableImageError(item, fault)
+    if len(array) and array.dtype.itemsize > 4:
+        require_single_precision(
+            array, str(item) if isinstance(item, str | os.PathLike) else "a bag"
+        )
     return np.array(array, np.float32, order="C").reshape(len(array), dimension)
 
 

@@ -9,7 +9,7 @@ import hashlib
 
 import numpy as np
 
-from fvsvm.data._sketches import LAYOUT, SPECTRUM
+from fvsvm.data._sketches import CHECKSUM, LAYOUT
 
 COLUMNS = 4
 _CHECKSUM, _SIGNS, _RADIUS = 0, (1, 2), 3
@@ -41,7 +41,7 @@ def fingerprints_of(sketches: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 def checksums_of(sketches: np.ndarray) -> np.ndarray:
     """Return those (N,) of the thumbnails, with 0 for an image that could not be read."""
-    return sketches[:, SPECTRUM.stop :].copy().view("<i8")[:, 0]
+    return sketches[:, CHECKSUM].copy().view("<i8")[:, 0]
 
 
 def are_copies(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:

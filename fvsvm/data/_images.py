@@ -16,7 +16,7 @@ from fvsvm._errors import FvsvmError
 from fvsvm._limits import MAX_PIXELS, TOO_MANY_PIXELS
 from fvsvm._reading import PLAIN, Reading
 from fvsvm.data._decoding import decode, find_frame
-from fvsvm.data._pixels import to_pixels
+from fvsvm.data._pixels import BLANK, is_blank, to_pixels
 from fvsvm.data._raster import Raster, from_array, from_pillow
 from fvsvm.data._values import as_array
 
@@ -71,7 +71,10 @@ def read_pixels(image: ImageLike, max_pixels: int, reading: Reading = PLAIN) -> 
     """
     raster = raster_for(image, max_pixels, reading)
     with decoding(_name_of(image)):
-        return to_pixels(raster, reading)
+        pixels = to_pixels(raster, reading)
+        if reading.skips_blanks and is_blank(pixels):
+            raise FvsvmError(BLANK)
+    return pixels
 
 
 def raster_for(image: ImageLike, max_pixels: int, reading: Reading) -> Raster:

@@ -148,6 +148,7 @@ class Manifest:
     copies: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
     joined_groups: np.ndarray | None = None  # (N,): if near-copies join any samples or groups
     fingerprints: np.ndarray | None = None  # (N, 4), of images
+    skips_blanks: bool = False  # whether blank images are no more than strays in every class
     folds: np.ndarray | None = None  # (N,): the one that scores each training sample, or -1
     weights: np.ndarray | None = None  # (N,)
     keeps_classes: bool = False  # whether the model has even those that no training sample has

@@ -8,6 +8,7 @@ from fvsvm._machine import unmap
 from fvsvm.data._values import is_numeric, widened
 
 _BLOCK_VALUES = 1 << 20
+_SAMPLED_ROWS, _LOST = 64, 1e-3  # the second is a share of the variance
 _LARGEST = 1e18  # beyond this, a square leaves float32's range
 
 
@@ -26,6 +27,19 @@ def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> No
             "make all vectors in the same way."
         )
     require_finite(x, name)
+
+
+def require_single_precision(x: np.ndarray, name: str) -> None:
+    """Refuse vectors whose differences float32 would lose, in which they are summed and coded."""
+    some = x[:: len(x) // _SAMPLED_ROWS + 1].astype(np.float64)
+    errors, spread = np.square(some.astype(np.float32) - some).mean(0), (some - some[0]).var(0)
+    if (errors := errors * (spread > 0)).sum() > _LOST * spread.sum():
+        column = errors.argmax()
+        raise FvsvmError(
+            f"In {name}, column {column} lies near {some[0, column]:.3g} and varies by only "
+            f"{spread[column] ** 0.5:.2g}, which single precision cannot hold: subtract each "
+            "column's mean."
+        )
 
 
 def require_finite(x: np.ndarray, name: str) -> None:

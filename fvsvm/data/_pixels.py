@@ -9,6 +9,7 @@ from fvsvm.data._raster import PREMULTIPLIED, STRAIGHT, Raster, ground_of, over_
 
 WHITES = (1, 255, 4095, 65535)
 PICK_A_SLICE = "train with features.slice=1 or another, or save each stack as one image"
+BLANK, BLANK_LEVELS = "it is blank", 8  # a reason to skip an image, and the most that it spans
 _NO_DATA = 1e38  # maps mark a missing pixel with the largest or the least float
 _SLACK = 1e-3  # the overshoot that rounding leaves in a converted or resized image
 # What lies a little outside the learned range keeps its detail, as does an image far outside.
@@ -38,6 +39,12 @@ def to_pixels(raster: Raster, reading: Reading) -> np.ndarray:
     if raster.alpha == PREMULTIPLIED:
         return np.minimum(pixels + ground * (1 - opacity), 1)
     return ground - opacity * (ground - pixels)
+
+
+def is_blank(pixels: np.ndarray) -> bool:
+    """Whether pixels (H, W, channels) are all of one colour, but for a little noise in 8 bits."""
+    levels = BLANK_LEVELS if pixels.dtype == np.uint8 else 0
+    return all(np.ptp(some, (0, 1)).max() <= levels for some in (pixels[::32, ::32], pixels))
 
 
 def with_gaps(raster: Raster, nodata: float | None) -> np.ndarray:

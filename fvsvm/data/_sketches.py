@@ -14,15 +14,16 @@ from PIL import Image
 from fvsvm._errors import FvsvmError
 from fvsvm._reading import PLAIN
 from fvsvm.data._images import ImageLike, read_raster
-from fvsvm.data._pixels import to_pixels, with_gaps
+from fvsvm.data._pixels import BLANK_LEVELS, to_pixels, with_gaps
 
 # Models store fingerprints of the layout, so its definition is part of their format.
 _SIDE, _COSINES, _WAVES = 64, 16, 20
 _SMOOTHING = 2  # frequencies, over which a spectrum's envelope is averaged
 _FLAT = 1e-5  # of a thumbnail's brightness: a contrast that only rounding makes
 
-LAYOUT, SPECTRUM = slice(0, _COSINES**2), slice(_COSINES**2, _COSINES**2 + 208)
-SKETCH_BYTES = SPECTRUM.stop + 8  # they end in a checksum of the thumbnail
+LAYOUT, SPECTRUM = slice(0, _COSINES**2), slice(_COSINES**2, _COSINES**2 + 207)
+# After the views come a mark for a blank thumbnail, and the thumbnail's checksum.
+IS_BLANK, CHECKSUM, SKETCH_BYTES = SPECTRUM.stop, slice(SPECTRUM.stop + 1, None), SPECTRUM.stop + 9
 
 _PIXELS, _FREQUENCIES = np.arange(_SIDE) + 0.5, np.arange(_WAVES + 2 * _SMOOTHING)
 _WINDOW = np.outer(*[np.sin(np.pi * _PIXELS / _SIDE) ** 2] * 2).astype(np.float32)
@@ -33,22 +34,24 @@ _BLUR /= _BLUR.sum(1, keepdims=True)
 
 
 def sketch_images(images: Sequence[ImageLike]) -> np.ndarray:
-    """Return a row of int8 for each image. Blank ones have no views, and unreadable ones are 0."""
+    """Return a row of int8 for each image. Flat ones have no views, and unreadable ones are 0."""
     thumbnails = np.zeros((len(images), _SIDE, _SIDE), np.float32)
-    checksums = np.zeros((len(images), 8), np.int8)
+    ends = np.zeros((len(images), SKETCH_BYTES - IS_BLANK), np.int8)
     for number, image in enumerate(images):
         try:
-            thumbnails[number] = _thumbnail(image)
+            thumbnails[number], levels = _thumbnail(image)
         except FvsvmError:  # which the encoding reports
             continue
-        checksums[number] = np.frombuffer(hashlib.sha256(thumbnails[number]).digest(), np.int8, 8)
+        ends[number, 0] = np.ptp(thumbnails[number]) <= levels
+        ends[number, 1:] = np.frombuffer(hashlib.sha256(thumbnails[number]).digest(), np.int8, 8)
     x = thumbnails / abs(thumbnails).max((1, 2), keepdims=True).clip(min=1e-30)
     x -= (x * _WINDOW).sum((1, 2), keepdims=True) / _WINDOW.sum()
     x *= _WINDOW * (np.ptp(x, (1, 2), keepdims=True) > _FLAT)
-    return np.hstack([_quantized(_layout(x)), _quantized(_spectrum(x)), checksums])
+    return np.hstack([_quantized(_layout(x)), _quantized(_spectrum(x)), ends])
 
 
-def _thumbnail(image: ImageLike) -> np.ndarray:
+def _thumbnail(image: ImageLike) -> tuple[np.ndarray, float]:
+    """Also return the most that its values span if the image is blank."""
     raster = read_raster(image, _SIDE**2, exact=False)
     if raster.is_coarse or raster.slices > 1:  # whose first slice may be a title, or empty
         raster = read_raster(image, _SIDE**2, raster.is_coarse, number=raster.slices // 2 + 1)
@@ -60,7 +63,8 @@ def _thumbnail(image: ImageLike) -> np.ndarray:
         grey = Image.fromarray(values).convert("F")
     else:
         grey = Image.fromarray(np.nan_to_num(values).mean(2, np.float32))
-    return np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+    small = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+    return small, BLANK_LEVELS if values.dtype == np.uint8 else _FLAT * abs(small[0, 0])
 
 
 def _layout(x: np.ndarray) -> np.ndarray:
@@ -75,7 +79,7 @@ def _spectrum(x: np.ndarray) -> np.ndarray:
     roots = roots[:, _FREQUENCIES] + roots[:, -_FREQUENCIES]
     envelope = _BLUR @ roots @ _BLUR.T
     ripples = (roots - envelope) / envelope.clip(min=1e-30)
-    rows, columns = (each[2:] for each in np.triu_indices(_WAVES))  # the first are the window's
+    rows, columns = (each[3:] for each in np.triu_indices(_WAVES))  # the first are the window's
     return ripples[:, rows, columns] + ripples[:, columns, rows]
 
 

@@ -24,7 +24,7 @@ from fvsvm.data._array_shards import require_complete
 from fvsvm.data._array_source import ArraySource
 from fvsvm.data._grouping import with_groups
 from fvsvm.data._manifest import Manifest, Matrices, Sample
-from fvsvm.data._matrices import require_matrix
+from fvsvm.data._matrices import require_matrix, require_single_precision
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Vectors(ArraySource):
         for split, found in by_split(entries).items():
             entry = _find_vectors(found, self.root)
             matrices = _checked(entry, arrays[0].shape[1] if arrays else None)
+            require_single_precision(matrices.arrays[0], entry.title)
             arrays += matrices.arrays
             files += matrices.files
             rows = Samples(entry, [shard.rows for shard in entry.shards])

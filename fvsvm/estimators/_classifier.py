@@ -21,7 +21,13 @@ from fvsvm.estimators._copies import merge_copies, with_copies_grouped
 from fvsvm.estimators._predictions import predictions, quality
 from fvsvm.estimators._sample_weights import read_groups, read_weights, relative, weighed_targets
 from fvsvm.estimators._targets import classes_of, encode_targets, names_of, read_targets
-from fvsvm.estimators._vector_samples import evened, read_matrix, splits_of, weighed
+from fvsvm.estimators._vector_samples import (
+    evened,
+    read_matrix,
+    splits_of,
+    weighed,
+    without_outliers,
+)
 from fvsvm.model._channels import Channel, block_rows
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
@@ -258,7 +264,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     ) -> Dataset:
         costs = None if self.hierarchy is None else read_costs(self.hierarchy, classes.tolist())
         values = encode_targets(targets, classes, targets, "y")
-        return weighed(x, Labels.of(values, names_of(classes), costs), weights)
+        data = weighed(x, Labels.of(values, names_of(classes), costs), weights)
+        return without_outliers(data, "X") if is_one_of(self.eta, ["auto"]) else data
 
     def _validation(
         self, X_val: Any, y_val: Any, sample_weight: Any, train: Dataset, classes: np.ndarray
@@ -274,7 +281,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         targets = plain_marks(targets, self._minus_one)
         values = encode_targets(targets, classes, train.labels.values, "y_val")
         labels = Labels.of(values, train.labels.names, train.labels.costs)
-        return weighed(x, labels, weights, first_id=max(train.ids.max(), train.groups.max()) + 1)
+        first = max(train.ids.max(), train.groups.max()) + 1
+        return without_outliers(weighed(x, labels, weights, first), "X_val", first)
 
     def _settings(
         self, data: Dataset, x: np.ndarray, classes: np.ndarray

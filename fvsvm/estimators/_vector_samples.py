@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.sparse import issparse
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from fvsvm._errors import FvsvmError
-from fvsvm._labels import Labels
+from fvsvm._labels import Labels, some
+from fvsvm._progress import log
 from fvsvm.data._matrices import require_matrix
 from fvsvm.data._values import as_numbers, as_stored, is_bfloat16
 from fvsvm.estimators._sample_weights import relative
 from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.training._outliers import TOO_FAR, find_outliers
+
+_WIDE = 1e4  # lists and whole numbers beyond this may have digits that float32 would lose
 
 
 def read_matrix(estimator: Any, X: Any, name: str = "X", *, reset: bool = False) -> np.ndarray:
@@ -34,6 +38,8 @@ def read_matrix(estimator: Any, X: Any, name: str = "X", *, reset: bool = False)
             require_matrix(numbers, name)  # names the row of pandas' NA
         raise
     require_matrix(x, name)
+    if getattr(X, "dtype", None) != x.dtype == np.float32 and max(x.max(), -x.min()) > _WIDE:
+        return check_array(X, dtype=np.float64)
     return x
 
 
@@ -41,6 +47,15 @@ def weighed(x: np.ndarray, labels: Labels, weights: np.ndarray, first_id: int = 
     """Without the rows of no weight."""
     data = dataclasses.replace(Dataset.of(x, labels, first_id), weights=weights)
     return data if weights.all() else data.take(weights > 0)
+
+
+def without_outliers(data: Dataset, name: str, first_id: int = 0) -> Dataset:
+    """Leave out the rows of the matrix ``name`` that are far off, and name them."""
+    if (is_outlier := find_outliers(data)).any():
+        log.warning(
+            f"In {name}, row {some((data.ids[is_outlier] - first_id).tolist())} is {TOO_FAR}"
+        )
+    return data.take(~is_outlier) if is_outlier.any() else data
 
 
 def splits_of(train: Dataset, val: Dataset | None, *, refit: bool) -> Splits:

@@ -5,10 +5,12 @@ import json
 import onnx
 import torch
 
+from fvsvm.data._pixels import BLANK_LEVELS
 from fvsvm.exporting._encoder import encode
 from fvsvm.exporting._graph import DOUBLE, FLOAT, OPSET, UINT8, Graph, Value
-from fvsvm.model._channels import BLANK, Channel, encoders_of
+from fvsvm.model._channels import Channel, encoders_of
 from fvsvm.model._model import Model
+from fvsvm.model._scores import BLANK_SCORE
 
 _PRODUCER = "fvsvm"
 _IR_VERSION = 8  # that of the opset. The library's own may be too new for a runtime
@@ -29,10 +31,11 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     else:
         vectors = [g.input("vector", _TYPES[channels[0].weight.dtype], [channels[0].dimension])]
     scores = g.Sum(*(_scores(g, *each) for each in zip(channels, vectors, strict=True)))
-    muted = [vector for c, vector in zip(channels, vectors, strict=True) if c.mutes_blanks]
-    if muted:
-        least = g.Min(*(g.ReduceMax(g.Abs(vector), keepdims=0) for vector in muted))
-        scores = g.Where(least > 0, scores, scores.alike(BLANK))
+    if any(encoder.descriptor.reading.skips_blanks for encoder in encoders):
+        pixels = image.to(FLOAT)
+        spans = g.ReduceMax(pixels, [0, 1]) - g.ReduceMin(pixels, [0, 1])
+        is_seen = g.ReduceMax(spans, keepdims=0) > BLANK_LEVELS
+        scores = g.Where(is_seen, scores, scores.alike(BLANK_SCORE))
     slope, offset, multilabel = model.calibration
     logits = scores * slope + offset
     probabilities = g.Sigmoid(logits) if multilabel else g.Softmax(logits)

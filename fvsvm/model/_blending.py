@@ -29,12 +29,11 @@ def blend(models: Sequence[Model], fusion: Fusion) -> Model:
     classes = all_classes(models)
     channels: dict[str | None, Channel] = {}
     members = zip(models, fusion.shares.tolist(), fusion.gains, fusion.shifts, strict=True)
-    mutes = all(channel.mutes_blanks for model in models for channel in model.channels)
     for model, share, gain, shift in members:
-        for encoder, weight, bias, part, _ in model.channels:
+        for encoder, weight, bias, part in model.channels:
             weight = widen(weight, model, classes) * gain.to(weight)[:, None]
             bias = widen(bias, model, classes) * gain.to(bias) + shift.to(bias)
-            channel = Channel(encoder, weight, bias, share * part, mutes)
+            channel = Channel(encoder, weight, bias, share * part)
             key = None if encoder is None else fingerprint_of(encoder)
             channels[key] = _merged(channels[key], channel) if key in channels else channel
     return Model(classes, list(channels.values()), fusion.calibration, {})
@@ -46,4 +45,4 @@ def _merged(first: Channel, second: Channel) -> Channel:
         torch.lerp(a, b.to(a), second.share / share)
         for a, b in ((first.weight, second.weight), (first.bias, second.bias))
     )
-    return first._replace(weight=weight, bias=bias, share=share)
+    return Channel(first.encoder, weight, bias, share)

@@ -18,7 +18,6 @@ from fvsvm.features._quick_start import quick_start
 from fvsvm.model._batching import batched, input_of, map_readable
 from fvsvm.model._encoding import Row, encode_side_by_side
 
-BLANK = -1.0  # the margin of a class that is absent
 _BATCH = 64  # images scored at a time, and the fewest ready-made vectors that make a fast product
 _VALUES = 1 << 20  # of those vectors and their scores, at a time
 _PHOTO_PIXELS = 100_000  # as under `fv`. A bag is taken to be as much work
@@ -33,7 +32,6 @@ class Channel(NamedTuple):
     weight: Tensor  # (C, D)
     bias: Tensor  # (C,)
     share: float = 1.0
-    mutes_blanks: bool = False  # whether a vector of zeros gives every class the score `BLANK`
 
     @property
     def input(self) -> Input:
@@ -51,8 +49,8 @@ class Channel(NamedTuple):
 
 
 def moved(channel: Channel, device: torch.device) -> Channel:
-    weight, bias = channel.weight.to(device), channel.bias.to(device)
-    return Channel(channel.encoder and channel.encoder.to(device), weight, bias, *channel[3:])
+    encoder, weight, bias, share = channel
+    return Channel(encoder and encoder.to(device), weight.to(device), bias.to(device), share)
 
 
 def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
@@ -117,11 +115,7 @@ def score_vectors(channels: Sequence[Channel], vectors: Sequence[Tensor]) -> Ten
     """Scores (B, channels, C), from a matrix for each channel or one that has them side by side."""
     if len(vectors) < len(channels):
         vectors = vectors[0].split([channel.dimension for channel in channels], dim=1)
-    pairs = list(zip(channels, vectors, strict=True))
-    parts = [channel.scores(x) for channel, x in pairs]
-    if norms := [torch.linalg.vector_norm(x, dim=1) for c, x in pairs if c.mutes_blanks]:
-        is_blank = (torch.stack(norms).amin(0) == 0).to(parts[0].device)
-        parts = [each.masked_fill_(is_blank[:, None], BLANK / len(parts)) for each in parts]
+    parts = [channel.scores(x) for channel, x in zip(channels, vectors, strict=True)]
     return parts[0][:, None] if len(parts) == 1 else torch.stack(parts, dim=1)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fvsvm._compute import computing, parallel_map, uses_cpu_kernels
 from fvsvm.data._images import ImageLike, UnreadableImageError
+from fvsvm.data._pixels import BLANK
 from fvsvm.features._descriptor import Batch, Staged
 from fvsvm.features._encoder import Encoder, joined
 from fvsvm.features._fisher import FisherCoder
@@ -136,13 +137,17 @@ def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]
 @computing()
 def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> np.ndarray:
     vectors = np.empty((len(images), sum(each.dimension for each in encoders)), np.float32)
-    for row, vector in enumerate(or_raise(encode_side_by_side(encoders, images))):
+    for row, vector in enumerate(or_raise(encode_side_by_side(encoders, images), np.zeros(1))):
         vectors[row] = vector
     return vectors
 
 
-def or_raise(rows: Iterable[T | UnreadableImageError]) -> Iterator[T]:
+def or_raise(rows: Iterable[T | UnreadableImageError], blank: T | None = None) -> Iterator[T]:
+    """Raise the error of an unreadable sample. A blank image gets ``blank``, if that is given."""
     for row in rows:
-        if isinstance(row, UnreadableImageError):
+        if not isinstance(row, UnreadableImageError):
+            yield row
+        elif row.reason == BLANK and blank is not None:
+            yield blank
+        else:
             raise row
-        yield row

@@ -68,7 +68,7 @@ def explain(
     column = int(scores.argmax()) if column is None else column
     pieces = [
         encoder.attribute(input_of(encoder.descriptor).read(image), share * weight[column])
-        for encoder, weight, _, share, _ in channels
+        for encoder, weight, _, share in channels
         if encoder is not None and not encoder.poolings
     ]
     arrays = [tuple(each.numpy(force=True) for each in piece) for piece in pieces]

@@ -102,9 +102,9 @@ def _whole(file: Path) -> Iterator[None]:
 
 def _contents(model: "Model") -> tuple[dict[str, Any], dict[str, Tensor]]:
     channels, tensors = _packed([channel.encoder for channel in model.channels])
-    for number, (_, weight, bias, share, mutes_blanks) in enumerate(model.channels):
+    for number, (_, weight, bias, share) in enumerate(model.channels):
         tensors |= {f"channels.{number}.weight": weight, f"channels.{number}.bias": bias}
-        channels[number] |= {"share": share, "mutes_blanks": mutes_blanks}
+        channels[number]["share"] = share
     if record := model._trained_on:
         tensors |= {_RECORD + name: each for name, each in record.tensors().items()}
     header = {
@@ -153,4 +153,4 @@ def _channel(spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[
         raise ValueError("the weights are not of float32 or float64")
     if not (columns and (weight.sum() + bias.sum()).isfinite()):
         raise ValueError("the weights are not finite numbers")
-    return Channel(encoder, weight, bias, spec["share"], spec.get("mutes_blanks") is True)
+    return Channel(encoder, weight, bias, spec["share"])

@@ -13,6 +13,7 @@ from fvsvm.model._batching import batched
 from fvsvm.model._channels import Channel, predicting, score_matrix, score_samples
 from fvsvm.model._encoding import or_raise
 
+BLANK_SCORE = -1.0  # of every class, for a blank image: the margin of a class that is absent
 _BATCH = 64
 
 
@@ -34,7 +35,9 @@ class Scores(NamedTuple):
             parts = score_matrix(channels, samples)
             blocks = (each[:, 0] if len(channels) == 1 else each.sum(1) for each in parts)
         else:
-            blocks = map(np.array, batched(or_raise(score_samples(channels, samples)), _BATCH))
+            blank = np.full_like(channels[0].bias.numpy(force=True), BLANK_SCORE)
+            rows = or_raise(score_samples(channels, samples), blank)
+            blocks = map(np.array, batched(rows, _BATCH))
         return cls(blocks, len(samples), partial(predicting, channels, samples))
 
     @computing()

@@ -11,7 +11,7 @@ from fvsvm.data._fingerprints import checksums_of, fingerprints_of
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._inputs import BagInput
 from fvsvm.data._manifest import Manifest, Sample, images_of
-from fvsvm.data._sketches import LAYOUT, SKETCH_BYTES, SPECTRUM, sketch_images
+from fvsvm.data._sketches import IS_BLANK, LAYOUT, SKETCH_BYTES, SPECTRUM, sketch_images
 from fvsvm.evaluation._near_copies import (
     Copies,
     copy_limits,
@@ -29,6 +29,7 @@ from fvsvm.store._vector_set import VectorSet
 _TASK, _QUIET = 32, 50  # images for one thread, and the tasks that need no progress bar
 # Of the distance to its eighth nearest classmate. Saving a photo again may move it so far.
 _RESAVED = 0.15
+_STRAY_BLANKS = 0.1  # of a class. With more, a blank image may be what the class looks like
 
 
 def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) -> Manifest:
@@ -42,6 +43,9 @@ def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) 
         else:
             sketches = _sketches(manifest, workspace)
             copies, fingerprints = workspace.alone(lambda: _image_copies(sketches, classes))
+            blanks = np.bincount(classes, sketches[:, IS_BLANK])
+            are_strays = (blanks <= np.maximum(_STRAY_BLANKS * np.bincount(classes), 1)).all()
+            manifest = replace(manifest, skips_blanks=bool(are_strays))
         given = np.arange(len(classes)) if manifest.groups is None else manifest.groups
         joined = join_groups(given, copies) if join else None
     if joined is not None:
@@ -59,7 +63,7 @@ def _image_copies(sketches: np.ndarray, classes: np.ndarray) -> tuple[Copies, np
     for view in (SPECTRUM, LAYOUT):
         blocks = torch.from_numpy(sketches[:, view]).split(4096)
         units = torch.cat([torch.nn.functional.normalize(each.float()).half() for each in blocks])
-        limits = copy_limits(units, classes) * sketches[:, view].any(1)  # a blank one is like none
+        limits = copy_limits(units, classes) * sketches[:, view].any(1)  # a flat one is like none
         found.append(find_copies(units, classes, limits))
     radii = copy_limits(units, classes, least=_RESAVED)
     return Copies().union(*found), fingerprints_of(sketches, radii)

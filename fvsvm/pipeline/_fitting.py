@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,17 +18,13 @@ from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._stores import Encoded
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._dataset import Splits
-from fvsvm.store._reader import cuts_of
 from fvsvm.svm._decisions import decide
 from fvsvm.svm._fusion import Fusion, learn_fusion
 from fvsvm.svm._losses import loss_schemas
 from fvsvm.training._fit import fit
 from fvsvm.training._fitted import Fitted
-from fvsvm.training._folds import places_in_class
 from fvsvm.training._observers import Observers, unwatched
 from fvsvm.training._updating import Start, go_on
-
-_POLLED, _STRAY = 16, 0.1  # samples of each class, and the share of them that may be stray blanks
 
 
 class Trained(NamedTuple):
@@ -114,25 +109,11 @@ def train_channels(
             fits = [fits[0].shifted(shift, calibration)]
         else:
             fusion = fusion._replace(shifts=fusion.shifts + shift, calibration=calibration)
-    mutes = bool(channels[0].encoder) and not workspace.alone(lambda: _learns_blanks(channels))
     members = [
-        Model(classes, [Channel(encoder, each.weight, each.bias, 1.0, mutes)], each.calibration, {})
+        Model(classes, [Channel(encoder, each.weight, each.bias)], each.calibration, {})
         for (encoder, _), each in zip(channels, fits, strict=True)
     ]
     return Trained(members[0] if fusion is None else blend(members, fusion), fits, fusion)
-
-
-def _learns_blanks(channels: Sequence[Encoded]) -> bool:
-    """Whether vectors of zeros, as blank images give, are a fair part of any class."""
-    for _, (train, *_) in channels:
-        strata, (_, codec) = train.labels.strata(), train.vectors.parts[0]
-        (rows,) = (places_in_class(strata, 0)[0] < _POLLED).nonzero()
-        zero = codec.cpu().decode(codec.encode(torch.zeros(1, codec.dimension)))
-        blocks = (train.vectors.read(rows[cut]) for cut in cuts_of(len(rows), _POLLED))
-        is_blank = np.concatenate([(block.numpy() == zero.numpy()).all(1) for block in blocks])
-        if (np.bincount(strata[rows], is_blank) > _STRAY * np.bincount(strata[rows])).any():
-            return True
-    return False
 
 
 def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:

@@ -4,8 +4,11 @@ Validation judges exact vectors, as a user's will be, while training and the ref
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
+
+import numpy as np
 
 from fvsvm._errors import NONE_READABLE, FvsvmError
 from fvsvm._files import digest
@@ -19,6 +22,7 @@ from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._codec import Codec
 from fvsvm.store._compression import fits_uncompressed
 from fvsvm.store._dataset import Dataset, Splits
+from fvsvm.training._outliers import TOO_FAR, find_outliers
 
 
 class Encoded(NamedTuple):
@@ -59,6 +63,8 @@ def encode_splits(
     else:
         channels = []
         for encoder, codec in zip_longest(plan.features.encoders(workspace, settings.seed), codecs):
+            descriptor = encoder.descriptor
+            descriptor.read_as(replace(descriptor.reading, skips_blanks=manifest.skips_blanks))
             extractor = Extractor(encoder, manifest, workspace, borrows=bool(codecs))
             channels.append(Encoded(encoder, _stored(extractor, settings, codec)))
     require_aligned(manifest, [each.splits.train for each in channels])
@@ -104,6 +110,11 @@ def _ready_made(
 ) -> Splits:
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
     assert manifest.matrices is not None
+    if len(train):
+        both = train.concat(val)
+        outliers = workspace.alone(lambda: both.ids[find_outliers(both)])
+        train, val = (data.take(~np.isin(data.ids, outliers)) for data in (train, val))
+        workspace.tolerance.reasons |= {each.path: TOO_FAR for each in manifest.take(outliers)}
     vectors = codes = vectors_of(manifest)
     if (kind := settings.compression).name != "none":
         name = manifest.matrices.fingerprint()

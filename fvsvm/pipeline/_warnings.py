@@ -35,7 +35,7 @@ def data_warnings(
         row, reason = next(iter(skipped.items()))
         yield Caveat(
             "skipped",
-            f"Files that cannot be read are in none of the figures: {len(skipped):,}, as "
+            f"Samples that cannot be used are in none of the figures: {len(skipped):,}, as "
             f"{manifest.samples[row].path} ({reason}).",
         )
     yield from (Caveat("skipped", f"{note}.") for note in manifest.left_out)

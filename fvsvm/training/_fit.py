@@ -59,7 +59,7 @@ def fit(
         lambda: checkpoints.remember("space", takes_gram)
     )
     kind = GramSpace if is_gram else DenseSpace
-    space: Space = kind(vectors, getattr(torch, sgd.dtype), device, method.centre, checkpoints)
+    space: Space = kind(vectors, method.dtype, device, method.centre, checkpoints)
     if method.is_preconditioned:
         space = PreconditioningSpace(space, method.sgd.precondition, moments.variances)
     if stage.guess:

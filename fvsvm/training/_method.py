@@ -21,6 +21,7 @@ SHORT = 4096  # dimensions, up to which vectors are preconditioned and a search 
 SCORE_COST = 300  # multiplications that take as long as drawing and ranking one score
 _DEAR = 5e10  # multiplications of one candidate's patience, from which a search is brief
 _BRIEF_PATIENCE = 130_000  # steps that a brief search waits for a gain, within 3 to 10 passes
+_FAR_OFFSET = 1e4  # times the spread of the vectors
 _QUICK_DELTA = 0.002
 _QUICK_PATIENCE = 50_000  # a quick search waits for the square root of so many steps' passes
 
@@ -109,6 +110,12 @@ class Method:
     @property
     def squared_norm(self) -> float:
         return self.moments.squared_norm(centred=self.sgd.centers())
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the settings, unless a large offset would take most digits of float32."""
+        is_far = self.moments.mean.square().sum() > _FAR_OFFSET**2 * self.squared_norm
+        return torch.float64 if is_far else getattr(torch, self.sgd.dtype)
 
     @property
     def centre(self) -> Tensor | None:

@@ -13,6 +13,7 @@ from fvsvm.store._vector_set import VectorSet
 _VALUES = 1 << 26  # measured at most, in no fewer than
 _ROWS = 1024
 _BLOCK_VALUES = 1 << 19
+ROUNDING = 1e-28  # of a squared mean: a variance that float64 cannot tell from none
 _NORMS = 1e-12, 1e12  # beyond these, products of vectors and steps leave float32's range
 
 
@@ -60,4 +61,4 @@ class Moments(NamedTuple):
         """Equal vectors have no spread to measure by, and their rounding noise is none."""
         if self.variances is None:
             return self.variance > 1e-12 * whole
-        return bool((self.variances > 1e-12 * self.mean.square()).any())
+        return bool((self.variances > ROUNDING * self.mean.square()).any())

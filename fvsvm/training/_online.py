@@ -79,7 +79,7 @@ class Stream:
         if self._earlier and (self._earlier.loss, self._earlier.searched) == (loss, sgd.searched()):
             candidate = self._earlier.candidate
 
-        dtype = self._svm.weights.bias.dtype if self._svm else getattr(torch, sgd.dtype)
+        dtype = self._svm.weights.bias.dtype if self._svm else method.dtype
         plain = DenseSpace(data.vectors, dtype, device, method.centre)
         space = PreconditionedSpace(plain, preconditioner) if preconditioner else plain
         solver = Solver(method, space, data, [candidate], task)

@@ -16,6 +16,7 @@ from fvsvm import _ranks
 from fvsvm.store._dataset import Dataset, Splits
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.training._folds import places_in_class
+from fvsvm.training._moments import ROUNDING
 
 KINDS = "whiten", "standardize"
 RANK = 128  # directions that are shortened, at most
@@ -97,7 +98,7 @@ class Spread(NamedTuple):
         variances = sampled = self.variances()
         if overall is not None:
             usual = sampled if kind == "standardize" else sampled.max()
-            is_missed = (overall > _MISSED * usual) & (overall > 1e-12 * self.centre.square())
+            is_missed = (overall > _MISSED * usual) & (overall > ROUNDING * self.centre.square())
             variances = sampled.where(~is_missed, overall.to(sampled))
         scales, varies = torch.ones_like(variances), variances > torch.finfo(variances.dtype).tiny
         if not sampled.max() > 0:

@@ -139,7 +139,7 @@ class _Updater:
         for weight, _ in given if is_gram else ():
             rows = weight if method.centre is None else weight + method.centre.to(weight)
             self._rows[id(weight)] = VectorSet.of(rows.numpy())
-        vectors, dtype = vectors.concat(*self._rows.values()), getattr(torch, method.sgd.dtype)
+        vectors, dtype = vectors.concat(*self._rows.values()), method.dtype
         kind = GramSpace if is_gram else DenseSpace
         self.space: Space = kind(vectors, dtype, device, method.centre, checkpoints)
         if isinstance(self.space, GramSpace):
