@@ -20,7 +20,7 @@ _ENDING = re.compile(r"[ _.-][a-z]+(?:[ _.-]?\d)?$", re.IGNORECASE)  # as in 1_l
 _FEW_COLORS, _MOST_COLORS = 8, 256
 _FLAT = 0.8  # the share of a mask's pixels that equal their neighbours, if it has soft edges
 _PURE = 0.95  # the share that is nearly black or white, if JPEG has added its noise
-_POLLED = 8  # files that stand for many
+_POLLED = 25  # files that stand for many
 _JPEG = (".jpg", ".jpeg")
 _SIDE = 128  # pixels that are looked at, along each side
 
@@ -110,9 +110,10 @@ def _doubt(problem: str, pattern: str) -> FvsvmError:
 
 
 def _are_flat(samples: list[Sample]) -> bool:
-    """Return True if most of them look like masks."""
-    looks = [each for each in map(_look, samples[:: len(samples) // _POLLED + 1]) if each]
-    return 2 * sum(each.is_flat for each in looks) > len(looks)
+    """Return True if nearly all of them look like masks."""
+    drawn = np.random.default_rng(0).permutation(len(samples))[:_POLLED]
+    looks = [look for number in drawn if (look := _look(samples[number]))]
+    return sum(each.is_flat for each in looks) > 0.9 * len(looks)
 
 
 def _look(sample: Sample) -> _Look | None:

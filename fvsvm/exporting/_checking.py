@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from fvsvm._errors import FvsvmError, first_line, is_host_full
+from fvsvm._progress import log
 from fvsvm.model._channels import encoders_of
 from fvsvm.model._model import Model
 
@@ -45,6 +46,11 @@ def check(file: Path, model: Model, threads: int) -> list[float]:
             f"The ONNX file failed its check, and was not kept ({first_line(error)}): upgrade "
             "onnxruntime, or run the model with fvsvm itself."
         ) from error
+    if not all(each.descriptor.reading.strict for each in encoders_of(model.channels)):
+        log.warning(
+            "The model does not record the kinds of image that trained it. Pillow's convert('RGB') "
+            "gives its pixels only for images of 8 bits without transparency"
+        )
     return differences
 
 

@@ -3,7 +3,7 @@
 from itertools import chain
 
 from fvsvm._errors import FvsvmError
-from fvsvm._progress import log, size_text
+from fvsvm._progress import size_text
 from fvsvm.exporting._coders import CODINGS
 from fvsvm.exporting._encoder import PYRAMIDS
 from fvsvm.features._descriptor import GivenDescriptors
@@ -21,17 +21,11 @@ def require_exportable(model: Model, name: str) -> None:
     for encoder in encoders:
         if reason := _obstacle(encoder):
             raise FvsvmError(f"Cannot export {name}, since {reason}: run it with fvsvm itself.")
-    readings = [encoder.descriptor.reading for encoder in encoders]
-    if lost := max((reading.beyond_rgb for reading in readings), default=""):
+    if lost := max((each.descriptor.reading.beyond_rgb for each in encoders), default=""):
         raise FvsvmError(
             f"Cannot export {name}, since it was trained on images with {lost}, for which Pillow's "
             "convert('RGB') gives other pixels: train on copies in plain RGB of 8 bits, or run it "
             "with fvsvm itself."
-        )
-    if not all(reading.strict for reading in readings):
-        log.warning(
-            f"{name} does not record its kinds of image. The file is right only for those without "
-            "transparency, and of 8 bits"
         )
     tensors = chain(
         *((channel.weight, channel.bias) for channel in model.channels),

@@ -48,8 +48,7 @@ def test_a_later_slice_stops_the_export():
         require_exportable(saved_model(RGB, slice=2), "it")
 
 
-def test_opaque_alpha_and_16_full_bits_of_colour_do_not(caplog):
+def test_opaque_alpha_and_16_full_bits_of_colour_do_not():
     with_alpha(255).save("opaque.png")
     for image in ("opaque.png", bytes(png_encode(RGB * np.uint16(257)))):
         require_exportable(saved_model(image), "it")
-    assert not caplog.messages
