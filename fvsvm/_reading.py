@@ -8,8 +8,6 @@ from typing import Any, Self
 from fvsvm._labels import some
 from fvsvm._limits import MAX_BANDS, MAX_TILE
 
-MAX_SLICE = 1 << 20
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -41,7 +39,7 @@ class Reading:
         found = cls(**{**spec, "bands": tuple(spec.get("bands", ())), "ranges": ranges})
         counts = [(band, found.band_count + 1) for band in found.bands]
         counts += [(len(found.bands) or 1, MAX_BANDS), (found.tile or 1, MAX_TILE)]
-        counts += [] if found.slice is None else [(found.slice, MAX_SLICE)]
+        counts += [] if found.slice is None else [(found.slice, 1 << 20)]
         is_sound = (
             all(type(count) is int and 1 <= count <= most for count, most in counts)
             and len(ranges) in (0, 1, len(found.bands))

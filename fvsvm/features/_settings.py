@@ -10,7 +10,6 @@ from typing import Any
 
 from fvsvm._errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm._limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
-from fvsvm._reading import MAX_SLICE
 
 DESCRIPTOR_NAMES = ("sift", "color", "cnn", "symmetric_sift", "symmetric_color")
 CODER_NAMES = ("fisher", "vlad", "bov", "mean")
@@ -93,7 +92,7 @@ class ChannelSettings(SiftSettings):
         super().__post_init__()
         self.bands = None if self.bands is None else _parse_bands(self.bands)
         if self.slice is not None:
-            require_between("features.slice", self.slice, 1, MAX_SLICE)
+            require_between("features.slice", self.slice, 1, 1 << 20)
         if self.tile is not None:
             require_between("features.tile", self.tile, max(4 * self.cell_size, 32), MAX_TILE)
         require_one_of("features.pooling", self.pooling, (AUTO, *POOLINGS))
