@@ -13,11 +13,10 @@ STATE = "update.safetensors"  # which the runs of earlier releases lack
 MARK = "# run "  # begins the config, before the run's name
 
 
-def require_known_format(version: int, path: Path) -> None:
-    if version > MODEL_FORMAT:
+def require_known_format(version: int, path: Path, newest: int = MODEL_FORMAT) -> None:
+    if version > newest:
         raise FvsvmError(
-            f"{path} has format {version}, and this fvsvm reads up to {MODEL_FORMAT}: "
-            "upgrade fvsvm."
+            f"{path} has format {version}, and this fvsvm reads up to {newest}: upgrade fvsvm."
         )
 
 
@@ -37,7 +36,7 @@ def read_metrics(folder: Path) -> dict[str, Any] | None:
         version = int(metrics["format_version"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
-    require_known_format(version, folder)
+    require_known_format(version, folder, FORMAT_VERSION)
     return metrics if "seconds" in metrics else None
 
 

@@ -1,5 +1,6 @@
 """``python -m fvsvm.extract``."""
 
+import logging
 from typing import Any
 
 from omegaconf import DictConfig
@@ -11,10 +12,12 @@ from fvsvm._commands.schema import build
 from fvsvm._commands.summary import format_summary
 from fvsvm._compute import computing
 from fvsvm._errors import FvsvmError
+from fvsvm._progress import quiet
 from fvsvm.data._folder import Folder
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._splits import draw_splits
 from fvsvm.pipeline._arrays import GROUPS, extract_all, files_of, write_arrays
+from fvsvm.pipeline._plan import plan_extraction
 
 
 @computing()
@@ -45,6 +48,8 @@ def run(config: DictConfig) -> dict[str, Any]:
 
         def make() -> dict[str, Any]:
             with job.workspace() as workspace:
+                with quiet(logging.ERROR):  # a refusal need not wait for the near-copies
+                    plan_extraction(named, features, workspace)
                 manifest = drawn(command.with_copies(listed, workspace)) if listed else named
                 folder.files = [*dict.fromkeys([*files_of(manifest), *folder.files])]
                 encoders, stored = extract_all(manifest, features, command.seed, workspace)

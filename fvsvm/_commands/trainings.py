@@ -14,7 +14,7 @@ from fvsvm.data._manifest import Manifest
 from fvsvm.data._soundness import require_meant
 from fvsvm.data._splits import draw_folds, draw_splits
 from fvsvm.features._presets import Candidates
-from fvsvm.pipeline._comparing import train_with
+from fvsvm.pipeline._comparing import check_settings, train_with
 from fvsvm.pipeline._earlier import EarlierRun
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._sample_table import SampleTable
@@ -45,7 +45,7 @@ class Fresh:
         """Its splits ignore near-copies, until ``train`` has read the samples' contents."""
         command, settings = self._command, self.settings
         self._listed = command.source().manifest()
-        manifest = _drawn(self._listed, command)
+        self._named = manifest = _drawn(self._listed, command)
         data = [manifest.fingerprint(), manifest.draw]
         stored = [command.features_name(), asdict(settings.compression)]
         every = [*stored, asdict(settings.loss), settings.sgd.identity()]
@@ -56,6 +56,7 @@ class Fresh:
         return Named(manifest, run_id, digest([*data, stored]))
 
     def train(self, workspace: Workspace, observers: Observers, forecast: Forecast) -> Outcome:
+        check_settings(self._command.wanted_features, self._named, self.settings, workspace)
         manifest = self._command.with_copies(self._listed, workspace)
         with workspace.stopwatch.stage("data"):
             manifest = _drawn(manifest, self._command)

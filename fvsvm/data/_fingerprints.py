@@ -1,11 +1,12 @@
 """What a model keeps of a photo, to know it again once it is re-saved, converted or resized.
 
 A fingerprint is four int64: a checksum of the thumbnail, the signs of 128 random projections of the
-sketch's layout, and a radius: a copy differs in fewer of those bits. The 16 bytes of signs are far
-too few to rebuild a photo from.
+sketch's layout, and a radius: a near-copy differs in fewer of those bits. The 16 bytes of signs are
+far too few to rebuild a photo from.
 """
 
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,19 @@ COLUMNS = 4
 _CHECKSUM, _SIGNS, _RADIUS = 0, (1, 2), 3
 _BITS, _NO_MATCH = 128, 255
 _RADII = 3, 18  # a smaller one is lost in chance, and a larger one would take in other photos
+_SAME = 9  # the same picture differs in fewer bits than this too
 _SHARE = 0.7  # of the angle within which two layouts are near-copies
 _PAIRS = 1 << 18  # that are compared at a time
 # From a hash, since NumPy's random numbers may change between its releases.
 _RANDOM = np.frombuffer(hashlib.shake_128(b"fvsvm").digest(LAYOUT.stop * _BITS // 8), np.uint8)
 _DIRECTIONS = np.unpackbits(_RANDOM).reshape(-1, _BITS) * np.float32(2) - 1
+
+
+class Matches(NamedTuple):
+    """Each has an entry (N,) for each photo that was looked for."""
+
+    places: np.ndarray  # of the same picture among the known, or -1
+    is_near: np.ndarray  # whether any known one is at least a near-copy
 
 
 def no_fingerprints(count: int = 0) -> np.ndarray:
@@ -44,22 +53,19 @@ def checksums_of(sketches: np.ndarray) -> np.ndarray:
     return sketches[:, CHECKSUM].copy().view("<i8")[:, 0]
 
 
-def are_copies(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Return whether each of the ``wanted`` (N,) is a copy of the ``known`` one in its row."""
+def are_near(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return whether each of the ``wanted`` (N,) is a near-copy of the ``known`` one in its row."""
     return _distances(wanted.T, known.T) < _NO_MATCH
 
 
-def match_fingerprints(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Return the place (N,) among the ``known`` of which each is a copy, or else -1.
-
-    A million comparisons take less time than one photo's vector, so all pairs are compared.
-    """
-    places, columns = np.full(len(wanted), -1), np.ascontiguousarray(known.T)
-    step = max(_PAIRS // max(len(known), 1), 1)
+def match_fingerprints(wanted: np.ndarray, known: np.ndarray) -> Matches:
+    """Compare all pairs, since a million of them take less time than one photo's vector."""
+    places, least = np.zeros(len(wanted), int), np.full(len(wanted), _NO_MATCH)
+    columns, step = np.ascontiguousarray(known.T), max(_PAIRS // max(len(known), 1), 1)
     for start in range(0, len(wanted) if known.any() else 0, step):
         distances = _distances(wanted[(cut := slice(start, start + step))].T[..., None], columns)
-        places[cut] = np.where(distances.min(1) < _NO_MATCH, distances.argmin(1), -1)
-    return places
+        places[cut], least[cut] = distances.argmin(1), distances.min(1)
+    return Matches(np.where(least <= _SAME, places, -1), least < _NO_MATCH)
 
 
 def _distances(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -163,7 +163,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 val = self._validation(X_val, y_val, sample_weight_val, train, classes)
             if sgd.has_open_steps() and sgd.shuffle:
                 train = merge_copies(train, x, grouped=groups is not None)
-            if sgd.early_stopping or sgd.has_open_steps():
+            searched = sgd.eta, sgd.weight_decay, loss.name, getattr(loss, "beta", None)
+            if sgd.early_stopping or "auto" in searched:
                 train = with_copies_grouped(train, val)
             splits = splits_of(train, val, refit=sgd.refit)
             seed = seed_of(self.random_state)

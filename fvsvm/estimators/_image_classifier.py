@@ -30,7 +30,7 @@ from fvsvm.estimators._targets import classes_of, distinct, encode_targets, name
 from fvsvm.features._presets import features_of
 from fvsvm.model._model import Model
 from fvsvm.model._scores import Scores
-from fvsvm.pipeline._comparing import train_with
+from fvsvm.pipeline._comparing import check_settings, train_with
 from fvsvm.pipeline._copies import with_copies
 from fvsvm.pipeline._evaluating import Test, evaluate_model
 from fvsvm.pipeline._reporting import write_report
@@ -107,6 +107,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
             settings = Settings(loss, sgd, seed, compression=compression)
             with self._workspace() as workspace:
+                check_settings(features, manifest, settings, workspace)
                 manifest = with_copies(manifest, workspace)
                 result = train_with(features, manifest, settings, workspace, forecast=forecast)
         self.classes_, self.model_, self._hierarchy = classes, result.model, manifest.hierarchy

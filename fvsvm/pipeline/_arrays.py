@@ -13,7 +13,7 @@ from fvsvm.data._settings import SPLITS
 from fvsvm.features._encoder import Encoder
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._file import ENCODERS, save_encoders
-from fvsvm.pipeline._datasets import dataset_of
+from fvsvm.pipeline._datasets import dataset_of, require_readable_classes
 from fvsvm.pipeline._extraction import Extractor, require_aligned
 from fvsvm.pipeline._plan import plan_extraction
 from fvsvm.pipeline._result import find_skipped, list_skipped
@@ -44,6 +44,7 @@ def extract_all(
             require_aligned(manifest, stored[split])
     if not any(channels[0] for channels in stored.values()):
         raise SharedError("None of the samples can be read: check their files.")
+    require_readable_classes(manifest, stored["train"][0].ids, workspace.tolerance.reasons)
     return encoders, stored
 
 

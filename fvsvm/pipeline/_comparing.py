@@ -1,6 +1,7 @@
 """``features=auto``: try presets on the same validation samples, the cheap ones first."""
 
 import dataclasses
+import logging
 import math
 from functools import reduce
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from fvsvm._errors import FvsvmError
 from fvsvm._forecast import Forecast, NoTimeError
-from fvsvm._progress import log
+from fvsvm._progress import log, quiet
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._polling import usual_pixels
 from fvsvm.evaluation._metric_names import PRECISIONS
@@ -17,6 +18,7 @@ from fvsvm.evaluation._metrics import Scorecard
 from fvsvm.features._presets import Candidates
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.model._channels import encoders_of
+from fvsvm.pipeline._plan import plan_training
 from fvsvm.pipeline._result import Result
 from fvsvm.pipeline._run import train_model
 from fvsvm.pipeline._scoring import held_out_cards, seconds_to_encode
@@ -29,6 +31,18 @@ _SAMPLES, _PER_CLASS = 4000, 10  # a set with over twice as many is thinned to t
 _TIMED = 16  # samples
 _CLOSING_SECONDS = 5  # of the run that follows, beside its vectors and SGD
 _NO_TIME = "there was no time"
+
+
+def check_settings(
+    features: FeatureSettings | Candidates | None,
+    manifest: Manifest,
+    settings: Settings,
+    workspace: Workspace,
+) -> None:
+    """Refuse what ``train_with`` would, before the search for near-copies reads every sample."""
+    if not isinstance(features, Candidates):
+        with quiet(logging.ERROR):
+            plan_training(manifest, settings._replace(features=features), workspace)
 
 
 def train_with(

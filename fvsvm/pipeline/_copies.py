@@ -11,7 +11,7 @@ from fvsvm.data._fingerprints import checksums_of, fingerprints_of
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.data._inputs import BagInput
 from fvsvm.data._manifest import Manifest, Sample, images_of
-from fvsvm.data._sketches import IS_BLANK, LAYOUT, SKETCH_BYTES, SPECTRUM, sketch_images
+from fvsvm.data._sketches import IS_BLANK, LAYOUT, SKETCH_BYTES, sketch_images, views_of
 from fvsvm.evaluation._near_copies import (
     Copies,
     copy_limits,
@@ -58,15 +58,18 @@ def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) 
 
 
 def _image_copies(sketches: np.ndarray, classes: np.ndarray) -> tuple[Copies, np.ndarray]:
-    """Return the pairs that either view finds, and the fingerprints."""
+    """Return the pairs that any view finds, and the fingerprints."""
     found = [Copies.of_equal(checksums_of(sketches))]
-    for view in (SPECTRUM, LAYOUT):
-        blocks = torch.from_numpy(sketches[:, view]).split(4096)
-        units = torch.cat([torch.nn.functional.normalize(each.float()).half() for each in blocks])
-        limits = copy_limits(units, classes) * sketches[:, view].any(1)  # a flat one is like none
-        found.append(find_copies(units, classes, limits))
-    radii = copy_limits(units, classes, least=_RESAVED)
+    for view in views_of(sketches):
+        limits = copy_limits(units := _unit_vectors(view), classes)
+        found.append(find_copies(units, classes, limits * view.any(1)))  # a flat one is like none
+    radii = copy_limits(_unit_vectors(sketches[:, LAYOUT]), classes, least=_RESAVED)
     return Copies().union(*found), fingerprints_of(sketches, radii)
+
+
+def _unit_vectors(view: np.ndarray) -> torch.Tensor:
+    blocks = torch.from_numpy(view).split(4096)
+    return torch.cat([torch.nn.functional.normalize(each.float()).half() for each in blocks])
 
 
 def _sketches(manifest: Manifest, workspace: Workspace) -> np.ndarray:

@@ -26,28 +26,30 @@ class Test(NamedTuple):
     manifest: Manifest  # with the samples to score as its test
     seen: np.ndarray | None  # ids that trained or tuned the model, if it can tell
     left_out: int = 0  # samples that are not scored, since they were seen
+    near: np.ndarray | None = None  # ids of near-copies of the model's photos
 
     @classmethod
     def of(cls, model: Model, manifest: Manifest, own: Manifest | None = None) -> "Test":
         """``own`` has the splits of the model's training, if that was on exactly these samples."""
-        rows, record, prints = np.arange(len(manifest.samples)), trained_on(model), None
-        is_seen = None if own is None else own.splits != "test"
+        rows, record = np.arange(len(manifest.samples)), trained_on(model)
+        seen = None if own is None else rows[own.splits != "test"]
         if record:
             kind, sums = checksums(manifest, rows)
-            if kind in (record.kind, ""):
-                is_seen = np.isin(sums, record.samples)
-            if own is None and len(record.fingerprints):  # or else the manifest has the copies
-                prints = manifest.fingerprints
-        if record and prints is not None:
-            is_seen = np.zeros(len(rows), bool) if is_seen is None else is_seen
-            (new,) = (~is_seen & (manifest.splits == "test")).nonzero()
-            is_seen[new] = match_fingerprints(prints[new], record.fingerprints) >= 0
-        return cls(manifest, None if is_seen is None else rows[is_seen])
+            seen = rows[np.isin(sums, record.samples)] if kind in (record.kind, "") else seen
+        # Among its own samples, the manifest's copies tell more than fingerprints do.
+        if own or manifest.fingerprints is None or not (record and len(record.fingerprints)):
+            return cls(manifest, seen)
+        seen = rows[:0] if seen is None else seen
+        new = np.setdiff1d(manifest.rows("test"), seen)
+        places, is_near = match_fingerprints(manifest.fingerprints[new], record.fingerprints)
+        return cls(manifest, np.r_[seen, new[places >= 0]], near=new[is_near])
 
     def leaks(self, model: Model, card: Scorecard) -> Leaks:
         """Return what the model knew of the scored samples beforehand."""
         seen, record = np.empty(0, int) if self.seen is None else self.seen, trained_on(model)
         found = Leaks(self.manifest, "test", card, seen)
+        if self.near is not None:
+            found.is_copy |= np.isin(card.data.ids, self.near)
         if record and self.manifest.groups is not None:
             found.is_akin |= np.isin(group_checksums(self.manifest, card.data.ids), record.groups)
         return found

@@ -20,11 +20,11 @@ from fvsvm.pipeline._extraction import require_aligned
 from fvsvm.pipeline._identity import checksums, record_of
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_table
-from fvsvm.pipeline._warnings import UPDATED
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.svm._decisions import tag_thresholds
 from fvsvm.svm._fusion import Fusion, learn_fusion
 
+_SEEN = 0.05  # of the weighed samples. A few copies in another set hardly move the weights
 _SCORES = 1 << 23  # of each model, at most, decide the weights
 
 
@@ -58,8 +58,8 @@ class FusionPlan:
         self._refit_on, own = sorted(set().union(*refits)), self.manifest.listing_of("val")
         seen = [
             name
-            for name, model, on in zip(names, models, refits, strict=True)
-            if own in on or self._was_updated_on_weighed(model)
+            for name, model, drawn, on in zip(names, models, self._own, refits, strict=True)
+            if own in on or (drawn is None and self._has_seen_weighed(model))
         ]
         self._is_held_out = not seen
         if seen:
@@ -92,11 +92,11 @@ class FusionPlan:
             self._add_leaks(result)
         return result, manifest
 
-    def _was_updated_on_weighed(self, model: Model) -> bool:
-        """No draw gives an update's splits again, so only its record of samples can tell."""
-        if not (model.origin.get(UPDATED) and (record := trained_on(model))):
+    def _has_seen_weighed(self, model: Model) -> bool:
+        """Where no draw gives a model's splits again, only its record of samples can tell."""
+        if not (record := trained_on(model)):
             return False
-        return bool(np.isin(checksums(self._scored, self._weighed.ids)[1], record.samples).any())
+        return np.isin(checksums(self._scored, self._weighed.ids)[1], record.samples).mean() > _SEEN
 
     def _add_leaks(self, result: Result) -> None:
         """Note what any of the models knew of the test samples."""
@@ -106,7 +106,10 @@ class FusionPlan:
         found = (w for m, test in zip(self._models, tests, strict=True) for w in test.warnings(m))
         seen = np.concatenate([self._weighed.ids, *(t.seen for t in tests if t.seen is not None)])
         result.warnings = list(dict.fromkeys(found))
-        result.leaks = [Test(self._scored, seen).leaks(result.model, result.cards["test"])]
+        near = np.concatenate([seen, *(t.near for t in tests if t.near is not None)])
+        result.leaks = [
+            Test(self._scored, seen, near=near).leaks(result.model, result.cards["test"])
+        ]
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:
         """The manifest with its splits, and the rows to weigh on."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fvsvm.data._boxes import Crop
-from fvsvm.data._fingerprints import are_copies, match_fingerprints, no_fingerprints
+from fvsvm.data._fingerprints import are_near, match_fingerprints, no_fingerprints
 from fvsvm.data._manifest import Manifest
 from fvsvm.data._settings import SPLITS, UNASSIGNED
 from fvsvm.evaluation._metrics import Scorecard
@@ -103,9 +103,9 @@ class SampleTable(NamedTuple):
         (unknown,), by_print = (rows < 0).nonzero(), np.full(len(rows), -1)
         (lost,) = (~np.isin(own.contents, now.contents)).nonzero()
         found = match_fingerprints(now.fingerprints[unknown], own.fingerprints[lost])
-        by_print[unknown] = np.r_[lost, -1][found]
+        by_print[unknown] = np.r_[lost, -1][found.places]
         by_name = find(now.names, own.names)
-        is_resaved = (by_name >= 0) & are_copies(now.fingerprints, own.fingerprints[by_name])
+        is_resaved = (by_name >= 0) & are_near(now.fingerprints, own.fingerprints[by_name])
         claim(np.where(is_resaved, by_name, -1))  # before one of its near-copies can take its row
         claim(by_print)
         has_passed = np.isin(order[by_name], rows)  # to another sample, as its own is elsewhere

@@ -22,7 +22,6 @@ from fvsvm.pipeline._sample_table import SampleTable
 from fvsvm.pipeline._scoring import held_out_cards, score_samples
 from fvsvm.pipeline._settings import Settings
 from fvsvm.pipeline._stores import Encoded, encode_splits
-from fvsvm.pipeline._warnings import UPDATED
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.training._observers import Observers
 from fvsvm.training._updating import Start
@@ -77,7 +76,7 @@ class Update:
             starts = [self._start(n, each, settings, forgets) for n, each in enumerate(channels)]
             trained = train_channels(channels, fixed, workspace, observers=observers, starts=starts)
         record = record_of(manifest, channels[0].seen().ids, workspace)
-        trained = trained._replace(model=with_record(trained.model, {UPDATED: True}, record))
+        trained = trained._replace(model=with_record(trained.model, {"updated": True}, record))
         result = result_of(trained, channels, manifest, fixed, workspace)
         add_details(result, manifest, plan, workspace, self._changes.new_ids())
         result.warnings += self._changes.warnings(self._listed, manifest)

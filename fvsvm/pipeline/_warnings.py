@@ -15,7 +15,6 @@ from fvsvm.model._looks import image_warnings
 from fvsvm.model._model import Model
 
 STOPPED = "stopped"  # by a callback
-UPDATED = "updated"  # a key of a model's origin: it went on from an earlier run
 
 
 class Caveat(NamedTuple):

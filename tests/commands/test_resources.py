@@ -9,7 +9,7 @@ import pytest
 
 import fvsvm
 from fvsvm.features._encoder import Encoder
-from fvsvm.pipeline import _extraction, _leaks, _plan, _scoring
+from fvsvm.pipeline import _extraction, _plan, _scoring
 from fvsvm.pipeline._budget import Job, training_needs
 from fvsvm.pipeline._settings import Settings
 from fvsvm.store._compression import CompressionSettings
@@ -62,10 +62,9 @@ def test_the_disk_that_is_foretold_covers_the_shards(name, refit, trained):
 def test_test_photos_that_are_dropped_get_the_same_scores(photos, monkeypatch):
     kept = train(photos, "kept", "cache")
     monkeypatch.setattr(_scoring, "fits_uncompressed", lambda *_: False)
-    monkeypatch.setattr(_leaks, "CHECKED", 2)
     assert train(photos, "dropped", "other")["test"] == pytest.approx(kept["test"])
     sizes = [sum(p.stat().st_size for p in Path(c).rglob("*.bin")) for c in ("cache", "other")]
-    assert sizes[0] - sizes[1] == (6 - 2) * 1024  # all but those that are checked for leaks
+    assert sizes[0] - sizes[1] == 6 * 1024
 
 
 @pytest.mark.parametrize("settings", ["compression=sq8", "loss=war sgd.weight_decay=auto"])

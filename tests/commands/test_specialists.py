@@ -2,14 +2,12 @@
 
 import csv
 import io
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from safetensors import safe_open
 
 import fvsvm
 from fvsvm.features._presets import settings_of
@@ -21,17 +19,8 @@ SMALL = {"preset": "fv_small", "gaussians": 2, "pca_dim": 16, "vocabulary_descri
 QUICK = fvsvm.SVMClassifier(eta=1.0, max_epochs=4)
 
 
-def format_of(run_folder):
-    with safe_open(Path(run_folder, "model.safetensors"), "np") as file:
-        return json.loads(file.metadata()["fvsvm"])["format_version"]
-
-
 def table(text):
     return list(csv.DictReader(io.StringIO(text)))
-
-
-def test_an_everyday_model_keeps_the_first_format(trained):
-    assert format_of(trained.folder) == 1
 
 
 def test_the_range_is_saved_in_the_model(photos):
@@ -40,7 +29,6 @@ def test_the_range_is_saved_in_the_model(photos):
         tifffile.imwrite(file.with_suffix(".tif"), values)
         file.unlink()
     assert train(photos, "run", "cache")["test"]["top1"] > 0.8
-    assert format_of("run") == 2
     tifffile.imwrite("whole.tif", values)
     values[:2, :2], values[9, 9] = -9999, 1e6
     tifffile.imwrite("holed.tif", values, extratags=[(42113, "s", 0, "-9999", True)])
@@ -159,12 +147,13 @@ def test_boxes_train_in_their_images_groups(photos):
     assert {(len(each), len(set(each))) for each in splits.values()} == {(2, 1)}
 
 
-def test_masks_and_blank_images_are_warned_of(photos):
+def test_masks_are_left_out_with_a_warning(photos):
     for file in list(photos.glob("*/*.png")):
         for suffix in (".bmp", ".gif"):
             Image.new("L", (32, 32)).save(file.with_suffix(suffix))
-    warnings = train(photos, "run", "cache", "sgd.eta=1")["warnings"]
-    assert {"masks", "blank"} <= {each["kind"] for each in warnings}
+    metrics = train(photos, "run", "cache", "sgd.eta=1")
+    assert sum(metrics["samples"].values()) == 30
+    assert [each["kind"] for each in metrics["warnings"]] == ["masks"]
     metrics = train(photos, "clean", "cache", "data.exclude=[*.bmp,*.gif]", "sgd.eta=1")
     assert (sum(metrics["samples"].values()), metrics["warnings"]) == (30, [])
 

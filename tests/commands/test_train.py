@@ -130,8 +130,7 @@ def test_a_failure_while_overwriting_loses_nothing(trained, monkeypatch):
 
 
 def test_unreadable_photos_are_skipped_counted_and_listed(photos):
-    broken = [photos / "across" / f"{number}.png" for number in (1, 2, 3)] + [photos / "only/a.jpg"]
-    broken[-1].parent.mkdir()
+    broken = [photos / "across" / f"{number}.png" for number in range(1, 5)]
     for path in broken:
         path.write_text("not a photo")
     for output in ("cold", "warm"):
@@ -175,12 +174,8 @@ def test_quantized_training_is_scored_on_exact_vectors(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "fits_uncompressed", lambda *_: False)
     metrics = train(photos, "large", "large cache", "compression=pq")
     assert metrics["val"]["top1"] == metrics["test"]["top1"] == 1
-    assert shard_sizes("large cache") == {
-        258 * 32,
-        66 * 32,
-        66 * 1024,  # the sample that measures the distortion,
-        81 * 1024,  # and the one that is checked for leaks
-    }
+    # The exact vectors are those that measure the distortion.
+    assert shard_sizes("large cache") == {258 * 32, 66 * 32, 66 * 1024}
 
 
 def test_users_add_callbacks_and_loggers(trained):

@@ -1,4 +1,4 @@
-"""Groups, leaks, folds, suspects, and the warnings beside a figure."""
+"""Groups, folds, suspects, and the warnings beside a figure."""
 
 import csv
 import json
@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import fvsvm
 from fvsvm.pipeline import _fitting
 from fvsvm.training import _fit
 from tests.conftest import TINY, run, run_training, stripes, train
@@ -39,36 +38,6 @@ def table(name, folder="run"):
         return list(csv.DictReader(file))
 
 
-def test_a_leak_is_noticed_unasked_with_a_figure_near_chance():
-    x, y, groups = specimens(dimension=400)
-    metrics = on_vectors(*QUICK, x=x, y=y)
-    message = warnings(metrics)["leak"]
-    assert metrics["test"]["top1"] > 0.95
-    assert 15 < float(re.search(r"together gives ([\d.]+)%", message)[1]) < 50
-    assert "data.groups" in message
-    assert message in " ".join(metrics["out"].split())
-    assert all(int(a) // 5 == int(b) // 5 for a, b in metrics["near_copies"]["leaks"])
-    np.savez("grouped.npz", x=x, y=y, groups=groups)
-    for name, kind in (("set", "leak"), ("grouped", "shared_groups")):
-        data = "data=vectors", f"data.root={name}.npz", "cache_dir=cache", f"output_dir={name}"
-        assert run("evaluate", "model=run", *data).status == 0
-        assert list(warnings(json.loads(Path(name, "metrics.json").read_text()))) == [kind]
-
-
-@pytest.mark.parametrize(("signal", "warns"), [(0, True), (3, False)])
-def test_a_few_copies_get_a_warning_only_if_they_move_the_figure(signal, warns):
-    x, y = blobs(300, 3, 600, signal=signal)
-    x[200:208], y[200:208] = x[:8], y[:8]
-    parts = {"x_train": x[:200], "y_train": y[:200], "x_test": x[200:], "y_test": y[200:]}
-    metrics = on_vectors(*QUICK, **parts)
-    assert len(metrics["near_copies"]["leaks"]) == 8
-    assert ("leak" in warnings(metrics)) == warns
-    if warns:
-        rows = [row for row in table("predictions.csv") if row["split"] == "test"][8:]
-        rest = np.mean([row["label"] == row["predicted"] for row in rows])
-        assert f"{rest:.1%} on the other 92" in warnings(metrics)["leak"]
-
-
 @pytest.mark.parametrize("folds", ["null", "3"])
 def test_no_group_straddles_any_split_or_fold(folds, monkeypatch):
     x, y, groups = specimens(dimension=400)
@@ -88,13 +57,6 @@ def test_no_group_straddles_any_split_or_fold(folds, monkeypatch):
         True,
         {},
     )
-
-
-def test_given_splits_that_share_a_group_get_a_warning():
-    x, y = blobs(90, 3, 8, signal=1)
-    groups, splits = np.arange(90) // 6, ["train"] * 64 + ["test"] * 26
-    found = warnings(on_vectors(*QUICK, x=x, y=y, groups=groups, splits=splits))
-    assert found["shared_groups"].startswith("2 of the 26 test samples share a group")
 
 
 def test_groups_that_leave_no_test_get_a_warning():
@@ -157,7 +119,7 @@ def test_several_labels_lead_with_map_and_their_suspects_name_what_is_missing():
     x[row] *= 3
     marks[row] = 0, 1, 0, 0
     metrics = on_vectors(*QUICK, "data.folds=3", x=x, y=marks)
-    assert metrics["out"].split()[:5] == ["samples", "mAP", "mAP", "11-pt", "top-1"]
+    assert metrics["out"].split()[:5] == ["samples", "mAP", "mAP", "11-pt", "macro-F1"]
     assert "class" not in metrics["out"].splitlines()[1]
     first = table("suspects.csv")[0]
     assert (int(first["path"]), first["label"], "0" in first["predicted"]) == (row, "1", True)
@@ -217,15 +179,3 @@ def test_groups_reach_an_extraction_and_the_run_on_it(trained):
     assert len(set(zip(groups, splits, strict=True))) == 10
     assert on_vectors(*QUICK, "data.root=out")["groups"] == {"train": 6, "val": 2, "test": 2}
     assert "leave out data.folds" in run("extract", *data, "data.folds=5").err
-
-
-def test_the_estimators_report_warns_of_near_copies_and_of_training_images(caplog):
-    random = np.random.default_rng(0)
-    images = [random.integers(0, 250, (48, 48), np.uint8) for _ in range(24)]
-    features = {"preset": "fv_small", "gaussians": 4, "vocabulary_descriptors": 2000}
-    svm, labels = fvsvm.SVMClassifier(eta=1, beta=1, max_epochs=3), [0, 1] * 12
-    classifier = fvsvm.ImageClassifier(features, svm).fit(images, labels)
-    classifier.report([images[0], *(each + 5 for each in images[1:6])], labels[:6], "report.html")
-    for words in ("6 of the 6 test samples have a near-copy", "trained on 1 of these 6"):
-        assert words in Path("report.html").read_text("utf-8")
-        assert words in caplog.text

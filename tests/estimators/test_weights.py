@@ -89,11 +89,11 @@ def test_validation_rows_without_weights_weigh_as_the_mean_row(given):
     assert splits.val.weights.tolist() == [1, 0.5]
 
 
-def test_groups_reach_the_folds_and_keep_copies_apart(given):
+def test_groups_reach_the_folds_and_those_that_share_a_copy_become_one(given):
     rows, groups = [0, 0, 0, 1, 1, 2], ["a", "a", "b", "c", "c", "a"]
     train = given(quick(), X[rows], Y[rows], groups=groups).train
     found = sorted(zip(train.ids, train.groups, 2 * train.weights, strict=True))
-    assert found == [(0, 0, 2), (2, 1, 1), (3, 2, 2), (5, 0, 1)]
+    assert found == [(0, 0, 2), (2, 0, 1), (3, 2, 2), (5, 0, 1)]
 
 
 @pytest.mark.parametrize("settings", [{"eta": 0.1}, {"shuffle": False}])

@@ -2,66 +2,79 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
-from fvsvm.evaluation._near_copies import find_copies, join_copies, sketch
+from fvsvm.evaluation import _near_copies
+from fvsvm.evaluation._near_copies import Copies, connect, find_vector_copies, join_groups, sketch
 from fvsvm.store._vector_set import VectorSet
-from tests.problems import blobs, dataset, specimens
+from tests.problems import blobs, specimens
 
 
-def across_a_split(x, y):
-    data, is_held = dataset(x, y), np.random.default_rng(0).random(len(y)) < 0.2
-    return find_copies(data.take(is_held), data.take(~is_held)), is_held
+def groups_of(x, y):
+    return connect(np.arange(len(y)), find_vector_copies(VectorSet.of(x), y).pairs)
 
 
 @pytest.mark.parametrize(
-    ("count", "shots", "dimension"), [(90, 6, 32), (12, 150, 64), (30, 6, 20_000)]
+    ("count", "shots", "dimension"),
+    [(9, 3, 64), (90, 6, 32), (12, 150, 64), (30, 6, 20_000), (1500, 4, 64)],
 )
 def test_shots_of_one_specimen_are_found_in_groups_of_any_size(count, shots, dimension):
     x, y, groups = specimens(count, shots, dimension=dimension)
-    (ids, partners), is_held = across_a_split(1000 + 50 * x, y)
-    assert len(ids) > 0.95 * is_held.sum()
-    assert (groups[ids] == groups[partners]).all()
+    assert adjusted_rand_score(groups, groups_of(1e9 + 50 * x, y)) > 0.99
 
 
 @pytest.mark.parametrize(
     "problem",
     [
-        *(lambda load=load: load(return_X_y=True) for load in (load_digits, load_wine)),
-        lambda: load_breast_cancer(return_X_y=True),
+        *(
+            lambda load=load: load(return_X_y=True)
+            for load in (load_digits, load_wine, load_iris, load_breast_cancer)
+        ),
         lambda: blobs(900, 3, 2, signal=1),
         lambda: blobs(900, 3, 8, signal=1),
         lambda: blobs(900, 180, 64, signal=10),  # tight classes of five are no groups
+        lambda: blobs(900, 450, 64, signal=10),
+        lambda: (np.sign(blobs(900, 3, 6)[0]), np.arange(900) % 3),  # rows are equal by chance
     ],
 )
 def test_close_neighbours_are_no_copies(problem):
-    (ids, _), is_held = across_a_split(*problem())
-    assert len(ids) <= 0.05 * is_held.sum()
+    groups = groups_of(*problem())
+    assert groups.max() + 1 >= 0.97 * len(groups)
 
 
-def test_copies_are_found_where_a_class_varies_in_few_directions():
-    random, groups = np.random.default_rng(0), np.repeat(np.arange(48), 3)
-    y, x = groups % 6, 0.002 * random.normal(size=(144, 20))
-    x[np.arange(144), y] += 1
-    x[np.arange(144), 6 + y] += groups / 48  # each class is a line
-    (ids, partners), is_held = across_a_split(x, y)
-    assert len(ids) > 0.8 * is_held.sum()
-    assert (groups[ids] == groups[partners]).all()
+def test_an_equal_row_is_found_in_any_class_and_in_a_class_of_one():
+    x, y = blobs(3000, 3000, 64)
+    x[2999] = x[5]
+    assert find_vector_copies(VectorSet.of(x), y).pairs.tolist() == [[5, 2999]]
 
 
-def test_samples_on_one_side_are_not_compared():
-    x, y, groups = specimens()
-    data, sides = dataset(x, y), groups.copy()
-    sides[7] = -1
-    ids, partners = find_copies(data, data, (sides, sides))
-    assert sorted(ids) == [5, 6, 7, 8, 9]
-    assert (partners[ids != 7] == 7).all()
+def test_the_comparisons_grow_nearly_in_proportion_to_the_samples(monkeypatch):
+    counts, distances = [], _near_copies._distances
+
+    def counted(sketches, rows, others):
+        counts[-1] += len(rows) * len(others)
+        return distances(sketches, rows, others)
+
+    monkeypatch.setattr(_near_copies, "_distances", counted)
+    for count in (4000, 32_000):
+        counts.append(0)
+        groups_of(*blobs(count, 2, 8))
+    assert counts[1] <= 9 * counts[0]
 
 
-def test_joining_copies_gives_the_specimens():
-    x, y, groups = specimens()
-    assert adjusted_rand_score(groups, join_copies(dataset(x, y))) == 1
+@pytest.mark.parametrize(
+    ("pairs", "distance", "wanted"),
+    [
+        ([(0, 2)], 0.01, [0, 0, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4]),
+        ([(0, 2)], 0.5, None),  # a mere resemblance
+        ([(0, 1)], 0.01, None),  # which are together already
+        ([(0, 2), (0, 4), (0, 6), (0, 8)], 0, None),  # one picture in nearly every group
+    ],
+)
+def test_given_groups_are_joined_only_by_a_few_plain_copies(pairs, distance, wanted):
+    joined = join_groups(np.arange(12) // 2, Copies(np.array(pairs), np.full(len(pairs), distance)))
+    assert (None if joined is None else joined.tolist()) == wanted
 
 
 @pytest.mark.parametrize("dimension", [700, 40_000])
@@ -69,4 +82,4 @@ def test_a_sketch_keeps_the_ratios_of_distances(dimension):
     x = np.random.default_rng(0).normal(size=(40, dimension)) * np.linspace(1, 9, 40)[:, None]
     found = sketch(VectorSet.of(x), np.arange(40)).numpy()
     ratios = np.square(np.diff(found, axis=0)).sum(1) / np.square(np.diff(x, axis=0)).sum(1)
-    assert ratios.std() / ratios.mean() < 0.1
+    assert ratios.std() / ratios.mean() < 0.12

@@ -249,7 +249,7 @@ def test_it_shows_the_search_the_stopping_point_and_the_density(tree_run, show):
 
 def test_several_labels_lead_with_map_and_show_missed_and_extra_labels(marks_run, show):
     page, rows = show(marks_run), np.array([int(row["path"]) for row in held_out(marks_run)])
-    assert page.texts(".headline dt") == ["mAP", "11-point mAP", "Top-1"]
+    assert page.texts(".headline dt") == ["mAP", "11-point mAP", "Macro-F1", "Micro-F1", "Top-1"]
     x, marks = (np.load(marks_run.parent / "set.npz")[name][rows] for name in "xy")
     scores = fvsvm.load(marks_run).decision_function(x)
     missed, extra = (marks > 0) & (scores <= 0), (marks == 0) & (scores > 0)

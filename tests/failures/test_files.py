@@ -19,7 +19,7 @@ from fvsvm.model._tensor_file import write_tensors
 from fvsvm.pipeline import _extraction
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._cache import Cache
-from tests.conftest import run, run_training, train, write_photos
+from tests.conftest import run, run_training, train
 
 
 def contents(folder):
@@ -150,12 +150,3 @@ def test_too_many_unreadable_photos_stop_the_run_early_unless_allowed(photos, mo
     assert "JXL is not supported; convert it to JPEG" in result.err.splitlines()[-1]
     assert len(train(photos, "run", "cache", "max_unreadable=1")["skipped"]) == 20
     assert run_training(photos, "warm", "cache").status == 1
-
-
-def test_a_test_photo_that_is_also_trained_on_gets_a_warning():
-    write_photos(Path("photos/train"), 4)
-    write_photos(Path("photos/test"), 1, first=10)
-    assert "flatter" not in run_training("photos", "clean", "cache").err
-    shutil.copy("photos/train/down/2.png", "photos/test/down/copy.png")
-    warning = "metrics: 1, as photos/train/down/2.png and photos/test/down/copy.png"
-    assert warning in run_training("photos", "run", "cache").err

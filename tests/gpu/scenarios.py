@@ -110,7 +110,7 @@ def folds_and_the_check_for_leaks_give_the_cpus_results():
     x, y, _ = specimens(30, dimension=16, signal=1)
     np.savez("set.npz", x=x, y=y)
     fixed = "loss=mul", "sgd.dtype=float64", "sgd.early_stopping=false"
-    _on_both("train", *_VECTORS, *_QUICK, *fixed, "data.folds=2")
+    _on_both("train", *_VECTORS, *_QUICK, *fixed, "data.folds=2", "data.groups=none")
     gpu, cpu = _metrics("gpu"), _metrics("cpu")
     assert [each["kind"] for each in gpu["warnings"]] == ["leak"]
     assert gpu["warnings"] == cpu["warnings"]

@@ -15,6 +15,7 @@ from fvsvm.features._fisher import FisherCoder
 from fvsvm.features._gmm import Gmm
 from fvsvm.features._vlad import VladCoder
 from tests.conftest import ANGLES, run, stripes
+from tests.test_formats import FORMAT_1
 
 TWO_CHANNELS = Path(__file__).parents[1] / "format_1/run"
 CODERS = {
@@ -82,7 +83,9 @@ def test_the_heat_lies_on_what_shows_the_class(trained):
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (50, 50)])
 def test_a_flat_or_thin_image_has_finite_heat(shape, trained):
-    assert np.isfinite(fvsvm.load(trained.folder).explain(np.zeros(shape)).heat).all()
+    assert np.isfinite(fvsvm.load(FORMAT_1).explain(np.zeros(shape)).heat).all()
+    with pytest.raises(fvsvm.FvsvmError, match="it is blank"):
+        fvsvm.load(trained.folder).explain(np.zeros(shape))
 
 
 def test_predict_draws_a_map_for_each_readable_photo(trained):

@@ -116,7 +116,7 @@ def test_loading_and_predicting_import_neither_lightning_nor_hydra(trained, path
         (lambda data: data[:-10], "cut short"),
         (lambda data: data[:-10] + bytes([data[-10] ^ 1]) + data[-9:], "damaged"),
         (lambda data: data.replace(b"across", b"acrost"), "damaged"),
-        (lambda data: data.replace(b'format_version\\": 1', b'format_version\\": 9'), "upgrade"),
+        (lambda data: data.replace(b'format_version\\": 3', b'format_version\\": 9'), "upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(damage, message, trained):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
 
 import fvsvm
 from tests.release_1.record import FOLDER, succeed
@@ -47,20 +48,20 @@ FITS = {
 
 
 def weights_of_the_command():
-    """A row for each class, with its bias last."""
+    """A row for each class, with its bias last, as SGD left them."""
     np.savez("set.npz", x=KNOWN["x"], y=KNOWN["y"])
     data = "data=vectors", "data.root=set.npz", "output_dir=run", "cache_dir=cache"
     steps = "sgd.eta=0.3", "loss.beta=2", "sgd.dtype=float64", "trainer.accelerator=cpu"
     succeed("train", *data, *steps, "sgd.max_epochs=12", "sgd.patience=3", "sgd.refit=true")
-    model, dimension = fvsvm.load("run"), X.shape[1]
-    bias = model.decision_function(np.zeros((1, dimension)))
-    return np.r_[model.decision_function(np.eye(dimension)) - bias, bias].T
+    bias = load_file("run/update.safetensors")["channels.0.bias"]
+    return np.c_[fvsvm.load("run").channels[0].weight.numpy(), bias]
 
 
 @pytest.mark.parametrize("name", FITS)
 def test_the_classifier_learns_the_same_weights(name):
     svm = FITS[name]()
-    assert_allclose(np.c_[svm.coef_, svm.intercept_], KNOWN[name], rtol=0, atol=1e-9)
+    shift = np.asarray(svm._shift) if np.ndim(svm._shift) else 0  # for the classes' frequencies
+    assert_allclose(np.c_[svm.coef_, svm.intercept_ - shift], KNOWN[name], rtol=0, atol=1e-9)
 
 
 def test_the_command_refits_the_same_weights():
