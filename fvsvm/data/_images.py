@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from fvsvm.data._decoding import decode, find_frame
 from fvsvm.data._pixels import BLANK, is_blank, to_pixels
 from fvsvm.data._raster import Raster, from_array, from_pillow
 from fvsvm.data._values import as_array
+
+_SMALL_BYTES = 1 << 16  # of a file that takes longer to open again than to read whole
 
 
 class UnreadableImageError(FvsvmError):
@@ -107,9 +110,11 @@ def read_raster(
         if isinstance(image, Encoded):
             return decode(io.BytesIO(image), suffix.lower(), max_pixels, exact, number)
         path = image if isinstance(image, Path) else Path(image)
-        if not path.is_file() and path.exists():  # a pipe would never end
+        if not stat.S_ISREG((status := path.stat()).st_mode):  # a pipe would never end
             raise FvsvmError("not a file")
-        return decode(path, path.suffix.lower(), max_pixels, exact, number)
+        is_small = status.st_size < _SMALL_BYTES and path.suffix
+        file = io.BytesIO(path.read_bytes()) if is_small else path
+        return decode(file, path.suffix.lower(), max_pixels, exact, number)
 
 
 def _from_open_image(

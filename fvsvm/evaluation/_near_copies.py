@@ -28,6 +28,7 @@ _CHANCE = 0.01  # and an unrelated sample comes as close with at most this proba
 _PLAIN_RATIO, _PLAIN_POWER = 0.03, 0.4  # that is always close enough, in over five dimensions
 _ACROSS = 0.6  # of the limit, for two classes. Plain images of any class lie close together
 _BORROWED = 0.25  # of the usual limit, for a class that is too small or too uniform to show its own
+_CLOSE, _ABUNDANT = 0.55, 1 / 3  # of the limit, unless this share of the class has a near-copy
 _PLAIN_COPY = 0.1  # of the limit: one picture twice, rather than two shots
 _ROUNDING = 1e-5  # the least distance, where sketches have a length of about 1
 # Embeddings of a subclass lie close together too, so in them a large group must be tighter.
@@ -52,6 +53,14 @@ class Copies(NamedTuple):
         pairs = np.sort(pairs[order := np.argsort(distances, kind="stable")])
         firsts = np.sort(np.unique(pairs @ [1 << 32, 1], return_index=True)[1])
         return Copies(pairs[firsts], distances[order[firsts]])
+
+    def confirmed(self, classes: np.ndarray) -> "Copies":
+        """Drop the loose pairs of classes in which they are few, and so mostly mere lookalikes."""
+        is_paired = np.bincount(self.pairs.ravel(), minlength=len(classes)) > 0
+        abound = np.bincount(classes, is_paired) >= _ABUNDANT * np.bincount(classes)
+        first, second = classes[self.pairs].T
+        is_kept = (self.distances < _CLOSE) | (abound[first] & (first == second))
+        return Copies(self.pairs[is_kept], self.distances[is_kept])
 
 
 def connect(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -92,7 +101,7 @@ def find_vector_copies(vectors: VectorSet, classes: np.ndarray) -> Copies:
         keys[cut] = block.numpy().view(np.int32) @ factors + 1
         sketches[cut] = block.clamp_(-1e4, 1e4)
     limits = copy_limits(sketches, classes, falloff=_FALLOFF)
-    return Copies.of_equal(keys).union(find_copies(sketches, classes, limits))
+    return Copies.of_equal(keys).union(find_copies(sketches, classes, limits)).confirmed(classes)
 
 
 def copy_limits(

@@ -75,8 +75,8 @@ def has_changed(sample: Sample, key: np.ndarray) -> bool:
     if isinstance(source, LazyImage):
         is_untouched = source.is_as_listed()
     else:
-        is_untouched = (
-            not isinstance(source, Path) or (stamps_of([now]) == stamps_of([whole])).all()
+        is_untouched = not isinstance(source, Path) or (
+            now.stamp() == whole.stamp() and now.inode == whole.inode
         )
     if is_untouched:
         return False

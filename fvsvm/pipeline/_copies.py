@@ -59,12 +59,14 @@ def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) 
 
 def _image_copies(sketches: np.ndarray, classes: np.ndarray) -> tuple[Copies, np.ndarray]:
     """Return the pairs that any view finds, and the fingerprints."""
-    found = [Copies.of_equal(checksums_of(sketches))]
-    for view in views_of(sketches):
+
+    def search(view: np.ndarray) -> Copies:
         limits = copy_limits(units := _unit_vectors(view), classes)
-        found.append(find_copies(units, classes, limits * view.any(1)))  # a flat one is like none
+        return find_copies(units, classes, limits * view.any(1))  # a flat image is like none
+
+    found = Copies.of_equal(checksums_of(sketches)).union(*parallel_map(search, views_of(sketches)))
     radii = copy_limits(_unit_vectors(sketches[:, LAYOUT]), classes, least=_RESAVED)
-    return Copies().union(*found), fingerprints_of(sketches, radii)
+    return found.confirmed(classes), fingerprints_of(sketches, radii)
 
 
 def _unit_vectors(view: np.ndarray) -> torch.Tensor:
