@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import fvsvm
 from fvsvm.features._encoder import CODERS
+from tests.commands.test_trust import table
 from tests.conftest import run
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 FORMAT_2 = FORMAT_1.with_name("format_2")
+FORMAT_3 = FORMAT_1.with_name("format_3")
 EXTRACTION = "data=vectors", "data.root=extraction", "cache_dir=cache"
 
 
@@ -40,6 +43,35 @@ def test_symmetric_descriptors_and_vlad_keep_their_scores():
     wanted = json.loads((FORMAT_2 / "symmetric_vlad.json").read_text())
     model = fvsvm.load(FORMAT_2 / "symmetric_vlad.safetensors")
     np.testing.assert_allclose(model.decision_function(FORMAT_1 / "photo.png"), wanted, atol=1e-3)
+
+
+def test_a_model_of_format_3_picks_its_slice_and_passes_over_a_blank_image():
+    wanted = json.loads((FORMAT_3 / "scores.json").read_text())
+    found = fvsvm.load(FORMAT_3 / "run").decision_function(
+        [FORMAT_3 / "stack.tif", np.zeros((9, 9))]
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_a_run_of_format_3_knows_its_photos_when_they_are_saved_again():
+    for path in (FORMAT_3 / "photos").glob("*/*"):
+        (folder := Path("photos", path.parent.name)).mkdir(parents=True, exist_ok=True)
+        Image.open(path).resize((60, 54)).save(folder / f"{path.stem}.jpg", quality=90)
+    given = "data.root=photos", "cache_dir=cache"
+    assert (
+        run("evaluate", f"model={FORMAT_3}/run", "data=folder", *given, "output_dir=e").status == 0
+    )
+    assert run("train", f"update={FORMAT_3}/run", *given, "output_dir=u").status == 0
+    old, scored, new = (
+        {
+            Path(row["path"]).with_suffix("")
+            for row in table("predictions.csv", folder)
+            if row["split"] == "test"
+        }
+        for folder in (FORMAT_3 / "run", "e", "u")
+    )
+    assert old == scored == new
+    assert json.loads(Path("u/metrics.json").read_text())["update"]["new"] == 0
 
 
 def test_a_part_from_a_later_release_is_refused_by_its_name(monkeypatch):

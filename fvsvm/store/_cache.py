@@ -16,7 +16,7 @@ from fvsvm._files import ASIDE, digest, remove_leftovers
 from fvsvm._progress import log, size_text
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
-_VERSION = 6
+_VERSION = 7
 KINDS = ("checksums", "sketches", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))
 _RECEIPT = re.compile(rf"({'|'.join(KINDS)})-{_NAME}")
