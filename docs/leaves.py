@@ -3,7 +3,7 @@
     python docs/leaves.py
 
 It writes ``leaves/<tree>/<leaf>/<shot>.jpg`` to train on, and ``new_leaves/<tree>.jpg`` to label.
-The set has two faults that real ones have: each leaf is shot three times, and a few leaves lie
+The set has two traps that real ones have: each leaf is shot three times, and a few leaves lie
 in the wrong folder.
 """
 

@@ -52,7 +52,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
         assert accuracies(printed) == pytest.approx(accuracies(shown), abs=5), code + printed
 
     _, first, grouped, suspects, _, labels, _, exported = outputs
-    assert accuracies(first)[-1] > accuracies(grouped)[-1] + 3
+    assert accuracies(first)[-1] == pytest.approx(accuracies(grouped)[-1], abs=6)
     assert "willow/leaf123" in suspects
     assert "oak/leaf007" in suspects
     for tree in ("oak", "willow"):

@@ -16,7 +16,8 @@ COLUMNS = 4
 _CHECKSUM, _SIGNS, _RADIUS = 0, (1, 2), 3
 _BITS, _NO_MATCH = 128, 255
 _RADII = 3, 18  # a smaller one is lost in chance, and a larger one would take in other photos
-_SAME = 9  # the same picture differs in fewer bits than this too
+# The same picture differs in this share of the bits that part the nearest two, or in so many.
+_SAME_SHARE, _SAME_BITS, _POLLED = 0.3, 5, 64
 _SHARE = 0.7  # of the angle within which two layouts are near-copies
 _PAIRS = 1 << 18  # that are compared at a time
 # From a hash, since NumPy's random numbers may change between its releases.
@@ -65,12 +66,25 @@ def match_fingerprints(wanted: np.ndarray, known: np.ndarray) -> Matches:
     for start in range(0, len(wanted) if known.any() else 0, step):
         distances = _distances(wanted[(cut := slice(start, start + step))].T[..., None], columns)
         places[cut], least[cut] = distances.argmin(1), distances.min(1)
-    return Matches(np.where(least <= _SAME, places, -1), least < _NO_MATCH)
+    return Matches(np.where(least <= _same_bits(known) + 1, places, -1), least < _NO_MATCH)
+
+
+def _same_bits(known: np.ndarray) -> float:
+    """The most in which one picture may differ from itself, by how alike these photos are."""
+    if len(known) < 2:
+        return _SAME_BITS
+    polled = known[:: len(known) // _POLLED + 1]
+    nearest = [np.partition(_differing_bits(each, known.T), 1)[1] for each in polled]
+    return max(_SAME_SHARE * np.quantile(nearest, 0.25).item(), _SAME_BITS)
+
+
+def _differing_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.add(*(np.bitwise_count((first[n] ^ second[n]).view(np.uint64)) for n in _SIGNS))
 
 
 def _distances(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
     """From columns (4, ...): 0 for equal thumbnails, or else 1 more than the bits that differ."""
-    bits = np.add(*(np.bitwise_count((wanted[n] ^ known[n]).view(np.uint64)) for n in _SIGNS))
+    bits = _differing_bits(wanted, known)
     distances = np.where(bits < known[_RADIUS], bits + 1, _NO_MATCH)
     distances[(wanted[_CHECKSUM] == known[_CHECKSUM]) & (wanted[_CHECKSUM] != 0)] = 0
     return distances

@@ -54,8 +54,8 @@ class Leaks:
         if self.is_seen.any():
             yield Caveat(
                 "trained_on",
-                f"The model was trained on {self.is_seen.sum():,} {whole}, or on copies of them. "
-                f"{with_and_without(card, self.is_seen)}",
+                f"The model was trained on {self.is_seen.sum():,} of these {card.count:,} samples, "
+                f"or on copies of them. {with_and_without(card, self.is_seen)}",
             )
         if is_akin.any() and (groups := self._manifest.groups) is not None:
             names = [

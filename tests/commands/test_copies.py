@@ -249,5 +249,5 @@ def test_the_estimators_report_leads_without_the_images_that_fit_saw():
     images = [*(SHOTS["darker"](scene(n)) for n in range(6)), *map(scene, range(30, 34))]
     classifier.report(images, [*classifier.predict(images[:6]), 0, 1, 0, 1], "report.html")
     page = Path("report.html").read_text("utf-8")
-    assert "trained on 6 of the 10 test samples" in page
+    assert "trained on 6 of these 10 samples" in page
     assert "4 of the samples are new to the model" in page

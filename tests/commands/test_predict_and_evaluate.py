@@ -127,7 +127,7 @@ def test_evaluate_warns_of_a_new_photo_from_a_trained_group(photos):
     assert outcome("plain")[0] == outcome("run")[0]
     trained_group = min(set(range(1, 10)) - {int(name[0]) for name in outcome("run")[0]})
     write_photos(photos, 1, first=10 * trained_group)
-    assert "3 of these 9 samples are new, but" in evaluate("run", photos, groups).out
+    assert "3 of the 9 test samples share a group" in evaluate("run", photos, groups).out
 
 
 def test_a_model_without_a_record_of_its_samples_says_that_it_cannot_tell(trained):

@@ -84,7 +84,7 @@ def tree_run():
 @made_once
 def marks_run():
     x, marks = several_labels()
-    return on_vectors(x=x + np.random.default_rng(1).normal(size=x.shape), y=marks)
+    return on_vectors(x=x + np.random.default_rng(1).normal(0, 1.5, x.shape), y=marks)
 
 
 @made_once
