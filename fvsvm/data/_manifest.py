@@ -146,6 +146,7 @@ class Manifest:
     group_names: Sequence[str] = ()  # by those numbers, if a source gave them
     # Pairs (P, 2) that connect each set of near-copies, the closest first.
     copies: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
+    close_copies: int = 0  # how many of those pairs are beyond doubt
     joined_groups: np.ndarray | None = None  # (N,): if near-copies join any samples or groups
     fingerprints: np.ndarray | None = None  # (N, 4), of images
     skips_blanks: bool = False  # whether blank images are no more than strays in every class

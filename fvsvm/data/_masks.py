@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,15 @@ from fvsvm.data._boxes import FRAGMENT, Crop
 from fvsvm.data._images import UnreadableImageError, read_raster
 from fvsvm.data._manifest import Manifest, Sample, images_of
 
-_WORDS = "mask|gt|ground_?truth|seg(?:mentation)?|label|ann(?:otation)?|trimap"
+_WORDS = "ma?sk|gt|ground_?truth|seg(?:mentation)?|label|ann(?:otation)?|trimap"
 _WORD = re.compile(f"[^a-z]((?:{_WORDS})s?)(?![a-z])")
 _ENDING = re.compile(r"[ _.-][a-z]+(?:[ _.-]?\d)?$", re.IGNORECASE)  # as in 1_lesion or 1_mask_2
+_HUMP, _NUMBER = re.compile("(?<=[a-z])(?=[A-Z])"), re.compile(r"\d+")
 _FEW_COLORS, _MOST_COLORS = 8, 256
 _FLAT = 0.8  # the share of a mask's pixels that equal their neighbours, if it has soft edges
 _PURE = 0.95  # the share that is nearly black or white, if JPEG has added its noise
 _POLLED = 25  # files that stand for many
+_SERIES = 6  # patterns of names, the most frequent, that are held against each other
 _JPEG = (".jpg", ".jpeg")
 _SIDE = 128  # pixels that are looked at, along each side
 
@@ -81,11 +84,30 @@ def without_masks(manifest: Manifest) -> Manifest:
     ]
     verdicts = zip(suspects, parallel_map(is_mask, suspects), strict=True)
     if not (masks := {name for name, verdict in verdicts if verdict}):
+        _refuse_flat_series(manifest)
         return manifest
     kept = manifest.only(np.flatnonzero([each.name not in masks for each in owners]))
     if gone := set(manifest.classes) - set(kept.classes):
         raise _doubt(f"The class {min(gone)} seems to hold masks", str(min(gone)))
     return replace(kept, masks=f"Masks are left out: {len(masks):,}, as {min(masks)}.")
+
+
+def _refuse_flat_series(manifest: Manifest) -> None:
+    """Refuse flat files whose numbers are those of photos in their class, whatever their names."""
+    series: dict[str, dict[object, Sample]] = defaultdict(dict)
+    for sample, label in zip(manifest.samples, manifest.labels().strata().tolist(), strict=True):
+        own = "" if manifest.multilabel else f"{manifest.classes[label]}/"
+        name = sample.name.replace(own, "*/", bool(own))
+        series[_NUMBER.sub("*", name)][label, *_NUMBER.findall(name)] = sample
+    large = sorted(series.items(), key=lambda each: -len(each[1]))[:_SERIES]
+    for (pattern, masks), (_, photos) in permutations(large, 2):
+        if len(shared := [key for key in masks if key in photos]) > max(0.9 * len(masks), 2):
+            mask, photo = (_look(each[shared[0]]) for each in (masks, photos))
+            if not (mask and photo and mask.shape == photo.shape) or photo.is_flat:
+                continue
+            if mask.is_flat and _are_flat([*masks.values()]):
+                first, second = masks[shared[0]].name, photos[shared[0]].name
+                raise _doubt(f"{first} may be the mask of {second}", pattern)
 
 
 def _file_of(sample: Sample) -> Sample:
@@ -95,7 +117,7 @@ def _file_of(sample: Sample) -> Sample:
 
 def _words(name: str) -> list[str]:
     """Return those of its words that stand for a mask."""
-    return _WORD.findall(f"/{name.lower()}")
+    return _WORD.findall(f"/{_HUMP.sub('_', name).lower()}")
 
 
 def _stem(name: str) -> str:

@@ -1,6 +1,7 @@
 """The TIFF files that Pillow cuts short or misreads: deep ones, and those with many bands."""
 
 import math
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -81,11 +82,11 @@ def _page_of(file: Any, number: int | None) -> tuple[int, int]:
         stated += [
             math.prod(each["shape"]) // first.size for each in (file.shaped_metadata or ())[:1]
         ]
-        for index in range(1, len(file.pages)):
-            page = file.pages[index].aspage()
-            is_small = (
-                2 * page.imagewidth * page.imagelength <= first.imagewidth * first.imagelength
-            )
+        pages = [file.pages[index].aspage() for index in range(1, len(file.pages))]
+        sizes = Counter(page.imagewidth * page.imagelength for page in pages)
+        for index, page in enumerate(pages, 1):
+            size = page.imagewidth * page.imagelength
+            is_small = 2 * size <= first.imagewidth * first.imagelength and sizes[size] == 1
             indexes += [] if is_small or page.is_reduced or page.is_mask else [index]
     slices = max(len(indexes), *stated)
     if (place := slice_index(number, slices)) >= len(indexes):

@@ -19,6 +19,7 @@ from fvsvm.store._vector_set import VectorSet
 
 _WIDTH = 256  # of a vector's sketch, whose distances are then right to about 9%
 _SLABS, _SLAB = 16, 1024  # of columns. No more of a long vector is read
+_POLLED, _WIDEST = 96, 10  # rows that show the columns' spreads, and the most over the median one
 _READ = 1024  # samples that are read at a time
 _LEAF, _TREES = 256, 4  # the samples that are compared all with all, and the ways to part a class
 _RANKS = np.array([8, 32, _LEAF])  # of classmates, so that groups of any size show
@@ -54,13 +55,21 @@ class Copies(NamedTuple):
         firsts = np.sort(np.unique(pairs @ [1 << 32, 1], return_index=True)[1])
         return Copies(pairs[firsts], distances[order[firsts]])
 
+    def is_close(self) -> np.ndarray:
+        """Whether each pair (P,) is too close for mere lookalikes."""
+        return self.distances < _CLOSE
+
     def confirmed(self, classes: np.ndarray) -> "Copies":
-        """Drop the loose pairs of classes in which they are few, and so mostly mere lookalikes."""
+        """Drop the loose pairs, but for those within a class that has many."""
         is_paired = np.bincount(self.pairs.ravel(), minlength=len(classes)) > 0
-        abound = np.bincount(classes, is_paired) >= _ABUNDANT * np.bincount(classes)
-        first, second = classes[self.pairs].T
-        is_kept = (self.distances < _CLOSE) | (abound[first] & (first == second))
-        return Copies(self.pairs[is_kept], self.distances[is_kept])
+        first, second = self.pairs.T
+        is_likely = abound(is_paired, classes)[first] & (classes[first] == classes[second])
+        return Copies(*(each[self.is_close() | is_likely] for each in self))
+
+
+def abound(has_copy: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return whether, in each sample's class, more have a near-copy than lookalikes explain."""
+    return (np.bincount(classes, has_copy) >= _ABUNDANT * np.bincount(classes))[classes]
 
 
 def connect(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -85,19 +94,24 @@ def join_groups(groups: np.ndarray, copies: Copies) -> np.ndarray | None:
 
 def find_vector_copies(vectors: VectorSet, classes: np.ndarray) -> Copies:
     """Find the near-copies among vectors of these ``classes`` (N,)."""
-    rows, some = np.arange(len(vectors)), sample_rows(len(vectors), _WIDTH)
-    usual = sketch(vectors, some).double()
+    rows, some = np.arange(len(vectors)), sample_rows(len(vectors), _POLLED)
+    polled = _columns(vectors, some).double()
+    spreads = (polled - (centre := polled.median(0).values)).abs().quantile(0.9, 0)
+    # A column in other units, such as a price, must not drown the rest.
+    scales = (_WIDEST * spreads[spreads > 0].median() / spreads).nan_to_num(1).clamp(max=1)
+    usual = _count_sketch(polled - centre, scales)
     # Features with few values, such as marks of yes and no, make unrelated rows equal.
-    if (usual == usual.roll(1, 0)).double().mean(0).prod() * len(rows) > _CHANCE:
+    entropy = -(usual[:, None] == usual).mean(1, dtype=torch.float64).log().mean(0).sum()
+    if len(rows) * (-entropy).exp() > _CHANCE:
         return Copies()
-    centre = usual.median(0).values
-    length = (usual - centre).norm(dim=1).mean()
+    lengths = usual.norm(dim=1)
+    scales /= lengths[lengths > 0].median()
     factors = np.random.default_rng(0).integers(1 << 62, size=usual.shape[1]) | 1
     sketches = torch.empty(len(rows), usual.shape[1], dtype=torch.float16)
     keys = np.empty(len(rows), np.int64)
     for cut in cuts_of(len(rows), _READ):
-        block = sketch(vectors, rows[cut])
-        block = ((block - centre.to(block)) / length).float()
+        block = _columns(vectors, rows[cut])
+        block = _count_sketch(block.sub_(centre.to(block)), scales).float()
         keys[cut] = block.numpy().view(np.int32) @ factors + 1
         sketches[cut] = block.clamp_(-1e4, 1e4)
     limits = copy_limits(sketches, classes, falloff=_FALLOFF)
@@ -167,20 +181,22 @@ def find_copies(sketches: Tensor, classes: np.ndarray, limits: np.ndarray) -> Co
     return Copies().union(*found)
 
 
-def sketch(vectors: VectorSet, rows: np.ndarray) -> Tensor:
-    """Return count sketches (N, 256): the columns get random signs, and are added up in turn."""
-    dimension = vectors.dimension
-    if dimension <= _WIDTH:
+def _columns(vectors: VectorSet, rows: np.ndarray) -> Tensor:
+    """Read these rows, or of long vectors only some slabs."""
+    if vectors.dimension <= _SLABS * _SLAB:
         return vectors.read(rows)
-    spans = [slice(0, dimension)]
-    if dimension > _SLABS * _SLAB:
-        starts = np.linspace(0, dimension - _SLAB, _SLABS).astype(int).tolist()
-        spans = [slice(start, start + _SLAB) for start in starts]
-    signs = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], _SLABS * _SLAB))
-    pieces = [piece for span in spans for piece in vectors.read(rows, span).split(_WIDTH, 1)]
-    sketches = torch.zeros_like(pieces[0])
-    for piece, own in zip(pieces, signs.to(sketches).split(_WIDTH), strict=False):
-        sketches[:, : piece.shape[1]].addcmul_(piece, own[: piece.shape[1]])
+    starts = np.linspace(0, vectors.dimension - _SLAB, _SLABS).astype(int).tolist()
+    return torch.cat([vectors.read(rows, slice(start, start + _SLAB)) for start in starts], 1)
+
+
+def _count_sketch(x: Tensor, scales: Tensor) -> Tensor:
+    """Return (N, 256) or narrower: the scaled columns get random signs, and are added in turn."""
+    signed = (scales * torch.from_numpy(np.random.default_rng(0).choice([-1, 1], len(scales)))).to(
+        x
+    )
+    sketches = torch.zeros_like(x[:, :_WIDTH])
+    for piece, own in zip(x.split(_WIDTH, 1), signed.split(_WIDTH), strict=True):
+        sketches[:, : len(own)].addcmul_(piece, own)
     return sketches
 
 
@@ -195,7 +211,7 @@ def _take(sketches: Tensor, rows: np.ndarray) -> Tensor:
 
 def _distances(sketches: Tensor, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     y = _take(sketches, others)
-    centre = y.mean(0)  # which keeps rounding errors small
+    centre = y[:5].median(0).values  # which keeps rounding errors small, even beside a huge row
     y -= centre
     x = y if rows is others else _take(sketches, rows).sub_(centre)
     distances = torch.addmm(y.square().sum(1), x, y.T, alpha=-2)

@@ -29,7 +29,7 @@ from fvsvm.store._vector_set import VectorSet
 _TASK, _QUIET = 32, 50  # images for one thread, and the tasks that need no progress bar
 # Of the distance to its eighth nearest classmate. Saving a photo again may move it so far.
 _RESAVED = 0.15
-_STRAY_BLANKS = 0.1  # of a class. With more, a blank image may be what the class looks like
+_STRAY_BLANKS = 0.5  # of a class. With more, a blank image is what the class looks like
 
 
 def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) -> Manifest:
@@ -54,7 +54,8 @@ def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) 
             f"Near-copies stay together in every drawn split: {sizes.sum():,} samples, in groups "
             f"of up to {sizes.max():,}"
         )
-    return replace(manifest, copies=copies.pairs, joined_groups=joined, fingerprints=fingerprints)
+    manifest = replace(manifest, copies=copies.pairs, close_copies=int(copies.is_close().sum()))
+    return replace(manifest, joined_groups=joined, fingerprints=fingerprints)
 
 
 def _image_copies(sketches: np.ndarray, classes: np.ndarray) -> tuple[Copies, np.ndarray]:

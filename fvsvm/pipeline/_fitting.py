@@ -103,7 +103,7 @@ def train_channels(
         calibration = fusion.calibration
     weighs_classes_alike = fits[0].curves["metric"] not in BY_SAMPLE
     if weighs_classes_alike and evidence.held_out and settings[0].sgd.fit_intercept:
-        counts, held_out = whole.labels.counts(whole.weights)[0], evidence.data
+        counts, held_out = whole.labels.counts(whole.weights), evidence.data
         shift, calibration = decide(scores, held_out.labels, held_out.weights, counts, calibration)
         if fusion is None:
             fits = [fits[0].shifted(shift, calibration)]

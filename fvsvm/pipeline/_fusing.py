@@ -17,7 +17,7 @@ from fvsvm.model._trained_on import TrainedOn
 from fvsvm.pipeline._datasets import Numbering, require_hierarchy_fits
 from fvsvm.pipeline._evaluating import Test
 from fvsvm.pipeline._extraction import require_aligned
-from fvsvm.pipeline._identity import checksums, record_of
+from fvsvm.pipeline._identity import record_of
 from fvsvm.pipeline._result import Result, find_skipped, ids_of
 from fvsvm.pipeline._scoring import held_out_cards, score_samples, score_table
 from fvsvm.pipeline._workspace import Workspace
@@ -94,9 +94,8 @@ class FusionPlan:
 
     def _has_seen_weighed(self, model: Model) -> bool:
         """Where no draw gives a model's splits again, only its record of samples can tell."""
-        if not (record := trained_on(model)):
-            return False
-        return np.isin(checksums(self._scored, self._weighed.ids)[1], record.samples).mean() > _SEEN
+        seen = Test.of(model, self._scored.with_splits(test=self._weighed.ids)).seen
+        return seen is not None and np.isin(self._weighed.ids, seen).mean() > _SEEN
 
     def _add_leaks(self, result: Result) -> None:
         """Note what any of the models knew of the test samples."""
@@ -122,8 +121,8 @@ class FusionPlan:
         if not all(are_alike):
             raise FvsvmError(
                 f"{some(list(draws))} split this data differently, so each has trained on what "
-                "another held out: train them with the same seed, fractions and groups, or use "
-                "other data."
+                "another held out: train them again with the same seed, fractions and groups, or "
+                "use other data."
             )
         if draws or len(listed.rows("val")):
             return manifest, manifest.rows("val")

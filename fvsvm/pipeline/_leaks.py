@@ -8,7 +8,7 @@ from fvsvm._labels import some
 from fvsvm.data._manifest import Manifest
 from fvsvm.evaluation._metric_names import SPLIT_TITLES, WITHOUT_COPIES
 from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._near_copies import connect
+from fvsvm.evaluation._near_copies import abound, connect
 from fvsvm.pipeline._warnings import Caveat, flatters, with_and_without
 
 _TRAINED_WITH = {"test": ["train", "val"], "val": ["train"]}
@@ -31,7 +31,11 @@ class Leaks:
             self._sides[
                 np.isin(manifest.splits, _TRAINED_WITH[split]) if seen is None else seen
             ] = 1
-        self.is_copy = self._crosses(connect(np.arange(count), manifest.copies), ids)
+        is_loose, is_close = (
+            self._crosses(connect(np.arange(count), manifest.copies[:stop]), ids)
+            for stop in (None, manifest.close_copies)
+        )
+        self.is_copy = is_close | (is_loose & abound(is_loose, card.labels.strata()))
         self.is_akin = np.zeros(len(ids), bool)
         if manifest.groups is not None:
             self.is_akin = self._crosses(manifest.groups, ids)
@@ -41,6 +45,7 @@ class Leaks:
         """Return the near-copies (P, 2) that cross the split, the held-out sample first."""
         sides = self._sides[pairs := self._manifest.copies]
         crosses = sides.all(1) & (sides[:, 0] != sides[:, 1])
+        crosses &= np.isin(pairs, self._card.data.ids[self.is_copy]).any(1)
         return np.where(sides[:, :1] > sides[:, 1:], pairs, pairs[:, ::-1])[crosses]
 
     def clean_card(self) -> dict[str, Scorecard]:

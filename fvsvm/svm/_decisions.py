@@ -15,13 +15,17 @@ def decide(
     scores: Tensor,
     labels: Labels,
     weights: np.ndarray | None,
-    counts: np.ndarray,
+    counts: tuple[np.ndarray, np.ndarray],
     calibration: Calibration,
 ) -> tuple[Tensor, Calibration]:
-    """Return the shift (C,) and its calibration, from held-out scores (N, C) and their labels."""
+    """Return the shift (C,) and its calibration, from held-out scores (N, C) and their labels.
+
+    ``counts`` are each class's positives and negatives in training. A tag needs both.
+    """
     if labels.multilabel:
-        return -tag_thresholds(scores, labels, weights), calibration
-    return _balance_classes(scores, labels, weights, counts, calibration)
+        varies = torch.from_numpy(np.all(counts, 0))
+        return -tag_thresholds(scores, labels, weights) * varies, calibration
+    return _balance_classes(scores, labels, weights, counts[0], calibration)
 
 
 def _balance_classes(

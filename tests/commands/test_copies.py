@@ -251,3 +251,11 @@ def test_the_estimators_report_leads_without_the_images_that_fit_saw():
     page = Path("report.html").read_text("utf-8")
     assert "trained on 6 of these 10 samples" in page
     assert "4 of the samples are new to the model" in page
+
+
+def test_fuse_does_not_weigh_models_on_their_own_photos_saved_again():
+    write_scenes("photos", range(30))
+    train("photos", "run", "cache", *FIXED)
+    write_scenes("again", range(30), [SHOTS["smaller"]], "jpg")
+    given = "models=[run,run]", "data=folder", "data.root=again", "cache_dir=cache", "output_dir=f"
+    assert "The weights stay equal" in run("fuse", *given).err

@@ -40,6 +40,7 @@ def names(manifest):
         "{c}/{n}-lesion.png",
         "{c}/masks/{n}.png",
         "{c}/gt_{n}.png",
+        "{c}/SegmentationClass/{n}.png",
     ],
 )
 def test_masks_are_left_out(form, mask):
@@ -68,7 +69,7 @@ def test_a_photo_may_have_several_masks_and_they_may_be_jpeg_files():
         ({"{c}/{n}.jpg": PHOTO, "{c}/{n}_mask.png": stripes(1, 1)}, ("cat", "dog")),
         ({"{c}/{n}.jpg": PHOTO, "{c}/{n}.png": MASK.resize((30, 30), 0)}, ("cat", "dog")),
         ({"{c}/{c}_{n}.png": PHOTO}, ("cat", "mask", "labels")),
-        ({"{c}/{n}.png": PHOTO, "mask/sign{n}.png": MASK}, ("cat", "mask")),
+        ({"{c}/{n}.png": PHOTO, "mask/sign1{n}.png": MASK}, ("cat", "mask")),
         ({"{c}/{n}.png": MASK, "{c}/{n}_turned.png": MASK}, ("cat", "labels")),  # drawings
     ],
 )
@@ -107,3 +108,20 @@ def test_a_mask_does_not_borrow_the_labels_of_its_photo(source, suffix, text):
         "1.jpg",
         "2.jpg",
     ]
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("{c}/images/{n}.png", "{c}/targets/{n}.png"),
+        ("{c}/img{n}.png", "{c}/m_img{n}.png"),
+        ("{c}/{n}_training.png", "{c}/{n}_manual.png"),
+        ("{c}/{n}.png", "{c}/{n}.jpg"),
+    ],
+)
+def test_flat_files_that_are_numbered_like_the_photos_are_refused_with_a_cure(photo, mask):
+    write((photos := files({photo: PHOTO})) | files({mask: MASK}), "set")
+    with pytest.raises(FvsvmError, match="may be the mask of") as refusal:
+        read("folder", root="set")
+    pattern = re.search(r"exclude=\[(.*)\]", str(refusal.value))[1]
+    assert names(read("folder", root="set", exclude=[pattern])) == set(photos)

@@ -6,7 +6,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from sklearn.metrics import adjusted_rand_score
 
 from fvsvm.evaluation import _near_copies
-from fvsvm.evaluation._near_copies import Copies, connect, find_vector_copies, join_groups, sketch
+from fvsvm.evaluation._near_copies import Copies, connect, find_vector_copies, join_groups
 from fvsvm.store._vector_set import VectorSet
 from tests.problems import blobs, specimens
 
@@ -77,9 +77,15 @@ def test_given_groups_are_joined_only_by_a_few_plain_copies(pairs, distance, wan
     assert (None if joined is None else joined.tolist()) == wanted
 
 
-@pytest.mark.parametrize("dimension", [700, 40_000])
-def test_a_sketch_keeps_the_ratios_of_distances(dimension):
-    x = np.random.default_rng(0).normal(size=(40, dimension)) * np.linspace(1, 9, 40)[:, None]
-    found = sketch(VectorSet.of(x), np.arange(40)).numpy()
-    ratios = np.square(np.diff(found, axis=0)).sum(1) / np.square(np.diff(x, axis=0)).sum(1)
-    assert ratios.std() / ratios.mean() < 0.12
+@pytest.mark.parametrize("dimension", [128, 700])
+@pytest.mark.parametrize(("rows", "columns"), [(0, slice(None)), (slice(None), 0)])
+def test_a_huge_row_or_column_hides_no_copies(rows, columns, dimension):
+    x, y, groups = specimens(100, 4, dimension=dimension)
+    x[rows, columns] *= 1e6
+    assert adjusted_rand_score(groups, groups_of(x, y)) > 0.98
+
+
+def test_equal_sparse_rows_are_copies():
+    groups, x = np.arange(400) // 4, np.zeros((100, 256))
+    np.put_along_axis(x, np.random.default_rng(0).integers(256, size=(100, 3)), 1, 1)
+    assert adjusted_rand_score(groups, groups_of(x[groups], groups % 3)) > 0.95

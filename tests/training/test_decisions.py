@@ -82,3 +82,10 @@ def test_the_runs_table_and_figures_have_the_saved_models_decisions():
     listed = [int(row["predicted"]) for row in table("predictions.csv") if row["split"] == "test"]
     assert listed == fvsvm.load("run").predict(test).tolist()
     assert metrics["test"]["top1_per_class"] > 0.85
+
+
+def test_a_tag_that_is_always_or_never_there_is_always_or_never_given():
+    x, marks = tagged(600, 1)
+    marks[:, 0], marks[:, 1] = 1, 0
+    given = fvsvm.SVMClassifier(random_state=0).fit(x, marks).predict(tagged(3000, 2)[0])
+    assert given[:, :2].mean(0).tolist() == [1, 0]
