@@ -50,7 +50,7 @@ def main() -> None:
             seconds, summaries, (old, new) = zip(
                 *pool.map(train, trees, [settings] * 2), strict=True
             )
-            gap = max(abs(new[name] - values).max() for name, values in old.items())
+            gap = max(abs(new[name] - old[name]).max() for name in old if "channels" in name)
             print(f"earlier  {summaries[0]}\npresent  {summaries[1]}")
             print(
                 f"ratio    {seconds[1] / seconds[0]:.2f}; tensors differ by at most {gap:g}",

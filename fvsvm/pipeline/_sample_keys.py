@@ -11,7 +11,7 @@ from fvsvm.pipeline._contents import Keyed, read_keys, stamps_of
 from fvsvm.store._cache import Cache
 from fvsvm.store._keys import find, read_table, write_table
 
-_TABLE = "version-1.table"  # every entry is read, whatever release made it
+_TABLE = "version-1.table"  # every release's entries are read, so other columns need another name
 _NAME, _VALUES = slice(0, 2), slice(2, None)
 _PIECE = 1 << 18  # files that are read between two savings
 

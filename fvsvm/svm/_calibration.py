@@ -50,7 +50,7 @@ def relative_weights(weights: np.ndarray | None, count: int) -> Tensor:
 def _fit_softmax(scores: Tensor, truth: Tensor, weights: Tensor, doubt: float) -> Calibration:
     from scipy.optimize import minimize_scalar
 
-    spread = _spread(scores - scores.mean(1, keepdim=True), scores)
+    spread = spread_of(scores - scores.mean(1, keepdim=True), scores)
     scores = scores - scores.mean(1, keepdim=True)
     own = (weights * scores.gather(1, truth[:, None])[:, 0]).mean()
     own *= 1 - doubt - doubt / (scores.shape[1] - 1)
@@ -65,7 +65,7 @@ def _fit_softmax(scores: Tensor, truth: Tensor, weights: Tensor, doubt: float) -
     return Calibration(math.exp(minimize_scalar(loss, bounds=(-7, 7)).x) / spread)
 
 
-def _spread(deviations: Tensor, scores: Tensor) -> float:
+def spread_of(deviations: Tensor, scores: Tensor) -> float:
     """Their root mean square, or the margin of 1 if they are only rounding errors."""
     spread = deviations.square().mean().sqrt().item()
     return spread if spread > 1e-6 * scores.abs().mean().item() else 1.0
@@ -74,7 +74,7 @@ def _spread(deviations: Tensor, scores: Tensor) -> float:
 def _fit_sigmoid(scores: Tensor, positive: Tensor, weights: Tensor, doubt: float) -> Calibration:
     from scipy.optimize import minimize
 
-    centre, spread = scores.mean().item(), _spread(scores - scores.mean(), scores)
+    centre, spread = scores.mean().item(), spread_of(scores - scores.mean(), scores)
     share = (weights * positive).mean() / weights.mean()
     values = (scores - centre) / spread
     targets = torch.where(positive, 1 - doubt * (1 - share), doubt * share)

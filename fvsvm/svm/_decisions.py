@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fvsvm._labels import Labels
-from fvsvm.svm._calibration import Calibration, calibrate
+from fvsvm.svm._calibration import Calibration, calibrate, spread_of
 
 _PRIOR = 4  # samples' worth of belief that the probabilities follow the classes' frequencies
 
@@ -52,7 +52,9 @@ def _balance_classes(
     worth *= worth.sum() / np.square(worth).sum()  # they add up to the effective number of samples
     # A class with no held-out sample would sink without end, so it has no say.
     present, places = map(torch.from_numpy, np.unique(truth, return_inverse=True))
-    logits, start = calibration.slope * scores[:, present].double(), np.array([0.0, 1.0])
+    # Scores that tell little have a slope near 0, under which any shift would swamp them.
+    slope = max(calibration.slope, 1 / spread_of(scores - scores.mean(1, keepdim=True), scores))
+    logits, start = slope * scores[:, present].double(), np.array([0.0, 1.0])
 
     @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -63,7 +65,7 @@ def _balance_classes(
         return total.item(), torch.autograd.grad(total, parameters)[0].numpy()
 
     log_gain, power = minimize(loss, start, jac=True, bounds=[(-5, 5), (0, 100)], tol=1e-6).x
-    shift = -logs * power / (np.exp(log_gain) * calibration.slope)
+    shift = -logs * power / (np.exp(log_gain) * slope)
     return shift, calibrate(scores + shift, labels, held_out=True, weights=worth)
 
 

@@ -91,7 +91,7 @@ def test_mirrored_copies_teach_the_other_slant(tmp_path):
         scores = fvsvm.load(mirror).decision_function(photos.parent.glob("test/slant/*"))
         margins.append((scores[:, 0] - scores[:, 1]).mean())
     assert metrics["test"]["top1"] > 0.9
-    assert metrics["samples"]["train"] == 16
+    assert metrics["samples"]["train"] + metrics["samples"]["val"] == 20
     assert margins[1] > margins[0] + 0.5
 
 

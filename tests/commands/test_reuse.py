@@ -106,7 +106,7 @@ def test_models_that_each_lack_a_class_fuse_into_one_that_has_all(shared, traine
 @pytest.mark.parametrize(("x", "y"), [blobs(900, 4, 16, signal=0.8), several_labels(900)])
 def test_a_model_of_noise_gets_little_weight(x, y):
     np.savez("good.npz", x=x[:450], y=y[:450])
-    np.savez("noise.npz", x=x[450:], y=np.random.default_rng(0).permutation(y[:450]))
+    np.savez("noise.npz", x=x[:450], y=np.random.default_rng(0).permutation(y[:450]))
     for name in ("good", "noise"):
         alone = results("train", name, "data=vectors", f"data.root={name}.npz", "sgd.patience=3")
     np.savez("weigh.npz", x=x[450:], y=y[450:])

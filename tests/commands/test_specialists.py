@@ -150,7 +150,7 @@ def test_boxes_train_in_their_images_groups(photos):
 def test_masks_are_left_out_with_a_warning(photos):
     for file in list(photos.glob("*/*.png")):
         for suffix in (".bmp", ".gif"):
-            Image.new("L", (32, 32)).save(file.with_suffix(suffix))
+            Image.new("L", (72, 64)).save(file.with_suffix(suffix))
     metrics = train(photos, "run", "cache", "sgd.eta=1")
     assert sum(metrics["samples"].values()) == 30
     assert [each["kind"] for each in metrics["warnings"]] == ["masks"]

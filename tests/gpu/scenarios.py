@@ -107,7 +107,7 @@ def _photo_run():
 
 
 def folds_and_the_check_for_leaks_give_the_cpus_results():
-    x, y, _ = specimens(30, dimension=16, signal=1)
+    x, y, _ = specimens(30, dimension=32, signal=0.1)
     np.savez("set.npz", x=x, y=y)
     fixed = "loss=mul", "sgd.dtype=float64", "sgd.early_stopping=false"
     _on_both("train", *_VECTORS, *_QUICK, *fixed, "data.folds=2", "data.groups=none")

@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import fvsvm
+from fvsvm._labels import Labels
+from fvsvm.svm._calibration import calibrate
+from fvsvm.svm._decisions import decide
 from tests.commands.test_trust import on_vectors, table
 from tests.conftest import stripes
 
@@ -89,3 +93,12 @@ def test_a_tag_that_is_always_or_never_there_is_always_or_never_given():
     marks[:, 0], marks[:, 1] = 1, 0
     given = fvsvm.SVMClassifier(random_state=0).fit(x, marks).predict(tagged(3000, 2)[0])
     assert given[:, :2].mean(0).tolist() == [1, 0]
+
+
+def test_held_out_scores_that_tell_nothing_move_no_bias_beyond_their_own_size():
+    labels = Labels.of(np.repeat([0, 1], [20, 10]), ["common", "rare"])
+    scores = torch.tensor([-1.0, 1.0]) + 0.3 * torch.randn(30, 2, generator=torch.manual_seed(0))
+    calibration = calibrate(scores, labels, held_out=True)
+    assert calibration.slope < 0.01
+    shift, _ = decide(scores, labels, None, labels.counts(None), calibration)
+    assert shift.abs().max() < 0.5

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm.pipeline import _leaks
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.training._trial import Trial
 from tests.conftest import run
@@ -165,8 +164,7 @@ def test_the_gram_matrix_is_extended_to_what_an_empty_cache_gives(monkeypatch):
 
 
 @pytest.mark.parametrize("side", ["train", "test"])
-def test_a_leak_that_comes_with_new_samples_is_noticed_in_a_large_set(side, monkeypatch):
-    monkeypatch.setattr(_leaks, "_LARGE", 100)
+def test_a_leak_that_comes_with_new_samples_is_noticed(side):
     x, y = blobs(1400, dimension=100, signal=0.1)
     parts = {"x_train": x[:1000], "y_train": y[:1000], "x_test": x[1000:], "y_test": y[1000:]}
     np.savez("set.npz", **parts)
