@@ -17,7 +17,7 @@ def find_outliers(data: Dataset) -> np.ndarray:
     centre = vectors.read(sample_rows(len(rows), _MEDIAN_ROWS)).median(0).values
     distances = np.empty(len(rows))
     for cut in cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 1)):
-        distances[cut] = torch.linalg.vector_norm(vectors.read(rows[cut]) - centre, dim=1)
+        distances[cut] = torch.linalg.vector_norm(vectors.read(rows[cut]) - centre, dim=1).numpy()
     usual, strata = np.quantile(distances, _MOST, method="lower"), data.labels.strata()
     is_far = distances > (FAR * usual or np.inf)
     return is_far & (3 * np.bincount(strata, is_far) <= np.bincount(strata))[strata]

@@ -16,7 +16,8 @@ from tests.gpu import counts, faults, mistakes, pretend, scenarios
 from tests.processes import PATIENCE
 
 pytestmark = pytest.mark.skipif(
-    not torch.backends.cuda.is_built(), reason="the pretend GPU needs torch's CUDA build"
+    not (torch.backends.cuda.is_built() and hasattr(torch._C, "_ensureCUDADeviceGuardSet")),
+    reason="the pretend GPU needs a CUDA build of torch that is later than 2.9",
 )
 
 
