@@ -26,6 +26,7 @@ PAGES = {path.stem: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"
 ELSEWHERE = re.compile(
     r"data=(voc|imagenet|cub|coco|parquet|webdataset|cifar10|torchvision)"
     r"|features=((fv_)?cnn|dinov2|auto time)|trainer\.devices|threads=8|TensorBoard"
+    r"|=\$(TILES|COREL|OUT)/"
 )
 QUICK = "sgd.eta=1", "sgd.max_epochs=3"
 
