@@ -60,7 +60,7 @@ class RunCommand(Command):
         """Find the near-copies, which stay together unless ``data.groups`` is ``none``."""
         return with_copies(listed, workspace, join=self.source().groups != NO_GROUPS)
 
-    def name(self, *inputs: object) -> str:
+    def run_id(self, *inputs: object) -> str:
         """Name a run by its ``inputs``, and by whether near-copies stay together."""
         return digest([*inputs, *[NO_GROUPS] * (self.source().groups == NO_GROUPS)])
 

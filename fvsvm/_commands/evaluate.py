@@ -28,7 +28,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         model, listed = load(command.model, job.device), source.manifest()
         require_model_takes(model, listed, command.model)
         data = listed.fingerprint(), listed.hierarchy_fingerprint(), command.split, command.draw()
-        return model, listed, command.name(model_checksum(model), *data)
+        return model, listed, command.run_id(model_checksum(model), *data)
 
     with command.ranks() as device:
         job = Job("evaluate", config, command, device)

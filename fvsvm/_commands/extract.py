@@ -39,7 +39,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         if not (manifest := source.unlabelled() if isinstance(source, Folder) else None):
             manifest = drawn(listed := source.samples())
         names = manifest.fingerprint(), manifest.splits.tolist(), command.seed
-        return listed, manifest, command.name(*names, command.features_name())
+        return listed, manifest, command.run_id(*names, command.features_name())
 
     with command.ranks() as device:
         job = Job("extract", config, command, device)

@@ -27,7 +27,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     for name, model in zip(command.models, models, strict=True):
         require_same_kind(model, listed, name)
     names = listed.fingerprint(), command.draw(), listed.hierarchy_fingerprint()
-    run_id = command.name(list(map(model_checksum, models)), names)
+    run_id = command.run_id(list(map(model_checksum, models)), names)
     folder = job.place(listed, "fused", run_id, [REPORT, FILE_NAME, PREDICTIONS])
 
     def make() -> dict[str, Any]:

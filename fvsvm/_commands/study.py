@@ -50,7 +50,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         inputs += [manifest.fingerprint(), command.features_name()]
     else:
         inputs += [dataclasses.asdict(study)]
-    run_id = command.name(inputs, dataclasses.asdict(study))
+    run_id = command.run_id(inputs, dataclasses.asdict(study))
     tables = _TABLES + study.other_tables
     folder = job.place(manifest, study.name, run_id, [*tables, _FIGURE])
 

@@ -50,7 +50,7 @@ class Fresh:
         stored = [command.features_name(), asdict(settings.compression)]
         every = [*stored, asdict(settings.loss), settings.sgd.identity()]
         every += [] if command.time_budget is None else [command.time_budget]
-        run_id = command.name(*data, every, manifest.hierarchy_fingerprint())
+        run_id = command.run_id(*data, every, manifest.hierarchy_fingerprint())
         if _declines_decay(settings) and not _was_made_without_decay(command.output_dir, run_id):
             run_id = digest([run_id, "no decay"])
         return Named(manifest, run_id, digest([*data, stored]))
@@ -90,7 +90,7 @@ class Updating:
         self._listed = command.source().manifest()
         manifest = _drawn(self._listed, command)
         data = [manifest.fingerprint(), manifest.draw, manifest.hierarchy_fingerprint()]
-        run_id = command.name(*data, earlier.fingerprint(), command.time_budget)
+        run_id = command.run_id(*data, earlier.fingerprint(), command.time_budget)
         return Named(manifest, run_id, earlier.job or run_id)
 
     def train(self, workspace: Workspace, observers: Observers, forecast: Forecast) -> Outcome:

@@ -101,9 +101,8 @@ def has_bytes(image: Any) -> bool:
 
 def _is_deep_colour(image: Any) -> bool:
     """Return True if it has 16 bits, of which Pillow keeps only the upper 8."""
-    if (
-        image.format == "PPM"
-    ):  # any other greatest value says what is white, and Pillow scales by it
+    if image.format == "PPM":
+        # Any other greatest value says what is white, and Pillow scales by it.
         return image.tile[0].codec_name == "ppm" and image.tile[0].args == ("RGB", 65535)
     return image.format == "PNG" and str(image.tile[0].args).endswith(("RGB;16B", "A;16B"))
 

@@ -94,9 +94,13 @@ class Update:
 
     def _start(self, number: int, channel: Encoded, settings: Settings, forgets: bool) -> Start:
         labels, sgd = channel.splits.train.labels, settings.sgd
-        weights = self._earlier.weights(number, labels.names[: labels.classes], refits=sgd.refit)
+        classes = labels.names[: labels.classes]
         return Start(
-            *((None, None) if forgets else weights),
+            *(
+                (None, None)
+                if forgets
+                else self._earlier.weights(number, classes, refits=sgd.refit)
+            ),
             new=self._changes.new_ids(),
             selected=self._earlier.selected()[number],
             gram=self._earlier.gram(number, self._workspace),
