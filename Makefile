@@ -27,7 +27,7 @@ test-lowest:
 	grep -Eo '[a-z0-9-]+>=[0-9.]+' pyproject.toml | grep -v hatchling | sed 's/>=/==/' >.venv-lowest/pins.txt
 	.venv-lowest/bin/python -m pip install --constraint .venv-lowest/pins.txt --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 --dist loadfile
-	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -m slow tests/ranks
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -m slow tests/runtime/test_ranks.py tests/runtime/test_launchers.py
 
 # Holds a GPU to the CPU's results, then prints its table. PHOTOS=<a folder of classes> adds a run.
 gpu: install

@@ -20,6 +20,7 @@ _CONTEXT.set_forkserver_preload(
 def _become(module, arguments, variables, logs):
     os.environ.update(variables)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and nohup ignores this one
     for number, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(logs / name, os.O_WRONLY), number)
     sys.argv[1:] = arguments

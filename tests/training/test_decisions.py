@@ -9,7 +9,7 @@ import fvsvm
 from fvsvm._labels import Labels
 from fvsvm.svm._calibration import calibrate
 from fvsvm.svm._decisions import decide
-from tests.commands.test_trust import on_vectors, table
+from tests.cli.test_trust import on_vectors, table
 from tests.conftest import stripes
 
 

@@ -17,14 +17,14 @@ import fvsvm
 from fvsvm import _compute
 from fvsvm._progress import log, notes, quiet
 from tests.conftest import stripes
-from tests.guest.programs import FORMAT_1, output_of
-from tests.guest.state import changed_since, shared_state
 from tests.problems import blobs
+from tests.runtime.programs import FORMAT_1, output_of
+from tests.runtime.state import changed_since, shared_state
 
 FIRST_USE = """
 import sys, threading
 import numba, numpy as np, sklearn.base  # what their own imports set is theirs to answer for
-from tests.guest.state import changed_since, shared_state
+from tests.runtime.state import changed_since, shared_state
 
 before = shared_state()
 import fvsvm

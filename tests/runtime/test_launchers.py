@@ -14,7 +14,7 @@ from fvsvm._errors import FvsvmError
 from tests.conftest import run
 from tests.problems import blobs
 from tests.processes import Job, free_port, start_ranks
-from tests.ranks.test_ranks import finish, start
+from tests.runtime.test_ranks import finish, start
 
 pytestmark = pytest.mark.slow
 
@@ -102,7 +102,7 @@ def test_a_rank_that_waits_for_the_others_obeys_sigterm():
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_rank_that_works_alone_ends_when_another_dies_or_falls_silent(number):
-    survivor, victim = start_ranks(2, "tests.ranks.test_launchers")
+    survivor, victim = start_ranks(2, "tests.runtime.test_launchers")
     survivor.wait_until(lambda: Path("0").exists() and Path("1").exists())
     victim.signal(number)
     status, _, err = survivor.finish()

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 EXACT = "sgd.dtype=float64 sgd.max_epochs=8 sgd.patience=2 sgd.min_epochs=1"
 FIXED = "sgd.eta=0.1 sgd.early_stopping=false sgd.max_epochs=3"
-STOPPER = "+callbacks.stop._target_=tests.ranks.several.Stopper"
+STOPPER = "+callbacks.stop._target_=tests.runtime.several.Stopper"
 OWN_STOPPING = (  # which decides at the end of an epoch, after all other callbacks
     "+callbacks.own._target_=lightning.pytorch.callbacks.EarlyStopping "
     "+callbacks.own.monitor=val/top1 +callbacks.own.mode=max +callbacks.own.patience=1"
@@ -114,7 +114,7 @@ def jobs(tmp_path_factory):
             assert run("train", *arguments_of(name, 1)).status == 0
         for ranks, names in RANKS.items():
             lines = [shlex.join(arguments_of(name, ranks)) for name in names]
-            for rank in start_ranks(ranks, "tests.ranks.several", ranks, *lines):
+            for rank in start_ranks(ranks, "tests.runtime.several", ranks, *lines):
                 status, _, err = rank.finish()
                 assert status == 0, err
     return base

@@ -9,9 +9,9 @@ import pytest
 import fvsvm
 from fvsvm.pipeline import _encoders
 from tests.conftest import ANGLES, stripes, train, write_photos
-from tests.updating.runs import changes, contents, paths_in, results, rows_of, update
+from tests.pipeline.updating.runs import changes, contents, paths_in, results, rows_of, update
 
-RELEASE_1 = Path(__file__).parents[1] / "format_1" / "run"
+RELEASE_1 = Path(__file__).parents[2] / "format_1" / "run"
 
 
 @pytest.fixture

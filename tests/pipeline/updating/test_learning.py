@@ -10,9 +10,9 @@ import fvsvm
 from fvsvm.store._vector_set import VectorSet
 from fvsvm.training._trial import Trial
 from tests.conftest import run
-from tests.failures.test_resume import Fuse, until_done
+from tests.pipeline.failures.test_resume import Fuse, until_done
+from tests.pipeline.updating.runs import changes, on_vectors, results, rows_of, save, update
 from tests.problems import blobs, several_labels, specimens
-from tests.updating.runs import changes, on_vectors, results, rows_of, save, update
 
 pytestmark = pytest.mark.slow
 

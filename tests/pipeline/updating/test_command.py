@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from tests.conftest import TINY, run
+from tests.pipeline.updating.runs import changes, on_vectors, results, save, update
 from tests.problems import blobs
-from tests.updating.runs import changes, on_vectors, results, save, update
 
 GIVEN = "loss=mul", "sgd.eta=0.1", "sgd.max_epochs=3", "seed=4", "data.test_fraction=0.3"
 X, Y = blobs(200)

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import fvsvm
 from fvsvm.pipeline import _copies
 from fvsvm.training import _fit
-from tests.commands.test_trust import QUICK, on_vectors, table, warnings
+from tests.cli.test_trust import QUICK, on_vectors, table, warnings
 from tests.conftest import TINY, run, train
 from tests.problems import blobs, specimens
 

@@ -156,7 +156,7 @@ def refuse_under_caps(model):
 
 
 def test_inputs_past_a_limit_are_refused_under_caps_on_memory_and_time(trained):
-    status, _, err = Job("tests.failures.test_processes", trained.folder).finish()
+    status, _, err = Job("tests.pipeline.failures.test_processes", trained.folder).finish()
     assert status == 0, err
 
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import fvsvm
-from tests.commands.test_copies import FEATURES, FIXED
-from tests.commands.test_trust import on_vectors, table
+from tests.cli.test_copies import FEATURES, FIXED
+from tests.cli.test_trust import on_vectors, table
 from tests.conftest import run, stripes, train
 from tests.problems import blobs
 

@@ -15,7 +15,7 @@ from fvsvm.store._cache import Cache
 from tests.conftest import run
 from tests.problems import blobs
 
-FORMAT_1 = Path(__file__).parents[1] / "format_1"
+FORMAT_1 = Path(__file__).parents[2] / "format_1"
 QUICK = "data=vectors data.root=set.npz cache_dir=cache output_dir=run sgd.eta=1 sgd.max_epochs=2"
 HEX = "0123456789abcdef" * 2
 

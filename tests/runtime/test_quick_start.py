@@ -12,7 +12,7 @@ from fvsvm.features._sift import DenseSift
 from fvsvm.model._channels import predicting
 from tests.conftest import stripes
 from tests.exporting.models import encoders, model_of
-from tests.guest.programs import FORMAT_1, FORMAT_2, output_of
+from tests.runtime.programs import FORMAT_1, FORMAT_2, output_of
 
 FEW_PHOTOS = """
 import json, sys

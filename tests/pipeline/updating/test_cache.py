@@ -18,7 +18,7 @@ from fvsvm.pipeline import _contents, _encoders
 from fvsvm.pipeline._workspace import Workspace
 from fvsvm.store._cache import Cache, size_of
 from tests.conftest import run, stripes, train, write_photos
-from tests.updating.runs import changes, results, update
+from tests.pipeline.updating.runs import changes, results, update
 
 
 @pytest.fixture(autouse=True)

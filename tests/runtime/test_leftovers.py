@@ -11,8 +11,8 @@ import pytest
 import fvsvm
 from fvsvm._files import replacing
 from tests.conftest import run
-from tests.guest.programs import FORMAT_1
 from tests.processes import Job
+from tests.runtime.programs import FORMAT_1
 
 MODEL = FORMAT_1 / "on_vectors.safetensors"
 

@@ -9,7 +9,7 @@ import torch
 
 from fvsvm.features import _panel_kernels
 from fvsvm.features._pca import Pca
-from tests.guest.programs import FORMAT_1, ROOT, output_of
+from tests.runtime.programs import FORMAT_1, ROOT, output_of
 
 READ_ONLY = """
 import sys
