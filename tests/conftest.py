@@ -1,13 +1,16 @@
 import contextlib
+import gc
 import io
 import json
 import shutil
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from fvsvm import _compute
@@ -26,6 +29,13 @@ TINY = [
 ANGLES = {"across": 0.0, "down": np.pi / 2, "slanted": np.pi / 4}
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking the libraries' objects again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(params=["cpu", "portable", pytest.param("cuda", marks=needs_cuda)])
@@ -88,7 +98,12 @@ class Result(NamedTuple):
 def run(command, *arguments):
     """Run a command in this process, which saves importing torch and Lightning each time."""
     status, out, err = 0, io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        # Hydra composes the whole config once more only to read `hydra.mode`, which none sets.
+        patch.object(Hydra, "get_mode", lambda *_, **__: None),
+    ):
         try:
             cli.run(command, [str(argument) for argument in arguments])
         except SystemExit as stop:

@@ -74,6 +74,7 @@ def _among_examples(examples, tmp_path, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
 @pytest.mark.parametrize(
     "page", [p for p in sorted(PAGES.keys() - {"tutorial"}) if any(commands(p))]
@@ -95,6 +96,7 @@ def test_the_commands_run(page):
         assert result.status == 0, f"{name} {line}: {result.err}"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
 @pytest.mark.parametrize("page", ["README", "python", "report"])
 def test_the_python_runs(page, monkeypatch):
@@ -113,6 +115,7 @@ def test_the_python_runs(page, monkeypatch):
     assert Path("why.png" if page == "report" else "model.safetensors").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
 def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
     exif = Image.Exif()
@@ -130,6 +133,7 @@ def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
     assert float(probability) == pytest.approx(wanted, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
 def test_the_example_server_labels_an_upload():
     exec(blocks("production", "python")[1], names := {})

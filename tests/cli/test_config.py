@@ -1,6 +1,7 @@
 """Configs compose, and bad input gets one line before any long work."""
 
 import dataclasses
+import functools
 import re
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ from fvsvm.features._presets import features_of
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.store._compression import CompressionSettings
 from fvsvm.svm._losses import loss_schemas
+from fvsvm.svm._settings import OneVsRestSettings
 from fvsvm.training._settings import SgdSettings
 from tests.conftest import Result, run, run_training
 
@@ -31,7 +33,9 @@ GROUPS = catalog.groups_of("train")  # tests/studies has the studies
 CHOICES = [f"{group}={name}" for group in GROUPS for name in catalog.choices(group)]
 
 
+@functools.cache
 def composed(name, *overrides):
+    """Shared between tests, which must not change it."""
     catalog.register()
     with initialize_config_dir(str(CONF), version_base="1.3"):
         return compose(name, list(overrides))
@@ -126,25 +130,13 @@ def assert_refused(result, *words):
         ("loss=hinge", "mul, ovr, rnk, softmax"),
         ("loss", "key=value"),
         ("loss=ovr,mul", "--multirun"),
-        ("loss.beta=-1", "above 0"),
         ("sgd.eta=0", "auto, or a number"),
-        ("sgd.eta=nan", "auto, or a number"),
-        ("sgd.eta=fast", "auto, or a number"),
-        ("sgd.weight_decay=-1", "auto, 0"),
-        ("sgd.schedule=decaying", "needs λ > 0"),
-        ("sgd.class_weight=2", "balanced"),
         ("data.hierarchy=absent", "no hierarchy file"),
-        ("sgd.batch_size=0", "from 1"),
         ("sgd.batch_size=1.5", "whole number"),
         ("sgd.max_epochs=null", "whole number"),
-        ("sgd.dtype=half", "float32, float64"),
-        ("sgd.metric=f1", "top1"),
         ("sgd=3", "sgd.<key>=<value>"),
         ("features.pca_dim=0", "from 1"),
-        ("features.pca_dim=null features.whiten=true", "needs PCA"),
-        ("features.gradients=weight features.intra=true", "means or variances"),
         ("features.regions=[0x1]", "[1x1,3x1]"),
-        ("features.max_pixels=9", "from 576"),
         ("data.val_fraction=1", "below 1"),
         ("compression=pq", "compression=sq8 or none"),
         ("seed=-1", "from 0"),
@@ -161,6 +153,28 @@ def assert_refused(result, *words):
 )
 def test_a_bad_setting_names_its_cure(argument, cure, trained):
     assert_refused(run_training(trained.photos, "run", "cache", *argument.split()), cure)
+
+
+@pytest.mark.parametrize(
+    ("schema", "values", "cure"),
+    [
+        (OneVsRestSettings, {"name": "ovr", "beta": -1}, "above 0"),
+        (SgdSettings, {"eta": float("nan")}, "auto, or a number"),
+        (SgdSettings, {"eta": "fast"}, "auto, or a number"),
+        (SgdSettings, {"weight_decay": -1}, "auto, 0"),
+        (SgdSettings, {"schedule": "decaying"}, "needs λ > 0"),
+        (SgdSettings, {"class_weight": 2}, "balanced"),
+        (SgdSettings, {"batch_size": 0}, "from 1"),
+        (SgdSettings, {"dtype": "half"}, "float32, float64"),
+        (SgdSettings, {"metric": "f1"}, "top1"),
+        (FeatureSettings, {"pca_dim": None, "whiten": True}, "needs PCA"),
+        (FeatureSettings, {"gradients": "weight", "intra": True}, "means or variances"),
+        (FeatureSettings, {"max_pixels": 9}, "from 576"),
+    ],
+)
+def test_a_class_of_settings_names_the_cure_of_a_bad_value(schema, values, cure):
+    with pytest.raises(fvsvm.FvsvmError, match=re.escape(cure)):
+        schema(**values)
 
 
 def test_a_key_of_another_choice_names_that_choice():
@@ -184,6 +198,7 @@ def test_folders_that_hold_too_little(trained):
     assert_refused(run_training("photos/down", "run", "cache"), "no class folders")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["train", "predict", "evaluate", "extract", "fuse", "export", "study", "cache"]
 )

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import fvsvm
+from fvsvm.features._settings import FeatureSettings
 from fvsvm.pipeline import _encoders, _scoring
 from fvsvm.training import _trial
 from tests.conftest import ANGLES, run, run_training, stripes, train, write_photos
@@ -159,17 +161,7 @@ def test_more_compression_is_smaller_and_coarser():
         ("compression=pq", "needs 256 training samples"),
         ("compression=pq features.pca_dim=3 features.regions=1x1", "a multiple of 8"),
         ("compression=pq compression.ratio=8", "16, 32 or 64"),
-        ("features.gradients=[mean,skew]", "weight, mean, variance"),
-        ("features.descriptors=[hog]", "sift, color, cnn"),
-        ("features.network=resnet18", "features=cnn"),
-        ("features.power=2", "up to 1"),
-        ("features.channels.color.gaussians=2", "add it to features.descriptors"),
-        ("features.channels.sift.gausians=2", "did you mean gaussians?"),
-        ("features.channels.sift.gaussians=0", "features.channels.sift.gaussians=0 is not"),
         ("features.channels.sift.whiten=maybe", "true or false"),
-        ("features.channels.sift.mirror=true", "use features.mirror"),
-        ("features.channels.sift.network=resnet18", "for the cnn channel"),
-        ("features.channels.sift=2", "a channel's own keys"),
         ("features.from_model=absent", "no model at absent"),
         (
             "features.gaussians=16384 features.regions=8x8 features.vocabulary_descriptors=99999",
@@ -181,6 +173,26 @@ def test_bad_settings_name_the_cure_before_any_work(settings, cure, trained):
     result = run_training(trained.photos, "run", "cache", *settings.split())
     assert (result.status, len(result.err.splitlines())) == (1, 1)
     assert cure in result.err
+
+
+@pytest.mark.parametrize(
+    ("values", "cure"),
+    [
+        ({"gradients": ["mean", "skew"]}, "weight, mean, variance"),
+        ({"descriptors": ["hog"]}, "sift, color, cnn"),
+        ({"network": "resnet18"}, "features=cnn"),
+        ({"power": 2}, "up to 1"),
+        ({"channels": {"color": {"gaussians": 2}}}, "add it to features.descriptors"),
+        ({"channels": {"sift": {"gausians": 2}}}, "did you mean gaussians?"),
+        ({"channels": {"sift": {"gaussians": 0}}}, "features.channels.sift.gaussians=0 is not"),
+        ({"channels": {"sift": {"mirror": True}}}, "use features.mirror"),
+        ({"channels": {"sift": {"network": "resnet18"}}}, "for the cnn channel"),
+        ({"channels": {"sift": 2}}, "a channel's own keys"),
+    ],
+)
+def test_bad_features_name_the_cure(values, cure):
+    with pytest.raises(fvsvm.FvsvmError, match=re.escape(cure)):
+        FeatureSettings(**values)
 
 
 def test_bags_train_and_predict(trained):

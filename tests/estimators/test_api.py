@@ -25,8 +25,14 @@ def quick(**settings):
     return SVMClassifier(**{"max_epochs": 4, "random_state": 0, "device": "cpu"} | settings)
 
 
-@parametrize_with_checks([SVMClassifier(max_epochs=8), SVMClassifier(loss="war", max_epochs=8)])
+@parametrize_with_checks([SVMClassifier(max_epochs=8)])
 def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([SVMClassifier(loss="war", max_epochs=8)])
+def test_scikit_learns_checks_with_a_ranking_loss(estimator, check):
     check(estimator)
 
 

@@ -34,7 +34,10 @@ SCROLL_TO_THE_END = (
 VECTORS = "data=vectors", "data.root=set.npz", "cache_dir=cache", "sgd.max_epochs=6"
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.slow) for name in ("chromium", "firefox")],
+)
 def _browser(request, tmp_path_factory):
     with getattr(browsers, request.param)(tmp_path_factory.mktemp("browser")) as started:
         yield started

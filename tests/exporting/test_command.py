@@ -164,6 +164,7 @@ def test_what_is_missing_is_named():
     assert not files()
 
 
+@pytest.mark.slow
 def test_without_the_extra_the_command_names_it():
     script = (
         "import runpy, sys; sys.modules.update(onnx=None, onnxruntime=None); "

@@ -45,6 +45,7 @@ def in_child():
         yield call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", scenarios_of(scenarios))
 def test_on_a_gpu(in_child, scenario):
     before = in_child(pretend.products)
@@ -52,17 +53,20 @@ def test_on_a_gpu(in_child, scenario):
     assert in_child(pretend.products) > before, "Nothing was computed on the GPU."
 
 
+@pytest.mark.slow
 @needs_cuda
 @pytest.mark.parametrize("scenario", scenarios_of(scenarios))
 def test_on_cuda(scenario):
     scenario()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", scenarios_of(faults))
 def test_on_a_faulty_gpu(in_child, scenario):
     in_child(scenario)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "decay", "in_a_round", "around_them"),
     [
@@ -85,6 +89,7 @@ def test_a_block_waits_once_and_has_few_launches(in_child, loss, decay, in_a_rou
         assert others <= around_them
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("codec", "space"),
     [("pq", "resident"), ("pq", "streamed"), ("sq8", "resident"), ("none", "gram")],
@@ -96,16 +101,19 @@ def test_reading_a_block_waits_for_nothing(in_child, codec, space):
         assert not {"aten::embedding", "aten::index_copy_"} & set(names)
 
 
+@pytest.mark.slow
 def test_minibatches_never_wait(in_child):
     blocks = in_child(counts.settled_blocks, "ovr", 0.01, "none", "resident", counts.BLOCK)
     assert [waits for waits, *_ in blocks] == [0] * 10
 
 
+@pytest.mark.slow
 def test_a_candidate_that_has_overflowed_is_not_waited_for(in_child):
     blocks = in_child(counts.settled_blocks, "squared_hinge", 0.0, "none", "resident", 1, 1e6)
     assert len(blocks[-1][1]) < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "waits"),
     [
@@ -129,6 +137,7 @@ def test_a_forgotten_device_passes_on_the_cpu_and_fails_on_the_gpu(in_child):
     assert in_child(mistakes.accuracy, "cuda") > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement",
     [
@@ -146,17 +155,20 @@ def test_the_device_refuses_tensors_of_the_cpu(in_child, statement):
         in_child(mistakes.attempt, statement)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statement", ["gpu.numpy()", "np.asarray(gpu)"])
 def test_the_device_refuses_numpy(in_child, statement):
     with pytest.raises(TypeError, match="can't convert cuda:0"):
         in_child(mistakes.attempt, statement)
 
 
+@pytest.mark.slow
 def test_the_device_refuses_an_operator_that_only_the_cpu_has(in_child):
     with pytest.raises(NotImplementedError, match="no CUDA kernel"):
         in_child(mistakes.attempt, "torch.histogram(gpu, 2)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "values"),
     [
@@ -171,6 +183,7 @@ def test_the_device_computes_what_a_gpu_allows(in_child, statement, values):
     assert in_child(mistakes.attempt, statement) == ("cuda:0", values)
 
 
+@pytest.mark.slow
 def test_copying_to_the_device_does_not_count_as_work(in_child):
     with pytest.raises(AssertionError, match="Nothing was computed"):
         in_child(mistakes.attempt, "with pretend.at_work(): cpu.cuda().cpu() @ cpu")

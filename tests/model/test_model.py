@@ -98,6 +98,7 @@ def test_an_unreadable_image_is_named(model, paths):
         model.predict([*paths, "absent.jpg"])
 
 
+@pytest.mark.slow
 def test_loading_and_predicting_import_neither_lightning_nor_hydra(trained, paths):
     code = (
         "import sys, fvsvm; assert 'torch' not in sys.modules;"

@@ -43,6 +43,7 @@ def leave_behind(path):
     os.waitpid(writer, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_a_signal_leaves_nothing_and_promises_no_resuming(number):
     (job := start_a_long_table()).signal(number)
@@ -51,6 +52,7 @@ def test_a_signal_leaves_nothing_and_promises_no_resuming(number):
     assert err.endswith("Interrupted. Run the same command to start again.\n")
 
 
+@pytest.mark.slow
 def test_the_next_run_removes_a_killed_ones_table_and_spares_a_live_ones():
     job = start_a_long_table()
     write_a_short_table("b.csv")

@@ -37,6 +37,7 @@ def start_afresh(monkeypatch):
     return lambda pixels=10**9: monkeypatch.setattr(_quick_start, "_pixels_left", pixels)
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled_and_little_is_imported():
     imported = set(json.loads(output_of(FEW_PHOTOS, FORMAT_1, FORMAT_2).splitlines()[-1]))
     assert "torch" in imported

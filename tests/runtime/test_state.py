@@ -39,6 +39,7 @@ print(changed_since(before), [each.name for each in threading.enumerate()])
 """
 
 
+@pytest.mark.slow
 def test_the_first_use_changes_nothing():
     assert output_of(FIRST_USE, FORMAT_1, FORMAT_1 / "photo.png") == "[] ['MainThread']\n"
 

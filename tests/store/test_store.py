@@ -79,6 +79,7 @@ def test_training_by_column_blocks_is_as_good_as_faiss_alone(quantizer):
     assert ours < 1.03 * np.square(twin.decode(twin.compute_codes(X[600:])) - X[600:]).mean()
 
 
+@pytest.mark.slow
 def test_faiss_and_torch_never_share_a_process(tmp_path):
     """Either's import fails where the other has been imported."""
     (tmp_path / "sitecustomize.py").write_text(

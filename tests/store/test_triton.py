@@ -48,6 +48,7 @@ def assert_kernel_agrees(device):
         assert agrees(_triton_kernels.decode_centred, device, dtype, (*shape, group))
 
 
+@pytest.mark.slow
 def test_the_kernel_matches_its_definition_in_the_interpreter():
     status, _, err = Job("tests.store.test_triton", TRITON_INTERPRET=1).finish()
     assert status == 0, err
@@ -59,6 +60,7 @@ def test_the_kernel_is_taken_on_cuda():
     assert decoder_for(device, torch.float32, 8) is not decode_centred
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize(("group", "kind"), [(4, "fp32"), (8, "fp32"), (16, "fp64")])
 def test_the_kernel_compiles_to_wide_loads_and_stores(architecture, group, kind, monkeypatch):

@@ -18,6 +18,8 @@ from tests.conftest import TINY, run
 from tests.problems import blobs
 from tests.processes import Job, start_ranks
 
+pytestmark = pytest.mark.slow
+
 LONG = "loss=mul sgd.eta=0.1 sgd.early_stopping=false sgd.max_epochs=60 checkpoint_share=1"
 
 
