@@ -1,4 +1,4 @@
-"""One set as a folder, as tar files and as parquet: the same vectors, and the time for them.
+"""Are photos read as fast from archives and parquet files as from folders?
 
     python benchmarks/containers.py PHOTOS OUT [--rounds 2] [--forms tar ...] [key=value ...]
 

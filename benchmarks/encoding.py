@@ -1,28 +1,25 @@
-"""Pixels to an `fv` vector, on one thread at 365×274, against VLFeat.
+"""How fast does a photo become a Fisher vector, beside VLFeat?
 
     python benchmarks/encoding.py [PHOTOS]
 
-Without a folder it crops the two sample photos of scikit-learn. Both sides use one vocabulary.
+Both sides go from grey pixels at 365×274 to an `fv` vector, on one thread and with one vocabulary.
+Without a folder of JPEG files it crops the two sample photos of scikit-learn.
 """
 
 import argparse
-from contextvars import copy_context
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
 from sklearn.datasets import load_sample_images
 from threadpoolctl import threadpool_limits
 from timing import compare
 from vlfeat import VLFeat, Vocabulary
 
-from fvsvm.data._walk import find_photos
-from fvsvm.features._encoder import Encoder
-from fvsvm.features._quick_start import _IS_QUICK
-from fvsvm.features._settings import FeatureSettings
-from fvsvm.features._sift import DenseSift
-from fvsvm.features._vocabulary import fit_vocabulary
+import fvsvm
 
 SIZE = (365, 274)
 TRAINING, TIMED = 60, 12
@@ -35,22 +32,23 @@ def read_photos(folder: Path | None) -> list[np.ndarray]:
         corners = random.integers(0, (200, 97), (TRAINING, 2)).tolist()
         images = [wholes[i % 2].crop((x, y, x + 440, y + 330)) for i, (x, y) in enumerate(corners)]
     else:
-        found = list(find_photos(folder))
+        found = sorted(p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
         picks = random.permutation(len(found))[:TRAINING]
-        images = [Image.open(folder.joinpath(*found[i])) for i in picks]
+        images = [Image.open(found[i]) for i in picks]
     return [np.asarray(image.convert("L").resize(SIZE))[..., None] for image in images]
 
 
-def exact_vector(encoder: Encoder, pixels: np.ndarray) -> np.ndarray:
-    """By the torch code that defines it, which scores every descriptor under every Gaussian."""
-    context = copy_context()
-    context.run(_IS_QUICK.set, True)
-    return context.run(encoder, [pixels])[0].numpy()
-
-
-def cosine(left: np.ndarray, right: np.ndarray) -> float:
-    left, right = left.astype(np.float64), right.astype(np.float64)
-    return left @ right / np.linalg.norm(left) / np.linalg.norm(right)
+def learn(photos: list[np.ndarray]) -> tuple[fvsvm.Model, Vocabulary]:
+    """A model with made-up labels, and its vocabulary as its file holds it."""
+    features = {"preset": "fv", "vocabulary_descriptors": 250_000}
+    svm = fvsvm.SVMClassifier(eta=1, beta=1, max_epochs=1, early_stopping=False)
+    classifier = fvsvm.ImageClassifier(features, svm, random_state=0, device="cpu")
+    classifier.fit(photos, np.arange(len(photos)) % 2)
+    with tempfile.TemporaryDirectory() as folder:
+        classifier.save(path := Path(folder, "model.safetensors"))
+        tensors = load_file(path)
+    names = "pca.mean", "pca.axes", "coder.gmm.weights", "coder.gmm.means", "coder.gmm.variances"
+    return classifier.model_, Vocabulary(*(tensors[f"channels.0.encoder.{n}"] for n in names))
 
 
 def main() -> None:
@@ -58,32 +56,21 @@ def main() -> None:
     parser.add_argument("photos", type=Path, nargs="?")
     folder = parser.parse_args().photos
     peer, photos = VLFeat(), read_photos(folder)
-    settings = FeatureSettings(vocabulary_descriptors=250_000)
-    sift = DenseSift.of(settings)
-    learned = fit_vocabulary(
-        lambda numbers: (sift(photos[n]) for n in numbers), len(photos), sift, settings, 0
-    )
-    encoder = learned.encoder(sift, settings)
-    pca, gmm = learned
-    parts = pca.mean, pca.axes, gmm.weights, gmm.means, gmm.variances
-    vocabulary, timed = Vocabulary(*(part.numpy() for part in parts)), photos[:TIMED]
+    (model, vocabulary), timed = learn(photos), photos[:TIMED]
 
     threadpool_limits(1)
     torch.set_num_threads(1)
-    ours = encoder(timed[:1])[0].numpy()
+    ours = model.transform(timed)[0]
     theirs = peer.encode(timed[0][..., 0] / 255, vocabulary)
     mine, other, ratio = compare(
-        lambda: [encoder([pixels]) for pixels in timed],
+        lambda: model.transform(timed),
         lambda: [peer.encode(pixels[..., 0] / 255, vocabulary) for pixels in timed],
         rounds=5,
         items=len(timed),
     )
-    counts = len(encoder.descriptor(timed[0])[0]), len(peer.describe(timed[0][..., 0])[0])
-    cosines = [cosine(encoder([each])[0].numpy(), exact_vector(encoder, each)) for each in timed]
-    print(f"fvsvm    {mine:.1f} ms an image, {counts[0]:,} descriptors")
-    print(f"VLFeat   {other:.1f} ms an image, {counts[1]:,} descriptors ({peer.path})")
+    print(f"fvsvm    {mine:.1f} ms an image")
+    print(f"VLFeat   {other:.1f} ms an image ({peer.path})")
     print(f"cosine   {ours @ theirs:.2f} between the two vectors of one photo")
-    print(f"cosine   {min(cosines):.7f} at least to the exact vector, mean {np.mean(cosines):.7f}")
     print(ratio)
 
 

@@ -1,4 +1,4 @@
-"""Exported models against fvsvm itself: their labels, the time for a photo, and a fresh process.
+"""Does an exported model give fvsvm's labels, and how fast does it start and run?
 
     python benchmarks/exported.py PHOTOS RUN [RUN ...] [--every N]
 
@@ -28,7 +28,6 @@ from threadpoolctl import threadpool_limits
 from timing import compare
 
 import fvsvm
-from fvsvm.data._walk import find_photos
 
 TIMED, ROUNDS = 40, 3
 ONE_PHOTO = """
@@ -107,7 +106,7 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--every", type=int, default=1, help="take one photo in so many")
     given = parser.parse_args()
-    photos = [given.photos.joinpath(*parts) for parts in find_photos(given.photos)][:: given.every]
+    photos = sorted(given.photos.glob("*/[!.]*.*"))[:: given.every]
     print(f"{cpu_name()}, ONNX Runtime {onnxruntime.__version__}")
     for run in given.runs:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,10 @@
-"""Check one GPU against the CPU at full width, and print its table for docs/benchmarks.md.
+"""Does a GPU give the CPU's results, and how fast is it?
 
     python benchmarks/gpu.py [PHOTOS]                     # with photos, also a whole run on each
     python benchmarks/gpu.py --device cpu --shrink 32     # checks the script itself
+
+It prints a table for docs/benchmarks.md. It checks single kernels at full width, and so is the one
+script that reaches into fvsvm's modules.
 
 A pass is a whole one, over synthetic codes of the real shape. To spare the disk, 2 GB of them stand
 in the store again and again, each time under other labels.
@@ -19,13 +22,18 @@ from pathlib import Path
 import numpy as np
 import torch
 from encoding import read_photos
+from PIL import Image
 from synthetic import repeated, timed_passes, write_store
-from threads import pipeline, write_jpegs
 
 from fvsvm._compute import computing
 from fvsvm._devices import CPU, find_device
+from fvsvm.features._encoder import Encoder
+from fvsvm.features._settings import FeatureSettings
+from fvsvm.features._sift import DenseSift
+from fvsvm.features._vocabulary import fit_vocabulary
 from fvsvm.model._encoding import encode_images
 from fvsvm.store._dataset import Dataset
+from fvsvm.store._pq import CENTROIDS, ProductQuantizer
 from fvsvm.store._pq_decoding import decode_centred, decoder_for
 
 DIMENSION, STORED, IMAGES, BLOCK = 131_072, 131_072, 6000, 1024
@@ -54,6 +62,25 @@ def require_alike(what: str, found: np.ndarray, expected: np.ndarray, least: flo
     print(f"{what}: a cosine of {cosine:.6f} to the CPU's", file=sys.stderr)
     if not cosine >= least:
         sys.exit(f"That is under {least}.")
+
+
+def pipeline(photos: list[np.ndarray]) -> tuple[Encoder, ProductQuantizer]:
+    """The centroids are random, which does not change the time of a search among them."""
+    settings = FeatureSettings(vocabulary_descriptors=250_000)
+    sift = DenseSift.of(settings)
+    learned = fit_vocabulary(
+        lambda numbers: (sift(photos[n]) for n in numbers), len(photos), sift, settings, 0
+    )
+    encoder = learned.encoder(sift, settings)
+    centroids = torch.randn(encoder.dimension // 8, CENTROIDS, 8) / encoder.dimension**0.5
+    return encoder, ProductQuantizer(centroids)
+
+
+def write_jpegs(photos: list[np.ndarray], folder: Path) -> list[Path]:
+    paths = [folder / f"{number}.jpg" for number in range(len(photos))]
+    for pixels, path in zip(photos, paths, strict=True):
+        Image.fromarray(pixels.repeat(3, 2)).save(path, quality=90)
+    return paths
 
 
 def encoding(folder: Path | None, device: torch.device, shrink: int) -> Iterator[Row]:

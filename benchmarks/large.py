@@ -1,33 +1,32 @@
-"""A whole run from a cold cache, beside one pass of SGDClassifier and beside its own forecasts.
+"""How much time, memory and disk does a large set take, beside one pass of SGDClassifier?
 
     python benchmarks/large.py data=folder data.root=PHOTOS features=fv_small threads=1
     python benchmarks/large.py --classes 10000 threads=1
 
+It makes a whole run from a cold cache. Repeat it with other `threads` to see what they gain.
 `--classes` draws 20 vectors of 128 dimensions around each of so many centres. The peer's pass is
-over the training and validation samples. It is timed on one thread after the run, on
-some samples and classes, and scaled up by both.
+over the training and validation samples. It is timed on one thread after the run, on some samples
+and classes, and scaled up by both.
 """
 
 import argparse
+import contextlib
 import json
-import re
+import os
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from safetensors import safe_open
 from sgd import ETA, make_vectors
 from sklearn.linear_model import SGDClassifier
 from threadpoolctl import threadpool_limits
 
-from fvsvm.store._cache import size_of
-
 PEER_VALUES, PEER_CLASSES = 1 << 26, 40
-UNITS = {"s": 1, "min": 60, "h": 3600, "MB": 1e-3, "GB": 1}
 
 
 def write_vectors(path: Path, classes: int) -> None:
@@ -45,30 +44,33 @@ def peer_seconds(samples: int, classes: int, dimension: int) -> float:
     return (time.perf_counter() - start) * samples / count * classes / some
 
 
-def train(settings: list[str], folder: Path) -> tuple[list[tuple[float, str]], float, int]:
-    """Return its notes, each after its time, and its seconds and the most disk that it took."""
+def size_of(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # the run is at work in it
+                total += Path(parent, name).stat().st_size
+    return total
+
+
+def train(settings: list[str], folder: Path) -> tuple[float, int]:
+    """Return its seconds, and the most disk that it took."""
     folders = f"output_dir={folder}/run", f"cache_dir={folder}/cache"
     command, start = [sys.executable, "-m", "fvsvm.train", *folders, *settings], time.perf_counter()
-    run, notes, disk = subprocess.Popen(command, stderr=subprocess.PIPE, text=True), [], 0
-
-    def listen() -> None:
-        for line in run.stderr:
-            notes.append((time.perf_counter() - start, line))
-            print(line, end="", file=sys.stderr)
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(listen)
-        while run.poll() is None:
-            time.sleep(0.5)
-            disk = max(disk, size_of(folder))
+    run, disk = subprocess.Popen(command), 0
+    while run.poll() is None:
+        time.sleep(0.5)
+        disk = max(disk, size_of(folder))
     if run.returncode:
         sys.exit(run.returncode)
-    return notes, time.perf_counter() - start, disk
+    return time.perf_counter() - start, disk
 
 
-def amounts(pattern: str, notes: list[tuple[float, str]]) -> list[float]:
-    found = (re.search(pattern.format(r"([\d.,]+) (\w+)"), line) for _, line in notes)
-    return [float(each[1].replace(",", "")) * UNITS[each[2]] for each in found if each]
+def dimension_of(model: Path) -> int:
+    with safe_open(model, "np") as file:
+        names = file.keys()
+        weights = [name for name in names if name.split(".")[2:] == ["weight"]]
+        return sum(file.get_slice(name).get_shape()[1] for name in weights)
 
 
 def main() -> None:
@@ -79,19 +81,18 @@ def main() -> None:
         if options.classes:
             write_vectors(path := Path(given, "set.npz"), options.classes)
             settings += ["data=vectors", f"data.root={path}"]
-        notes, seconds, disk = train(settings, Path(scratch))
+        seconds, disk = train(settings, Path(scratch))
         metrics = json.loads(Path(scratch, "run/metrics.json").read_text())
+        dimension = dimension_of(Path(scratch, "run/model.safetensors"))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024  # Linux counts in KiB
-    shape = next(line for _, line in notes if " classes; " in line).replace(",", "")
-    classes, trained, val, _, dimension = map(int, re.findall(r"\d+", shape)[:5])
+    samples = metrics["samples"]["train"] + metrics["samples"].get("val", 0)
     threadpool_limits(1)
-    peer = np.median([peer_seconds(trained + val, classes, dimension) for _ in range(3)])
-    early = amounts("Takes about {}", [note for note in notes if note[0] <= seconds / 5])
+    peer = np.median([peer_seconds(samples, metrics["classes"], dimension) for _ in range(3)])
     training = metrics["seconds"]["sgd"]
     print(f"training {training:.0f} s, {training / peer:.2f} of the peer's pass ({peer:.0f} s)")
-    print(f"time     {seconds:.0f} s; foretold after a fifth of it: {early[-1:]}")
-    print(f"memory   {peak / 1e9:.2f} GB; foretold: {amounts('{} of memory', notes)[0]}")
-    print(f"disk     {disk / 1e9:.2f} GB; foretold: {amounts('{} of disk', notes)[0]}")
+    print(f"time     {seconds:.0f} s")
+    print(f"memory   {peak / 1e9:.2f} GB")
+    print(f"disk     {disk / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

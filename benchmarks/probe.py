@@ -1,7 +1,9 @@
-"""fvsvm against scikit-learn's linear classifiers and Cyanure, on embeddings from ``embed.py``.
+"""How accurate and how fast is fvsvm on embeddings, beside other linear classifiers?
 
     python benchmarks/probe.py SET.npz [...] [--only NAME ...] [--at NAME=VALUE ...] [--log FILE]
     python benchmarks/probe.py --log FILE --figure docs/probe.svg
+
+The peers are scikit-learn's and Cyanure, and `embed.py` makes the sets.
 
 Everything runs on one thread. fvsvm gets the vectors as they are, and its time includes its search.
 A peer gets them standardised. Its setting climbs in steps of √10 for as long as a fifth of the

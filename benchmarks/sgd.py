@@ -1,10 +1,11 @@
-"""Unweighted one-vs-rest on one thread, against scikit-learn's SGDClassifier.
+"""How fast is a pass of SGD, beside scikit-learn's SGDClassifier?
 
     python benchmarks/sgd.py
     python benchmarks/sgd.py --samples 20000 --classes 1000 --dimension 768
 
-Both make whole fits, from zero weights, with the same step size and passes. fvsvm's side is
-`SVMClassifier.fit`, input checks and Lightning included. The vectors have class structure.
+Both make whole fits of unweighted one-vs-rest on one thread, from zero weights, with the same step
+size and passes. fvsvm's side is `SVMClassifier.fit`, input checks and Lightning included. The
+vectors have class structure.
 """
 
 import argparse

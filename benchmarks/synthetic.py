@@ -1,4 +1,4 @@
-"""Stores of product-quantized codes with class structure, and passes of SGD over them."""
+"""Stores of product-quantized codes with class structure, and timed passes, for `gpu.py`."""
 
 import time
 from collections.abc import Iterator

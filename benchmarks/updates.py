@@ -1,4 +1,4 @@
-"""Updates beside a fresh run from a cold cache, each a process of its own.
+"""How much time does an update save over a fresh run, and at what cost in accuracy?
 
     python benchmarks/updates.py PHOTOS features=fv --cases class double
     python benchmarks/updates.py PHOTOS features=fv_small --cases photos
@@ -6,7 +6,7 @@
 PHOTOS holds `train` and `test`, with a folder for each class. A first run lacks a part of the
 training photos, which updates then take in: 1% in the case `photos`, also a whole class in `class`,
 and half in `double`, in ten steps. Each of the `--draws` holds back other photos, and so has
-another vocabulary.
+another vocabulary. Every run is a process of its own, and the fresh one has a cold cache.
 """
 
 import argparse
