@@ -16,8 +16,8 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-# Several ranks, the tutorial, the notebooks, the GPU's benchmark on a pretend GPU, and the demo
-# from an installed wheel and from a git URL.
+# What starts other processes or takes seconds: ranks, kills, browsers, the pretend GPU, the docs'
+# commands, the notebooks, and the demo from an installed wheel and from a git URL.
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
@@ -27,7 +27,9 @@ test-lowest:
 	grep -Eo '[a-z0-9-]+>=[0-9.]+' pyproject.toml | grep -v hatchling | sed 's/>=/==/' >.venv-lowest/pins.txt
 	.venv-lowest/bin/python -m pip install --constraint .venv-lowest/pins.txt --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 --dist loadfile
-	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -m slow tests/runtime/test_ranks.py tests/runtime/test_launchers.py
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 --dist loadfile -m slow \
+		--ignore tests/test_notebooks.py --ignore tests/test_packaging.py --ignore tests/test_tutorial.py \
+		--ignore tests/gpu/test_benchmark.py
 
 # Holds a GPU to the CPU's results, then prints its table. PHOTOS=<a folder of classes> adds a run.
 gpu: install

@@ -26,6 +26,7 @@ TINY = [
     "sgd.max_epochs=8",
     "trainer.accelerator=cpu",
 ]
+NO_SEARCH = "sgd.eta=1", "loss.beta=2"
 ANGLES = {"across": 0.0, "down": np.pi / 2, "slanted": np.pi / 4}
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

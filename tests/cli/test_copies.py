@@ -190,6 +190,7 @@ def test_a_model_knows_its_photos_after_they_are_saved_again(suffix, shoot):
     assert stored.nbytes == 32 * (45 - len(tests))
 
 
+@pytest.mark.slow
 def test_under_a_fixed_camera_new_photos_are_not_taken_for_old_ones():
     def write(root, numbers, suffix):
         for number in numbers:
@@ -203,6 +204,7 @@ def test_under_a_fixed_camera_new_photos_are_not_taken_for_old_ones():
     assert evaluated("model=run", "data=folder", "data.root=again")["samples"]["test"] == 8 + 20
 
 
+@pytest.mark.slow
 def test_an_update_knows_photos_that_are_renamed_and_saved_again():
     write_scenes("photos", range(45))
     train("photos", "run", "cache", *FIXED)

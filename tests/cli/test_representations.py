@@ -13,7 +13,7 @@ import fvsvm
 from fvsvm.features._settings import FeatureSettings
 from fvsvm.pipeline import _encoders, _scoring
 from fvsvm.training import _trial
-from tests.conftest import ANGLES, run, run_training, stripes, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, run, run_training, stripes, train, write_photos
 
 SMALL = "features.max_pixels=4096", "features.min_pixels=0"
 
@@ -60,7 +60,9 @@ def tinted(root):
     return root
 
 
-@pytest.mark.parametrize("more", [[], ["data.val_fraction=0"]])
+@pytest.mark.parametrize(
+    "more", [[], pytest.param(["data.val_fraction=0"], marks=pytest.mark.slow)]
+)
 def test_colour_is_fused_with_sift(more, tmp_path, monkeypatch):
     photos, settings = tinted(tmp_path / "photos"), ["features=fv_color", *SMALL, *more]
     (photos / "down red" / "3.png").write_text("damaged")
@@ -78,7 +80,8 @@ def test_colour_is_fused_with_sift(more, tmp_path, monkeypatch):
 def test_grey_photos_in_the_colour_channel(photos):
     for path in photos.glob("*/*.png"):
         Image.open(path).convert("L").save(path)
-    assert train(photos, "run", "cache", "features=fv_color", *SMALL)["test"]["top1"] == 1
+    metrics = train(photos, "run", "cache", "features=fv_color", *SMALL, *NO_SEARCH)
+    assert metrics["test"]["top1"] == 1
     assert np.isfinite(fvsvm.load("run").predict_proba(stripes(0, 0))).all()
 
 
@@ -125,7 +128,8 @@ def test_each_channel_has_its_own_pca_gaussians_and_regions(trained):
 
 def test_channels_may_differ_in_their_coder_and_patches(trained):
     settings = [f"features.channels.color.{each}" for each in ("coder=mean", "stride=8")]
-    train(trained.photos, "run", "cache", "features.descriptors=[sift,color]", *settings)
+    both = "features.descriptors=[sift,color]"
+    train(trained.photos, "run", "cache", both, *settings, *NO_SEARCH)
     model = fvsvm.load("run")
     assert [channel.weight.shape[1] for channel in model.channels] == [256, 4 * 96]
     alone = fvsvm.load(trained.folder).transform(stripes(0, 0))
@@ -138,6 +142,7 @@ def test_the_coders_switches_share_a_vocabulary(trained, monkeypatch):
     assert_reloads("run")
 
 
+@pytest.mark.slow
 def test_more_compression_is_smaller_and_coarser():
     random = np.random.default_rng(0)
     np.savez("set.npz", x=random.normal(size=(600, 32)), y=np.arange(600) % 2)

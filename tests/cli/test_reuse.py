@@ -11,7 +11,7 @@ import fvsvm
 from fvsvm.data._images import UnreadableImageError
 from fvsvm.model import _encoding
 from fvsvm.pipeline import _encoders
-from tests.conftest import ANGLES, TINY, run, stripes, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, TINY, run, stripes, train, write_photos
 from tests.problems import blobs, several_labels
 
 FEATURES = [each for each in TINY if not each.startswith("sgd")]
@@ -80,11 +80,11 @@ def test_a_vocabulary_is_reused_from_a_run_or_an_extraction(trained, tmp_path, m
 
 
 def test_a_changed_source_of_the_vocabulary_is_another_run(trained):
-    train(trained.photos, "source", "cache")
-    train(trained.photos, "run", "cache", "features.from_model=source")
-    train(trained.photos, "source", "cache", "seed=1", "overwrite=true")
+    train(trained.photos, "source", "cache", *NO_SEARCH)
+    train(trained.photos, "run", "cache", "features.from_model=source", *NO_SEARCH)
+    train(trained.photos, "source", "cache", "seed=1", "overwrite=true", *NO_SEARCH)
     with pytest.raises(AssertionError, match="overwrite=true"):
-        train(trained.photos, "run", "cache", "features.from_model=source")
+        train(trained.photos, "run", "cache", "features.from_model=source", *NO_SEARCH)
 
 
 @pytest.mark.parametrize("shared", [False, True])

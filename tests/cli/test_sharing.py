@@ -8,7 +8,7 @@ import pytest
 
 from fvsvm import ImageClassifier
 from fvsvm.pipeline._private_paths import PathCleaner
-from tests.conftest import TINY, run, train, write_photos
+from tests.conftest import NO_SEARCH, TINY, run, train, write_photos
 
 HOME = "secret (v1.2 of) it's"
 
@@ -37,7 +37,7 @@ def test_a_run_names_nothing_above_its_root(start, home, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     start = start.format(home)
     given = f"data.root={start}/photos/", f"output_dir={start}", f"cache_dir={start}/cache"
-    succeed("train", "data=folder", *given, *TINY)
+    succeed("train", "data=folder", *given, *TINY, *NO_SEARCH)
     page = clean_page(home / "report.html")
     assert "<li>down/torn.png<" in page
     assert "data.root=photos output_dir=. cache_dir=cache" in page
@@ -45,6 +45,7 @@ def test_a_run_names_nothing_above_its_root(start, home, monkeypatch):
     assert "secret" in (home / "predictions.csv").read_text()
 
 
+@pytest.mark.slow
 def test_nor_do_an_update_a_fusion_and_an_evaluation(home):
     train(home / "photos", home / "a", home / "cache")
     write_photos(home / "photos", 2, first=20)

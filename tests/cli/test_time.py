@@ -50,6 +50,7 @@ def fit(clock, *val, **settings):
     return svm, clock.now - start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("val", [(), (X[1000:2000], Y[1000:2000]), (X[1000:1020], Y[1000:1020])])
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.98])
 def test_a_fit_ends_on_time_with_a_good_model_and_says_what_it_cut(share, val, clock, caplog):
@@ -61,6 +62,7 @@ def test_a_fit_ends_on_time_with_a_good_model_and_says_what_it_cut(share, val, c
     assert cut.score(X[2000:], Y[2000:]) > whole.score(X[2000:], Y[2000:]) - 0.03
 
 
+@pytest.mark.slow
 def test_a_budget_that_suffices_changes_nothing(clock, caplog):
     whole, seconds = fit(clock)
     np.testing.assert_array_equal(fit(clock, time_budget=seconds + 5)[0].coef_, whole.coef_)

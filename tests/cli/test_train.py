@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 import fvsvm
 from fvsvm.pipeline import _encoders, _extraction, _scoring, _stores
-from tests.conftest import ANGLES, run_training, stripes, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, run_training, stripes, train, write_photos
 
 
 def predictions(folder):
@@ -75,27 +75,29 @@ def test_a_run_on_each_device(trained, device):
     assert fvsvm.load("run", "cpu").predict(stripes(ANGLES["down"], 99)).tolist() == ["down"]
 
 
-@pytest.mark.parametrize("split", ["train", "val", "test"])
+@pytest.mark.parametrize(
+    "split", ["train", *(pytest.param(name, marks=pytest.mark.slow) for name in ("val", "test"))]
+)
 def test_a_photo_changed_in_place_is_encoded_again(split, photos):
     for path in list(photos.glob("*/*.png")):  # BMP files are all of one size
         stripes(ANGLES[path.parent.name], int(path.stem)).save(path, "BMP")
-    train(photos, "before", "cache")
+    train(photos, "before", "cache", *NO_SEARCH)
     changed = next(Path(row["path"]) for row in predictions("before") if row["split"] == split)
     stat = changed.stat()
     stripes(1.2, 77).save(changed, "BMP")
     os.utime(changed, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    train(photos, "warm", "cache")
-    train(photos, "cold", "empty cache")
+    train(photos, "warm", "cache", *NO_SEARCH)
+    train(photos, "cold", "empty cache", *NO_SEARCH)
     assert predictions("warm") == predictions("cold") != predictions("before")
 
 
 def test_added_removed_and_moved_photos_get_no_stale_result(photos):
-    train(photos, "before", "cache")
+    train(photos, "before", "cache", *NO_SEARCH)
     (photos / "down/3.png").unlink()
     (photos / "down/4.png").rename(photos / "across/moved.png")
     write_photos(photos, per_class=1, first=50)
-    train(photos, "warm", "cache")
-    train(photos, "cold", "empty cache")
+    train(photos, "warm", "cache", *NO_SEARCH)
+    train(photos, "cold", "empty cache", *NO_SEARCH)
     assert model_bytes("warm") == model_bytes("cold") != model_bytes("before")
 
 
@@ -134,7 +136,7 @@ def test_unreadable_photos_are_skipped_counted_and_listed(photos):
     for path in broken:
         path.write_text("not a photo")
     for output in ("cold", "warm"):
-        result = run_training(photos, output, "cache")
+        result = run_training(photos, output, "cache", *NO_SEARCH)
         assert "Skipped   4 " in result.out
         metrics = json.loads(Path(output, "metrics.json").read_text())
         assert {each["path"] for each in metrics["skipped"]} == set(map(str, broken))
@@ -160,6 +162,7 @@ def test_with_nothing_held_out_all_photos_are_trained_on(photos):
     assert metrics["samples"]["train"] == 30
 
 
+@pytest.mark.slow
 def test_quantized_training_is_scored_on_exact_vectors(tmp_path, monkeypatch):
     photos = write_photos(tmp_path / "photos", per_class=135)
     assert train(photos, "run", "cache", "compression=pq")["test"]["top1"] == 1
@@ -191,13 +194,13 @@ def test_users_add_callbacks_and_loggers(trained):
 @pytest.mark.parametrize("name", ["my photos, (new) [a=b] é ~", "2024_01", "~it's \\"])
 def test_paths_work_as_the_shell_delivers_them(name, photos):
     photos.rename(name)
-    assert train(name, f"{name}-run", f"{name}-cache")["samples"]["train"] == 18
+    assert train(name, f"{name}-run", f"{name}-cache", *NO_SEARCH)["samples"]["train"] == 18
 
 
 def test_names_do_not_open_as_formulas(photos):
     (photos / "down").rename(photos / "=1+1")
     (photos / "across").rename(photos / "-1")
-    train(photos, "run", "cache")
+    train(photos, "run", "cache", *NO_SEARCH)
     assert {row["label"] for row in predictions("run")} == {"'=1+1", "-1", "slanted"}
     assert fvsvm.load("run").classes == ["-1", "=1+1", "slanted"]
 

@@ -310,6 +310,7 @@ def test_bags_in_shards(name, form):
     assert assert_bags("set", X.reshape(6, 4, 3) if form == "stacked" else BAGS) == list("012340")
 
 
+@pytest.mark.slow
 def test_the_commands_take_shards_as_they_take_the_whole():
     x, y = blobs(120, 3, 8, signal=0.5)
     x = torch.tensor(x).bfloat16()

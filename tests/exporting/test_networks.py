@@ -11,6 +11,8 @@ import fvsvm
 from fvsvm.exporting._model import to_onnx
 from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo
 
+pytestmark = pytest.mark.slow  # torch's exporter takes seconds for each
+
 
 def model_with(network, preset, **features):
     torch.manual_seed(0)
@@ -21,7 +23,7 @@ def model_with(network, preset, **features):
 @pytest.mark.parametrize(
     ("network", "preset", "features"),
     [
-        pytest.param("test_resnet", "cnn", {"bands": [2]}, marks=pytest.mark.slow),
+        ("test_resnet", "cnn", {"bands": [2]}),
         ("test_resnet", "fv_cnn", {"pca_dim": 8, "position": True, "regions": "1x1+2x2"}),
         ("test_vit", "dinov2", {"input_size": 64}),
         ("test_vit", "cnn", {"tokens": "class+patches+max", "layer": 1, "scales": 2}),

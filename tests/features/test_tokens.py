@@ -110,6 +110,7 @@ def test_the_old_settings_keep_their_spec_and_so_their_cached_vectors():
     assert features("test_vit").spec().keys() == keys
 
 
+@pytest.mark.slow
 def test_tokens_and_sift_are_fused_by_the_command(photos):
     saved("test_vit")
     own = LOCAL | {"layer": 2, "coder": "vlad", "pca_dim": 8, "regions": "1x1"}

@@ -55,8 +55,17 @@ def test_somebodys_folder_is_not_called_a_run_and_is_refused_before_any_work(nam
     assert not Path("cache").exists()
 
 
-@pytest.mark.parametrize("name", ["predictions.csv", "suspects.csv", "config.yaml"])
-@pytest.mark.parametrize("folds", [[], ["data.folds=2"]])
+@pytest.mark.parametrize(
+    ("name", "folds"),
+    [
+        ("predictions.csv", []),
+        ("config.yaml", []),
+        ("suspects.csv", []),  # which this run did not write
+        ("suspects.csv", ["data.folds=2"]),
+        pytest.param("predictions.csv", ["data.folds=2"], marks=pytest.mark.slow),
+        pytest.param("config.yaml", ["data.folds=2"], marks=pytest.mark.slow),
+    ],
+)
 def test_an_edited_or_added_file_survives_an_overwrite_and_a_redo(name, folds):
     assert train(*folds).status == 0
     edit(f"run/{name}")

@@ -1,5 +1,6 @@
 """Which settings an update takes from its run, and what it refuses."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -15,10 +16,17 @@ GIVEN = "loss=mul", "sgd.eta=0.1", "sgd.max_epochs=3", "seed=4", "data.test_frac
 X, Y = blobs(200)
 
 
+@pytest.fixture(scope="module")
+def before_the_update(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("before")):
+        on_vectors("old", X[:150], Y[:150], *GIVEN, "time_budget=500")
+        save(X, Y)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def _old():
-    on_vectors("old", X[:150], Y[:150], *GIVEN, "time_budget=500")
-    save(X, Y)
+def _old(before_the_update, tmp_path):
+    shutil.copytree(before_the_update, tmp_path, dirs_exist_ok=True)
 
 
 def config_of(folder):

@@ -8,7 +8,7 @@ import pytest
 
 import fvsvm
 from fvsvm.pipeline import _encoders
-from tests.conftest import ANGLES, stripes, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, stripes, train, write_photos
 from tests.pipeline.updating.runs import changes, contents, paths_in, results, rows_of, update
 
 RELEASE_1 = Path(__file__).parents[2] / "format_1" / "run"
@@ -114,7 +114,7 @@ def test_corrected_boxes_of_moved_photos_keep_their_splits(photos):
         Path("list.csv").write_text("path,label,xmin,ymin,xmax,ymax\n" + "".join(rows))
 
     write("photos", 0)
-    train("list.csv", "old", "cache", "data=list")
+    train("list.csv", "old", "cache", "data=list", *NO_SEARCH)
     write(photos.rename("moved"), 1)
     assert changes(update("old", "new")) == {"changed": 30}
     assert [row["split"] for row in rows_of("new")] == [row["split"] for row in rows_of("old")]
@@ -126,7 +126,7 @@ def test_edited_photos_of_renamed_groups_keep_their_split(photos):
         Path("list.csv").write_text("path,label,site\n" + "".join(rows))
 
     write("a")
-    train("list.csv", "old", "cache", "data=list", "data.group_column=site")
+    train("list.csv", "old", "cache", "data=list", "data.group_column=site", *NO_SEARCH)
     write("b")
     for number, name in enumerate(paths_in("old", "test")):
         stripes(0, 60 + number).save(photos / name)
@@ -137,7 +137,7 @@ def test_edited_photos_of_renamed_groups_keep_their_split(photos):
 def test_the_datas_own_split_gives_way_to_the_runs():
     write_photos(Path("set/train"), 6)
     write_photos(Path("set/test"), 2, first=6)
-    train("set", "old", "cache")
+    train("set", "old", "cache", *NO_SEARCH)
     Path("set/test/down/6.png").rename("set/train/down/6.png")
     stripes(0, 20).save("set/test/across/20.png")
     found = update("old", "new")
