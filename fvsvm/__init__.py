@@ -8,14 +8,13 @@ The public surface is the names in ``__all__``, the commands (``python -m fvsvm.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from fvsvm._errors import FvsvmError
+from fvsvm.runtime.errors import FvsvmError
 
 if TYPE_CHECKING:
-    from fvsvm.estimators._classifier import SVMClassifier
-    from fvsvm.estimators._image_classifier import ImageClassifier
-    from fvsvm.estimators._image_encoder import ImageEncoder
-    from fvsvm.estimators._transformer import FisherVectorEncoder
-    from fvsvm.model._model import Model, load
+    from fvsvm.estimators.encoders import FisherVectorEncoder, ImageEncoder
+    from fvsvm.estimators.image_classifier import ImageClassifier
+    from fvsvm.estimators.svm_classifier import SVMClassifier
+    from fvsvm.model.model import Model, load
 
 __all__ = [
     "FisherVectorEncoder",
@@ -29,12 +28,12 @@ __all__ = [
 
 # Importing torch takes seconds, which `--help` should not pay.
 _LAZY = {
-    "FisherVectorEncoder": "fvsvm.estimators._transformer",
-    "ImageClassifier": "fvsvm.estimators._image_classifier",
-    "ImageEncoder": "fvsvm.estimators._image_encoder",
-    "Model": "fvsvm.model._model",
-    "SVMClassifier": "fvsvm.estimators._classifier",
-    "load": "fvsvm.model._model",
+    "FisherVectorEncoder": "fvsvm.estimators.encoders",
+    "ImageClassifier": "fvsvm.estimators.image_classifier",
+    "ImageEncoder": "fvsvm.estimators.encoders",
+    "Model": "fvsvm.model.model",
+    "SVMClassifier": "fvsvm.estimators.svm_classifier",
+    "load": "fvsvm.model.model",
 }
 
 

@@ -1,6 +1,6 @@
 """Show the size of the cache, or clear it: ``python -m fvsvm.cache --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

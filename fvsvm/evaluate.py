@@ -1,6 +1,6 @@
 """Measure a saved model on labelled photos: ``python -m fvsvm.evaluate --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

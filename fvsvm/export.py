@@ -1,6 +1,6 @@
 """Write a saved model as an ONNX file: ``python -m fvsvm.export --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

@@ -1,6 +1,6 @@
 """Write vectors for other tools: ``python -m fvsvm.extract --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

@@ -1,6 +1,6 @@
 """Join saved models into one: ``python -m fvsvm.fuse --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

@@ -1,6 +1,6 @@
 """Label new photos with a saved model: ``python -m fvsvm.predict --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

@@ -1,6 +1,6 @@
 """Run one of the papers' experiments on any data: ``python -m fvsvm.study --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

@@ -1,6 +1,6 @@
 """Train a classifier: ``python -m fvsvm.train --help``."""
 
-from fvsvm._commands.entry import main as _main
+from fvsvm.cli.main import main as _main
 
 __all__: list[str] = []
 

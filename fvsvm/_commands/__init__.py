@@ -1,1 +1,0 @@
-"""Private. The commands and their schemas: the only place that knows Hydra."""

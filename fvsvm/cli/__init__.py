@@ -1,0 +1,1 @@
+"""The commands and their configuration: the only place that knows Hydra."""

@@ -1,0 +1,101 @@
+"""The configs that Hydra composes: the files of ``conf/``, and those that follow from the code.
+
+``--help`` runs this, so it imports neither torch nor NumPy.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+import yaml
+from hydra.core.config_store import ConfigStore
+
+from fvsvm.data.config import LIST_FORMATS, DataSettings
+from fvsvm.data.sources.torchvision_sets import SETS
+from fvsvm.features.config import AUTO, FeatureSettings
+from fvsvm.runtime.files import CONF
+from fvsvm.training.config import SgdSettings
+
+Config = dict[str, Any]
+
+# The default features of a source, unless they are `fv`. Ready-made vectors need none.
+_DEFAULT_FEATURES = {"digits": "fv_small", "bags": "fv_bags", "vectors": None}
+
+
+def register() -> None:
+    for path, config in _generated().items():
+        group, _, name = path.rpartition("/")
+        ConfigStore.instance().store(name, config, group or None)
+
+
+def choices(group: str, *, written_only: bool = False) -> list[str]:
+    """``written_only`` leaves out the choices whose keys are all those of another one's file."""
+    left_out = (
+        {f"data/{name.lower()}" for name in (*SETS, *LIST_FORMATS)} if written_only else set()
+    )
+    paths = _configs().keys() - left_out
+    places = (path.rpartition("/") for path in paths)
+    return sorted(name for folder, _, name in places if folder == group)
+
+
+def groups_of(command: str) -> list[str]:
+    """Those in which a command takes a choice, as ``data`` and ``loss``."""
+    entries = _configs()[command]["defaults"]
+    names = [name for entry in entries if isinstance(entry, dict) for name in entry]
+    return [name for name in names if choices(name)]
+
+
+def keys_of(path: str, prefix: str = "") -> Iterator[str]:
+    """The keys of a config, and of those that it includes, but for its groups'."""
+    config, folder = _configs()[path], path.rpartition("/")[0]
+    for entry in config.get("defaults", ()):
+        if isinstance(entry, str) and entry != "_self_":
+            name = entry.removesuffix("@_here_")
+            included = name if name.startswith("/") else f"{folder}/{name}"
+            yield from keys_of(included.lstrip("/"), prefix)
+    yield from _leaves(config, prefix)
+
+
+def _leaves(node: object, prefix: str) -> Iterator[str]:
+    if not isinstance(node, dict) or not node:
+        yield prefix
+        return
+    for key in sorted(node.keys() - {"defaults", "hydra", "name"}):
+        yield from _leaves(node[key], f"{prefix}.{key}".lstrip("."))
+
+
+@cache
+def _configs() -> dict[str, Config]:
+    """By their paths, as ``data/folder``."""
+    files = {file.relative_to(CONF).with_suffix(""): file for file in CONF.rglob("*.yaml")}
+    written = {path.as_posix(): yaml.safe_load(file.read_bytes()) for path, file in files.items()}
+    return written | _generated()
+
+
+def _generated() -> dict[str, Config]:
+    features = asdict(FeatureSettings())
+    configs: dict[str, Config] = {
+        "sgd": {"sgd": asdict(SgdSettings())},
+        "schema/data": asdict(DataSettings()),
+        "schema/features": features,
+        f"features/{AUTO}": dict.fromkeys(["presets", *features], AUTO) | {"channels": {}},
+    }
+    presets = {
+        file.stem: _DEFAULT_FEATURES.get(file.stem, "fv") for file in CONF.glob("data/*.yaml")
+    }
+    for name in LIST_FORMATS:
+        configs[f"data/{name}"] = {"defaults": ["list", "_self_"], "name": name}
+        presets[name] = "fv"
+    for title, dataset in SETS.items():
+        name = title.lower()
+        configs[f"data/{name}"] = {
+            "defaults": ["torchvision", "_self_"],
+            "name": name,
+            "dataset": title,
+        }
+        presets[name] = dataset.features
+    for name, preset in presets.items():
+        included = [f"/features/{preset}@_here_"] if preset else []
+        configs[f"features/default_for/{name}"] = {"defaults": included}
+    return configs

@@ -1,0 +1,41 @@
+"""``python -m fvsvm.fuse``."""
+
+from typing import Any
+
+from omegaconf import DictConfig
+
+from fvsvm.cli.config import FuseCommand, build
+from fvsvm.cli.job import Job
+from fvsvm.cli.summary import format_summary
+from fvsvm.model.io import FILE_NAME, model_checksum
+from fvsvm.model.model import load
+from fvsvm.pipeline.datasets import require_same_kind
+from fvsvm.pipeline.fuse import FusionPlan
+from fvsvm.pipeline.reporting import PREDICTIONS, REPORT
+from fvsvm.runtime.compute import computing
+
+
+@computing()
+def run(config: DictConfig) -> dict[str, Any]:
+    """Weigh saved models on the data's validation part, and score the result on its test part."""
+    command = build(FuseCommand, config)
+    command.require_no_folds("fuse")
+    source, job = command.source(), Job("fuse", config, command, command.start())
+    models = [load(path, job.device) for path in command.models]
+    listed = source.manifest()
+    for name, model in zip(command.models, models, strict=True):
+        require_same_kind(model, listed, name)
+    names = listed.fingerprint(), command.draw(), listed.hierarchy_fingerprint()
+    run_id = command.run_id(list(map(model_checksum, models)), names)
+    folder = job.place(listed, "fused", run_id, [REPORT, FILE_NAME, PREDICTIONS])
+
+    def make() -> dict[str, Any]:
+        with job.workspace() as workspace:
+            found = command.with_copies(listed, workspace)
+            plan = FusionPlan(command.models, models, found, command.draw())
+            workspace.tolerance = job.tolerance(plan.manifest)
+            return job.write_result(*plan.fuse(workspace))
+
+    metrics = folder.obtain(make)
+    print(format_summary(metrics, folder.path, folder.files))
+    return metrics

@@ -1,0 +1,50 @@
+"""The ``data.*`` settings that every source has, and the names of the splits."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from fvsvm.runtime.errors import FvsvmError, require, require_between
+
+SPLITS = ("train", "val", "test")
+UNASSIGNED = ""
+LIST_FORMATS = ("coco", "parquet", "webdataset")  # other names for `data=list`
+BY_FOLDER, NO_GROUPS = "folder", "none"  # the values of `data.groups` that are no pattern
+
+
+@dataclass(kw_only=True)
+class DataSettings:
+    val_fraction: float = 0.2
+    test_fraction: float = 0.2
+    hierarchy: str | None = None
+    groups: str | None = None
+    folds: int | None = None
+    include: Any = field(default_factory=list)
+    exclude: Any = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for key in ("val_fraction", "test_fraction"):
+            value = getattr(self, key)
+            require(0 <= value < 1, f"data.{key}", value, "a fraction from 0 to below 1")
+        for key in ("include", "exclude"):
+            value = getattr(self, key) or []
+            patterns = value if isinstance(value, list) else [value]
+            valid = all(type(each) in (str, int) and str(each).strip("/.") for each in patterns)
+            require(valid, f"data.{key}", value, "patterns in [brackets], as in [*.png,old]")
+            setattr(self, key, list(map(str, patterns)))
+        if self.folds is not None:
+            require_between("data.folds", self.folds, 2, 100)
+        if self.groups not in (None, BY_FOLDER, NO_GROUPS):
+            _require_pattern(str(self.groups))
+
+
+def _require_pattern(pattern: str) -> None:
+    try:
+        brackets = re.compile(pattern).groups
+    except re.error as error:
+        raise FvsvmError(f"data.groups={pattern} is no regular expression: {error}.") from error
+    wanted = (
+        r"folder, or a pattern with brackets around the group, as in 'data.groups=(patient\d+)'. "
+        "A column of a list is data.group_column"
+    )
+    require(brackets > 0, "data.groups", pattern, wanted)

@@ -1,0 +1,220 @@
+"""MERGED: Names that look alike, and are probably one that was typed in two ways.
+
+The labels of N samples: one class each, or several.
+"""
+
+import dataclasses
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.logging import log
+
+Label: TypeAlias = str | int | float | bool  # a class's name
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(ABC):
+    """The classifier has the first ``classes`` of the ``names``, and gets the others wrong."""
+
+    multilabel: ClassVar[bool]
+    values: np.ndarray
+    names: Sequence[Label]
+    classes: int
+    costs: np.ndarray | None = None  # the hierarchy's, between all of the names
+
+    @staticmethod
+    def of(values: np.ndarray, names: Sequence[Label], costs: np.ndarray | None = None) -> "Labels":
+        """From class numbers (N,), or from a label matrix (N, C)."""
+        kind = SingleLabels if values.ndim == 1 else MultiLabels
+        return kind(values, names, len(names), costs)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return dataclasses.replace(self, values=self.values[rows])
+
+    def concat(self, *others: "Labels") -> Self:
+        values = np.concatenate([self.values, *(each.values for each in others)])
+        return dataclasses.replace(self, values=values)
+
+    def renumbered(self, names: Sequence[Label], classes: int, costs: np.ndarray | None) -> Self:
+        """For other ``names``, which match by their text: a list's ``7`` is an array's 7."""
+        numbers = {str(name): number for number, name in enumerate(names)}
+        moved = np.array([numbers[str(name)] for name in self.names], int)
+        return type(self)(self._moved(moved, classes), names, classes, costs)
+
+    def sizes(self) -> np.ndarray:
+        """The number of samples that have each class."""
+        return np.bincount(self.positives()[1], minlength=self.classes)
+
+    def is_labelled(self) -> np.ndarray:
+        """Whether each sample has a class at all (N,)."""
+        return np.bincount(self.positives()[0], minlength=len(self)) > 0
+
+    @abstractmethod
+    def names_of(self, row: int) -> list[Label]: ...
+
+    @abstractmethod
+    def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sample and the class of every label."""
+
+    @abstractmethod
+    def matrix(self, classes: slice) -> np.ndarray:
+        """Some columns of the label matrix: 1 for a label, 0 for none and -1 for ignore."""
+
+    @abstractmethod
+    def is_known(self) -> np.ndarray:
+        """Whether the classifier could get each sample right (N,)."""
+
+    @abstractmethod
+    def strata(self) -> np.ndarray:
+        """The class (N,) by which a split is stratified."""
+
+    @abstractmethod
+    def signatures(self) -> np.ndarray:
+        """A number (N,) that samples share if they have the same labels."""
+
+    @abstractmethod
+    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The positives (C,) and the negatives (C,) of each class. ``weights`` have a mean of 1."""
+
+    @abstractmethod
+    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        """The values, once class c has become class ``numbers[c]``."""
+
+
+class SingleLabels(Labels):
+    """``values`` (N,) are class numbers."""
+
+    multilabel = False
+
+    def names_of(self, row: int) -> list[Label]:
+        return [self.names[self.values[row]]]
+
+    def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self)), self.values
+
+    def matrix(self, classes: slice) -> np.ndarray:
+        return (self.values[:, None] == np.arange(self.classes)[classes]).view(np.int8)
+
+    def is_known(self) -> np.ndarray:
+        return self.values < self.classes
+
+    def strata(self) -> np.ndarray:
+        return self.values
+
+    def signatures(self) -> np.ndarray:
+        return self.values
+
+    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        positives = np.bincount(self.values, weights, minlength=self.classes)
+        return positives, len(self) - positives
+
+    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        return numbers[self.values]
+
+
+class MultiLabels(Labels):
+    """``values`` (N, C) is the label matrix, with columns for the classifier's classes alone."""
+
+    multilabel = True
+
+    def names_of(self, row: int) -> list[Label]:
+        return [self.names[column] for column in np.flatnonzero(self.values[row] > 0).tolist()]
+
+    def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = (self.values > 0).nonzero()
+        return rows, columns
+
+    def matrix(self, classes: slice) -> np.ndarray:
+        return self.values[:, classes]
+
+    def is_known(self) -> np.ndarray:
+        return np.ones(len(self), bool)
+
+    def strata(self) -> np.ndarray:
+        """A sample's rarest class, or C if it has none."""
+        by_rarity = np.argsort(self.sizes(), kind="stable")
+        has = self.values[:, by_rarity] > 0
+        return np.where(has.any(1), by_rarity[has.argmax(1)], self.classes)
+
+    def signatures(self) -> np.ndarray:
+        rows, columns = self.positives()
+        keys = np.random.default_rng(0).integers(1 << 32, size=self.classes)
+        return np.bincount(rows, keys[columns], len(self))
+
+    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.ones(len(self)) if weights is None else weights
+        positives = np.einsum("n,nc->c", weights, self.values > 0)
+        return positives, np.einsum("n,nc->c", weights, self.values == 0)
+
+    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        """A class that the data does not mention is ignored."""
+        values, is_kept = np.full((len(self), classes), -1, np.int8), numbers < classes
+        values[:, numbers[is_kept]] = self.values[:, is_kept]
+        return values
+
+
+def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
+    """Check a user's matrix. What its -1 means is left to ``plain_marks``."""
+    valid = np.isin(matrix, (-1, 0, 1)) if matrix.dtype.kind in "biuf" else np.zeros(matrix.shape)
+    if not valid.all():
+        row, column = np.argwhere(valid == 0)[0]
+        raise FvsvmError(
+            f"Row {row} of {name} holds {matrix[row, column]}: a matrix of labels has a column for "
+            "each class, with 1 for yes, 0 for no and -1 for ignore."
+        )
+    return np.ascontiguousarray(matrix, np.int8)
+
+
+def meaning_of_minus_one(marks: np.ndarray) -> str | None:
+    """``no`` in a label matrix with no 0, ``ignore`` in one with, and None if nothing is -1."""
+    if marks.ndim != 2 or marks.min(initial=0) == 0:
+        return None
+    return "no" if marks.all() else "ignore"
+
+
+def plain_marks(marks: np.ndarray, minus_one: str | None = None) -> np.ndarray:
+    """With 0 for no. ``minus_one`` is what -1 means in other rows of the same data."""
+    is_signed = minus_one != "ignore" and meaning_of_minus_one(marks) == "no"
+    return marks.clip(0) if is_signed else marks
+
+
+def joined_names(*lists: Sequence[Label]) -> list[Label]:
+    """Those of the first list, then those that each other one adds. They match by their text."""
+    named: dict[str, Label] = {}
+    for names in lists:
+        named |= {str(name): name for name in names if str(name) not in named}
+    return list(named.values())
+
+
+def first_few(names: Sequence[object]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def are_ids(classes: int, samples: int) -> bool:
+    """Whether nearly every sample has a class of its own. A few samples show nothing."""
+    return samples >= 12 and classes > 0.9 * samples
+
+
+def lookalikes(names: Iterable[str]) -> str | None:
+    """Two names that differ only in case, spacing, a last period or how an accent is coded."""
+    seen: dict[str, str] = {}
+    for name in sorted(set(names)):
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if len(plain) > 1 and seen.setdefault(plain, name) != name:  # A and a may be two letters
+            return f"{seen[plain]!a} and {name!a}"
+    return None
+
+
+def warn_of_lookalikes(names: Iterable[str], what: str = "classes") -> None:
+    if pair := lookalikes(names):
+        log.warning("%s are two %s. If they are one, spell them alike", pair, what)

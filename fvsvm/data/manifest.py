@@ -1,0 +1,311 @@
+"""MERGED: Labels that cannot be meant, and would give a figure that says nothing.
+
+What a data source returns: samples, their labels and their splits.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fvsvm.data.config import UNASSIGNED
+from fvsvm.data.hierarchy import Tree
+from fvsvm.data.images.loading import LazyImage
+from fvsvm.data.labels import Label, Labels, are_ids, first_few
+from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.files import digest, user_path
+from fvsvm.runtime.limits import require_few_classes
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+SPLIT_NAMES |= {f"{name}_set": split for name, split in SPLIT_NAMES.items()}
+
+
+def split_in(path: str) -> str | None:
+    """The one that a word of this path names, as in ``val2017`` or ``data/train-00001.tar``."""
+    found = {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+Marks = dict[str, int]  # one sample's, by class: 1 for a label, 0 for none, -1 for ignore
+
+
+class _Prefix(NamedTuple):
+    folder: str
+    title_length: int
+
+
+class Sample:
+    """``name`` is unique within its source, and the same wherever the source is kept."""
+
+    __slots__ = ("_source", "_stamp", "inode", "name")
+
+    def __init__(self, name: str, image: Path | np.ndarray | LazyImage | None) -> None:
+        self.name, self._stamp = name, b""
+        self.inode = 0  # of its file, once it has a stamp
+        self._source: Path | np.ndarray | LazyImage | _Prefix | None = image
+
+    @classmethod
+    def below(cls, root: Path, names: Iterable[str], title: str = "") -> list["Sample"]:
+        """Files that are named by their paths from ``root``, after a ``title``.
+
+        Millions of ``Path`` objects would take long to make, and gigabytes to hold.
+        """
+        samples = [cls(title + name, None) for name in names]
+        prefix = _Prefix(str(root / "_")[:-1], len(title))
+        for sample in samples:
+            sample._source = prefix
+        return samples
+
+    @property
+    def image(self) -> Path | np.ndarray | LazyImage | None:
+        """Or a bag of descriptors. None for a ready-made vector."""
+        return Path(self.path) if isinstance(self._source, _Prefix) else self._source
+
+    @property
+    def path(self) -> str:
+        """What tables and messages call the sample."""
+        if isinstance(self._source, _Prefix):
+            return self._source.folder + self.name[self._source.title_length :]
+        return str(self._source) if isinstance(self._source, Path | LazyImage) else self.name
+
+    def stamp(self) -> bytes:
+        """Name the image as it was when first asked, since a network's disk answers slowly.
+
+        A file's change time is part of it, since tools can restore its size and modification time.
+        """
+        if not self._stamp:
+            self._stamp = hashlib.sha256(ascii(self._state()).encode()).digest()
+        return self._stamp
+
+    def _state(self) -> object:
+        if self._source is None:
+            return self.name
+        if isinstance(self._source, LazyImage):
+            return self._source.fingerprint()
+        if isinstance(self._source, np.ndarray):
+            return self._source.shape, hashlib.sha256(self._source.tobytes()).hexdigest()
+        path = self.path
+        try:
+            stat = os.stat(path)  # noqa: PTH116
+        except OSError as error:
+            return os.path.abspath(path), error.errno  # noqa: PTH100
+        self.inode = stat.st_ino % (1 << 64)
+        return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns  # noqa: PTH100
+
+
+def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:
+    return [image for sample in samples if (image := sample.image) is not None]
+
+
+def fingerprint(samples: Iterable[Sample]) -> str:
+    """Name an ordered list of images, for the cache."""
+    return hashlib.sha256(b"".join(sample.stamp() for sample in samples)).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """Ready-made vectors. End to end, the arrays have a row for each sample, or are ``picked``."""
+
+    arrays: list[np.ndarray]
+    files: list[Path]
+    picked: np.ndarray | None = None  # each sample's row
+
+    def __len__(self) -> int:
+        return sum(map(len, self.arrays))
+
+    def fingerprint(self) -> str:
+        files = fingerprint(Sample("", file) for file in self.files)
+        return files if self.picked is None else digest([files, self.picked.tolist()])
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """N samples over C classes.
+
+    ``label_matrix`` (N, C) is 1 where a sample has a label and -1 where a class is to ignore it.
+    ``splits`` (N,) holds names from ``SPLITS``, or ``UNASSIGNED``.
+    """
+
+    samples: list[Sample]
+    classes: list[Label]
+    label_matrix: csr_array
+    splits: np.ndarray
+    multilabel: bool = False
+    matrices: Matrices | None = None
+    names_tell_labels: bool = True  # false where a label can change while its sample's name stays
+    bag_dimension: int | None = None  # D, if the samples are bags of local descriptors (T, D)
+    hierarchy: Tree | None = None
+    draw: dict[str, Any] | None = None  # the arguments with which missing splits were drawn
+    groups: np.ndarray | None = None  # (N,): numbers, for samples that no split may separate
+    group_names: Sequence[str] = ()  # by those numbers, if a source gave them
+    # Pairs (P, 2) that connect each set of near-copies, the closest first.
+    copies: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
+    close_copies: int = 0  # how many of those pairs are beyond doubt
+    joined_groups: np.ndarray | None = None  # (N,): if near-copies join any samples or groups
+    fingerprints: np.ndarray | None = None  # (N, 4), of images
+    skips_blanks: bool = False  # whether blank images are no more than strays in every class
+    folds: np.ndarray | None = None  # (N,): the one that scores each training sample, or -1
+    weights: np.ndarray | None = None  # (N,)
+    keeps_classes: bool = False  # whether the model has even those that no training sample has
+    left_out: Sequence[str] = ()  # a sentence for each kind of file that the source passed over
+    masks: str | None = None  # a sentence on the masks that were left out, if any were
+    # The name and class of each training file that is missing, or that is of no known type.
+    lost: Sequence[tuple[str, str]] = ()
+
+    def __post_init__(self) -> None:
+        require_few_classes(len(self.classes), "The data")
+
+    @classmethod
+    def of_single_labels(
+        cls, samples: Sequence[Sample], labels: Sequence[str], splits: Sequence[str]
+    ) -> "Manifest":
+        classes, columns = np.unique(labels, return_inverse=True)
+        entries = np.ones(len(samples), np.int8), (np.arange(len(samples)), columns)
+        return cls(list(samples), classes.tolist(), csr_array(entries), np.array(splits, "U5"))
+
+    @classmethod
+    def of_marks(
+        cls,
+        samples: Sequence[Sample],
+        marks: Sequence[Marks],
+        splits: Sequence[str],
+        *,
+        multilabel: bool,
+    ) -> "Manifest":
+        """For labels that are listed apart from the samples."""
+        names: list[Label] = [*sorted({name for each in marks for name in each})]
+        numbers = {name: number for number, name in enumerate(names)}
+        matrix = csr_array(
+            (
+                np.array([mark for each in marks for mark in each.values()], np.int8),
+                np.array([numbers[name] for each in marks for name in each], np.int64),
+                np.cumsum([0, *map(len, marks)]),
+            ),
+            shape=(len(samples), len(names)),
+        )
+        matrix.eliminate_zeros()
+        matrix.sort_indices()
+        parts = np.array(splits, "U5")
+        return cls(list(samples), names, matrix, parts, multilabel, names_tell_labels=False)
+
+    @property
+    def split_groups(self) -> np.ndarray | None:
+        """The groups (N,) that no drawn split or fold divides."""
+        return self.groups if self.joined_groups is None else self.joined_groups
+
+    @property
+    def fold_count(self) -> int:
+        return 0 if self.folds is None else int(self.folds.max()) + 1
+
+    def labels(self, rows: np.ndarray | slice = slice(None)) -> Labels:
+        matrix = self.label_matrix[rows]
+        values = matrix.toarray() if self.multilabel else matrix.indices.astype(np.int64)
+        return Labels.of(values, self.classes)
+
+    def classes_in(self, rows: np.ndarray) -> list[Label]:
+        """Those that these samples have."""
+        return [self.classes[c] for c in np.unique((self.label_matrix[rows] > 0).nonzero()[1])]
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.splits == split)
+
+    def used_rows(self) -> np.ndarray:
+        """Those that are in any split."""
+        return np.flatnonzero(self.splits != UNASSIGNED)
+
+    def with_splits(self, **rows: np.ndarray) -> "Manifest":
+        """With these rows in the splits that they are named by, and the others in none."""
+        splits = np.full(len(self.samples), UNASSIGNED, "U5")
+        for split, each in rows.items():
+            splits[each] = split
+        return replace(self, splits=splits)
+
+    def only(self, rows: np.ndarray) -> "Manifest":
+        """These samples of a source's listing, with the classes and the groups that they have."""
+        matrix, groups, names = self.label_matrix[rows], None, []
+        columns = np.unique(matrix.indices)
+        if self.groups is not None:
+            present, groups = np.unique(self.groups[rows], return_inverse=True)
+            names = [self.group_names[each] for each in present.tolist()]
+        return replace(
+            self,
+            samples=self.take(rows),
+            classes=[self.classes[column] for column in columns.tolist()],
+            label_matrix=matrix[:, columns],
+            splits=self.splits[rows],
+            matrices=self.matrices and replace(self.matrices, picked=rows),
+            groups=groups,
+            group_names=names,
+        )
+
+    def ungrouped(self) -> "Manifest":
+        return replace(self, groups=None, group_names=())
+
+    def take(self, rows: np.ndarray) -> list[Sample]:
+        return [self.samples[row] for row in rows.tolist()]
+
+    def listing(self) -> str:
+        """Name the list of samples in a way that survives copying or moving it."""
+        names = [sample.name for sample in self.samples]
+        # Rows have only numbers for names, so it takes their labels to tell two sets apart.
+        is_enough = self.names_tell_labels and not self.matrices
+        listing = digest(names if is_enough else [names, self._labelling()])
+        if self.groups is None:
+            return listing
+        # Groups change the draw, and so release 1, which has none, never takes it for its own.
+        return digest([listing, self.groups.tolist(), list(self.group_names)])
+
+    def listing_of(self, split: str) -> str:
+        """Likewise for one split, whatever the others hold."""
+        rows = self.rows(split)
+        labels = self.label_matrix[rows].indices.tolist() if self.matrices else None
+        return digest([[sample.name for sample in self.take(rows)], labels])
+
+    def fingerprint(self) -> str:
+        """Name the samples as they are now, with their labels and splits."""
+        files = self.matrices and self.matrices.fingerprint()
+        labels = self.listing(), self.multilabel, self.splits.tolist()
+        folds = [] if self.folds is None else [self.folds.tolist()]
+        return digest([fingerprint(self.samples), files, *labels, *folds])
+
+    def hierarchy_fingerprint(self) -> str | None:
+        if not isinstance(self.hierarchy, str):
+            return digest(self.hierarchy) if self.hierarchy else None
+        file = user_path(self.hierarchy)
+        return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else self.hierarchy
+
+    def _labelling(self) -> list[object]:
+        parts = self.label_matrix.indptr, self.label_matrix.indices, self.label_matrix.data
+        return [list(map(str, self.classes)), *(part.tolist() for part in parts)]
+
+
+def check_labels(manifest: Manifest) -> None:
+    """For training, once the splits are drawn."""
+    count, classes = len(manifest.samples), manifest.classes
+    is_gallery = (
+        bool(manifest.draw and not manifest.draw["test_fraction"]) and not manifest.fold_count
+    )
+    if are_ids(len(classes), count) and not (manifest.multilabel or is_gallery):
+        raise FvsvmError(
+            f"The {count:,} samples have {len(classes):,} classes ({first_few(classes)}), so the labels "
+            "seem to be ids: check where they come from, such as data.label_column or data.root. "
+            "If they are meant, add data.test_fraction=0."
+        )
+    trained = manifest.classes_in(manifest.rows("train"))
+    for split in ("val", "test") if trained else ():
+        own = manifest.classes_in(manifest.rows(split))
+        if own and set(own).isdisjoint(trained):
+            raise FvsvmError(
+                f"No class of the {split} samples ({first_few(own)}) is among those of the training "
+                f"samples ({first_few(trained)}): label both alike, or leave the {split} samples out."
+            )

@@ -1,0 +1,279 @@
+"""MERGED: Find the files below a folder.
+
+A file or a folder, which may lie inside an archive: ``export.zip/train/_classes.csv``.
+"""
+
+import io
+import os
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from fvsvm.data.archives import Archive, is_archive, open_archive
+from fvsvm.data.images.decoding import PHOTO_SUFFIXES, holds_photo
+from fvsvm.data.images.loading import LazyImage, decoding
+from fvsvm.data.labels import first_few
+from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.files import user_path
+from fvsvm.runtime.logging import log
+
+
+class Member(LazyImage):
+    """A place in an archive. It has as much of ``Path`` as the sources use."""
+
+    __slots__ = ("archive", "inner")
+
+    def __init__(self, archive: Archive, inner: str = "") -> None:
+        self.archive, self.inner = archive, inner
+
+    def __str__(self) -> str:
+        return f"{self.archive.path}/{self.inner}" if self.inner else str(self.archive.path)
+
+    def __truediv__(self, name: str | os.PathLike[str]) -> "Member":
+        inner = posixpath.normpath(posixpath.join(self.inner, name))
+        return Member(self.archive, "" if inner == "." else inner)
+
+    @property
+    def name(self) -> str:
+        return self.inner.rpartition("/")[2] or self.archive.path.name
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Member":
+        return Member(self.archive, self.inner.rpartition("/")[0])
+
+    def absolute(self) -> Path:
+        return self.archive.path.absolute() / self.inner
+
+    def is_file(self) -> bool:
+        return self.inner in self.archive.files
+
+    def is_dir(self) -> bool:
+        return self.inner in self.archive.folders
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def stat(self) -> Any:
+        return SimpleNamespace(st_size=self.archive.size(self.inner))
+
+    def glob(self, pattern: str) -> Iterator["Member"]:
+        first, _, rest = pattern.partition("/")
+        for name in sorted(self.archive.folders.get(self.inner, ())):
+            if fnmatchcase(name, first):
+                yield from (self / name).glob(rest) if rest else [self / name]
+
+    def read_bytes(self) -> bytes:
+        with decoding(self):
+            if not self.is_file():
+                raise FvsvmError("it is not in its archive")
+            return self.archive.read(self.inner)
+
+    def read_text(self, encoding: str) -> str:
+        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding).read()
+
+    def title(self) -> str:
+        return self.inner
+
+    def contents(self) -> bytes:
+        return self.read_bytes()
+
+    def fingerprint(self) -> str:
+        return self.archive.stamp + self.inner
+
+    def is_as_listed(self) -> bool:
+        return self.archive.is_as_listed()
+
+
+Place: TypeAlias = Path | Member
+
+
+def locate(location: str | os.PathLike[str]) -> Place:
+    """An archive counts as a folder."""
+    path = user_path(location)
+    for file in (path, *path.parents):
+        if is_archive(file.name) and is_file(file):
+            return entered(file) / path.relative_to(file).as_posix()
+    return path
+
+
+def entered(file: Place) -> Member:
+    """The top of this archive."""
+    return Member(open_archive(file) if isinstance(file, Path) else file.archive.inner(file.inner))
+
+
+def matching(folder: Place, pattern: str) -> list[Place]:
+    found: list[Place] = [*folder.glob(pattern)]
+    return sorted(found, key=str)
+
+
+def is_file(place: Place) -> bool:
+    if isinstance(place, Member):
+        return place.is_file()
+    return os.path.isfile(place)  # noqa: PTH113  # `Path.is_file` raises on too long a name
+
+
+def require_present(folder: Place, names: Sequence[str], cure: str) -> None:
+    if missing := [name for name in names if not is_file(folder / name)]:
+        raise FvsvmError(
+            f"{len(missing):,} of {len(names):,} listed files are missing from {folder} "
+            f"({first_few(missing)}): {cure}."
+        )
+
+
+def notes_of(place: Place) -> list[str]:
+    """On what its archive leaves out."""
+    return place.archive.notes if isinstance(place, Member) else []
+
+
+def existing_folder(location: str, wanted: str) -> Place:
+    root = locate(location)
+    if not root.is_dir():
+        problem = "is not a folder" if root.exists() else "does not exist"
+        raise FvsvmError(f"{root} {problem}: set data.root to {wanted}.")
+    return root
+
+
+_SYSTEM = {
+    *("__MACOSX", "Icon\r", "@eaDir", "lost+found", "__pycache__"),
+    *("$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"),
+}
+# Files that often stand beside photos, and need not be opened.
+_NOTES = {".aae", ".cls", ".csv", ".db", ".json", ".jsonl", ".mat", ".md", ".parquet", ".tsv"}
+_NOTES |= {".txt", ".xml", ".xmp", ".yaml"}
+_PEEKED = 64 << 20  # bytes; a larger member with no photo's name is not opened
+
+Parts = tuple[str, ...]  # of a path below some folder
+_Folder = TypeVar("_Folder", Path, Member, Place)
+_IsWanted = Callable[[Place | os.DirEntry[str], str], bool]  # from a file and its suffix
+
+
+def find_photos(
+    folder: Place, *, with_archives: bool = False, rest: list[Parts] | None = None
+) -> list[Parts]:
+    """Return the photos as ``find_files`` does, and add the other files to ``rest``.
+
+    A file whose extension does not tell is judged by its contents. Where there are no photos,
+    NumPy's files count if they have three axes.
+    """
+    found, rest = list[Parts](), [] if rest is None else rest
+    others: list[Place] = []
+    for parts, entry in _files(folder):
+        if (suffix := _suffix(parts[-1])) in PHOTO_SUFFIXES or suffix in _NOTES:
+            (rest if suffix in _NOTES else found).append(parts)
+            continue
+        file = entry if isinstance(entry, Member) else Path(entry)
+        if file.is_file() and (with_archives if is_archive(file.name) else _holds_photo(file)):
+            found.append(parts)
+        elif file.exists():
+            others.append(file)
+            rest.append(parts)
+        else:  # perhaps a class's folder, on a disk that is not mounted
+            log.warning(f"{file} is a link that leads nowhere")
+            rest.append((*parts, ""))
+    if not found and any(map(_holds_bands, others[:20])):
+        return find_files(folder, ".npy")
+    if others:
+        log.info(f"Files that are no photos are passed over: {len(others):,}, as {others[0]}")
+    return found
+
+
+def find_files(folder: Place, *suffixes: str) -> list[Parts]:
+    """The parts of each file's path below ``folder``, sorted.
+
+    Links are followed but for those that loop. Hidden and system entries are passed over.
+    """
+    return list(walk(folder, lambda _, own: own in suffixes))
+
+
+def subfolders(folder: _Folder) -> list[_Folder]:
+    if isinstance(folder, Member):
+        return [each for each in children(folder) if each.is_dir()]
+    return [path for entry in _entries(folder) if (path := Path(entry)).is_dir()]
+
+
+def children(folder: _Folder) -> list[_Folder]:
+    shown: list[_Folder] = [each for each in folder.glob("*") if _is_shown(each.name)]
+    return sorted(shown, key=lambda each: each.name)
+
+
+def unwrapped(folder: Place, is_top: Callable[[Place], bool]) -> Place:
+    """An archive often holds one folder, with the set in that. Go down while it is no top yet."""
+    while isinstance(folder, Member) and not is_top(folder):
+        if len(inside := subfolders(folder)) != 1:
+            break
+        folder = inside[0]
+    return folder
+
+
+def walk(folder: Place, is_wanted: _IsWanted) -> Iterator[Parts]:
+    return (parts for parts, entry in _files(folder) if is_wanted(entry, _suffix(parts[-1])))
+
+
+def _files(folder: Place) -> Iterator[tuple[Parts, Member | os.DirEntry[str]]]:
+    if isinstance(folder, Path):
+        yield from _walk(folder, (), ())
+        return
+    start = folder.inner and f"{folder.inner}/"
+    names = (name[len(start) :] for name in folder.archive.files if name.startswith(start))
+    for parts in sorted(tuple(name.split("/")) for name in names):
+        if all(map(_is_shown, parts)):
+            yield parts, Member(folder.archive, start + "/".join(parts))
+
+
+def _walk(
+    folder: Path, parts: Parts, above: tuple[Path, ...]
+) -> Iterator[tuple[Parts, os.DirEntry[str]]]:
+    real = folder.resolve()
+    if any(seen.is_relative_to(real) for seen in above):
+        return
+    for entry in _entries(folder):
+        name, is_link = entry.name, entry.is_symlink()
+        if (folder / name).is_dir() if is_link else entry.is_dir():
+            yield from _walk(folder / name, (*parts, name), (*above, real))
+        elif is_link or entry.is_file():
+            yield (*parts, name), entry
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as scan:
+        return sorted((each for each in scan if _is_shown(each.name)), key=lambda each: each.name)
+
+
+def _is_shown(name: str) -> bool:
+    return name[0] != "." and name not in _SYSTEM
+
+
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def _holds_photo(file: Place) -> bool:
+    if isinstance(file, Path):
+        return holds_photo(file)
+    with suppress(FvsvmError):
+        return file.stat().st_size <= _PEEKED and holds_photo(io.BytesIO(file.read_bytes()))
+    return False
+
+
+def _holds_bands(file: Place) -> bool:
+    if file.suffix.lower() != ".npy":
+        return False
+    with suppress(ValueError, OSError, EOFError):
+        if isinstance(file, Path):
+            return np.load(file, "r", allow_pickle=False).ndim == 3
+        return np.load(io.BytesIO(file.read_bytes()), allow_pickle=False).ndim == 3
+    return False

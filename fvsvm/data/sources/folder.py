@@ -1,0 +1,272 @@
+"""MERGED: Photos in one folder per class, with or without train/, val/ and test/ above them.
+
+The photos below a folder, which may lie in archives: one for all, or one a class or a shard.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from unicodedata import normalize
+
+from fvsvm.data.archives import archive_stem, is_archive
+from fvsvm.data.config import UNASSIGNED
+from fvsvm.data.labels import Label, first_few
+from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample, split_in
+from fvsvm.data.paths import (
+    Parts,
+    Place,
+    children,
+    entered,
+    existing_folder,
+    find_photos,
+    notes_of,
+    subfolders,
+    unwrapped,
+)
+from fvsvm.data.sources.base import Source, marked_layouts, other_source
+from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.formats import CONFIG
+from fvsvm.runtime.logging import log, progress_bar
+
+_QUIET = 20  # so many archives need no progress bar
+_DEPTH = 2  # as in a tar file of tar files
+
+
+@dataclass
+class Files:
+    """``found`` has the parts of each one's name, sorted. Most are paths below the ``root``."""
+
+    root: Place
+    found: list[Parts]
+    members: dict[str, Place] = field(default_factory=dict)  # by name, those in further archives
+    left_out: list[str] = field(default_factory=list)
+    others: list[Parts] = field(default_factory=list)  # the files that are no samples
+
+    def place(self, name: str) -> Place:
+        return self.members.get(name) or self.root / name
+
+    def samples(self, names: list[str], title: str = "") -> list[Sample]:
+        if isinstance(self.root, Path) and not self.members:
+            return Sample.below(self.root, names, title)
+        return [Sample(title + name, self.place(name)) for name in names]
+
+
+def list_photos(root: Place, depth: int = _DEPTH) -> Files:
+    """Archives are opened where they stand in for photos, and passed over beside them."""
+    others: list[Parts] = []
+    every = find_photos(root, with_archives=depth > 0, rest=others)
+    files = Files(root, [parts for parts in every if not is_archive(parts[-1])], others=others)
+    files.left_out += notes_of(root)
+    if len(files.found) == len(every):
+        return files
+    filled = {_scope(parts) for parts in files.found if len(parts) > 1}
+    beside = defaultdict(list)
+    for parts in every:
+        if is_archive(parts[-1]):
+            beside[_scope(parts) in filled, parts[:-1]].append(parts[-1])
+    for (is_spare, folder), names in beside.items():
+        if is_spare:
+            log.info(f"Archives beside the photos are passed over, as {names[0]}")
+            files.others += [(*folder, name) for name in names]
+            continue
+        are_shards = len({re.sub(r"\d+", "", name) for name in names if not split_in(name)}) < 2
+        for name in progress_bar("Archives", "files", names) if len(names) > _QUIET else names:
+            inner = list_photos(entered(root / "/".join((*folder, name))), depth - 1)
+            _add(files, inner, folder, archive_stem(name), are_shards)
+    files.found = sorted(set(files.found))
+    return files
+
+
+def _scope(parts: Parts) -> str:
+    """Its split's folder, or else all of the root."""
+    return SPLIT_NAMES.get(parts[0].lower(), "") if len(parts) > 1 else ""
+
+
+def _add(files: Files, inner: Files, folder: Parts, stem: str, is_shard: bool) -> None:
+    """An archive is a folder of its own name, unless it is a shard that holds class folders."""
+    every = inner.found or inner.others
+    tops = {parts[0] if len(parts) > 1 else "" for parts in every}
+    skipped = int(tops == {stem})
+    is_flat = all(len(parts) == 1 + skipped for parts in every)
+    has_splits = all(top.lower() in SPLIT_NAMES for top in tops)
+    above: Parts
+    if has_splits:
+        above, skipped = (), 0
+    elif (split := split_in(stem)) and not folder:
+        above = (stem if stem.lower() in SPLIT_NAMES else split,)
+    else:
+        above = (stem,) if is_flat or not is_shard else ()
+    for parts in inner.found:
+        name = "/".join(own := (*folder, *above, *parts[skipped:]))
+        place = inner.place("/".join(parts))
+        if files.members.setdefault(name, place) is not place:
+            own = (*own[:-1], f"{stem}-{own[-1]}")  # shards may each count from 0
+            files.members["/".join(own)] = place
+        files.found.append(own)
+    files.others += [(*folder, *above, *parts[skipped:]) for parts in inner.others]
+    files.left_out += inner.left_out
+
+
+_STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
+_NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
+_LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/train/cat/1{2}"
+
+
+@dataclass
+class Folder(Source):
+    finds_photos = True
+    root: str = ""
+    nested: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.root), "data.root", "''", "the path of your photo folder")
+
+    def read(self) -> Manifest:
+        files = self._files()
+        manifest = label_by_folder(files, nested=self.nested)
+        layouts, classes = marked_layouts(files.root), manifest.classes
+        are_splits = len(classes) > 1 and all(str(name).lower() in SPLIT_NAMES for name in classes)
+        is_other = layouts and (len(classes) < 2 or _NO_CLASSES.intersection(classes))
+        if are_splits or is_other or "webdataset" in layouts:
+            cure = "" if layouts else " Sort the photos by class, or list them for data=list."
+            raise FvsvmError(f"Not all of {first_few(classes)} in {files.root} are classes.{cure}")
+        if pair := _split_pair(classes):
+            raise FvsvmError(
+                f"{' and '.join(pair)} in {files.root} seem to be splits: put their class folders "
+                "directly in folders called train and test, or rename them if they are classes."
+            )
+        if layouts:
+            log.warning(f"The folders give the labels. {other_source(self.name, self.root)}")
+        above = 1 + bool(manifest.splits[0])
+        names = (sample.name for sample in manifest.samples)
+        if not self.nested and (deep := next((n for n in names if n.count("/") > above), None)):
+            log.info(
+                f"Subfolders count as part of their class, as with {deep}: add data.nested=true to "
+                "make each a class"
+            )
+        return manifest
+
+    def unlabelled(self) -> Manifest | None:
+        """The photos, if there are no class folders. Their labels are empty, and all are train."""
+        files = self._files()
+        if not (found := files.found) or any(len(parts) > 1 for parts in found):
+            return None
+        samples = files.samples([name for (name,) in found])
+        return Manifest.of_single_labels(samples, [""] * len(found), ["train"] * len(found))
+
+    def _files(self) -> Files:
+        given = existing_folder(self.root, "the folder of your photos")
+        files = list_photos(unwrapped(given, _holds_classes))
+        if self.selection:
+            files.found = [parts for parts in files.found if self.selection.keeps("/".join(parts))]
+            self.selection.require_some(len(files.found))
+        return files
+
+
+def _split_pair(classes: list[Label]) -> list[str]:
+    """Two that differ only in the name of a split, as seg_train and seg_test do."""
+    by_rest: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in map(str, classes):
+        if split := split_in(name):
+            pieces = re.split("([a-z]+)", name.lower())
+            by_rest[tuple(each for each in pieces if each not in SPLIT_NAMES)][split] = name
+    pairs = (own for own in by_rest.values() if "train" in own and len(own) > 1)
+    return [*next(pairs, {}).values()][:2]
+
+
+def _holds_classes(folder: Place) -> bool:
+    """Or splits. If not, it may only wrap the folder that does."""
+    names = [
+        each.name.lower() for each in children(folder) if each.is_dir() or is_archive(each.name)
+    ]
+    return len(names) != 1 or names[0] in SPLIT_NAMES
+
+
+def label_by_folder(
+    files: Files, what: str = "photos", suffix: str = ".jpg", *, nested: bool = False
+) -> Manifest:
+    """Take each file's class, and any split, from the parts of its path below the root."""
+    root, found = files.root, files.found
+    has_splits = _has_split_folders(root, found)
+    unlabelled = _unlabelled_tests(found) if has_splits else set()
+    left_out = [
+        f"The {what} in {root / name} have no classes, and are left out: fvsvm.predict labels them"
+        for name in sorted(unlabelled)
+    ]
+
+    def place_of(parts: Parts) -> tuple[str | None, str]:
+        """Return its split, if it has one, and its class, which is empty if it has none."""
+        split = SPLIT_NAMES.get(parts[0].lower()) if has_splits else UNASSIGNED
+        return split, "/".join(parts[has_splits:-1][: None if nested else 1])
+
+    names, labels, splits, strays = [], [], [], []
+    for parts in found:
+        split, label = place_of(parts)
+        if parts[0] in unlabelled:
+            continue
+        if split is None or not label:
+            strays.append("/".join(parts))
+        else:
+            names.append("/".join(parts))
+            labels.append(label)
+            splits.append(split)
+    if not names:
+        problem = f"has {what} but no class folders" if found else f"holds no {what}"
+        raise FvsvmError(f"{root} {problem}: {_LAYOUT.format(root, what, suffix)}.")
+    if strays:
+        left_out.append(
+            f"{what.title()} in no class folder are left out: {len(strays)}, as {strays[0]}"
+        )
+    # macOS codes an accent in two parts, and an archive may bring both forms together.
+    composed = {label: normalize("NFC", label) for label in set(labels)}
+    tops = [top for top in subfolders(root) if top.name.lower() in SPLIT_NAMES]
+    places = [top for top in tops if top.name not in unlabelled] if has_splits else [root]
+    folders = {each.name for place in places for each in subfolders(place)}
+    filled = {parts[has_splits] for parts in found + files.others if parts[1:]}
+    if empty := folders - filled:
+        log.warning(f"Folders that hold no {what} are no classes: {first_few(sorted(empty))}")
+    labels = [composed[label] for label in labels]
+    manifest = Manifest.of_single_labels(files.samples(names), labels, splits)
+    runs = {parts[0] for parts in files.others if parts[-1] == CONFIG and not has_splits}
+    parents = {str(each) for label in composed for each in PurePosixPath(label).parents}
+    lost = [
+        ("/".join(parts), normalize("NFC", label))
+        for parts in files.others
+        for split, label in [place_of(parts)]
+        if label and split in ("train", UNASSIGNED) and label not in parents
+        if parts[0] not in runs
+    ]
+    left_out = files.left_out + left_out
+    return replace(manifest, names_tell_labels=not nested, left_out=left_out, lost=lost)
+
+
+def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:
+    """Test folders with no subfolders, or with one that only stands in for the classes."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for parts in found:
+        if len(parts) > 1:
+            inside[parts[0]].update(parts[1:-1][:1])
+    tests = {top for top in inside if SPLIT_NAMES.get(top.lower()) == "test"}
+    known = set().union(*(inside[top] for top in inside.keys() - tests))
+    return {
+        top
+        for top in tests
+        if all(name.lower() in _STAND_INS and name not in known for name in inside[top])
+    }
+
+
+def _has_split_folders(root: Place, found: list[tuple[str, ...]]) -> bool:
+    """Tell a folder of splits from one with a class that happens to be called "train"."""
+    tops = {parts[0] for parts in found if len(parts) > 1}
+    named = {top for top in tops if top.lower() in SPLIT_NAMES}
+    if not any(len(parts) > 2 and parts[0] in named for parts in found):
+        return False
+    if len(named) == 1 and tops != named:
+        split, other = min(named), min(tops - named)
+        raise FvsvmError(
+            f"{root / split} may be a split, or a class beside {other}: "
+            f"set data.root={root / split} if it is a split, or rename it if it is a class."
+        )
+    return True

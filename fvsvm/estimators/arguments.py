@@ -1,0 +1,118 @@
+"""From an estimator's arguments to the settings that the commands have too."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fvsvm.runtime.clock import Forecast, require_budget
+from fvsvm.runtime.compute import computing, within_cores
+from fvsvm.runtime.errors import FvsvmError, is_one_of, is_positive, require, require_one_of
+from fvsvm.runtime.logging import logging_to_stderr
+from fvsvm.svm.config import AutoSettings, LossSettings
+from fvsvm.svm.losses import loss_schemas
+from fvsvm.training.config import SgdSettings
+
+_FLAGS = ("early_stopping", "shuffle", "replacement", "fit_intercept")
+
+
+def training_settings(
+    svm: Any, classes: np.ndarray, *, multilabel: bool, dtype: str = "float32"
+) -> tuple[LossSettings, SgdSettings]:
+    """Those of an ``SVMClassifier``. ``dtype`` is what its ``auto`` stands for."""
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in _arguments_of(svm).items()}
+    require_one_of("loss", given["loss"], loss_schemas())
+    AutoSettings("auto", beta=given["beta"], cost=given["cost"])  # checks both, whatever the loss
+    for flag in _FLAGS:
+        require(given[flag] in (True, False), flag, given[flag], "True or False")
+    schema = loss_schemas()[given["loss"]]
+    loss = schema(given["loss"], **_fields_of(schema, given))  # such as beta
+    require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
+    given["refit"] = given["refit"] not in ("auto", False)
+    if is_one_of(svm.dtype, ["auto"]):
+        given["dtype"] = dtype
+    if isinstance(svm.class_weight, Mapping | np.ndarray | tuple):
+        wanted = "None with several labels"
+        require(not multilabel, "class_weight", svm.class_weight, wanted)
+        given["class_weight"] = _class_weights(svm.class_weight, classes.tolist())
+    return loss, SgdSettings(**_fields_of(SgdSettings, given))
+
+
+def _class_weights(given: Any, names: list[Any]) -> tuple[float, ...]:
+    """From a dictionary, or from a weight for each class in order.
+
+    A key that is no class is passed over, since a fold may lack a rare one.
+    """
+    if not isinstance(given, Mapping):
+        valid = np.shape(given) == (len(names),)
+        require(valid, "class_weight", given, f"a weight for each of {len(names)} classes")
+        given = dict(zip(names, given, strict=True))
+    kinds = {isinstance(name, str) for name in names}
+    valid = all(isinstance(key, str) in kinds for key in given)  # "1" is never the class 1
+    require(valid, "class_weight", given, f"keys like the classes of y, such as {names[0]!r}")
+    try:
+        weights = {key: float(weight) for key, weight in given.items()}
+    except (TypeError, ValueError):
+        weights = dict.fromkeys(given, np.nan)
+    require(all(map(is_positive, weights.values())), "class_weight", given, "weights above 0")
+    return tuple(weights.get(name, 1.0) for name in names)
+
+
+def forecast_of(svm: Any) -> Forecast:
+    """Of a fit that starts now."""
+    budget = svm.time_budget.item() if isinstance(svm.time_budget, np.generic) else svm.time_budget
+    require_budget(budget)
+    return Forecast(budget)
+
+
+def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of ``set_params``, with each ``features__<key>`` moved into ``features``."""
+    keys = {
+        k.removeprefix("features__"): v for k, v in params.items() if k.startswith("features__")
+    }
+    if not keys:
+        return params
+    others = {key: value for key, value in params.items() if not key.startswith("features__")}
+    features = others.get("features", features)
+    base = features if isinstance(features, Mapping) else {"preset": features}
+    return others | {"features": {**base, **keys}}
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state)  # as the `seed` of the commands
+    valid = random_state in (None, np.random) or isinstance(random_state, np.random.RandomState)
+    require(valid, "random_state", random_state, "None, a whole number from 0, or a RandomState")
+    return int(check_random_state(random_state).randint(1 << 31))
+
+
+@contextmanager
+def working(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Iterator[None]:
+    """Show progress if asked, and lose nothing to an error.
+
+    Errors name arguments in place of config keys, which have one of these ``prefixes``.
+    """
+    before = dict(vars(estimator))
+    try:
+        with logging_to_stderr(bool(verbose)), within_cores(), computing():
+            yield
+    except BaseException as error:
+        estimator.__dict__ = before
+        if type(error) is FvsvmError:  # not a file's error, whose name must stay as it is
+            error.args = (re.sub(rf"\b({prefixes})\.(?=[a-z_][a-z_0-9])", "", str(error)),)
+        raise
+
+
+def _arguments_of(svm: Any) -> dict[str, Any]:
+    """An old pickle has the later ones only from its class."""
+    return svm.get_params(deep=False) | vars(svm)
+
+
+def _fields_of(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        each.name: given[each.name] for each in dataclasses.fields(schema) if each.name in given
+    }

@@ -1,0 +1,206 @@
+"""MERGED: A Python caller's images and labels, as the pipeline's samples.
+
+Keep a row's copies from validating it.
+
+Near-copies share a group. Equal rows become one with their summed weight, in an order that only
+content decides, so a weight of 3 gives the same model as three copies.
+
+A Python caller's vectors, labels and weights, as the datasets of a fit.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, issparse
+from sklearn.utils.validation import check_array, validate_data
+
+from fvsvm.data.arrays.values import as_array, as_numbers, as_stored, is_bfloat16, require_matrix
+from fvsvm.data.images.loading import ImageLike, LazyImage, as_image_list
+from fvsvm.data.labels import Label, Labels, first_few
+from fvsvm.data.manifest import Manifest, Sample
+from fvsvm.estimators.targets import relative
+from fvsvm.evaluation.duplicates import find_vector_copies, join_groups
+from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.logging import log
+from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.training.folds import is_tiny
+from fvsvm.training.moments import TOO_FAR, find_outliers
+
+_WIDE = 1e4  # lists and whole numbers beyond this may have digits that float32 would lose
+
+
+def read_matrix(estimator: Any, X: Any, name: str = "X", *, reset: bool = False) -> np.ndarray:
+    """Floats (N, D), with scikit-learn's checks of the columns. Floats are not copied."""
+    X = as_stored(X) if isinstance(X, torch.Tensor) else X
+    if name != "X" and np.ndim(X) == 2 and np.shape(X)[1] != estimator.n_features_in_:
+        raise FvsvmError(
+            f"{name} has {np.shape(X)[1]} features, and X has {estimator.n_features_in_}: "
+            "make both in the same way."
+        )
+    kinds = [np.float32, np.float64, np.float16]
+    if isinstance(X, np.ndarray) and is_bfloat16(X):
+        kinds.append(X.dtype.type)
+    try:
+        x = validate_data(estimator, X, reset=reset, dtype=kinds, ensure_all_finite=False)
+    except TypeError:
+        if not issparse(X) and (numbers := as_numbers(np.asarray(X))).dtype == float:
+            require_matrix(numbers, name)  # names the row of pandas' NA
+        raise
+    require_matrix(x, name)
+    if getattr(X, "dtype", None) != x.dtype == np.float32 and max(x.max(), -x.min()) > _WIDE:
+        return check_array(X, dtype=np.float64)
+    return x
+
+
+def weighed(x: np.ndarray, labels: Labels, weights: np.ndarray, first_id: int = 0) -> Dataset:
+    """Without the rows of no weight."""
+    data = dataclasses.replace(Dataset.of(x, labels, first_id), weights=weights)
+    return data if weights.all() else data.take(weights > 0)
+
+
+def without_outliers(data: Dataset, name: str, first_id: int = 0) -> Dataset:
+    """Leave out the rows of the matrix ``name`` that are far off, and name them."""
+    if (is_outlier := find_outliers(data)).any():
+        log.warning(
+            f"In {name}, row {first_few((data.ids[is_outlier] - first_id).tolist())} is {TOO_FAR}"
+        )
+    return data.take(~is_outlier) if is_outlier.any() else data
+
+
+def splits_of(train: Dataset, val: Dataset | None, *, refit: bool) -> Splits:
+    """Both have weights, on one scale. Equal weights become none."""
+    if val is None:
+        return Splits(evened(train))
+    whole = evened(train.concat(val))
+    train_part, val_part = evened(train), evened(val)
+    if whole.weights is not None and train_part.weights is not None:  # folds may mix the two
+        train_part = dataclasses.replace(train, weights=whole.weights[: len(train)])
+        val_part = dataclasses.replace(val, weights=whole.weights[len(train) :])
+    return Splits(train_part, val_part, whole if refit else None)
+
+
+def evened(data: Dataset) -> Dataset:
+    assert data.weights is not None
+    return dataclasses.replace(data, weights=relative(data.weights))
+
+
+_LEAST_COPIES = 1 / 20  # of the rows; with fewer, and equal weights, nothing changes
+# Features with few values make rows equal by chance. Each is then a sample of its own, and folds
+# that held out all its equals would mislead. It shows in so many copies of the mean row,
+_CHANCE_COPIES = 10
+_CHANCE_CONFLICTS = 1 / 10  # or in this share of rows whose vector has another label too
+_FIRST_COLUMNS, _GROWTH = 8, 4
+_BLOCK_VALUES = 1 << 16
+
+
+def with_copies_grouped(train: Dataset, val: Dataset | None) -> Dataset:
+    """Join the groups of near-copies, unless ``val`` is so large that no fold is drawn."""
+    if val is not None and not is_tiny(val):
+        return train
+    copies = find_vector_copies(train.vectors, train.labels.strata())
+    joined = join_groups(np.unique(train.groups, return_inverse=True)[1], copies)
+    if joined is None:
+        return train
+    # They keep their numbers, which differ from those of `val`.
+    firsts = np.unique(joined, return_index=True)[1]
+    return dataclasses.replace(train, groups=train.groups[firsts[joined]])
+
+
+def merge_copies(data: Dataset, x: np.ndarray, *, grouped: bool) -> Dataset:
+    """``data`` has weights, and its ids are rows of ``x``. Copies in two groups stay apart."""
+    assert data.weights is not None
+    fewest = _LEAST_COPIES * len(data) if relative(data.weights) is None else 0
+    if (vectors := _rank_rows(x, data.ids, fewest)) is None:
+        return data
+    labels = data.labels.values.reshape(len(data), -1)
+    samples = _refined(vectors, _hashes(labels, np.arange(len(data)), slice(None)))
+    ranks = _refined(samples, data.groups) if grouped else samples
+    _, firsts = np.unique(ranks, return_index=True)
+    conflicts = (samples.max() - vectors.max()) / (samples.max() + 1)
+    by_chance = len(data) > _CHANCE_COPIES * len(firsts) or conflicts > _CHANCE_CONFLICTS
+    if by_chance or len(data) - len(firsts) < fewest:
+        return data
+    return dataclasses.replace(data.take(firsts), weights=np.bincount(ranks, data.weights))
+
+
+def _rank_rows(x: np.ndarray, rows: np.ndarray, fewest: float) -> np.ndarray | None:
+    """Numbers (N,) that equal rows share, or None as soon as under ``fewest`` can be copies.
+
+    Ever wider slabs of columns are read, of only those rows that are still tied.
+    """
+    ranks, start, width = np.zeros(len(rows), int), 0, _FIRST_COLUMNS
+    while start < x.shape[1] and (is_tied := np.bincount(ranks)[ranks] > 1).any():
+        keys = np.zeros(len(rows), np.uint64)
+        keys[is_tied] = _hashes(x, rows[is_tied], slice(start, start + width))
+        if np.count_nonzero(np.diff(np.sort(keys[is_tied])) == 0) < fewest:
+            return None
+        ranks, start, width = _refined(ranks, keys), start + width, width * _GROWTH
+    return ranks
+
+
+def _refined(ranks: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """New ranks from 0, in which ``keys`` break the ties."""
+    _, places = np.unique(keys, return_inverse=True)
+    return np.unique(ranks * len(ranks) + places, return_inverse=True)[1]
+
+
+def _hashes(x: np.ndarray, rows: np.ndarray, columns: slice) -> np.ndarray:
+    """64 bits (N,) from each row's values, whatever their type."""
+    width = x[:0, columns].shape[1]
+    factors = np.random.default_rng(0).integers(1 << 64, size=width, dtype=np.uint64) | 1
+    hashes, step = np.empty(len(rows), np.uint64), max(_BLOCK_VALUES // width, 1)
+    for start in range(0, len(rows), step):
+        values = x[rows[start : start + step], columns].astype(np.float64) + 0.0  # -0 becomes 0
+        bits = values.view(np.uint64)
+        bits = (bits ^ (bits >> 32)) * factors
+        hashes[start : start + step] = (bits ^ (bits >> 29)).sum(1)
+    return hashes
+
+
+def images_in(given: Any) -> list[ImageLike]:
+    """As ``as_image_list``, where one row is one sample, as everywhere in scikit-learn."""
+    if isinstance(given, set | frozenset):
+        raise FvsvmError("A set of images has no order to match labels by: pass a list.")
+    shape = tuple(getattr(given, "shape", ()))
+    if len(shape) == 2 and hasattr(given, "__array__"):  # also a pandas table
+        table = as_array(given)
+        if table.dtype.kind in "biuf":
+            raise FvsvmError(
+                f"An array of shape {shape} may be one grey image, or {shape[0]} flattened ones: "
+                "reshape it to (N, height, width), or pass a list of images."
+            )
+        if shape[1] != 1:
+            raise FvsvmError(f"The table has {shape[1]} columns: pass the one with the images.")
+        given = table[:, 0]
+    return as_image_list(given)
+
+
+def samples_of(images: Any) -> list[Sample]:
+    """A path is called by itself, and any other image by its place."""
+    items: list[Any] = images_in(images)
+    if not items:
+        raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
+    return [
+        Sample(str(each), each if isinstance(each, LazyImage) else Path(each)) for each in items
+    ]
+
+
+def manifest_of(
+    samples: list[Sample], values: np.ndarray, names: Sequence[Label], split: str
+) -> Manifest:
+    """All in one ``split``. ``values`` are class numbers (N,), or a label matrix (N, C)."""
+    text, count = Counter(map(str, names)).most_common(1)[0]
+    if count > 1:
+        raise FvsvmError(f"y has two classes that are both written {text}: use one type for it.")
+    multilabel, splits = values.ndim == 2, np.full(len(samples), split, "U5")
+    if multilabel:
+        matrix = csr_array(values)
+    else:
+        ones = np.ones(len(values), np.int8), (np.arange(len(values)), values)
+        matrix = csr_array(ones, shape=(len(values), len(names)))
+    return Manifest(samples, list(names), matrix, splits, multilabel, keeps_classes=True)

@@ -1,0 +1,178 @@
+"""MERGED: An estimator's ``sample_weight`` and ``groups``.
+
+An estimator's ``y``, from labels of any type to class numbers or a label matrix.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import issparse
+from sklearn.utils.validation import column_or_1d
+
+from fvsvm.data.arrays.values import as_array, as_numbers, is_missing
+from fvsvm.data.labels import Label, as_label_matrix
+from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.limits import require_few_classes
+
+
+def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.ndarray:
+    """Check labels (N,), or a label matrix (N, C), that go with so many ``rows`` of ``samples``."""
+    name = f"y{suffix}"
+    if y is None:
+        raise FvsvmError("A classifier requires y to be passed, but the target y is None.")
+    targets = as_values(y, name)
+    if targets.ndim not in (1, 2):
+        raise FvsvmError(
+            f"{name} is a {type(y).__name__} of shape {targets.shape}: pass a list of labels, or a "
+            "matrix with a column for each class."
+        )
+    if targets.ndim == 1 or targets.shape[1] == 1:
+        targets = column_or_1d(targets, warn=True)
+    if len(targets) != rows:
+        raise FvsvmError(
+            f"{samples}{suffix} has {rows:,} rows and {name} has {len(targets):,}: "
+            "give each row a label."
+        )
+    if targets.ndim == 2:
+        targets = as_numbers(targets)
+    if len(missing := _rows_with_missing(targets)):
+        raise FvsvmError(
+            f"Row {missing[0]} of {name} is NaN, infinity or None, or holds such a missing label: "
+            "label it, or leave it out."
+        )
+    if targets.ndim == 2:
+        return as_label_matrix(targets, name)
+    if targets.dtype.kind == "f" and (fractions := targets != targets.round()).any():
+        raise FvsvmError(
+            f"Unknown label type: row {fractions.argmax()} of {name} is the continuous value "
+            f"{targets[fractions.argmax()]}. Use whole numbers or text."
+        )
+    return targets
+
+
+def _rows_with_missing(targets: np.ndarray) -> np.ndarray:
+    if targets.dtype.kind in "fmM":
+        return (~np.isfinite(targets)).nonzero()[0]
+    if targets.dtype.kind in "OT":
+        return np.frompyfunc(is_missing, 1, 1)(targets.astype(object)).nonzero()[0]
+    return np.empty(0, int)
+
+
+def distinct(targets: np.ndarray) -> np.ndarray:
+    """Sorted, or in the order of their first rows if they cannot be compared."""
+    if targets.ndim == 2:
+        return np.arange(targets.shape[1])
+    if targets.dtype != object:
+        return np.unique(targets)
+    found = list(dict.fromkeys(targets))
+    with suppress(TypeError):
+        found = sorted(found)
+    return np.fromiter(found, object)
+
+
+def classes_of(targets: np.ndarray) -> np.ndarray:
+    if len(classes := distinct(targets)) < 2:
+        raise FvsvmError(f"y has only one class ({classes[0]}): a classifier needs at least two.")
+    require_few_classes(len(classes), "y")
+    return classes
+
+
+def names_of(classes: np.ndarray) -> list[Label]:
+    """As a model's file can hold them."""
+    return [
+        name if type(name) in (str, int, float, bool) else str(name) for name in classes.tolist()
+    ]
+
+
+def encode_targets(
+    targets: np.ndarray, classes: np.ndarray, like: np.ndarray, name: str
+) -> np.ndarray:
+    """Class numbers or a label matrix, in the form of the array ``like``."""
+    if targets.ndim != like.ndim or targets.shape[1:] not in ((), classes.shape):
+        form = "a label for each row" if like.ndim == 1 else f"a matrix of {len(classes)} columns"
+        raise FvsvmError(f"{name} has shape {targets.shape}: as in training, it must be {form}.")
+    if targets.ndim == 2:
+        return targets
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    labels = np.array([numbers.get(label, -1) for label in targets.tolist()], np.int64)
+    if (labels < 0).any():
+        row = (labels < 0).argmax()
+        raise FvsvmError(
+            f"Row {row} of {name} has the label {targets.tolist()[row]!r}, which is unseen in "
+            "training: add training samples of that class, or leave the row out."
+        )
+    return labels
+
+
+def as_values(given: Any, name: str) -> np.ndarray:
+    """An array in which each label, or group, keeps its type."""
+    if issparse(given):
+        return given.toarray()
+    if isinstance(given, torch.Tensor):
+        given = given.to_dense()
+    if isinstance(given, list | tuple) and len({isinstance(each, str) for each in given}) > 1:
+        return np.fromiter(given, object)  # NumPy would turn the numbers and NaN into text
+    try:
+        return as_array(given)
+    except ValueError as error:
+        raise FvsvmError(
+            f"The rows of {name} differ in length: give each one value or, for several labels, a "
+            "row of 0 and 1 as scikit-learn's MultiLabelBinarizer makes it."
+        ) from error
+
+
+def read_groups(groups: Any, count: int, samples: str = "rows") -> np.ndarray:
+    """A number (N,) for each group, from values of any type."""
+    numbers: dict[Any, int] = {}
+    given = _one_each(groups, count, "groups", samples).tolist()
+    for row, group in enumerate(given):
+        if is_missing(group):
+            raise FvsvmError(
+                f"Row {row} of groups is NaN or None: give that sample a group of its own."
+            )
+        numbers.setdefault(group, len(numbers))
+    return np.array([numbers[group] for group in given])
+
+
+def read_weights(
+    sample_weight: Any, count: int, samples: str = "rows", name: str = "sample_weight"
+) -> np.ndarray:
+    """A copy (N,) in float64. None stands for ones."""
+    if sample_weight is None:
+        return np.ones(count)
+    weights = as_numbers(_one_each(sample_weight, count, name, samples))
+    if weights.dtype.kind not in "biuf":
+        raise FvsvmError(f"{name} holds {weights.dtype}: use finite numbers from 0.")
+    if (wrong := ~np.isfinite(weights) | (weights < 0)).any():
+        row = wrong.argmax()
+        raise FvsvmError(f"Row {row} of {name} is {weights[row]}: use finite numbers from 0.")
+    if not weights.any():
+        raise FvsvmError(f"{name} is zero throughout: give some {samples} a weight above 0.")
+    return weights.astype(float)
+
+
+def relative(weights: np.ndarray) -> np.ndarray | None:
+    """With 1 for the largest, or None if those above 0 are equal."""
+    return None if weights[weights > 0].min() == weights.max() else weights / weights.max()
+
+
+def weighed_targets(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row of no weight gets the label of one that counts, so that it brings no class.
+
+    The other rows keep their numbers, by which messages call them.
+    """
+    if weights.all():
+        return targets
+    return targets[np.where(weights > 0, np.arange(len(targets)), weights.argmax())]
+
+
+def _one_each(given: Any, count: int, name: str, samples: str) -> np.ndarray:
+    values = as_values(given, name)
+    if values.shape != (count,):
+        raise FvsvmError(
+            f"There are {count:,} {samples}, and {name} has shape {values.shape}: "
+            "give each one value."
+        )
+    return values

@@ -1,0 +1,133 @@
+"""Where a classifier fails: by class, by pair of classes, by confidence and by the hierarchy."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fvsvm.evaluation.average_precision import precision_curves
+from fvsvm.evaluation.label_issues import Mistakes
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.significance import effective_count, mean_interval, wilson
+
+
+class ByClass(NamedTuple):
+    """For each of the labels' names. A share of no samples is NaN."""
+
+    sizes: np.ndarray
+    values: np.ndarray  # accuracy or, if multilabel, average precision
+    lows: np.ndarray  # of their 95% intervals
+    highs: np.ndarray
+    precisions: np.ndarray
+    missed: np.ndarray
+    extra: np.ndarray
+
+
+class Confusions(NamedTuple):
+    """The most frequent first."""
+
+    truths: np.ndarray
+    guesses: np.ndarray
+    counts: np.ndarray
+
+
+class Answered(NamedTuple):
+    """What is left at a least probability: samples or, if multilabel, labels."""
+
+    threshold: float
+    answers: int
+    coverage: float  # their share of the samples, or the share of the true labels that they have
+    accuracy: float
+    interval: tuple[float, float] | None
+
+
+def intervals(card: MetricAccumulator, metrics: dict[str, float]) -> dict[str, tuple[float, float]]:
+    """95% intervals. Groups, and a mean over uneven classes, count as fewer samples."""
+    labels, groups = card.labels, card.data.groups
+    rows, classes = labels.positives()
+    if not len(rows):
+        return {}
+    plain = effective_count(labels.is_labelled(), groups)
+    counts = dict.fromkeys(("top1", "top5", "flat_cost"), plain)
+    # Two labels of a sample are two trials, but one class's labels within a group are not.
+    units = groups[rows] * len(labels.names) + classes if labels.multilabel else groups
+    even = effective_count(1 / labels.sizes()[classes], units)
+    counts |= dict.fromkeys(("top1_per_class", "top5_per_class", "map", "map_11_point"), even)
+    counts |= {"macro_f1": even, "micro_f1": effective_count(np.ones(len(rows)), units)}
+    found = {name: wilson(metrics[name], counts[name]) for name in counts if name in metrics}
+    if "hierarchical_cost" in metrics:
+        low, high = mean_interval(card.sample_costs()[:, 0], groups)
+        # With no error in the sample there is no spread, but an error would cost at least 1.
+        found["hierarchical_cost"] = max(low, 0), max(high, wilson(0, plain)[1])
+    return found
+
+
+def by_class(card: MetricAccumulator, mistakes: Mistakes) -> ByClass:
+    labels, count = card.labels, len(card.labels.names)
+    rows, classes = labels.positives()
+    sizes = np.bincount(classes, minlength=count)
+    missed, extra = mistakes.missed.sum(0), mistakes.extra.sum(0)
+    units, members = np.unique(card.data.groups[rows] * count + classes, return_counts=True)
+    with np.errstate(invalid="ignore"):
+        values = (sizes - missed) / sizes
+        if labels.multilabel:
+            areas = (each.area[0] for each in precision_curves(card.table, labels))
+            values[sizes > 0] = np.concatenate([[], *areas])
+        lows, highs = wilson(values, sizes**2 / np.bincount(units % count, members**2, count))
+        precisions = (sizes - missed) / (sizes - missed + extra)
+    return ByClass(sizes, values, lows, highs, precisions, missed, extra)
+
+
+def confusions(mistakes: Mistakes, sizes: np.ndarray) -> Confusions:
+    """Samples that miss one class and have another too many. On a tie the smaller leads."""
+    pairs = (mistakes.missed.T @ mistakes.extra).tocoo()
+    order = np.lexsort((pairs.col, pairs.row, sizes[pairs.row], -pairs.data))
+    return Confusions(pairs.row[order], pairs.col[order], pairs.data[order])
+
+
+def answered(card: MetricAccumulator, thresholds: Sequence[float]) -> list[Answered]:
+    """If samples whose best class is less probable get no answer."""
+    confidence, is_right = card.column("confidence")[:, 0], card.column("rank")[:, 0] == 0
+    found = []
+    for threshold in thresholds:
+        if (is_kept := confidence >= threshold).any():
+            accuracy = is_right[is_kept].mean()
+            interval = wilson(accuracy, effective_count(is_kept, card.data.groups))
+            found.append(Answered(threshold, is_kept.sum(), is_kept.mean(), accuracy, interval))
+    return found
+
+
+def accuracy_by_coverage(card: MetricAccumulator, steps: int) -> np.ndarray:
+    """That of the most confident samples, for each of so many even steps up to all of them."""
+    order = np.argsort(-card.column("confidence")[:, 0], kind="stable")
+    counts = np.ceil(np.arange(1, steps + 1) * card.count / steps).astype(int)
+    return (card.column("rank")[order, 0] == 0).cumsum()[counts - 1] / counts
+
+
+def labels_given(card: MetricAccumulator, least_scores: dict[float, float]) -> list[Answered]:
+    """For several labels, by threshold: if a class is given from the score that has it."""
+    given, right = np.zeros((2, len(least_scores)), int)
+    for some, scores in card.table.by_class():
+        truth = card.labels.matrix(some)
+        for number, least in enumerate(least_scores.values()):
+            own = truth[scores[:, 0] >= least]
+            given[number] += (own >= 0).sum()
+            right[number] += (own > 0).sum()
+    total = max(card.labels.sizes().sum(), 1)
+    rows = zip(least_scores, given, right, strict=True)
+    return [
+        Answered(p, count, hits / total, hits / count, None) for p, count, hits in rows if count
+    ]
+
+
+def distances(costs: np.ndarray) -> np.ndarray:
+    """Each class's mean distance to the others. Their mean is Deng et al.'s density."""
+    return costs.sum(1) / max(len(costs) - 1, 1)
+
+
+def shares_by_height(costs: np.ndarray, found: Confusions) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of the errors, and of all pairs of classes, that meet at heights 1, 2, ..."""
+    heights = int(costs.max()) + 1
+    wrong = np.bincount(costs[found.truths, found.guesses], found.counts, heights)[1:]
+    pairs = np.sum([np.bincount(row, minlength=heights)[1:] for row in costs], axis=0)
+    return wrong / max(wrong.sum(), 1), pairs / max(pairs.sum(), 1)

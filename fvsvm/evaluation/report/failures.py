@@ -1,0 +1,151 @@
+"""What the report shows of one split's mistakes."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from fvsvm.evaluation.average_precision import precision_curves
+from fvsvm.evaluation.label_issues import mistakes_of
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.report import analysis, gallery
+from fvsvm.evaluation.report.charts import Chart
+
+# The most that a page lists.
+_CLASSES, _PAIRS, _SUSPECTS, _RIVALS, _MATRIX, _PRECISION_CURVES = 12_000, 25, 24, 3, 20, 20
+_STEPS = 100  # of a curve
+_THRESHOLDS = 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99
+
+View = dict[str, Any]
+
+
+class Failures:
+    """``view`` is for the template and ``data`` for its script. ``wanted`` ids deserve a picture.
+
+    ``logits`` has the slope and the offset that turn scores into logits.
+    """
+
+    def __init__(
+        self, card: MetricAccumulator, photos: gallery.Photos, logits: tuple[float, float]
+    ) -> None:
+        self._card, labels = card, card.labels
+        mistakes = mistakes_of(card)
+        self._found = found = analysis.by_class(card, mistakes)
+        self._pairs = analysis.confusions(mistakes, found.sizes)
+        pairs = list(zip(*(column[:_PAIRS].tolist() for column in self._pairs), strict=True))
+        ids, chances = card.data.ids[mistakes.rows], mistakes.chances(*logits)
+        order = gallery.turns(mistakes, [pair[:2] for pair in pairs])
+        order = np.r_[np.arange(min(len(order), _SUSPECTS)), order[order >= _SUSPECTS]]
+        start, entries = gallery.listed(mistakes, order, ids, chances, photos)
+        rows, self.wanted = self._rows(), ids[order[: len(entries)]].tolist()
+        used = {c for row in rows for c in (row[0], *row[-1])} | {c for p in pairs for c in p[:2]}
+        used |= {c for entry in entries for c in (*entry[2], *entry[3])}
+        names = gallery.fitted_names({c: labels.names[c] for c in sorted(used)})
+        self.data: View = {"multilabel": labels.multilabel, "names": names, "classes": rows}
+        self.data |= {"start": start, "mistakes": entries}
+        tenths = np.minimum(found.values[found.sizes > 0] * 10 + 1e-9, 9).astype(int)
+        self.view: View = {
+            "class_names": names,
+            "class_count": len(self._classes()),
+            "listed_classes": len(rows),
+            "distribution": np.bincount(tenths, minlength=10).tolist(),
+            "pairs": [(t, g, count, count / found.sizes[t]) for t, g, count in pairs],
+            "error_count": len(ids),
+            "missed_count": int(found.missed.sum()),
+            "extra_count": int(found.extra.sum()),
+            "suspects": [(e[0], start + e[1], *e[2:]) for e in entries[:_SUSPECTS]],
+            "matrix": self._matrix(),
+            "density": self._density(),
+            "precisions": self._precisions() if card.table.shape[0] else None,
+        } | self._coverage(*logits)
+
+    def _classes(self) -> np.ndarray:
+        """The model's, and any other that has samples."""
+        sizes = self._found.sizes
+        return np.flatnonzero((sizes > 0) | (np.arange(len(sizes)) < self._card.labels.classes))
+
+    def _rows(self) -> list[list[Any]]:
+        """The table of classes, the worst first. ``classes.js`` names its columns."""
+        found, classes, costs = self._found, self._classes(), self._card.labels.costs
+        classes = classes[np.lexsort((-found.sizes[classes], found.values[classes]))][:_CLASSES]
+        distances = (
+            np.full(len(found.sizes), np.nan) if costs is None else analysis.distances(costs)
+        )
+        most: dict[int, int] = {}
+        rivals = defaultdict(list)
+        for truth, guess, count in zip(*(column.tolist() for column in self._pairs), strict=True):
+            if most.setdefault(truth, count) == count:
+                rivals[truth].append(guess)
+        figures = np.c_[*found, distances][classes].round(4).tolist()
+        return [
+            [c, *map(_plain, own), most.get(c, 0), len(rivals[c]), rivals[c][:_RIVALS]]
+            for c, own in zip(classes.tolist(), figures, strict=True)
+        ]
+
+    def _matrix(self) -> View | None:
+        classes, found = self._classes().tolist(), self._found
+        if self._card.labels.multilabel or len(classes) > _MATRIX:
+            return None
+        counts = {(t, g): count for t, g, count in zip(*self._pairs, strict=True)}
+        counts |= {(c, c): found.sizes[c] - found.missed[c] for c in classes}
+        rows = []
+        for truth in classes:
+            own, size = [counts.get((truth, g), 0) for g in classes], max(found.sizes[truth], 1)
+            rows.append((truth, [(g, n, n / size) for g, n in zip(classes, own, strict=True)]))
+        return {"classes": classes, "rows": rows}
+
+    def _coverage(self, slope: float, offset: float) -> View:
+        card = self._card
+        if card.labels.multilabel:
+            least = {each: (logit(each) - offset) / slope for each in _THRESHOLDS}
+            return {"answered": analysis.labels_given(card, least)}
+        if not card.has("confidence"):
+            return {}
+        # The best of C classes has at least 1 / C.
+        thresholds = [0, *(each for each in _THRESHOLDS if each > 1 / card.labels.classes)]
+        curve = (100 * analysis.accuracy_by_coverage(card, _STEPS)).tolist()
+        chart = Chart((0, 100), (max(min(*curve, 95), 0), 100))
+        return {
+            "answered": analysis.answered(card, thresholds),
+            "coverage": (chart, chart.line(curve)),
+        }
+
+    def _density(self) -> View | None:
+        if (costs := self._card.labels.costs) is None:
+            return None
+        of_errors, of_pairs = analysis.shares_by_height(costs, self._pairs)
+        heights = np.arange(1, len(of_pairs) + 1)
+        return {
+            "value": analysis.distances(costs).mean(),
+            "of_errors": of_errors @ heights,
+            "heights": list(zip(heights, of_errors, of_pairs, strict=True)),
+        }
+
+    def _precisions(self) -> list[View]:
+        """The curves of classes at even steps from the best average precision to the worst."""
+        card, chart = self._card, Chart((0, 100), (0, 100), 228, 190)
+        parts = precision_curves(card.table, card.labels, _STEPS)
+        found = [
+            (a.item(), c) for area, curves in parts for a, c in zip(*area, *curves, strict=True)
+        ]
+        (classes,) = card.labels.sizes().nonzero()
+        order = np.argsort([-area for area, _ in found], kind="stable")
+        picks = np.linspace(0, len(order) - 1, min(len(order), _PRECISION_CURVES)).round()
+        return [
+            {
+                "name": card.labels.names[classes[n]],
+                "area": found[n][0],
+                "chart": chart,
+                "line": chart.line((100 * found[n][1]).tolist(), 0, 100 / _STEPS),
+            }
+            for n in order[picks.astype(int)]
+        ]
+
+
+def _plain(value: float) -> float | None:
+    """As JSON has it, and as short as it can be."""
+    if math.isnan(value):
+        return None
+    return int(value) if value.is_integer() else value

@@ -1,0 +1,124 @@
+"""MERGED: ``report.html``: one page that needs no other file. ``report/`` holds its template.
+
+The ``update`` of a run's metrics in words, for the summary and the report.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fvsvm.data.labels import first_few
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.names import SPLIT_TITLES, figure_order, headline_split, shown_metrics
+from fvsvm.evaluation.report import analysis, gallery
+from fvsvm.evaluation.report.charts import fit_view
+from fvsvm.evaluation.report.failures import Failures
+
+_KINDS = "new", "changed", "relabelled", "removed"
+
+
+def what_changed(name: str, counts: Mapping[str, Any]) -> str:
+    found = [f"{counts[kind]:,} {kind}" for kind in _KINDS if counts[kind]]
+    return f"Samples since {name}: {', '.join(found) or 'no change'}"
+
+
+def update_notes(update: Mapping[str, Any] | None) -> list[str]:
+    if update is None:
+        return []
+    changes = f"{what_changed(update['of'], update)}."
+    for kind in ("new", "removed"):
+        if names := update[f"{kind}_classes"]:
+            changes += f" {kind.capitalize()} classes: {first_few(names)}."
+    if not (common := update["common"]):
+        return [changes, "No sample was held out by both runs, so they cannot be compared."]
+    name = "mAP" if common["metric"] == "map" else "Top-1"
+    moved = (
+        f"{name} went from {common['before']:.1%} to {common['after']:.1%} on the "
+        f"{common['samples']:,} {SPLIT_TITLES[common['split']]} samples that both runs held out"
+    )
+    if "gained" in common:
+        moved += f": {common['gained']:,} became right, and {common['lost']:,} wrong"
+    return [changes, f"{moved}."]
+
+
+_PAGE_BYTES = 9_900_000
+_COPIES, _SKIPPED = 12, 50  # the most that a page shows
+
+
+def render_report(
+    title: str,
+    command: str | None,
+    metrics: dict[str, Any],
+    curves: Sequence[dict[str, Any]],
+    cards: Mapping[str, MetricAccumulator],
+    photos: gallery.Photos,
+    *,
+    logits: tuple[float, float] = (1, 0),
+    copies: Mapping[str, np.ndarray] | None = None,
+) -> str:
+    """``curves`` are by channel and ``cards`` by split. The most telling card is taken apart.
+
+    ``logits`` has the slope and the offset that turn scores into logits. ``copies`` has the pairs
+    (P, 2) of ``leaks`` and of ``conflicts``, the closest first.
+    """
+    split, channels = headline_split(cards), metrics.get("channels") or [metrics]
+    failures = Failures(cards[split], photos, logits) if split else None
+    leaks, conflicts = (
+        (copies or {}).get(n, np.empty((0, 2), int)) for n in ("leaks", "conflicts")
+    )
+    spread = np.unique(np.linspace(0, len(leaks) - 1, min(len(leaks), _COPIES)).astype(int))
+    pairs = {"leaks": leaks[spread], "conflicts": conflicts[:_COPIES]}
+    names = [name for name in figure_order(metrics, SPLIT_TITLES) if name in cards]
+    view = {
+        "title": title,
+        "command": command,
+        "metrics": metrics,
+        "update": update_notes(metrics.get("update")),
+        "multilabel": metrics["several_labels"],
+        "split": split,
+        "split_titles": SPLIT_TITLES,
+        "figures": {name: _figures(cards[name], metrics[name]) for name in names},
+        "fits": [fit_view(own, channel) for own, channel in zip(curves, channels, strict=False)],
+        "skipped": metrics["skipped"][:_SKIPPED],
+        "photos": photos,
+        "copies": {name: each.tolist() for name, each in pairs.items()},
+        "copy_counts": {"leaks": len(leaks), "conflicts": len(conflicts)},
+    }
+    if failures is None:
+        return _template().render(view)
+
+    # Those that stand in the page from the start. The script gets the others.
+    shown = [each[0] for each in failures.view["suspects"]]
+    shown += np.concatenate(list(pairs.values())).ravel().tolist()
+
+    def page(pictures: dict[int, str]) -> str:
+        others = {sample: url for sample, url in pictures.items() if sample not in shown}
+        data = gallery.as_json(failures.data | {"pictures": others})
+        return _template().render(view | failures.view, pictures=pictures, data=data)
+
+    room = _PAGE_BYTES - gallery.size_of(page({}))
+    return page(gallery.thumbnails(photos, [*shown, *failures.wanted], room, shown))
+
+
+def _figures(card: MetricAccumulator, values: Any) -> dict[str, tuple[float, float, float]]:
+    """Each metric that says something, with its interval."""
+    found, labels = analysis.intervals(card, values) if card.count else {}, card.labels
+    names = shown_metrics(found, labels.classes, multilabel=labels.multilabel)
+    return {name: (values[name], *found[name]) for name in names}
+
+
+@cache
+def _template() -> Any:
+    from jinja2 import Environment, PackageLoader
+
+    loader = PackageLoader("fvsvm.evaluation.report")
+    engine = Environment(loader=loader, autoescape=True)
+    engine.filters |= {"spec": format, "file_name": os.path.basename, "lookup": _lookup}
+    return engine.get_template("page.html")
+
+
+def _lookup(key: int, names: Mapping[int, str]) -> str:
+    return names[key]

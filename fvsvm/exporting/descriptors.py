@@ -1,0 +1,224 @@
+"""MERGED: A network's features, as in ``features/_cnn.py``. Torch's exporter translates the network.
+
+Dense SIFT and the colour descriptor, as in ``features/_sift.py`` and ``_color.py``.
+
+As in the compiled kernels, a cell is pooled only where a patch may have one: on every pixel whose
+row and column are multiples of the step.
+"""
+
+import io
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, OPSET, Graph, Value
+from fvsvm.exporting.pyramid import (
+    Level,
+    Pyramid,
+    holding,
+    resize,
+    to_grey,
+    to_planes,
+    working_size,
+)
+from fvsvm.features.config import PatchSettings
+from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.network import NetworkFeatures, odd_size
+from fvsvm.features.descriptors.patches import CELLS, DensePatches
+from fvsvm.features.descriptors.sift import ANGLES, CLIP, EPSILON, DenseSift
+from fvsvm.features.descriptors.symmetric import SymmetricPatches
+from fvsvm.runtime.errors import FvsvmError, first_line, is_host_full
+
+_TINY = 1e-30
+
+
+def sift_pyramid(g: Graph, sift: DenseSift, image: Value) -> Pyramid:
+    def describe(grey: Value) -> Level:
+        level = _gather(g, sift, grey, _pool_votes(g, sift, _votes(g, grey)))
+        raw = level.descriptors
+        has_contrast = raw.sum(2, keepdims=True) > sift.settings.contrast_threshold * CELLS**2
+        clipped = raw.at_most(g.ReduceL2(raw, [2]) * CLIP)
+        scale = has_contrast.to(FLOAT) / clipped.sum(2, keepdims=True).at_least(_TINY)
+        return level._replace(descriptors=g.Sqrt(clipped * scale + EPSILON))
+
+    grey = to_grey(g, image, len(sift.reading.bands) or 3)
+    return _pyramid(g, sift.settings, image, grey, describe)
+
+
+def color_pyramid(g: Graph, color: DenseColor, image: Value) -> Pyramid:
+    def describe(planes: Value) -> Level:
+        pixels = planes[0].permute(1, 0, 2).to(DOUBLE)
+        means, squares = (_cell_means(g, color.settings, x) for x in (pixels, pixels * pixels))
+        deviations = g.Sqrt((squares - means * means).to(FLOAT).at_least(0))
+        cells = g.Concat(means.to(FLOAT), deviations, axis=2)
+        return _gather(g, color, planes, cells.permute(1, 0, 2))
+
+    return _pyramid(g, color.settings, image, to_planes(g, image), describe)
+
+
+def symmetric(g: Graph, descriptor: SymmetricPatches, level: Level) -> Level:
+    """As in ``features/_symmetric.py``, with the positions that the coder sees."""
+    x = level.descriptors
+    mirrored = g.Gather(x, descriptor.mirrored_order, axis=2)
+    oriented = g.Where(x @ descriptor.lean[:, None] < 0, mirrored, x)
+    return Level(oriented, level.y, g.Neg(g.Abs(level.x * 2 - 1)) + 1)
+
+
+def _pyramid(
+    g: Graph, s: PatchSettings, image: Value, planes: Value, describe: Callable[[Value], Level]
+) -> Pyramid:
+    patch = CELLS * s.cell_size
+    limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
+    size = working_size(g, image, **limits, patch=patch)
+    top = resize(g, planes, size.to(INT64))
+    shrinks = [[math.sqrt(2) ** level] for level in range(s.scales)]
+    sizes = holding(g, g.Round(size / shrinks), patch)
+    return Pyramid(sizes, lambda size: describe(resize(g, top, size)))
+
+
+def _gather(g: Graph, descriptor: DensePatches, planes: Value, cells: Value) -> Level:
+    """From the cells (rows, columns, F) of a level's ``planes`` to its patches."""
+    s, size = descriptor.settings, g.Shape(planes, start=2)
+    span, step = (CELLS - 1) * s.cell_size, _step(s)
+    starts = [g.Range(0, size[axis] + (1 - s.cell_size % 2 - span), s.stride) for axis in (0, 1)]
+    y, x = ((starts[axis].to(DOUBLE) + span / 2) / size[axis].to(DOUBLE) for axis in (0, 1))
+    offsets = np.arange(CELLS) * s.cell_size
+    rows, columns = ((each.reshape(-1, 1) + offsets) / step for each in starts)
+    strips = g.Gather(cells, columns, axis=1)
+    patches = strips[rows].permute(0, 2, 1, 3, 4)
+    return Level(patches.reshape(0, 0, descriptor.dimension), y.to(FLOAT), x.to(FLOAT))
+
+
+def _step(s: PatchSettings) -> int:
+    return math.gcd(s.cell_size, s.stride)
+
+
+def _votes(g: Graph, grey: Value) -> Value:
+    """Share each gradient of (1, 1, H, W) between its two nearest angles: (1, 8, H, W)."""
+    padded = g.Pad(grey, [0, 0, 1, 1, 0, 0, 1, 1], mode="edge")
+    end = np.iinfo(np.int64).max
+
+    def part(starts: list[int], ends: list[int]) -> Value:
+        return g.Slice(padded, starts, ends, [2, 3])
+
+    gx = (part([1, 2], [-1, end]) - part([1, 0], [-1, -2])) * 0.5
+    gy = (part([2, 1], [end, -1]) - part([0, 1], [-2, -1])) * 0.5
+    square = gx * gx + gy * gy
+    magnitude = g.Sqrt(square + EPSILON) * (square > 0).to(FLOAT)
+    # ONNX has no atan2. The tiny term keeps 0 / 0 away, and leaves any other gradient as it is.
+    angle = g.Atan(gy / (gx + _TINY)) * (ANGLES / math.tau) + (gx < 0).to(FLOAT) * (ANGLES / 2)
+    angle = angle + (angle < 0).to(FLOAT) * ANGLES
+    distances = g.Abs(angle - np.arange(ANGLES + 1).reshape(-1, 1, 1))
+    votes = g.HardSigmoid(distances, alpha=-1.0, beta=1.0) * magnitude
+    first = g.Slice(votes, [0], [1], [1]) + g.Slice(votes, [ANGLES], [end], [1])
+    return g.Concat(first, g.Slice(votes, [1], [ANGLES], [1]), axis=1)
+
+
+def _pool_votes(g: Graph, sift: DenseSift, votes: Value) -> Value:
+    """From (1, 8, H, W) to cells (rows, columns, 8)."""
+    taps, step = len(sift.window), _step(sift.settings)
+    before = taps // 2
+    after = taps - before - sift.settings.cell_size % 2
+    window = sift.window.repeat(ANGLES, 1, 1, 1)
+    rows = g.Conv(votes, window.mT, group=ANGLES, pads=[before, 0, after, 0], strides=[step, 1])
+    cells = g.Conv(rows, window, group=ANGLES, pads=[0, before, 0, after], strides=[1, step])
+    return g.Squeeze(cells.permute(0, 2, 3, 1), [0])
+
+
+def _cell_means(g: Graph, s: PatchSettings, values: Value) -> Value:
+    """From (H, bands, W) to (columns, rows, bands). ONNX Runtime pools nothing in float64."""
+
+    def down(x: Value) -> Value:
+        cell, side = s.cell_size, g.Shape(x)[0]
+        centres = g.Range(0, side + 1, _step(s)).reshape(-1, 1)
+        lines = (centres + (np.arange(cell) - cell // 2)).at_least(0).at_most(side - 1)
+        return x[lines].sum(1)
+
+    return down(down(values).permute(2, 0, 1)) / s.cell_size**2
+
+
+class _Maps(nn.Module):
+    """From (1, 3, H, W) with white at 1 to (rows, columns, D)."""
+
+    def __init__(self, features: NetworkFeatures) -> None:
+        super().__init__()
+        self.features = features
+
+    def forward(self, planes: Tensor) -> Tensor:
+        mean, std = self.features.mean[:, None, None], self.features.std[:, None, None]
+        return self.features._maps(((planes - mean) / std).permute(0, 2, 3, 1))[0]
+
+
+def network_pyramid(g: Graph, features: NetworkFeatures, image: Value) -> Pyramid:
+    planes, network = to_planes(g, image), _translated(features)
+
+    def describe(size: Value) -> Level:
+        rgb = g.Expand(resize(g, planes, size), [1, 3, 1, 1])  # from one band too
+        maps = g.inline(network, rgb)
+        sides = [g.Shape(maps)[axis] for axis in (0, 1)]
+        y, x = ((g.Range(0, side, 1).to(FLOAT) + 0.5) / side.to(FLOAT) for side in sides)
+        return Level(maps, y, x)
+
+    return Pyramid(_sizes(g, features, image), describe)
+
+
+def _sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
+    spec, area = features.spec(), features.max_pixels
+    if spec["fixed_size"]:
+        return g.constant([spec["fixed_size"]])
+    stride, least = features.stride, features.least_side
+    top = working_size(g, image, min_pixels=area, max_pixels=max(area, least**2), patch=least)
+    shrinks = [[2 ** (level / 2)] for level in range(spec["scales"])]
+    return holding(g, g.Round(top / shrinks / stride) * stride, least)
+
+
+def _translated(features: NetworkFeatures) -> onnx.GraphProto:
+    spec = features.spec()
+    example = torch.zeros(1, 3, *(spec["fixed_size"] or odd_size(features.stride)))
+    free = {} if spec["fixed_size"] else dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
+    try:
+        with _silence():
+            program = torch.onnx.export(
+                _Maps(features).eval(),
+                (example,),
+                dynamo=True,
+                dynamic_shapes=(free,),
+                opset_version=OPSET,
+            )
+        assert program is not None
+        graph = program.model_proto.graph
+        if others := {node.op_type for node in graph.node if node.domain}:
+            raise ValueError(f"{min(others)} is no standard operator")
+    except Exception as error:  # the exporter raises many types
+        if is_host_full(cause := error.__cause__ or error):
+            raise cause from None
+        raise FvsvmError(
+            f"Torch cannot export the network {spec['architecture']} ({first_line(cause)}): "
+            "train with another features.network, or with a fixed features.input_size."
+        ) from error
+    for part in (*graph.node, *graph.initializer):  # they name this machine's source files
+        part.ClearField("metadata_props")
+    return graph
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """The exporter prints, logs and warns of its own workings."""
+    before, ignored = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(ignored),
+            redirect_stderr(ignored),
+        ):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,276 @@
+"""The ``features.*`` settings, with their defaults. ``--help`` reads them, without torch."""
+
+import dataclasses
+import difflib
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fvsvm.runtime.errors import FvsvmError, is_positive, require, require_between, require_one_of
+from fvsvm.runtime.limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
+
+DESCRIPTOR_NAMES = ("sift", "color", "cnn", "symmetric_sift", "symmetric_color")
+CODER_NAMES = ("fisher", "vlad", "bov", "mean")
+NETWORK_KEYS = ("network", "weights", "input_size", "layer", "tokens")
+TOKENS = ("class", "patches", "max")
+AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
+FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
+POOLINGS = ("spots", "max", "mean")
+BY_KIND = ["1x1", "3x1"]  # the regions of a tile, whose stripes stand for three kinds of patch
+IMAGE_KEYS = ("bands", "nodata", "slice", "tile")
+GRADIENTS = ("weight", "mean", "variance")
+
+
+@dataclass
+class PatchSettings:
+    """Patches of 4×4 cells, on each level of a pyramid. The defaults are the paper's."""
+
+    max_pixels: int = 100_000
+    min_pixels: int = 16_384
+    max_height: int | None = None
+    scales: int = 5
+    stride: int = 4
+    cell_size: int = 6
+
+    def __post_init__(self) -> None:
+        _require_types(self)
+        require_between("features.cell_size", self.cell_size, 2, 64)
+        require_between("features.max_pixels", self.max_pixels, (4 * self.cell_size) ** 2, 1 << 24)
+        require_between("features.min_pixels", self.min_pixels, 0, 1 << 24)
+        if self.max_height is not None:
+            require_between("features.max_height", self.max_height, 4 * self.cell_size, 1 << 16)
+        require_between("features.scales", self.scales, 1, 32)
+        require_between("features.stride", self.stride, 1, 1024)
+        count = 2 * self.max_pixels // self.stride**2  # the levels below the top double it
+        wanted = f"a wider one: {count:,} descriptors an image exceed {MAX_DESCRIPTORS:,}"
+        require(count <= MAX_DESCRIPTORS, "features.stride", self.stride, wanted)
+
+
+@dataclass
+class SiftSettings(PatchSettings):
+    window: str = "sift"
+    contrast_threshold: float = 1e-4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_one_of("features.window", self.window, ("sift", "kornia"))
+        threshold = self.contrast_threshold
+        require(0 <= threshold < 1, "features.contrast_threshold", threshold, "0 to below 1")
+
+
+@dataclass
+class ChannelSettings(SiftSettings):
+    """How one descriptor's vectors are made."""
+
+    bands: Any = None
+    nodata: float | None = None
+    slice: int | None = None
+    tile: int | None = None
+    pooling: str = AUTO
+    network: str | None = None
+    weights: str | None = None
+    input_size: int | None = None
+    layer: int | None = None
+    tokens: Any = None
+    pca_dim: int | None = 64
+    whiten: bool = False
+    position: bool = False
+    gaussians: int = 256
+    vocabulary_descriptors: int = 1_000_000
+    em_iterations: int = 30
+    coder: str = "fisher"
+    gradients: Any = field(default_factory=lambda: ["mean", "variance"])
+    assignment: str = "soft"
+    regions: Any = field(default_factory=lambda: ["1x1", "3x1"])
+    power: float = 0.5
+    intra: bool = False
+    l2: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.bands = None if self.bands is None else _parse_bands(self.bands)
+        if self.slice is not None:
+            require_between("features.slice", self.slice, 1, 1 << 20)
+        if self.tile is not None:
+            require_between("features.tile", self.tile, max(4 * self.cell_size, 32), MAX_TILE)
+        require_one_of("features.pooling", self.pooling, (AUTO, *POOLINGS))
+        valid = self.tile is not None or self.pooling == AUTO
+        require(valid, "features.pooling", self.pooling, "it with features.tile")
+        if self.input_size is not None:
+            require_between("features.input_size", self.input_size, 32, 1 << 12)
+        if self.layer is not None:
+            require_between("features.layer", self.layer, 1, 1 << 10)
+        if self.pca_dim is not None:
+            require_between("features.pca_dim", self.pca_dim, 1, 1 << 16)
+        valid = self.pca_dim is not None or not self.whiten
+        require(valid, "features.pca_dim", "null", "a number, since features.whiten needs PCA")
+        require_between("features.gaussians", self.gaussians, 1, 1 << 14)
+        require_between(
+            "features.vocabulary_descriptors", self.vocabulary_descriptors, self.gaussians, 10**7
+        )
+        require_between("features.em_iterations", self.em_iterations, 1, 10_000)
+        require_one_of("features.coder", self.coder, CODER_NAMES)
+        chosen = _some_of("features.gradients", self.gradients, GRADIENTS)
+        has_blocks = self.coder == "vlad" or (self.coder == "fisher" and chosen != ["weight"])
+        wanted = "false, without VLAD or gradients of means or variances"
+        require(has_blocks or not self.intra, "features.intra", "true", wanted)
+        self.gradients = [name for name in GRADIENTS if name in chosen]
+        require_one_of("features.assignment", self.assignment, ("soft", "hard"))
+        self.regions = parse_grids(self.regions)
+        valid = is_positive(self.power) and self.power <= 1
+        require(valid, "features.power", self.power, "a number above 0, up to 1 for no change")
+        if self.tokens is not None:
+            chosen = _some_of("features.tokens", self.tokens, TOKENS)
+            self.tokens = [name for name in TOKENS if name in chosen]
+
+    def part(self, schema: type[PatchSettings]) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(schema)}
+
+    def for_tiles(self) -> "ChannelSettings":
+        """A tile is never scaled, and where something lies within it says nothing."""
+        if self.tile is None:
+            return self
+        sizes: dict[str, Any] = {"max_pixels": self.tile**2, "min_pixels": 0, "max_height": None}
+        return dataclasses.replace(self, **sizes, regions=BY_KIND, position=False)
+
+    def is_embedding(self) -> bool:
+        """Whether the vector is the plain mean of an image's descriptors."""
+        return self.coder == "mean" and self.regions == ["1x1"]
+
+    def poolings(self) -> tuple[str, ...]:
+        """Each is a channel of the model. There are none without tiles."""
+        if self.tile is None:
+            return ()
+        return POOLINGS if self.pooling == AUTO else (self.pooling,)
+
+    def width(self, descriptor: int) -> int:
+        """The dimension of one region, from that of the descriptors."""
+        if self.coder == "mean":
+            return descriptor
+        local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
+        sizes = [1 if name == "weight" else local for name in self.gradients]
+        return self.gaussians * {"fisher": sum(sizes), "vlad": local, "bov": 1}[self.coder]
+
+    def dimension(self, descriptor: int) -> int:
+        """That of the coder's vectors, from that of the descriptors."""
+        total = self.width(descriptor) * sum(math.prod(grid_shape(grid)) for grid in self.regions)
+        wanted = f"fewer Gaussians or regions: {total:,} dimensions exceed {MAX_DIMENSION:,}"
+        require(total <= MAX_DIMENSION, "features.gaussians", self.gaussians, wanted)
+        return total
+
+
+@dataclass
+class FeatureSettings(ChannelSettings):
+    """Each of ``descriptors`` is a channel. Its entry in ``channels`` overrides the shared keys."""
+
+    descriptors: Any = field(default_factory=lambda: ["sift"])
+    channels: Any = field(default_factory=dict)
+    mirror: bool = False
+    from_model: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.descriptors = _some_of("features.descriptors", self.descriptors, DESCRIPTOR_NAMES)
+        wanted = "a channel's own keys, as in features.channels.color.gaussians=64"
+        require(isinstance(self.channels, Mapping), "features.channels", self.channels, wanted)
+        for name, own in self.channels.items():
+            require(isinstance(own, Mapping), f"features.channels.{name}", own, wanted)
+            self._require_own_keys(name, own)
+        if "cnn" in self.descriptors:
+            wanted = "a timm model's name, such as resnet18.a1_in1k"
+            require(bool(self.channel("cnn").network), "features.network", "null", wanted)
+        else:
+            for key in NETWORK_KEYS:
+                value, wanted = getattr(self, key), "it with features=cnn or features=fv_cnn"
+                require(not value, f"features.{key}", value, wanted)
+
+    def channel(self, name: str) -> ChannelSettings:
+        shared = self.part(ChannelSettings)
+        try:
+            return ChannelSettings(**{**shared, **self.channels.get(name, {})}).for_tiles()
+        except FvsvmError as error:
+            raise FvsvmError(
+                str(error).replace("features.", f"features.channels.{name}.")
+            ) from None
+
+    def changed(self, **changes: Any) -> "FeatureSettings":
+        """With these values for every channel, whatever its own were."""
+        names = changes.get("descriptors", self.descriptors)
+        channels = {
+            name: {key: value for key, value in own.items() if key not in changes}
+            for name, own in self.channels.items()
+            if name in names
+        }
+        unused: dict[str, Any] = {} if "cnn" in names else dict.fromkeys(NETWORK_KEYS)
+        return dataclasses.replace(self, channels=channels, **unused, **changes)
+
+    def _require_own_keys(self, name: str, own: Mapping[str, Any]) -> None:
+        prefix = f"features.channels.{name}"
+        if name not in self.descriptors:
+            raise FvsvmError(
+                f"{prefix} is no channel of these features, which have "
+                f"{', '.join(self.descriptors)}: add it to features.descriptors, or leave it out."
+            )
+        for key in own:
+            if hasattr(self, str(key)) and not hasattr(ChannelSettings(), key):
+                raise FvsvmError(f"{prefix}.{key} cannot differ by channel: use features.{key}.")
+            if key in NETWORK_KEYS and name != "cnn":
+                raise FvsvmError(f"{prefix}.{key} is for the cnn channel: leave it out.")
+        require_known_keys(ChannelSettings, own, prefix)
+        self.channel(name)
+
+
+def require_known_keys(schema: type, given: Collection[str], prefix: str) -> None:
+    known = [each.name for each in dataclasses.fields(schema)]
+    for key in given:
+        if key not in known:
+            close = difflib.get_close_matches(str(key), known, 1)
+            cure = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}."
+            raise FvsvmError(f"There is no setting {prefix}.{key}: {cure}")
+
+
+def parse_grids(value: object) -> list[str]:
+    """Check a list of grids, which may also be written as ``1x1+3x1``."""
+    items = value if isinstance(value, list | tuple) else str(value).split("+")
+    grids = [str(item).strip().lower().replace("×", "x") for item in items]
+    valid = 0 < len(grids) <= 8 and all(re.fullmatch("[1-8]x[1-8]", grid) for grid in grids)
+    require(valid, "features.regions", value, "up to 8 grids of 1x1 to 8x8, as in [1x1,3x1]")
+    return grids
+
+
+def _parse_bands(value: Any) -> list[int]:
+    bands = list(value) if isinstance(value, list | tuple | range) else [value]
+    valid = 0 < len(bands) <= MAX_BANDS and all(type(b) is int and b >= 1 for b in bands)
+    require(valid, "features.bands", value, "numbers from 1, as in [4,3,2]")
+    return bands
+
+
+def grid_shape(grid: str) -> tuple[int, int]:
+    rows, columns = grid.split("x")
+    return int(rows), int(columns)
+
+
+def _require_types(settings: PatchSettings) -> None:
+    """Hydra checks the types of the shared keys, but not those of a channel or of Python."""
+    for each in dataclasses.fields(settings):
+        key, value = f"features.{each.name}", getattr(settings, each.name)
+        if each.type is bool:
+            require(value in (True, False), key, value, "true or false")
+            setattr(settings, each.name, bool(value))
+        elif each.type in (int, int | None):  # in quotes, a number would look right
+            require(not isinstance(value, str), key, repr(value), "a whole number")
+        elif each.type is float or (each.type == float | None and value is not None):
+            require(type(value) in (int, float), key, value, "a number")
+            setattr(settings, each.name, float(value))
+        elif each.type == str | None:
+            require(value is None or isinstance(value, str), key, value, "text")
+
+
+def _some_of(key: str, value: object, choices: Collection[str]) -> list[str]:
+    """Check a list of names, which may also be written as ``a+b``."""
+    names = list(map(str, value)) if isinstance(value, list | tuple) else str(value).split("+")
+    valid = 0 < len(names) == len(set(names)) and set(names) <= set(choices)
+    require(valid, key, value, f"a list of some of {', '.join(choices)}")
+    return names

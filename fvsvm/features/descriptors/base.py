@@ -1,0 +1,125 @@
+"""What every local descriptor offers, and the one that takes a user's own."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from fvsvm.data.images.normalization import PLAIN, ImageNormalization
+from fvsvm.features.config import ChannelSettings
+from fvsvm.runtime.compute import to_device, uses_cpu_kernels
+from fvsvm.runtime.errors import FvsvmError
+
+Staged = list[np.ndarray]  # what the host makes of a sample for a batch; the largest comes first
+
+
+class Batch(NamedTuple):
+    """N samples' descriptors, padded to one length with finite values."""
+
+    descriptors: Tensor  # (N, T, D)
+    positions: Tensor  # (N, T, 2)
+    real: Tensor  # (N, T): false for padding
+
+    @classmethod
+    def of(cls, descriptors: Sequence[Tensor], positions: Sequence[Tensor]) -> "Batch":
+        real = [each.new_ones(len(each), dtype=torch.bool) for each in positions]
+        if len(real) == 1:
+            return cls(descriptors[0][None], positions[0][None], real[0][None])
+        return cls(*(pad_sequence(list(part), True) for part in (descriptors, positions, real)))
+
+    def samples(self) -> list[tuple[Tensor, Tensor]]:
+        """Each one's descriptors and positions, without the padding."""
+        kept = (to_device(real.nonzero()[:, 0], self.real.device) for real in self.real.cpu())
+        return [(self.descriptors[n][rows], self.positions[n][rows]) for n, rows in enumerate(kept)]
+
+
+class Descriptor(nn.Module):
+    """``forward`` gives a sample's descriptors (T, D), and their y and x (T, 2) from 0 to 1."""
+
+    name: ClassVar[str]
+    # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
+    cpu_task: ClassVar[int] = 1
+    takes_any_bands: ClassVar[bool] = False  # or else only grey and RGB
+    reading = PLAIN
+    dimension: int
+    max_pixels: int  # the most of an image that it looks at
+    anchor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("anchor", torch.empty(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.anchor.device
+
+    @classmethod
+    def of(cls, settings: ChannelSettings) -> Self:
+        raise NotImplementedError
+
+    def read_as(self, reading: ImageNormalization) -> None:
+        """Take images as this reads them."""
+        if len(reading.bands) not in (0, 1, 3) and not self.takes_any_bands:
+            raise FvsvmError(
+                f"The {self.name} descriptor takes one band or three, and is given "
+                f"{len(reading.bands)}: pick them with features.bands, as in [3,2,1]."
+            )
+        self.reading = reading
+
+    def spec(self) -> dict[str, Any]:
+        """With ``state_dict``, all that ``restore`` needs."""
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
+        return cls(**spec)
+
+    def describe_samples(self, samples: Sequence[np.ndarray]) -> Batch:
+        """On a CPU, a sample's descriptors do not depend on the others in its batch."""
+        if uses_cpu_kernels(self.device):
+            return Batch.of(*zip(*map(self, samples), strict=True))
+        return self.describe_batch([*map(self.stage, samples)])
+
+    def stage(self, sample: np.ndarray) -> Staged:
+        """The host's part of the work on a sample that is bound for ``describe_batch``."""
+        return [sample]
+
+    def describe_batch(self, staged: Sequence[Staged]) -> Batch:
+        return Batch.of(*zip(*(self(sample) for (sample,) in staged), strict=True))
+
+    def coded_positions(self, positions: Tensor) -> Tensor:
+        """As the coder sees them."""
+        return positions
+
+    def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
+        """The height and width (T, 2) of the patches at these ``centres``, from 0 to 1."""
+        raise NotImplementedError
+
+    def most_descriptors(self, shape: Sequence[int]) -> int:
+        """About how many a staged sample of this shape has, at most."""
+        return shape[0]
+
+    def batch_bytes(self, shape: Sequence[int]) -> int:
+        """About the memory that a batch takes for each staged sample, when padded to ``shape``."""
+        return 48 * self.dimension * self.most_descriptors(shape)
+
+
+class GivenDescriptors(Descriptor):
+    """A bag (T, D) as it is. Its order stands for y, so ``3x1`` cuts a sequence into thirds."""
+
+    name = "bags"
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__()
+        self.dimension = dimension
+
+    def spec(self) -> dict[str, Any]:
+        return {"dimension": self.dimension}
+
+    def forward(self, bag: np.ndarray) -> tuple[Tensor, Tensor]:
+        positions = torch.full((len(bag), 2), 0.5)
+        positions[:, 0] = (torch.arange(len(bag)) + 0.5) / len(bag)
+        return to_device(torch.from_numpy(bag), self.device), to_device(positions, self.device)

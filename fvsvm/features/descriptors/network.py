@@ -1,0 +1,289 @@
+"""The features of a timm network, as descriptors."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.features.config import ChannelSettings
+from fvsvm.features.descriptors.backbones import (
+    ANY_SHAPE,
+    create_network,
+    drop_blocks_after,
+    import_timm,
+    patch_side,
+    require_name,
+    require_tokens,
+    token_maps,
+    whole_name,
+)
+from fvsvm.features.descriptors.base import Batch, Descriptor, Staged
+from fvsvm.features.descriptors.pyramid import resize, to_rgb, working_size
+from fvsvm.runtime.compute import TASK_ROWS, OwnGenerator, empty_for, to_device, uses_cpu_kernels
+from fvsvm.runtime.devices import exact_products, is_out_of_memory
+from fvsvm.runtime.errors import FvsvmError, first_line, require, require_between
+
+_STRIDE = 32  # networks halve an image five times, and some cannot halve an odd side
+_LEAST_SIDE = 96
+_CPU_IMAGES, _CPU_PIXELS = 8, 1 << 18  # of a batch. A larger one would leave the CPU's cache
+_PIXEL_BYTES = 1024  # of a network's activations, as for a ResNet-50
+_SHAPE_ERRORS = AssertionError, RuntimeError, ValueError  # each family has its own
+
+
+class NetworkFeatures(Descriptor):
+    """The last map of a network, a descriptor for each place; or, if ``pooled``, its embedding.
+
+    Every image is scaled to ``max_pixels``. A network with a ``fixed_size`` sees it stretched to
+    that, at one scale. With ``tokens``, a vision transformer gives those of its block ``layer``.
+    """
+
+    name = "cnn"
+    # A network may round by the size of its batch, so the tasks are the same in every run.
+    cpu_task = TASK_ROWS
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        network: Any,
+        *,
+        architecture: str,
+        mean: Sequence[float],
+        std: Sequence[float],
+        fixed_size: Sequence[int] | None,
+        max_pixels: int,
+        scales: int,
+        pooled: bool,
+        resized: bool = False,
+        tokens: list[str] | None = None,
+        layer: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._tokens, self._layer = tokens, layer
+        self.stride = patch_side(network) if tokens else _STRIDE  # of which sides are multiples
+        self.least_side = math.ceil(_LEAST_SIDE / self.stride) * self.stride
+        self._is_resized = resized  # whether its position embeddings are for an unusual size
+        self.network = network.eval().requires_grad_(False)
+        for weight in self.network.parameters():
+            if weight.ndim == 4:  # as the images are laid out, or each call would copy it
+                weight.data = weight.contiguous(memory_format=torch.channels_last)
+        self._architecture, self._fixed_size = architecture, fixed_size and list(fixed_size)
+        self._colors, self._scales, self.pooled = (list(mean), list(std)), scales, pooled
+        self.max_pixels = max_pixels
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+        probe = self(np.zeros((2, 3, 3), np.uint8))[0]
+        if not probe.isfinite().all():
+            raise FvsvmError(f"{architecture} gives NaN or infinity: check features.weights.")
+        self.dimension = probe.shape[1]
+
+    @classmethod
+    def of(cls, settings: ChannelSettings) -> Self:
+        require_name(name := str(settings.network))
+        pooled = settings.is_embedding()
+        if settings.tokens or settings.layer:
+            return cls._of_tokens(settings, settings.tokens or ["class" if pooled else "patches"])
+        network = create_network(name, settings.weights)
+        config = network.pretrained_cfg
+        side = config["input_size"][1:]
+        if size := settings.input_size:
+            side = size, size
+        is_resized = bool(size) and _resize(network, side)
+        is_fixed = size or config.get("fixed_input_size") or not _takes_any_shape(network)
+        return cls(
+            network,
+            architecture=whole_name(network),
+            mean=config["mean"],
+            std=config["std"],
+            fixed_size=side if is_fixed else None,
+            max_pixels=math.prod(side) if is_fixed else settings.max_pixels,
+            scales=settings.scales,
+            pooled=pooled,
+            resized=is_resized,
+        )
+
+    @classmethod
+    def _of_tokens(cls, settings: ChannelSettings, tokens: list[str]) -> Self:
+        is_local = "patches" in tokens and "max" not in tokens
+        wanted = "patches, since max and a lone class token allow no tiles, regions or other coder"
+        require(is_local or settings.is_embedding(), "features.tokens", tokens, wanted)
+        name, size = str(settings.network), settings.input_size
+        require_tokens(name, tokens, settings.layer, size)
+        network = create_network(name, settings.weights, **ANY_SHAPE)
+        drop_blocks_after(network, settings.layer)
+        config = network.pretrained_cfg
+        return cls(
+            network,
+            architecture=whole_name(network),
+            mean=config["mean"],
+            std=config["std"],
+            fixed_size=(size, size) if size else None,
+            max_pixels=size**2 if size else settings.max_pixels,
+            scales=settings.scales,
+            pooled=tokens == ["class"],
+            tokens=tokens,
+            layer=settings.layer,
+        )
+
+    def spec(self) -> dict[str, Any]:
+        newer = {"resized": self._is_resized, "tokens": self._tokens, "layer": self._layer}
+        return {
+            "architecture": self._architecture,
+            "mean": self._colors[0],
+            "std": self._colors[1],
+            "fixed_size": self._fixed_size,
+            "max_pixels": self.max_pixels,
+            "scales": self._scales,
+            "pooled": self.pooled,
+        } | {key: value for key, value in newer.items() if value}
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
+        timm, name = import_timm(), spec["architecture"]
+        # Only timm's own names: one with a prefix, as `hf-hub:`, would download.
+        if name not in timm.list_models(include_tags="." in name):
+            raise FvsvmError(f"This version of timm has no network {name}: upgrade timm.")
+        require_between("features.max_pixels", spec["max_pixels"], 1, 1 << 24)
+        require_between("features.scales", spec["scales"], 1, 32)
+        for side in spec["fixed_size"] or ():
+            require_between("the network's input size", side, 1, 1 << 12)
+        weights = {key.removeprefix("network."): value for key, value in tensors.items()}
+        if tokens := spec.get("tokens"):
+            require_tokens(name, tokens, spec.get("layer"))
+
+        def create() -> Any:
+            network = timm.create_model(name, num_classes=0, **(ANY_SHAPE if tokens else {}))
+            if tokens:
+                drop_blocks_after(network, spec.get("layer"))
+            if spec.get("resized"):
+                _resize(network, spec["fixed_size"])
+            return network
+
+        with torch.device("meta"):  # a small file must not make a huge network
+            wanted = create().state_dict()
+        if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
+            raise FvsvmError(
+                f"The saved weights do not fit timm's {name}: install the version of timm that "
+                "the model was trained with."
+            )
+        with OwnGenerator():
+            network = create()
+        network.load_state_dict(weights)
+        return cls(network, **spec)
+
+    def forward(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
+        batch = self.describe_batch([self.stage(pixels)])
+        return batch.descriptors[0], batch.positions[0]
+
+    def stage(self, sample: np.ndarray) -> Staged:
+        """The image at each scale."""
+        image = to_rgb(sample).contiguous()
+        return [resize(image, size).contiguous().numpy() for size in self._sizes(sample)]
+
+    def describe_batch(self, staged: Sequence[Staged]) -> Batch:
+        """Levels of one size go through the network together. Padding would change their maps."""
+        by_size = defaultdict(list)
+        for level in chain.from_iterable(staged):
+            by_size[level.shape].append(level)
+        found = {size: self._describe(levels) for size, levels in by_size.items()}
+        descriptors, positions = [], []
+        for levels in staged:
+            own, places = zip(*(next(found[level.shape]) for level in levels), strict=True)
+            descriptors.append(torch.cat(own))
+            positions.append(torch.cat(places))
+        return Batch.of(descriptors, positions)
+
+    def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
+        """A place's own cell of the map, though the network sees far around it."""
+        is_first = torch.cat([centres.new_ones(1), (centres.diff(dim=0) < 0).all(1)]).bool()
+        return 2 * centres[is_first][is_first.cumsum(0) - 1]
+
+    def most_descriptors(self, shape: Sequence[int]) -> int:
+        return 2 * self.max_pixels // min(self.stride, 14) ** 2  # few networks have a finer grid
+
+    def batch_bytes(self, shape: Sequence[int]) -> int:
+        return _PIXEL_BYTES * shape[0] * shape[1]
+
+    def _sizes(self, pixels: np.ndarray) -> list[tuple[int, ...]]:
+        if self._fixed_size:
+            return [tuple(self._fixed_size)]
+        stride, least = self.stride, self.least_side
+        limits = {"min_pixels": self.max_pixels, "max_pixels": max(self.max_pixels, least**2)}
+        top = np.array(working_size(len(pixels), pixels.shape[1], **limits, patch=least))
+        sizes = [np.rint(top / 2 ** (n / 2) / stride) * stride for n in range(self._scales)]
+        return [(int(h), int(w)) for h, w in sizes if min(h, w) >= least]
+
+    def _describe(self, levels: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The descriptors and positions of each of some levels of one size."""
+        count, shape = len(levels), levels[0].shape
+        if uses_cpu_kernels(self.device):
+            count = min(max(_CPU_PIXELS // (shape[0] * shape[1]), 1), _CPU_IMAGES)
+        for start in range(0, len(levels), count):
+            some = levels[start : start + count]
+            images = empty_for(self.device, (len(some), *shape), torch.float32)
+            np.stack(some, out=images.numpy())
+            maps = self._maps((images.to(self.device, non_blocking=True) - self.mean) / self.std)
+            axes = [(torch.arange(side) + 0.5) / side for side in maps.shape[1:3]]
+            positions = to_device(torch.cartesian_prod(*axes), self.device)
+            yield from ((each, positions) for each in maps.flatten(1, 2))
+
+    def _maps(self, images: Tensor) -> Tensor:
+        """From (N, H, W, 3) to (N, rows, columns, D)."""
+        try:
+            with exact_products(images.device):
+                planes = images.permute(0, 3, 1, 2)
+                if self._tokens:
+                    return token_maps(self.network, planes, self._tokens)
+                features = self.network.forward_features(planes)
+                if self.pooled:
+                    pooled = self.network.forward_head(features, pre_logits=True)
+                    return pooled.reshape(len(images), 1, 1, -1)
+        except _SHAPE_ERRORS as error:
+            if is_out_of_memory(error):
+                raise
+            raise FvsvmError(
+                f"{self._architecture} cannot take an image of {images.shape[2]}×{images.shape[1]} "
+                f"({first_line(error)}): change features.max_pixels, or choose another "
+                "features.network."
+            ) from error
+        if not isinstance(features, Tensor) or (features.ndim == 3 and features.shape[1] < 4):
+            raise FvsvmError(
+                f"{self._architecture} ends in no grid of local features: use features=cnn, or "
+                "choose another features.network."
+            )
+        if features.ndim == 3:  # row by row, after any class tokens
+            side = math.isqrt(features.shape[1] - getattr(self.network, "num_prefix_tokens", 0))
+            return features[:, -side * side :].unflatten(1, (side, side))
+        is_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        return features if is_last else features.permute(0, 2, 3, 1)
+
+
+def odd_size(stride: int) -> tuple[int, int]:
+    """A network that takes an image of this size needs no coarser multiples."""
+    return 9 * stride, 11 * stride
+
+
+@torch.no_grad()
+def _resize(network: Any, size: Sequence[int]) -> bool:
+    """Fit a transformer's position embeddings to the size. Return whether it has any."""
+    if has_positions := hasattr(network, "set_input_size"):
+        with OwnGenerator():
+            network.set_input_size(img_size=tuple(size))
+    return has_positions
+
+
+@torch.no_grad()
+def _takes_any_shape(network: Any) -> bool:
+    """Attention in blocks needs coarser multiples, and tokens do not tell their grid's shape."""
+    try:
+        found = network.eval().forward_features(torch.zeros(1, 3, *odd_size(_STRIDE)))
+    except _SHAPE_ERRORS as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return getattr(found, "ndim", 0) == 4

@@ -1,0 +1,88 @@
+"""Descriptors that are the same for a patch and for its mirror image.
+
+A patch that leans to the left is described as its mirror image, which only reorders its values.
+Unlike training on mirrored images, that costs no second vector.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.data.images.normalization import ImageNormalization
+from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.patches import CELLS, DensePatches
+from fvsvm.features.descriptors.sift import ANGLES, DenseSift
+
+_COLUMNS = (torch.arange(CELLS) - (CELLS - 1) / 2)[:, None]  # of the cells, about the centre
+_TIE_BREAK = 0.1  # the weight of a second cue, without which rounding would orient a thin line
+
+
+class SymmetricPatches(DensePatches):
+    mirrored_order: Tensor  # (D,)
+    lean: Tensor  # (D,): its product with a descriptor changes sign when that is mirrored
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._lay_out()
+
+    def read_as(self, reading: ImageNormalization) -> None:
+        super().read_as(reading)
+        self._lay_out()
+
+    def cell_order(self) -> Tensor:
+        """The order (F,) of a mirrored cell's values."""
+        raise NotImplementedError
+
+    def row_lean(self) -> Tensor:
+        """``lean`` for one row of cells: (4, F)."""
+        raise NotImplementedError
+
+    def coded_positions(self, positions: Tensor) -> Tensor:
+        """x runs from either side to 1 in the middle."""
+        y, x = positions.unbind(-1)
+        return torch.stack([y, 1 - (2 * x - 1).abs()], dim=-1)
+
+    def describe(self, levels: Tensor, inside: Tensor) -> Tensor:
+        x = super().describe(levels, inside)
+        return x.where((x @ self.lean >= 0)[..., None], x.index_select(2, self.mirrored_order))
+
+    def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
+        from fvsvm.features.kernels.sift import orient
+
+        super().describe_compiled(level, out)
+        orient(out, self.lean.numpy(), self.mirrored_order.numpy())
+
+    def _lay_out(self) -> None:
+        places = torch.arange(self.dimension).view(CELLS, CELLS, -1)
+        order = places.flip(1)[..., self.cell_order()].flatten()
+        lean = self.row_lean().flatten().repeat(CELLS)
+        self.register_buffer("mirrored_order", order.to(self.device), persistent=False)
+        self.register_buffer("lean", lean.to(self.device), persistent=False)
+
+
+class SymmetricSift(SymmetricPatches, DenseSift):
+    """A patch leans the way that its gradients point."""
+
+    name = "symmetric_sift"
+
+    def cell_order(self) -> Tensor:
+        return (ANGLES // 2 - torch.arange(ANGLES)) % ANGLES
+
+    def row_lean(self) -> Tensor:
+        return (torch.arange(ANGLES) * math.tau / ANGLES).cos() + _TIE_BREAK * _COLUMNS
+
+
+class SymmetricColor(SymmetricPatches, DenseColor):
+    """A patch leans to its brighter side."""
+
+    name = "symmetric_color"
+
+    def cell_order(self) -> Tensor:
+        return torch.arange(self.dimension // CELLS**2)
+
+    def row_lean(self) -> Tensor:
+        bands = self.dimension // CELLS**2 // 2
+        return _COLUMNS * torch.tensor([1, _TIE_BREAK]).repeat_interleave(bands)

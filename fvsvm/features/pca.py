@@ -1,0 +1,89 @@
+"""Principal component analysis."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from fvsvm.features.kernels import compiles
+from fvsvm.runtime.compute import parallel_map, uses_cpu_kernels
+
+if TYPE_CHECKING:
+    from fvsvm.features.kernels.panels import Panels
+
+_CHUNK = 8192
+_FLOOR = 1e-6  # of the largest variance, so that whitening does not magnify rounding
+
+
+class Pca(nn.Module):
+    """Centres descriptors and projects them on the leading ``axes``, if any.
+
+    With ``scales``, it multiplies each dimension by its own and gives the result unit length.
+    """
+
+    mean: Tensor
+    axes: Tensor | None
+    scales: Tensor | None
+
+    def __init__(
+        self, mean: Tensor, axes: Tensor | None = None, scales: Tensor | None = None
+    ) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("axes", axes)
+        self.register_buffer("scales", scales)
+
+    def forward(self, descriptors: Tensor) -> Tensor:
+        if self.axes is None:
+            return descriptors - self.mean
+        if uses_cpu_kernels(descriptors) and compiles():
+            from fvsvm.features.kernels.panels import project, scale_to_unit
+
+            projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])
+            rows, out = (x.flatten(0, -2).contiguous().numpy() for x in (descriptors, projected))
+            project(rows, self._panels, out)
+            if self.scales is not None:
+                scale_to_unit(out, self.scales.numpy())
+            return projected
+        projected = (descriptors - self.mean) @ self.axes
+        return projected if self.scales is None else normalize(projected * self.scales, dim=-1)
+
+    @cached_property
+    def _panels(self) -> "Panels":
+        from fvsvm.features.kernels.panels import Panels
+
+        assert self.axes is not None
+        return Panels.of(self.axes.numpy(), -(self.mean @ self.axes).numpy())
+
+
+def fit_pca(descriptors: Tensor, dimension: int | None, whiten: bool = False) -> Pca:
+    """Find up to ``dimension`` leading axes of descriptors (T, D), a chunk at a time.
+
+    ``whiten`` goes half of the way: it divides by the root of each axis's standard deviation.
+    """
+    if dimension is None:
+        return Pca(descriptors.mean(0))
+
+    def moments(chunk: Tensor) -> tuple[Tensor, Tensor]:
+        chunk = chunk.double()
+        return chunk.sum(0), chunk.T @ chunk
+
+    def leading_axes(covariance: Tensor) -> Tensor:
+        axes = torch.linalg.eigh(covariance).eigenvectors.flip(1)[:, :dimension]
+        # An eigenvector's sign is arbitrary: fix it, so that devices and libraries agree.
+        return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+
+    sums = products = torch.zeros((), dtype=torch.float64)
+    for more_sums, more_products in parallel_map(moments, descriptors.split(_CHUNK)):
+        sums, products = sums + more_sums, products + more_products
+    mean = sums / len(descriptors)
+    covariance = products / len(descriptors) - mean.outer(mean)
+    (axes,) = parallel_map(leading_axes, [covariance])  # on one thread, to round the same way
+    scales = None
+    if whiten:
+        variances = (axes * (covariance @ axes)).sum(0)
+        scales = (variances / variances[0]).nan_to_num(1).clamp(_FLOOR, 1).pow(-0.25)
+        scales = scales.to(descriptors.dtype)
+    return Pca(mean.to(descriptors.dtype), axes.to(descriptors.dtype).contiguous(), scales)

@@ -1,0 +1,111 @@
+"""The presets of ``conf/features`` for Python, which needs no Hydra to read them."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import yaml
+
+from fvsvm.features.config import AUTO, FOR_TILES, NETWORK_KEYS, FeatureSettings, require_known_keys
+from fvsvm.runtime.errors import FvsvmError, is_one_of, require, require_one_of
+from fvsvm.runtime.files import CONF
+
+# What `features=auto` tries. Each has rough seconds on one core, for its vocabulary and for a
+# photo, which decide only the order.
+_FOR_IMAGES = {
+    "fv_small": (5, 0.006),
+    "fv_tiny": (35, 0.008),
+    "fv": (40, 0.016),
+    "fv_texture": (50, 0.024),
+    "fv_best": (100, 0.042),
+    "cnn": (0, 0.055),
+    "dinov2": (0, 0.19),
+    "dinov2_tokens": (0, 0.2),
+    "fv_cnn": (90, 0.15),
+}
+_FOR_BAGS = "fv_bags", "fv", "bov"
+_SMALL_PIXELS = 128**2  # a smaller image suits `fv_tiny`, and has too few scales for `fv_texture`
+# Keys that would make the presets alike, or fit only one of them.
+_OWN_KEYS = "descriptors", "channels", "from_model"
+
+
+class Candidates(NamedTuple):
+    """Those of ``features=auto``. The ``changes`` apply to each."""
+
+    presets: list[str] | None  # None for those that suit the data
+    changes: dict[str, Any]
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any]) -> "Candidates":
+        changes = {key: value for key, value in keys.items() if value not in (AUTO, {})}
+        presets = changes.pop("presets", None)
+        require_known_keys(FeatureSettings, changes, "features")
+        for key in _OWN_KEYS:
+            if key in changes:
+                raise FvsvmError(f"features=auto compares whole presets: leave out features.{key}.")
+        if presets is not None:
+            wanted = f"a list in [brackets] of some of {', '.join(_names())}"
+            given = presets if isinstance(presets, list | tuple) else []
+            valid = bool(given) and all(is_one_of(name, _names()) for name in given)
+            require(valid, "features.presets", presets, wanted)
+        found = cls(presets, changes)
+        found.suited(0, is_bags=False, pixels=_SMALL_PIXELS)  # refuses a wrong value at once
+        return found
+
+    def suited(self, count: int, *, is_bags: bool, pixels: int) -> dict[str, FeatureSettings]:
+        """By name and the cheapest first, for so many bags, or images of about these ``pixels``."""
+        costs = {name: start + count * each for name, (start, each) in _FOR_IMAGES.items()}
+        del costs["fv_texture" if pixels < _SMALL_PIXELS else "fv_tiny"]
+        if "network" in self.changes or "weights" in self.changes:  # which `cnn` then stands for
+            del costs["dinov2"], costs["dinov2_tokens"]
+        usual = _FOR_BAGS if is_bags else sorted(costs, key=costs.__getitem__)
+        return {name: self.settings(name) for name in self.presets or usual}
+
+    def settings(self, name: str) -> FeatureSettings:
+        keys = _preset(name)
+        unfit = () if "network" in keys else NETWORK_KEYS
+        return FeatureSettings(**keys | {k: v for k, v in self.changes.items() if k not in unfit})
+
+
+def features_of(features: object) -> FeatureSettings | Candidates:
+    """From a preset's name, or from ``features.*`` keys that change the one under ``preset``."""
+    given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
+    wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
+    require(isinstance(given, dict), "features", features, wanted)
+    name = given.pop("preset", FOR_TILES if given.get("tile") else "fv")
+    require_one_of("features", name, [AUTO, *_names()])
+    if name == AUTO:
+        return Candidates.of(given)
+    require_known_keys(FeatureSettings, given, "features")
+    return FeatureSettings(**_preset(name) | given)
+
+
+def settings_of(features: object) -> FeatureSettings:
+    """Likewise where there are no labels to compare presets by."""
+    return require_preset(features_of(features))
+
+
+def require_preset(features: FeatureSettings | Candidates) -> FeatureSettings:
+    if isinstance(features, Candidates):
+        raise FvsvmError("features=auto compares presets by training a classifier: name a preset.")
+    return features
+
+
+def _names() -> list[str]:
+    return sorted(path.stem for path in CONF.glob("features/*.yaml"))
+
+
+def _preset(name: str) -> dict[str, Any]:
+    """Its own keys, over those of the preset that it starts from."""
+    own = yaml.safe_load((CONF / "features" / f"{name}.yaml").read_bytes())
+    base = own.pop("defaults")[0]
+    return own if name == "fv" else _preset(base) | own
+
+
+def _plain(value: Any) -> Any:
+    """A copy without paths and NumPy's types, which a grid of parameters is apt to hold."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

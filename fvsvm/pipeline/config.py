@@ -1,0 +1,20 @@
+"""All the settings that decide a model."""
+
+from typing import NamedTuple
+
+from fvsvm.features.config import FeatureSettings
+from fvsvm.store.compression import CompressionSettings
+from fvsvm.svm.config import LossSettings
+from fvsvm.training.config import SgdSettings
+
+
+class Settings(NamedTuple):
+    loss: LossSettings
+    sgd: SgdSettings
+    seed: int
+    features: FeatureSettings | None = None  # None for ready-made vectors
+    compression: CompressionSettings = CompressionSettings("auto")
+
+    @property
+    def mirrors(self) -> bool:
+        return self.features is not None and self.features.mirror

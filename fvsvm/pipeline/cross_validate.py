@@ -1,0 +1,68 @@
+"""Score each sample with a model that has not seen its fold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fvsvm.evaluation.label_issues import label_probabilities
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.model.model import Model
+from fvsvm.pipeline.channels import ChannelData
+from fvsvm.pipeline.config import Settings
+from fvsvm.pipeline.fitting import train_channels
+from fvsvm.pipeline.scoring import AccumulatorFactory, score_stored
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.logging import log
+from fvsvm.store.dataset import Splits
+from fvsvm.svm.calibration import Calibration
+
+
+def out_of_fold(
+    channels: Sequence[ChannelData],
+    folds: np.ndarray,
+    settings: Sequence[Settings],
+    final: Model,
+    new: AccumulatorFactory,
+    workspace: Workspace,
+) -> list[MetricAccumulator]:
+    """The cards of the channels' training samples, fold after fold. ``folds`` go by id.
+
+    Each fold's model is tuned and calibrated on its own training samples. Its scores are then put
+    on the scale of the ``final`` model, so that those of all folds can be ranked together.
+    """
+    numbers, parts = np.unique(folds[channels[0].splits.train.ids]).tolist(), []
+    for place, number in enumerate(numbers, 1):
+        log.info(f"Fold {place} of {len(numbers)}")
+        rest, held_out = [], []
+        for encoder, (data, *_) in channels:
+            is_held = folds[data.ids] == number
+            rest.append(ChannelData(encoder, Splits(data.take(~is_held))))
+            held_out.append(data.take(is_held).originals())
+        model = _on_scale(train_channels(rest, settings, workspace).model, final.calibration)
+        parts.append(score_stored(model, "cv", held_out, new))
+    first, *others = (cards[0].data for cards in parts)
+    joined = new(first.concat(*others))
+    for cards in parts:
+        for whole, part in zip(joined, cards, strict=True):
+            whole.take_over(part)
+    return joined
+
+
+def recheck_labels(
+    card: MetricAccumulator, channels: Sequence[ChannelData], workspace: Workspace
+) -> None:
+    """Give an out-of-fold card the better probabilities of its labels, which order the suspects."""
+    sets = [channel.seen() for channel in channels]
+    vectors = [data.vectors.take(np.searchsorted(data.ids, card.data.ids)) for data in sets]
+    if (found := workspace.alone(lambda: label_probabilities(card, vectors))) is not None:
+        card.revise("own", found)
+
+
+def _on_scale(model: Model, calibration: Calibration) -> Model:
+    """With the same probabilities under another calibration. The channels' shares sum to 1."""
+    gain = model.calibration.slope / calibration.slope
+    shift = (model.calibration.offset - calibration.offset) / calibration.slope
+    channels = [
+        c._replace(weight=c.weight * gain, bias=c.bias * gain + shift) for c in model.channels
+    ]
+    return Model(model.classes, channels, calibration, {})

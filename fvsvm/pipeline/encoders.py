@@ -1,0 +1,164 @@
+"""A run's encoders: taken from a saved model, or learned from its training samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.data.images.normalization import ImageNormalization
+from fvsvm.data.images.statistics import beyond_rgb, fit_normalization, image_statistics
+from fvsvm.data.inputs import BagInput, Input
+from fvsvm.data.manifest import Sample, images_of
+from fvsvm.features.coders.base import MeanCoder
+from fvsvm.features.config import IMAGE_KEYS, ChannelSettings, FeatureSettings
+from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
+from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of, joined
+from fvsvm.features.tiling import pooled_dimension
+from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary, sample_bytes
+from fvsvm.model.encoding import describe_images, described_share, input_of
+from fvsvm.model.io import load_encoders
+from fvsvm.pipeline.datasets import require_input
+from fvsvm.pipeline.timing import foresee_encoding
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.logging import log
+
+
+class EncoderPlan:
+    """Building one refuses whatever can be refused, and does no long work."""
+
+    def __init__(
+        self,
+        settings: FeatureSettings,
+        given: Input,
+        samples: Sequence[Sample],
+        device: torch.device,
+    ) -> None:
+        """The ``samples`` are those for training."""
+        self._samples, self._saved = samples, list[Encoder]()
+        self._channels: list[tuple[Descriptor, ChannelSettings]] = []
+        if settings.from_model:
+            self._saved = load_encoders(settings.from_model, device)
+            self.dimensions = [encoder.dimension for encoder in self._saved]
+            self.coders = [encoder.coder.name for encoder in self._saved]
+            require_input(input_of(self._saved[0].descriptor), given, settings.from_model)
+            log.info(f"The features are those of {settings.from_model}, whatever the preset says")
+        else:
+            self._channels = [(d.to(device), own) for d, own in _channels(settings, given, samples)]
+            self.dimensions = [n for each, own in self._channels for n in _dimensions(each, own)]
+            self.coders = [
+                own.coder for each, own in self._channels for _ in _dimensions(each, own)
+            ]
+        if isinstance(given, BagInput):
+            if settings.mirror:
+                raise FvsvmError(
+                    "features.mirror flips images, and these are bags: set it to false."
+                )
+            return
+        lost = beyond_rgb(samples)
+        for descriptor in self.descriptors():
+            number = descriptor.reading.slice or settings.slice  # saved encoders take it too
+            descriptor.read_as(replace(descriptor.reading, slice=number, beyond_rgb=lost))
+        readings = {descriptor.reading for descriptor, _ in self._channels}
+        if readings and all(image_statistics(samples, reading).is_blank for reading in readings):
+            raise FvsvmError(
+                "Most training images come out blank, in one flat colour: check the files, and for "
+                "deep images features.bands and features.nodata."
+            )
+
+    def descriptors(self) -> list[Descriptor]:
+        return [each.descriptor for each in self._saved] or [each for each, _ in self._channels]
+
+    def vocabulary_bytes(self) -> int:
+        """The memory that learning takes."""
+        learned = [(each, own) for each, own in self._channels if own.coder != MeanCoder.name]
+        return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
+
+    def encoders(self, workspace: Workspace, seed: int) -> list[Encoder]:
+        learned, stage = [], workspace.forecast.vocabulary
+        stage.units = len(self._channels)
+        passes = len(self._channels or joined(self._saved))
+        workspace.forecast.sharing = len(self.dimensions) / passes
+        with workspace.stopwatch.stage("vocabulary"):
+            for descriptor, settings in self._channels:
+                encoder = _learn(descriptor, settings, workspace, self._samples, seed)
+                learned += [encoder.pooled_by(each) for each in settings.poolings()] or [encoder]
+                stage.skip(1)
+        return self._saved or learned
+
+
+def _channels(
+    settings: FeatureSettings, given: Input, samples: Sequence[Sample]
+) -> list[tuple[Descriptor, ChannelSettings]]:
+    if isinstance(given, BagInput):  # whatever a preset would draw from an image
+        if settings.channels:
+            raise FvsvmError("Bags have one channel: set features.<key>, not features.channels.")
+        for key in IMAGE_KEYS:
+            value = getattr(settings, key)
+            require(value is None, f"features.{key}", value, "it with images, and these are bags")
+        return [(GivenDescriptors(given.dimension), settings)]
+
+    @cache
+    def reading(
+        bands: tuple[int, ...], nodata: float | None, number: int | None, any_bands: bool
+    ) -> ImageNormalization:
+        found = fit_normalization(samples, bands, nodata, any_bands=any_bands, number=number)
+        if str(found):
+            log.info(f"Images are read with {found}")
+        return found
+
+    channels = []
+    for name in settings.descriptors:
+        descriptor = DESCRIPTORS[name].of(own := settings.channel(name))
+        learned = reading(tuple(own.bands or ()), own.nodata, own.slice, descriptor.takes_any_bands)
+        descriptor.read_as(replace(learned, tile=own.tile, strict=True))
+        channels.append((descriptor, own))
+    return channels
+
+
+def _dimensions(descriptor: Descriptor, settings: ChannelSettings) -> list[int]:
+    """Those of its channels: one, or one for each pooling."""
+    whole, width = settings.dimension(descriptor.dimension), settings.width(descriptor.dimension)
+    return [pooled_dimension(width, pooling) for pooling in settings.poolings()] or [whole]
+
+
+def _learn(
+    descriptor: Descriptor,
+    settings: ChannelSettings,
+    workspace: Workspace,
+    samples: Sequence[Sample],
+    seed: int,
+) -> Encoder:
+    if settings.coder == MeanCoder.name:
+        coder = MeanCoder(descriptor.dimension, **MeanCoder.options(settings))
+        return Encoder(descriptor, None, coder).to(descriptor.device)
+
+    def describe(numbers: Sequence[int]) -> Iterator[tuple[Tensor, Tensor] | None]:
+        described = describe_images(descriptor, images_of([samples[number] for number in numbers]))
+        for number, found in zip(numbers, described, strict=True):
+            if isinstance(found, UnreadableImageError):
+                workspace.tolerance.note(samples[number].path, found.reason)
+                yield None  # it is dropped when the vectors are made
+            else:
+                yield found
+
+    def count(numbers: Sequence[int]) -> list[int]:
+        return [0 if found is None else len(found[0]) for found in describe(numbers)]
+
+    def learn(work: Path | None) -> dict[str, Tensor]:
+        if (forecast := workspace.forecast).fits:
+            shape = len(samples), settings, descriptor.dimension
+            share = described_share(descriptor, samples)
+            foresee_encoding(forecast, count, *shape, descriptor.device, share)
+            forecast.require_time()
+            forecast.tell()
+        return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
+
+    names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)
+    inputs = [names, seed, descriptor.device.type, *descriptor.reading.spec().items()]
+    tensors = workspace.fetch_alone("vocabularies", inputs, learn)
+    return Vocabulary.restore(tensors).encoder(descriptor, settings)

@@ -1,0 +1,199 @@
+"""MERGED: What a run knew of each sample, and which of them today's samples are.
+
+The checksums by which a model knows its samples and their groups again.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.data.config import SPLITS, UNASSIGNED
+from fvsvm.data.images.boxes import Crop
+from fvsvm.data.images.fingerprints import are_near, match_fingerprints, no_fingerprints
+from fvsvm.data.manifest import Manifest
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.model.io import NO_FINGERPRINTS, TrainedOn
+from fvsvm.pipeline.datasets import vectors_of
+from fvsvm.pipeline.hashing import NO_CONTENTS, read_checksums
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.store.index import checksum_of, find, vector_checksums
+
+VECTORS = "vectors"
+
+
+def record_of(manifest: Manifest, rows: np.ndarray, workspace: Workspace) -> TrainedOn:
+    prints = NO_FINGERPRINTS if manifest.fingerprints is None else manifest.fingerprints[rows]
+    groups = group_checksums(manifest, rows)
+    return TrainedOn.of(*checksums(manifest, rows, workspace), groups, prints)
+
+
+def checksums(
+    manifest: Manifest, rows: np.ndarray, workspace: Workspace | None = None
+) -> tuple[str, np.ndarray]:
+    """What was summed, and 64 bits (N,) for each sample. One that cannot be read gets 0.
+
+    A ``workspace`` with a cache spares a second reading.
+    """
+    if workspace and not workspace.cache:
+        workspace = None
+    if not manifest.matrices:
+        keyed = (workspace.keys if workspace else read_checksums)(manifest.take(rows))
+        return keyed.kind, keyed.checksums
+    if workspace is None:
+        return VECTORS, vector_checksums(vectors_of(manifest).take(rows))
+
+    def of_all(_: object) -> torch.Tensor:
+        return torch.from_numpy(vector_checksums(vectors_of(manifest)))
+
+    names = ["checksums", manifest.matrices.fingerprint()]
+    return VECTORS, workspace.fetch_alone("results", names, of_all).numpy()[rows]
+
+
+def group_checksums(manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+    """Of the names (N,) of these samples' groups, or none if the source gave no groups."""
+    if manifest.groups is None or not manifest.group_names:
+        return np.empty(0, np.int64)
+    return name_checksums(manifest.group_names)[manifest.groups[rows]]
+
+
+def name_checksums(names: Iterable[object]) -> np.ndarray:
+    """Of their text."""
+    return np.array([checksum_of(ascii(str(n)).encode()) for n in names], np.int64)
+
+
+TEST = SPLITS.index("test")
+_SPLIT_NAMES = np.array([*SPLITS, UNASSIGNED], "U5")  # the last is at -1 too
+
+
+class Match(NamedTuple):
+    """Each has an entry (N,) for each of today's samples."""
+
+    rows: np.ndarray  # of the earlier table, or -1
+    is_kept: np.ndarray  # whether it was in that run: not new, a copy, or back after a removal
+
+
+class SampleTable(NamedTuple):
+    """Columns of int64. The first five (N,) are checksums, and 0 where there is none."""
+
+    names: np.ndarray
+    contents: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+    predicted: np.ndarray  # the name of the best class, by a model that had not seen the sample
+    splits: np.ndarray  # places in SPLITS, or -1
+    present: np.ndarray  # 0 for one that was removed, which keeps its split in case it comes back
+    fingerprints: np.ndarray  # (N, 4), of images. Those that were removed have zeros
+
+    @classmethod
+    def of(cls, manifest: Manifest, workspace: Workspace) -> Self:
+        rows = np.arange(len(manifest.samples))
+        groups, prints = group_checksums(manifest, rows), manifest.fingerprints
+        return cls(
+            names=_names(manifest, workspace),
+            contents=checksums(manifest, rows, workspace)[1],
+            labels=manifest.label_matrix.astype(np.int64) @ name_checksums(manifest.classes),
+            groups=groups if len(groups) else np.zeros_like(rows),
+            predicted=np.zeros_like(rows),
+            splits=split_numbers(manifest.splits),
+            present=np.ones_like(rows),
+            fingerprints=no_fingerprints(len(rows)) if prints is None else prints,
+        )
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor]) -> Self:
+        columns = {name: each.numpy() for name, each in tensors.items()}
+        return cls(**{"fingerprints": no_fingerprints(len(columns["names"]))} | columns)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(column) for name, column in self._asdict().items()}
+
+    def with_guesses(self, cards: Mapping[str, MetricAccumulator]) -> Self:
+        """From the cards of samples that were held out. Of two guesses, the first card's counts."""
+        predicted = self.predicted.copy()
+        for card in reversed(list(cards.values())):
+            names = name_checksums(card.labels.names)
+            predicted[card.data.ids] = names[card.column("predicted")[:, 0].astype(int)]
+        return self._replace(predicted=predicted)
+
+    def take(self, rows: np.ndarray) -> "SampleTable":
+        return SampleTable(*(column[rows] for column in self))
+
+    def concat(self, other: "SampleTable") -> "SampleTable":
+        return SampleTable(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def gone_from(self, now: "SampleTable") -> "SampleTable":
+        """Those whose contents are nowhere ``now``."""
+        gone = self.take(~np.isin(self.contents, now.contents) | (self.contents == 0))
+        return gone._replace(present=0 * gone.present, fingerprints=0 * gone.fingerprints)
+
+    def match(self, now: "SampleTable") -> Match:
+        """By name and contents, or else by contents, fingerprint or name. A test sample leads."""
+        order = np.lexsort((self.present == 0, self.splits != TEST))
+        own, has_contents = self.take(order), ~np.isin(now.contents, NO_CONTENTS)
+        by_both = find(np.c_[now.names, now.contents], np.c_[own.names, own.contents])
+        by_contents = np.where(has_contents, find(now.contents, own.contents), -1)
+        rows, is_kept = np.full(len(by_both), -1), np.zeros(len(by_both), bool)
+        is_taken = self.present == 0
+
+        def claim(found: np.ndarray) -> None:
+            (fresh,) = ((rows < 0) & (found >= 0)).nonzero()
+            rows[fresh] = order[found[fresh]]
+            claimed, firsts = np.unique(rows[fresh], return_index=True)
+            is_kept[fresh[firsts]] = ~is_taken[claimed]
+            is_taken[claimed] = True
+
+        claim(by_both)
+        claim(by_contents)
+        (unknown,), by_print = (rows < 0).nonzero(), np.full(len(rows), -1)
+        (lost,) = (~np.isin(own.contents, now.contents)).nonzero()
+        found = match_fingerprints(now.fingerprints[unknown], own.fingerprints[lost])
+        by_print[unknown] = np.r_[lost, -1][found.places]
+        by_name = find(now.names, own.names)
+        is_resaved = (by_name >= 0) & are_near(now.fingerprints, own.fingerprints[by_name])
+        claim(np.where(is_resaved, by_name, -1))  # before one of its near-copies can take its row
+        claim(by_print)
+        has_passed = np.isin(order[by_name], rows)  # to another sample, as its own is elsewhere
+        claim(np.where(has_passed, -1, by_name))
+        return Match(rows, is_kept)
+
+    def splits_for(self, now: "SampleTable", match: Match, *, by_name: bool) -> np.ndarray:
+        """The names (N,) of those that today's samples had. A new one has that of its group.
+
+        Or else, ``by_name``, that of the sample whose name it has taken, and may be an edit of.
+        """
+        then = self.take(match.rows)
+        # With other contents and in another group, it must not pull that group apart.
+        is_other = (then.contents != now.contents) & (then.groups != now.groups) & (now.groups != 0)
+        numbers = np.where((match.rows < 0) | is_other, -1, then.splits)
+        grouped = _split_of(now.groups, np.r_[now.groups, self.groups], np.r_[numbers, self.splits])
+        numbers = np.where(numbers < 0, grouped, numbers)
+        if by_name:
+            named = _split_of(now.names, self.names, self.splits)
+            named = np.where(now.groups == 0, named, _split_of(now.groups, now.groups, named))
+            numbers = np.where(numbers < 0, named, numbers)
+        return _SPLIT_NAMES[numbers]
+
+
+def _split_of(wanted: np.ndarray, known: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Of each of these checksums, or -1. Of several, the test comes first."""
+    order = np.argsort(-splits, kind="stable")
+    places = find(wanted, known[order])
+    return np.where((places < 0) | (wanted == 0), -1, splits[order][places])
+
+
+def _names(manifest: Manifest, workspace: Workspace) -> np.ndarray:
+    """A box goes by the contents of its image, so that it is known once it has been corrected."""
+    if not isinstance(manifest.samples[0].image, Crop):
+        return name_checksums(sample.name for sample in manifest.samples)
+    wholes = [cast(Crop, sample.image).whole for sample in manifest.samples]
+    _, firsts, places = np.unique(
+        [each.name for each in wholes], return_index=True, return_inverse=True
+    )
+    return workspace.keys([wholes[first] for first in firsts]).checksums[places]
+
+
+def split_numbers(names: np.ndarray) -> np.ndarray:
+    return np.select([names == split for split in SPLITS], range(len(SPLITS)), -1).astype(np.int64)

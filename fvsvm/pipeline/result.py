@@ -1,0 +1,158 @@
+"""What training, evaluation and fusion give, and its form in ``metrics.json``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fvsvm.data.images.loading import Tolerance
+from fvsvm.data.manifest import Manifest
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.names import SPLIT_TITLES, headline_split
+from fvsvm.model.inference import encoders_of
+from fvsvm.model.model import Model
+from fvsvm.pipeline.channels import ChannelData
+from fvsvm.pipeline.duplicates import Leaks, conflicts_in
+from fvsvm.pipeline.fitting import Trained
+from fvsvm.pipeline.warnings import RunWarning, data_warnings
+from fvsvm.runtime.formats import FORMAT_VERSION
+from fvsvm.training.fit import FitResult
+
+_PAIRS = 200  # of near-copies, in the metrics
+
+
+@dataclass
+class Result:
+    """``cards`` are the model's by split, and ``alone`` those of each of several channels."""
+
+    model: Model
+    cards: dict[str, MetricAccumulator]
+    fits: Sequence[FitResult] = ()  # one for each channel, if the model was trained here
+    alone: Sequence[Mapping[str, MetricAccumulator]] = ()
+    channels: Sequence[ChannelData] = ()  # their vectors, which last as long as the workspace
+    trained: Trained | None = None  # from a manifest
+    skipped: dict[int, str] = field(default_factory=dict)  # why these ids have no scores
+    details: dict[str, Any] = field(default_factory=dict)  # further entries of the metrics
+    warnings: list[RunWarning] = field(default_factory=list)  # beside those that the data gives
+    leaks: list[Leaks] = field(default_factory=list)  # of the headline split, and of the test
+
+    def held_out(self) -> dict[str, MetricAccumulator]:
+        """The cards that have figures."""
+        return {s: self.cards[s] for s in SPLIT_TITLES if s in self.cards and self.cards[s].count}
+
+    def headline(self) -> str | None:
+        return headline_split(self.held_out())
+
+    def without_copies(self) -> dict[str, MetricAccumulator]:
+        """The cards of the samples that are truly new, for each split in which some are not."""
+        return {name: card for each in self.leaks for name, card in each.clean_card().items()}
+
+    def near_copies(self, manifest: Manifest) -> dict[str, np.ndarray]:
+        """The pairs (P, 2) that cross a split, and those whose labels differ."""
+        leaks = [manifest.copies[:0], *(each.pairs() for each in self.leaks)]
+        return {"leaks": np.concatenate(leaks), "conflicts": conflicts_in(manifest)}
+
+    def listed(self) -> dict[str, MetricAccumulator]:
+        """By the manifest's splits, the cards that have each sample once."""
+        if "cv" in self.cards:
+            return {"train": self.cards["cv"], "test": self.cards["test"]}
+        return self.cards
+
+    def readable(self) -> dict[str, np.ndarray]:
+        """By the manifest's splits, their ids. An update scores only some training samples."""
+        ids = ids_of(self.listed())
+        if "train" in self.cards:
+            ids["train"] = self.channels[0].splits.train.originals().ids
+        return ids
+
+    def metrics(self, manifest: Manifest, seconds: dict[str, float]) -> dict[str, Any]:
+        warnings = [warning for each in self.leaks for warning in each.warnings()]
+        warnings += [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
+        ids = self.readable() | {s: c.data.ids for s, c in self.cards.items() if s != "train"}
+        metrics = _summaries(self.cards) | {"warnings": [each._asdict() for each in warnings]}
+        if clean := self.without_copies():
+            metrics |= {name: card.summary() for name, card in clean.items()}
+            metrics["new_samples"] = {name: card.count for name, card in clean.items()}
+        metrics |= self.choices() | self.details
+        if manifest.folds is not None:
+            metrics["folds"] = {"count": manifest.fold_count, "shared": self._shared()}
+        if (groups := manifest.split_groups) is not None:
+            metrics["groups"] = {s: len(np.unique(groups[ids[s]])) for s in self.cards}
+        pairs = self.near_copies(manifest).items()
+        metrics["near_copies"] = {name: _paths(manifest, each[:_PAIRS]) for name, each in pairs}
+        return metrics | {
+            "seconds": seconds,
+            "format_version": FORMAT_VERSION,
+            "classes": len(self.model.classes),
+            "several_labels": self.model.calibration.multilabel,
+            "samples": {split: len(each) for split, each in ids.items()},
+            "skipped": list_skipped(manifest, self.skipped),
+        }
+
+    def choices(self) -> dict[str, Any]:
+        """The settings that training chose, and each of several channels' own figures."""
+        metrics: dict[str, Any] = {}
+        if self.fits:
+            metrics |= _choices(self.fits[0])
+        if self.alone:
+            metrics["overrides"] = None  # each channel has its own
+            channels = self.model.channels
+            metrics["channels"] = [
+                {"name": encoder.name, "share": channel.share}
+                | _summaries(cards)
+                | _choices(fitted)
+                for encoder, channel, cards, fitted in zip(
+                    encoders_of(channels), channels, self.alone, self.fits, strict=True
+                )
+            ]
+        if "features" in self.details and metrics.get("overrides"):
+            chosen = self.details["features"]["chosen"]
+            metrics["overrides"] = f"features={chosen} {metrics['overrides']}"
+        return metrics
+
+    def _shared(self) -> list[str]:
+        """What was learned or chosen once, from the samples of all folds."""
+        encoders = encoders_of(self.model.channels)
+        is_shared = {
+            "vocabulary": any(each.pca is not None for each in encoders),
+            "quantizer": self.details.get("compression", "none") != "none",
+            "choice of features": "features" in self.details,
+            "settings": "update" in self.details,
+        }
+        return [name for name in is_shared if is_shared[name]]
+
+
+def _paths(manifest: Manifest, pairs: np.ndarray) -> list[list[str]]:
+    return [[sample.path for sample in manifest.take(pair)] for pair in pairs]
+
+
+def find_skipped(
+    manifest: Manifest, kept: Mapping[str, np.ndarray], tolerance: Tolerance
+) -> dict[int, str]:
+    """The reason for each row of these splits that is not among their ``kept`` ids."""
+    missing = [np.setdiff1d(manifest.rows(split), ids).tolist() for split, ids in kept.items()]
+    return {row: tolerance.reasons[manifest.samples[row].path] for each in missing for row in each}
+
+
+def list_skipped(manifest: Manifest, skipped: Mapping[int, str]) -> list[dict[str, str]]:
+    return [{"path": manifest.samples[row].path, "reason": why} for row, why in skipped.items()]
+
+
+def ids_of(cards: Mapping[str, MetricAccumulator]) -> dict[str, np.ndarray]:
+    return {split: card.data.ids for split, card in cards.items()}
+
+
+def _summaries(cards: Mapping[str, MetricAccumulator]) -> dict[str, Any]:
+    return {split: cards[split].summary() for split in ("val", "cv", "test") if split in cards}
+
+
+def _choices(fitted: FitResult) -> dict[str, Any]:
+    """The settings that were chosen, and the arguments that train with them and no search."""
+    keys = {"loss": "loss", "beta": "loss.beta", "epochs": "sgd.max_epochs"}
+    overrides = " ".join(
+        f"{keys.get(name, f'sgd.{name}')}={str(value).lower().removesuffix('.0')}"
+        for name, value in (fitted.selected | {"early_stopping": False}).items()
+        if value is not None
+    )
+    return {"selected": fitted.selected, "overrides": overrides}

@@ -1,0 +1,216 @@
+"""Score labelled samples with a model, a block at a time. Ranks share the samples out."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.data.manifest import Manifest, Sample, images_of
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.features.encoder import Encoder
+from fvsvm.model.encoding import batched, encode_side_by_side
+from fvsvm.model.inference import encoders_of, score_by_channel, score_vectors
+from fvsvm.model.model import Model
+from fvsvm.pipeline.datasets import dataset_of
+from fvsvm.pipeline.vectors import Extractor, require_aligned
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime import distributed
+from fvsvm.runtime.compute import uses_cpu_kernels
+from fvsvm.runtime.devices import BlockSize, retry_on_oom
+from fvsvm.runtime.logging import progress_bar
+from fvsvm.store.compression import fits_uncompressed
+from fvsvm.store.dataset import Dataset
+from fvsvm.store.reader import Reader, cuts_of
+from fvsvm.svm.config import DEVICE_BLOCK
+
+_BLOCK = 128
+_PIECE = 1024  # samples that are encoded and dropped before their results are saved
+_PROBED = 32  # samples that are timed
+_QUIET = 200  # so many blocks need no progress bar
+
+_Blocks = Iterator[tuple[Tensor, np.ndarray]]  # scores (B, channels, C), and their rows of the data
+# Makes a dataset's empty cards: one for the whole scores, and perhaps one for each channel's.
+AccumulatorFactory = Callable[[Dataset], list[MetricAccumulator]]
+
+
+def accumulator_factory(
+    model: Model, *, with_map: bool = False, by_channel: bool = False
+) -> AccumulatorFactory:
+    probabilities = None if model.calibration.multilabel else model.calibration.probabilities
+
+    def new(data: Dataset) -> list[MetricAccumulator]:
+        whole = MetricAccumulator(data, with_map=with_map, probabilities=probabilities)
+        alone = model.channels if by_channel and len(model.channels) > 1 else []
+        return [whole, *(MetricAccumulator(data, with_map=with_map) for _ in alone)]
+
+    return new
+
+
+def score_stored(
+    model: Model, title: str, stored: Sequence[Dataset], new: AccumulatorFactory
+) -> list[MetricAccumulator]:
+    """From a dataset for each channel, or from one that has their vectors side by side."""
+    block = _block_size(model)
+    with distributed.failing_together():
+        cards = retry_on_oom(
+            lambda: _tally(new(stored[0]), _from_store(model, title, stored, block)), block.halve
+        )
+    return _joined(cards, new(stored[0]))
+
+
+def score_samples(
+    model: Model,
+    title: str,
+    data: Dataset,
+    manifest: Manifest,
+    workspace: Workspace,
+    new: AccumulatorFactory,
+) -> list[MetricAccumulator]:
+    """From exact vectors, ready-made or made here. Unreadable samples drop out."""
+    if not data:
+        return new(data)
+    if stored := kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
+        return score_stored(model, title, stored, new)
+
+    def score(piece: range) -> tuple[list[list[dict[str, Tensor]]], dict[int, str]]:
+        reasons: dict[int, str] = {}
+        cards = _tally(new(data), _streamed(model, data, piece, manifest, workspace, reasons))
+        saved = [[{k: torch.tensor(v) for k, v in b.items()} for b in c.blocks()] for c in cards]
+        return saved, reasons
+
+    own, cards, unreadable = range(len(data))[distributed.shard(len(data))], new(data), {}
+    sums = [(each.weight.sum().item(), each.bias.sum().item()) for each in model.channels]
+    with (
+        distributed.failing_together(),
+        progress_bar(f"Vectors ({title})", "samples", total=len(own)) as bar,
+    ):
+        for piece in (own[cut] for cut in cuts_of(len(own), _PIECE)):
+            saved, reasons = workspace.remember([title, sums, piece.start], partial(score, piece))
+            for card, blocks in zip(cards, saved, strict=True):
+                for block in blocks:
+                    card.extend({name: values.numpy() for name, values in block.items()})
+            unreadable.update(reasons)
+            bar.update(len(piece))
+            workspace.forecast.vectors.skip(
+                len(piece) * distributed.world_size() * len(model.channels)
+            )
+            workspace.forecast.tell()
+    every = [pair for each in distributed.all_gather(unreadable) for pair in each.items()]
+    workspace.note_unreadable((manifest.samples[row], reason) for row, reason in every)
+    return _joined(cards, new(data))
+
+
+def foresee_samples(
+    encoders: Sequence[Encoder], title: str, manifest: Manifest, workspace: Workspace
+) -> None:
+    """Leave no doubt about the time that a split's vectors take: make them, or else time a few."""
+    data, stage = dataset_of(manifest, title), workspace.forecast.vectors
+    if not data or kept_vectors(encoders, title, data, manifest, workspace) or stage.done:
+        return
+    seconds = seconds_to_encode(encoders, manifest.take(data.sample(_PROBED).ids))
+    stage.guess = seconds / (len(encoders) * distributed.world_size())
+
+
+def seconds_to_encode(encoders: Sequence[Encoder], samples: Sequence[Sample]) -> float:
+    """From one's file to its vectors, on all threads, whatever the cache holds."""
+    images = images_of(samples)
+    list(encode_side_by_side(encoders, images[:1]))  # loads the kernels
+    start = time.perf_counter()
+    list(encode_side_by_side(encoders, images))
+    return (time.perf_counter() - start) / len(images)
+
+
+def score_table(
+    model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
+) -> tuple[Tensor, Dataset]:
+    """All scores (N, C) of the samples that can be read, and those samples. It takes one rank."""
+    if stored := kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
+        data, block = stored[0], _block_size(model)
+        blocks = retry_on_oom(lambda: [*_from_store(model, title, stored, block)], block.halve)
+    else:
+        stream = _streamed(model, data, range(len(data)), manifest, workspace, {})
+        blocks = list(progress_bar(f"Vectors ({title})", "blocks", stream, -(-len(data) // _BLOCK)))
+    table = torch.cat([torch.empty(0, len(model.classes)), *(s.sum(1).cpu() for s, _ in blocks)])
+    return table, data.take(np.concatenate([np.empty(0, int), *(rows for _, rows in blocks)]))
+
+
+def _encoders(model: Model, manifest: Manifest) -> list[Encoder]:
+    return [] if manifest.matrices else encoders_of(model.channels)
+
+
+def kept_vectors(
+    encoders: Sequence[Encoder], title: str, data: Dataset, manifest: Manifest, workspace: Workspace
+) -> list[Dataset]:
+    """Each channel's exact vectors, or none if they are too many to keep."""
+    if manifest.matrices:
+        return [data]
+    if not (workspace.cache and all(fits_uncompressed(len(data), e.dimension) for e in encoders)):
+        return []
+    stored = [
+        Extractor(e, manifest, workspace).extract(f"Vectors ({title})", data) for e in encoders
+    ]
+    require_aligned(manifest, stored)
+    return stored
+
+
+def _streamed(
+    model: Model,
+    data: Dataset,
+    rows: range,
+    manifest: Manifest,
+    workspace: Workspace,
+    reasons: dict[int, str],
+) -> _Blocks:
+    """Encode, score and drop these samples. The ids of the unreadable ones join ``reasons``."""
+    ids = data.ids[rows.start : rows.stop]
+
+    def readable() -> Iterator[tuple[np.ndarray, int]]:
+        stream = score_by_channel(model.channels, images_of(manifest.take(ids)))
+        for row, number, scores in zip(rows, ids.tolist(), stream, strict=True):
+            if isinstance(scores, UnreadableImageError):
+                reasons[number] = scores.reason
+                workspace.tolerance.note(manifest.samples[number].path, scores.reason)
+            else:
+                yield scores, row
+
+    for block in batched(readable(), _BLOCK):
+        scores, taken = map(np.array, zip(*block, strict=True))
+        yield torch.from_numpy(scores), taken
+
+
+def _block_size(model: Model) -> BlockSize:
+    return BlockSize(_BLOCK if uses_cpu_kernels(model.channels[0].bias) else DEVICE_BLOCK)
+
+
+def _from_store(model: Model, title: str, stored: Sequence[Dataset], block: BlockSize) -> _Blocks:
+    channels, count = model.channels, len(stored[0])
+    rows, device = np.arange(count)[distributed.shard(count)], channels[0].bias.device
+    cuts = cuts_of(len(rows), block.rows)
+    readers = [Reader(d.vectors, device, share=block.share).blocks(rows, cuts) for d in stored]
+    counted = progress_bar(f"Scores ({title})", "blocks", cuts) if len(cuts) > _QUIET else cuts
+    for cut, *vectors in zip(counted, *readers, strict=True):
+        yield score_vectors(channels, vectors), rows[cut]
+
+
+def _tally(cards: list[MetricAccumulator], blocks: _Blocks) -> list[MetricAccumulator]:
+    for block, rows in blocks:
+        parts = block.sum(1, keepdim=True), *block.split(1, 1)
+        for card, scores in zip(cards, parts, strict=False):
+            card.add(scores, rows)
+    return cards
+
+
+def _joined(
+    own: list[MetricAccumulator], empty: list[MetricAccumulator]
+) -> list[MetricAccumulator]:
+    """From each rank's cards to those of all the samples."""
+    if distributed.world_size() == 1:
+        return own
+    for card, part in zip(empty, own, strict=True):
+        for block in distributed.relay(part.blocks()):
+            card.extend(block)
+    return empty

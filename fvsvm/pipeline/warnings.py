@@ -1,0 +1,177 @@
+"""MERGED: What a reader must know of a figure. Each goes into ``metrics.json`` and beside the headline.
+
+Whether the features can see what is in a set's images.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fvsvm.data.images.statistics import image_statistics
+from fvsvm.data.inputs import ImageInput
+from fvsvm.data.labels import first_few
+from fvsvm.data.manifest import Manifest, Sample
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, is_flattered
+from fvsvm.features.descriptors.base import Descriptor
+from fvsvm.model.encoding import input_of
+from fvsvm.model.inference import encoders_of
+from fvsvm.model.model import Model
+from fvsvm.runtime.clock import Forecast
+from fvsvm.runtime.logging import log
+
+_SHRUNK = 10  # times the pixels that the features look at
+
+
+def warn_of_images(descriptors: Sequence[Descriptor], samples: Sequence[Sample]) -> None:
+    for _, message in image_warnings(descriptors, samples):
+        log.warning(message)
+
+
+def image_warnings(
+    descriptors: Sequence[Descriptor], samples: Sequence[Sample]
+) -> Iterator[tuple[str, str]]:
+    """Each one's kind and message, from some samples as the closest look sees them."""
+    inputs = [each for each in map(input_of, descriptors) if isinstance(each, ImageInput)]
+    if not inputs:
+        return
+    closest = max(inputs, key=lambda each: each.max_pixels)
+    pixels, is_blank, is_sliced = image_statistics(samples, closest.reading)
+    if is_blank:
+        yield (
+            "blank",
+            "Most images come out blank, in one flat colour. Check the files, and for deep images "
+            "features.bands and features.nodata.",
+        )
+    if is_sliced:
+        yield (
+            "sliced",
+            "Some images are stacks, and this model sees only the first slice of each. If the "
+            "others matter, train again with features.slice, or save each stack as one image.",
+        )
+    if pixels > _SHRUNK * closest.max_pixels:
+        yield (
+            "shrunk",
+            f"A typical image has {pixels / 1e6:.1f} million pixels, and is shrunk to "
+            f"1/{pixels / closest.max_pixels:,.0f} of them, so the model cannot see fine detail. "
+            "If that matters, train with features.tile=256, or raise features.max_pixels.",
+        )
+
+
+STOPPED = "stopped"  # by a callback
+
+
+class RunWarning(NamedTuple):
+    kind: str
+    message: str
+
+
+def data_warnings(
+    model: Model,
+    cards: Mapping[str, MetricAccumulator],
+    manifest: Manifest,
+    skipped: Mapping[int, str],
+) -> Iterator[RunWarning]:
+    """Those that any command's result may need."""
+    yield from _untrained(model, manifest)
+    yield from _few_groups(manifest)
+    if split := headline_split(split for split, card in cards.items() if card.count):
+        yield from _untested(cards[split], split)
+    if skipped:
+        row, reason = next(iter(skipped.items()))
+        yield RunWarning(
+            "skipped",
+            f"Samples that cannot be used are in none of the figures: {len(skipped):,}, as "
+            f"{manifest.samples[row].path} ({reason}).",
+        )
+    yield from (RunWarning("skipped", f"{note}.") for note in manifest.left_out)
+    yield from [RunWarning("masks", manifest.masks)] if manifest.masks else []
+    if not manifest.matrices:
+        descriptors = [encoder.descriptor for encoder in encoders_of(model.channels)]
+        yield from map(
+            RunWarning._make, image_warnings(descriptors, manifest.take(manifest.used_rows()))
+        )
+
+
+def cut_short(forecast: Forecast) -> Iterator[RunWarning]:
+    for cut in dict.fromkeys(forecast.cuts):
+        yield RunWarning("cut_short", f"To keep to time_budget={forecast.budget:g}, {cut}.")
+    if forecast.stopped_in is not None:
+        yield RunWarning(
+            STOPPED,
+            f"A callback stopped training in pass {forecast.stopped_in}. The same command without "
+            "it makes a whole run.",
+        )
+
+
+def _figure_of(card: MetricAccumulator) -> tuple[str, float]:
+    """The name and value of the one figure by which some samples are compared with others."""
+    key, name = ("map", "mAP") if card.labels.multilabel else ("top1", "Top-1")
+    return name, card.metrics()[key].item()
+
+
+def flatters(card: MetricAccumulator, is_tainted: np.ndarray) -> bool:
+    """Whether these (N,) of a card's samples raise its figure."""
+    whole = card.summary() if is_tainted.any() else None
+    return whole is not None and is_flattered(whole, card.part(~is_tainted).summary())
+
+
+def with_and_without(card: MetricAccumulator, is_tainted: np.ndarray) -> str:
+    """A sentence with the figure on all of a card's samples, and on the rest."""
+    name, whole = _figure_of(card)
+    if is_tainted.all():
+        return f"None is left to check the {whole:.1%} against."
+    rest = card.part(~is_tainted)
+    _, without = _figure_of(rest)
+    return f"{name} is {whole:.1%} with them, and {without:.1%} on the other {rest.count:,}."
+
+
+def _untrained(model: Model, manifest: Manifest) -> Iterator[RunWarning]:
+    known, rows = set(map(str, model.classes)), manifest.used_rows()
+    if unknown := [name for name in manifest.classes_in(rows) if str(name) not in known]:
+        fate = "are in none of the figures" if manifest.multilabel else "count as errors"
+        yield RunWarning(
+            "untrained_classes",
+            f"The model was not trained on {_classes(len(unknown))} of the data, whose held-out "
+            f"samples {fate}: {first_few(unknown)}.",
+        )
+    if manifest.folds is not None:
+        rows = manifest.rows("train")
+        places, classes = manifest.labels(rows).positives()
+        pairs = np.unique(np.c_[classes, manifest.folds[rows[places]]], axis=0)
+        if lone := [manifest.classes[c] for c in np.flatnonzero(np.bincount(pairs[:, 0]) == 1)]:
+            yield RunWarning(
+                "untrained_classes",
+                f"All samples of {_classes(len(lone))} lie in one fold, whose model could not "
+                f"learn them, and they count as errors: {first_few(lone)}.",
+            )
+
+
+def _few_groups(manifest: Manifest) -> Iterator[RunWarning]:
+    wants_test = manifest.draw is not None and manifest.draw["test_fraction"] > 0
+    groups = manifest.split_groups
+    if groups is not None and wants_test and "test" not in manifest.splits:
+        kind = "groups" if manifest.joined_groups is None else "groups of near-copies"
+        yield RunWarning(
+            "few_groups",
+            f"None of the {len(np.unique(groups)):,} {kind} can be spared for a test: a class "
+            "needs about three. Add samples that belong to none of them, or check data.groups.",
+        )
+
+
+def _untested(card: MetricAccumulator, split: str) -> Iterator[RunWarning]:
+    labels = card.labels
+    pairs = zip(labels.names[: labels.classes], labels.sizes(), strict=False)
+    if absent := [name for name, size in pairs if not size]:
+        cure = " data.folds=5 scores every sample." if split != "cv" else ""
+        yield RunWarning(
+            "untested_classes",
+            f"{len(absent):,} of the model's {labels.classes:,} classes have no "
+            f"{SPLIT_TITLES[split]} sample, so the figures say nothing of them: "
+            f"{first_few(absent)}.{cure}",
+        )
+
+
+def _classes(count: int) -> str:
+    return "1 class" if count == 1 else f"{count:,} classes"

@@ -1,0 +1,229 @@
+"""MERGED: The precision of float32 products, which torch sets for the whole process.
+
+When memory runs out: tell that from other faults, name a full GPU, and try smaller blocks.
+
+Finding a device that works, and the memory that it has.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+
+from fvsvm.runtime.errors import FvsvmError, first_line, is_host_full
+from fvsvm.runtime.logging import log
+from fvsvm.runtime.machine import available_memory
+
+CPU = torch.device("cpu")
+USE_CPU = "use trainer.accelerator=cpu (in Python, device='cpu')"
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """Turn ``auto``, ``cpu``, ``cuda`` or ``cuda:1`` into a device that works."""
+    device = named_device(name)
+    if fault := fault_of(device):
+        return give_up_gpu(fault, is_auto=name == "auto")
+    return device
+
+
+def named_device(name: str | torch.device) -> torch.device:
+    """Likewise for one that is present. It is not touched, which would take some of its memory."""
+    if name == "auto":
+        return torch.device("cuda", 0) if torch.cuda.is_available() else CPU
+    kind, _, index = str(name).partition(":")
+    if kind == "cpu":
+        return CPU
+    if kind != "cuda" or (index and not index.isdecimal()):
+        raise FvsvmError(f"Unknown device {name}: use auto, cpu, cuda or cuda:<number>.")
+    if int(index or 0) >= (count := torch.cuda.device_count()):
+        raise FvsvmError(
+            f"GPU {index or 0} was asked for, but torch finds {count} CUDA GPUs here: "
+            f"{USE_CPU}, or check the driver."
+        )
+    return torch.device("cuda", int(index or 0))
+
+
+def fault_of(device: torch.device) -> str | None:
+    """Why a small product fails there. Torch also lists cards for which it has no kernels."""
+    if device.type != "cuda":
+        return None
+    try:
+        ones = torch.ones(2, 2, device=device)
+        (ones @ ones).cpu()
+    except Exception as error:  # the driver, CUDA's start and the kernels each have their types
+        return f"GPU {device.index} cannot be used ({first_line(error)})"
+    return None
+
+
+def give_up_gpu(fault: str, *, is_auto: bool) -> torch.device:
+    if not is_auto:
+        raise FvsvmError(
+            f"{fault}: check that it has free memory and that this build of torch supports it, "
+            f"or {USE_CPU}."
+        )
+    log.warning(f"{fault}, so the CPU does the work")
+    return CPU
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes. On a GPU they include those that torch holds and does not use."""
+    if device.type != "cuda":
+        return available_memory()
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + spare
+
+
+def whole_memory(device: torch.device) -> int:
+    """A GPU's bytes. Unlike the free ones, they are the same in every run."""
+    return torch.cuda.mem_get_info(device)[1]
+
+
+T = TypeVar("T")
+
+
+class GpuFullError(FvsvmError, torch.OutOfMemoryError):
+    """It is also torch's error, for the programs that catch that one."""
+
+
+def is_gpu_full(error: BaseException) -> bool:
+    """CUDA, cuBLAS and cuDNN allocate beside torch, and fail with errors of their own."""
+    says_so = re.search("CUDA.* out of memory|STATUS_.*ALLOC.*_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError) or bool(says_so)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Code that blames a file or a rank for whatever goes wrong must let these errors pass."""
+    return is_gpu_full(error) or is_host_full(error)
+
+
+@contextmanager
+def naming_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, GpuFullError) or not is_gpu_full(error):
+            raise
+        raise GpuFullError(
+            "The GPU is out of memory: free some of it, use fewer dimensions "
+            f"(features.gaussians) or more GPUs, or {USE_CPU}."
+        ) from error
+
+
+def retry_on_oom(work: Callable[[], T], shrink: Callable[[], bool]) -> T:
+    """Try again whenever the GPU is full, for as long as ``shrink`` can make the work smaller."""
+    while True:
+        try:
+            return work()
+        except RuntimeError as error:
+            if not (is_gpu_full(error) and shrink()):
+                raise
+
+
+class BlockSize:
+    """The most ``rows`` that go to a GPU at a time. Whenever it is full, they are halved."""
+
+    def __init__(self, rows: int, least: int = 1) -> None:
+        self.rows, self._usual, self._least = rows, rows, least
+
+    @property
+    def share(self) -> float:
+        """Of the usual rows."""
+        return self.rows / self._usual
+
+    def halve(self) -> bool:
+        if self.rows <= self._least:
+            return False
+        if self.rows == self._usual:
+            log.warning("The GPU's memory is short, so smaller blocks are tried")
+        self.rows = max(self.rows // 2, self._least)
+        return True
+
+    def map(self, work: Callable[[slice], T], count: int) -> Iterator[T]:
+        """Cut ``range(count)`` into blocks that fit, and do the ``work`` on each."""
+        start = 0
+
+        def attempt() -> T:
+            return work(slice(start, start + self.rows))
+
+        while start < count:
+            yield retry_on_oom(attempt, self.halve)
+            start += self.rows
+
+
+_BACKENDS: Any = torch.backends
+_LOCK = threading.RLock()
+_callers_settings = ExitStack()  # closing it brings them back
+_pins = 0  # blocks of `full_precision` that are open, on all threads
+
+if hasattr(os, "register_at_fork"):  # a thread that held the lock would not live on in the child
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Suspend a caller's autocast, TF32 and bfloat16, which round the inputs of every product."""
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.callback(torch.set_autocast_enabled, kind, True)
+            torch.set_autocast_enabled(kind, False)
+        _pin()
+        stack.callback(_unpin)
+        yield
+
+
+def fast_products(device: torch.device) -> AbstractContextManager[None]:
+    """TF32 on a GPU, which keeps 10 bits of each input. SGD's own noise is far larger."""
+    return _holding("tf32", _BACKENDS.cuda.matmul) if device.type == "cuda" else nullcontext()
+
+
+def exact_products(device: torch.device) -> AbstractContextManager[None]:
+    """Full float32 on a GPU, in convolutions too, even while another thread takes SGD steps."""
+    backends = _BACKENDS.cuda.matmul, _BACKENDS.cudnn, _BACKENDS.cudnn.conv
+    return _holding("ieee", *backends) if device.type == "cuda" else nullcontext()
+
+
+def _pin() -> None:
+    global _pins
+    with _LOCK:
+        _pins += 1
+        if _pins > 1:
+            return
+        for backend in (_BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv):
+            _callers_settings.callback(_restore, backend, backend.fp32_precision)
+            if backend.fp32_precision not in ("none", "ieee"):
+                backend.fp32_precision = "ieee"
+        # Torch's older interface must agree, or its getters raise. Lightning calls one.
+        if (older := torch.get_float32_matmul_precision()) != "highest":
+            _callers_settings.callback(torch.set_float32_matmul_precision, older)
+            torch.set_float32_matmul_precision("highest")
+
+
+def _unpin() -> None:
+    global _pins
+    with _LOCK:
+        _pins -= 1
+        if not _pins:
+            _callers_settings.close()
+
+
+@contextmanager
+def _holding(precision: str, *backends: Any) -> Iterator[None]:
+    with _LOCK, ExitStack() as stack:
+        for backend in backends:
+            if backend.fp32_precision != precision:
+                stack.callback(_restore, backend, backend.fp32_precision)
+                backend.fp32_precision = precision
+        yield
+
+
+def _restore(backend: Any, precision: str) -> None:
+    """Reading does not show whether a value was inherited, so inheriting is tried first."""
+    for value in ("none", precision):
+        if backend.fp32_precision != precision:
+            backend.fp32_precision = value

@@ -1,0 +1,183 @@
+"""MERGED: Product quantization (Jégou, Douze and Schmid): faiss trains the centroids.
+
+Decode product codes in torch, or on a GPU with a Triton kernel that has matched torch there.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.runtime.compute import parallel_for, prefetch, to_device, uses_cpu_kernels
+from fvsvm.runtime.devices import is_gpu_full
+from fvsvm.runtime.errors import FvsvmError, first_line
+from fvsvm.runtime.logging import log, progress_bar
+from fvsvm.store.codecs.base import Codec
+from fvsvm.store.codecs.faiss_process import BITS, faiss_trainer
+from fvsvm.store.kernels.cpu import look_up, nearest
+from fvsvm.store.shards import Layout, fill_shards
+from fvsvm.store.vectors import VectorSet
+
+Decoder = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], None]
+# Rows and codes a row. Triton compiles one kernel for multiples of 16 codes, and one for the rest.
+_CHECKED = (19, 144), (11, 135)
+
+
+def decode_centred(
+    out: Tensor, places: Tensor, codes: Tensor, centroids: Tensor, centre: Tensor
+) -> None:
+    """The definition: ``out[places]`` becomes the centroids of ``codes``, less the ``centre``.
+
+    ``codes`` are (B, M), ``centroids`` (M, 256, group) and the ``centre`` (M · group,).
+    """
+    # On a GPU, `embedding`, `index_select` and a gather in two dimensions all launch a block of
+    # threads for each centroid. This gather takes a thread for each value.
+    picks = codes.long()[:, :, None, None].expand(-1, -1, 1, centroids.shape[2])
+    vectors = centroids.expand(len(codes), -1, -1, -1).gather(2, picks).flatten(1)
+    out.index_copy_(0, places, vectors - centre)
+
+
+@cache
+def decoder_for(device: torch.device, dtype: torch.dtype, group: int) -> Decoder:
+    if device.type != "cuda":
+        return decode_centred
+    try:
+        from fvsvm.store.kernels.gpu import decode_centred as kernel
+
+        if all(agrees(kernel, device, dtype, (*shape, group)) for shape in _CHECKED):
+            return kernel
+        fault = "its results are wrong"
+    except Exception as error:  # Triton may lack a C compiler or the card, or be missing itself
+        if is_gpu_full(error):
+            raise
+        fault = first_line(error)
+    log.warning(f"The Triton kernel for decoding cannot be used ({fault}): torch does it, slower")
+    return decode_centred
+
+
+def agrees(
+    decoder: Decoder, device: torch.device, dtype: torch.dtype, shape: tuple[int, int, int]
+) -> bool:
+    """Whether it gives the definition's bits for random codes, and leaves other rows alone."""
+    (rows, parts, group), random = shape, torch.Generator().manual_seed(0)
+    given = (
+        torch.randn(rows + 3, parts * group, generator=random, dtype=dtype),
+        torch.randperm(rows + 3, generator=random)[:rows],
+        torch.randint(256, (rows, parts), generator=random, dtype=torch.uint8),
+        torch.randn(parts, 256, group, generator=random, dtype=torch.float32),
+        torch.randn(parts * group, generator=random, dtype=dtype),
+    )
+    found, *rest = (each.to(device, copy=True) for each in given)
+    decoder(found, *rest)
+    decode_centred(*given)
+    return torch.equal(found.cpu(), given[0])
+
+
+CENTROIDS = 1 << BITS
+_COLUMNS = 512  # trained at a time
+_BLOCKS_IN_A_SHARD = 16
+_DISTANCES = 1 << 26  # held at a time on a GPU
+_PARTS = 2048  # sub-vectors coded at a time there, so that a smaller batch takes less memory
+
+
+class ProductQuantizer(Codec):
+    """Each run of ``group`` dimensions becomes the number of the nearest of its 256 centroids."""
+
+    code_dtype = np.uint8
+    centroids: Tensor  # (D / group, 256, group)
+    _table: Tensor  # (D / group, group + 1, 256): -2c, and |c|² in the last row
+
+    def __init__(self, centroids: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("centroids", centroids.contiguous())
+        table = torch.cat([-2 * centroids, centroids.square().sum(2, keepdim=True)], 2)
+        self.register_buffer("_table", table.mT.contiguous(), persistent=False)
+        self.group = centroids.shape[2]
+        self.dimension = len(centroids) * self.group
+
+    @staticmethod
+    def require_trainable(count: int, dimension: int, group: int) -> None:
+        if dimension % group:
+            raise FvsvmError(
+                f"Product quantization needs a dimension that {group} divides, not {dimension}: "
+                "use compression=sq8 or none or, for photos and bags, make features.gaussians "
+                f"a multiple of {group}."
+            )
+        if count < CENTROIDS:
+            raise FvsvmError(
+                f"Product quantization needs {CENTROIDS} training samples, and there are {count}: "
+                "use compression=sq8 or none."
+            )
+
+    @classmethod
+    def fit(cls, vectors: VectorSet, seed: int, work: Path, group: int = 8) -> "ProductQuantizer":
+        """Train on all of ``vectors``, a few columns at a time. Ranks share them out.
+
+        The centroids gather in the folder ``work``, where an interrupted fit finds them again.
+        """
+        cls.require_trainable(len(vectors), vectors.dimension, group)
+        rows, width = np.arange(len(vectors)), min(_COLUMNS, vectors.dimension) * CENTROIDS
+
+        def read(numbers: np.ndarray) -> list[np.ndarray]:
+            spans = (slice(start, start + _COLUMNS) for start in (numbers * _COLUMNS).tolist())
+            return [vectors.read(rows, span).float().numpy() for span in spans]
+
+        def trained(numbers: np.ndarray) -> Iterator[np.ndarray]:
+            threads = torch.get_num_threads()
+            turns = np.split(numbers, range(threads, len(numbers), threads))
+            for columns in prefetch(map(read, turns), 1):
+                for centroids in train(columns):
+                    yield np.resize(centroids, width)  # the last block may be narrower
+
+        def blocks(numbers: np.ndarray) -> Iterable[np.ndarray]:
+            return progress_bar("Quantizer", "blocks", trained(numbers), len(numbers))
+
+        layout = Layout(-(-vectors.dimension // _COLUMNS), width, np.float32, _BLOCKS_IN_A_SHARD)
+        with faiss_trainer(group, seed) as train:
+            values = np.concatenate(fill_shards(work, layout, blocks).arrays).ravel()
+        centroids = torch.tensor(values[: vectors.dimension * CENTROIDS])
+        return cls(centroids.view(-1, CENTROIDS, group))
+
+    def encode(self, vectors: Tensor) -> Tensor:
+        if not vectors.sum().isfinite():
+            raise FvsvmError("A vector holds NaN or infinity, so it cannot be quantized.")
+        parts = vectors.contiguous().unflatten(1, (-1, self.group))
+        codes = parts.new_empty(parts.shape[:2], dtype=torch.uint8)
+        if uses_cpu_kernels(vectors):
+            nearest(parts.numpy(), self._table.numpy(), tuple(range(self.group)), codes.numpy())
+            return codes
+        step = min(max(_DISTANCES // (CENTROIDS * len(vectors)), 1), _PARTS)
+        pieces = parts.split(step, 1), self._table.split(step), codes.split(step, 1)
+        for x, table, out in zip(*pieces, strict=True):
+            distances = torch.baddbmm(table[:, -1:], x.transpose(0, 1), table[:, :-1])
+            out.copy_(distances.argmin(2).T)
+        return codes
+
+    def decode(self, codes: Tensor, first: int = 0) -> Tensor:
+        out = self.centroids.new_empty(len(codes), codes.shape[1] * self.group)
+        self.decode_into(out, np.arange(len(codes)), codes, first, out.new_zeros(out.shape[1]))
+        return out
+
+    def decode_into(
+        self, out: Tensor, places: np.ndarray, codes: Tensor, first: int, centre: Tensor
+    ) -> None:
+        if not out.numel():  # a rank may have no columns
+            return
+        if not uses_cpu_kernels(out) or self.centroids.dtype != torch.float32:
+            rows = to_device(torch.from_numpy(places), out.device)
+            decoder = decoder_for(out.device, out.dtype, self.group)
+            return decoder(out, rows, codes, self.centroids[first : first + codes.shape[1]], centre)
+        if out.dtype != torch.float32:
+            return super().decode_into(out, places, codes, first, centre)
+        given = codes.numpy(), self.centroids[first:].numpy(), tuple(range(self.group))
+        parts, shift, vectors = np.arange(codes.shape[1]), centre.numpy(), out.numpy()
+        parallel_for(
+            lambda own: look_up(*given, shift, parts[own], vectors, places), len(parts), out.numel()
+        )
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.centroids.numpy(force=True).data).hexdigest()

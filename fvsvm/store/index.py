@@ -1,0 +1,138 @@
+"""MERGED: Which sample each row of an entry came from, so that another set of samples can use it.
+
+Keys of 128 bits, which name samples, as arrays (N, 2) of int64, and checksums of 64.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fvsvm.runtime.compute import parallel_map
+from fvsvm.runtime.files import CHECKSUM_BYTES, is_intact, with_checksum
+from fvsvm.store.cache import Cache
+from fvsvm.store.reader import cuts_of
+from fvsvm.store.shards import Layout, Stored, rows_in
+from fvsvm.store.vectors import VectorSet
+
+KEY_BYTES = 16
+_TASK_VALUES = 1 << 20  # of vectors, for one thread
+
+
+def as_keys(digests: Iterable[bytes]) -> np.ndarray:
+    """From the first bytes of each."""
+    joined = b"".join(each[:KEY_BYTES] for each in digests)
+    return np.frombuffer(joined, ">i8").astype(np.int64).reshape(-1, 2)
+
+
+def checksum_of(buffer: Any) -> int:
+    return int.from_bytes(hashlib.sha256(buffer).digest()[:8], signed=True)
+
+
+def vector_checksums(vectors: VectorSet) -> np.ndarray:
+    """In single precision, so that they do not depend on the type of a file."""
+    rows = np.arange(len(vectors))
+
+    def some(cut: slice) -> list[int]:
+        block = vectors.read(rows[cut]).numpy().astype(np.float32, copy=False)
+        return [checksum_of(row) for row in block]
+
+    cuts = cuts_of(len(rows), max(_TASK_VALUES // vectors.dimension, 1))
+    tasks = parallel_map(some, cuts) if len(cuts) > 1 else map(some, cuts)
+    return np.array([each for task in tasks for each in task], np.int64)
+
+
+def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The first place (N,) of each among the ``known``, or -1. Both are keys, or plain numbers."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    wanted, known = (each[:, None] if each.ndim == 1 else each for each in (wanted, known))
+    distinct, firsts = np.unique(known.sum(1), return_index=True)
+    places = firsts[np.searchsorted(distinct, wanted.sum(1)).clip(max=len(firsts) - 1)]
+    return np.where((known[places] == wanted).all(1), places, -1)
+
+
+def write_table(path: Path, table: np.ndarray) -> None:
+    with with_checksum(path) as file:
+        file.write(table.astype("<i8").tobytes())
+
+
+def read_table(path: Path, columns: int) -> np.ndarray:
+    """It has no rows if the file is damaged or gone."""
+    with suppress(OSError):
+        if is_intact(path):
+            return np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], "<i8").reshape(-1, columns)
+    return np.empty((0, columns), np.int64)
+
+
+# More would hold too many files open. The rows of the others are copied, and so come together.
+_LENDERS = 4
+
+Rows = Iterator[np.ndarray | str]  # each item's row, or why it has none
+
+
+class RowIndex:
+    """The ``keys`` of some items. Entries of vectors with the same ``recipe`` lend them rows."""
+
+    def __init__(self, cache: Cache, recipe: object, keys: np.ndarray, layout: Layout) -> None:
+        self._cache, self._keys, self._layout = cache, keys, layout
+        self._folder, self._name = cache.folder / "vectors", f"{cache.name_of(recipe)}.index"
+
+    def save(self, entry: Path) -> None:
+        """Once it has all of their rows."""
+        if len(self._keys) and not is_intact(entry / self._name):
+            write_table(entry / self._name, self._keys)
+
+    def borrowable(self, own: str) -> list[Stored]:
+        """Rows to read where they lie, each for one item, in entries that are mostly wanted.
+
+        There are none if the items have a whole entry of their ``own``.
+        """
+        if (self._folder / own / self._name).exists():
+            return []
+        offers = []
+        for index in self._indexes():
+            known = read_table(index, 2)
+            (rows,) = ((places := find(known, self._keys)) >= 0).nonzero()
+            if 2 * len(rows) >= len(known) > 0:
+                offers.append((index.parent, places[rows], rows))
+        found, is_missing = [], np.ones(len(self._keys), bool)
+        for entry, places, rows in sorted(offers, key=lambda each: -len(each[1]))[:_LENDERS]:
+            places, firsts = np.unique(places, return_index=True)
+            places, rows = places[is_missing[places]], rows[firsts][is_missing[places]]
+            if not len(places):
+                continue
+            with self._cache.holding("vectors", entry.name):  # which keeps it while the job lives
+                for stored in rows_in(entry, rows):
+                    found.append(stored._replace(places=places[stored.places]))
+                    is_missing[found[-1].places] = False
+        return found
+
+    def copying(self, numbers: np.ndarray, make: Callable[[np.ndarray], Rows]) -> Rows:
+        """The rows of these items. ``make`` gets the numbers of those that no entry has."""
+        size = self._layout.width * np.dtype(self._layout.dtype).itemsize
+        with ExitStack() as opened:  # an open file outlasts the clearing of the cache
+            files: list[BinaryIO] = []
+            owners, rows = np.full((2, len(numbers)), -1)
+            for index in self._indexes():
+                (wanted,) = (owners < 0).nonzero()
+                theirs = find(self._keys[numbers[wanted]], read_table(index, 2))
+                for stored in rows_in(index.parent, theirs):
+                    with suppress(OSError):
+                        files.append(opened.enter_context(stored.path.open("rb")))
+                        found = wanted[stored.places]
+                        owners[found], rows[found] = len(files) - 1, stored.rows
+            new = make(numbers[owners < 0]) if (owners < 0).any() else iter(())
+            for owner, row in zip(owners.tolist(), rows.tolist(), strict=True):
+                if owner < 0:
+                    yield next(new)
+                else:
+                    files[owner].seek(row * size)
+                    yield np.frombuffer(files[owner].read(size), self._layout.dtype)
+            next(new, None)  # lets a progress bar end
+
+    def _indexes(self) -> list[Path]:
+        return sorted(self._folder.glob(f"*/{self._name}"))

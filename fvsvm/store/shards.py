@@ -1,0 +1,156 @@
+"""Rows on disk, written as they come and read through memory maps.
+
+A shard holds a span of numbered items, and is named by it. It has the raw rows, then as JSON the
+reasons why some items have none, then that text's length, and its checksum.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fvsvm.runtime import distributed
+from fvsvm.runtime.compute import TASK_ROWS, parallel_map
+from fvsvm.runtime.files import CHECKSUM_BYTES, is_intact, with_checksum
+from fvsvm.runtime.logging import log
+
+SHARD_BYTES = 256 << 20
+# A killed run loses a shard, so it should be short. But each open one takes a file descriptor.
+SHARD_ROWS, _SHARDS = 1024, 128
+_LENGTH_BYTES = 8
+
+
+class Layout(NamedTuple):
+    items: int
+    width: int
+    dtype: DTypeLike
+    rows: int | None = None  # in a shard, at most
+
+
+class Shards(NamedTuple):
+    arrays: list[np.ndarray]  # each (rows, width)
+    skipped: dict[int, str]  # why the items with these numbers have no row
+
+
+class Stored(NamedTuple):
+    path: Path
+    places: np.ndarray  # among the items that were asked for
+    rows: np.ndarray  # theirs in the file
+    size: int  # all the rows there
+
+
+def fill_shards(
+    folder: Path,
+    layout: Layout,
+    make: Callable[[np.ndarray], Iterable[np.ndarray | str]],
+    is_still_skipped: Callable[[int], bool] = lambda _: True,
+) -> Shards:
+    """Open a folder's shards, after writing those that are missing, damaged or outdated.
+
+    Each rank gives ``make`` its share of the missing numbers, for a row or a reason each.
+    """
+    spans = distributed.run_on_rank_zero(lambda: _sound_spans(folder, is_still_skipped))
+    missing = np.ones(layout.items, bool)
+    for span in spans:
+        missing[span.start : span.stop] = False
+    own = np.flatnonzero(missing)[distributed.shard(int(missing.sum()))]
+    with distributed.failing_together():
+        written = list(_cut(own, layout))
+        items = iter(make(own) if len(own) else ())
+        for span in written:
+            _write(_path(folder, span), span, items, layout)
+        next(items, None)  # lets a progress bar end
+    spans += [span for each in distributed.all_gather(written) for span in each]
+    arrays: list[np.ndarray] = []
+    skipped: dict[int, str] = {}
+    with distributed.failing_together():
+        for span in sorted(spans, key=min):
+            skipped |= (reasons := _reasons(path := _path(folder, span)))
+            if rows := len(span) - len(reasons):
+                arrays.append(mapped(path, rows, layout))
+    return Shards(arrays, skipped)
+
+
+def mapped(path: Path, rows: int, layout: Layout) -> np.ndarray:
+    return np.memmap(path, layout.dtype, "r", shape=(rows, layout.width))
+
+
+def rows_in(folder: Path, numbers: np.ndarray) -> list[Stored]:
+    """Where the rows of some items lie in a folder that this job does not hold."""
+
+    def look(span: range) -> Stored | None:
+        path = _path(folder, span)
+        (places,) = ((numbers >= span.start) & (numbers < span.stop)).nonzero()
+        with suppress(OSError):  # another job may clear the cache
+            if len(places) and is_intact(path):
+                skipped = sorted(_reasons(path))
+                places = places[~np.isin(numbers[places], skipped)]
+                rows = numbers[places] - span.start - np.searchsorted(skipped, numbers[places])
+                return Stored(path, places, rows, len(span) - len(skipped))
+        return None
+
+    spans = _spans(folder) if (numbers >= 0).any() else []
+    return [each for each in parallel_map(look, spans) if each and len(each.places)]
+
+
+def _spans(folder: Path) -> list[range]:
+    names = (re.fullmatch(r"(\d{10})-(\d{10})", path.stem) for path in sorted(folder.glob("*.bin")))
+    return [range(int(name[1]), int(name[2])) for name in names if name]
+
+
+def _path(folder: Path, span: range) -> Path:
+    return folder / f"{span.start:010}-{span.stop:010}.bin"
+
+
+def _sound_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[range]:
+    """Those of the shards that can stay, in order. The others are removed."""
+    found = _spans(folder)
+    intact = parallel_map(is_intact, [_path(folder, span) for span in found])
+    kept: list[range] = []
+    for span, is_sound in zip(found, intact, strict=True):
+        path = _path(folder, span)
+        if not is_sound:
+            log.warning(f"{path} is damaged, and is made again")
+        # A rank that outlived its job may have written a span that another covers.
+        is_new = not kept or span.start >= kept[-1].stop
+        if is_sound and is_new and all(map(is_still_skipped, _reasons(path))):
+            kept.append(span)
+        else:
+            with suppress(FileNotFoundError):
+                path.unlink()
+    return kept
+
+
+def _cut(numbers: np.ndarray, layout: Layout) -> Iterator[range]:
+    fitting = max(SHARD_BYTES // (layout.width * np.dtype(layout.dtype).itemsize), 1)
+    size = min(fitting, layout.rows or max(SHARD_ROWS, -(-layout.items // _SHARDS)))
+    if size > TASK_ROWS:
+        size -= size % TASK_ROWS
+    for run in np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1):
+        for start in run[::size].tolist():
+            yield range(start, min(start + size, int(run[-1]) + 1))
+
+
+def _write(path: Path, span: range, items: Iterator[np.ndarray | str], layout: Layout) -> None:
+    reasons = {}
+    with with_checksum(path) as file:
+        for number in span:
+            if isinstance(item := next(items), str):
+                reasons[number] = item
+            else:
+                file.write(np.asarray(item, layout.dtype).reshape(layout.width).tobytes())
+        text = json.dumps(reasons).encode()
+        file.write(text + len(text).to_bytes(_LENGTH_BYTES))
+
+
+def _reasons(path: Path) -> dict[int, str]:
+    with path.open("rb") as file:
+        end = file.seek(-_LENGTH_BYTES - CHECKSUM_BYTES, 2)
+        length = int.from_bytes(file.read(_LENGTH_BYTES))
+        file.seek(end - length)
+        return {int(number): why for number, why in json.loads(file.read(length)).items()}

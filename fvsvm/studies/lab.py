@@ -1,0 +1,244 @@
+"""MERGED: What every study has in common.
+
+Gives a study its vectors, trains for it, and keeps each trial's result in the cache.
+
+Smaller sets, drawn from the datasets of a study.
+"""
+
+import dataclasses
+import statistics
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fvsvm.data.labels import Labels
+from fvsvm.data.manifest import Manifest
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.features.config import FeatureSettings
+from fvsvm.pipeline.channels import encode_splits
+from fvsvm.pipeline.config import Settings
+from fvsvm.pipeline.datasets import ClassIndex
+from fvsvm.pipeline.plan import plan_training
+from fvsvm.pipeline.result import Result
+from fvsvm.pipeline.train import train_model
+from fvsvm.pipeline.vectors import Extractor, quantize, quantizer_of
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.errors import FvsvmError, is_positive, require
+from fvsvm.runtime.files import digest
+from fvsvm.runtime.logging import log, quiet
+from fvsvm.store.compression import CompressionSettings
+from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.studies.figures import Panel
+from fvsvm.svm.losses import LOSSES
+from fvsvm.training.config import SgdSettings
+
+
+def parts_of(splits: Splits) -> list[Dataset]:
+    """Training, validation and test, all of which a study has."""
+    assert splits.val is not None
+    assert splits.test is not None
+    return [splits.train, splits.val, splits.test]
+
+
+def map_parts(splits: Splits, change: Callable[[Dataset], Dataset]) -> Splits:
+    train, val, test = map(change, parts_of(splits))
+    return Splits(train, val or None, test=test)
+
+
+def with_samples(splits: Splits, per_class: int, seed: int | Sequence[int]) -> Splits:
+    """At most so many training samples of each class."""
+    labels = splits.train.labels.values
+    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    places = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return splits._replace(train=splits.train.take(np.sort(order[places < per_class])))
+
+
+def with_classes(splits: Splits, count: int, seed: int | Sequence[int]) -> Splits:
+    """At most so many classes, and first those that have samples in every split."""
+    order = np.random.default_rng(seed).permutation(splits.train.labels.classes)
+    gaps = sum(~np.isin(order, data.labels.values) for data in parts_of(splits))
+    chosen = np.sort(order[np.argsort(gaps, kind="stable")][:count])
+
+    def restrict(data: Dataset) -> Dataset:
+        kept = data.take(np.isin(data.labels.values, chosen))
+        return kept.with_labels(
+            Labels.of(np.searchsorted(chosen, kept.labels.values), chosen.tolist())
+        )
+
+    return map_parts(splits, restrict)
+
+
+def accuracies(card: MetricAccumulator) -> dict[str, float]:
+    """Means over the classes, in percent, as the paper gives them."""
+    metrics = card.metrics()
+    return {k: 100 * metrics[f"{k}_per_class"].item() for k in ("top1", "top5")}
+
+
+Row = dict[str, Any]
+TUNED = ("eta", "beta", "weight_decay", "schedule")
+
+
+@dataclasses.dataclass
+class Lab:
+    """As in the paper, settings are chosen on validation data, and nothing is refitted."""
+
+    manifest: Manifest
+    features: FeatureSettings | None
+    sgd: SgdSettings
+    seed: int
+    workspace: Workspace
+    name: object  # of the study, and of all the above that decides a result
+    _last: tuple[Row, Splits] | None = None
+
+    def __post_init__(self) -> None:
+        """The studies test the paper's method, so nothing is added to it unasked."""
+        kind = "none" if self.sgd.precondition == "auto" else self.sgd.precondition
+        decay = self.sgd.weight_decay or 0
+        self.sgd = dataclasses.replace(self.sgd, precondition=kind, weight_decay=decay)
+
+    def trial(self, key: Row, run: Callable[[], Row], *, timed: bool = False) -> Row:
+        """``key``, followed by what ``run`` measures or has measured before.
+
+        A ``timed`` one is kept only until the study has finished, since a machine's load changes.
+        """
+        if timed:
+            found = self.workspace.remember(key, run)
+        else:
+            found = self.workspace.fetch("results", [self.name, key], lambda _: run())
+        place = ", ".join(f"{name} {value}" for name, value in key.items())
+        log.info(f"{place}: {found['top1']:.1f}%")
+        return key | found
+
+    def repeats(self, key: Row, count: int, run: Callable[[int, Row], Row]) -> list[Row]:
+        """``run`` gets each repeat's number, and the settings that the first one's search chose."""
+        rows = [self.trial(key | {"repeat": 0}, lambda: run(0, {}))]
+        tuned = {name: rows[0][name] for name in TUNED}
+        for number in range(1, count):
+            rows.append(self.trial(key | {"repeat": number}, lambda: run(len(rows), tuned)))
+        return rows
+
+    def fit(self, splits: Splits, loss: str, seed: int = 0, **changes: Any) -> Row:
+        """Train with the study's settings but for ``changes``, and score on the test part."""
+        beta = changes.pop("beta", None) or "auto"
+        chosen = LOSSES[loss].Settings(loss, **({"beta": beta} if loss == "ovr" else {}))
+        settings = Settings(chosen, dataclasses.replace(self.sgd, **changes), self.seed + seed)
+        with quiet(), Workspace(self.workspace.device) as workspace:
+            result = train_model(splits, settings, workspace)
+        (fitted,) = result.fits
+        return {
+            **accuracies(result.cards["test"]),
+            "seconds": workspace.stopwatch.elapsed("sgd"),
+            "samples": len(splits.train),
+            "dimension": splits.train.vectors.dimension,
+            **{name: fitted.selected[name] for name in TUNED},
+            "passes": fitted.selected["epochs"],
+            "curve": (fitted.curves["final"] or {}).get("metric") or [],
+        }
+
+    def run_pipeline(self, **changes: Any) -> Result:
+        """A whole training run with other features, which may have several channels."""
+        return train_model(self.manifest, self._settings(changes, "auto"), self.workspace)
+
+    def data(self, compression: str = "auto", **changes: Any) -> Splits:
+        """The vectors of the first channel, with these ``changes`` to the features."""
+        key = changes | {"compression": compression}
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._encoded(self._settings(changes, compression))
+        return self._last[1]
+
+    def quantized(self, kind: CompressionSettings) -> Splits:
+        """With codes for the training vectors. The others stay exact."""
+        splits = self.data("none")
+        train, name = splits.train, digest([self.name, len(splits.train)])
+        rows = np.arange(len(train))
+        codec = quantizer_of(self.workspace, kind, train.vectors, name, rows, self.seed)
+        codes = quantize(self.workspace, codec, train.vectors, name)
+        return splits._replace(train=train.with_vectors(codes))
+
+    def sizes(self, wanted: Iterable[int]) -> list[int]:
+        """These numbers of training samples a class, but none above what the largest has."""
+        most = self.manifest.labels(self.manifest.rows("train")).sizes().max().item()
+        return sorted({min(size, most) for size in wanted})
+
+    def _settings(self, changes: Row, compression: str) -> Settings:
+        if changes and (self.features is None or self.features.from_model):
+            raise FvsvmError(
+                "This study varies the features: give photos or bags, without features.from_model."
+            )
+        return Settings(
+            LOSSES["ovr"].Settings("ovr"),
+            dataclasses.replace(self.sgd, refit=False),
+            self.seed,
+            self.features and self.features.changed(**changes),
+            CompressionSettings(compression),
+        )
+
+    def _encoded(self, settings: Settings) -> Splits:
+        manifest, workspace = self.manifest, self.workspace
+        if settings.features and len(names := settings.features.descriptors) > 1:
+            log.warning(f"This study takes the first channel alone: {names[0]}")
+            settings = settings._replace(features=settings.features.changed(descriptors=names[:1]))
+        plan = plan_training(manifest, settings, workspace)
+        encoder, splits = encode_splits(manifest, settings, plan, workspace)[0]
+        labels = splits.train.labels
+        test = ClassIndex(manifest, labels.names[: labels.classes]).dataset("test")
+        if encoder:
+            test = Extractor(encoder, manifest, workspace).extract("Vectors (test)", test)
+        if not test or not splits.val:
+            raise FvsvmError("A study needs readable validation and test samples: add some.")
+        return splits._replace(test=test)
+
+
+ACCURACY = "Top-1 accuracy (%)"
+SAMPLES = "Training samples a class, at most"
+
+
+class Findings(NamedTuple):
+    title: str
+    table: list[Row]
+    trials: list[Row]
+    panels: list[Panel]
+    others: Sequence[list[Row]] = ()  # as the study's `other_tables` name them
+
+
+@dataclass
+class Study(ABC):
+    """A study's fields are its ``study.*`` settings. Numbers among them are above 0."""
+
+    name: str
+    other_tables: ClassVar[tuple[str, ...]] = ()
+    uses_data: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            values = value if isinstance(value, list) else [value]
+            valid = bool(values) and all(type(v) is str or is_positive(v) for v in values)
+            require(valid or value is None, f"study.{key}", value, "values above 0")
+
+    @abstractmethod
+    def run(self, lab: Lab) -> Findings: ...
+
+
+def means(trials: Sequence[Row], keys: Sequence[str], more: Sequence[str] = ()) -> list[Row]:
+    """A row for each combination of ``keys``: the mean accuracy, its deviation, and more means."""
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[tuple(trial[key] for key in keys)].append(trial)
+    table = []
+    for values, group in groups.items():
+        top1 = [trial["top1"] for trial in group]
+        row = dict(zip(keys, values, strict=True)) | {"top1": statistics.fmean(top1)}
+        if len(top1) > 1:
+            row |= {"deviation": statistics.stdev(top1), "repeats": len(top1)}
+        table.append(row | {name: statistics.fmean(t[name] for t in group) for name in more})
+    return table
+
+
+def representations(gaussians: Sequence[int], words: int | None) -> dict[str, Row]:
+    """By name, the changes to the features that give a bag of words and each Fisher vector."""
+    bag = {f"BOV {words}": {"coder": "bov", "gaussians": words, "intra": False}} if words else {}
+    return bag | {f"FV {count}": {"coder": "fisher", "gaussians": count} for count in gaussians}

@@ -1,0 +1,151 @@
+"""Per-sample SGD for the CPU under the smooth losses, where a sample steps every class.
+
+A rule turns a sample's C scores into its C coefficients, in place. ``Work.table`` is W, or else
+the block's scores beside its Gram matrix. In that case ``Work.steps`` is (B, M·C), so that every
+inner loop runs along the classes.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fvsvm.runtime.compute import helper, kernel
+from fvsvm.svm.kernels.hinge import Work
+
+_f = np.float32
+_LEAST_EXPONENT = -40  # a smaller power of e would end in denormal numbers, which are slow
+
+
+@helper
+def _exponentiate(values: np.ndarray) -> None:
+    """For values up to 0. In float32 it is 2ⁿ times a series, which the compiler can vectorise."""
+    if values.itemsize == 8:
+        for c in range(len(values)):
+            values[c] = math.exp(max(values[c], _LEAST_EXPONENT))
+        return
+    for c in range(len(values)):
+        x = max(_f(values[c]), _f(_LEAST_EXPONENT)) * _f(1 / math.log(2))
+        n = np.floor(x + _f(0.5))
+        r = (x - n) * _f(math.log(2))
+        series = _f(1 / 24) + r * (_f(1 / 120) + r * _f(1 / 720))
+        series = _f(1) + r * (_f(1) + r * (_f(1 / 2) + r * (_f(1 / 6) + r * series)))
+        values[c] = series * np.int32((np.int32(n) + np.int32(127)) << np.int32(23)).view(_f)
+
+
+@helper
+def _softmax(work: Work, i: int, scores: np.ndarray) -> None:
+    if len(work.label_matrix):
+        _sigmoids(work.label_matrix[i], scores)
+        return
+    highest, total = scores[0], scores.dtype.type(0)
+    for c in range(len(scores)):
+        highest = scores[c] if scores[c] > highest else highest
+    for c in range(len(scores)):
+        scores[c] -= highest
+    _exponentiate(scores)
+    for c in range(len(scores)):
+        total += scores[c]
+    factor = scores.dtype.type(-1 / total)
+    for c in range(len(scores)):
+        scores[c] *= factor
+    scores[work.labels[i]] += 1
+
+
+@helper
+def _sigmoids(marks: np.ndarray, scores: np.ndarray) -> None:
+    for c in range(len(scores)):
+        chance = 1 / (1 + math.exp(min(-scores[c], -_LEAST_EXPONENT)))
+        scores[c] = marks[c] - chance if marks[c] >= 0 else 0
+
+
+@helper
+def _squared_hinge(work: Work, i: int, scores: np.ndarray) -> None:
+    zero, one, two = scores.dtype.type(0), scores.dtype.type(1), scores.dtype.type(2)
+    if len(work.label_matrix):
+        for c in range(len(scores)):
+            mark = work.label_matrix[i, c]
+            sign = one if mark > 0 else -one if mark == 0 else zero
+            scores[c] = two * sign * max(one - sign * scores[c], zero)
+        return
+    own = scores[work.labels[i]]
+    for c in range(len(scores)):
+        scores[c] = -two * max(one + scores[c], zero)
+    scores[work.labels[i]] = two * max(one - own, zero)
+
+
+@helper
+def _score_by_steps(work: Work, i: int, rows: slice, scores: np.ndarray) -> None:
+    """The block's scores, moved by the steps before i. Four at a time spare loads and stores."""
+    table, gram, steps = work.table[rows], work.source[i], work.steps
+    for c in range(len(scores)):
+        scores[c] = table[c, i]
+    for j in range(0, i - 3, 4):
+        g0, g1, g2, g3 = gram[j], gram[j + 1], gram[j + 2], gram[j + 3]
+        u0, u1, u2, u3 = steps[j][rows], steps[j + 1][rows], steps[j + 2][rows], steps[j + 3][rows]
+        for c in range(len(scores)):
+            scores[c] += g0 * u0[c] + g1 * u1[c] + g2 * u2[c] + g3 * u3[c]
+    for j in range(i - i % 4, i):
+        g0, u0 = gram[j], steps[j][rows]
+        for c in range(len(scores)):
+            scores[c] += g0 * u0[c]
+
+
+@helper
+def _score_by_weights(weights: np.ndarray, x: np.ndarray, scores: np.ndarray) -> None:
+    for c in range(len(scores)):
+        w, total = weights[c], scores.dtype.type(0)
+        for d in range(len(x)):
+            total += w[d] * x[d]
+        scores[c] = total
+
+
+@helper
+def _step_weights(weights: np.ndarray, x: np.ndarray, steps: np.ndarray) -> None:
+    for c in range(len(steps)):
+        w, step = weights[c], steps[c]
+        if step:
+            for d in range(len(x)):
+                w[d] += step * x[d]
+
+
+@kernel(inline="always")
+def _run(rule: Callable[[Work, int, np.ndarray], None], work: Work) -> None:
+    gain = work.bias.dtype.type(work.bias_gain)
+    for m in work.candidates:
+        rows = slice(m * work.class_count, (m + 1) * work.class_count)
+        bias = work.bias[rows]
+        for i in range(len(work.places)):
+            values = work.steps[i if work.holds_scores else 0][rows]  # scores, then A, then U
+            if work.holds_scores:
+                _score_by_steps(work, i, rows, values)
+            else:
+                _score_by_weights(work.table[rows], work.source[i], values)
+            if len(work.decay):
+                before = work.decay[i][rows]
+                for c in range(len(values)):
+                    values[c] *= before[c]
+            for c in range(len(values)):
+                values[c] += bias[c]
+            rule(work, i, values)
+            eta = work.eta[i if len(work.eta) > 1 else 0][rows]
+            for c in range(len(values)):
+                values[c] *= eta[c]
+                bias[c] += gain * values[c]
+            if len(work.decay):
+                after = work.decay[i + 1][rows]
+                for c in range(len(values)):
+                    values[c] /= after[c]
+            if not work.holds_scores:
+                _step_weights(work.table[rows], work.source[i], values)
+    work.asked[0] += len(work.candidates) * work.class_count * len(work.places)
+
+
+@kernel(_nrt=False)
+def run_softmax(work: Work) -> None:
+    _run(_softmax, work)
+
+
+@kernel(_nrt=False)
+def run_squared_hinge(work: Work) -> None:
+    _run(_squared_hinge, work)

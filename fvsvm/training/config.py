@@ -1,0 +1,169 @@
+"""MERGED: The user's own Lightning objects. This file does not import Lightning, which is slow.
+
+The ``sgd.*`` settings, with their defaults. ``--help`` reads them, without torch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fvsvm.evaluation.names import ACCURACIES, PRECISIONS
+from fvsvm.runtime.errors import (
+    FvsvmError,
+    is_one_of,
+    is_positive,
+    require,
+    require_between,
+    require_one_of,
+)
+from fvsvm.svm.config import require_stable
+
+_PATIENT_SAMPLES = 400_000  # `auto` waits this many steps for a gain, within 5 to 40 passes
+
+
+@dataclass
+class SgdSettings:
+    eta: Any = "auto"
+    weight_decay: Any = None
+    schedule: str = "auto"
+    batch_size: int = 1
+    dtype: str = "float32"
+    fit_intercept: bool = True
+    shuffle: bool = True
+    replacement: bool = False
+    class_weight: Any = None
+    center: Any = "auto"
+    average: Any = "auto"
+    precondition: str = "auto"
+    early_stopping: bool = True
+    max_epochs: int = 300
+    min_epochs: Any = "auto"
+    patience: Any = "auto"
+    min_delta: float = 0.0
+    metric: str = "auto"
+    refit: bool = True
+
+    def __post_init__(self) -> None:
+        self._check_steps()
+        self._check_stopping()
+
+    def _check_steps(self) -> None:
+        eta, decay = self.eta, self.weight_decay
+        valid = is_one_of(eta, ["auto"]) or (is_positive(eta) and 1e-30 <= eta <= 1e30)
+        require(valid, "sgd.eta", eta, "auto, or a number from 1e-30 to 1e30")
+        valid = decay in (None, "auto", 0) or is_positive(decay)
+        require(valid, "sgd.weight_decay", decay, "auto, 0, or a number above 0")
+        require_one_of("sgd.schedule", self.schedule, ("auto", "constant", "decaying"))
+        if self.schedule == "decaying" and not decay:
+            raise FvsvmError(
+                "sgd.schedule=decaying takes steps of 1 / (λ (t + t0)), so it needs λ > 0: "
+                "set sgd.weight_decay to auto or a number above 0, or use sgd.schedule=constant."
+            )
+        if "auto" not in (eta, decay):
+            require_stable(eta, decay or 0)
+        require_between("sgd.batch_size", self.batch_size, 1, 1 << 16)
+        require_one_of("sgd.dtype", self.dtype, ("float32", "float64"))
+        # The estimator turns its dictionary into a tuple, with a weight for each class.
+        weights = self.class_weight
+        valid = weights is None or isinstance(weights, tuple) or weights == "balanced"
+        require(valid, "sgd.class_weight", weights, "null or balanced")
+        for key in ("center", "average"):
+            value = getattr(self, key)
+            require(value in ("auto", True, False), f"sgd.{key}", value, "auto, true or false")
+        kinds = "auto", "none", "whiten", "standardize"
+        require_one_of("sgd.precondition", self.precondition, kinds)
+        valid = self.fit_intercept or self.center in ("auto", False)
+        require(valid, "sgd.center", self.center, "false, or sgd.fit_intercept=true")
+
+    def _check_stopping(self) -> None:
+        require_between("sgd.max_epochs", self.max_epochs, 1, 10**6)
+        for key in ("min_epochs", "patience"):
+            value = getattr(self, key)
+            valid = value == "auto" or (type(value) is int and value > 0)
+            require(valid, f"sgd.{key}", value, "auto, or a whole number from 1")
+        valid = isinstance(self.min_delta, int | float) and 0 <= self.min_delta <= 1
+        require(valid, "sgd.min_delta", self.min_delta, "a fraction from 0 to 1")
+        require_one_of("sgd.metric", self.metric, ("auto", *ACCURACIES, *PRECISIONS))
+
+    def searched(self) -> tuple[object, ...]:
+        """The settings that a search fills in."""
+        return self.eta, self.weight_decay or 0, self.schedule
+
+    def has_open_steps(self) -> bool:
+        """A given η, or a given λ above 0, is meant for the samples as they are."""
+        return self.eta == "auto" and self.weight_decay in (None, 0, "auto")
+
+    def may_precondition(self) -> bool:
+        return self.precondition == "auto" and self.has_open_steps() and self.centers()
+
+    def may_decay(self) -> bool:
+        """Whether a loss that needs weight decay gets it unasked."""
+        is_open = self.weight_decay is None and self.eta == "auto" and self.schedule == "auto"
+        return is_open and self.early_stopping
+
+    def identity(self) -> dict[str, Any]:
+        """For a run's name, which settings that are left alone must not change between releases."""
+        keys = asdict(self) | ({"weight_decay": 0} if self.weight_decay is None else {})
+        if self.precondition == "auto":
+            del keys["precondition"]
+        return keys
+
+    def centers(self) -> bool:
+        if self.center == "auto":
+            return self.fit_intercept and not self._is_textbook()
+        return bool(self.center)
+
+    def averages(self, samples: int, dimension: int) -> bool:
+        """Without decay, SGD comes to rest on separable data, and a mean would only lag it."""
+        if self.average == "auto":
+            return not self._is_textbook() and (bool(self.weight_decay) or samples > dimension)
+        return bool(self.average)
+
+    def metric_for(self, *, multilabel: bool, weighted: bool) -> str:
+        """``weighted`` is whether the samples' own weights favour some classes."""
+        if self.metric != "auto":
+            return self.metric
+        if multilabel:
+            return "map"
+        # Weights say what each class is worth, which a mean over classes would undo.
+        return "top1" if weighted or self.class_weights() else "top1_per_class"
+
+    def class_weights(self) -> tuple[float, ...] | None:
+        """Those that were given by class."""
+        return self.class_weight if isinstance(self.class_weight, tuple) else None
+
+    def patience_for(self, samples: int) -> int:
+        if self.patience == "auto":
+            return min(max(_PATIENT_SAMPLES // samples, 5), 40)
+        return self.patience
+
+    def first_epoch(self, patience: int, *, few_held_out: bool) -> int:
+        """The earliest epoch that validation may choose.
+
+        Among few samples, one lucky guess would make a barely trained model the best.
+        """
+        if not self.early_stopping:
+            return self.max_epochs
+        auto = patience if few_held_out else 1
+        return min(auto if self.min_epochs == "auto" else self.min_epochs, self.max_epochs)
+
+    def _is_textbook(self) -> bool:
+        return not self.shuffle and not self.early_stopping
+
+
+class Observers(NamedTuple):
+    """A fit that is given these runs in Lightning's loop, even if they are empty."""
+
+    callbacks: Sequence[Any] = ()
+    loggers: Sequence[Any] = ()
+    folder: Path | None = None  # where they may write
+
+
+def are_watching(observers: Observers | None) -> bool:
+    return observers is not None and bool(observers.callbacks or observers.loggers)
+
+
+def unwatched(observers: Observers | None) -> Observers | None:
+    """The same kind of loop, without the user's objects."""
+    return None if observers is None else Observers()

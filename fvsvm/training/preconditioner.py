@@ -1,0 +1,209 @@
+"""A linear map under which SGD needs few passes. It folds into W, so no model shows it.
+
+It shortens the directions in which the classes spread most, as shrunk LDA does. Before that it
+may standardise the columns.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.runtime import distributed
+from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.vectors import VectorSet
+from fvsvm.training.folds import places_in_class
+from fvsvm.training.moments import ROUNDING
+
+KINDS = "whiten", "standardize"
+RANK = 128  # directions that are shortened, at most
+# The spread is measured on a quarter of the rows, within the last two of these numbers. Long
+# vectors give fewer, down to the first.
+_ROWS, _VALUES = (512, 3072, 8192), 1 << 24
+_PER_CLASS = 8  # of those rows, at least, where there are too many classes to take them all
+_POWER_STEPS = 2
+_OUTLYING = 16  # the top sixteenth of the directions does not count toward the typical variance
+_FLOOR = 2  # typical variances. From a quarter to four, accuracy hardly moves
+_MISSED = 10  # times the variance of a sample, which then lacks a column's extreme values
+_JUDGES = 500  # validation samples that are enough to choose between the two kinds
+_EQUAL = 10  # columns whose variances lie within this factor gain nothing from standardising
+_UNEQUAL = 100  # a mean variance of so many times the median marks long vectors as unscaled
+_SLIGHT = 0.5  # the least factor of a whitening that changes little
+
+
+class Preconditioner(NamedTuple):
+    """x → z + ((z V) · (factors − 1)) Vᵀ, with z = x · scales.
+
+    A rank holds its own ``columns`` of it, and of x and W.
+    """
+
+    scales: Tensor  # (D,)
+    directions: Tensor  # V (D, k), orthonormal
+    factors: Tensor  # (k,)
+
+    def part(self, columns: slice, like: Tensor) -> "Preconditioner":
+        parts = self.scales[columns], self.directions[columns], self.factors
+        return Preconditioner(*(each.to(like).contiguous() for each in parts))
+
+    def apply_(self, vectors: Tensor) -> Tensor:
+        return self._stretch_(vectors.mul_(self.scales), self.factors)
+
+    def fold_(self, matrix: Tensor) -> Tensor:
+        """From weights on the mapped vectors to those that score the plain ones alike."""
+        return self._stretch_(matrix, self.factors).mul_(self.scales)
+
+    def unfold_(self, matrix: Tensor) -> Tensor:
+        return self._stretch_(matrix.div_(self.scales), 1 / self.factors)
+
+    def _stretch_(self, rows: Tensor, factors: Tensor) -> Tensor:
+        along = distributed.all_reduce(rows @ self.directions).mul_(factors - 1)
+        return rows.addmm_(along, self.directions.T)
+
+
+class WithinClassScatter(NamedTuple):
+    """How a sample of a dataset lies about the means of its classes."""
+
+    classes: np.ndarray  # those in the sample
+    sizes: Tensor  # (C,)
+    centre: Tensor  # (D,)
+    means: Tensor  # (C, D), less the centre
+    residuals: Tensor  # (n, D)
+
+    @classmethod
+    def of(cls, data: Dataset, most: int = _ROWS[-1]) -> "WithinClassScatter":
+        strata, affordable = data.labels.strata(), _VALUES // data.vectors.dimension
+        rows = _sample(strata, min(max(len(data) // 4, _ROWS[1]), max(affordable, _ROWS[0]), most))
+        classes, numbers, sizes = np.unique(strata[rows], return_inverse=True, return_counts=True)
+        x, own, counts = data.vectors.read(rows), torch.from_numpy(numbers), torch.from_numpy(sizes)
+        first = x[0].clone()  # leaves a constant column at exactly 0, as a rounded mean would not
+        shift = x.sub_(first).mean(0)
+        x -= shift
+        means = x.new_zeros(len(classes), x.shape[1]).index_add_(0, own, x) / counts[:, None]
+        return cls(classes, counts.to(x), first + shift, means, x.sub_(means[own]))
+
+    def variances(self) -> Tensor:
+        """Of the columns (D,), over all classes."""
+        total = self.residuals.square().sum(0) + self.sizes @ self.means.square()
+        return total / len(self.residuals)
+
+    def preconditioner(self, kind: str, overall: Tensor | None = None) -> Preconditioner:
+        """It keeps the vectors' mean squared length, which is the unit of η and λ.
+
+        The variances of the columns over all rows, ``overall``, show extreme values that the
+        sample has missed.
+        """
+        variances = sampled = self.variances()
+        if overall is not None:
+            usual = sampled if kind == "standardize" else sampled.max()
+            is_missed = (overall > _MISSED * usual) & (overall > ROUNDING * self.centre.square())
+            variances = sampled.where(~is_missed, overall.to(sampled))
+        scales, varies = torch.ones_like(variances), variances > torch.finfo(variances.dtype).tiny
+        if not sampled.max() > 0:
+            return Preconditioner(scales, scales.new_zeros(len(scales), 0), scales[:0])
+        if kind == "standardize":
+            scales = variances.where(varies, variances[varies].median()).rsqrt()
+        else:
+            scales = (sampled.max() / variances).clamp(max=1).sqrt()  # 1, but for those values
+        scales /= (variances * scales.square()).sum().sqrt()  # or the products below might overflow
+        residuals = self.residuals * scales
+        directions, along = _principal(residuals)
+        factors = _whitening(residuals, along, len(residuals) - len(self.classes))
+        found = Preconditioner(scales, directions, factors.to(scales))
+        means = (self.means * scales).double()
+        between = self.sizes.double() @ (means @ directions.double()).square() / len(residuals)
+        kept = 1 - ((along + between) * (1 - factors.square())).sum()
+        return found._replace(
+            scales=scales * (variances.sum() / kept.clamp(min=1e-6)).sqrt().to(scales)
+        )
+
+    def hits(self, preconditioner: Preconditioner, val: Dataset) -> np.ndarray:
+        """Whether each sample of ``val`` lies nearest to its own class's mean."""
+        x = val.vectors.read(np.arange(len(val))).to(self.centre) - self.centre
+        scales, directions, factors = preconditioner
+        x, means = (each * scales for each in (x, self.means))
+        x, means = (z + (z @ directions * (factors - 1)) @ directions.T for z in (x, means))
+        nearest = torch.addmm(means.square().sum(1), x, means.T, alpha=-2).numpy().argmin(1)
+        return self.classes[nearest] == val.labels.strata()
+
+
+def are_unscaled(vectors: VectorSet) -> bool:
+    """Whether a few columns drown the others, by a look at a few rows."""
+    x = vectors.read(np.unique(np.linspace(0, len(vectors) - 1, 64).astype(int)))
+    variances = (x - x[0]).var(0, correction=0)
+    variances = variances[(x != x[0]).float().mean(0) > 0.5]  # those of rare counts say little
+    return bool(len(variances) and variances.mean() > _UNEQUAL * variances.median())
+
+
+def is_isotropic(train: Dataset, kind: str) -> bool:
+    """Whether the classes spread nearly alike in all directions, by a look at a few rows."""
+    return bool(
+        (WithinClassScatter.of(train, _ROWS[0]).preconditioner(kind).factors > _SLIGHT).all()
+    )
+
+
+def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:
+    """The one under which clearly more validation samples lie nearest to their own class's mean.
+
+    Standardising saves columns of unlike units, but blows up a network's rarely active ones.
+    """
+    variances = WithinClassScatter.of(train, _ROWS[0]).variances()
+    variances = variances[variances > 0]
+    if not len(variances) or variances.max() <= _EQUAL * variances.min():
+        return "whiten"
+    gains: list[int] = []  # from standardising, for each sample
+    for fold in folds:
+        if fold.val is not None and len(gains) < _JUDGES:
+            spread = WithinClassScatter.of(fold.train, _ROWS[1])
+            val = fold.val.take(np.isin(fold.val.labels.strata(), spread.classes))
+            if val := val.sample(2 * _JUDGES):
+                without, within = (spread.hits(spread.preconditioner(k), val) for k in KINDS)
+                gains += (within.astype(int) - without).tolist()
+    if abs(sum(gains)) > math.sqrt(np.count_nonzero(gains)):  # a standard error
+        return "standardize" if sum(gains) > 0 else "whiten"
+    return "standardize" if variances.mean() > _EQUAL * variances.median() else "whiten"
+
+
+def _sample(strata: np.ndarray, count: int) -> np.ndarray:
+    """About so many rows, from as many classes as can each give a few."""
+    if len(strata) <= count:
+        return np.arange(len(strata))
+    places, _ = places_in_class(strata, 0)
+    turns = np.random.default_rng(0).permutation(strata.max() + 1)[strata]
+    return np.sort(np.lexsort((turns, places // _PER_CLASS))[:count])
+
+
+def _principal(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The top directions (D, k) by subspace iteration, and the mean square along each (k,)."""
+    dimension = rows.shape[1]
+    if dimension <= RANK:
+        basis = torch.eye(dimension, dtype=rows.dtype)
+    else:
+        random = torch.Generator().manual_seed(0)
+        basis = torch.randn(dimension, RANK, generator=random, dtype=rows.dtype)
+        for _ in range(_POWER_STEPS):
+            basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
+    along = (rows @ basis).double()
+    squares, turn = torch.linalg.eigh(along.T @ along / len(rows))
+    return basis @ turn.flip(1).to(basis), squares.flip(0).clamp(min=0)
+
+
+def _whitening(residuals: Tensor, along: Tensor, freedom: int) -> Tensor:
+    """1 / √(variance + floor) for each direction, relative to those that are left as they are.
+
+    The floor is a typical variance, plus Ledoit and Wolf's shrinkage. That grows without bound if
+    the directions differ by no more than the sample's noise.
+    """
+    lengths, dimension = residuals.square().sum(1).double(), residuals.shape[1]
+    total, rest = lengths.mean().item(), max(lengths.mean().item() - along.sum().item(), 0)
+    dispersion = along.square().sum().item() + rest**2 / max(dimension - len(along), 1)
+    noise = lengths.square().mean().item() / max(freedom, 1)
+    signal = dispersion - total**2 / dimension - noise
+    if signal <= 0 or total < 1e-10:  # the residuals are then rounding errors
+        return torch.ones_like(along)
+    outlying = min(math.ceil(dimension / _OUTLYING), len(along) // 4 + 1)
+    typical = max(total - along[:outlying].sum().item(), 1e-6 * total) / dimension
+    floor = _FLOOR * typical + noise / signal * total / dimension
+    return ((along[-1] + floor) / (along + floor)).sqrt()

@@ -1,0 +1,313 @@
+"""Where SGD runs: on the vectors themselves, or on their Gram matrix. The steps are the same.
+
+With several ranks, a space also holds this rank's share of the columns.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.runtime import distributed
+from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
+from fvsvm.runtime.compute import to_device, uses_cpu_kernels
+from fvsvm.runtime.devices import BlockSize, free_memory, retry_on_oom
+from fvsvm.runtime.machine import total_memory
+from fvsvm.store.dataset import Dataset
+from fvsvm.store.known_gram import KnownGram, is_worth_keeping
+from fvsvm.store.reader import Reader, cuts_of, disk_order
+from fvsvm.store.vectors import VectorSet
+from fvsvm.svm.config import DEVICE_BLOCK
+from fvsvm.svm.weights import DenseWeights, GramWeights, ShardedWeights, Weights
+from fvsvm.training.preconditioner import Preconditioner, WithinClassScatter
+
+_HELD_BYTES = 8 << 20  # of centred vectors, which are kept so that no pass decodes them
+_HELD_SHARE = 32  # of the memory, for each copy of preconditioned vectors
+_READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
+_LEAST_ROWS = 8  # of a block on a GPU that is full
+
+T = TypeVar("T")
+
+
+def measured_once(measure: Callable[[], T]) -> T:
+    """Ranks on unlike machines may round differently, and yet must take the same decisions."""
+    return distributed.run_on_rank_zero(measure)
+
+
+class Space(ABC):
+    """SGD sees the vectors less their ``centre`` (D,), if there is one.
+
+    ``vectors`` are all those of a fit, and its datasets are subsets of them.
+    """
+
+    preconditioner: Preconditioner | None = None
+
+    def __init__(
+        self,
+        vectors: VectorSet,
+        dtype: torch.dtype,
+        device: torch.device,
+        centre: Tensor | None = None,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
+    ) -> None:
+        self.vectors, self.dtype, self.device = vectors, dtype, device
+        self._checkpoints = checkpoints
+        self.centre = None if centre is None else centre.to(device, dtype)
+        self.columns = distributed.shard(vectors.dimension, vectors.group)
+        self.block = BlockSize(self.rows_at_a_time(), _LEAST_ROWS)
+        self._rows: WeakKeyDictionary[VectorSet, np.ndarray] = WeakKeyDictionary()
+
+    def for_training(self, train: Dataset) -> "Space":
+        """Where SGD on ``train`` takes its steps. ``fold`` brings its weights back here."""
+        return self
+
+    def fold(self, weights: Weights) -> Weights:
+        """Change them in place."""
+        return weights
+
+    def unfold(self, weights: Weights) -> Weights:
+        return weights
+
+    def plain(self, weights: Weights) -> tuple[Tensor, Tensor]:
+        """W (C, D) and the bias (C,) that give the same scores on the vectors as they are."""
+        vectors, bias = self.vectors, weights.bias
+        matrix = distributed.gather_columns(self._matrix(weights), vectors.dimension, vectors.group)
+        return matrix, bias if self.centre is None else bias - matrix @ self.centre
+
+    def rows_of(self, vectors: VectorSet) -> np.ndarray:
+        """Where they stand among all the vectors."""
+        if vectors not in self._rows:
+            self._rows[vectors] = self.vectors.find(vectors)
+        return self._rows[vectors]
+
+    def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
+        """Rows of the data and their scores (B, M, C), in blocks that stay in a CPU's cache."""
+        most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
+        cuts = cuts_of(len(data), min(self.block.rows, max(most // len(weights.bias), 128)))
+        for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
+            yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
+
+    def fitting(self, work: Callable[[], T]) -> T:
+        """Do it again with less on the GPU whenever that is full. A rank cannot go back alone."""
+        return retry_on_oom(work, lambda: distributed.world_size() == 1 and self._shrink())
+
+    def _shrink(self) -> bool:
+        return self.block.halve()
+
+    def pooled(self, own: int) -> int:
+        """The bytes of W that the ranks can hold together, if this one can hold ``own``."""
+        return min(distributed.all_gather(own)) * distributed.world_size()
+
+    def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
+        return disk_order(self.vectors, rows, classes, seed)
+
+    def gram_to_keep(self) -> Callable[[], KnownGram] | None:
+        """What makes a Gram matrix that an update could use."""
+        return None
+
+    def release(self) -> None:  # noqa: B027
+        """Stop keeping codes on the device."""
+
+    @abstractmethod
+    def zero_weights(self, rows: int) -> Weights: ...
+
+    @abstractmethod
+    def row_bytes(self) -> int:
+        """The memory that a row of W takes, on all ranks together."""
+
+    @abstractmethod
+    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        """What stands for each cut of these ``rows`` in this space."""
+
+    @abstractmethod
+    def rows_at_a_time(self) -> int: ...
+
+    @abstractmethod
+    def _matrix(self, weights: Weights) -> Tensor:
+        """This rank's columns of W."""
+
+
+class DenseSpace(Space):
+    _spare = 0  # bytes, for the copies of W that a fit makes later
+    _keeps = True  # whether a GPU may hold all the codes
+    _reader: Reader | None = None
+
+    def release(self) -> None:
+        self._keeps, self._reader = False, None
+
+    def _shrink(self) -> bool:
+        """The codes leave first, since streaming them costs less than short blocks do."""
+        had_codes = self._keeps and (self._reader is None or self._reader.keeps_codes)
+        self._keeps, self._reader = False, None
+        return had_codes or super()._shrink()
+
+    def zero_weights(self, rows: int) -> DenseWeights:
+        self._spare = 2 * rows * self.row_bytes() // distributed.world_size()
+        if self._reader and self._reader.keeps_codes and free_memory(self.device) < 2 * self._spare:
+            self._reader = None  # the next one sees whether the codes still fit
+        kind = DenseWeights if distributed.world_size() == 1 else ShardedWeights
+        return kind(rows, self.columns.stop - self.columns.start, self.dtype, self.device)
+
+    def row_bytes(self) -> int:
+        return self.vectors.dimension * self.dtype.itemsize
+
+    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        if (held := self._held) is None:
+            return self._read(rows, cuts)
+        return (torch.from_numpy(held.take(rows[cut], 0)) for cut in cuts)
+
+    @cached_property
+    def _held(self) -> np.ndarray | None:
+        count = len(self.vectors)
+        if not uses_cpu_kernels(self.device) or count * self.row_bytes() > self._room():
+            return None
+        held = torch.empty(count, self.columns.stop - self.columns.start, dtype=self.dtype)
+        cuts = cuts_of(count, min(self.rows_at_a_time(), 1024))
+        for cut, block in zip(cuts, self._read(np.arange(count), cuts), strict=True):
+            held[cut] = block
+        return held.numpy()
+
+    def _room(self) -> float:
+        """The bytes that the vectors may take as SGD sees them."""
+        return _HELD_BYTES
+
+    def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        centre = self.centre
+        if centre is None:
+            centre = torch.zeros(self.vectors.dimension, dtype=self.dtype, device=self.device)
+        self._reader = self._reader or Reader(
+            self.vectors,
+            self.device,
+            self.columns,
+            keep=self._keeps,
+            spare=self._spare,
+            share=self.block.share,
+        )
+        return self._reader.centred(rows, cuts, centre[self.columns])
+
+    def rows_at_a_time(self) -> int:
+        least = 64 if uses_cpu_kernels(self.device) else DEVICE_BLOCK
+        return min(max(_READ_VALUES // self.vectors.dimension, least), 4096)
+
+    def _matrix(self, weights: Weights) -> Tensor:
+        assert isinstance(weights, DenseWeights)
+        return weights.matrix
+
+
+class PreconditionedSpace(DenseSpace):
+    """The vectors of a ``plain`` space, under a preconditioner."""
+
+    def __init__(self, plain: DenseSpace, preconditioner: Preconditioner) -> None:
+        super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
+        self._plain, self.preconditioner, self.block = plain, preconditioner, plain.block
+        like = torch.empty(0, dtype=self.dtype, device=self.device)
+        self._own = preconditioner.part(self.columns, like)
+
+    def zero_weights(self, rows: int) -> DenseWeights:
+        return self._plain.zero_weights(rows)
+
+    def fold(self, weights: Weights) -> Weights:
+        self._own.fold_(self._matrix(weights))
+        return weights
+
+    def unfold(self, weights: Weights) -> Weights:
+        self._own.unfold_(self._matrix(weights))
+        return weights
+
+    def _shrink(self) -> bool:
+        return self._plain._shrink()
+
+    def _room(self) -> float:
+        return measured_once(lambda: held_room(self.vectors.nbytes))
+
+    def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        return map(self._own.apply_, self._plain._read(rows, cuts))
+
+
+def held_room(stored: float) -> float:
+    """The most that a preconditioned copy may take. Codes and half precision are not widened."""
+    return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
+
+
+class PreconditioningSpace(DenseSpace):
+    """Each training set gets a preconditioner of its own, which has seen no validation sample."""
+
+    def __init__(self, plain: Space, kind: str, variances: Tensor | None) -> None:
+        super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
+        self._kind, self._variances = kind, variances
+        self._spaces: dict[Dataset, PreconditionedSpace] = {}
+
+    def for_training(self, train: Dataset) -> PreconditionedSpace:
+        if train not in self._spaces:
+            # Those of other folds are still in use. Those of a smaller set are not.
+            self._spaces = {k: v for k, v in self._spaces.items() if len(k) > 0.9 * len(train)}
+            kind, variances = self._kind, self._variances
+            found = measured_once(
+                lambda: WithinClassScatter.of(train).preconditioner(kind, variances)
+            )
+            self._spaces[train] = PreconditionedSpace(self, found)
+        return self._spaces[train]
+
+    def release(self) -> None:
+        super().release()
+        self._spaces = {}
+
+
+class GramSpace(Space):
+    known: KnownGram | None = None  # from an earlier fit, on a CPU
+
+    def gram_to_keep(self) -> Callable[[], KnownGram] | None:
+        if not is_worth_keeping(self.vectors, self.device):
+            return None
+        return lambda: self._extended or KnownGram.of(self.vectors, self.centre, self._kernel)
+
+    @cached_property
+    def _extended(self) -> KnownGram | None:
+        known = self.known
+        return known and measured_once(lambda: known.extended(self.vectors, self.centre))
+
+    @cached_property
+    def _kernel(self) -> Tensor:
+        if self._extended:
+            return self._extended.kernel
+        given = self.dtype, self.device, self.centre, self.columns, self.block.share
+        with distributed.failing_together():
+            own = self._checkpoints.remember(
+                f"gram-{distributed.rank()}", lambda: self.vectors.gram(*given)
+            )
+        return distributed.all_reduce(own.to(self.device))
+
+    def zero_weights(self, rows: int) -> Weights:
+        return GramWeights(rows, self._kernel)
+
+    def row_bytes(self) -> int:
+        return 2 * len(self.vectors) * self.dtype.itemsize
+
+    def pooled(self, own: int) -> int:
+        return min(distributed.all_gather(own))  # each holds all of W
+
+    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        return (to_device(torch.from_numpy(rows[cut]), self.device) for cut in cuts)
+
+    def rows_at_a_time(self) -> int:
+        return 4096
+
+    def _matrix(self, weights: Weights) -> Tensor:
+        assert isinstance(weights, GramWeights)
+        dense = DenseSpace(self.vectors, self.dtype, self.device, self.centre)
+        coefficients, width = weights.coefficients, self.columns.stop - self.columns.start
+        used = coefficients.any(0).nonzero()[:, 0]
+
+        def combine() -> Tensor:
+            matrix = coefficients.new_zeros(len(coefficients), width)
+            cuts = cuts_of(len(used), dense.block.rows)
+            for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
+                matrix.addmm_(coefficients[:, used[cut]], block)
+            return matrix
+
+        return dense.fitting(combine)
