@@ -1,5 +1,6 @@
 """``python -m fvsvm.evaluate``."""
 
+from dataclasses import replace
 from typing import Any
 
 from omegaconf import DictConfig
@@ -38,7 +39,7 @@ def run(config: DictConfig) -> dict[str, Any]:
             with job.workspace() as workspace:
                 found, draw = command.with_copies(listed, workspace), command.draw()
                 test = job.on_every_rank(lambda: choose_test(model, found, command.split, draw))
-                workspace.tolerance = job.tolerance(test.manifest)
+                workspace = replace(workspace, tolerance=job.tolerance(test.manifest))
                 return job.write_result(evaluate_model(model, test, workspace), test.manifest)
 
         metrics = folder.obtain(make)

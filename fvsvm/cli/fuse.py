@@ -1,5 +1,6 @@
 """``python -m fvsvm.fuse``."""
 
+from dataclasses import replace
 from typing import Any
 
 from omegaconf import DictConfig
@@ -33,7 +34,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         with job.workspace() as workspace:
             found = command.with_copies(listed, workspace)
             plan = FusionPlan(command.models, models, found, command.draw())
-            workspace.tolerance = job.tolerance(plan.manifest)
+            workspace = replace(workspace, tolerance=job.tolerance(plan.manifest))
             return job.write_result(*plan.fuse(workspace))
 
     metrics = folder.obtain(make)

@@ -12,16 +12,16 @@ from fvsvm.cli.arguments import command_line, literal
 from fvsvm.cli.config import RunCommand, cache_path
 from fvsvm.data.images.loading import Tolerance
 from fvsvm.data.manifest import Manifest
-from fvsvm.pipeline.earlier_run import State
+from fvsvm.pipeline.earlier_run import UpdateFile
 from fvsvm.pipeline.reporting import write_result
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.run_dir import RunDir
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import Workspace, open_workspace
 from fvsvm.runtime import distributed
+from fvsvm.runtime.clock import NO_DEADLINE, Deadline, Stopwatch
 from fvsvm.runtime.errors import SharedError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.formats import STATE
-from fvsvm.runtime.logging import Stopwatch
 from fvsvm.store.cache import Cache
 
 T = TypeVar("T")
@@ -75,20 +75,26 @@ class Job:
 
     @contextmanager
     def workspace(
-        self, vectors: str | None = None, *, callbacks: object = None, checkpoint_share: float = 1
+        self,
+        vectors: str | None = None,
+        *,
+        callbacks: object = None,
+        checkpoint_share: float = 1,
+        deadline: Deadline = NO_DEADLINE,
     ) -> Iterator[Workspace]:
         """``vectors`` names those that the run needs, if other runs may have made them."""
         command, folder = self._command, self.folder
-        workspace = Workspace(
+        opened = open_workspace(
             self.device,
             Cache(cache_path(command.cache_dir), vectors or folder.run_id, command.cache_limit),
             tolerance=self.tolerance(self._manifest),
             stopwatch=self.stopwatch,
+            deadline=deadline,
             output=folder.path,
             check_resources=getattr(command, "check_resources", False),
         )
         run = folder.run_id, str(folder.path.resolve()), callbacks
-        with workspace, workspace.resumable(run, checkpoint_share):
+        with opened as plain, plain.resumable(run, checkpoint_share) as workspace:
             yield workspace
 
     def write(self, fill: Callable[[dict[str, Path]], dict[str, Any]]) -> dict[str, Any]:
@@ -96,7 +102,7 @@ class Job:
         return self.folder.write(OmegaConf.to_yaml(values), fill)
 
     def write_result(
-        self, result: Result, manifest: Manifest, state: State | None = None
+        self, result: Result, manifest: Manifest, state: UpdateFile | None = None
     ) -> dict[str, Any]:
         def fill(files: dict[str, Path]) -> dict[str, Any]:
             metrics = result.metrics(manifest, self.stopwatch.seconds())

@@ -25,15 +25,14 @@ from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.features.presets import Candidates
 from fvsvm.model.io import FILE_NAME
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.earlier_run import EarlierRun, State, keep_grams
+from fvsvm.pipeline.earlier_run import EarlierRun, UpdateFile
 from fvsvm.pipeline.identity import SampleTable
 from fvsvm.pipeline.reporting import CURVES, PREDICTIONS, REPORT, SUSPECTS
-from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.select_features import check_settings, train_with
-from fvsvm.pipeline.update import Update
+from fvsvm.pipeline.update import TrainingRun, update_model
 from fvsvm.pipeline.warnings import STOPPED
 from fvsvm.pipeline.workspace import Workspace
-from fvsvm.runtime.clock import Forecast
+from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import digest, user_path
@@ -74,12 +73,6 @@ class Named(NamedTuple):
     vectors: str  # the name of the cache's job, which runs with the same vectors share
 
 
-class Outcome(NamedTuple):
-    result: Result
-    manifest: Manifest  # with the splits that were used
-    samples: SampleTable
-
-
 class Fresh:
     def __init__(self, command: TrainCommand) -> None:
         self._command, self.settings = command, command.settings()
@@ -98,7 +91,7 @@ class Fresh:
             run_id = digest([run_id, "no decay"])
         return Named(manifest, run_id, digest([*data, stored]))
 
-    def train(self, workspace: Workspace, observers: Observers, forecast: Forecast) -> Outcome:
+    def train(self, workspace: Workspace, observers: Observers) -> TrainingRun:
         check_settings(self._command.wanted_features, self._named, self.settings, workspace)
         manifest = self._command.with_copies(self._listed, workspace)
         with workspace.stopwatch.stage("data"):
@@ -110,18 +103,19 @@ class Fresh:
             workspace,
             observers=observers,
             detailed=True,
-            forecast=forecast,
         )
         with workspace.stopwatch.stage("data"):
-            return Outcome(result, manifest, SampleTable.of(manifest, workspace))
+            return TrainingRun(result, manifest, SampleTable.of(manifest, workspace))
 
 
 class Updating:
     def __init__(self, command: TrainCommand) -> None:
-        self._command, self._name = command, str(command.update)
-        self._earlier, self.settings = EarlierRun(user_path(self._name)), command.settings()
+        self._command = command
+        self._earlier, self.settings = EarlierRun(str(command.update)), command.settings()
         if command.output_dir and self._earlier.is_at(user_path(command.output_dir)):
-            raise FvsvmError(f"An update leaves {self._name} as it is: choose another output_dir.")
+            raise FvsvmError(
+                f"An update leaves {command.update} as it is: choose another output_dir."
+            )
         if isinstance(wanted := command.wanted_features, Candidates):
             self.settings = self.settings._replace(
                 features=wanted.settings(str(self._earlier.preset))
@@ -136,12 +130,18 @@ class Updating:
         run_id = command.run_id(*data, earlier.fingerprint(), command.time_budget)
         return Named(manifest, run_id, earlier.job or run_id)
 
-    def train(self, workspace: Workspace, observers: Observers, forecast: Forecast) -> Outcome:
+    def train(self, workspace: Workspace, observers: Observers) -> TrainingRun:
         draw, folds = self._command.draw(), self._command.source().folds
         listed = self._command.with_copies(self._listed, workspace)
-        update = Update(self._name, self._earlier, listed, draw, folds, workspace)
-        result = update.train(self.settings, observers, forecast)
-        return Outcome(result, update.manifest, update.samples)
+        return update_model(
+            self._earlier,
+            listed,
+            self.settings,
+            workspace,
+            draw=draw,
+            folds=folds,
+            observers=observers,
+        )
 
 
 def _drawn(listed: Manifest, command: TrainCommand) -> Manifest:
@@ -174,7 +174,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     is_update = config.get("update") is not None
     config = with_inherited(config) if is_update else config
     command = build(TrainCommand, config)
-    source, forecast = command.source(), Forecast(command.time_budget, START.get(None))
+    source, deadline = command.source(), Deadline.after(command.time_budget, START.get(None))
     training = Updating(command) if is_update else Fresh(command)
 
     with command.ranks() as device:
@@ -194,12 +194,14 @@ def run(config: DictConfig) -> dict[str, Any]:
                 folder.path,
             )
             with job.workspace(
-                vectors, callbacks=resolved.callbacks, checkpoint_share=command.checkpoint_share
+                vectors,
+                callbacks=resolved.callbacks,
+                checkpoint_share=command.checkpoint_share,
+                deadline=deadline,
             ) as workspace:
-                result, split, samples = training.train(workspace, observers, forecast)
+                result, split, samples = training.train(workspace, observers)
                 with job.stopwatch.stage("sgd"):
-                    keep_grams(result, folder.run_id, workspace)
-                    state = State.of(result, samples, run=folder.run_id, job=vectors)
+                    state = UpdateFile.of(result, samples, run=folder.run_id, job=vectors)
                 return job.write_result(result, split, state)
 
         metrics = folder.obtain(make, partial(_is_whole, config, folder.path))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fvsvm.runtime.clock import Forecast, require_budget
+from fvsvm.runtime.clock import Deadline, require_budget
 from fvsvm.runtime.compute import computing, within_cores
 from fvsvm.runtime.errors import FvsvmError, is_one_of, is_positive, require, require_one_of
 from fvsvm.runtime.logging import logging_to_stderr
@@ -62,11 +62,11 @@ def _class_weights(given: Any, names: list[Any]) -> tuple[float, ...]:
     return tuple(weights.get(name, 1.0) for name in names)
 
 
-def forecast_of(svm: Any) -> Forecast:
-    """Of a fit that starts now."""
+def deadline_of(svm: Any) -> Deadline:
+    """Return the deadline of a fit that starts now."""
     budget = svm.time_budget.item() if isinstance(svm.time_budget, np.generic) else svm.time_budget
     require_budget(budget)
-    return Forecast(budget)
+    return Deadline.after(budget)
 
 
 def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary
 from fvsvm.model.encoding import encode_to_matrix
 from fvsvm.pipeline.encoders import EncoderPlan
 from fvsvm.pipeline.warnings import warn_of_images
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.compute import computing, parallel_map
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
@@ -55,7 +55,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each channel's PCA and GMM."""
-        with working(self, verbose=False), Workspace(find_device(self.device)) as workspace:
+        with working(self, verbose=False), open_workspace(find_device(self.device)) as workspace:
             settings = settings_of(self.features)
             wanted = "it in ImageClassifier, since a transformer gives one row for each image"
             require(not settings.mirror, "features.mirror", True, wanted)

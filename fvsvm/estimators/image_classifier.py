@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from fvsvm.data.labels import first_few, meaning_of_minus_one, plain_marks
 from fvsvm.data.manifest import Manifest
 from fvsvm.estimators.arguments import (
-    forecast_of,
+    deadline_of,
     seed_of,
     training_settings,
     with_feature_keys,
@@ -39,7 +40,8 @@ from fvsvm.pipeline.evaluate import Test, evaluate_model
 from fvsvm.pipeline.reporting import write_report
 from fvsvm.pipeline.select_features import check_settings, train_with
 from fvsvm.pipeline.warnings import RunWarning
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import Workspace, open_workspace
+from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import replacing, require_writable, user_path
@@ -95,7 +97,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         with working(self, verbose=self.verbose):
             svm = SVMClassifier() if self.svm is None else self.svm
             require(isinstance(svm, SVMClassifier), "svm", type(svm).__name__, "an SVMClassifier")
-            forecast = forecast_of(svm)
+            deadline = deadline_of(svm)
             features, compression = (
                 features_of(self.features),
                 CompressionSettings(self.compression),
@@ -113,10 +115,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
             seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
             settings = Settings(loss, sgd, seed, compression=compression)
-            with self._workspace() as workspace:
+            with self._workspace(deadline) as workspace:
                 check_settings(features, manifest, settings, workspace)
                 manifest = with_copies(manifest, workspace)
-                result = train_with(features, manifest, settings, workspace, forecast=forecast)
+                result = train_with(features, manifest, settings, workspace)
         self.classes_, self.model_, self._hierarchy = classes, result.model, manifest.hierarchy
         self._curves = [fitted.curves for fitted in result.fits]
         self._choices: dict[str, Any] = result.choices() | result.details
@@ -184,9 +186,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return self.model_.to(self.device)
 
-    def _workspace(self) -> Workspace:
+    def _workspace(self, deadline: Deadline = NO_DEADLINE) -> AbstractContextManager[Workspace]:
         cache = None if self.cache_dir is None else Cache(user_path(self.cache_dir))
-        return Workspace(find_device(self.device), cache)
+        return open_workspace(find_device(self.device), cache, deadline=deadline)
 
     def _targets(self, y: Any, count: int) -> np.ndarray:
         """Those of scored images, which must have the form that training had."""

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fvsvm.data.arrays.values import widened
 from fvsvm.data.hierarchy import read_costs
 from fvsvm.data.labels import Labels, meaning_of_minus_one, plain_marks
-from fvsvm.estimators.arguments import forecast_of, seed_of, training_settings, working
+from fvsvm.estimators.arguments import deadline_of, seed_of, training_settings, working
 from fvsvm.estimators.samples import (
     evened,
     merge_copies,
@@ -42,8 +42,8 @@ from fvsvm.model.io import TrainedOn
 from fvsvm.model.model import Model
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.identity import VECTORS
-from fvsvm.pipeline.train import train_model
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.train import train_on_vectors
+from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, is_one_of
@@ -54,7 +54,7 @@ from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.svm.losses import contenders, loss_schemas
 from fvsvm.training.config import SgdSettings
-from fvsvm.training.online import Stream
+from fvsvm.training.online import Stream, partial_fit
 
 
 def predictions(scores: Scores, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
@@ -184,7 +184,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         its rows, on the scale of ``sample_weight``.
         """
         with working(self, verbose=self.verbose):
-            forecast = forecast_of(self)
+            deadline = deadline_of(self)
             if (X_val is None) != (y_val is None):
                 raise FvsvmError("X_val and y_val go together: pass both, or neither.")
             if X_val is None and sample_weight_val is not None:
@@ -207,16 +207,17 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 train = with_copies_grouped(train, val)
             splits = splits_of(train, val, refit=sgd.refit)
             seed = seed_of(self.random_state)
-            with Workspace(find_device(self.device)) as workspace:
+            with open_workspace(find_device(self.device), deadline=deadline) as workspace:
                 settings = Settings(loss, sgd, seed)
-                (fitted,) = train_model(
-                    splits, settings, workspace, detailed=bool(self.verbose), forecast=forecast
+                (fitted,) = train_on_vectors(
+                    splits, settings, workspace, with_objective=bool(self.verbose)
                 ).fits
             seen = vector_checksums(train.vectors.concat(val.vectors) if val else train.vectors)
         self._trained_on = TrainedOn.of(VECTORS, seen)
-        self._stream = Stream(seed, fitted.progress)
         self._shift = torch.as_tensor(fitted.shift, dtype=fitted.bias.dtype).cpu()
         self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
+        weight, bias = self._head
+        self._stream = fitted.stream._replace(weights=(weight, bias - self._shift))
         return self
 
     @computing()
@@ -246,12 +247,12 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
             data = evened(self._dataset(x, targets, classes, weights))
             stream = Stream(seed_of(self.random_state)) if is_first else self._stream
-            start = None if is_first else (self._head[0], self._head[1] - self._shift)
-            weight, bias, candidate = stream.update(
-                data, *self._settings(data, x, classes), find_device(self.device), start
+            stream, candidate = partial_fit(
+                stream, data, *self._settings(data, x, classes), find_device(self.device)
             )
-        if stream.follows_fit:
-            calibration, bias = self._calibration, bias.cpu() + self._shift
+        weight, bias = stream.result
+        if stream.chosen:  # it follows a fit
+            calibration, bias = self._calibration, bias + self._shift
         else:
             sample = data.sample(_ROUGH_CALIBRATION)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))

@@ -5,7 +5,6 @@ Encode images at full resolution. The threads, or a GPU, take a few tiles at a t
 Read and shrink samples on every thread, and hand them to a descriptor in batches.
 """
 
-import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import cache, partial
@@ -18,9 +17,7 @@ from torch import Tensor
 
 from fvsvm.data.images.loading import ImageLike, UnreadableImageError
 from fvsvm.data.images.pixels import BLANK
-from fvsvm.data.images.statistics import usual_pixels
 from fvsvm.data.inputs import BagInput, ImageInput
-from fvsvm.data.manifest import Sample
 from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.descriptors.base import Batch, Descriptor, GivenDescriptors, Staged
 from fvsvm.features.encoder import Encoder, joined
@@ -93,14 +90,6 @@ def describe_images(
         return descriptor.describe_batch(staged).samples()
 
     return map_on_device(describe, descriptor, images, descriptor.batch_bytes)
-
-
-def described_share(descriptor: Descriptor, samples: Sequence[Sample]) -> float:
-    """How much of a usual sample ``describe_images`` takes."""
-    if not (tile := descriptor.reading.tile):
-        return 1
-    side = max(math.isqrt(usual_pixels(samples)), 1)
-    return min(_DRAWN_TILES / len(tile_boxes((side, side), tile)), 1)
 
 
 def _describe_some_tiles(

@@ -1,1 +1,1 @@
-"""Private. From samples and settings to a result. ``_run.train_model`` is the way in."""
+"""From samples and settings to a result, and to its files. Start at ``train.train_model``."""

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fvsvm.data.manifest import Manifest
-from fvsvm.features.encoder import Encoder, fingerprint_of
+from fvsvm.features.encoder import Encoder, fingerprint_of, joined
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, dataset_of, trainable_classes, vectors_of
-from fvsvm.pipeline.plan import Plan
+from fvsvm.pipeline.plan import RunPlan
 from fvsvm.pipeline.vectors import Extractor, quantize, quantizer_of, require_aligned
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime import distributed
 from fvsvm.runtime.errors import NONE_READABLE, FvsvmError
 from fvsvm.runtime.files import digest
 from fvsvm.store.codecs.base import Codec
@@ -51,7 +52,7 @@ class ChannelData(NamedTuple):
 def encode_splits(
     manifest: Manifest,
     settings: Settings,
-    plan: Plan,
+    plan: RunPlan,
     workspace: Workspace,
     codecs: Sequence[Codec | None] = (),
 ) -> list[ChannelData]:
@@ -64,12 +65,14 @@ def encode_splits(
         codec = codecs[0] if codecs else None
         channels = [ChannelData(None, _ready_made(manifest, settings, codec, workspace))]
     else:
-        channels = []
-        for encoder, codec in zip_longest(plan.features.encoders(workspace, settings.seed), codecs):
+        channels, encoders = [], plan.features.encoders(workspace, settings.seed)
+        images = len(manifest.used_rows()) / len(manifest.rows("train")) + settings.mirrors
+        for number, (encoder, codec) in enumerate(zip_longest(encoders, codecs)):
+            later = images * len(joined(encoders[number:])) - 1  # for each training sample
             descriptor = encoder.descriptor
             descriptor.read_as(replace(descriptor.reading, skips_blanks=manifest.skips_blanks))
             extractor = Extractor(encoder, manifest, workspace, borrows=bool(codecs))
-            channels.append(ChannelData(encoder, _stored(extractor, settings, codec)))
+            channels.append(ChannelData(encoder, _stored(extractor, settings, codec, later)))
     require_aligned(manifest, [each.splits.train for each in channels])
     require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])
     if not len(readable := channels[0].splits.train.ids):
@@ -81,14 +84,14 @@ def encode_splits(
     return [ChannelData(encoder, _numbered(splits, numbering)) for encoder, splits in channels]
 
 
-def _stored(extractor: Extractor, settings: Settings, codec: Codec | None) -> Splits:
+def _stored(extractor: Extractor, settings: Settings, codec: Codec | None, later: float) -> Splits:
     manifest, stopwatch = extractor.manifest, extractor.workspace.stopwatch
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
     if codec or settings.compression.name == "none":
         with stopwatch.stage("vectors"):
-            plain = extractor.extract("Vectors (train)", train, codec)
+            plain = extractor.extract("Vectors (train)", train, codec, later=later)
     else:
-        plain, codec = extractor.compress(settings.compression, train, settings.seed)
+        plain, codec = extractor.compress(settings.compression, train, settings.seed, later)
     val_codec = None if fits_uncompressed(len(val), extractor.encoder.dimension) else codec
     with stopwatch.stage("vectors"):
         held_out = extractor.extract("Vectors (val)", val, val_codec)
@@ -115,7 +118,7 @@ def _ready_made(
     assert manifest.matrices is not None
     if len(train):
         both = train.concat(val)
-        outliers = workspace.alone(lambda: both.ids[find_outliers(both)])
+        outliers = distributed.run_on_rank_zero(lambda: both.ids[find_outliers(both)])
         train, val = (data.take(~np.isin(data.ids, outliers)) for data in (train, val))
         workspace.tolerance.reasons |= {each.path: TOO_FAR for each in manifest.take(outliers)}
     vectors = codes = vectors_of(manifest)

@@ -1,6 +1,7 @@
 """Score each sample with a model that has not seen its fold."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,21 +10,24 @@ from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.model import Model
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.fitting import train_channels
+from fvsvm.pipeline.fitting import Inherited, train_channels
 from fvsvm.pipeline.scoring import AccumulatorFactory, score_stored
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime import distributed
 from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.calibration import Calibration
+from fvsvm.training.warm_start import WarmStart
 
 
 def out_of_fold(
     channels: Sequence[ChannelData],
     folds: np.ndarray,
-    settings: Sequence[Settings],
+    settings: Settings,
     final: Model,
     new: AccumulatorFactory,
     workspace: Workspace,
+    inherited: Sequence[Inherited] = (),
 ) -> list[MetricAccumulator]:
     """The cards of the channels' training samples, fold after fold. ``folds`` go by id.
 
@@ -31,6 +35,8 @@ def out_of_fold(
     on the scale of the ``final`` model, so that those of all folds can be ranked together.
     """
     numbers, parts = np.unique(folds[channels[0].splits.train.ids]).tolist(), []
+    # The earlier weights of an update have seen every fold.
+    from_zero = [each._replace(warm_start=WarmStart(each.warm_start.new_ids)) for each in inherited]
     for place, number in enumerate(numbers, 1):
         log.info(f"Fold {place} of {len(numbers)}")
         rest, held_out = [], []
@@ -38,7 +44,9 @@ def out_of_fold(
             is_held = folds[data.ids] == number
             rest.append(ChannelData(encoder, Splits(data.take(~is_held))))
             held_out.append(data.take(is_held).originals())
-        model = _on_scale(train_channels(rest, settings, workspace).model, final.calibration)
+        own = replace(workspace, deadline=workspace.deadline.share(1 / (len(numbers) - place + 1)))
+        trained = train_channels(rest, settings, own, inherited=from_zero)
+        model = _on_scale(trained.model, final.calibration)
         parts.append(score_stored(model, "cv", held_out, new))
     first, *others = (cards[0].data for cards in parts)
     joined = new(first.concat(*others))
@@ -48,13 +56,13 @@ def out_of_fold(
     return joined
 
 
-def recheck_labels(
-    card: MetricAccumulator, channels: Sequence[ChannelData], workspace: Workspace
-) -> None:
+def recheck_labels(card: MetricAccumulator, channels: Sequence[ChannelData]) -> None:
     """Give an out-of-fold card the better probabilities of its labels, which order the suspects."""
     sets = [channel.seen() for channel in channels]
     vectors = [data.vectors.take(np.searchsorted(data.ids, card.data.ids)) for data in sets]
-    if (found := workspace.alone(lambda: label_probabilities(card, vectors))) is not None:
+    if (
+        found := distributed.run_on_rank_zero(lambda: label_probabilities(card, vectors))
+    ) is not None:
         card.revise("own", found)
 
 

@@ -37,6 +37,7 @@ from fvsvm.pipeline.datasets import vectors_of
 from fvsvm.pipeline.hashing import CachedTable, has_changed
 from fvsvm.pipeline.warnings import RunWarning, flatters, with_and_without
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import parallel_map
 from fvsvm.runtime.logging import log, progress_bar
 from fvsvm.store.reader import cuts_of
@@ -53,12 +54,18 @@ def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) 
     classes, fingerprints = manifest.labels().strata(), None
     with workspace.stopwatch.stage("copies"):
         if manifest.matrices:
-            copies = workspace.alone(lambda: find_vector_copies(vectors_of(manifest), classes))
+            copies = distributed.run_on_rank_zero(
+                lambda: find_vector_copies(vectors_of(manifest), classes)
+            )
         elif manifest.bag_dimension:
-            copies = workspace.alone(lambda: find_vector_copies(_bag_moments(manifest), classes))
+            copies = distributed.run_on_rank_zero(
+                lambda: find_vector_copies(_bag_moments(manifest), classes)
+            )
         else:
             sketches = _sketches(manifest, workspace)
-            copies, fingerprints = workspace.alone(lambda: _image_copies(sketches, classes))
+            copies, fingerprints = distributed.run_on_rank_zero(
+                lambda: _image_copies(sketches, classes)
+            )
             blanks = np.bincount(classes, sketches[:, IS_BLANK])
             are_strays = (blanks <= np.maximum(_STRAY_BLANKS * np.bincount(classes), 1)).all()
             manifest = replace(manifest, skips_blanks=bool(are_strays))

@@ -16,13 +16,12 @@ from fvsvm.data.manifest import Sample, images_of
 from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.config import IMAGE_KEYS, ChannelSettings, FeatureSettings
 from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
-from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of, joined
+from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
 from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary, sample_bytes
-from fvsvm.model.encoding import describe_images, described_share, input_of
+from fvsvm.model.encoding import describe_images, input_of
 from fvsvm.model.io import load_encoders
 from fvsvm.pipeline.datasets import require_input
-from fvsvm.pipeline.timing import foresee_encoding
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
@@ -79,15 +78,12 @@ class EncoderPlan:
         return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
 
     def encoders(self, workspace: Workspace, seed: int) -> list[Encoder]:
-        learned, stage = [], workspace.forecast.vocabulary
-        stage.units = len(self._channels)
-        passes = len(self._channels or joined(self._saved))
-        workspace.forecast.sharing = len(self.dimensions) / passes
+        """Return the saved encoders, or learn each channel's vocabulary."""
+        learned = []
         with workspace.stopwatch.stage("vocabulary"):
             for descriptor, settings in self._channels:
                 encoder = _learn(descriptor, settings, workspace, self._samples, seed)
                 learned += [encoder.pooled_by(each) for each in settings.poolings()] or [encoder]
-                stage.skip(1)
         return self._saved or learned
 
 
@@ -146,19 +142,10 @@ def _learn(
             else:
                 yield found
 
-    def count(numbers: Sequence[int]) -> list[int]:
-        return [0 if found is None else len(found[0]) for found in describe(numbers)]
-
     def learn(work: Path | None) -> dict[str, Tensor]:
-        if (forecast := workspace.forecast).fits:
-            shape = len(samples), settings, descriptor.dimension
-            share = described_share(descriptor, samples)
-            foresee_encoding(forecast, count, *shape, descriptor.device, share)
-            forecast.require_time()
-            forecast.tell()
         return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
 
     names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)
     inputs = [names, seed, descriptor.device.type, *descriptor.reading.spec().items()]
-    tensors = workspace.fetch_alone("vocabularies", inputs, learn)
+    tensors = workspace.fetch_on_rank_zero("vocabularies", inputs, learn)
     return Vocabulary.restore(tensors).encoder(descriptor, settings)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -16,13 +16,14 @@ from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.scoring import AccumulatorFactory
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.store.codecs.base import Codec
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.calibration import fit_bias_shift
 from fvsvm.svm.fusion import Fusion, learn_fusion
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import Observers, unwatched
 from fvsvm.training.fit import FitResult, fit
-from fvsvm.training.warm_start import Start, go_on
+from fvsvm.training.warm_start import WarmStart
 
 
 class Trained(NamedTuple):
@@ -38,10 +39,10 @@ class Trained(NamedTuple):
 
     def tuning_cards(self, new: AccumulatorFactory) -> list[MetricAccumulator]:
         """Of the samples that chose the settings: a validation set's, or those of folds."""
-        evidence = self.fits[0].evidence
-        if not evidence.held_out:
-            return new(evidence.data.take(slice(0)))
-        return self._filled(new(evidence.data), [[each.evidence.scores for each in self.fits]])
+        validation = self.fits[0].validation
+        if not validation.held_out:
+            return new(validation.data.take(slice(0)))
+        return self._filled(new(validation.data), [[each.validation.scores for each in self.fits]])
 
     def _filled(
         self, cards: list[MetricAccumulator], blocks: Iterable[Sequence[Tensor]]
@@ -56,52 +57,66 @@ class Trained(NamedTuple):
         return cards
 
 
+class Inherited(NamedTuple):
+    """What an update takes from an earlier run's channel."""
+
+    selected: dict[str, Any]  # the settings that its search chose
+    codec: Codec | None  # its quantizer, unless that must be learned again
+    warm_start: WarmStart
+
+
 def train_channels(
     channels: Sequence[ChannelData],
-    settings: Sequence[Settings],
+    settings: Settings,
     workspace: Workspace,
     *,
     observers: Observers | None = None,
     with_objective: bool = False,
-    starts: Sequence[Start] = (),
+    inherited: Sequence[Inherited] = (),
 ) -> Trained:
-    """Fit each channel with its own ``settings``, from zero or from its start.
+    """Fit each channel in an equal part of the time, fuse them, and shift the bias of rare classes.
 
-    ``observers`` see the first.
+    ``observers`` see the first channel.
     """
     fits = []
-    for number, (channel, own) in enumerate(zip(channels, settings, strict=True)):
-        name = f"{number}-{channel.fingerprint()}" if workspace.is_resumable else ""
-        train = partial(fit, with_objective=with_objective)
-        fitted = (partial(go_on, start=starts[number]) if starts else train)(
+    for number, (channel, earlier) in enumerate(zip_longest(channels, inherited)):
+        own = fixed_settings(settings, earlier.selected) if earlier else settings
+        name = f"{number}-{channel.fingerprint()}" if workspace.checkpoints.folder else ""
+        fitted = fit(
             channel.splits,
             own.loss,
             own.sgd,
             seed=own.seed,
             device=workspace.device,
+            warm_start=earlier and earlier.warm_start,
             observers=unwatched(observers) if number else observers,
+            with_objective=with_objective,
             checkpoints=workspace.checkpoints.within(name),
-            stage=workspace.forecast.next_fit(),
+            deadline=workspace.deadline.share(1 / (len(channels) - number)),
         )
-        fits.append(fitted)
+        fits.append(fitted._replace(selected=earlier.selected) if earlier else fitted)
 
-    splits, evidence, fusion = channels[0].splits, fits[0].evidence, None
-    whole, scores, calibration = splits.refit or splits.train, evidence.scores, fits[0].calibration
+    splits, validation, fusion = channels[0].splits, fits[0].validation, None
+    whole, scores, calibration = (
+        splits.refit or splits.train,
+        validation.scores,
+        fits[0].calibration,
+    )
     classes = whole.labels.names[: whole.labels.classes]
     if len(fits) > 1:
         fusion = learn_fusion(
-            [each.evidence.scores for each in fits],
+            [each.validation.scores for each in fits],
             [each.calibration.slope for each in fits],
             torch.ones(len(fits), len(classes), dtype=torch.bool),
-            evidence.data.labels,
-            held_out=evidence.held_out,
-            weights=evidence.data.weights,
+            validation.data.labels,
+            held_out=validation.held_out,
+            weights=validation.data.weights,
         )
-        scores = fusion.apply([each.evidence.scores for each in fits])
+        scores = fusion.apply([each.validation.scores for each in fits])
         calibration = fusion.calibration
     weighs_classes_alike = fits[0].curves["metric"] not in BY_SAMPLE
-    if weighs_classes_alike and evidence.held_out and settings[0].sgd.fit_intercept:
-        counts, held_out = whole.labels.counts(whole.weights), evidence.data
+    if weighs_classes_alike and validation.held_out and settings.sgd.fit_intercept:
+        counts, held_out = whole.labels.counts(whole.weights), validation.data
         shift, calibration = fit_bias_shift(
             scores, held_out.labels, held_out.weights, counts, calibration
         )
@@ -117,11 +132,11 @@ def train_channels(
 
 
 def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:
-    """Those that train as a fit did that ``selected`` these, with no search and no validation."""
+    """Return the settings that repeat a fit which ``selected`` these values, with no search."""
     chosen, keys = dict(selected), dataclasses.asdict(settings.loss)
     keys |= {"name": chosen.pop("loss", settings.loss.name), "beta": chosen.pop("beta")}
     schema = loss_schemas()[keys["name"]]
     loss = schema(**{each.name: keys[each.name] for each in dataclasses.fields(schema)})
     epochs = chosen.pop("epochs")
-    sgd = dataclasses.replace(settings.sgd, max_epochs=epochs, early_stopping=False, **chosen)
+    sgd = dataclasses.replace(settings.sgd, max_epochs=epochs, min_epochs=epochs, **chosen)
     return settings._replace(loss=loss, sgd=sgd)

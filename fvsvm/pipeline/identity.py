@@ -49,7 +49,7 @@ def checksums(
         return torch.from_numpy(vector_checksums(vectors_of(manifest)))
 
     names = ["checksums", manifest.matrices.fingerprint()]
-    return VECTORS, workspace.fetch_alone("results", names, of_all).numpy()[rows]
+    return VECTORS, workspace.fetch_on_rank_zero("results", names, of_all).numpy()[rows]
 
 
 def group_checksums(manifest: Manifest, rows: np.ndarray) -> np.ndarray:

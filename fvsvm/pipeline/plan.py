@@ -1,4 +1,4 @@
-"""Before the long stages: refuse whatever can be refused, and say what the job needs."""
+"""The plan of a run: refuse whatever can be refused, and check that memory and disk suffice."""
 
 import shutil
 import tempfile
@@ -16,26 +16,57 @@ from fvsvm.features.config import FeatureSettings
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline.encoders import EncoderPlan
-from fvsvm.pipeline.resources import Job, Needs, extraction_needs, training_needs
 from fvsvm.pipeline.warnings import warn_of_images
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
-from fvsvm.runtime.devices import free_memory
+from fvsvm.runtime.devices import CPU, free_memory
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import nearest_folder
 from fvsvm.runtime.logging import format_bytes, log
-from fvsvm.runtime.machine import used_memory
-from fvsvm.store.compression import CompressionSettings
-from fvsvm.training.plan import require_suited
+from fvsvm.runtime.machine import MAPPED_BYTES, used_memory
+from fvsvm.store import reader
+from fvsvm.store.codecs.pq import CENTROIDS
+from fvsvm.store.compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
+from fvsvm.svm.config import DEVICE_BLOCK, DEVICE_SCORES
+from fvsvm.training.folds import fold_count
+from fvsvm.training.plan import SHORT, require_suited
+from fvsvm.training.spaces import gram_fits, held_bytes, search_bytes
+
+_WORKING_BYTES = 300e6  # compiled kernels, Lightning and blocks
+_THREAD_BYTES = 50e6  # of the images that a thread has in work
+_BYTES_PER_SAMPLE = 300  # its labels, its place in a pass and its results
+_LABEL_COPIES = 3  # of the byte for each sample and class
+_WEIGHT_COPIES = 3  # of one candidate's W: itself, its mean, and the best so far
+_CANDIDATES = 3  # that a search holds at once, if they fit
+_SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
+_SHRINKING = 32  # a lone GPU that is full can do with blocks and windows so many times smaller
 
 
-class Plan(NamedTuple):
+class RunPlan(NamedTuple):
+    """The shape of a training run, as far as it is known before any sample is encoded."""
+
     features: EncoderPlan | None  # None for ready-made vectors
     compression: CompressionSettings  # with `auto` decided
-    job: Job
+    classes: int
+    dimensions: list[int]  # of each channel
 
 
-def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) -> Plan:
+class Needs(NamedTuple):
+    """Bytes at the peak. Memory is that of one rank, beyond what it holds already.
+
+    A GPU's is the least that will do. With more, it trains several candidates, and keeps the codes.
+    """
+
+    memory: float
+    device: float  # on a CPU, this is more memory
+    cache: float
+    output: float
+    model: float = 0  # which passes through the host's memory as it is saved
+    checkpoints: float = 0  # in the cache, while SGD runs
+
+
+def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) -> RunPlan:
+    """Check the settings against the data and the machine, and do no long work."""
     sgd, device = settings.sgd, workspace.device
     counts = {split: len(manifest.rows(split)) for split in SPLITS}
     with distributed.failing_together():
@@ -55,28 +86,18 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
 
     samples = ", ".join(f"{count:,} {split}" for split, count in counts.items())
     size = " + ".join(f"{dimension:,}" for dimension in dimensions)
-    where = (
-        f"{distributed.world_size()} {device.type} ranks"
-        if distributed.world_size() > 1
-        else device
-    )
+    ranks = distributed.world_size()
+    where = f"{ranks} {device.type} ranks" if ranks > 1 else device
     log.info(f"{len(classes):,} classes; {samples}; {size} dimensions; on {where}")
-    job = Job.of(settings, counts, len(classes), dimensions).on(device)
-    job = job._replace(
-        compression=compression,
-        encodes=features is not None,
-        vocabulary_bytes=features.vocabulary_bytes() if features else 0,
-        multilabel=manifest.multilabel,
-        writes=workspace.output is not None,
-        folds=manifest.fold_count,
-    )
-    _check(training_needs(job, ranks=distributed.world_size()), workspace)
-    return Plan(features, compression, job)
+    plan = RunPlan(features, compression, len(classes), dimensions)
+    _check(training_needs(manifest, settings, plan, device), workspace)
+    return plan
 
 
 def plan_extraction(
     manifest: Manifest, settings: FeatureSettings, workspace: Workspace
 ) -> EncoderPlan:
+    """Like ``plan_training``, for a run that only makes the vectors."""
     with distributed.failing_together():
         plan = _plan_encoders(manifest, settings, workspace.device)
         if not len(manifest.rows("train")) and not settings.from_model:
@@ -86,9 +107,65 @@ def plan_extraction(
             )
     if settings.mirror:
         log.info("features.mirror is for training: only the images as they are get vectors")
-    count, dimension = len(manifest.samples), sum(plan.dimensions)
-    _check(extraction_needs(count, dimension, plan.vocabulary_bytes()), workspace)
+    vectors = 4 * len(manifest.samples) * sum(plan.dimensions)
+    _check(Needs(_WORKING_BYTES, plan.vocabulary_bytes(), vectors, vectors), workspace)
     return plan
+
+
+def training_needs(
+    manifest: Manifest, settings: Settings, plan: RunPlan, device: torch.device
+) -> Needs:
+    """Estimate the bytes that a training run needs, from the shape of its data."""
+    train, val, test = (len(manifest.rows(split)) for split in SPLITS)
+    sgd, kind, ranks = settings.sgd, plan.compression.name, distributed.world_size()
+    widest, total, samples = max(plan.dimensions), sum(plan.dimensions), train + val + test
+    per_value = {"none": 4, "sq8": 1, "pq": 4 / plan.compression.ratio}[kind]
+    trained = (train + val * sgd.refit) * (1 + settings.mirrors)
+    cache = codebooks = 4.0 * CENTROIDS * total * (kind == "pq")
+    for dimension in plan.dimensions if plan.features else ():
+        val_is_exact = fits_uncompressed(val, dimension) and kind != "none"
+        coded = trained + val * (not val_is_exact and not sgd.refit)
+        exact = val * val_is_exact + test * fits_uncompressed(test, dimension)
+        sample = min(train, TRAINING_VECTORS) * (kind != "none")  # gone once it has its codes
+        cache += dimension * max(per_value * coded + 4 * exact, (4 + per_value) * sample)
+    if not plan.features and kind != "none":
+        cache += per_value * total * samples
+
+    classes, itemsize, on_gpu = (
+        plan.classes,
+        getattr(torch, sgd.dtype).itemsize,
+        device.type == "cuda",
+    )
+    fitted, folds = train * (1 + settings.mirrors) + val, 1 if val else fold_count(train)
+    has_gram = widest > SHORT and gram_fits(fitted, widest, itemsize, device)
+    gram = has_gram * fitted**2 * itemsize
+    weights = _WEIGHT_COPIES * folds * classes * itemsize * (2 * fitted if has_gram else widest)
+    if sgd.eta == "auto" and not on_gpu:
+        weights = max(weights, min(_CANDIDATES * weights, search_bytes(device)))
+    copy = fitted * widest * itemsize  # of preconditioned vectors
+    held = folds * copy * (widest <= SHORT and copy <= held_bytes(copy) and not on_gpu)
+    reading = 2 * reader.WINDOW_BYTES * (per_value * widest * trained > reader.LARGE_BYTES) / ranks
+    if on_gpu:
+        rows = min(DEVICE_BLOCK, trained)
+        scores = _SCORE_COPIES * min(rows * classes, DEVICE_SCORES)
+        reading += itemsize * (scores + 2 * rows * widest / ranks)
+        reading /= _SHRINKING if ranks == 1 else 1
+    model = classes * itemsize * total
+    models = model * (3 if manifest.fold_count else 1)  # the final one, and a fold's on two scales
+    training = gram + (weights + held) / (1 if has_gram else ranks)
+    vocabulary = plan.features.vocabulary_bytes() if plan.features else 0
+
+    per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * manifest.multilabel
+    mapped = min(1.5 * MAPPED_BYTES, 4 * total * samples)
+    encoding = _THREAD_BYTES * torch.get_num_threads() * bool(plan.features)
+    return Needs(
+        memory=_WORKING_BYTES + encoding + mapped + per_sample * samples,
+        device=max(training + models + 2 * codebooks + reading, vocabulary),
+        cache=cache,
+        output=model * (1 + sgd.refit) + codebooks + 160 * samples,
+        model=model,
+        checkpoints=(ranks * gram + weights) * len(plan.dimensions) * (1 + manifest.fold_count),
+    )
 
 
 def _plan_encoders(
@@ -100,12 +177,12 @@ def _plan_encoders(
 
 
 def _check(needs: Needs, workspace: Workspace) -> None:
+    """Log the needs beside what is free. With ``check_resources``, refuse larger ones."""
     on_gpu = workspace.device.type == "cuda"
-    # A model passes through the host's memory as it is saved.
-    memory, held = needs.memory + (needs.saved if on_gpu else needs.device), used_memory()
+    memory, held = needs.memory + (needs.model if on_gpu else needs.device), used_memory()
     neighbours = distributed.all_gather(gethostname()).count(gethostname())
     cure = "use fewer dimensions (features.gaussians), or more machines"
-    free = free_memory(torch.device("cpu")) + neighbours * held
+    free = free_memory(CPU) + neighbours * held
     items = [("memory", neighbours * (memory + held), free, cure)]
     if on_gpu:
         cure = "use fewer dimensions (features.gaussians), or more GPUs"
@@ -126,9 +203,12 @@ def _check(needs: Needs, workspace: Workspace) -> None:
 
 
 def _disks(needs: Needs, workspace: Workspace) -> list[tuple[str, float, int, str]]:
+    """Return the bytes wanted and free on each disk, with its name and the cure."""
     if cache := workspace.cache:
         missing = max(needs.cache - cache.job_bytes(), 0)
-        places = [(cache.folder, missing + (needs.resuming if workspace.is_resumable else 0))]
+        places = [
+            (cache.folder, missing + (needs.checkpoints if workspace.checkpoints.folder else 0))
+        ]
     else:
         places = [(Path(tempfile.gettempdir()), needs.cache)]
     if workspace.output:

@@ -13,23 +13,24 @@ from fvsvm.data.manifest import Manifest, Sample, images_of
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.encoding import batched, encode_side_by_side
-from fvsvm.model.inference import encoders_of, score_by_channel, score_vectors
+from fvsvm.model.inference import Channel, encoders_of, score_by_channel, score_vectors
 from fvsvm.model.model import Model
-from fvsvm.pipeline.datasets import dataset_of
 from fvsvm.pipeline.vectors import Extractor, require_aligned
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, retry_on_oom
+from fvsvm.runtime.files import digest
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.store.compression import fits_uncompressed
-from fvsvm.store.dataset import Dataset
+from fvsvm.store.dataset import Dataset, sample_rows
 from fvsvm.store.reader import Reader, cuts_of
+from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.config import DEVICE_BLOCK
 
 _BLOCK = 128
 _PIECE = 1024  # samples that are encoded and dropped before their results are saved
-_PROBED = 32  # samples that are timed
+_TIMED_SAMPLES, _TIMED_ROWS = 24, 1024  # on which encoding and scoring are timed
 _QUIET = 200  # so many blocks need no progress bar
 
 _Blocks = Iterator[tuple[Tensor, np.ndarray]]  # scores (B, channels, C), and their rows of the data
@@ -89,35 +90,34 @@ def score_samples(
         progress_bar(f"Vectors ({title})", "samples", total=len(own)) as bar,
     ):
         for piece in (own[cut] for cut in cuts_of(len(own), _PIECE)):
-            saved, reasons = workspace.remember([title, sums, piece.start], partial(score, piece))
+            saved, reasons = workspace.checkpoints.remember(
+                digest([title, sums, piece.start]), partial(score, piece)
+            )
             for card, blocks in zip(cards, saved, strict=True):
                 for block in blocks:
                     card.extend({name: values.numpy() for name, values in block.items()})
             unreadable.update(reasons)
             bar.update(len(piece))
-            workspace.forecast.vectors.skip(
-                len(piece) * distributed.world_size() * len(model.channels)
-            )
-            workspace.forecast.tell()
     every = [pair for each in distributed.all_gather(unreadable) for pair in each.items()]
     workspace.note_unreadable((manifest.samples[row], reason) for row, reason in every)
     return _joined(cards, new(data))
 
 
-def foresee_samples(
-    encoders: Sequence[Encoder], title: str, manifest: Manifest, workspace: Workspace
-) -> None:
-    """Leave no doubt about the time that a split's vectors take: make them, or else time a few."""
-    data, stage = dataset_of(manifest, title), workspace.forecast.vectors
-    if not data or kept_vectors(encoders, title, data, manifest, workspace) or stage.done:
-        return
-    seconds = seconds_to_encode(encoders, manifest.take(data.sample(_PROBED).ids))
-    stage.guess = seconds / (len(encoders) * distributed.world_size())
+def seconds_to_score(stored: Sequence[Dataset], device: torch.device) -> float:
+    """Measure the time to score one sample, on a few rows of each channel's dataset."""
+    names = stored[0].labels.names[: stored[0].labels.classes]
+    weights = [torch.zeros(len(names), data.vectors.dimension, device=device) for data in stored]
+    channels = [Channel(None, weight, weight[:, 0]) for weight in weights]
+    model = Model(names, channels, Calibration(1.0, multilabel=stored[0].labels.multilabel), {})
+    for count in (1, _TIMED_ROWS):  # the first loads the kernels
+        start, few = time.perf_counter(), [data.sample(count) for data in stored]
+        score_stored(model, "", few, accumulator_factory(model))
+    return (time.perf_counter() - start) / len(few[0])
 
 
 def seconds_to_encode(encoders: Sequence[Encoder], samples: Sequence[Sample]) -> float:
-    """From one's file to its vectors, on all threads, whatever the cache holds."""
-    images = images_of(samples)
+    """Measure the time to encode one sample, on a few of these and without the cache."""
+    images = images_of([samples[row] for row in sample_rows(len(samples), _TIMED_SAMPLES)])
     list(encode_side_by_side(encoders, images[:1]))  # loads the kernels
     start = time.perf_counter()
     list(encode_side_by_side(encoders, images))

@@ -1,8 +1,8 @@
 """``features=auto``: try presets on the same validation samples, the cheap ones first."""
 
-import dataclasses
 import logging
 import math
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -21,14 +21,13 @@ from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import accumulator_factory, seconds_to_encode
 from fvsvm.pipeline.train import train_model
 from fvsvm.pipeline.workspace import Workspace
-from fvsvm.runtime.clock import Forecast, NoTimeError
+from fvsvm.runtime import distributed
+from fvsvm.runtime.clock import Deadline, OverBudgetError
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log, quiet
-from fvsvm.store.dataset import sample_rows
-from fvsvm.training.folds import places_in_class
+from fvsvm.store.dataset import stratified_sample
 
 _SAMPLES, _PER_CLASS = 4000, 10  # a set with over twice as many is thinned to them
-_TIMED = 16  # samples
 _CLOSING_SECONDS = 5  # of the run that follows, beside its vectors and SGD
 _NO_TIME = "there was no time"
 
@@ -50,17 +49,14 @@ def train_with(
     manifest: Manifest,
     settings: Settings,
     workspace: Workspace,
-    *,
-    forecast: Forecast,
     **options: Any,
 ) -> Result:
-    """As ``train_model``, with these ``features`` or with the best of these candidates."""
+    """Run ``train_model`` with these ``features``, or with the best of these candidates."""
     details = {}
     if isinstance(features, Candidates):
-        comparison = _Comparison(manifest, settings, features, workspace, forecast)
+        comparison = _Comparison(manifest, settings, features, workspace)
         features, details = comparison.features, {"features": comparison.record()}
-    settings = settings._replace(features=features)
-    result = train_model(manifest, settings, workspace, forecast=forecast, **options)
+    result = train_model(manifest, settings._replace(features=features), workspace, **options)
     result.details |= details
     return result
 
@@ -83,11 +79,10 @@ class _Comparison:
         settings: Settings,
         candidates: Candidates,
         workspace: Workspace,
-        forecast: Forecast,
     ) -> None:
         self._whole, self._thinned = manifest, _thinned(manifest, settings.seed)
-        self._settings = settings._replace(sgd=dataclasses.replace(settings.sgd, refit=False))
-        self._workspace, self._forecast = workspace, forecast
+        self._settings = settings._replace(sgd=replace(settings.sgd, refit=False))
+        self._workspace = workspace
         is_bags = bool(manifest.bag_dimension)
         pixels = 0 if is_bags else usual_pixels(manifest.take(manifest.used_rows()))
         count = len(self._thinned.used_rows())
@@ -104,7 +99,9 @@ class _Comparison:
             if name != self.chosen and not self._fits(trial, left):
                 self._notes[name] = f"{_NO_TIME} to encode all samples"
         if late := [name for name, note in self._notes.items() if note.startswith(_NO_TIME)]:
-            forecast.cut(f"some features were passed over or cut short: {', '.join(late)}")
+            workspace.deadline.cut(
+                f"some features were passed over or cut short: {', '.join(late)}"
+            )
         log.info(f"Training with features={self.chosen}")
 
     @property
@@ -148,7 +145,7 @@ class _Comparison:
         try:
             trial = self._try(name, features, None if left == math.inf else int(seconds))
         except FvsvmError as error:
-            if isinstance(error, NoTimeError) or isinstance(error.__cause__, NoTimeError):
+            if isinstance(error, OverBudgetError) or isinstance(error.__cause__, OverBudgetError):
                 return _NO_TIME
             if not (features.network or self._trials):  # the fault is then the data's
                 raise
@@ -168,17 +165,15 @@ class _Comparison:
 
     def _try(self, name: str, features: FeatureSettings, budget: int | None) -> _Trial:
         workspace, whole, thinned = self._workspace, self._whole, self._thinned
-        before, forecast = workspace.stopwatch.seconds(), Forecast(budget)
-        with workspace.apart(name):
-            settings = self._settings._replace(features=features)
-            result = train_model(thinned, settings, workspace, forecast=forecast)
+        before, deadline = workspace.stopwatch.seconds(), Deadline.after(budget)
+        own = replace(workspace, deadline=deadline, checkpoints=workspace.checkpoints.within(name))
+        result = train_model(thinned, self._settings._replace(features=features), own)
         spent = {k: v - before.get(k, 0) for k, v in workspace.stopwatch.seconds().items()}
         count, done = len(whole.used_rows()), len(thinned.used_rows())
         trained = count - len(whole.rows("test"))
 
         def costs() -> tuple[float, float, float]:
-            rows = thinned.rows("train")
-            timed = thinned.take(rows[sample_rows(len(rows), _TIMED)])
+            timed = thinned.take(thinned.rows("train"))
             seconds = seconds_to_encode(encoders_of(result.model.channels), timed)
             encoding = seconds * (count - done)
             if done < trained:  # other samples give another vocabulary
@@ -190,16 +185,15 @@ class _Comparison:
         (card,) = result.trained.tuning_cards(
             accumulator_factory(result.model, with_map=metric in PRECISIONS)
         )
-        return _Trial(card, metric, *workspace.alone(costs), bool(forecast.cuts))
+        return _Trial(card, metric, *distributed.run_on_rank_zero(costs), bool(deadline.cuts))
 
     def _time_left(self) -> float:
-        forecast = self._forecast
-        return self._workspace.alone(lambda: (forecast.budget or math.inf) - forecast.elapsed())
+        return distributed.broadcast(self._workspace.deadline.seconds_left())
 
     def _best(self, seconds: float) -> str | None:
         """Of those that fit the time. A tie goes to the cheaper."""
         values = {n: v for n, v in self._values().items() if self._fits(self._trials[n], seconds)}
-        return self._workspace.alone(lambda: max(values, key=values.__getitem__, default=None))
+        return max(values, key=values.__getitem__, default=None)
 
     def _fits(self, trial: _Trial, seconds: float) -> bool:
         """One that needs hardly longer than the quickest does, however short the time is."""
@@ -215,7 +209,7 @@ class _Comparison:
         common, weights, values = self._common(), self._settings.sgd.class_weights(), {}
         for name, (card, metric, *_) in self._trials.items():
             values[name] = card.part(np.isin(card.data.ids, common)).metrics(weights)[metric].item()
-        return self._workspace.alone(lambda: values)
+        return distributed.broadcast(values)
 
 
 def _thinned(manifest: Manifest, seed: int) -> Manifest:
@@ -224,6 +218,7 @@ def _thinned(manifest: Manifest, seed: int) -> Manifest:
     share = max(_SAMPLES, _PER_CLASS * len(manifest.classes)) / max(len(rows["train"]), 1)
     for split, own in rows.items():
         if share < 1 / 2 and len(own):
-            places, sizes = places_in_class(manifest.labels(own).strata(), seed)
-            rows[split] = own[places < np.ceil(sizes * share)]
-    return dataclasses.replace(manifest.with_splits(**rows), folds=None)
+            rows[split] = own[
+                stratified_sample(manifest.labels(own).strata(), seed, fraction=share)
+            ]
+    return replace(manifest.with_splits(**rows), folds=None)

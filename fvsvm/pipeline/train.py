@@ -1,6 +1,7 @@
 """From samples and settings to a result. The commands, the estimators and the studies call this."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,128 +14,143 @@ from fvsvm.model.model import with_record
 from fvsvm.pipeline.channels import ChannelData, encode_splits, storage_of
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.cross_validate import out_of_fold, recheck_labels
-from fvsvm.pipeline.datasets import ClassIndex
+from fvsvm.pipeline.datasets import ClassIndex, dataset_of
 from fvsvm.pipeline.duplicates import Leaks
-from fvsvm.pipeline.fitting import Trained, train_channels
+from fvsvm.pipeline.fitting import Inherited, Trained, train_channels
 from fvsvm.pipeline.identity import record_of
-from fvsvm.pipeline.plan import Plan, plan_training
-from fvsvm.pipeline.resources import Job
+from fvsvm.pipeline.plan import plan_training
 from fvsvm.pipeline.result import Result, find_skipped
-from fvsvm.pipeline.scoring import accumulator_factory, foresee_samples, score_samples, score_stored
-from fvsvm.pipeline.timing import foresee, require_time_to_train
+from fvsvm.pipeline.scoring import (
+    accumulator_factory,
+    kept_vectors,
+    score_samples,
+    score_stored,
+    seconds_to_encode,
+    seconds_to_score,
+)
 from fvsvm.pipeline.warnings import cut_short
 from fvsvm.pipeline.workspace import Workspace
-from fvsvm.runtime.clock import Forecast
+from fvsvm.runtime import distributed
 from fvsvm.store.dataset import Splits
 from fvsvm.training.config import Observers
 
+_WRITING_SECONDS, _ROW_SECONDS = 2.0, 3e-5  # of a run's files, and of a sample's row in them
+
 
 def train_model(
-    samples: Manifest | Splits,
+    manifest: Manifest,
     settings: Settings,
     workspace: Workspace,
     *,
     observers: Observers | None = None,
     detailed: bool = False,
-    forecast: Forecast | None = None,
+    inherited: Sequence[Inherited] = (),
 ) -> Result:
-    """Train on a manifest's samples, or on datasets whose vectors and classes stay as they are.
+    """Encode a manifest's samples, train a model on them, and score what was held out.
 
-    With ``observers`` the chosen settings train in Lightning's loop, where they see the first
-    channel. ``detailed`` also measures what only a run's files show: the objective after each
-    epoch, the guesses for the training samples, and the loss from compression. ``forecast`` has
-    the run's start and its budget.
+    Args:
+        observers: With them, the chosen settings train in Lightning's loop.
+        detailed: Whether to measure what only a run's files show: the objective after each epoch,
+            the predictions for the training samples, and the loss from compression.
+        inherited: For an update, each channel's settings, quantizer and first weights.
     """
-    workspace.forecast = forecast = forecast or Forecast()
-    if isinstance(samples, Splits):
-        channels = [ChannelData(None, samples)]
-        if forecast.is_needed:
-            job = Job.of_splits(settings, samples).on(workspace.device)
-            foresee(forecast, job, workspace.device)
-    else:
-        plan = plan_training(samples, settings, workspace)
-        if forecast.is_needed:
-            foresee(forecast, plan.job, workspace.device)
-        channels = encode_splits(samples, settings, plan, workspace)
-        with workspace.stopwatch.stage("data"):
-            record = record_of(samples, channels[0].seen().ids, workspace)
-        if forecast.budget is not None:
-            with workspace.stopwatch.stage("vectors"):
-                encoders = [encoder for encoder, _ in channels if encoder]
-                foresee_samples(encoders, "test", samples, workspace)
-            require_time_to_train(workspace)
+    stopwatch = workspace.stopwatch
+    plan = plan_training(manifest, settings, workspace)
+    channels = encode_splits(manifest, settings, plan, workspace, [c.codec for c in inherited])
+    with stopwatch.stage("data"):
+        record = record_of(manifest, channels[0].seen().ids, workspace)
+    if workspace.deadline.is_set:
+        reserve = _seconds_after_training(channels, manifest, workspace, writes=detailed)
+        workspace = replace(workspace, deadline=workspace.deadline.reserving(reserve))
 
-    with workspace.stopwatch.stage("sgd"):
-        each = [settings] * len(channels)
+    with stopwatch.stage("sgd"):
         trained = train_channels(
-            channels, each, workspace, observers=observers, with_objective=detailed
+            channels,
+            settings,
+            replace(workspace, deadline=workspace.deadline.share(1 / (1 + manifest.fold_count))),
+            observers=observers,
+            with_objective=detailed,
+            inherited=inherited,
         )
-    if isinstance(samples, Splits):
-        with workspace.stopwatch.stage("scoring"):
-            return _result_of_splits(trained, samples, settings)
+    origin = {"updated": True} if inherited else _origin(manifest, settings)
+    trained = trained._replace(model=with_record(trained.model, origin, record))
 
-    trained = trained._replace(model=with_record(trained.model, _origin(samples, settings), record))
-    result = result_of(trained, channels, samples, each, workspace)
+    result = _score(trained, channels, manifest, settings, workspace, inherited)
     if detailed:
-        add_details(result, samples, plan, workspace)
-    return conclude(result, samples, workspace)
-
-
-def add_details(
-    result: Result,
-    manifest: Manifest,
-    plan: Plan,
-    workspace: Workspace,
-    guessed: np.ndarray | None = None,
-) -> None:
-    """Add the storage figures, and predictions for the training samples or the ``guessed`` ids."""
-    with workspace.stopwatch.stage("scoring"):
-        if manifest.folds is None:
-            result.cards = {"train": _guesses(result, guessed)} | result.cards
-        compression = plan.compression.name
-        storage = storage_of(result.channels, manifest, compression, workspace)
-        result.details = {"compression": compression, "storage": storage}
-
-
-def conclude(result: Result, manifest: Manifest, workspace: Workspace) -> Result:
-    """Note what leaks, what was cut short, and what could not be read."""
-    told = [(s, card) for s, card in result.held_out().items() if s in (result.headline(), "test")]
-    result.leaks = [Leaks(manifest, split, card) for split, card in told]
-    if (forecast := workspace.forecast).budget is not None:
-        result.details["cut_short"] = forecast.cuts
-    result.warnings += cut_short(forecast)
+        with stopwatch.stage("scoring"):
+            if manifest.folds is None:
+                result.cards = {"train": _predict_training(result, inherited)} | result.cards
+            compression = plan.compression.name
+            storage = storage_of(channels, manifest, compression, workspace)
+            result.details = {"compression": compression, "storage": storage}
+    shown = [(s, card) for s, card in result.held_out().items() if s in (result.headline(), "test")]
+    result.leaks = [Leaks(manifest, split, card) for split, card in shown]
     result.skipped = find_skipped(manifest, result.readable(), workspace.tolerance)
-    return result
+    return _with_cuts(result, workspace)
 
 
-def _result_of_splits(trained: Trained, splits: Splits, settings: Settings) -> Result:
+def train_on_vectors(
+    splits: Splits, settings: Settings, workspace: Workspace, *, with_objective: bool = False
+) -> Result:
+    """Like ``train_model``, for datasets whose vectors and classes stay as they are."""
+    if workspace.deadline.is_set:
+        scored = 2 * len(splits.val or splits.train) + len(splits.test or ())
+        reserve = scored * seconds_to_score([splits.train], workspace.device)
+        workspace = replace(workspace, deadline=workspace.deadline.reserving(reserve))
+    with workspace.stopwatch.stage("sgd"):
+        channels = [ChannelData(None, splits)]
+        trained = train_channels(channels, settings, workspace, with_objective=with_objective)
     with_map = settings.sgd.metric in PRECISIONS
-    (val,) = trained.val_cards(splits, lambda data: [MetricAccumulator(data, with_map=with_map)])
-    cards = {"val": val}
-    if splits.test:
-        new = accumulator_factory(trained.model, with_map=with_map)
-        (cards["test"],) = score_stored(trained.model, "test", [splits.test], new)
-    return Result(trained.model, cards, trained.fits)
+    with workspace.stopwatch.stage("scoring"):
+        (val,) = trained.val_cards(splits, lambda d: [MetricAccumulator(d, with_map=with_map)])
+        cards = {"val": val}
+        if splits.test:
+            new = accumulator_factory(trained.model, with_map=with_map)
+            (cards["test"],) = score_stored(trained.model, "test", [splits.test], new)
+    return _with_cuts(Result(trained.model, cards, trained.fits), workspace)
 
 
-def result_of(
+def _seconds_after_training(
+    channels: Sequence[ChannelData], manifest: Manifest, workspace: Workspace, *, writes: bool
+) -> float:
+    """Measure the time that scoring will take, and refuse a deadline that leaves too little.
+
+    The test vectors are made now, if they can be kept, which leaves no doubt about their time.
+    """
+    encoders, test = [each for each, _ in channels if each], dataset_of(manifest, "test")
+    samples, ranks, seconds = len(manifest.used_rows()), distributed.world_size(), 0.0
+    with workspace.stopwatch.stage("vectors"):
+        if test and not kept_vectors(encoders, "test", test, manifest, workspace):
+            seconds = len(test) / ranks * seconds_to_encode(encoders, manifest.take(test.ids))
+    with workspace.stopwatch.stage("scoring"):
+        each = seconds_to_score([channel.splits.train for channel in channels], workspace.device)
+    seconds += each * (samples + len(manifest.rows("val")))  # calibration scores those again
+    seconds += writes * (_WRITING_SECONDS + _ROW_SECONDS * samples)
+    with distributed.failing_together():
+        if workspace.cache:  # without one, a refusal would lose the vectors
+            workspace.deadline.require(seconds)
+    return seconds
+
+
+def _score(
     trained: Trained,
     channels: Sequence[ChannelData],
     manifest: Manifest,
-    settings: Sequence[Settings],
+    settings: Settings,
     workspace: Workspace,
+    inherited: Sequence[Inherited],
 ) -> Result:
-    """Score what was held out. Each channel has its ``settings``."""
-    model, with_map = trained.model, settings[0].sgd.metric in PRECISIONS
+    """Score the validation samples or the folds, and the test samples."""
+    model, with_map = trained.model, settings.sgd.metric in PRECISIONS
     new = accumulator_factory(model, with_map=with_map, by_channel=True)
     cards: dict[str, list[MetricAccumulator]] = {}  # the model's, and then each channel's
-    if manifest.folds is not None:
+    if (folds := manifest.folds) is not None:
         with workspace.stopwatch.stage("folds"):
             cards["val"] = trained.tuning_cards(new)
-            cards["cv"] = out_of_fold(channels, manifest.folds, settings, model, new, workspace)
-            recheck_labels(cards["cv"][0], channels, workspace)
+            cards["cv"] = out_of_fold(channels, folds, settings, model, new, workspace, inherited)
+            recheck_labels(cards["cv"][0], channels)
     with workspace.stopwatch.stage("scoring"):
-        if manifest.folds is None:
+        if folds is None:
             cards["val"] = trained.val_cards(channels[0].splits, new)
         data = ClassIndex(manifest, model.classes).dataset("test")
         cards["test"] = score_samples(model, "test", data, manifest, workspace, new)
@@ -142,20 +158,27 @@ def result_of(
     return Result(model, own[0], trained.fits, own[1:], channels, trained)
 
 
-def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:
-    """What lets ``evaluate`` and ``fuse`` draw the same splits again."""
-    if manifest.draw is None:
-        return {}
-    refit_on = [manifest.listing_of("val")] if settings.sgd.refit else []
-    return origin_of(manifest) | {"refit_on": refit_on}
-
-
-def _guesses(result: Result, ids: np.ndarray | None) -> MetricAccumulator:
-    """Each training sample's best class, from its stored vectors."""
+def _predict_training(result: Result, inherited: Sequence[Inherited]) -> MetricAccumulator:
+    """Predict the training samples from their stored vectors: in an update, only the new ones."""
     stored = [channel.splits.train.originals() for channel in result.channels]
-    if ids is not None:
-        stored = [data.take(np.isin(data.ids, ids)) for data in stored]
+    if inherited:
+        stored = [data.take(np.isin(data.ids, inherited[0].warm_start.new_ids)) for data in stored]
     (card,) = score_stored(
         result.model, "train", stored, lambda d: [MetricAccumulator(d, guesses_only=True)]
     )
     return card
+
+
+def _with_cuts(result: Result, workspace: Workspace) -> Result:
+    if workspace.deadline.budget is not None:
+        result.details["cut_short"] = workspace.deadline.cuts
+    result.warnings += cut_short(workspace.deadline, result.fits[0].stopped_in)
+    return result
+
+
+def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:
+    """Return what lets ``evaluate`` and ``fuse`` draw the same splits again."""
+    if manifest.draw is None:
+        return {}
+    refit_on = [manifest.listing_of("val")] if settings.sgd.refit else []
+    return origin_of(manifest) | {"refit_on": refit_on}

@@ -1,10 +1,10 @@
-"""MERGED: ``update=``: from an earlier run and today's samples to a result.
+"""``update=``: compare today's samples with an earlier run's, and then train as usual.
 
-How the data differs from an earlier run's, and what that did to the accuracy.
+The difference gives ``train_model`` its splits, and the run its settings and first weights.
 """
 
-import dataclasses
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,25 +14,21 @@ from fvsvm.data.splits import draw_folds, extend_splits
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import what_changed
 from fvsvm.model.io import TrainedOn
-from fvsvm.model.model import trained_on, with_record
-from fvsvm.pipeline.channels import ChannelData, encode_splits
+from fvsvm.model.model import Model, trained_on
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, require_same_kind
-from fvsvm.pipeline.earlier_run import EarlierRun, table_from_predictions
-from fvsvm.pipeline.fitting import fixed_settings, train_channels
-from fvsvm.pipeline.identity import TEST, SampleTable, name_checksums, record_of, split_numbers
-from fvsvm.pipeline.plan import plan_training
-from fvsvm.pipeline.reporting import PREDICTIONS
+from fvsvm.pipeline.earlier_run import EarlierRun
+from fvsvm.pipeline.fitting import Inherited
+from fvsvm.pipeline.identity import TEST, SampleTable, name_checksums, split_numbers
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples
-from fvsvm.pipeline.train import add_details, conclude, result_of
+from fvsvm.pipeline.train import train_model
 from fvsvm.pipeline.warnings import RunWarning
 from fvsvm.pipeline.workspace import Workspace
-from fvsvm.runtime.clock import Forecast, Stage
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 from fvsvm.training.config import Observers
-from fvsvm.training.warm_start import Start
+from fvsvm.training.warm_start import WarmStart
 
 
 class Changes:
@@ -130,108 +126,80 @@ class Changes:
         ]
 
 
-class Update:
-    """Building one finds the changes, and gives the ``manifest`` its splits.
+class TrainingRun(NamedTuple):
+    """All that ``fvsvm.train`` writes, after a fresh run or an update."""
 
-    ``listed`` has only those that its source gives. ``name`` is what the user calls the run.
+    result: Result
+    manifest: Manifest  # with the splits that were used
+    samples: SampleTable  # for the next update
+
+
+def update_model(
+    earlier: EarlierRun,
+    listed: Manifest,
+    settings: Settings,
+    workspace: Workspace,
+    *,
+    draw: dict[str, Any],
+    folds: int | None,
+    observers: Observers | None = None,
+) -> TrainingRun:
+    """Bring an earlier run up to date with the ``listed`` samples.
+
+    Args:
+        listed: Today's samples, with only the splits that their source gives.
+        settings: Those that the earlier run was given.
+        draw: How splits are drawn for the new samples.
     """
+    name, old = earlier.name, earlier.model.to(workspace.device)
+    require_same_kind(old, listed, name)
+    with workspace.stopwatch.stage("data"):
+        now = SampleTable.of(listed, workspace)
+        before = earlier.samples(listed, now, workspace)
+        changes = Changes(name, before, now, are_vectors=bool(listed.matrices))
+        manifest = changes.split(listed, draw, folds)
+    log.info(what_changed(name, changes.counts()))
 
-    def __init__(
-        self,
-        name: str,
-        earlier: EarlierRun,
-        listed: Manifest,
-        draw: dict[str, Any],
-        folds: int | None,
-        workspace: Workspace,
-    ) -> None:
-        self._name, self._earlier, self._listed, self._workspace = name, earlier, listed, workspace
-        self._old = earlier.model.to(workspace.device)
-        require_same_kind(self._old, listed, name)
-        with workspace.stopwatch.stage("data"):
-            now, before = SampleTable.of(listed, workspace), earlier.samples()
-            if before is None:
-                if trained_on(self._old) is None:
-                    log.info(f"{name} has no checksums, so its training samples go by their paths")
-                file = earlier.folder / PREDICTIONS
-                before = table_from_predictions(file, self._old, listed, now, workspace)
-            self._changes = Changes(name, before, now, are_vectors=bool(listed.matrices))
-            self.manifest = self._changes.split(listed, draw, folds)
-            self.samples = self._changes.table(self.manifest)
+    settings = settings._replace(
+        features=settings.features and replace(settings.features, from_model=str(earlier.folder)),
+        compression=replace(settings.compression, name=earlier.metrics["compression"]),
+    )
+    inherited = earlier.channels(settings, changes.new_ids())
+    # Weights and centroids are sums of their samples, from which none can be taken out again.
+    if changes.has_removal(trained_on(old)):
+        log.info("Samples that trained it are gone or changed, so training starts from zero")
+        inherited = [Inherited(c.selected, None, WarmStart(changes.new_ids())) for c in inherited]
+    result = train_model(
+        manifest, settings, workspace, observers=observers, detailed=True, inherited=inherited
+    )
 
-    def train(self, settings: Settings, observers: Observers, forecast: Forecast) -> Result:
-        """``settings`` are those that the earlier run was given."""
-        earlier, manifest, workspace = self._earlier, self.manifest, self._workspace
-        workspace.forecast, settings = forecast, self._kept(settings)
-        log.info(what_changed(self._name, self._changes.counts()))
-        fixed = [fixed_settings(settings, selected) for selected in earlier.selected()]
-        plan = plan_training(manifest, fixed[0], workspace)
-        # Weights and centroids are sums of their samples, from which none can be taken out again.
-        forgets = self._changes.has_removal(trained_on(self._old))
-        if forgets:
-            log.info("Samples that trained it are gone or changed, so training starts from zero")
-        codecs = [None if forgets else each for each in earlier.codecs(plan.compression)]
-        channels = encode_splits(manifest, settings, plan, workspace, codecs)
-        if forecast.budget is not None:  # which SGD keeps to. What the cache lacks is not foreseen
-            fits = len(channels) * (1 + manifest.fold_count)
-            forecast.fits = [Stage(forecast) for _ in range(fits)]
-        with workspace.stopwatch.stage("sgd"):
-            starts = [self._start(n, each, settings, forgets) for n, each in enumerate(channels)]
-            trained = train_channels(channels, fixed, workspace, observers=observers, starts=starts)
-        record = record_of(manifest, channels[0].seen().ids, workspace)
-        trained = trained._replace(model=with_record(trained.model, {"updated": True}, record))
-        result = result_of(trained, channels, manifest, fixed, workspace)
-        add_details(result, manifest, plan, workspace, self._changes.new_ids())
-        result.warnings += self._changes.warnings(self._listed, manifest)
-        result.details["update"] = self._record(result)
-        return conclude(result, manifest, workspace)
+    then, today = ({*map(str, model.classes)} for model in (old, result.model))
+    result.warnings += changes.warnings(listed, manifest)
+    result.details["update"] = {
+        "of": name,
+        "preset": earlier.preset,
+        **changes.counts(),
+        "new_classes": sorted(today - then),
+        "removed_classes": sorted(then - today),
+        "common": _compare(old, result, changes, manifest, workspace),
+    }
+    return TrainingRun(result, manifest, changes.table(manifest))
 
-    def _kept(self, settings: Settings) -> Settings:
-        """With the earlier run's encoders, and the compression that it came to."""
-        features, name = settings.features, self._earlier.metrics["compression"]
-        return settings._replace(
-            features=features
-            and dataclasses.replace(features, from_model=str(self._earlier.folder)),
-            compression=dataclasses.replace(settings.compression, name=name),
-        )
 
-    def _start(self, number: int, channel: ChannelData, settings: Settings, forgets: bool) -> Start:
-        labels, sgd = channel.splits.train.labels, settings.sgd
-        classes = labels.names[: labels.classes]
-        return Start(
-            *(
-                (None, None)
-                if forgets
-                else self._earlier.weights(number, classes, refits=sgd.refit)
-            ),
-            new=self._changes.new_ids(),
-            selected=self._earlier.selected()[number],
-            gram=self._earlier.gram(number, self._workspace),
-            stops_early=sgd.early_stopping,
-        )
-
-    def _record(self, result: Result) -> dict[str, Any]:
-        """For the metrics."""
-        then, now = ({*map(str, model.classes)} for model in (self._old, result.model))
-        classes = {"new_classes": sorted(now - then), "removed_classes": sorted(then - now)}
-        source = {"of": self._name, "preset": self._earlier.preset}
-        return source | self._changes.counts() | classes | {"common": self._common(result)}
-
-    def _common(self, result: Result) -> dict[str, Any] | None:
-        """How the figure has moved, on the most telling samples that both runs held out."""
-        for split, whole in result.held_out().items():
-            if not (card := whole.part(self._changes.common(whole))).count:
-                continue
-            found = {"split": split, "samples": card.count}
-            if not (card.labels.multilabel and split == "test"):
-                return found | self._changes.movement(card)
-            part = self.manifest.with_splits(test=card.data.ids)
-            data, new = (
-                ClassIndex(part, self._old.classes).dataset("test"),
-                accumulator_factory(self._old),
-            )
-            with self._workspace.stopwatch.stage("scoring"):
-                (old,) = score_samples(self._old, "old test", data, part, self._workspace, new)
-            before, after = (each.metrics()["map"].item() for each in (old, card))
-            return found | {"metric": "map", "before": before, "after": after}
-        return None
+def _compare(
+    old: Model, result: Result, changes: Changes, manifest: Manifest, workspace: Workspace
+) -> dict[str, Any] | None:
+    """Return the figure before and after, on the most telling samples that both runs held out."""
+    for split, whole in result.held_out().items():
+        if not (card := whole.part(changes.common(whole))).count:
+            continue
+        found = {"split": split, "samples": card.count}
+        if not (card.labels.multilabel and split == "test"):
+            return found | changes.movement(card)
+        part = manifest.with_splits(test=card.data.ids)
+        data, new = ClassIndex(part, old.classes).dataset("test"), accumulator_factory(old)
+        with workspace.stopwatch.stage("scoring"):
+            (old_card,) = score_samples(old, "old test", data, part, workspace, new)
+        before, after = (each.metrics()["map"].item() for each in (old_card, card))
+        return found | {"metric": "map", "before": before, "after": after}
+    return None

@@ -14,8 +14,8 @@ from fvsvm.features.config import POOLINGS
 from fvsvm.features.encoder import Encoder, fingerprint_of
 from fvsvm.model.encoding import Row, encode_images, read_input
 from fvsvm.pipeline.hashing import has_changed
-from fvsvm.pipeline.timing import paced
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import map_for
 from fvsvm.runtime.errors import NONE_READABLE, FvsvmError, SharedError
 from fvsvm.runtime.logging import progress_bar
@@ -57,10 +57,12 @@ class Extractor:
         *,
         mirror: bool = False,
         exact: Dataset | None = None,
+        later: float = 0,
     ) -> Dataset:
-        """The samples that can be read, with their vectors or their codes.
+        """Return the samples that can be read, with their vectors or their codes.
 
         Those that have their vectors in ``exact`` are coded from there, and are not read again.
+        The deadline must allow ``later`` more samples for each of these, which the run encodes too.
         """
         codec, workspace = codec or self._uncompressed, self.workspace
         recipe = [
@@ -73,24 +75,23 @@ class Extractor:
         def own_entry(some: Dataset) -> Dataset:
             with workspace.entry("vectors", [recipe, self._fingerprint(some)]) as folder:
                 index = self._index(recipe, some, codec)
-                return self._encode(folder, title, some, codec, mirror, exact, index)
+                return self._encode(folder, title, some, codec, mirror, exact, index, later)
 
-        with workspace.forecast.vectors.covering(len(data) if exact is None else 0):
-            index = self._index(recipe, data, codec) if self.borrows else None
-            name = Cache.name_of([recipe, self._fingerprint(data)]) if index else ""
-            if not index or not (lent := workspace.alone(lambda: index.borrowable(name))):
-                return own_entry(data)
-            layout, places = _layout(len(data), codec), np.concatenate([e.places for e in lent])
-            shards = [_decoding([mapped(e.path, e.size, layout)], codec).take(e.rows) for e in lent]
-            found = data.take(places).with_vectors(shards[0].concat(*shards[1:]))
-            if len(rest := np.setdiff1d(np.arange(len(data)), places)):
-                new = own_entry(data.take(rest))
-                places = np.r_[places, rest[np.isin(data.ids[rest], new.ids)]]
-                found = found.concat(new)
-            return found.take(places.argsort())
+        index = self._index(recipe, data, codec) if self.borrows else None
+        name = Cache.name_of([recipe, self._fingerprint(data)]) if index else ""
+        if not index or not (lent := distributed.run_on_rank_zero(lambda: index.borrowable(name))):
+            return own_entry(data)
+        layout, places = _layout(len(data), codec), np.concatenate([e.places for e in lent])
+        shards = [_decoding([mapped(e.path, e.size, layout)], codec).take(e.rows) for e in lent]
+        found = data.take(places).with_vectors(shards[0].concat(*shards[1:]))
+        if len(rest := np.setdiff1d(np.arange(len(data)), places)):
+            new = own_entry(data.take(rest))
+            places = np.r_[places, rest[np.isin(data.ids[rest], new.ids)]]
+            found = found.concat(new)
+        return found.take(places.argsort())
 
     def compress(
-        self, kind: CompressionSettings, data: Dataset, seed: int
+        self, kind: CompressionSettings, data: Dataset, seed: int, later: float = 0
     ) -> tuple[Dataset, Codec]:
         """Train a quantizer on some of the samples, and return the codes of all with it.
 
@@ -100,7 +101,8 @@ class Extractor:
         chosen, rest = data.take(order[:TRAINING_VECTORS]), np.sort(order[TRAINING_VECTORS:])
 
         def fit(work: Path) -> dict[str, torch.Tensor]:
-            exact = self._encode(work / "sample", "Vectors (quantizer)", chosen, self._uncompressed)
+            title, after = "Vectors (quantizer)", (1 + later) * len(data) / len(chosen) - 1
+            exact = self._encode(work / "sample", title, chosen, self._uncompressed, later=after)
             if not len(exact):
                 raise SharedError(NONE_READABLE)
             codec = kind.fit(exact.vectors, seed, work / "centroids")
@@ -108,14 +110,13 @@ class Extractor:
             return codec.cpu().state_dict()
 
         names = fingerprint_of(self.encoder), self._fingerprint(chosen)
-        with self.workspace.forecast.vectors.covering(len(chosen)):
-            with self.workspace.stopwatch.stage("quantizer"):
-                codec = _cached_codec(self.workspace, kind, names, fit, seed)
-            with self.workspace.stopwatch.stage("vectors"):
-                coded = self.extract("Vectors (train)", chosen, codec)
-        if len(rest):
-            with self.workspace.stopwatch.stage("vectors"):
-                coded = coded.concat(self.extract("Vectors (train)", data.take(rest), codec))
+        with self.workspace.stopwatch.stage("quantizer"):
+            codec = _cached_codec(self.workspace, kind, names, fit, seed)
+        with self.workspace.stopwatch.stage("vectors"):
+            coded = self.extract("Vectors (train)", chosen, codec)
+            if len(rest):
+                others = self.extract("Vectors (train)", data.take(rest), codec, later=later)
+                coded = coded.concat(others)
         return coded.take(coded.ids.argsort()), codec
 
     def _fingerprint(self, data: Dataset) -> str:
@@ -136,6 +137,7 @@ class Extractor:
         mirror: bool = False,
         exact: Dataset | None = None,
         index: RowIndex | None = None,
+        later: float = 0,
     ) -> Dataset:
         layout = _layout(len(data), codec)
         encoder, samples = self.encoder, self.manifest.take(data.ids)
@@ -143,7 +145,7 @@ class Extractor:
         columns = slice(None)
         if exact is None and len(encoder.poolings) == 1:  # one pass over the tiles serves each one
             both = Extractor(encoder.pooled_by(*POOLINGS), self.manifest, self.workspace)
-            exact = both.extract(title, data, mirror=mirror)
+            exact = both.extract(title, data, mirror=mirror, later=later)
             columns = both.encoder.columns()[encoder.poolings[0]]
 
         def from_samples(numbers: np.ndarray) -> Iterator[Row]:
@@ -163,7 +165,9 @@ class Extractor:
 
         def new_rows(numbers: np.ndarray) -> Iterator[np.ndarray | str]:
             if exact is None:
-                stream = paced(from_samples(numbers), self.workspace.forecast)
+                stream = self.workspace.deadline.paced(
+                    from_samples(numbers), len(numbers) * (1 + later)
+                )
             else:
                 stream = from_vectors(numbers, exact)
             counted = progress_bar(title, "samples", stream, len(numbers))
@@ -182,7 +186,7 @@ class Extractor:
 
         arrays, skipped = fill_shards(folder, layout, rows, is_unreadable)
         if index:
-            self.workspace.alone(lambda: index.save(folder))
+            distributed.run_on_rank_zero(lambda: index.save(folder))
         self.workspace.note_unreadable((samples[n], reason) for n, reason in skipped.items())
         readable = data.take(np.delete(np.arange(len(data)), list(skipped)))
         return readable.with_vectors(_decoding(arrays, codec))
@@ -220,11 +224,10 @@ def quantize(workspace: Workspace, codec: Codec, vectors: VectorSet, name: str) 
     device = workspace.device
 
     def codes(rows: np.ndarray) -> Iterable[np.ndarray]:
-        stream = paced(_coded(codec, vectors, rows, device), workspace.forecast)
+        stream = workspace.deadline.paced(_coded(codec, vectors, rows, device), len(rows))
         return progress_bar("Codes", "samples", stream, len(rows))
 
-    entry = workspace.entry("vectors", [name, codec.fingerprint(), device.type])
-    with entry as folder, workspace.forecast.vectors.covering(len(vectors)):
+    with workspace.entry("vectors", [name, codec.fingerprint(), device.type]) as folder:
         return _decoding(fill_shards(folder, _layout(len(vectors), codec), codes).arrays, codec)
 
 
@@ -251,9 +254,7 @@ def _cached_codec(
     seed: int,
 ) -> Codec:
     inputs = [dataclasses.asdict(kind), source, seed]
-    tensors = workspace.fetch("quantizers", inputs, fit)
-    workspace.forecast.quantizer.skip(1)
-    return kind.restore(tensors)
+    return kind.restore(workspace.fetch("quantizers", inputs, fit))
 
 
 def _layout(count: int, codec: Codec) -> Layout:

@@ -18,7 +18,7 @@ from fvsvm.features.descriptors.base import Descriptor
 from fvsvm.model.encoding import input_of
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
-from fvsvm.runtime.clock import Forecast
+from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.logging import log
 
 _SHRUNK = 10  # times the pixels that the features look at
@@ -94,14 +94,15 @@ def data_warnings(
         )
 
 
-def cut_short(forecast: Forecast) -> Iterator[RunWarning]:
-    for cut in dict.fromkeys(forecast.cuts):
-        yield RunWarning("cut_short", f"To keep to time_budget={forecast.budget:g}, {cut}.")
-    if forecast.stopped_in is not None:
+def cut_short(deadline: Deadline, stopped_in: int | None) -> Iterator[RunWarning]:
+    """Say what the deadline cut short, and in which pass a callback stopped training."""
+    for cut in dict.fromkeys(deadline.cuts):
+        yield RunWarning("cut_short", f"To keep to time_budget={deadline.budget:g}, {cut}.")
+    if stopped_in is not None:
         yield RunWarning(
             STOPPED,
-            f"A callback stopped training in pass {forecast.stopped_in}. The same command without "
-            "it makes a whole run.",
+            f"A callback stopped training in pass {stopped_in}. The same command without it makes "
+            "a whole run.",
         )
 
 

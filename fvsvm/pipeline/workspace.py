@@ -1,11 +1,13 @@
-"""Where the stages of a run work: the device, and the cache as the ranks of a job share it."""
+"""What the stages of a run share: the device, the cache, the checkpoints and the clock."""
 
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache as cached
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any
 
 import torch
 
@@ -14,87 +16,56 @@ from fvsvm.data.manifest import Sample
 from fvsvm.pipeline.hashing import Keyed, SampleKeys
 from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
-from fvsvm.runtime.clock import Forecast
+from fvsvm.runtime.clock import NO_DEADLINE, Deadline, Stopwatch
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest, require_writable
-from fvsvm.runtime.logging import Stopwatch
 from fvsvm.store.cache import Cache, remove_own
 
-_TRIALS = "trials 4"  # changes with the search, whose earlier checkpoints would be misread
-
-T = TypeVar("T")
+_CHECKPOINT_VERSION = 5  # raise it with any change to what training saves
 
 
+@dataclass(frozen=True)
 class Workspace:
-    """Use it in a ``with`` block. Without a ``cache``, stored vectors last as long as that.
+    """``open_workspace`` makes one. A stage with its own deadline or checkpoints gets a copy."""
 
-    ``output`` is the run's folder, if it has one. ``check_resources`` refuses a run that would
-    not fit. Unless there is a ``tolerance``, the first unreadable sample raises its error.
-    """
-
-    def __init__(
-        self,
-        device: torch.device,
-        cache: Cache | None = None,
-        *,
-        tolerance: Tolerance | None = None,
-        stopwatch: Stopwatch | None = None,
-        output: Path | None = None,
-        check_resources: bool = False,
-    ) -> None:
-        self.device, self.cache, self.output = device, cache, output
-        self.tolerance, self.stopwatch = tolerance or NoTolerance(), stopwatch or Stopwatch()
-        self.check_resources, self.checkpoints = check_resources, NO_CHECKPOINTS
-        self.forecast = Forecast()  # of the training that is under way
-        self._keys = SampleKeys(cache)
-        self._exits = ExitStack()
-        self._temporary: Cache | None = None
-
-    def __enter__(self) -> Self:
-        if self.cache:
-            _require_shared(self.cache.folder)
-            if self.cache.is_anonymous:  # which makes it live
-                self._exits.enter_context(self.resumable(self.cache.job, 0))
-        return self
-
-    def __exit__(self, error: object, *_: object) -> None:
-        self._exits.close()
-        if self.cache and distributed.is_rank_zero():
-            self.cache.trim(is_finished=error is None)
+    device: torch.device
+    cache: Cache | None  # that outlasts the run
+    store: Callable[[], Cache]  # that cache, or else a temporary one
+    keys: Callable[[Sequence[Sample]], Keyed]  # hashes the samples' contents, each once
+    tolerance: Tolerance  # for unreadable samples
+    stopwatch: Stopwatch
+    deadline: Deadline
+    output: Path | None  # the run's folder, if it has one
+    check_resources: bool  # whether a run that would not fit is refused
+    checkpoints: Checkpoints = NO_CHECKPOINTS
 
     @contextmanager
-    def resumable(self, run: object, share: float) -> Iterator[None]:
-        """Keep a run's checkpoints until the block succeeds. SGD's get a ``share`` of its time."""
-        cache = self._store()
-        with self.entry("checkpoints", [_TRIALS, run, distributed.world_size()]) as entry:
-            self.checkpoints = Checkpoints(entry, share) if share else NO_CHECKPOINTS
+    def resumable(self, run: object, share: float) -> Iterator["Workspace"]:
+        """Yield a workspace with the checkpoints of ``run``, which stay until the block succeeds.
+
+        SGD may spend a ``share`` of its time on writing them.
+        """
+        inputs = [_CHECKPOINT_VERSION, run, distributed.world_size()]
+        with self.entry("checkpoints", inputs) as entry:
             try:
-                yield
+                yield replace(self, checkpoints=Checkpoints(entry if share else None, share))
             except BaseException:
                 if distributed.is_rank_zero() and not any(entry.iterdir()):
-                    cache.discard(entry)
+                    self.store().discard(entry)
                 raise
-            distributed.run_on_rank_zero(lambda: cache.discard(entry))
-
-    @property
-    def is_resumable(self) -> bool:
-        return self.checkpoints.folder is not None
-
-    def remember(self, step: object, make: Callable[[], T]) -> T:
-        """What ``make`` gives, which is not made again if the run is cut short and goes on."""
-        return self.checkpoints.remember(digest(step), make)
+            distributed.run_on_rank_zero(lambda: self.store().discard(entry))
 
     @contextmanager
     def entry(self, kind: str, inputs: object) -> Iterator[Path]:
         """Yield the cache's folder for ``inputs``, which another job must wait for meanwhile."""
-        cache = self._store()
+        cache = self.store()
         name = distributed.broadcast(cache.name_of(inputs))
         with ExitStack() as held:
             distributed.run_on_rank_zero(lambda: held.enter_context(cache.holding(kind, name)))
             yield cache.folder / kind / name
 
     def fetch(self, kind: str, inputs: object, make: Callable[[Path], Any]) -> Any:
-        """The tensors and plain values that all ranks ``make`` together, made only once.
+        """Return cached tensors and plain values, or have all ranks ``make`` them together.
 
         They get a folder for their work in progress, which stays until they have succeeded.
         """
@@ -108,50 +79,64 @@ class Workspace:
             distributed.run_on_rank_zero(lambda: _remove_work(work))
         return found
 
-    def fetch_alone(self, kind: str, inputs: object, make: Callable[[Path | None], Any]) -> Any:
-        """Likewise for what the first rank makes by itself. Without a cache it gets no folder."""
+    def fetch_on_rank_zero(
+        self, kind: str, inputs: object, make: Callable[[Path | None], Any]
+    ) -> Any:
+        """Like ``fetch``, for what one rank makes by itself. Without a cache it gets no folder."""
         if self.cache is None:
             return make(None)
-        return self.fetch(
-            kind, inputs, lambda work: distributed.run_on_rank_zero(lambda: make(work))
-        )
-
-    def alone(self, work: Callable[[], T]) -> T:
-        """What the first rank makes or decides by itself, on every rank."""
-        return distributed.run_on_rank_zero(work)
-
-    @contextmanager
-    def apart(self, name: str) -> Iterator[None]:
-        """For a training on the side, whose checkpoints and forecast are not the run's own."""
-        before = self.checkpoints, self.forecast
-        self.checkpoints = self.checkpoints.within(name)
-        try:
-            yield
-        finally:
-            self.checkpoints, self.forecast = before
+        return self.fetch(kind, inputs, lambda at: distributed.run_on_rank_zero(lambda: make(at)))
 
     def fingerprint(self, samples: Sequence[Sample]) -> str:
-        """Name some samples for the cache. Within a single run, their names are enough."""
+        """Return a name for these samples in the cache. Within one run, their names are enough."""
         if self.cache is None:
             return digest([each.name for each in samples])
         return hashlib.sha256(self.keys(samples).keys.tobytes()).hexdigest()
 
-    def keys(self, samples: Sequence[Sample]) -> Keyed:
-        return self._keys.of(samples)
-
     def note_unreadable(self, reasons: Iterable[tuple[Sample, str]]) -> None:
-        """If that makes too many for one rank, it stops them all."""
+        """Record unreadable samples. If that makes too many for one rank, it stops them all."""
         with distributed.failing_together():
             for sample, reason in reasons:
                 self.tolerance.note(sample.path, reason)
 
-    def _store(self) -> Cache:
-        if self.cache:
-            return self.cache
-        if self._temporary is None:  # Windows cannot remove a shard that is still mapped
+
+@contextmanager
+def open_workspace(
+    device: torch.device,
+    cache: Cache | None = None,
+    *,
+    tolerance: Tolerance | None = None,
+    stopwatch: Stopwatch | None = None,
+    deadline: Deadline = NO_DEADLINE,
+    output: Path | None = None,
+    check_resources: bool = False,
+) -> Iterator[Workspace]:
+    """Yield a workspace. Without a ``cache``, stored vectors last as long as the block.
+
+    Without a ``tolerance``, the first unreadable sample raises its error.
+    """
+    with ExitStack() as exits:
+
+        @cached
+        def store() -> Cache:
+            if cache:
+                return cache
+            # Windows cannot remove a shard that is still mapped.
             folder = tempfile.TemporaryDirectory(prefix="fvsvm-", ignore_cleanup_errors=True)
-            self._temporary = Cache(Path(self._exits.enter_context(folder)))
-        return self._temporary
+            return Cache(Path(exits.enter_context(folder)))
+
+        tolerance, stopwatch = tolerance or NoTolerance(), stopwatch or Stopwatch()
+        keys = SampleKeys(cache).of
+        workspace = Workspace(
+            device, cache, store, keys, tolerance, stopwatch, deadline, output, check_resources
+        )
+        if cache:
+            _require_shared(cache.folder)
+            if distributed.is_rank_zero():
+                exits.push(lambda error, *_: cache.trim(is_finished=error is None))
+            if cache.is_anonymous:  # an entry of checkpoints marks its job as live
+                exits.enter_context(workspace.resumable(cache.job, 0))
+        yield workspace
 
 
 def _remove_work(folder: Path) -> None:

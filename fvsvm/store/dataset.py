@@ -1,6 +1,8 @@
 """Vectors with all that is known of their samples: what training and the metrics work on."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,5 +104,22 @@ class Splits(NamedTuple):
 
 
 def sample_rows(total: int, count: int) -> np.ndarray:
-    """At most ``count`` of ``total`` rows, in order, and the same ones in every run."""
+    """Return at most ``count`` of ``total`` rows, in order, and the same ones in every run."""
     return np.sort(np.random.default_rng(0).permutation(total)[:count])
+
+
+def stratified_sample(
+    strata: np.ndarray, seed: int | Sequence[int], *, fraction: float = 1, most: float = math.inf
+) -> np.ndarray:
+    """Return a mask (N,) of a ``fraction`` of each class, rounded up, and ``most`` rows at most."""
+    quotas = np.ceil((np.bincount(strata) * fraction).round(9)).clip(1, most)
+    return places_in_class(strata, seed) < quotas[strata]
+
+
+def places_in_class(strata: np.ndarray, seed: int | Sequence[int]) -> np.ndarray:
+    """Return each row's place (N,) in a shuffle of its class."""
+    counts = np.bincount(strata)
+    ranked = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
+    places = np.empty(len(strata), int)
+    places[ranked] = np.arange(len(strata)) - (counts.cumsum() - counts)[strata[ranked]]
+    return places

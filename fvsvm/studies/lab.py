@@ -24,14 +24,14 @@ from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex
 from fvsvm.pipeline.plan import plan_training
 from fvsvm.pipeline.result import Result
-from fvsvm.pipeline.train import train_model
+from fvsvm.pipeline.train import train_model, train_on_vectors
 from fvsvm.pipeline.vectors import Extractor, quantize, quantizer_of
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import Workspace, open_workspace
 from fvsvm.runtime.errors import FvsvmError, is_positive, require
 from fvsvm.runtime.files import digest
 from fvsvm.runtime.logging import log, quiet
 from fvsvm.store.compression import CompressionSettings
-from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.dataset import Dataset, Splits, stratified_sample
 from fvsvm.studies.figures import Panel
 from fvsvm.svm.losses import LOSSES
 from fvsvm.training.config import SgdSettings
@@ -51,10 +51,8 @@ def map_parts(splits: Splits, change: Callable[[Dataset], Dataset]) -> Splits:
 
 def with_samples(splits: Splits, per_class: int, seed: int | Sequence[int]) -> Splits:
     """At most so many training samples of each class."""
-    labels = splits.train.labels.values
-    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
-    places = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return splits._replace(train=splits.train.take(np.sort(order[places < per_class])))
+    is_kept = stratified_sample(splits.train.labels.values, seed, most=per_class)
+    return splits._replace(train=splits.train.take(is_kept))
 
 
 def with_classes(splits: Splits, count: int, seed: int | Sequence[int]) -> Splits:
@@ -106,7 +104,7 @@ class Lab:
         A ``timed`` one is kept only until the study has finished, since a machine's load changes.
         """
         if timed:
-            found = self.workspace.remember(key, run)
+            found = self.workspace.checkpoints.remember(digest(key), run)
         else:
             found = self.workspace.fetch("results", [self.name, key], lambda _: run())
         place = ", ".join(f"{name} {value}" for name, value in key.items())
@@ -126,8 +124,8 @@ class Lab:
         beta = changes.pop("beta", None) or "auto"
         chosen = LOSSES[loss].Settings(loss, **({"beta": beta} if loss == "ovr" else {}))
         settings = Settings(chosen, dataclasses.replace(self.sgd, **changes), self.seed + seed)
-        with quiet(), Workspace(self.workspace.device) as workspace:
-            result = train_model(splits, settings, workspace)
+        with quiet(), open_workspace(self.workspace.device) as workspace:
+            result = train_on_vectors(splits, settings, workspace)
         (fitted,) = result.fits
         return {
             **accuracies(result.cards["test"]),

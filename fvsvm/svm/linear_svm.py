@@ -45,7 +45,8 @@ class LinearSvm(nn.Module):
         super().__init__()
         self.weights, self.batch_size, self.bias_gain = weights, batch_size, bias_feature**2
         self.averaged = weights.take(slice(None)) if average else None
-        self._kind, self._snapshot_at = loss, 0
+        self._kind = loss
+        self.mean_steps = 0  # that were taken at the last snapshot
         self.rounds = FIRST_GUESS  # that a block is likely to take to settle
         self._assign(task, candidates, taken=0)
 
@@ -74,33 +75,20 @@ class LinearSvm(nn.Module):
         self.averaged = None if self.averaged is None else self.averaged.take(rows)
         self._assign(self.task, [self.candidates[n] for n in numbers], self.schedule.taken)
 
-    def resume(self, earlier: "LinearSvm") -> None:
-        """Go on from a copy of another's weights and steps."""
-        self.weights.load_state_dict(earlier.weights.state_dict())
-        self.schedule.taken = earlier.schedule.taken
-        if self.averaged is not None and earlier.averaged is not None:
-            self.averaged.load_state_dict(earlier.averaged.state_dict())
-            self._snapshot_at = earlier._snapshot_at
-
-    def start_from(self, weights: Weights, steps: int, shortening: float) -> None:
-        """Begin at the result of so many ``steps``.
-
-        With a fixed η, the mean begins anew, and W is shortened. That brings the samples that it
-        has fitted back inside the margin, or only new ones would move it.
-        """
-        for own in {self.weights, self.result}:
-            own.load_state_dict(weights.state_dict())
-        if self.candidates[0].decaying:
-            self.schedule.taken = self._snapshot_at = steps
-        else:
-            self.weights.scale(torch.full_like(weights.bias, shortening))
+    def warm_start(self, weights: Weights, steps: int, mean: Weights, mean_steps: int) -> None:
+        """Go on from copies of ``weights`` after ``steps``, and of their ``mean`` after its own."""
+        self.weights.load_state_dict(weights.state_dict())
+        self.schedule.taken = steps
+        if self.averaged is not None:
+            self.averaged.load_state_dict(mean.state_dict())
+            self.mean_steps = mean_steps
 
     def progress(self) -> dict[str, Any]:
         """All that later steps depend on, down to what picks the engine and so the rounding."""
         return {
             "candidates": [tuple(candidate) for candidate in self.candidates],
             "weights": self.state_dict(),
-            "counts": (self.schedule.taken, self._snapshot_at, float(self.touched), self.rounds),
+            "counts": (self.schedule.taken, self.mean_steps, float(self.touched), self.rounds),
         }
 
     def restore(self, progress: dict[str, Any]) -> None:
@@ -108,7 +96,7 @@ class LinearSvm(nn.Module):
         if len(progress["candidates"]) < len(self.candidates):
             self.keep([self.candidates.index(candidate) for candidate in progress["candidates"]])
         self.load_state_dict(progress["weights"])
-        self.schedule.taken, self._snapshot_at, self.touched, self.rounds = progress["counts"]
+        self.schedule.taken, self.mean_steps, self.touched, self.rounds = progress["counts"]
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Scores (B, M, C)."""
@@ -147,8 +135,8 @@ class LinearSvm(nn.Module):
     def snapshot(self) -> None:
         """Let the present weights stand, in the mean, for the steps since the last snapshot."""
         if self.averaged is not None:
-            before, self._snapshot_at = self._snapshot_at, self.schedule.taken
-            share = 1 - (before / self._snapshot_at) ** (AVERAGE_POWER + 1)
+            before, self.mean_steps = self.mean_steps, self.schedule.taken
+            share = 1 - (before / self.mean_steps) ** (AVERAGE_POWER + 1)
             self.averaged.move_toward(self.weights, share)
 
     def engine(self) -> Engine:

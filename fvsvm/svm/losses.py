@@ -80,7 +80,7 @@ class Loss(nn.Module):
     smooth: ClassVar[bool] = False  # whether A varies smoothly with the scores, for every class
     stalls: ClassVar[bool] = False  # whether, with λ = 0, it stops well short of the widest margin
     default_eta: ClassVar[float]  # the middle of the search: per sample, for vectors of unit length
-    haste: ClassVar[float] = 3  # its factor in a quick search, which has fewer passes
+    step_multiplier: ClassVar[float] = 3  # its factor in a quick search, which has fewer passes
     # The bias is the unregularised weight of a constant feature. Beside vectors of unit length the
     # feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
@@ -274,7 +274,7 @@ class Ranking(JointLoss):
     """RNK, equation 9: the true class against one other, drawn at random."""
 
     stalls = True
-    default_eta, haste = 0.1, 1.5
+    default_eta, step_multiplier = 0.1, 1.5
     compiled = staticmethod(hinge.run_rnk)
 
     def __init__(self, task: ClassCounts, candidates: Sequence[Candidate]) -> None:
@@ -309,7 +309,7 @@ class WeightedRanking(JointLoss):
     """
 
     stalls = True
-    default_eta, haste = 0.01, 6
+    default_eta, step_multiplier = 0.01, 6
     compiled = staticmethod(hinge.run_war)
     harmonic: Tensor  # (C − 1,): ℓ_1, ℓ_2 and so on
 
@@ -344,7 +344,7 @@ class Softmax(Loss):
 
     Settings = LossSettings
     multilabel = smooth = True
-    default_eta, haste = 1.0, 1
+    default_eta, step_multiplier = 1.0, 1
     compiled = staticmethod(smooth_module.run_softmax)
 
     def rule(self, visits: Visits) -> Rule:
@@ -367,7 +367,7 @@ class SquaredHinge(Loss):
 
     Settings = LossSettings
     multilabel = smooth = True
-    default_eta, haste = 0.03, 2
+    default_eta, step_multiplier = 0.03, 2
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(smooth_module.run_squared_hinge)
 

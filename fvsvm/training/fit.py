@@ -1,95 +1,47 @@
-"""MERGED: One classifier from its datasets: choose the settings, train the final weights, and calibrate.
-
-What a fit gives.
-
-Choose the scores that a classifier's probabilities are fitted to, and fit them.
-"""
+"""One classifier from its datasets: plan, search, train the final weights, and calibrate."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
-from fvsvm.runtime.clock import Forecast, Stage, product_rate
+from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Dataset, Splits
-from fvsvm.store.known_gram import KnownGram
 from fvsvm.store.reader import cuts_of
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import LossSettings
 from fvsvm.svm.weights import Weights
 from fvsvm.training.config import Observers, SgdSettings, are_watching, unwatched
-from fvsvm.training.folds import Folds, plan_folds
-from fvsvm.training.grid import Grids
-from fvsvm.training.moments import Moments
-from fvsvm.training.online import Progress
-from fvsvm.training.plan import SHORT, TrainingPlan, require_suited
-from fvsvm.training.planner import Workload
-from fvsvm.training.preconditioner import are_unscaled, better_kind, is_isotropic
+from fvsvm.training.folds import plan_folds
+from fvsvm.training.online import Stream
+from fvsvm.training.plan import TrainingPlan, require_suited
+from fvsvm.training.planner import make_plan
 from fvsvm.training.runner import Runner
-from fvsvm.training.solver import require_finite
-from fvsvm.training.spaces import DenseSpace, GramSpace, PreconditioningSpace, Space, measured_once
+from fvsvm.training.solver import require_finite, retrying
+from fvsvm.training.spaces import DenseSpace, GramSpace, Linear, PreconditioningSpace, Space
+from fvsvm.training.trial import Trial
+from fvsvm.training.warm_start import WarmStart
 
-_SCORES = 1 << 23  # at most
-_TRAINING_SAMPLES = 1024
+_SCORES = 1 << 23  # to which probabilities are fitted, at most
+_TRAINING_SAMPLES = 1024  # that stand in for those if nothing is held out
+_BLOCK, _SHORT_BLOCK = 256, 8  # of scores, and of their pieces on a GPU that has been full
 
 
 class ValidationScores(NamedTuple):
-    """The scores (N, C) of some ``data``. Channels are fused by them too."""
+    """The scores (N, C) to which probabilities and the fusion of channels are fitted."""
 
     scores: Tensor
     data: Dataset
-    held_out: bool
+    held_out: bool  # False if they are training scores, since nothing was held out
 
 
-def validation_scores(
-    space: Space,
-    folds: Sequence[Splits],
-    tuned: Sequence[Weights],
-    weights: Weights,
-    train: Dataset,
-) -> ValidationScores:
-    """From what the ``tuned`` weights of each fold held out, or else from the final weights."""
-    if any(held_out := [fold.val.known() for fold in folds if fold.val]):
-        return _scored(space, tuned, held_out, held_out=True)
-    log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
-    return _scored(space, [weights], [train.sample(_TRAINING_SAMPLES)], held_out=False)
-
-
-def fit_calibration(evidence: ValidationScores) -> tuple[Calibration, float]:
-    """Also return a shift for the bias.
-
-    With several labels, a shifted score above 0 says that the label is more likely than not.
-    """
-    scores, data, held_out = evidence
-    found = calibrate(scores, data.labels, held_out=held_out, weights=data.weights)
-    if not held_out:
-        return found, 0.0
-    return found._replace(offset=0.0), found.offset / found.slope
-
-
-def _scored(
-    space: Space, weights: Sequence[Weights], sets: Sequence[Dataset], *, held_out: bool
-) -> ValidationScores:
-    most = max(_SCORES // sets[0].labels.classes // len(sets), 1)
-    sets = [data.sample(most) for data in sets]
-    pairs = zip(weights, sets, strict=True)
-    blocks = [scores for each, data in pairs for _, scores in space.scores(each, data)]
-    return ValidationScores(torch.cat(blocks)[:, 0].cpu(), sets[0].concat(*sets[1:]), held_out)
-
-
-_BLOCK, _SHORT_BLOCK = 256, 8  # of scores, and of their pieces on a GPU that has been full
-
-Linear = tuple[Tensor, Tensor]  # W (C, D) and the bias (C,), for the vectors as they are
-
-
-class Tuned(NamedTuple):
+class TunedWeights(NamedTuple):
     """The weights from before the refit, which have not seen ``val``."""
 
     space: Space
@@ -97,10 +49,10 @@ class Tuned(NamedTuple):
     val: Dataset
 
     def plain(self) -> Linear:
-        return self.space.plain(self.weights)
+        return retrying(self.space, lambda: self.space.plain(self.weights))
 
     def scores(self) -> Iterator[Tensor]:
-        """In the same blocks (B, C) for every channel."""
+        """Yield the scores (B, C) of ``val``, in blocks that are the same for every channel."""
         space, rows = self.space, self.space.rows_of(self.val.vectors)
         size = _BLOCK if space.block.share == 1 else _SHORT_BLOCK
         scores = map(self.weights, space.inputs(rows, cuts_of(len(rows), size)))
@@ -109,28 +61,31 @@ class Tuned(NamedTuple):
 
 
 class FitResult(NamedTuple):
+    """A trained linear classifier, and how it came about."""
+
     weight: Tensor  # (C, D)
     bias: Tensor  # (C,)
     shift: float | Tensor  # the part of the bias that was added after SGD
     calibration: Calibration
     selected: dict[str, Any]  # the values of the config keys that were open, and `epochs`
     curves: dict[str, Any]
-    evidence: ValidationScores
-    tuned: Tuned | None  # if there are validation samples
-    gram: Callable[[], KnownGram] | None  # makes one that an update could use
-    progress: Progress | None = None  # unless it is an update
+    validation: ValidationScores
+    tuned: TunedWeights | None  # if there are validation samples
+    stream: Stream  # for `partial_fit` to go on from, but for the weights
+    stopped_in: int | None  # the pass in which a callback ended training
 
     def shifted(self, shift: Tensor, calibration: Calibration) -> "FitResult":
-        """With ``shift`` (C,) added to the bias, and to every score."""
-        scores, own = self.evidence.scores, shift.to(self.bias)
+        """Return the result with ``shift`` (C,) added to the bias, and to every score."""
+        scores, own = self.validation.scores, shift.to(self.bias)
         return self._replace(
             bias=self.bias + own,
             shift=own + self.shift,
             calibration=calibration,
-            evidence=self.evidence._replace(scores=scores + shift.to(scores)),
+            validation=self.validation._replace(scores=scores + shift.to(scores)),
         )
 
     def val_scores(self) -> Iterator[Tensor]:
+        """Yield the scores (B, C) of the whole validation set, from before the refit."""
         return (scores + self.shift for scores in (self.tuned.scores() if self.tuned else ()))
 
 
@@ -141,77 +96,74 @@ def fit(
     *,
     seed: int,
     device: torch.device,
+    warm_start: WarmStart | None = None,
     observers: Observers | None = None,
     with_objective: bool = False,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
-    stage: Stage | None = None,
+    deadline: Deadline = NO_DEADLINE,
 ) -> FitResult:
-    """``observers`` see one fit of the chosen settings, and neither the search nor the refit.
+    """Train a linear classifier, and choose whatever the settings leave open on validation data.
 
-    ``stage`` is the fit's part in the run's forecast, and has its deadline.
+    Args:
+        warm_start: An earlier model to bring up to date. The settings then leave nothing open.
+        observers: Lightning's callbacks and loggers. They see one fit of the chosen settings, and
+            neither the search nor the refit. With None, a plain loop takes Lightning's place.
+        with_objective: Whether to measure the paper's equation 1 after each epoch.
     """
-    train, whole, stage = splits.train, splits.refit or splits.train, stage or Stage(Forecast())
+    train, whole = splits.train, splits.refit or splits.train
     require_suited(loss, sgd, multilabel=train.labels.multilabel)
-    moments = measured_once(lambda: Moments.of(whole.vectors))
-    method = TrainingPlan(loss, sgd, moments, seed, min(sgd.batch_size, len(train)), with_objective)
-    method, folds = _planned(method, splits, checkpoints)
-    grid = Grids(method, method.task(folds.search[0].train if folds.search else train))
-    vectors = splits.fitted_vectors()
-    workload = _workload(method, grid, splits, folds, len(vectors))._replace(device=device)
 
-    def takes_gram() -> bool:
-        return cheaper_space(workload, stage.time_to_deadline(), device) is GramSpace
+    def plan_state() -> dict[str, Any]:
+        options: dict[str, Any] = {"with_objective": with_objective, "warm_start": warm_start}
+        seconds = deadline.seconds_left()
+        plan = make_plan(splits, loss, sgd, seed=seed, device=device, seconds=seconds, **options)
+        return plan.state()
 
-    # It depends on the machine, and a run may go on on another.
-    is_gram = not method.is_preconditioned and measured_once(
-        lambda: checkpoints.remember("space", takes_gram)
-    )
-    kind = GramSpace if is_gram else DenseSpace
-    space: Space = kind(vectors, method.dtype, device, method.centre, checkpoints)
-    if method.is_preconditioned:
-        space = PreconditioningSpace(space, method.sgd.precondition, moments.variances)
-    if stage.guess:
-        stage.guess = workload.visit_cost(gram=is_gram) / product_rate(device)
-    if stage.deadline < math.inf and not are_watching(observers):
+    # A plan depends on the machine, so other ranks and a resumed run take the first one.
+    state = distributed.run_on_rank_zero(lambda: checkpoints.remember("plan", plan_state))
+    plan = TrainingPlan.restore(loss, state)
+    folds, space = plan_folds(splits, plan), _make_space(plan, splits, device, checkpoints)
+    if deadline.is_set and not are_watching(observers):
         observers = None  # Lightning takes seconds to import
-    runner = Runner(method, space, checkpoints, workload, stage)
+    runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
 
-    candidate, searched = runner.choose(grid, splits, folds)
-    on_folds, on_val = runner.tune(candidate, searched, splits, folds, observers)
+    candidate, searched = runner.choose()
+    on_folds, on_val = runner.tune(candidate, searched, observers)
     decider = on_folds or on_val  # of the epochs
-    epochs = decider.chosen_epochs() if decider else sgd.max_epochs
-
-    runner.space = space.for_training(train)  # the refit keeps its preconditioner
+    epochs = decider.chosen_epochs() if decider and not warm_start else sgd.max_epochs
     if on_val and splits.refit is None:
         (weights,) = on_val.best
     else:
         title, watchers = ("Refit", unwatched(observers)) if on_val else ("SGD", observers)
-        tuned = on_val or on_folds
-        weights, epochs = runner.conclude(title, candidate, whole, tuned, epochs, watchers)
-    stage.skip()
-    weight, bias = space.plain(weights)
+        weights, epochs = runner.conclude(title, candidate, on_val or on_folds, epochs, watchers)
+    weight, bias = retrying(space, lambda: space.plain(weights))
     require_finite(weight, bias)
 
-    held_out = (on_folds.folds, on_folds.best) if on_folds else ([], [])
-    evidence = space.fitting(lambda: validation_scores(space, *held_out, weights, whole))
-    calibration, shift = fit_calibration(evidence)
+    validation = retrying(space, lambda: _validation_scores(space, on_folds, weights, whole))
+    calibration, shift = _calibrate(validation)
+    stream = Stream(
+        seed,
+        epochs,
+        steps=epochs * math.ceil(len(whole) / plan.batch_size),
+        moments=plan.moments,
+        counts=plan.class_counts(whole),
+        preconditioner=space.for_training(train).preconditioner,
+        chosen=(loss, sgd.searched(), candidate),
+    )
     space.release()
-
     chosen = {
         "center": sgd.centers(),
-        "average": method.averages,
-        "precondition": method.sgd.precondition,
+        "average": plan.averages,
+        "precondition": plan.sgd.precondition,
         "epochs": epochs,
     }
     curves = {
-        "metric": method.metric(train),
-        "search": [curve.record() for curve in searched.race.curves] if searched else [],
-        "winner": searched.race.curves.index(searched.winner()) if searched else None,
+        "metric": plan.metric(train),
+        "search": [curve.record() for curve in searched.pruner.curves] if searched else [],
+        "winner": searched.pruner.curves.index(searched.winner()) if searched else None,
         "final": decider.winner().record() if decider else None,
         "cross_validated": folds.cross_validated and bool(folds.tuning),
     }
-    steps = epochs * math.ceil(len(whole) / method.batch_size)
-    ended = candidate, moments, method.task(whole), epochs, steps, runner.space.preconditioner
     return FitResult(
         weight,
         bias + shift,
@@ -219,48 +171,54 @@ def fit(
         calibration,
         candidate.settings() | chosen,
         curves,
-        evidence._replace(scores=evidence.scores + shift),
-        Tuned(space, on_val.best[0], splits.val) if on_val and splits.val else None,
-        space.gram_to_keep(),
-        Progress(loss, sgd.searched(), *ended),
+        validation._replace(scores=validation.scores + shift),
+        TunedWeights(space, on_val.best[0], splits.val) if on_val and splits.val else None,
+        stream,
+        runner.stopped_in,
     )
 
 
-def _planned(
-    method: TrainingPlan, splits: Splits, checkpoints: Checkpoints
-) -> tuple[TrainingPlan, Folds]:
-    """The folds, and the method with its kind of search and of preconditioner."""
-    train, sgd, classes = splits.train, method.sgd, splits.train.labels.classes
-    is_weighted = any(part is not None and part.favours_classes() for part in (train, splits.val))
-    method = replace(method, is_weighted=is_weighted).for_shape(len(train), classes)
-    if sgd.may_precondition() and train.vectors.dimension > SHORT:
-        is_wild = measured_once(lambda: are_unscaled(train.vectors))
-        method = method.preconditioned("standardize" if is_wild else "none")
-    searches = len(Grids(method, method.task(train)).start()) > 1
-    if searches:
-        method = method.for_search(len(train), classes)
-    kinds = {"searches": searches, "stops_early": sgd.early_stopping, "is_quick": method.is_quick}
-    folds = plan_folds(splits, seed=method.seed, **kinds)
-    if sgd.may_precondition() and method.is_preconditioned:
-        choose = partial(better_kind, train, folds.search)  # which rounding might tip
-        method = method.preconditioned(measured_once(lambda: checkpoints.remember("kind", choose)))
-    if searches and method.is_quick:
-        look = partial(is_isotropic, train, method.sgd.precondition)
-        found = measured_once(lambda: checkpoints.remember("isotropic", look))
-        method = replace(method, is_isotropic=found)
-    return method, folds
+def _make_space(
+    plan: TrainingPlan, splits: Splits, device: torch.device, checkpoints: Checkpoints
+) -> Space:
+    dense = DenseSpace(splits.fitted_vectors(), plan.dtype, device, plan.centre)
+    if plan.is_preconditioned:
+        return PreconditioningSpace(dense, plan.sgd.precondition, plan.moments.variances)
+    if not plan.uses_gram:
+        return dense
+    with distributed.failing_together():
+        name = f"gram-{distributed.rank()}"
+        own = checkpoints.remember(name, lambda: retrying(dense, dense.gram))
+    return GramSpace(dense, distributed.all_reduce(own.to(device)))
 
 
-def _workload(
-    method: TrainingPlan, grid: Grids, splits: Splits, folds: Folds, vectors: int
-) -> Workload:
-    train, val = folds.tuning[0][:2] if folds.tuning else (splits.train, None)
-    again = splits.refit is not None or (folds.cross_validated and bool(folds.tuning))
-    sizes = {"vectors": vectors, "train": len(train), "val": len(val or ())}
-    return Workload.of(method, grid, **sizes, folds=len(folds.tuning), again=again)
+def _validation_scores(
+    space: Space, tuned: Trial | None, final: Weights, train: Dataset
+) -> ValidationScores:
+    """Score what each fold held out, or else some training samples with the ``final`` weights."""
+    if tuned and any(sets := [fold.val.known() for fold in tuned.folds if fold.val]):
+        return _score(space, tuned.best, sets, held_out=True)
+    log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
+    return _score(space, [final], [train.sample(_TRAINING_SAMPLES)], held_out=False)
 
 
-def cheaper_space(workload: Workload, seconds: float, device: torch.device) -> type[Space]:
-    """A Gram matrix may take half of the ``seconds`` that there are."""
-    has_time = seconds == math.inf or workload.gram_seconds(device) < seconds / 2
-    return GramSpace if has_time and workload.prefers_gram() else DenseSpace
+def _score(
+    space: Space, weights: Sequence[Weights], sets: Sequence[Dataset], *, held_out: bool
+) -> ValidationScores:
+    most = max(_SCORES // sets[0].labels.classes // len(sets), 1)
+    sets = [data.sample(most) for data in sets]
+    pairs = zip(weights, sets, strict=True)
+    blocks = [scores for each, data in pairs for _, scores in space.scores(each, data)]
+    return ValidationScores(torch.cat(blocks)[:, 0].cpu(), sets[0].concat(*sets[1:]), held_out)
+
+
+def _calibrate(validation: ValidationScores) -> tuple[Calibration, float]:
+    """Fit the probabilities, and return them with a shift for the bias.
+
+    With several labels, a shifted score above 0 says that the label is more likely than not.
+    """
+    scores, data, held_out = validation
+    found = calibrate(scores, data.labels, held_out=held_out, weights=data.weights)
+    if not held_out:
+        return found, 0.0
+    return found._replace(offset=0.0), found.offset / found.slope

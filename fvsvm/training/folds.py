@@ -8,13 +8,12 @@ import numpy as np
 
 from fvsvm.data.groups import are_mostly_single, keep_every_class, partition_groups
 from fvsvm.runtime.logging import log
-from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.dataset import Dataset, Splits, places_in_class, stratified_sample
+from fvsvm.training.plan import TrainingPlan, is_large
 
 TINY_VALIDATION = 50  # fewer samples cannot tell candidates apart
 SEARCH_SAMPLES = 50_000  # a training set of twice this is thinned to it for the search,
 _SEARCH_PER_CLASS = 50  # or to this many a class, whichever is more
-_LARGE_SAMPLES = 10_000  # make a set large,
-_LARGE_PAIRS = 2_000_000  # as do so many of a sample and a class
 _LARGE_VALIDATION = 5000  # samples that judge the search of a large set
 _FOLDS = 5
 # Cross-validation runs no more folds than give so many samples. A quick search has less to decide.
@@ -29,21 +28,19 @@ class Folds(NamedTuple):
     is_thinned: bool = False  # whether the search has only a sample of them
 
 
-def is_large(samples: int, classes: int) -> bool:
-    return samples >= _LARGE_SAMPLES or samples * classes >= _LARGE_PAIRS
-
-
-def plan_folds(
-    splits: Splits, *, searches: bool, stops_early: bool, seed: int, is_quick: bool = False
-) -> Folds:
-    train, val = splits.train, splits.val
-    cross_validated = val is None or (searches and is_tiny(val))
+def plan_folds(splits: Splits, plan: TrainingPlan) -> Folds:
+    """Choose the held-out samples: the validation set, or folds if that is missing or tiny."""
+    train, val, seed = splits.train, splits.val, plan.seed
+    searches, stops_early = plan.searches, plan.sgd.early_stopping
+    needs_enough = searches or (plan.is_update and stops_early)  # an update calibrates as a search
+    cross_validated = val is None or (needs_enough and is_tiny(val))
     folds = [] if cross_validated else [Splits(train, val)]
     if cross_validated and (searches or stops_early):
         pool = train
         if val is not None:
             pool = train.originals().concat(val.known(), (splits.refit or train).mirrored())
-        folds = cross_validation(pool, seed)[: fold_count(len(pool.originals()), is_quick=is_quick)]
+        wanted = fold_count(len(pool.originals()), is_quick=plan.is_quick)
+        folds = cross_validation(pool, seed)[:wanted]
         lack = f"{'No' if val is None else 'Too few'} validation samples"
         if folds:
             log.info(f"{lack}: cross-validating on {len(folds)} fold{'s' * (len(folds) > 1)}")
@@ -54,8 +51,8 @@ def plan_folds(
     if searches and is_large(len(train), train.labels.classes):
         folds = [Splits(f.train, f.val and _thin(f.val, _LARGE_VALIDATION, seed)) for f in folds]
     count = len(train.originals())
-    most, _ = search_sizes(count, 0, train.labels.classes)
-    if not (searches and folds and most < count):
+    most = max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * train.labels.classes)
+    if not (searches and folds and 2 * most < count):
         return Folds(folds, folds if searches else [], cross_validated)
     log.info(f"Searching on {most:,} of the {count:,} training samples")
     thinned = [Splits(_thin(f.train, most, seed), f.val and f.val.sample(most // 5)) for f in folds]
@@ -65,13 +62,6 @@ def plan_folds(
 def is_tiny(val: Dataset) -> bool:
     """A group's samples are right or wrong together. With many of them, one fold would be all."""
     return len(val) < _WANTED_VALIDATION and len(np.unique(val.groups)) < TINY_VALIDATION
-
-
-def search_sizes(train: int, val: int, classes: int) -> tuple[int, int]:
-    """About how many of so many training and validation samples a search uses."""
-    most = max(SEARCH_SAMPLES, _SEARCH_PER_CLASS * classes)
-    val = min(val, max(_LARGE_VALIDATION, classes)) if is_large(train, classes) else val
-    return (most, min(val, most // 5)) if train > 2 * most else (train, val)
 
 
 def fold_count(samples: int, *, is_quick: bool = False) -> int:
@@ -101,7 +91,7 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
 
 def _dealt(classes: np.ndarray, parts: int, seed: int) -> np.ndarray:
     """Dealt out across the classes, so that small ones do not all land in the first parts."""
-    places, _ = places_in_class(classes, seed)
+    places = places_in_class(classes, seed)
     part_of = np.empty(len(places), int)
     part_of[np.lexsort((places, classes))] = np.arange(len(places)) % parts
     return part_of
@@ -109,14 +99,4 @@ def _dealt(classes: np.ndarray, parts: int, seed: int) -> np.ndarray:
 
 def _thin(data: Dataset, count: int, seed: int) -> Dataset:
     """About ``count`` samples, with every class in proportion and none lost."""
-    places, sizes = places_in_class(data.labels.strata(), seed)
-    return data.take(places < np.ceil(sizes * count / len(data)))
-
-
-def places_in_class(classes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's place in a shuffle of its class, and the size of that class."""
-    counts = np.bincount(classes)
-    ranked = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
-    places = np.empty(len(classes), int)
-    places[ranked] = np.arange(len(classes)) - (counts.cumsum() - counts)[classes[ranked]]
-    return places, counts[classes]
+    return data.take(stratified_sample(data.labels.strata(), seed, fraction=count / len(data)))

@@ -32,21 +32,21 @@ class Point(NamedTuple):
 class Grid:
     """η is in units of 1 / ‖x‖² and λ in units of ‖x‖² / N, so the vectors' scale has no effect."""
 
-    def __init__(self, method: TrainingPlan, task: ClassCounts) -> None:
-        self._loss, self._sgd, self._norm = method.loss_class, method.sgd, method.squared_norm
-        self.task, self._classes, self._samples = task, len(task.positives), task.visits
-        self._margin = 1.0 if task.costs is None else task.costs.max().item() / 2 + 0.5
-        self._axes, self._is_brief = self._loss.axes(method.loss, task), method.is_brief
-        self._dimension = len(method.moments.mean)
+    def __init__(self, plan: TrainingPlan, counts: ClassCounts) -> None:
+        self._loss, self._sgd, self._norm = plan.loss_class, plan.sgd, plan.squared_norm
+        self.counts, self._classes, self._samples = counts, len(counts.positives), counts.visits
+        self._margin = 1.0 if counts.costs is None else counts.costs.max().item() / 2 + 0.5
+        self._axes, self._is_brief = self._loss.axes(plan.loss, counts), plan.is_brief
+        self._dimension = len(plan.moments.mean)
         self._etas = _BRIEF_STEPS if self._is_brief else _FIRST_STEPS
-        self._middle_eta, self._is_quick = self._loss.default_eta, method.is_quick
-        self._class_means, self._is_isotropic = _CLASS_MEANS, method.is_isotropic
+        self._middle_eta, self._is_quick = self._loss.default_eta, plan.is_quick
+        self._class_means, self._is_isotropic = _CLASS_MEANS, plan.is_isotropic
         if self._is_quick:
             # The class means' η falls as 1 / N, so that a whole pass leaves every hinge active.
             self._class_means -= math.ceil(math.log(max(self._samples / 100, 1), _FACTOR))
             is_cheap = self._samples * self._classes * self._dimension < _CHEAP_WORK
             self._etas = _FIRST_STEPS if is_cheap else _FIRST_STEPS[:2]
-            self._middle_eta *= self._loss.haste
+            self._middle_eta *= self._loss.step_multiplier
 
     def start(self) -> list[Point]:
         """The first round. Its first point is the best guess without validation."""
@@ -148,10 +148,10 @@ class Grid:
 class Grids:
     """The grid of each loss in a race, or that of the one loss."""
 
-    def __init__(self, method: TrainingPlan, task: ClassCounts) -> None:
-        self.task, names = task, method.contenders(multilabel=task.multilabel)
-        methods = {name if len(names) > 1 else None: method.for_loss(name) for name in names}
-        self._grids = {name: Grid(each, each.priced(task)) for name, each in methods.items()}
+    def __init__(self, plan: TrainingPlan, counts: ClassCounts) -> None:
+        self.counts, names = counts, plan.contenders(multilabel=counts.multilabel)
+        methods = {name if len(names) > 1 else None: plan.for_loss(name) for name in names}
+        self._grids = {name: Grid(each, each.priced(counts)) for name, each in methods.items()}
 
     def start(self) -> list[Point]:
         """The later losses enter with their best guess alone."""

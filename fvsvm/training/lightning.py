@@ -106,9 +106,9 @@ OBSERVERS: dict[str, type] = {"callbacks": Callback, "logger": Logger}
 _IN_MEMORY = "fvsvm-in-memory.ckpt"  # the name under which `_LoopState` takes a checkpoint
 
 
-def run_round(trial: Trial, saver: Checkpointer, observers: Observers, saved: State) -> None:
+def run_round(trial: Trial, checkpointer: Checkpointer, observers: Observers, saved: State) -> None:
     """Train the trial's candidate to its end. ``saved`` is the state of a loop cut short."""
-    loop, device, epochs = _LoopState(saved), trial.space.device, trial.race.rule.max_epochs
+    loop, device, epochs = _LoopState(saved), trial.space.device, trial.pruner.rule.max_epochs
     # The trial logs how many epochs its rule still allows, so the callback needs no patience.
     stopping = EarlyStopping(EPOCHS_LEFT, patience=epochs + 1, stopping_threshold=1)
     callbacks: list[Callback] = [
@@ -117,14 +117,14 @@ def run_round(trial: Trial, saver: Checkpointer, observers: Observers, saved: St
     ]
     if distributed.world_size() > 1 and observers.callbacks:
         callbacks.append(_StopTogether())
-    saver.begin_round()
+    checkpointer.begin_round()
     with quiet_lightning():
         trainer = Trainer(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
             plugins=[LightningEnvironment(), loop],  # each rank has a trainer of its own
             max_epochs=epochs,
-            callbacks=[*callbacks, _SaveEpochs(saver, loop)],
+            callbacks=[*callbacks, _SaveEpochs(checkpointer, loop)],
             logger=(distributed.is_rank_zero() and list(observers.loggers)) or False,
             default_root_dir=observers.folder,
             enable_progress_bar=False,
@@ -143,7 +143,7 @@ def run_round(trial: Trial, saver: Checkpointer, observers: Observers, saved: St
                 raise stop.__context__ from None
             raise
     trial.finish()
-    saver.save()
+    checkpointer.save()
 
 
 def require_shareable(observer: object, key: str) -> None:
@@ -183,8 +183,11 @@ class _StopTogether(Checkpoint):
 
 
 class _SaveEpochs(Checkpoint):
-    def __init__(self, saver: Checkpointer, loop: _LoopState) -> None:
-        self._saver, self._loop = weakref.proxy(saver), loop  # the saver holds the trial
+    def __init__(self, checkpointer: Checkpointer, loop: _LoopState) -> None:
+        self._checkpointer, self._loop = (
+            weakref.proxy(checkpointer),
+            loop,
+        )  # the checkpointer holds the trial
 
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         def loop_state() -> State:
@@ -192,7 +195,7 @@ class _SaveEpochs(Checkpoint):
             return self._loop.state
 
         if not trainer.should_stop:
-            self._saver.save_if_due(loop_state)
+            self._checkpointer.save_if_due(loop_state)
 
 
 @contextmanager

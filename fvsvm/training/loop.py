@@ -76,12 +76,12 @@ class Checkpointer:
         self._serial += 1
 
 
-def run_round(trial: Trial, saver: Checkpointer, beside: Callable[[], State] = dict) -> None:
+def run_round(trial: Trial, checkpointer: Checkpointer, beside: Callable[[], State] = dict) -> None:
     """Train the trial's present candidates to their end."""
-    saver.begin_round()
+    checkpointer.begin_round()
     trial.run_epoch()
     while trial.epochs_left() > 0:
-        saver.save_if_due(beside)
+        checkpointer.save_if_due(beside)
         trial.run_epoch()
     trial.finish()
-    saver.save(beside())
+    checkpointer.save(beside())

@@ -1,107 +1,91 @@
-"""Training on samples as they arrive: each batch is one pass, with no validation."""
+"""``partial_fit``: training on samples as they arrive. A batch is one epoch, with no validation."""
 
-import copy
-import dataclasses
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from fvsvm.store.dataset import Dataset
+from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.svm.config import Candidate, LossSettings
-from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import ClassCounts
+from fvsvm.svm.weights import Weights
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.grid import Grids
 from fvsvm.training.moments import Moments
 from fvsvm.training.plan import TrainingPlan, require_suited
 from fvsvm.training.preconditioner import KINDS, Preconditioner, WithinClassScatter
-from fvsvm.training.solver import Solver, require_finite
-from fvsvm.training.spaces import DenseSpace, PreconditionedSpace
+from fvsvm.training.solver import InitialWeights, require_finite
+from fvsvm.training.spaces import DenseSpace, Linear, PreconditionedSpace
+from fvsvm.training.trial import Trial
 
 
-class Progress(NamedTuple):
-    """Where a fit ended, for a stream to go on from."""
+class Stream(NamedTuple):
+    """All that the next batch needs to know of the earlier ones, or of a fit. It is on the CPU."""
 
-    loss: LossSettings
-    searched: tuple[object, ...]  # the settings that `candidate` stands for
-    candidate: Candidate
-    moments: Moments
-    task: ClassCounts
-    passes: int
-    steps: int
+    seed: int
+    epochs: int = 0
+    steps: int = 0
+    moments: Moments | None = None  # of all the samples so far, as are the
+    counts: ClassCounts | None = None
     preconditioner: Preconditioner | None = None
+    # If it follows a fit: its loss, its `SgdSettings.searched`, and what the search made of them.
+    chosen: tuple[LossSettings, tuple[object, ...], Candidate] | None = None
+    weights: Linear | None = None  # after the last step
+    mean: Linear | None = None  # of the weights over all steps, if they are averaged
+
+    @property
+    def result(self) -> Linear:
+        """The classifier so far."""
+        assert self.weights is not None
+        return self.mean or self.weights
 
 
-class Stream:
-    """The class counts, the mean and the norm are those of all the samples so far.
+def partial_fit(
+    stream: Stream, data: Dataset, loss: LossSettings, sgd: SgdSettings, device: torch.device
+) -> tuple[Stream, Candidate]:
+    """Make one pass over ``data``. Return the stream after it, and the settings that it took.
 
-    ``auto`` is the middle of the search's grid, or what an ``earlier`` fit chose.
+    ``auto`` stands for what an earlier fit chose, or else for the middle of the search's grid.
     """
+    require_suited(loss, sgd, multilabel=data.labels.multilabel)
+    preconditioner = None if sgd.precondition == "none" else stream.preconditioner
+    if preconditioner is None and sgd.precondition in KINDS:
+        preconditioner = WithinClassScatter.of(data).preconditioner(sgd.precondition)
+    sgd = replace(sgd, early_stopping=False, weight_decay=sgd.weight_decay or 0)
+    moments = Moments.of(data.vectors)
+    moments = stream.moments.join(moments) if stream.moments else moments
+    plan = TrainingPlan(loss, sgd, moments, stream.seed, sgd.batch_size)
+    counts = plan.class_counts(data)
+    counts = stream.counts.join(counts) if stream.counts else counts
+    grid = Grids(plan, counts)
+    candidate = grid.candidate(grid.start()[0])
+    if stream.chosen and stream.chosen[:2] == (loss, sgd.searched()):
+        candidate = stream.chosen[2]
 
-    _preconditioner: Preconditioner | None = None  # for pickles of release 1
+    dtype = stream.weights[1].dtype if stream.weights else plan.dtype
+    dense, initial = DenseSpace(data.vectors, dtype, device, plan.centre), None
+    if stream.weights:
+        weights = dense.place(stream.weights)
+        mean = (dense.place(stream.mean), stream.steps) if stream.mean else (weights, 0)
+        initial = InitialWeights([weights], stream.epochs, stream.steps, shrink=1, mean=mean)
+    space = PreconditionedSpace(dense, preconditioner) if preconditioner else dense
+    trial = Trial("SGD", plan, space, [Splits(data)], epochs=1, initial=initial, counts=counts)
+    trial.start([candidate])
+    svm = trial.solvers[0].svm
+    trial.run_epoch()
+    trial.finish()  # which folds the preconditioner into `svm.result`
 
-    def __init__(self, seed: int, earlier: Progress | None = None) -> None:
-        self._seed, self._earlier = seed, earlier
-        self._moments = earlier.moments if earlier else None
-        self._task = earlier.task if earlier else None
-        self._preconditioner = earlier.preconditioner if earlier else None
-        self.follows_fit = earlier is not None
-        self._passes = earlier.passes if earlier else 0
-        self._svm: LinearSvm | None = None
-        self._centre: Tensor | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle must open where there is no GPU."""
-        held = {name: getattr(self, name) for name in ("_svm", "_centre")}
-        return vars(self) | {k: copy.deepcopy(v).cpu() for k, v in held.items() if v is not None}
-
-    def update(
-        self,
-        data: Dataset,
-        loss: LossSettings,
-        sgd: SgdSettings,
-        device: torch.device,
-        start: tuple[Tensor, Tensor] | None,
-    ) -> tuple[Tensor, Tensor, Candidate]:
-        """Return W, the bias and the settings used. The first call goes on from ``start``."""
-        require_suited(loss, sgd, multilabel=data.labels.multilabel)
-        preconditioner = None if sgd.precondition == "none" else self._preconditioner
-        if preconditioner is None and sgd.precondition in KINDS:
-            preconditioner = WithinClassScatter.of(data).preconditioner(sgd.precondition)
-        sgd = dataclasses.replace(sgd, early_stopping=False, weight_decay=sgd.weight_decay or 0)
-        moments = Moments.of(data.vectors)
-        moments = self._moments.join(moments) if self._moments else moments
-        method = TrainingPlan(loss, sgd, moments, self._seed, sgd.batch_size)
-        task = self._task.join(method.task(data)) if self._task else method.task(data)
-        grid = Grids(method, task)
-        candidate = grid.candidate(grid.start()[0])
-        if self._earlier and (self._earlier.loss, self._earlier.searched) == (loss, sgd.searched()):
-            candidate = self._earlier.candidate
-
-        dtype = self._svm.weights.bias.dtype if self._svm else method.dtype
-        plain = DenseSpace(data.vectors, dtype, device, method.centre)
-        space = PreconditionedSpace(plain, preconditioner) if preconditioner else plain
-        solver = Solver(method, space, data, [candidate], task)
-        svm = solver.svm
-        if self._svm:
-            svm.resume(self._svm)
-        elif start and self._earlier:
-            svm.weights.load_state_dict({"matrix": start[0], "bias": start[1]})
-            svm.schedule.taken = self._earlier.steps
-        for each in {svm.weights, svm.result}:  # the same scores, about the new centre
-            for sign, point in ((-1, self._centre), (1, space.centre)):
-                if point is not None:
-                    each.bias += sign * each.get_buffer("matrix") @ point.to(device)
-            space.unfold(each)
-
-        solver.begin_epoch(self._passes)
-        for block in solver.blocks:
-            solver.step(block)
-        for each in {svm.weights, svm.result}:
-            space.fold(each)
-        weight, bias = space.plain(svm.result.take(slice(None)))
+    def plain(weights: Weights) -> Linear:
+        weight, bias = space.plain(weights)
         require_finite(weight, bias)
-        self._moments, self._task, self._svm, self._centre = moments, task, svm, space.centre
-        self._passes, self._preconditioner = self._passes + 1, preconditioner
-        return weight, bias, candidate
+        return weight.cpu(), bias.cpu()
+
+    return stream._replace(
+        epochs=stream.epochs + 1,
+        steps=svm.schedule.taken,
+        moments=moments,
+        counts=counts,
+        preconditioner=preconditioner,
+        weights=plain(space.fold(svm.weights) if plan.averages else svm.result),
+        mean=plain(svm.result) if plan.averages else None,
+    ), candidate

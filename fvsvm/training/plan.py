@@ -1,7 +1,11 @@
-"""The settings of a fit, and what follows from them and from the shape of its data."""
+"""The plan of a fit: its settings, and all that follows from them and from its data.
+
+``planner.make_plan`` makes it once, and nothing changes it afterwards.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,20 +16,26 @@ from fvsvm.store.dataset import Dataset
 from fvsvm.svm.config import AutoSettings, LossSettings
 from fvsvm.svm.losses import LOSSES, ClassCounts, Loss, contenders
 from fvsvm.training.config import SgdSettings
-from fvsvm.training.folds import is_large
 from fvsvm.training.moments import Moments
 from fvsvm.training.preconditioner import KINDS
 
 SHORT = 4096  # dimensions, up to which vectors are preconditioned and a search can look widely
 SCORE_COST = 300  # multiplications that take as long as drawing and ranking one score
-_DEAR = 5e10  # multiplications of one candidate's patience, from which a search is brief
+_LARGE_SAMPLES = 10_000  # make a set large,
+_LARGE_PAIRS = 2_000_000  # as do so many pairs of a sample and a class
+_EXPENSIVE = 5e10  # multiplications of one candidate's patience, from which a search is brief
 _BRIEF_PATIENCE = 130_000  # steps that a brief search waits for a gain, within 3 to 10 passes
 _FAR_OFFSET = 1e4  # times the spread of the vectors
 _QUICK_DELTA = 0.002
 _QUICK_PATIENCE = 50_000  # a quick search waits for the square root of so many steps' passes
 
 
-@dataclass
+def is_large(samples: int, classes: int) -> bool:
+    """Return whether a training set is large enough for its search to economise."""
+    return samples >= _LARGE_SAMPLES or samples * classes >= _LARGE_PAIRS
+
+
+@dataclass(frozen=True)
 class TrainingPlan:
     """What all the solvers of a fit have in common, whatever their candidates and samples."""
 
@@ -38,7 +48,20 @@ class TrainingPlan:
     is_brief: bool = False  # whether the search has few candidates, and little patience
     is_weighted: bool = False  # whether the samples' weights favour some classes
     is_isotropic: bool = False  # whether a quick search found the noise alike in all directions
-    is_update: bool = False  # whether it goes on from an earlier run's weights, in a few passes
+    is_update: bool = False  # whether it brings an earlier run's model up to date
+    searches: bool = False  # whether there are several candidates
+    uses_gram: bool = False  # whether SGD runs on the Gram matrix
+
+    def state(self) -> dict[str, Any]:
+        """Return all but the loss as tensors and plain values, for a checkpoint."""
+        values = vars(self) | {"sgd": asdict(self.sgd), "moments": tuple(self.moments)}
+        return {name: value for name, value in values.items() if name != "loss"}
+
+    @classmethod
+    def restore(cls, loss: LossSettings, state: dict[str, Any]) -> "TrainingPlan":
+        """Rebuild a plan from its ``state``."""
+        state = state | {"sgd": SgdSettings(**state["sgd"]), "moments": Moments(*state["moments"])}
+        return cls(loss, **state)
 
     @property
     def is_preconditioned(self) -> bool:
@@ -75,7 +98,7 @@ class TrainingPlan:
         """A large set gets a brief search, unless the full one is cheap anyway."""
         each = classes * (len(self.moments.mean) + SCORE_COST)
         work = self.sgd.patience_for(samples) * samples * each
-        return replace(self, is_brief=bool(is_large(samples, classes) and work >= _DEAR))
+        return replace(self, is_brief=bool(is_large(samples, classes) and work >= _EXPENSIVE))
 
     def contenders(self, *, multilabel: bool) -> list[str]:
         """The losses that race. The likeliest leads, so that the others are soon dropped."""
@@ -137,16 +160,16 @@ class TrainingPlan:
             rates = of_samples if rates is None else rates * of_samples
         return None if rates is None else rates / rates.mean()
 
-    def task(self, data: Dataset) -> ClassCounts:
+    def class_counts(self, data: Dataset) -> ClassCounts:
         labels, costs = data.labels, None
         if labels.costs is not None and self._has_costs:
             costs = torch.from_numpy(labels.costs)[: labels.classes, : labels.classes].contiguous()
-        task = ClassCounts.of(labels, self.visit_rates(data))
-        return task._replace(costs=costs, replacement=self.sgd.replacement)
+        counts = ClassCounts.of(labels, self.visit_rates(data))
+        return counts._replace(costs=costs, replacement=self.sgd.replacement)
 
-    def priced(self, task: ClassCounts) -> ClassCounts:
+    def priced(self, counts: ClassCounts) -> ClassCounts:
         """Without the hierarchy's costs, if this loss of a race takes none."""
-        return task if self._has_costs else task._replace(costs=None)
+        return counts if self._has_costs else counts._replace(costs=None)
 
     @property
     def _has_costs(self) -> bool:

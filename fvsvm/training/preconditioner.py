@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from fvsvm.runtime import distributed
-from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.dataset import Dataset, Splits, places_in_class
 from fvsvm.store.vectors import VectorSet
-from fvsvm.training.folds import places_in_class
 from fvsvm.training.moments import ROUNDING
 
 KINDS = "whiten", "standardize"
@@ -170,7 +169,7 @@ def _sample(strata: np.ndarray, count: int) -> np.ndarray:
     """About so many rows, from as many classes as can each give a few."""
     if len(strata) <= count:
         return np.arange(len(strata))
-    places, _ = places_in_class(strata, 0)
+    places = places_in_class(strata, 0)
     turns = np.random.default_rng(0).permutation(strata.max() + 1)[strata]
     return np.sort(np.lexsort((turns, places // _PER_CLASS))[:count])
 

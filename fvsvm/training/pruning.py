@@ -120,20 +120,13 @@ class Pruner:
     def settled_early(self, curve: Curve, epochs: int) -> bool:
         return max(curve.values[:epochs]) >= curve.standing() - self._error(curve.standing())
 
-    def epochs_left(self, running: list[Curve], epochs: int) -> tuple[float, float]:
-        """Those that a round is sure to make, and the sum of those that are likely for each."""
-        rule, most = self.rule, self.rule.max_epochs - epochs
-        left = sorted(min(rule.patience_left(curve.values), most) for curve in running)
-        # One that still gains is likely to go on for half as long again.
-        likely = sorted(
-            min(max(rule.patience_left(c.values), epochs / 2 * (c.best_epoch == epochs)), most)
-            for c in running
-        )
-        rivals = [min(each, max(epochs, self._grace)) for each in likely]
+    def sure_epochs(self, running: list[Curve], epochs: int) -> int:
+        """Return the epochs that a round is sure to make after these, for its progress bar."""
+        most = self.rule.max_epochs - epochs
+        left = [min(self.rule.patience_left(curve.values), most) for curve in running]
         if len(running) < len(self.curves) and self.leader() not in running:
-            return min(max(self._grace - epochs, 1), left[-1]), sum(rivals)
-        typical = min(max(3 * rule.patience - epochs, likely[-1]), most)
-        return max(left[0], 1), typical + sum(rivals[:-1])
+            return math.ceil(min(max(self._grace - epochs, 1), max(left)))
+        return math.ceil(max(min(left), 1))
 
     def _is_hopeless(self, curve: Curve) -> bool:
         """Whether a rival did better, even if this one gains again what its latter half gained.
@@ -176,8 +169,8 @@ class Pruner:
         if self._is_quick and mine.eta < theirs.eta and not self.settled_early(leader, SOON):
             # Shorter steps repay their passes only where the leader's overshoot.
             return curve.standing() <= leader.standing() + self._error(leader.standing())
-        is_dearer = mine.eta == theirs.eta and (mine.beta or 0) > (theirs.beta or 0)
-        if is_dearer and lead < self._error(curve.standing()):
+        costs_more = mine.eta == theirs.eta and (mine.beta or 0) > (theirs.beta or 0)
+        if costs_more and lead < self._error(curve.standing()):
             return True
         return epochs >= 2 * len(leader.values)
 

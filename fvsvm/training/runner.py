@@ -1,13 +1,11 @@
-"""The trials of one fit: the search, the tuning of the passes, and the final training."""
+"""The trials of one fit, in order: the search, the tuning of the passes, and the final training."""
 
-import math
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fvsvm.runtime.checkpoints import Checkpoints
-from fvsvm.runtime.clock import Stage
+from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.weights import Weights
@@ -15,158 +13,185 @@ from fvsvm.training.config import Observers, are_watching, unwatched
 from fvsvm.training.folds import Folds
 from fvsvm.training.grid import Grids
 from fvsvm.training.loop import Checkpointer, run_round
-from fvsvm.training.plan import TrainingPlan
-from fvsvm.training.planner import Workload
+from fvsvm.training.plan import SHORT, TrainingPlan
 from fvsvm.training.search import search
 from fvsvm.training.solver import InitialWeights
-from fvsvm.training.spaces import GramSpace, Space
-from fvsvm.training.trial import Pacer, Trial, is_time_up
+from fvsvm.training.spaces import DenseSpace, Linear, Space
+from fvsvm.training.trial import Trial
+from fvsvm.training.warm_start import WarmStart
 
 
 @dataclass
 class Runner:
-    """Each trial has a name of its own, under which it is saved."""
+    """Runs the trials of a fit. Each is saved in ``checkpoints`` under its title.
 
-    method: TrainingPlan
+    ``stopped_in`` becomes the pass in which a user's callback ended training, if one does.
+    """
+
+    plan: TrainingPlan
     space: Space
+    splits: Splits
+    folds: Folds
     checkpoints: Checkpoints
-    workload: Workload
-    stage: Stage
+    deadline: Deadline
+    warm_start: WarmStart | None = None
+    stopped_in: int | None = None
 
-    def choose(self, grid: Grids, splits: Splits, folds: Folds) -> tuple[Candidate, Trial | None]:
-        """The settings, and the search that found them if any were open."""
-        point, trial = grid.start()[0], None
+    def choose(self) -> tuple[Candidate, Trial | None]:
+        """Return η, λ and β, and the search that found them if any were open."""
+        plan, folds, trial = self.plan, self.folds, None
+        train = folds.search[0].train if folds.search else self.splits.train
+        grid = Grids(plan, plan.class_counts(train))
+        point = grid.start()[0]
         if folds.search:
-            later = self.workload.visits_after_search(gram=self._is_gram)
-            pacer = Pacer("Search", self.stage, later)
-            trial = Trial(pacer, self.method, self.space, folds.search)
-            with self._leaving_time(splits, folds):
-                point = search(grid, trial, Checkpointer(self.checkpoints.within("Search"), trial))
+            trial = Trial("Search", plan, self.space, folds.search, deadline=self._for_folds())
+            point = search(grid, trial, Checkpointer(self.checkpoints.within("Search"), trial))
             if trial.is_cut:
-                self._cut(f"the search stopped {_when(trial)}")
+                self.deadline.cut(f"the search stopped {_when(trial)}")
         return grid.candidate(point, len(folds.tuning[0].train) if folds.tuning else None), trial
 
     def tune(
-        self,
-        candidate: Candidate,
-        searched: Trial | None,
-        splits: Splits,
-        folds: Folds,
-        observers: Observers | None,
+        self, candidate: Candidate, searched: Trial | None, observers: Observers | None
     ) -> tuple[Trial | None, Trial | None]:
-        """The candidate's trial on the tuning folds, and its trial on the validation set.
+        """Find the number of epochs. Return the trial on the folds, and that on the validation set.
 
         - A validation set is the only fold, so one trial is both.
         - With a tiny one, the folds choose the epochs, and a second trial runs for so many.
         - With none, there is no second trial.
         """
-
-        def train_on_folds(title: str, watchers: Observers | None, *, again: bool) -> Trial | None:
-            if not folds.tuning or (searched and not folds.is_thinned and not again):
-                return searched  # which has trained this candidate on the same samples
-            origin = None
-            is_watched = are_watching(watchers)
-            if searched and self.method.is_brief and folds.is_thinned and not is_watched:
-                origin = searched.origin()
-            elif searched and self.stage.deadline == math.inf:
-                searched.best = []  # frees them
-            if searched and is_time_up(self.stage):
-                self._cut("the winner of the search was not trained again")
-                return searched
-            trial = self.train(title, candidate, folds.tuning, watchers, origin=origin)
-            if trial.is_cut:
-                self._cut(f"training stopped {_when(trial)}")
-                return max(trial, searched or trial, key=lambda each: each.winner().standing())
-            return trial
-
-        if not folds.cross_validated:
+        splits, tuned = self.splits, self.warm_start and self.warm_start.tuned
+        if not self.folds.cross_validated:
             # Lightning's loop must have a fit to show and, where that is cheap, train what is kept.
-            is_last = splits.refit is None and not self.method.is_brief
+            is_last = splits.refit is None and not self.plan.is_brief
             again = are_watching(observers) or (observers is not None and is_last)
-            trial = train_on_folds("SGD", observers, again=again)
+            trial = self._on_folds("SGD", candidate, searched, observers, tuned, again=again)
             return trial, trial
-        with self._leaving_time(splits, folds):
-            on_folds = train_on_folds("Folds", unwatched(observers), again=False)
+        early = replace(self, deadline=self._for_folds())
+        on_folds = early._on_folds("Folds", candidate, searched, unwatched(observers))
         if splits.val is None:
             return on_folds, None
         epochs = on_folds.chosen_epochs() if on_folds else None
-        with self.stage.allowing(math.inf):  # the folds have left it the time
-            return on_folds, self.train("SGD", candidate, [splits], observers, epochs)
+        unhurried = replace(self, deadline=NO_DEADLINE)  # the folds have left it the time
+        on_val = unhurried._train("SGD", candidate, [splits], observers, epochs, earlier=tuned)
+        self.stopped_in = unhurried.stopped_in
+        return on_folds, on_val
 
     def conclude(
         self,
         title: str,
         candidate: Candidate,
-        whole: Dataset,
         tuned: Trial | None,
         epochs: int,
         observers: Observers | None,
     ) -> tuple[Weights, int]:
-        """The weights from all the samples, and the passes that they stand for."""
-        if tuned is None:
-            final = self.train(title, candidate, [Splits(whole)], observers, epochs)
-            if final.is_cut:
-                self._cut(f"training stopped in pass {final.epoch} of {epochs}")
-            return final.best[0], final.epoch  # a callback may have stopped it sooner
-        if not is_time_up(self.stage):
-            passes = self.workload.warm_passes(epochs, gram=self._is_gram)
-            if passes and not are_watching(observers):  # who expect a whole fit
+        """Train on all the samples. Return the weights, and the epochs that they stand for."""
+        whole = self.splits.refit or self.splits.train
+        earlier = self.warm_start and self.warm_start.final
+        self.space = self.space.for_training(self.splits.train)  # a refit keeps its preconditioner
+        if tuned is None or not self.deadline.has_passed():
+            if tuned and self._refits_warm(whole, epochs) and not are_watching(observers):
                 # The samples that are new to these weights catch up by two visits a pass.
                 data = whole.concat(whole.take(~np.isin(whole.ids, tuned.folds[0].train.ids)))
-                origin = tuned.origin()
-                final = self.train(title, candidate, [Splits(data)], observers, passes, origin)
+                passes, initial = max(3, epochs // 3), tuned.as_initial()
+                final = self._train(title, candidate, [Splits(data)], observers, passes, initial)
+                made = epochs
             else:
-                final = self.train(title, candidate, [Splits(whole)], observers, epochs)
-                epochs = epochs if final.is_cut else final.epoch
+                folds = [Splits(whole)]
+                final = self._train(title, candidate, folds, observers, epochs, earlier=earlier)
+                made = final.epoch  # a callback or the deadline may have stopped it sooner
             if not final.is_cut:
-                return final.best[0], epochs
-        self._cut("the model was not refitted with the samples that were held out")
+                return final.best[0], made
+            if tuned is None:
+                self.deadline.cut(f"training stopped in pass {final.epoch} of {epochs}")
+                return final.best[0], made
+        self.deadline.cut("the model was not refitted with the samples that were held out")
         return tuned.best[0], epochs
 
-    @property
-    def _is_gram(self) -> bool:
-        return isinstance(self.space, GramSpace)
+    def _on_folds(
+        self,
+        title: str,
+        candidate: Candidate,
+        searched: Trial | None,
+        observers: Observers | None,
+        earlier: Linear | None = None,
+        *,
+        again: bool = False,
+    ) -> Trial | None:
+        """Return the candidate's trial on the tuning folds, which may be the search itself."""
+        folds, initial = self.folds, None
+        if not folds.tuning or (searched and not folds.is_thinned and not again):
+            return searched
+        if searched and self.plan.is_brief and folds.is_thinned and not are_watching(observers):
+            initial = searched.as_initial()
+        elif searched and not self.deadline.is_set:
+            searched.best = []  # frees them
+        if searched and self.deadline.has_passed():
+            self.deadline.cut("the winner of the search was not trained again")
+            return searched
+        trial = self._train(title, candidate, folds.tuning, observers, None, initial, earlier)
+        if trial.is_cut:
+            self.deadline.cut(f"training stopped {_when(trial)}")
+            return max(trial, searched or trial, key=lambda each: each.winner().standing())
+        return trial
 
-    def _leaving_time(self, splits: Splits, folds: Folds) -> AbstractContextManager[None]:
-        """For the trial on a tiny validation set, which costs as much as one fold."""
-        has_trial = folds.cross_validated and splits.val is not None
-        share = 1 - has_trial / (1 + max(len(folds.tuning), 1))
-        return self.stage.allowing(share * self.stage.time_to_deadline())
-
-    def _cut(self, what: str) -> None:
-        self.stage.forecast.cut(what)
-
-    def train(
+    def _train(
         self,
         title: str,
         candidate: Candidate,
         folds: list[Splits],
         observers: Observers | None,
         epochs: int | None = None,
-        origin: InitialWeights | None = None,
+        initial: InitialWeights | None = None,
+        earlier: Linear | None = None,
     ) -> Trial:
-        """Train one candidate: for ``epochs``, or else until it stops early."""
-        later = self.workload.refit_visits(gram=self._is_gram) if folds[0].val else 0
-        pacer = Pacer(title, self.stage, later)
-        trial = Trial(pacer, self.method, self.space, folds, epochs, origin)
-        saver = Checkpointer(self.checkpoints.within(title), trial)
-        saved = saver.restore()
-        if not trial.race.curves:
+        """Train one candidate for ``epochs``, or else until it stops early.
+
+        An update replays from its ``earlier`` weights instead. Gram space has no use for them:
+        once the matrix is made, a whole fit costs little more, and is better.
+        """
+        space = self.space
+        if earlier and self.warm_start and isinstance(space, DenseSpace):
+            data, epochs, initial = self.warm_start.replay(
+                earlier, folds[0].train, self.plan, space
+            )
+            space, folds = space.for_training(self.splits.train), [Splits(data, folds[0].val)]
+        trial = Trial(
+            title, self.plan, space, folds, epochs=epochs, initial=initial, deadline=self.deadline
+        )
+        checkpointer = Checkpointer(self.checkpoints.within(title), trial)
+        saved = checkpointer.restore()
+        if not trial.pruner.curves:
             trial.start([candidate])
         if trial.solvers and observers is None:
-            run_round(trial, saver)
+            run_round(trial, checkpointer)
         elif trial.solvers and observers is not None:
             from fvsvm.training import lightning  # which takes seconds to import
 
-            lightning.run_round(trial, saver, observers, saved)
+            lightning.run_round(trial, checkpointer, observers, saved)
         if are_watching(observers) and trial.epochs_left() > 0:
-            self.stage.forecast.stopped_in = trial.epoch
+            self.stopped_in = trial.epoch
         if trial.validates:
             trial.winner()  # refuses one that has diverged
         return trial
 
+    def _for_folds(self) -> Deadline:
+        """Leave time for the trial on a tiny validation set, which costs as much as one fold."""
+        has_trial = self.folds.cross_validated and self.splits.val is not None
+        return self.deadline.share(1 - has_trial / (1 + max(len(self.folds.tuning), 1)))
+
+    def _refits_warm(self, whole: Dataset, epochs: int) -> bool:
+        """Return whether the refit goes on from the tuned weights.
+
+        One from zero is a little better, and much better if many samples are new. So it is taken
+        then, and wherever passes are cheap.
+        """
+        plan = self.plan
+        is_expensive = plan.is_brief and not plan.uses_gram and whole.vectors.dimension > SHORT
+        tuned_on = self.folds.tuning[0].train if self.folds.tuning else self.splits.train
+        return is_expensive and epochs > 4 and len(self.space.vectors) <= 1.5 * len(tuned_on)
+
 
 def _when(trial: Trial) -> str:
-    if max(len(curve.values) for curve in trial.race.curves) == 1:
+    if max(len(curve.values) for curve in trial.pruner.curves) == 1:
         return "in its first pass, so the model has hardly trained"
     return f"in pass {trial.epoch}, with the best model so far"

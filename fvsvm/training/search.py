@@ -3,9 +3,8 @@
 from fvsvm.training.grid import Grids, Point
 from fvsvm.training.loop import Checkpointer, State, run_round
 from fvsvm.training.plan import SHORT
-from fvsvm.training.planner import gpu_search_bytes, search_bytes
 from fvsvm.training.pruning import SOON
-from fvsvm.training.spaces import GramSpace, measured_once
+from fvsvm.training.spaces import GramSpace
 from fvsvm.training.trial import Trial
 
 _EXTENSIONS = 8  # at most
@@ -13,10 +12,10 @@ _IMBALANCE = 3
 _LATE = 12  # epochs of a winner, past which the three times as many of a smaller η cost too much
 
 
-def search(grid: Grids, trial: Trial, saver: Checkpointer) -> Point:
+def search(grid: Grids, trial: Trial, checkpointer: Checkpointer) -> Point:
     """Return the winner. Point n has the trial's curve n, and those with no curve yet are next."""
     size = _round_size(trial)
-    saved = saver.restore(size)
+    saved = checkpointer.restore(size)
     points = [Point(*each) for each in saved["points"]] if saved else grid.start()
     extensions = saved.get("extensions", 0)
     size = min(saved.get("size", size), size)  # a roomier machine makes the same rounds
@@ -26,12 +25,12 @@ def search(grid: Grids, trial: Trial, saver: Checkpointer) -> Point:
 
     while True:
         if trial.solvers:
-            run_round(trial, saver, state)
-        elif (waiting := points[len(trial.race.curves) :]) and not trial.is_cut:
+            run_round(trial, checkpointer, state)
+        elif (waiting := points[len(trial.pruner.curves) :]) and not trial.is_cut:
             alike = grid.next_round(waiting)
             trial.start([grid.candidate(point) for point in alike[:size]])
         else:
-            winner = points[trial.race.curves.index(trial.winner())]
+            winner = points[trial.pruner.curves.index(trial.winner())]
             untried = [
                 point for point in _around(grid, winner, points, trial) if point not in points
             ]
@@ -43,15 +42,15 @@ def search(grid: Grids, trial: Trial, saver: Checkpointer) -> Point:
 
 def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> list[Point]:
     """A brief search tries only the neighbours that are likely to repay their passes."""
-    if trial.method.is_quick:
-        is_at_once, is_soon = (trial.race.settled_early(trial.winner(), n) for n in (1, 2 * SOON))
+    if trial.plan.is_quick:
+        is_at_once, is_soon = (trial.pruner.settled_early(trial.winner(), n) for n in (1, 2 * SOON))
         etas = [-1] if is_at_once else [] if is_soon else [1]
-        sizes = grid.task.positives  # where they are unequal, β also balances the classes
+        sizes = grid.counts.positives  # where they are unequal, β also balances the classes
         return grid.around(winner, etas, widely=bool(sizes.max() > _IMBALANCE * sizes.min()))
-    if not trial.method.is_brief:
+    if not trial.plan.is_brief:
         return grid.around(winner)
     is_short, curve = trial.space.vectors.dimension <= SHORT, trial.winner()
-    slower = trial.race.settled_early(curve, SOON) or (is_short and curve.best_epoch <= _LATE)
+    slower = trial.pruner.settled_early(curve, SOON) or (is_short and curve.best_epoch <= _LATE)
     # β stays once other values have lost to the first one.
     is_open = winner.loss_values != tried[0].loss_values or len(tried) == len(grid.start())
     is_cheap = is_short or isinstance(trial.space, GramSpace)
@@ -60,11 +59,6 @@ def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> lis
 
 def _round_size(trial: Trial) -> int:
     """The candidates that fit in memory. Dropping one copies the rest, hence the spare set."""
-    copies = len(trial.folds) * (1 + trial.method.averages) + 1
+    copies = len(trial.folds) * (1 + trial.plan.averages) + 1
     classes = trial.folds[0].train.labels.classes
-    space = trial.space
-    if space.device.type == "cuda":
-        room = space.pooled(gpu_search_bytes(space.device))
-    else:
-        room = measured_once(search_bytes)
-    return max(int(room // (copies * classes * space.row_bytes())), 1)
+    return max(trial.space.search_bytes() // (copies * classes * trial.space.row_bytes()), 1)

@@ -1,17 +1,24 @@
-"""SGD on one dataset: the order in which an epoch meets the samples, and their steps."""
+"""SGD on one dataset: the order in which an epoch meets the samples, their steps and validation.
+
+This is the only place in training that tries again when the GPU is full.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.names import PRECISIONS
+from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import to_device
+from fvsvm.runtime.devices import retry_on_oom
 from fvsvm.runtime.errors import FvsvmError
-from fvsvm.store.dataset import Dataset, sample_rows
+from fvsvm.store.dataset import Dataset, Splits, sample_rows
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import ClassCounts
@@ -27,13 +34,20 @@ _OBJECTIVE_SAMPLES = 512, 4096  # at least, which is all that a brief search tak
 DIVERGED = "Training diverged: lower sgd.eta."
 
 
+T = TypeVar("T")
+
+
 class InitialWeights(NamedTuple):
-    """Where an earlier trial's winner stood, for another to go on from."""
+    """Where SGD starts in place of zero: the result of so many ``epochs`` and ``steps``."""
 
     weights: list[Weights]  # of each fold
     epochs: int
     steps: int
-    shortening: float = 0.8  # the factor on W, under a fixed η
+    # Under a fixed η, W is multiplied by this and its mean begins anew. That brings the samples
+    # that it has fitted back inside the margin, or only new ones would move it.
+    shrink: float = 0.8
+    retained: float = 0  # the part that these weights have in the result
+    mean: tuple[Weights, int] | None = None  # a running mean to go on with, and its steps
 
 
 class Block(NamedTuple):
@@ -46,50 +60,55 @@ class Block(NamedTuple):
 class Solver:
     """Advances M candidates over ``data``, side by side as the rows of one ``svm``.
 
-    The loss takes its counts of positives and negatives from ``task``, or else from the data.
+    The loss takes its counts of positives and negatives from ``counts``, or else from the data.
     """
 
     def __init__(
         self,
-        method: TrainingPlan,
+        plan: TrainingPlan,
         space: Space,
         data: Dataset,
         candidates: Sequence[Candidate],
-        task: ClassCounts | None = None,
+        counts: ClassCounts | None = None,
     ) -> None:
-        method = method.for_loss(candidates[0].loss)
-        self._method, self.space, self._data = method, space, data
-        loss = method.loss_class
-        bias_feature = loss.bias_feature * method.squared_norm**0.5
+        plan = plan.for_loss(candidates[0].loss)
+        self._plan, self.space, self._data = plan, space, data
+        loss = plan.loss_class
+        bias_feature = loss.bias_feature * plan.squared_norm**0.5
         self.svm = LinearSvm(
             loss,
-            method.task(data) if task is None else method.priced(task),
+            plan.class_counts(data) if counts is None else plan.priced(counts),
             candidates,
             space.zero_weights(len(candidates) * data.labels.classes),
-            batch_size=method.batch_size,
-            bias_feature=bias_feature if method.sgd.fit_intercept else 0.0,
-            average=method.averages,
+            batch_size=plan.batch_size,
+            bias_feature=bias_feature if plan.sgd.fit_intercept else 0.0,
+            average=plan.averages,
         )
-        rates = method.visit_rates(data)
+        rates = plan.visit_rates(data)
         self._visit_rates = None if rates is None else torch.from_numpy(rates)
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
         self._pieces: Iterator[tuple[slice, Tensor]] | None = None
 
-    def start_from(self, weights: Weights, origin: InitialWeights) -> None:
-        """Begin at another solver's ``result``."""
-        self.svm.start_from(weights, origin.steps, origin.shortening)
-        for own in dict.fromkeys([self.svm.weights, self.svm.result]):  # in one order on all ranks
+    def warm_start(self, initial: InitialWeights, fold: int) -> None:
+        """Start from one fold's ``initial`` weights."""
+        svm, weights = self.svm, initial.weights[fold]
+        restarts = initial.shrink < 1 and not svm.candidates[0].decaying
+        steps = 0 if restarts else initial.steps
+        svm.warm_start(weights, steps, *(initial.mean or (weights, steps)))
+        if restarts:
+            svm.weights.scale(torch.full_like(weights.bias, initial.shrink))
+        for own in dict.fromkeys([svm.weights, svm.result]):  # in one order on all ranks
             self.space.unfold(own)
 
     def begin_epoch(self, epoch: int) -> None:
         """Draw its order. ``step`` must then get the ``blocks`` in turn, from the first."""
-        sgd, seed, data = self._method.sgd, self._method.seed, self._data
+        sgd, seed, data = self._plan.sgd, self._plan.seed, self._data
         order, keys = plan_pass(
             seed,
             epoch,
             len(data),
             shuffle=sgd.shuffle,
-            replacement=sgd.replacement and not self._method.loss_class.repeats,
+            replacement=sgd.replacement and not self._plan.loss_class.repeats,
             rates=self._visit_rates,
         )
         visited, rows = order.numpy(), self.space.rows_of(data.vectors)
@@ -101,7 +120,7 @@ class Solver:
         self._steps_before, self._pieces = self.svm.schedule.taken, None
 
     def step(self, block: Block) -> None:
-        self.space.fitting(lambda: self._step_until(block.visits.stop))
+        retrying(self.space, lambda: self._step_until(block.visits.stop))
         if block.visits.stop == len(self._order):
             self._pieces = None  # they hold the last window
         if block.ends_with_snapshot:
@@ -133,7 +152,7 @@ class Solver:
         """A copy of one candidate's weights, for the vectors without their preconditioner."""
         classes = self._data.labels.classes
         rows = slice(number * classes, (number + 1) * classes)
-        return self.space.fold(self.svm.result.take(rows))
+        return retrying(self.space, lambda: self.space.fold(self.svm.result.take(rows)))
 
     def objective(self) -> Tensor:
         """Equation 1 (M,). A large training set is represented by a fixed sample."""
@@ -151,17 +170,17 @@ class Solver:
         (least, most), count = _OBJECTIVE_SAMPLES, len(self._data)
         if self._data.vectors.dimension <= SHORT:
             most = min(max(count // 8, least), most)
-        rows = sample_rows(count, least if self._method.is_brief else most)
+        rows = sample_rows(count, least if self._plan.is_brief else most)
         return rows, self._data.take(rows)
 
     def _snapshot_samples(self) -> int:
         """With few passes, a mean needs several snapshots in each."""
-        if self._method.is_update and self._method.averages:
+        if self._plan.is_update and self._plan.averages:
             return min(math.ceil(len(self._data) / _SNAPSHOTS), _SNAPSHOT_SAMPLES)
-        if not (self._method.is_preconditioned and self._method.averages):
+        if not (self._plan.is_preconditioned and self._plan.averages):
             return _SNAPSHOT_SAMPLES
         data, eta = self._data, max(candidate.eta for candidate in self.svm.candidates)
-        if eta * self._method.squared_norm * len(data) / self.svm.batch_size < 1:
+        if eta * self._plan.squared_norm * len(data) / self.svm.batch_size < 1:
             return len(data)  # such steps sum to the class means, but only over a whole pass
         work = len(data) * data.labels.classes * (data.vectors.dimension + SCORE_COST)
         parts = min(max(work // _SNAPSHOT_WORK, 1), _SNAPSHOTS)
@@ -179,6 +198,55 @@ class Solver:
         return blocks
 
 
+def make_solvers(
+    plan: TrainingPlan,
+    space: Space,
+    folds: Sequence[Splits],
+    candidates: Sequence[Candidate],
+    counts: ClassCounts | None = None,
+) -> list[Solver]:
+    """Return a solver for the training part of each fold."""
+
+    def solver_of(fold: Splits) -> Solver:
+        return Solver(plan, space.for_training(fold.train), fold.train, candidates, counts)
+
+    return retrying(space, lambda: [*map(solver_of, folds)])
+
+
+def validate(
+    plan: TrainingPlan, solvers: Sequence[Solver], held_out: Sequence[Dataset], pooled: Dataset
+) -> tuple[dict[str, list[float]], list[float]]:
+    """Score what each solver holds out, and return the metrics of all that, ``pooled``.
+
+    Each metric has a value for each candidate. The deciding one comes again by itself, with minus
+    infinity where the scores are not finite.
+    """
+    metric = plan.metric(pooled)
+
+    def measure() -> tuple[dict[str, list[float]], list[float]]:
+        accumulator = MetricAccumulator(pooled, with_map=metric in PRECISIONS, with_costs=False)
+        is_finite = np.array(True)
+        for solver, val in zip(solvers, held_out, strict=True):
+            for _, scores in solver.space.scores(solver.svm.result, val):
+                accumulator.add(scores)
+                is_finite = is_finite & np.isfinite(scores.sum((0, 2)).numpy(force=True))
+        found = accumulator.metrics(plan.sgd.class_weights())
+        metrics = {f"val/{name}": values.tolist() for name, values in found.items()}
+        if plan.with_objective:
+            objectives = torch.stack([solver.objective() for solver in solvers])
+            metrics["train/objective"] = objectives.mean(0).tolist()
+        return metrics, np.where(is_finite, found[metric], -np.inf).tolist()
+
+    # Ranks on unlike machines may round differently, and yet must take the same decisions.
+    return distributed.broadcast(retrying(solvers[0].space, measure))
+
+
+def retrying(space: Space, work: Callable[[], T]) -> T:
+    """Repeat ``work`` with less on the GPU whenever that is full. A rank cannot go back alone."""
+    return retry_on_oom(work, lambda: distributed.world_size() == 1 and space.shrink())
+
+
 def require_finite(weight: Tensor, bias: Tensor) -> None:
+    """Refuse weights that have diverged."""
     if not (weight.sum() + bias.sum()).isfinite():
         raise FvsvmError(DIVERGED)

@@ -1,12 +1,12 @@
 """Where SGD runs: on the vectors themselves, or on their Gram matrix. The steps are the same.
 
-With several ranks, a space also holds this rank's share of the columns.
+A space turns rows of a dataset into the inputs of ``svm.weights``, and those weights back into a
+plain W. With several ranks, it holds this rank's share of the columns.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,12 +14,10 @@ import torch
 from torch import Tensor
 
 from fvsvm.runtime import distributed
-from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.compute import to_device, uses_cpu_kernels
-from fvsvm.runtime.devices import BlockSize, free_memory, retry_on_oom
+from fvsvm.runtime.devices import BlockSize, free_memory, whole_memory
 from fvsvm.runtime.machine import total_memory
 from fvsvm.store.dataset import Dataset
-from fvsvm.store.known_gram import KnownGram, is_worth_keeping
 from fvsvm.store.reader import Reader, cuts_of, disk_order
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm.config import DEVICE_BLOCK
@@ -30,13 +28,36 @@ _HELD_BYTES = 8 << 20  # of centred vectors, which are kept so that no pass deco
 _HELD_SHARE = 32  # of the memory, for each copy of preconditioned vectors
 _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
 _LEAST_ROWS = 8  # of a block on a GPU that is full
+_GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
+_GPU_SEARCH_SHARE = 2
+_CROWDED = 1.2  # a GPU counts as no larger than so many times its free memory
 
-T = TypeVar("T")
+Linear = tuple[Tensor, Tensor]  # W (C, D) and the bias (C,), for the vectors as they are
 
 
-def measured_once(measure: Callable[[], T]) -> T:
-    """Ranks on unlike machines may round differently, and yet must take the same decisions."""
-    return distributed.run_on_rank_zero(measure)
+def gram_fits(count: int, dimension: int, itemsize: int, device: torch.device) -> bool:
+    """Return whether the Gram matrix of ``count`` vectors is small enough to be of use."""
+    memory = total_memory()  # the matrix passes through it into a checkpoint
+    if device.type == "cuda":
+        memory = min(memory, _gpu_memory(device))
+    return count**2 * itemsize <= memory // _GRAM_SHARE and count < 2 * dimension
+
+
+def search_bytes(device: torch.device) -> int:
+    """Return the memory that the weights of one round of a search may take on a device."""
+    if device.type == "cuda":
+        return _gpu_memory(device) // _GPU_SEARCH_SHARE
+    return total_memory() // _SEARCH_SHARE
+
+
+def held_bytes(stored: float) -> float:
+    """Return the most that a preconditioned copy may take. Compressed vectors are not widened."""
+    return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
+
+
+def _gpu_memory(device: torch.device) -> int:
+    """Return all of it, so that a run is repeatable, unless other programs hold much of it."""
+    return min(whole_memory(device), int(_CROWDED * free_memory(device)))
 
 
 class Space(ABC):
@@ -53,10 +74,8 @@ class Space(ABC):
         dtype: torch.dtype,
         device: torch.device,
         centre: Tensor | None = None,
-        checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> None:
         self.vectors, self.dtype, self.device = vectors, dtype, device
-        self._checkpoints = checkpoints
         self.centre = None if centre is None else centre.to(device, dtype)
         self.columns = distributed.shard(vectors.dimension, vectors.group)
         self.block = BlockSize(self.rows_at_a_time(), _LEAST_ROWS)
@@ -73,7 +92,7 @@ class Space(ABC):
     def unfold(self, weights: Weights) -> Weights:
         return weights
 
-    def plain(self, weights: Weights) -> tuple[Tensor, Tensor]:
+    def plain(self, weights: Weights) -> Linear:
         """W (C, D) and the bias (C,) that give the same scores on the vectors as they are."""
         vectors, bias = self.vectors, weights.bias
         matrix = distributed.gather_columns(self._matrix(weights), vectors.dimension, vectors.group)
@@ -92,23 +111,18 @@ class Space(ABC):
         for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
             yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
 
-    def fitting(self, work: Callable[[], T]) -> T:
-        """Do it again with less on the GPU whenever that is full. A rank cannot go back alone."""
-        return retry_on_oom(work, lambda: distributed.world_size() == 1 and self._shrink())
-
-    def _shrink(self) -> bool:
+    def shrink(self) -> bool:
+        """Put less on the GPU from now on. Return False if that is not possible."""
         return self.block.halve()
 
-    def pooled(self, own: int) -> int:
-        """The bytes of W that the ranks can hold together, if this one can hold ``own``."""
-        return min(distributed.all_gather(own)) * distributed.world_size()
+    def search_bytes(self) -> int:
+        """Return the memory that the weights of one round of a search may take, on all ranks."""
+        least = min(distributed.all_gather(search_bytes(self.device)))
+        is_pooled = self.device.type == "cuda" and not isinstance(self, GramSpace)
+        return least * distributed.world_size() if is_pooled else least
 
     def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
         return disk_order(self.vectors, rows, classes, seed)
-
-    def gram_to_keep(self) -> Callable[[], KnownGram] | None:
-        """What makes a Gram matrix that an update could use."""
-        return None
 
     def release(self) -> None:  # noqa: B027
         """Stop keeping codes on the device."""
@@ -133,6 +147,8 @@ class Space(ABC):
 
 
 class DenseSpace(Space):
+    """W is a matrix, and a step reads the vectors, decoded a block at a time."""
+
     _spare = 0  # bytes, for the copies of W that a fit makes later
     _keeps = True  # whether a GPU may hold all the codes
     _reader: Reader | None = None
@@ -140,11 +156,11 @@ class DenseSpace(Space):
     def release(self) -> None:
         self._keeps, self._reader = False, None
 
-    def _shrink(self) -> bool:
+    def shrink(self) -> bool:
         """The codes leave first, since streaming them costs less than short blocks do."""
         had_codes = self._keeps and (self._reader is None or self._reader.keeps_codes)
         self._keeps, self._reader = False, None
-        return had_codes or super()._shrink()
+        return had_codes or super().shrink()
 
     def zero_weights(self, rows: int) -> DenseWeights:
         self._spare = 2 * rows * self.row_bytes() // distributed.world_size()
@@ -152,6 +168,13 @@ class DenseSpace(Space):
             self._reader = None  # the next one sees whether the codes still fit
         kind = DenseWeights if distributed.world_size() == 1 else ShardedWeights
         return kind(rows, self.columns.stop - self.columns.start, self.dtype, self.device)
+
+    def place(self, linear: Linear) -> DenseWeights:
+        """Return the weights that score as this W and bias do: the inverse of ``plain``."""
+        (weight, bias), placed = linear, self.zero_weights(len(linear[1]))
+        placed.matrix.copy_(weight[:, self.columns])
+        placed.bias.copy_(bias if self.centre is None else bias + weight @ self.centre.to(weight))
+        return placed
 
     def row_bytes(self) -> int:
         return self.vectors.dimension * self.dtype.itemsize
@@ -171,6 +194,11 @@ class DenseSpace(Space):
         for cut, block in zip(cuts, self._read(np.arange(count), cuts), strict=True):
             held[cut] = block
         return held.numpy()
+
+    def gram(self) -> Tensor:
+        """Return the Gram matrix (N, N) of this rank's columns."""
+        given = self.dtype, self.device, self.centre, self.columns, self.block.share
+        return self.vectors.gram(*given)
 
     def _room(self) -> float:
         """The bytes that the vectors may take as SGD sees them."""
@@ -219,25 +247,20 @@ class PreconditionedSpace(DenseSpace):
         self._own.unfold_(self._matrix(weights))
         return weights
 
-    def _shrink(self) -> bool:
-        return self._plain._shrink()
+    def shrink(self) -> bool:
+        return self._plain.shrink()
 
     def _room(self) -> float:
-        return measured_once(lambda: held_room(self.vectors.nbytes))
+        return distributed.broadcast(held_bytes(self.vectors.nbytes))
 
     def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         return map(self._own.apply_, self._plain._read(rows, cuts))
 
 
-def held_room(stored: float) -> float:
-    """The most that a preconditioned copy may take. Codes and half precision are not widened."""
-    return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
-
-
 class PreconditioningSpace(DenseSpace):
     """Each training set gets a preconditioner of its own, which has seen no validation sample."""
 
-    def __init__(self, plain: Space, kind: str, variances: Tensor | None) -> None:
+    def __init__(self, plain: DenseSpace, kind: str, variances: Tensor | None) -> None:
         super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
         self._kind, self._variances = kind, variances
         self._spaces: dict[Dataset, PreconditionedSpace] = {}
@@ -247,7 +270,7 @@ class PreconditioningSpace(DenseSpace):
             # Those of other folds are still in use. Those of a smaller set are not.
             self._spaces = {k: v for k, v in self._spaces.items() if len(k) > 0.9 * len(train)}
             kind, variances = self._kind, self._variances
-            found = measured_once(
+            found = distributed.run_on_rank_zero(
                 lambda: WithinClassScatter.of(train).preconditioner(kind, variances)
             )
             self._spaces[train] = PreconditionedSpace(self, found)
@@ -259,37 +282,23 @@ class PreconditioningSpace(DenseSpace):
 
 
 class GramSpace(Space):
-    known: KnownGram | None = None  # from an earlier fit, on a CPU
+    """W is a sum of the vectors, and a step needs only their Gram matrix ``kernel`` (N, N)."""
 
-    def gram_to_keep(self) -> Callable[[], KnownGram] | None:
-        if not is_worth_keeping(self.vectors, self.device):
-            return None
-        return lambda: self._extended or KnownGram.of(self.vectors, self.centre, self._kernel)
+    def __init__(self, dense: DenseSpace, kernel: Tensor) -> None:
+        super().__init__(dense.vectors, dense.dtype, dense.device, dense.centre)
+        self._dense, self._kernel = dense, kernel
 
-    @cached_property
-    def _extended(self) -> KnownGram | None:
-        known = self.known
-        return known and measured_once(lambda: known.extended(self.vectors, self.centre))
+    def shrink(self) -> bool:
+        return self._dense.shrink() | super().shrink()
 
-    @cached_property
-    def _kernel(self) -> Tensor:
-        if self._extended:
-            return self._extended.kernel
-        given = self.dtype, self.device, self.centre, self.columns, self.block.share
-        with distributed.failing_together():
-            own = self._checkpoints.remember(
-                f"gram-{distributed.rank()}", lambda: self.vectors.gram(*given)
-            )
-        return distributed.all_reduce(own.to(self.device))
+    def release(self) -> None:
+        self._dense.release()
 
     def zero_weights(self, rows: int) -> Weights:
         return GramWeights(rows, self._kernel)
 
     def row_bytes(self) -> int:
         return 2 * len(self.vectors) * self.dtype.itemsize
-
-    def pooled(self, own: int) -> int:
-        return min(distributed.all_gather(own))  # each holds all of W
 
     def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
         return (to_device(torch.from_numpy(rows[cut]), self.device) for cut in cuts)
@@ -299,15 +308,10 @@ class GramSpace(Space):
 
     def _matrix(self, weights: Weights) -> Tensor:
         assert isinstance(weights, GramWeights)
-        dense = DenseSpace(self.vectors, self.dtype, self.device, self.centre)
-        coefficients, width = weights.coefficients, self.columns.stop - self.columns.start
+        dense, coefficients = self._dense, weights.coefficients
         used = coefficients.any(0).nonzero()[:, 0]
-
-        def combine() -> Tensor:
-            matrix = coefficients.new_zeros(len(coefficients), width)
-            cuts = cuts_of(len(used), dense.block.rows)
-            for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
-                matrix.addmm_(coefficients[:, used[cut]], block)
-            return matrix
-
-        return dense.fitting(combine)
+        matrix = coefficients.new_zeros(len(coefficients), self.columns.stop - self.columns.start)
+        cuts = cuts_of(len(used), dense.block.rows)
+        for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
+            matrix.addmm_(coefficients[:, used[cut]], block)
+        return matrix
