@@ -33,7 +33,7 @@ test-lowest:
 
 # Holds a GPU to the CPU's results, then prints its table. PHOTOS=<a folder of classes> adds a run.
 gpu: install
-	$(BIN)/python -c "from fvsvm._devices import find_device; find_device('cuda')"
+	$(BIN)/python -c "from fvsvm.runtime.devices import find_device; find_device('cuda')"
 	$(BIN)/python -m pytest -m "slow or not slow" -k "cuda or gpus"
 	$(BIN)/python benchmarks/gpu.py $(PHOTOS)
 

@@ -25,16 +25,15 @@ from encoding import read_photos
 from PIL import Image
 from synthetic import repeated, timed_passes, write_store
 
-from fvsvm._compute import computing
-from fvsvm._devices import CPU, find_device
-from fvsvm.features._encoder import Encoder
-from fvsvm.features._settings import FeatureSettings
-from fvsvm.features._sift import DenseSift
-from fvsvm.features._vocabulary import fit_vocabulary
-from fvsvm.model._encoding import encode_images
-from fvsvm.store._dataset import Dataset
-from fvsvm.store._pq import CENTROIDS, ProductQuantizer
-from fvsvm.store._pq_decoding import decode_centred, decoder_for
+from fvsvm.features.config import FeatureSettings
+from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.features.encoder import Encoder
+from fvsvm.features.vocabulary import fit_vocabulary
+from fvsvm.model.encoding import encode_images
+from fvsvm.runtime.compute import computing
+from fvsvm.runtime.devices import CPU, find_device
+from fvsvm.store.codecs.pq import CENTROIDS, ProductQuantizer, decode_centred, decoder_for
+from fvsvm.store.dataset import Dataset
 
 DIMENSION, STORED, IMAGES, BLOCK = 131_072, 131_072, 6000, 1024
 PASSES = [

@@ -8,16 +8,14 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule
 
-from fvsvm._labels import Labels
-from fvsvm.store._dataset import Dataset, Splits
-from fvsvm.store._pq import CENTROIDS, ProductQuantizer
-from fvsvm.store._shards import Layout, fill_shards
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.svm._losses import LOSSES
-from fvsvm.training._fit import fit
-from fvsvm.training._fitted import Fitted
-from fvsvm.training._observers import Observers
-from fvsvm.training._settings import SgdSettings
+from fvsvm.data.labels import Labels
+from fvsvm.store.codecs.pq import CENTROIDS, ProductQuantizer
+from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.shards import Layout, fill_shards
+from fvsvm.store.vectors import VectorSet
+from fvsvm.svm.losses import LOSSES
+from fvsvm.training.config import Observers, SgdSettings
+from fvsvm.training.fit import FitResult, fit
 
 GROUP = 8
 _BLOCK = 256
@@ -71,7 +69,7 @@ class Clock(Callback):
 
 def timed_passes(
     data: Dataset, loss: str, device: torch.device, passes: int
-) -> tuple[list[float], Fitted]:
+) -> tuple[list[float], FitResult]:
     """The seconds of each pass, with the loss's usual step size and no search."""
     kind = LOSSES[loss]
     own = kind.Settings(loss, **({"beta": "all"} if loss == "ovr" else {}))

@@ -13,9 +13,9 @@ import torch
 from hydra._internal.hydra import Hydra
 from PIL import Image
 
-from fvsvm import _compute
-from fvsvm._commands import cli
-from fvsvm.features import _quick_start
+from fvsvm.cli import app
+from fvsvm.features import kernels
+from fvsvm.runtime import compute
 
 TINY = [
     "features=fv_small",
@@ -43,7 +43,7 @@ def pytest_collection_finish():
 def device(request, monkeypatch):
     """``portable`` is a CPU that takes a GPU's path."""
     if request.param == "portable":
-        monkeypatch.setattr(_compute, "_COMPILED", ())
+        monkeypatch.setattr(compute, "_COMPILED", ())
         return torch.device("cpu")
     return torch.device(request.param)
 
@@ -51,7 +51,7 @@ def device(request, monkeypatch):
 @pytest.fixture(autouse=True, scope="session")
 def _kernels_from_the_start():
     """Or the path that a test's photos take would depend on the tests before it."""
-    _quick_start.compiles()
+    kernels.compiles()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -106,7 +106,7 @@ def run(command, *arguments):
         patch.object(Hydra, "get_mode", lambda *_, **__: None),
     ):
         try:
-            cli.run(command, [str(argument) for argument in arguments])
+            app.run(command, [str(argument) for argument in arguments])
         except SystemExit as stop:
             status = stop.code
     return Result(status, out.getvalue(), err.getvalue())

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fvsvm._labels import Labels
-from fvsvm.store._dataset import Dataset
+from fvsvm.data.labels import Labels
+from fvsvm.store.dataset import Dataset
 
 
 def blobs(count=400, classes=5, dimension=60, signal=0.2, seed=0):

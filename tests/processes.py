@@ -13,7 +13,7 @@ from pathlib import Path
 PATIENCE = 400  # seconds, after which a job has hung
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["fvsvm._commands.cli", "fvsvm._commands.train", "fvsvm.training._lightning", "scipy.optimize"]
+    ["fvsvm.cli.app", "fvsvm.cli.train", "fvsvm.training.lightning", "scipy.optimize"]
 )
 
 

@@ -14,9 +14,10 @@ from sklearn.mixture import GaussianMixture
 from torch.nn.functional import avg_pool2d, pad
 
 import fvsvm
-from fvsvm._commands import catalog
-from fvsvm.features import _encoder, _patches, _presets, _pyramid, _settings
-from fvsvm.svm import _losses
+from fvsvm.cli import catalog
+from fvsvm.features import config, encoder, presets
+from fvsvm.features.descriptors import patches, pyramid
+from fvsvm.svm import losses
 from tests.conftest import TINY, run, stripes, train, write_photos
 from tests.problems import blobs
 
@@ -108,7 +109,7 @@ def test_the_python_runs(page, monkeypatch):
     labels = [image.parent.name for image in images]
     names |= {"images": images, "labels": labels, "test_images": images, "test_labels": labels}
     small = {"gaussians": 2, "vocabulary_descriptors": 3000, "em_iterations": 2}
-    monkeypatch.setattr(_presets, "_preset", lambda _: small)
+    monkeypatch.setattr(presets, "_preset", lambda _: small)
     monkeypatch.setitem(fvsvm.SVMClassifier.__init__.__kwdefaults__, "max_epochs", 3)
     for block in blocks(page, "python"):
         exec(block, names)
@@ -143,15 +144,15 @@ def test_the_example_server_labels_an_upload():
 
 
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
-    names = {"pad": pad, "avg_pool2d": avg_pool2d} | vars(_losses) | vars(_patches) | vars(_pyramid)
+    names = {"pad": pad, "avg_pool2d": avg_pool2d} | vars(losses) | vars(patches) | vars(pyramid)
     for block in blocks("development", "python"):
         exec(block, names)
-    monkeypatch.setitem(_losses.LOSSES, "all", names["AllRivals"])
+    monkeypatch.setitem(losses.LOSSES, "all", names["AllRivals"])
     x, y = blobs(signal=0.6)
     svm = fvsvm.SVMClassifier(loss="all", max_epochs=3, random_state=0)
     assert svm.fit(x[:200], y[:200], x[200:300], y[200:300]).score(x[300:], y[300:]) > 0.9
-    monkeypatch.setitem(_encoder.DESCRIPTORS, "brightness", names["Brightness"])
-    monkeypatch.setattr(_settings, "DESCRIPTOR_NAMES", ("brightness",))
+    monkeypatch.setitem(encoder.DESCRIPTORS, "brightness", names["Brightness"])
+    monkeypatch.setattr(config, "DESCRIPTOR_NAMES", ("brightness",))
     metrics = train(trained.photos, "run", "cache", "features.descriptors=[brightness]")
     assert metrics["test"]["top1"] > 0.8
     assert fvsvm.load("run").predict(stripes(0.0, 99)) == ["across"]

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from sklearn.base import clone
 
 import fvsvm
-from fvsvm.features._encoder import CODERS
+from fvsvm.features.encoder import CODERS
 from tests.conftest import ANGLES, run, stripes
 
 FORMAT_1 = Path(__file__).with_name("format_1")

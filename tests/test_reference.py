@@ -12,9 +12,9 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import fvsvm
-from fvsvm._commands import catalog
-from fvsvm._conf import CONF
-from fvsvm.model._explanation import Explanation
+from fvsvm.cli import catalog
+from fvsvm.model.explain import Explanation
+from fvsvm.runtime.files import CONF
 
 PAGE = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
 COMMANDS = [path.stem for path in sorted(Path(fvsvm.__file__).parent.glob("[a-z]*.py"))]

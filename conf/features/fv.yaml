@@ -1,4 +1,4 @@
 # The paper's Fisher vector: 131,072 dimensions. The other presets start from it.
-# Its values are the defaults of fvsvm/features/_settings.py, which `--cfg job` prints.
+# Its values are the defaults of fvsvm/features/config.py, which `--cfg job` prints.
 defaults:
   - /schema/features@_here_

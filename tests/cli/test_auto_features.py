@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import fvsvm
-from fvsvm._forecast import NoTimeError
-from fvsvm.features._presets import Candidates
-from fvsvm.pipeline import _comparing
+from fvsvm.features.presets import Candidates
+from fvsvm.pipeline import select_features
+from fvsvm.runtime.clock import NoTimeError
 from tests.conftest import run, run_training, train
 
 SMALL = "features.scales=1", "features.stride=8", "sgd.eta=1", "loss.beta=1"
@@ -53,7 +53,7 @@ def test_it_keeps_the_best_preset_and_passes_over_a_missing_network(colours, mon
 
 
 def test_the_comparison_sees_no_test_sample_and_keeps_to_the_budget(colours, monkeypatch):
-    tried, train_model = [], _comparing.train_model
+    tried, train_model = [], select_features.train_model
 
     def short_of_time(manifest, settings, workspace, forecast, **options):
         tried.append((len(manifest.rows("test")), forecast.budget))
@@ -61,7 +61,7 @@ def test_the_comparison_sees_no_test_sample_and_keeps_to_the_budget(colours, mon
             raise NoTimeError("time_budget is too short")
         return train_model(manifest, settings, workspace, forecast=forecast, **options)
 
-    monkeypatch.setattr(_comparing, "train_model", short_of_time)
+    monkeypatch.setattr(select_features, "train_model", short_of_time)
     metrics = train(colours, "run", "cache", *auto("fv_small,fv_best"), "time_budget=1000")
     tests, budgets = zip(*tried, strict=True)
     assert (tests, budgets[0] < 500 < budgets[1] < budgets[2] == 1000) == ((0, 0, 8), True)

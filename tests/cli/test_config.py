@@ -14,19 +14,18 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import fvsvm
-from fvsvm._commands import catalog
-from fvsvm._commands.arguments import for_hydra
-from fvsvm._commands.config import EvaluateCommand, TrainCommand
-from fvsvm._commands.predict import PredictCommand
-from fvsvm._commands.schema import build
-from fvsvm._conf import CONF
-from fvsvm.data._registry import SOURCES
-from fvsvm.features._presets import features_of
-from fvsvm.features._settings import FeatureSettings
-from fvsvm.store._compression import CompressionSettings
-from fvsvm.svm._losses import loss_schemas
-from fvsvm.svm._settings import OneVsRestSettings
-from fvsvm.training._settings import SgdSettings
+from fvsvm.cli import catalog
+from fvsvm.cli.arguments import for_hydra
+from fvsvm.cli.config import EvaluateCommand, TrainCommand, build
+from fvsvm.cli.predict import PredictCommand
+from fvsvm.data.sources.registry import SOURCES
+from fvsvm.features.config import FeatureSettings
+from fvsvm.features.presets import features_of
+from fvsvm.runtime.files import CONF
+from fvsvm.store.compression import CompressionSettings
+from fvsvm.svm.config import OneVsRestSettings
+from fvsvm.svm.losses import loss_schemas
+from fvsvm.training.config import SgdSettings
 from tests.conftest import Result, run, run_training
 
 GROUPS = catalog.groups_of("train")  # tests/studies has the studies

@@ -10,8 +10,8 @@ from PIL import Image, ImageEnhance, ImageOps
 from safetensors.numpy import load_file
 
 import fvsvm
-from fvsvm.pipeline import _copies
-from fvsvm.training import _fit
+from fvsvm.pipeline import duplicates
+from fvsvm.training import fit
 from tests.cli.test_trust import QUICK, on_vectors, table, warnings
 from tests.conftest import TINY, run, train
 from tests.problems import blobs, specimens
@@ -53,14 +53,14 @@ def evaluated(*arguments, output="scored"):
 @pytest.fixture
 def folds(monkeypatch):
     """The pairs of training and validation ids that any fit has used."""
-    found, plan = [], _fit.plan_folds
+    found, plan = [], fit.plan_folds
 
     def spy(*arguments, **options):
         planned = plan(*arguments, **options)
         found.extend((fold.train.ids, fold.val.ids) for fold in planned.tuning)
         return planned
 
-    monkeypatch.setattr(_fit, "plan_folds", spy)
+    monkeypatch.setattr(fit, "plan_folds", spy)
     return found
 
 
@@ -238,8 +238,10 @@ def test_after_a_removal_the_model_does_not_depend_on_what_was_removed(compressi
 def test_the_cache_spares_a_second_look_at_a_photo(monkeypatch):
     write_scenes("photos", range(15))
     train("photos", "run", "cache", *FIXED)
-    looked, sketch = [], _copies.sketch_images
-    monkeypatch.setattr(_copies, "sketch_images", lambda each: looked.extend(each) or sketch(each))
+    looked, sketch = [], duplicates.sketch_images
+    monkeypatch.setattr(
+        duplicates, "sketch_images", lambda each: looked.extend(each) or sketch(each)
+    )
     write_scenes("photos", [15])
     train(Path("photos").rename("moved"), "other", "cache", *FIXED)
     assert looked == [Path("moved/c0/15-0.png")]

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 import fvsvm
-from fvsvm.features._settings import FeatureSettings
-from fvsvm.pipeline import _encoders, _scoring
-from fvsvm.training import _trial
+from fvsvm.features.config import FeatureSettings
+from fvsvm.pipeline import encoders, scoring
+from fvsvm.training import trial
 from tests.conftest import ANGLES, NO_SEARCH, run, run_training, stripes, train, write_photos
 
 SMALL = "features.max_pixels=4096", "features.min_pixels=0"
@@ -72,7 +72,7 @@ def test_colour_is_fused_with_sift(more, tmp_path, monkeypatch):
     assert color["share"] == pytest.approx(1 - sift["share"])
     assert color["share"] > 0.5
     assert_reloads("run")
-    monkeypatch.setattr(_scoring, "fits_uncompressed", lambda *_: False)
+    monkeypatch.setattr(scoring, "fits_uncompressed", lambda *_: False)
     streamed = train(photos, "streamed", "cache", *settings)
     assert streamed["channels"] == metrics["channels"]
 
@@ -101,8 +101,8 @@ def test_mirrored_copies_teach_the_other_slant(tmp_path):
 
 
 def test_a_held_out_photos_mirror_is_never_trained_on(trained, monkeypatch):
-    folds, start = [], _trial.Trial.start
-    monkeypatch.setattr(_trial.Trial, "start", lambda t, c: folds.extend(t.folds) or start(t, c))
+    folds, start = [], trial.Trial.start
+    monkeypatch.setattr(trial.Trial, "start", lambda t, c: folds.extend(t.folds) or start(t, c))
     train(trained.photos, "run", "cache", "features.mirror=true")
     assert len(folds) > 5
     for fold in folds:
@@ -137,7 +137,7 @@ def test_channels_may_differ_in_their_coder_and_patches(trained):
 
 
 def test_the_coders_switches_share_a_vocabulary(trained, monkeypatch):
-    monkeypatch.setattr(_encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
+    monkeypatch.setattr(encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
     train(trained.photos, "run", trained.cache, "features.power=1", "features.regions=2x2")
     assert_reloads("run")
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fvsvm.pipeline.resources import Job, training_needs
 
 import fvsvm
-from fvsvm.features._encoder import Encoder
-from fvsvm.pipeline import _extraction, _plan, _scoring
-from fvsvm.pipeline._budget import Job, training_needs
-from fvsvm.pipeline._settings import Settings
-from fvsvm.store._compression import CompressionSettings
-from fvsvm.svm._settings import OneVsRestSettings
-from fvsvm.training import _workload
-from fvsvm.training._settings import SgdSettings
+from fvsvm.features.encoder import Encoder
+from fvsvm.pipeline import plan, scoring, vectors
+from fvsvm.pipeline.config import Settings
+from fvsvm.store.compression import CompressionSettings
+from fvsvm.svm.config import OneVsRestSettings
+from fvsvm.training import planner
+from fvsvm.training.config import SgdSettings
 from tests.conftest import run_training, train
 
 OVR = OneVsRestSettings("ovr")
@@ -29,7 +29,7 @@ def leave_free(monkeypatch, size):
 @pytest.mark.parametrize("lacking", ["memory", "disk"])
 def test_a_job_that_cannot_fit_is_refused_before_any_work(lacking, trained, monkeypatch):
     if lacking == "memory":
-        monkeypatch.setattr(_plan, "free_memory", lambda _: 10**6)
+        monkeypatch.setattr(plan, "free_memory", lambda _: 10**6)
     else:
         leave_free(monkeypatch, 1000)
     result = run_training(trained.photos, "run", "cache")
@@ -61,7 +61,7 @@ def test_the_disk_that_is_foretold_covers_the_shards(name, refit, trained):
 
 def test_test_photos_that_are_dropped_get_the_same_scores(photos, monkeypatch):
     kept = train(photos, "kept", "cache")
-    monkeypatch.setattr(_scoring, "fits_uncompressed", lambda *_: False)
+    monkeypatch.setattr(scoring, "fits_uncompressed", lambda *_: False)
     assert train(photos, "dropped", "other")["test"] == pytest.approx(kept["test"])
     sizes = [sum(p.stat().st_size for p in Path(c).rglob("*.bin")) for c in ("cache", "other")]
     assert sizes[0] - sizes[1] == pytest.approx(6 * 1024, abs=100)  # with a shard's checksum
@@ -90,10 +90,10 @@ def test_several_labels_are_counted_in_the_memory():
 
 def test_the_gram_matrix_is_counted_where_the_machine_has_room_for_it(monkeypatch):
     job, gram = job_of(16_000, 1000, 16_384), 4 * 20_000**2
-    monkeypatch.setattr(_workload, "total_memory", lambda: 16 * gram)
+    monkeypatch.setattr(planner, "total_memory", lambda: 16 * gram)
     needs = training_needs(job)
     assert min(needs.device, needs.resuming) > gram
-    monkeypatch.setattr(_workload, "total_memory", lambda: 2 * gram)
+    monkeypatch.setattr(planner, "total_memory", lambda: 2 * gram)
     needs = training_needs(job)
     assert max(needs.device, needs.resuming) < gram
 
@@ -102,7 +102,7 @@ def test_the_gram_matrix_is_counted_where_the_machine_has_room_for_it(monkeypatc
 def test_each_photo_is_encoded_once(sampled, photos, monkeypatch):
     counts, forward = [], Encoder.forward
     monkeypatch.setattr(Encoder, "forward", lambda e, s: counts.append(len(s)) or forward(e, s))
-    monkeypatch.setattr(_extraction, "TRAINING_VECTORS", sampled)
+    monkeypatch.setattr(vectors, "TRAINING_VECTORS", sampled)
     metrics = train(photos, "run", "cache", "compression=sq8")
     assert sum(counts) == sum(metrics["samples"].values())
     assert metrics["test"]["top1"] == 1

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import fvsvm
-from fvsvm.data._images import UnreadableImageError
-from fvsvm.model import _encoding
-from fvsvm.pipeline import _encoders
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.model import encoding
+from fvsvm.pipeline import encoders
 from tests.conftest import ANGLES, NO_SEARCH, TINY, run, stripes, train, write_photos
 from tests.problems import blobs, several_labels
 
@@ -55,7 +55,7 @@ def test_photos_without_classes_are_extracted(trained):
 
 
 def test_a_passing_read_error_is_neither_cached_nor_misaligns_the_channels(trained, monkeypatch):
-    read, both = _encoding.read_input, [*FEATURES, "features.descriptors=sift+color"]
+    read, both = encoding.read_input, [*FEATURES, "features.descriptors=sift+color"]
 
     def flaky(descriptor, path, mirror):
         if descriptor.name == "sift" and path.name == "3.png":
@@ -63,7 +63,7 @@ def test_a_passing_read_error_is_neither_cached_nor_misaligns_the_channels(train
         return read(descriptor, path, mirror)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_encoding, "read_input", flaky)
+        patch.setattr(encoding, "read_input", flaky)
         for command in ("extract", "train"):
             found = run(command, *folder(trained.photos), *both, "cache_dir=cache")
             assert "3.png could be read at one time and not at another" in found.err
@@ -71,7 +71,7 @@ def test_a_passing_read_error_is_neither_cached_nor_misaligns_the_channels(train
 
 
 def test_a_vocabulary_is_reused_from_a_run_or_an_extraction(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(_encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
+    monkeypatch.setattr(encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
     others = write_photos(tmp_path / "others", 5, {"a": 0.4, "b": 1.2})
     results("extract", "out", *folder(others), f"features.from_model={trained.folder}")
     train(others, "run", "cache", "features.from_model=out", "features.gaussians=5")

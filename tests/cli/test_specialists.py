@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 import fvsvm
-from fvsvm.features._presets import settings_of
-from fvsvm.model import _tiles
+from fvsvm.features.presets import settings_of
+from fvsvm.model import encoding
 from tests.conftest import TINY, run, run_training, stripes, train
 from tests.data.sets import packed, write
 
@@ -71,9 +71,9 @@ def tiled(tmp_path_factory):
         frame(number).save(base / f"frames/sound/{number}.png")
         frame(100 + number, random.integers(0, 170, 2)).save(base / f"frames/flawed/{number}.png")
     (base / "frames/sound/cut.png").write_bytes(b"\x89PNG")
-    counted, boxes = [], _tiles.tile_boxes
+    counted, boxes = [], encoding.tile_boxes
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_tiles, "tile_boxes", lambda *given: counted.append(1) or boxes(*given))
+        patch.setattr(encoding, "tile_boxes", lambda *given: counted.append(1) or boxes(*given))
         metrics = train(base / "frames", base / "run", base / "cache", "features.tile=48")
     return base, metrics, len(counted)
 

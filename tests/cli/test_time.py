@@ -9,15 +9,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fvsvm import FvsvmError, ImageClassifier, SVMClassifier, _forecast
-from fvsvm._commands import cli
-from fvsvm._forecast import Forecast, Stage
-from fvsvm.features._encoder import Encoder
-from fvsvm.features._tiling import Pool
-from fvsvm.model import _tiles
-from fvsvm.pipeline import _timing
-from fvsvm.training import _fit, _workload
-from fvsvm.training._solver import Solver
+from fvsvm import FvsvmError, ImageClassifier, SVMClassifier
+from fvsvm.cli import app
+from fvsvm.features.encoder import Encoder
+from fvsvm.features.tiling import Pool
+from fvsvm.model import encoding
+from fvsvm.pipeline import timing
+from fvsvm.runtime import clock as clock_module
+from fvsvm.runtime.clock import Forecast, Stage
+from fvsvm.training import fit as fit_module
+from fvsvm.training import planner
+from fvsvm.training.solver import Solver
 from tests.conftest import run_training, train
 from tests.problems import blobs
 
@@ -32,9 +34,9 @@ def clock(monkeypatch):
     def wait(seconds):
         state.now += seconds
 
-    for module in (_forecast, _timing, cli):
+    for module in (clock_module, timing, app):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: state.now))
-    for module in (_timing, _fit, _workload):
+    for module in (timing, fit_module, planner):
         monkeypatch.setattr(module, "product_rate", lambda _: 1e12)
     monkeypatch.setattr(Solver, "step", lambda s, block: wait(1) or step(s, block))
     monkeypatch.setattr(
@@ -122,7 +124,7 @@ def test_the_poolings_of_tiles_take_the_time_of_one_pass(photos, clock, monkeypa
         clock.now += 10
         return Pool(*shape)
 
-    monkeypatch.setattr(_tiles, "Pool", slow_pool)
+    monkeypatch.setattr(encoding, "Pool", slow_pool)
     result = run_training(photos, "run", "cache", "time_budget=100", "features.tile=48")
     assert 250 < int(re.search(r"take about (\d+) s", result.err)[1]) < 350
 

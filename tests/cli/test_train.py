@@ -11,7 +11,7 @@ import torch
 from omegaconf import OmegaConf
 
 import fvsvm
-from fvsvm.pipeline import _encoders, _extraction, _scoring, _stores
+from fvsvm.pipeline import channels, encoders, scoring, vectors
 from tests.conftest import ANGLES, NO_SEARCH, run_training, stripes, train, write_photos
 
 
@@ -33,7 +33,7 @@ def shard_sizes(cache):
 
 
 def forbid_reading_photos(monkeypatch):
-    for module, name in ((_encoders, "fit_vocabulary"), (_extraction, "encode_images")):
+    for module, name in ((encoders, "fit_vocabulary"), (vectors, "encode_images")):
         monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail("not from the cache"))
 
 
@@ -125,7 +125,7 @@ def test_a_failure_while_overwriting_loses_nothing(trained, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(shutil.copytree(trained.folder, "run"))
-    monkeypatch.setattr("fvsvm.pipeline._reporting.write_csv", full_disk)
+    monkeypatch.setattr("fvsvm.pipeline.reporting.write_csv", full_disk)
     result = run_training(trained.photos, "run", trained.cache, "loss=mul", "overwrite=true")
     assert (result.status, "No space left" in result.err) == (1, True)
     assert contents("run") == before
@@ -173,7 +173,7 @@ def test_quantized_training_is_scored_on_exact_vectors(tmp_path, monkeypatch):
     np.testing.assert_allclose(scores, [float(row["score"]) for row in rows], atol=1e-5)
 
     # Held-out photos that are too many to keep: validation uses codes, and the test set streams.
-    for module in (_stores, _scoring):
+    for module in (channels, scoring):
         monkeypatch.setattr(module, "fits_uncompressed", lambda *_: False)
     metrics = train(photos, "large", "large cache", "compression=pq")
     assert metrics["val"]["top1"] == metrics["test"]["top1"] == 1

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fvsvm.pipeline import _fitting
-from fvsvm.training import _fit
+from fvsvm.pipeline import fitting
+from fvsvm.training import fit as fit_module
 from tests.conftest import TINY, run, run_training, stripes, train
 from tests.problems import blobs, several_labels, specimens
 
@@ -41,9 +41,9 @@ def table(name, folder="run"):
 @pytest.mark.parametrize("folds", ["null", "3"])
 def test_no_group_straddles_any_split_or_fold(folds, monkeypatch):
     x, y, groups = specimens(dimension=400)
-    planned, plan = [], _fit.plan_folds
+    planned, plan = [], fit_module.plan_folds
     monkeypatch.setattr(
-        _fit, "plan_folds", lambda *a, **k: planned.append(plan(*a, **k)) or planned[-1]
+        fit_module, "plan_folds", lambda *a, **k: planned.append(plan(*a, **k)) or planned[-1]
     )
     metrics = on_vectors(
         "sgd.max_epochs=3", "loss.beta=2", f"data.folds={folds}", x=x, y=y, groups=groups
@@ -66,9 +66,9 @@ def test_groups_that_leave_no_test_get_a_warning():
 
 def test_folds_score_every_sample_with_a_model_that_never_saw_it(monkeypatch):
     x, y = blobs(150, 3, 300, signal=0)
-    seen, fit = [], _fitting.fit
+    seen, fit = [], fitting.fit
     monkeypatch.setattr(
-        _fitting, "fit", lambda s, *a, **k: seen.append(s.train.ids) or fit(s, *a, **k)
+        fitting, "fit", lambda s, *a, **k: seen.append(s.train.ids) or fit(s, *a, **k)
     )
     metrics, rows = on_vectors(*QUICK, "data.folds=3", x=x, y=y), table("predictions.csv")
     assert [(row["path"], row["split"]) for row in rows] == [(str(n), "cv") for n in range(150)]

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fvsvm.data._images import read_pixels
-from fvsvm.data._registry import SOURCES
+from fvsvm.data.images.loading import read_pixels
+from fvsvm.data.sources.registry import SOURCES
 
 # A pixel's red is its column and its green is its row, so a crop tells where it was cut.
 WIDTH, HEIGHT = 40, 20

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data import _archives
-from fvsvm.data._images import UnreadableImageError, read_pixels
-from fvsvm.data._inputs import ImageInput
+from fvsvm.data import archives
+from fvsvm.data.images.loading import UnreadableImageError, read_pixels
+from fvsvm.data.inputs import ImageInput
 from tests.data.sets import listed, packed, photo, read, write
 
 ROWS = [(0, "cat", "train"), (1, "cat", "train"), (2, "dög", "train"), (3, "cat", "test")]
@@ -150,12 +150,12 @@ def test_what_is_no_archive_is_named(name):
 
 def test_the_limits(monkeypatch):
     write({"set.zip": packed(FILES, ".zip"), "bomb.tgz": packed({"a/b.png": bytes(10**6)}, ".tgz")})
-    monkeypatch.setattr(_archives, "MAX_MEMBER_BYTES", 10)
+    monkeypatch.setattr(archives, "MAX_MEMBER_BYTES", 10)
     with pytest.raises(UnreadableImageError, match="over the limit of 10 bytes"):
         listed(read("folder", root="set.zip"))
     with pytest.raises(FvsvmError, match="once decompressed, and the limit is"):
         read("folder", root="bomb.tgz")
-    monkeypatch.setattr(_archives, "MAX_MEMBERS", 3)
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 3)
     write({"more.tar": packed(FILES)})
     with pytest.raises(FvsvmError, match="members or more, and the limit is 3"):
         read("folder", root="more.tar")

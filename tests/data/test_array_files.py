@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 
 import fvsvm
 from fvsvm import FvsvmError
-from fvsvm.data import _unpacking
-from fvsvm.data._bags import Bags, find_bags, read_bag
-from fvsvm.data._images import UnreadableImageError
-from fvsvm.data._vectors import Vectors
+from fvsvm.data.arrays import files
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.data.sources.bags import Bags, find_bags, read_bag
+from fvsvm.data.sources.vectors import Vectors
 from tests.conftest import run
 from tests.problems import blobs
 
@@ -227,8 +227,8 @@ def test_a_file_that_is_cut_short_is_named(name, size):
 @pytest.mark.parametrize("options", [{}, {"chunks": True}, {"compression": "gzip"}])
 @pytest.mark.parametrize("small", [0, 1 << 20])
 def test_vectors_in_hdf5(options, small, monkeypatch):
-    monkeypatch.setattr(_unpacking, "SMALL_BYTES", small)
-    monkeypatch.setattr(_unpacking, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(files, "SMALL_BYTES", small)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 50)
     held = {"train/x": X[:20].astype(">f2"), "train/y": Y[:20].astype("S"), "test/x": X[20:]}
     held["test/y"] = np.array([str(each) for each in Y[20:]], h5py.string_dtype())
     assert_vectors(manifest := vectors(save("set.hdf5", held, **options)))

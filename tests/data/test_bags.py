@@ -6,8 +6,8 @@ import torch
 from safetensors.numpy import save_file
 
 from fvsvm import FvsvmError
-from fvsvm.data._bags import Bags, as_bag_list, find_bags, read_bag
-from fvsvm.data._images import UnreadableImageError
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.data.sources.bags import Bags, as_bag_list, find_bags, read_bag
 
 LENGTHS = np.array([2, 0, 3, 1])
 ROWS = np.arange(18.0).reshape(6, 3)

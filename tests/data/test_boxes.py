@@ -4,7 +4,7 @@ import re
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data._images import UnreadableImageError
+from fvsvm.data.images.loading import UnreadableImageError
 from tests.data.sets import boxes, listed, packed, photo, read, write
 
 BOXES = [(0, 4, 2, 12, 10, "cat"), (0, 20, 4, 40, 20, "dog"), (1, 0, 0, 10, 8, "cat")]

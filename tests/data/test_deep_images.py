@@ -12,12 +12,12 @@ from imagecodecs import png_encode
 from PIL import Image
 
 from fvsvm import FvsvmError
-from fvsvm._reading import PLAIN, Reading
-from fvsvm.data._images import read_pixels
-from fvsvm.data._manifest import Sample
-from fvsvm.data._polling import learn_reading, look_at
-from fvsvm.features._sift import DenseSift
-from fvsvm.model._looks import image_warnings
+from fvsvm.data.images.loading import read_pixels
+from fvsvm.data.images.normalization import PLAIN, ImageNormalization
+from fvsvm.data.images.statistics import fit_normalization, image_statistics
+from fvsvm.data.manifest import Sample
+from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.pipeline.warnings import image_warnings
 from tests.conftest import stripes
 
 RANDOM = np.random.default_rng(0)
@@ -30,7 +30,7 @@ def samples(images):
 
 
 def learn(*images, bands=(), nodata=None, any_bands=True):
-    return learn_reading(samples(images), bands, nodata, any_bands=any_bands)
+    return fit_normalization(samples(images), bands, nodata, any_bands=any_bands)
 
 
 def read(image, reading=PLAIN):
@@ -190,8 +190,8 @@ def test_heic_is_read_upright_or_asks_for_its_extra(monkeypatch):
 
 def test_a_look_tells_the_size_and_whether_most_are_blank():
     Image.new("L", (3000, 2000), 9).save("a.jpg")
-    assert look_at(samples(["a.jpg", "a.jpg", RGB]), PLAIN) == (6_000_000, True, False)
-    assert look_at(samples(["a.jpg", RGB, RGB]), PLAIN) == (64 * 72, False, False)
+    assert image_statistics(samples(["a.jpg", "a.jpg", RGB]), PLAIN) == (6_000_000, True, False)
+    assert image_statistics(samples(["a.jpg", RGB, RGB]), PLAIN) == (64 * 72, False, False)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
@@ -211,12 +211,12 @@ def test_a_look_tells_the_size_and_whether_most_are_blank():
 def test_a_look_tells_whether_slices_go_unread(shape, options, is_sliced, dtype):
     tifffile.imwrite("a.tif", RANDOM.integers(0, 256, shape, dtype), **options)
     reading = PLAIN if is_sliced else learn("a.tif", "a.tif")
-    assert look_at(samples(["a.tif"]), reading).is_sliced == is_sliced
+    assert image_statistics(samples(["a.tif"]), reading).is_sliced == is_sliced
 
 
 def test_a_thumbnail_is_no_slice():
     Image.fromarray(RGB).save("a.tif", append_images=[Image.fromarray(RGB[::4, ::4])])
-    assert not look_at(samples(["a.tif"]), PLAIN).is_sliced
+    assert not image_statistics(samples(["a.tif"]), PLAIN).is_sliced
 
 
 def test_a_model_that_takes_the_first_slice_unasked_warns_of_any_stack():
@@ -230,7 +230,7 @@ def test_a_model_that_takes_the_first_slice_unasked_warns_of_any_stack():
 )
 def test_a_saved_reading_is_checked(spec):
     with pytest.raises(ValueError, match="not as it should be"):
-        Reading.restore(spec)
+        ImageNormalization.restore(spec)
 
 
 @pytest.mark.parametrize("suffix", ["tif", "npy"])
@@ -260,7 +260,7 @@ def test_a_gap_in_8_bits_is_filled_only_by_a_model_that_knows_of_it():
     values = np.full((8, 8, 3), 100, np.uint8)
     values[0], values[1, 0] = 255, (255, 0, 0)
     tifffile.imwrite("a.tif", values, extratags=[(42113, "s", 0, "255", True)])
-    assert learn("a.tif") == learn(values, nodata=255.0) == Reading(nodata=255)
+    assert learn("a.tif") == learn(values, nodata=255.0) == ImageNormalization(nodata=255)
     np.testing.assert_allclose(
         255 * read("a.tif", learn("a.tif"))[:2, 0], [[103, 98, 98], [255, 0, 0]]
     )

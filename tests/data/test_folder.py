@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data import _splits
-from fvsvm.data._folder import Folder
-from fvsvm.data._manifest import Manifest, Sample
-from fvsvm.data._splits import draw_splits
+from fvsvm.data import splits
+from fvsvm.data.manifest import Manifest, Sample
+from fvsvm.data.sources.folder import Folder
+from fvsvm.data.splits import draw_splits
 from tests.conftest import stripes
 
 
@@ -139,6 +139,6 @@ def test_fractions_of_zero_leave_everything_for_training():
 
 
 def test_validation_is_capped(monkeypatch):
-    monkeypatch.setattr(_splits, "MAX_VALIDATION", 30)
+    monkeypatch.setattr(splits, "MAX_VALIDATION", 30)
     _, counts = split({"a": 200, "b": 100}, test=0)
     assert (counts["a", "val"], counts["b", "val"]) == (20, 10)

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 from sklearn.model_selection import StratifiedGroupKFold
 
-from fvsvm._errors import FvsvmError
-from fvsvm._groups import share_groups
-from fvsvm.data._bags import Bags
-from fvsvm.data._folder import Folder
-from fvsvm.data._grouping import with_groups
-from fvsvm.data._list import PhotoList
-from fvsvm.data._manifest import Manifest, Sample
-from fvsvm.data._splits import draw_folds, draw_splits
-from fvsvm.data._vectors import Vectors
+from fvsvm.data.groups import partition_groups, with_groups
+from fvsvm.data.manifest import Manifest, Sample
+from fvsvm.data.sources.bags import Bags
+from fvsvm.data.sources.folder import Folder
+from fvsvm.data.sources.lists import PhotoList
+from fvsvm.data.sources.vectors import Vectors
+from fvsvm.data.splits import draw_folds, draw_splits
+from fvsvm.runtime.errors import FvsvmError
 
 EYE = np.eye(2)
 
@@ -160,7 +159,7 @@ def test_folds_are_as_balanced_as_scikit_learns(mixed):
 
 def test_small_classes_do_not_all_land_in_one_fold():
     each = np.arange(50)
-    assert np.bincount(share_groups(each, each, [1] * 5, each)).tolist() == [10] * 5
+    assert np.bincount(partition_groups(each, each, [1] * 5, each)).tolist() == [10] * 5
 
 
 def test_a_class_with_one_group_stays_in_training():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data._hierarchy import read_costs
+from fvsvm.data.hierarchy import read_costs
 
 CLASSES = ["pug", "toy poodle", "cat", "car"]
 CLEAN = "pug,dog\ntoy poodle,dog\ndog,animal\ncat,animal\ncar,thing\nanimal,thing\n"

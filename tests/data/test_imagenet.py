@@ -6,7 +6,7 @@ import pytest
 from scipy.io import savemat
 
 from fvsvm import FvsvmError
-from fvsvm.data._imagenet import ImageNet
+from fvsvm.data.sources.imagenet import ImageNet
 
 A, B, C = "n00000001", "n00000002", "n00000003"
 TRUTH = [C, A, A, B]

@@ -11,9 +11,8 @@ from PIL import Image
 
 import fvsvm
 from fvsvm import FvsvmError
-from fvsvm.data import _raster
-from fvsvm.data._image_sets import as_image_list
-from fvsvm.data._images import UnreadableImageError, read_pixels
+from fvsvm.data.images import pixels as pixels_module
+from fvsvm.data.images.loading import UnreadableImageError, as_image_list, read_pixels
 from tests.conftest import stripes
 
 PHOTO = stripes(0.3, 0)
@@ -168,7 +167,7 @@ def test_images_and_arrays_give_the_same_pixels(twin):
 
 
 def test_a_large_photo_comes_at_a_reduced_size(monkeypatch):
-    monkeypatch.setattr(_raster, "_LARGE", 10**7)
+    monkeypatch.setattr(pixels_module, "_LARGE", 10**7)
     for name, shape in (("a.jpg", (750, 1000, 3)), ("a.bmp", (600, 800, 3))):
         PHOTO.resize((4000, 3000), Image.Resampling.NEAREST).save(name)
         assert read(name).shape == shape

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data._label_list import read_names
+from fvsvm.data.tables.labels import read_names
 from tests.data.sets import read
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data._hierarchy import read_costs
-from fvsvm.data._list import PhotoList
+from fvsvm.data.hierarchy import read_costs
+from fvsvm.data.sources.lists import PhotoList
 
 PATHS = ["img/a.jpg", "img/b.JPG", "img/c.png", "img/my d.jpg"]
 LABELS = ["007", "NA", "1.0", "007"]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fvsvm
-from fvsvm.data._list import PhotoList
+from fvsvm.data.sources.lists import PhotoList
 from tests.strategies import damages, folder, seeded
 
 LABELS = st.sampled_from(

@@ -3,7 +3,7 @@
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.pipeline._datasets import trainable_classes
+from fvsvm.pipeline.datasets import trainable_classes
 from tests.conftest import run_training
 from tests.data.sets import packed, photo, read, write
 

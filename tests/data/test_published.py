@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data._images import UnreadableImageError
-from fvsvm.pipeline._datasets import dataset_of
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.pipeline.datasets import dataset_of
 from tests.data.sets import listed, packed, photo, read, write
 
 NAMES = ["dog", "cat"]

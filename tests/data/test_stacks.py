@@ -10,13 +10,13 @@ from PIL import Image
 
 import fvsvm
 from fvsvm import FvsvmError
-from fvsvm._reading import PLAIN, Reading
-from fvsvm.data._images import read_pixels
+from fvsvm.data.images.loading import read_pixels
+from fvsvm.data.images.normalization import PLAIN, ImageNormalization
 from tests.conftest import stripes
 
 STACK = np.stack([np.asarray(stripes(angle, 0).convert("L")) for angle in range(5)])
 FRAMES = [*map(Image.fromarray, STACK)]
-STRICT = Reading(strict=True)
+STRICT = ImageNormalization(strict=True)
 SMALL = {"preset": "fv_small", "gaussians": 2, "pca_dim": 8, "vocabulary_descriptors": 500}
 
 
@@ -59,10 +59,10 @@ def test_a_stack_is_refused_unless_a_slice_is_picked(save):
         for image in ("a", Path("a").read_bytes(), opened):
             with pytest.raises(FvsvmError, match=r"stack of 5 .* features\.slice"):
                 read(image)
-            found = read(image, Reading(slice=4, strict=True))
+            found = read(image, ImageNormalization(slice=4, strict=True))
             np.testing.assert_allclose(found, STACK[3], atol=1e-3)
     with pytest.raises(FvsvmError, match="only 5 slices"):
-        read("a", Reading(slice=6))
+        read("a", ImageNormalization(slice=6))
     np.testing.assert_allclose(read("a", PLAIN), STACK[0], atol=1e-3)
 
 
@@ -70,7 +70,7 @@ def test_a_slice_has_all_its_bands():
     tifffile.imwrite(
         "a.tif", np.stack([STACK, 255 - STACK], 1), imagej=True, metadata={"axes": "ZCYX"}
     )
-    found = read_pixels("a.tif", 10**6, Reading((1, 2), 2, slice=3, strict=True))
+    found = read_pixels("a.tif", 10**6, ImageNormalization((1, 2), 2, slice=3, strict=True))
     np.testing.assert_array_equal(found, np.dstack([STACK[2], 255 - STACK[2]]))
 
 
@@ -88,7 +88,7 @@ def test_previews_and_pyramids_are_no_slices():
         file.write(STACK[0], subifds=1)
         file.write(STACK[0, ::2, ::2], subfiletype=1)
     for name in ("small.tif", "a.mpo", "levels.tif"):
-        for reading in (STRICT, Reading(slice=2, strict=True)):
+        for reading in (STRICT, ImageNormalization(slice=2, strict=True)):
             np.testing.assert_allclose(read(name, reading), STACK[0], atol=2)
 
 

@@ -10,7 +10,7 @@ import pytest
 from torchvision import datasets
 
 from fvsvm import FvsvmError
-from fvsvm.data._torchvision import SETS, Torchvision
+from fvsvm.data.sources.builtin import SETS, Torchvision
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
 

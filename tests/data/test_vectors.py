@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import save_file
 
 from fvsvm import FvsvmError
-from fvsvm.data._bags import Bags
-from fvsvm.data._vectors import Vectors
+from fvsvm.data.sources.bags import Bags
+from fvsvm.data.sources.vectors import Vectors
 
 X = np.arange(12, dtype=np.float16).reshape(4, 3)
 Y = np.array([2, 0, 2, 1])

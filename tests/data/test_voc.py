@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data._voc import Voc
+from fvsvm.data.sources.voc import Voc
 
 # Each image's objects, and whether they are difficult. "train" is a class as well as a split.
 OBJECTS = {

@@ -12,9 +12,9 @@ from safetensors.torch import save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fvsvm
-from fvsvm.data._inputs import VectorInput
-from fvsvm.model import _channels
-from fvsvm.store._vector_set import VectorSet
+from fvsvm.data.inputs import VectorInput
+from fvsvm.model import inference
+from fvsvm.store.vectors import VectorSet
 from tests.problems import blobs
 
 FIXED = {"eta": 0.01, "beta": 1, "max_epochs": 1, "early_stopping": False, "random_state": 0}
@@ -93,9 +93,9 @@ def test_no_file_is_copied_whole(name, large, tmp_path):
         (np.save if name == "x.npy" else np.savez)(name, large.numpy())
     else:
         (torch.save if name == "x.pt" else save_file)({"x": large.bfloat16()}, name)
-    channel = _channels.Channel(None, torch.eye(1, 1000), torch.zeros(1))
+    channel = inference.Channel(None, torch.eye(1, 1000), torch.zeros(1))
     with Largest() as largest:
         _, samples = VectorInput(1000).find(tmp_path / name)
-        scores = [row.item() for row in _channels.score_samples([channel], samples)]
+        scores = [row.item() for row in inference.score_samples([channel], samples)]
     assert largest.bytes < large.nbytes / 2
     np.testing.assert_allclose(scores, large[:, 0].float(), atol=1 / 256)

@@ -22,9 +22,9 @@ from torchvision.transforms import PILToTensor
 
 import fvsvm
 from fvsvm import FvsvmError, ImageClassifier, ImageEncoder, SVMClassifier
-from fvsvm.pipeline import _encoders, _extraction
-from fvsvm.store import _shards
-from fvsvm.training._trial import Trial
+from fvsvm.pipeline import encoders, vectors
+from fvsvm.store import shards
+from fvsvm.training.trial import Trial
 from tests.conftest import ANGLES, TINY, run, stripes, train
 
 FEATURES = {
@@ -237,7 +237,7 @@ def test_verbose_shows_the_stages(paths, y, capfd):
 
 
 def test_vectors_wait_on_disk_and_not_in_memory(paths, y, monkeypatch):
-    monkeypatch.setattr(_shards, "SHARD_ROWS", 8)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 8)
     arrays, start = [], Trial.start
 
     def watched(trial, candidates):
@@ -255,7 +255,7 @@ def test_a_cache_serves_the_same_images_and_no_others(form, paths, y, monkeypatc
     moved = paths[10:] + paths[:10]
     other = quick(cache_dir="cache").fit(FORMS[form](moved), y)
     assert other.predict(NEW).tolist() == ["slanted", "across", "down"]
-    for module, name in ((_encoders, "fit_vocabulary"), (_extraction, "encode_images")):
+    for module, name in ((encoders, "fit_vocabulary"), (vectors, "encode_images")):
         monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail("not from the cache"))
     assert torch.equal(weights(quick(cache_dir="cache").fit(FORMS[form](paths), y)), weights(first))
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import precision_recall_curve
 
 from fvsvm import FvsvmError, SVMClassifier
-from fvsvm.estimators import _classifier
-from fvsvm.estimators._copies import merge_copies
+from fvsvm.estimators import svm_classifier
+from fvsvm.estimators.samples import merge_copies
 from tests.problems import blobs, dataset, several_labels
 
 X, Y = blobs(120, 3, 20, signal=0.5)
@@ -32,7 +32,7 @@ def given(monkeypatch):
             svm.fit(*data, **keywords)
         return caught.value.value
 
-    monkeypatch.setattr(_classifier, "train_model", stop)
+    monkeypatch.setattr(svm_classifier, "train_model", stop)
     return given
 
 

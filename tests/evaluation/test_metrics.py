@@ -5,14 +5,14 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score, precision_recall_curve, top_k_accuracy_score
 
-from fvsvm.evaluation import _score_table
-from fvsvm.evaluation._metrics import Scorecard, calibration_error
+from fvsvm.evaluation import average_precision
+from fvsvm.evaluation.metrics import MetricAccumulator, calibration_error
 from tests.problems import unencoded
 
 
 def metrics(scores, labels, device="cpu", costs=None, weights=None, **options):
     data = unencoded(labels, np.shape(scores)[1], costs)
-    card = Scorecard(dataclasses.replace(data, weights=weights), **options)
+    card = MetricAccumulator(dataclasses.replace(data, weights=weights), **options)
     for block in torch.tensor(np.asarray(scores, float), device=device).split(128):
         card.add(block[:, None])
     return {name: values.item() for name, values in card.metrics().items()}
@@ -47,7 +47,7 @@ def test_weighted_accuracies_agree_with_scikit_learn():
 
 
 def test_samples_that_get_no_scores_leave_the_card():
-    card = Scorecard(unencoded([0, 1, 1, 0]))
+    card = MetricAccumulator(unencoded([0, 1, 1, 0]))
     card.add(torch.tensor([[[0.0, 1.0]]] * 2), np.array([1, 3]))
     assert (card.data.ids.tolist(), card.summary()["top1"]) == ([1, 3], 0.5)
 
@@ -112,7 +112,7 @@ def test_calibration_errors_cancel_within_a_range_but_not_across():
 
 
 def test_class_weights_count_in_plain_accuracy_alone():
-    card = Scorecard(unencoded([0, 1, 1]))
+    card = MetricAccumulator(unencoded([0, 1, 1]))
     card.add(torch.tensor([[[1.0, 0.0]]] * 3))
     found = card.metrics((0.06, 0.01))
     assert (found["top1"].item(), found["top1_per_class"].item()) == (0.75, 0.5)
@@ -123,12 +123,12 @@ def test_scores_that_wait_on_disk_give_the_same_precision(several, monkeypatch):
     random = np.random.default_rng(0)
     scores = torch.tensor(random.normal(size=(300, 2, 7)))
     labels = random.integers(-1, 2, (300, 7), np.int8) if several else random.integers(6, size=300)
-    whole = Scorecard(unencoded(labels, 7), with_map=True)
+    whole = MetricAccumulator(unencoded(labels, 7), with_map=True)
     whole.add(scores)
     expected = whole.metrics()
-    monkeypatch.setattr(_score_table, "MEMORY_BYTES", 1000)
-    monkeypatch.setattr(_score_table, "_VALUES", 3 * 600)
-    card = Scorecard(unencoded(labels, 7), with_map=True)
+    monkeypatch.setattr(average_precision, "MEMORY_BYTES", 1000)
+    monkeypatch.setattr(average_precision, "_VALUES", 3 * 600)
+    card = MetricAccumulator(unencoded(labels, 7), with_map=True)
     for block in scores.split(37):
         card.add(block)
     assert card.table._file._rolled

@@ -5,9 +5,9 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
-from fvsvm.evaluation import _near_copies
-from fvsvm.evaluation._near_copies import Copies, connect, find_vector_copies, join_groups
-from fvsvm.store._vector_set import VectorSet
+from fvsvm.evaluation import duplicates
+from fvsvm.evaluation.duplicates import Copies, connect, find_vector_copies, join_groups
+from fvsvm.store.vectors import VectorSet
 from tests.problems import blobs, specimens
 
 
@@ -50,13 +50,13 @@ def test_an_equal_row_is_found_in_any_class_and_in_a_class_of_one():
 
 
 def test_the_comparisons_grow_nearly_in_proportion_to_the_samples(monkeypatch):
-    counts, distances = [], _near_copies._distances
+    counts, distances = [], duplicates._distances
 
     def counted(sketches, rows, others):
         counts[-1] += len(rows) * len(others)
         return distances(sketches, rows, others)
 
-    monkeypatch.setattr(_near_copies, "_distances", counted)
+    monkeypatch.setattr(duplicates, "_distances", counted)
     for count in (4000, 32_000):
         counts.append(0)
         groups_of(*blobs(count, 2, 8))

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from sklearn.kernel_ridge import KernelRidge
 
-from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._rechecking import _RIDGE, _leave_one_out, label_probabilities
+from fvsvm.evaluation.label_issues import _RIDGE, _leave_one_out, label_probabilities
+from fvsvm.evaluation.metrics import MetricAccumulator
 from tests.problems import blobs, dataset
 
 
 def card_of(x, y, scores):
-    card = Scorecard(dataset(x, y), probabilities=lambda block: block.softmax(2))
+    card = MetricAccumulator(dataset(x, y), probabilities=lambda block: block.softmax(2))
     card.add(torch.tensor(scores)[:, None])
     return card
 

@@ -15,10 +15,10 @@ from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix, precision_recall_curve, precision_score
 
 import fvsvm
-from fvsvm._labels import Labels
-from fvsvm.evaluation._metrics import Scorecard
-from fvsvm.evaluation._report import render_report
-from fvsvm.store._dataset import Dataset
+from fvsvm.data.labels import Labels
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.report.page import render_report
+from fvsvm.store.dataset import Dataset
 from tests.conftest import ANGLES, run, train, write_photos
 from tests.evaluation import browsers
 from tests.problems import blobs, several_labels, specimens
@@ -98,7 +98,7 @@ def crowd():
     guesses = np.where(random.random(len(labels)) < 0.6, labels, (labels + 1) % count)
     names = [f"class {number} " + "<&>'é" * 100 for number in range(count)]
     chances = random.random((len(labels), 1))
-    card = Scorecard(Dataset.of(chances, Labels.of(labels, names)))
+    card = MetricAccumulator(Dataset.of(chances, Labels.of(labels, names)))
     found = {"rank": (guesses != labels)[:, None], "predicted": guesses[:, None]}
     card.extend(found | dict.fromkeys(("score", "confidence", "own"), chances))
     metrics = {"test": card.summary(), "skipped": [], "several_labels": False}

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 import fvsvm
-from fvsvm.exporting._model import to_onnx
-from fvsvm.model._channels import Channel
-from fvsvm.svm._calibration import Calibration
+from fvsvm.exporting.model import to_onnx
+from fvsvm.model.inference import Channel
+from fvsvm.svm.calibration import Calibration
 
 CLASSES = ["cat", "dög", *map(str, range(30))]
 SMALL = {"gaussians": 3, "vocabulary_descriptors": 1500, "em_iterations": 3}

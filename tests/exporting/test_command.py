@@ -12,14 +12,15 @@ import torch
 from PIL import Image
 
 import fvsvm
-from fvsvm.exporting import _coverage, _model, _patches
-from fvsvm.features._coder import MeanCoder
-from fvsvm.features._descriptor import GivenDescriptors
-from fvsvm.features._encoder import Encoder
-from fvsvm.model._blending import blend
-from fvsvm.model._channels import Channel
-from fvsvm.svm._calibration import Calibration
-from fvsvm.svm._fusion import Fusion
+from fvsvm.exporting import descriptors
+from fvsvm.exporting import model as model_module
+from fvsvm.features.coders.base import MeanCoder
+from fvsvm.features.descriptors.base import GivenDescriptors
+from fvsvm.features.encoder import Encoder
+from fvsvm.model.inference import Channel
+from fvsvm.model.model import blend
+from fvsvm.svm.calibration import Calibration
+from fvsvm.svm.fusion import Fusion
 from tests.conftest import run
 from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo
 
@@ -117,13 +118,15 @@ def test_a_model_past_the_limit_of_a_file_is_refused():
     weight = torch.zeros(1, 1).expand(4100, 131_072)  # 2.15 GB that take no memory
     channel = fvsvm.load(ON_VECTORS).channels[0]._replace(weight=weight, bias=torch.zeros(4100))
     with pytest.raises(fvsvm.FvsvmError, match=r"2\.1 GB.*fewer dimensions"):
-        _coverage.require_exportable(fvsvm.Model(range(4100), [channel], Calibration(1), {}), "it")
+        model_module.require_exportable(
+            fvsvm.Model(range(4100), [channel], Calibration(1), {}), "it"
+        )
 
 
 def test_a_file_with_wrong_scores_is_not_kept_and_the_old_one_stays(monkeypatch):
     assert export(ON_VECTORS).status == 0
     before = Path("model.onnx").read_bytes()
-    monkeypatch.setattr(_patches, "CLIP", 0.1)  # of the graph alone
+    monkeypatch.setattr(descriptors, "CLIP", 0.1)  # of the graph alone
     assert_refused(export(FORMAT_1), "failed its check", "off the model's")
     assert files() == ["model.onnx"]
     assert Path("model.onnx").read_bytes() == before
@@ -132,8 +135,8 @@ def test_a_file_with_wrong_scores_is_not_kept_and_the_old_one_stays(monkeypatch)
 def test_a_file_with_wrong_probabilities_is_not_kept(monkeypatch):
     model = fvsvm.load(ON_VECTORS)
     flatter = Calibration(model.calibration.slope / 100)
-    wrong = _model.to_onnx(fvsvm.Model(model.classes, model.channels, flatter, {}))
-    monkeypatch.setattr(_model, "to_onnx", lambda _: wrong)
+    wrong = model_module.to_onnx(fvsvm.Model(model.classes, model.channels, flatter, {}))
+    monkeypatch.setattr(model_module, "to_onnx", lambda _: wrong)
     assert_refused(export(ON_VECTORS), "failed its check", "probabilities")
     assert not files()
 

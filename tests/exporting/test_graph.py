@@ -5,11 +5,10 @@ import onnx
 import pytest
 import torch
 
-from fvsvm._commands import catalog
-from fvsvm.exporting._coverage import require_exportable
-from fvsvm.exporting._model import to_onnx
-from fvsvm.features._presets import settings_of
-from fvsvm.svm._calibration import Calibration
+from fvsvm.cli import catalog
+from fvsvm.exporting.model import require_exportable, to_onnx
+from fvsvm.features.presets import settings_of
+from fvsvm.svm.calibration import Calibration
 from tests.exporting.models import assert_agree, encoders, model_of, photo, session_of
 
 PRESETS = [name for name in catalog.choices("features") if name != "auto"]

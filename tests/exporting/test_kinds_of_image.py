@@ -6,7 +6,7 @@ from imagecodecs import png_encode
 from PIL import Image
 
 import fvsvm
-from fvsvm.exporting._coverage import require_exportable
+from fvsvm.exporting.model import require_exportable
 from tests.exporting.models import SMALL, model_of, photo
 
 RGB = photo(60, 70)

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 import fvsvm
-from fvsvm.exporting._model import to_onnx
+from fvsvm.exporting.model import to_onnx
 from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo
 
 pytestmark = pytest.mark.slow  # torch's exporter takes seconds for each

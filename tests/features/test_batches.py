@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.data._images import UnreadableImageError
-from fvsvm.features._color import DenseColor
-from fvsvm.features._encoder import Encoder
-from fvsvm.features._fisher import FisherCoder
-from fvsvm.features._gmm import Gmm
-from fvsvm.features._pca import fit_pca
-from fvsvm.features._sift import DenseSift
-from fvsvm.features._symmetric import SymmetricColor, SymmetricSift
-from fvsvm.model import _batching
-from fvsvm.model._encoding import encode_images
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.features.coders.fisher import FisherCoder
+from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricSift
+from fvsvm.features.encoder import Encoder
+from fvsvm.features.gmm import Gmm
+from fvsvm.features.pca import fit_pca
+from fvsvm.model import encoding
+from fvsvm.model.encoding import encode_images
 from tests.conftest import stripes
 
 SIZES = (61, 83), (90, 40), (24, 24), (33, 140)
@@ -40,7 +40,7 @@ def test_the_stream_keeps_its_order_and_its_errors(memory, device, monkeypatch, 
     gmm = Gmm(torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone())
     encoder = Encoder(sift, pca, FisherCoder(gmm, ["1x1", "3x1"], power=1))
     expected = [2 * encoder([image])[0] for image in IMAGES]
-    monkeypatch.setattr(_batching, "free_memory", lambda device: memory)
+    monkeypatch.setattr(encoding, "free_memory", lambda device: memory)
     images = [IMAGES[0], tmp_path / "absent.jpg", *IMAGES[1:]]
     rows = list(encode_images(encoder.to(device), images, lambda vectors: 2 * vectors))
     assert isinstance(rows.pop(1), UnreadableImageError)

@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import save_file
 
 import fvsvm
-from fvsvm.data._images import UnreadableImageError
-from fvsvm.features._cnn import NetworkFeatures
-from fvsvm.features._coder import MeanCoder
-from fvsvm.features._encoder import Encoder
-from fvsvm.features._settings import FeatureSettings
-from fvsvm.model._encoding import encode_images
-from fvsvm.store import _shards
+from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.features.coders.base import MeanCoder
+from fvsvm.features.config import FeatureSettings
+from fvsvm.features.descriptors.network import NetworkFeatures
+from fvsvm.features.encoder import Encoder
+from fvsvm.model.encoding import encode_images
+from fvsvm.store import shards
 from tests.conftest import run, stripes, train
 
 PIXELS = np.asarray(stripes(0.3, 0, (160, 160)))
@@ -99,7 +99,7 @@ def test_the_vectors_keep_their_bits_on_other_threads_and_from_a_later_shard():
     images = [np.asarray(stripes(0.3, n, (64, 64 + 60 * (n % 5 == 0)))) for n in range(40)]
     torch.set_num_threads(1)
     whole = list(encode_images(encoder, images, for_shards=True))
-    _, second, _ = _shards._cut(np.arange(40), _shards.Layout(40, 1, np.float32, rows=19))
+    _, second, _ = shards._cut(np.arange(40), shards.Layout(40, 1, np.float32, rows=19))
     torch.set_num_threads(2)
     resumed = list(encode_images(encoder, images[second.start :], for_shards=True))
     np.testing.assert_array_equal(resumed, whole[second.start :])

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from skimage.feature import fisher_vector
 
-from fvsvm.features._bov import BovCoder
-from fvsvm.features._coder import MeanCoder
-from fvsvm.features._fisher import FisherCoder
-from fvsvm.features._vlad import VladCoder
+from fvsvm.features.coders.base import MeanCoder
+from fvsvm.features.coders.bov import BovCoder
+from fvsvm.features.coders.fisher import FisherCoder
+from fvsvm.features.coders.vlad import VladCoder
 from tests.features.test_fisher import MIXTURE, POSITIONS, D, K, X, batch_of, make_gmm, unit
 
 TOP = POSITIONS[:, 0] < 0.5

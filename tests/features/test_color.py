@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features._color import DenseColor
-from fvsvm.features._sift import DenseSift
+from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.sift import DenseSift
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (53, 70, 3), np.uint8)
 AS_IS = {"min_pixels": 0, "scales": 1}

@@ -4,11 +4,11 @@ import torch
 from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 
-from fvsvm.features import _fisher
-from fvsvm.features._coder import Coder
-from fvsvm.features._descriptor import Batch
-from fvsvm.features._fisher import FisherCoder, fisher_gradients
-from fvsvm.features._gmm import Gmm
+from fvsvm.features.coders import fisher
+from fvsvm.features.coders.base import Coder
+from fvsvm.features.coders.fisher import FisherCoder, fisher_gradients
+from fvsvm.features.descriptors.base import Batch
+from fvsvm.features.gmm import Gmm
 
 K, D = 6, 5
 _random = np.random.default_rng(0)
@@ -41,7 +41,7 @@ def code(regions, x=X, positions=POSITIONS, device="cpu"):
 
 
 def test_vectors_agree_with_scikit_images_in_every_region(monkeypatch, device):
-    monkeypatch.setattr(_fisher, "POSTERIOR_THRESHOLD", 0)
+    monkeypatch.setattr(fisher, "POSTERIOR_THRESHOLD", 0)
     y, x = POSITIONS.T
     regions = [y >= 0, *((3 * y).astype(int) == i for i in range(3))]
     regions += [((y > 0.5) == low) & ((x > 0.5) == right) for low in (0, 1) for right in (0, 1)]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features import _gmm_kernels, _panel_kernels
-from fvsvm.features import _simd as simd
-from fvsvm.features._gmm import Gmm
-from fvsvm.features._shortlist_kernels import ROWS, RUN, estimate, product_error, round_powers
+from fvsvm.features.gmm import Gmm
+from fvsvm.features.kernels import gmm as gmm_module
+from fvsvm.features.kernels import panels, simd
+from fvsvm.features.kernels.shortlist import ROWS, RUN, estimate, product_error, round_powers
 
 THRESHOLD = 1e-4
 
@@ -16,10 +16,10 @@ THRESHOLD = 1e-4
     params=["estimates", "all Gaussians", pytest.param("AVX-512", marks=pytest.mark.slow)]
 )
 def path(request, monkeypatch):
-    monkeypatch.setattr(_gmm_kernels, "HAS_AVX2", request.param == "estimates")
-    monkeypatch.setattr(_gmm_kernels, "_MANY_GAUSSIANS", 1)
+    monkeypatch.setattr(gmm_module, "HAS_AVX2", request.param == "estimates")
+    monkeypatch.setattr(gmm_module, "_MANY_GAUSSIANS", 1)
     if request.param == "AVX-512":
-        monkeypatch.setattr(_panel_kernels, "HAS_AVX512", True)
+        monkeypatch.setattr(panels, "HAS_AVX512", True)
 
 
 def problem(gaussians, dimension, count=200, scale=1.0):
@@ -73,7 +73,7 @@ def test_beside_a_spike_and_far_from_every_gaussian():
 
 @pytest.mark.usefixtures("path")
 def test_float64_holds_descriptors_far_from_the_origin(monkeypatch):
-    monkeypatch.setattr(_panel_kernels, "HAS_AVX512", False)  # one variant less to compile
+    monkeypatch.setattr(panels, "HAS_AVX512", False)  # one variant less to compile
     x, weights, means, variances = problem(128, 16)
     assert_as_defined(x + 1e4, weights, means + 1e4, variances, dtype=torch.float64, tolerance=2e-5)
 
@@ -102,7 +102,7 @@ def test_an_estimate_is_within_its_margin_even_when_all_roundings_agree():
     for _ in range(20):
         slopes = np.repeat(random.normal(size=(64, 2)), dimension, axis=1).astype(np.float32)
         powers = np.repeat(random.normal(size=(ROWS, 2)), dimension, axis=1).astype(np.float32)
-        mixture = _gmm_kernels.Mixture.of(slopes, np.zeros(64, np.float32), np.ones(dimension))
+        mixture = gmm_module.Mixture.of(slopes, np.zeros(64, np.float32), np.ones(dimension))
         joint, margins = _estimates(powers, mixture)
         errors = abs(joint - powers.astype(np.float64) @ slopes.T)
         used.append((errors / np.outer(margins, mixture.rounded.units)).max())

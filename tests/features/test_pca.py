@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features._pca import Pca
+from fvsvm.features.pca import Pca
 
 
 @pytest.mark.parametrize("whiten", [False, True])

@@ -4,8 +4,8 @@ import torch
 from kornia.feature import DenseSIFTDescriptor
 from scipy.ndimage import gaussian_filter
 
-from fvsvm.features._pyramid import resize_compiled, resize_stack, to_grey, working_size
-from fvsvm.features._sift import DenseSift
+from fvsvm.features.descriptors.pyramid import resize_compiled, resize_stack, to_grey, working_size
+from fvsvm.features.descriptors.sift import DenseSift
 
 
 def scene(height=61, width=83):

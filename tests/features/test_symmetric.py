@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm._reading import Reading
-from fvsvm.features._color import DenseColor
-from fvsvm.features._sift import DenseSift
-from fvsvm.features._symmetric import SymmetricColor, SymmetricSift
+from fvsvm.data.images.normalization import ImageNormalization
+from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricSift
 
 AS_IS = {"min_pixels": 0, "scales": 1}
 # At these widths the grid is its own mirror image. SIFT's cells are centred on pixels, and the
@@ -45,7 +45,7 @@ def test_a_thin_line_beside_the_centre_is_oriented_by_its_place(kind, plain, wid
 
 def test_colour_takes_any_bands(device):
     descriptor, pixels = SymmetricColor(**AS_IS).to(device), noise(58, bands=5)
-    descriptor.read_as(Reading(bands=(1, 2, 3, 4, 5), band_count=5))
+    descriptor.read_as(ImageNormalization(bands=(1, 2, 3, 4, 5), band_count=5))
     found = grid(descriptor, pixels)
     assert found.shape[2] == 160
     torch.testing.assert_close(found, grid(descriptor, pixels[:, ::-1]).flip(1))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fvsvm.features._tiling import BRIGHT, DARK, PLAIN, Pool, spot_map, tile_boxes
+from fvsvm.features.tiling import BRIGHT, DARK, PLAIN, Pool, spot_map, tile_boxes
 
 
 @pytest.mark.parametrize("shape", [(3000, 4000), (256, 257), (100, 700)])

@@ -10,7 +10,7 @@ from timm.models import _registry
 from timm.models.vision_transformer import _create_vision_transformer
 
 import fvsvm
-from fvsvm.features._cnn import NetworkFeatures
+from fvsvm.features.descriptors.network import NetworkFeatures
 from tests.conftest import stripes, train
 from tests.features.test_cnn import features, saved
 

@@ -7,8 +7,8 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 
 from fvsvm import FvsvmError
-from fvsvm.features._em import em_steps, fit_gmm
-from fvsvm.features._pca import fit_pca
+from fvsvm.features.gmm import em_steps, fit_gmm
+from fvsvm.features.pca import fit_pca
 
 
 def blobs(count=20_000, apart=2.0):

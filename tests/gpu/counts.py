@@ -5,20 +5,20 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from fvsvm._compute import computing
-from fvsvm.store import _reader
-from fvsvm.store._pq import ProductQuantizer
-from fvsvm.store._sq8 import ScalarQuantizer
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.svm import _engines
-from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._settings import Candidate
-from fvsvm.training._method import Method
-from fvsvm.training._moments import Moments
-from fvsvm.training._settings import SgdSettings
-from fvsvm.training._solver import Solver
-from fvsvm.training._spaces import DenseSpace, GramSpace
+from fvsvm.runtime.compute import computing
+from fvsvm.store import reader
+from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.sq8 import ScalarQuantizer
+from fvsvm.store.vectors import VectorSet
+from fvsvm.svm import engines
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.linear_svm import LinearSvm
+from fvsvm.svm.losses import LOSSES
+from fvsvm.training.config import SgdSettings
+from fvsvm.training.moments import Moments
+from fvsvm.training.plan import TrainingPlan
+from fvsvm.training.solver import Solver
+from fvsvm.training.spaces import DenseSpace, GramSpace
 from tests.gpu import pretend
 from tests.problems import blobs, dataset
 
@@ -39,9 +39,9 @@ def settled_blocks(loss, decay=0.0, codec="none", space="resident", batch_size=1
     x = (x / np.sqrt(DIMENSION)).astype(np.float32)
     data, kind = dataset(x, y).with_vectors(_stored(x, codec)), LOSSES[loss]
     sgd = SgdSettings(weight_decay=decay, precondition="none", average=True)
-    method = Method(kind.Settings(loss), sgd, Moments.of(data.vectors), 0, batch_size)
+    method = TrainingPlan(kind.Settings(loss), sgd, Moments.of(data.vectors), 0, batch_size)
     candidate = Candidate(eta or kind.default_eta, decay, 4.0, decaying=bool(decay))
-    settle, rounds, found = _engines.settle, [], []
+    settle, rounds, found = engines.settle, [], []
 
     def counting(one_round, *arguments, **options):
         def counted(steps):
@@ -54,9 +54,9 @@ def settled_blocks(loss, decay=0.0, codec="none", space="resident", batch_size=1
 
     with (
         computing(),
-        patch.object(_engines, "settle", counting),
+        patch.object(engines, "settle", counting),
         patch.object(LinearSvm, "block_size", lambda _: BLOCK),
-        patch.object(_reader, "_RESIDENT_SHARE", 0.5 * (space == "resident")),
+        patch.object(reader, "_RESIDENT_SHARE", 0.5 * (space == "resident")),
     ):
         where = GramSpace if space == "gram" else DenseSpace
         with patch.object(where, "rows_at_a_time", lambda _: BLOCK):

@@ -14,12 +14,13 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fvsvm
-from fvsvm.store import _pq_decoding, _triton_kernels
-from fvsvm.store._pq import ProductQuantizer
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.svm import _weights
-from fvsvm.training import _search, _workload
-from fvsvm.training._trial import Trial
+from fvsvm.store.codecs import pq
+from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.kernels import gpu as gpu_module
+from fvsvm.store.vectors import VectorSet
+from fvsvm.svm import weights
+from fvsvm.training import planner, search
+from fvsvm.training.trial import Trial
 from tests.conftest import run, stripes
 from tests.gpu import pretend
 from tests.gpu.scenarios import _QUICK, _VECTORS, _easy_blobs, _images, _photo_data, _photo_run
@@ -66,17 +67,17 @@ def a_kernel_that_is_wrong_fails_or_is_missing_gives_way_with_one_warning():
     expected = codec.decode(codes)
     for cause, fault in {
         None: contextlib.nullcontext(),
-        "wrong": patch.object(_triton_kernels, "decode_centred", lambda out, *_: out.zero_()),
+        "wrong": patch.object(gpu_module, "decode_centred", lambda out, *_: out.zero_()),
         "no compiler": patch.object(
-            _triton_kernels, "decode_centred", side_effect=RuntimeError("no compiler")
+            gpu_module, "decode_centred", side_effect=RuntimeError("no compiler")
         ),
-        "import of": patch.dict(sys.modules, {"fvsvm.store._triton_kernels": None}),
+        "import of": patch.dict(sys.modules, {"fvsvm.store.kernels.gpu": None}),
     }.items():
-        _pq_decoding.decoder_for.cache_clear()
+        pq.decoder_for.cache_clear()
         with fault, _warnings() as warnings, pretend.traced() as calls:
             for _ in range(2):
                 assert torch.equal(codec.cuda().decode(codes.cuda()).cpu(), expected)
-        _pq_decoding.decoder_for.cache_clear()
+        pq.decoder_for.cache_clear()
         assert [cause in warning for warning in warnings] == [True] * bool(cause), warnings
         assert any(call.name.startswith("triton") for call in calls) == (cause is None)
 
@@ -206,8 +207,8 @@ def the_search_trains_as_many_candidates_as_the_card_holds():
     for held in (1, 2, 100):
         with (
             patch.object(Trial, "start", noted),
-            patch.object(_workload, "search_bytes", lambda: 1),  # the host's
-            patch.object(_workload, "whole_memory", return_value=2 * held * candidate),
+            patch.object(planner, "search_bytes", lambda: 1),  # the host's
+            patch.object(planner, "whole_memory", return_value=2 * held * candidate),
         ):
             svm.set_params(average=True).fit(x[:200], y[:200], x[200:], y[200:])
     assert sizes == {1: 1, 2: 2, 100: 4}, sizes
@@ -229,14 +230,14 @@ def a_step_that_runs_out_of_memory_at_its_end_is_not_taken_twice():
         svm = fvsvm.SVMClassifier(loss="mul", weight_decay=50.0, batch_size=batch_size)
         svm.set_params(max_epochs=2, random_state=0, device="cuda")
         expected = svm.fit(x[:50], y[:50], x[50:], y[50:]).decision_function(x)
-        add, calls = _weights._add_product, itertools.count()
+        add, calls = weights._add_product, itertools.count()
 
         def once_full(*arguments, add=add, calls=calls):
             if next(calls) == 1:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
             add(*arguments)
 
-        with patch.object(_weights, "_add_product", once_full):
+        with patch.object(weights, "_add_product", once_full):
             found = svm.fit(x[:50], y[:50], x[50:], y[50:]).decision_function(x)
         assert next(calls) > 2
         assert_allclose(found, expected, rtol=0, atol=1e-10)
@@ -256,7 +257,7 @@ def a_search_goes_on_after_a_kill_or_starts_again_on_a_smaller_card():
     for folder, room, said in (("same", 1 << 30, "Going on after"), ("smaller", 1, "starts again")):
         with patch.object(Trial, "begin_epoch", interrupted):
             assert _train(*settings, f"output_dir={folder}").status == 130
-        with patch.object(_search, "gpu_search_bytes", return_value=room):
+        with patch.object(search, "gpu_search_bytes", return_value=room):
             result = _train(*settings, f"output_dir={folder}")
         assert (result.status, said in result.err) == (0, True), result.err
     assert _train(*settings, "output_dir=unbroken").status == 0

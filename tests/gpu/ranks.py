@@ -6,8 +6,8 @@ import sys
 
 import torch
 
-from fvsvm._commands import cli
-from fvsvm._commands.devices import TrainerSettings
+from fvsvm.cli import app
+from fvsvm.cli.devices import TrainerSettings
 from tests.gpu import pretend
 
 if __name__ == "__main__":
@@ -18,4 +18,4 @@ if __name__ == "__main__":
     TrainerSettings._devices = lambda _: ([pretend.GPU] * 2, 1)  # each has a `cuda:0` of its own
     is_broken = broken_rank == os.environ["LOCAL_RANK"]
     with pretend.without_kernels() if is_broken else contextlib.nullcontext():
-        cli.run("train", [*arguments, f"trainer.accelerator={accelerator}"])
+        app.run("train", [*arguments, f"trainer.accelerator={accelerator}"])

@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 
 import fvsvm
-from fvsvm.features._bov import BovCoder
-from fvsvm.features._coder import MeanCoder
-from fvsvm.features._descriptor import Batch
-from fvsvm.features._fisher import FisherCoder
-from fvsvm.features._gmm import Gmm
-from fvsvm.features._vlad import VladCoder
+from fvsvm.features.coders.base import MeanCoder
+from fvsvm.features.coders.bov import BovCoder
+from fvsvm.features.coders.fisher import FisherCoder
+from fvsvm.features.coders.vlad import VladCoder
+from fvsvm.features.descriptors.base import Batch
+from fvsvm.features.gmm import Gmm
 from tests.conftest import ANGLES, run, stripes
 from tests.test_formats import FORMAT_1
 

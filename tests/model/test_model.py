@@ -11,9 +11,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import fvsvm
-from fvsvm._compute import uses_cpu_kernels
-from fvsvm.model import _channels, _file, _scores, _tensor_file
-from fvsvm.svm._calibration import Calibration
+from fvsvm.model import inference, io
+from fvsvm.runtime.compute import uses_cpu_kernels
+from fvsvm.svm.calibration import Calibration
 from tests.conftest import run
 
 
@@ -133,18 +133,18 @@ def test_another_programs_safetensors_is_refused():
 
 
 def test_predict_keeps_no_more_scores_than_a_block(monkeypatch):
-    monkeypatch.setattr(_channels, "_VALUES", 1 << 17)
+    monkeypatch.setattr(inference, "_VALUES", 1 << 17)
     weight, x = torch.randn(2000, 4), np.random.default_rng(0).normal(size=(5000, 4))
-    channel = _channels.Channel(None, weight, torch.zeros(2000))
+    channel = inference.Channel(None, weight, torch.zeros(2000))
     model = fvsvm.Model(list(range(2000)), [channel], Calibration(1.0), {})
-    sizes, blocks = [], _channels.score_matrix
+    sizes, blocks = [], inference.score_matrix
 
     def watched(*given):
         for block in blocks(*given):
             sizes.append(block.size)
             yield block
 
-    monkeypatch.setattr(_scores, "score_matrix", watched)
+    monkeypatch.setattr(inference, "score_matrix", watched)
     assert list(model.predict(x)) == model.decision_function(x).argmax(1).tolist()
     assert max(sizes) <= 1 << 17
 
@@ -153,7 +153,7 @@ def test_a_lack_of_memory_is_not_blamed_on_the_file(trained, monkeypatch):
     def fail(*_):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
 
-    for owner, name in ((_tensor_file, "_checksum"), (_file, "_channel")):
+    for owner, name in ((io, "_checksum"), (io, "_channel")):
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, fail)
             assert "Out of memory" in run("predict", f"model={trained.folder}", "input=.").err

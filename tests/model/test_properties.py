@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fvsvm
-from fvsvm.model._channels import Channel
-from fvsvm.model._model import Model
-from fvsvm.model._tensor_file import read_tensors, write_tensors
-from fvsvm.svm._calibration import Calibration
+from fvsvm.model.inference import Channel
+from fvsvm.model.io import read_tensors, write_tensors
+from fvsvm.model.model import Model
+from fvsvm.svm.calibration import Calibration
 from tests.strategies import damages, folder, seeded
 
 FIXTURE = Path(__file__).parents[1] / "format_1"

@@ -5,8 +5,8 @@ import sys
 
 from lightning.pytorch import Callback
 
-from fvsvm._commands import cli
-from fvsvm._commands.devices import TrainerSettings
+from fvsvm.cli import app
+from fvsvm.cli.devices import TrainerSettings
 
 
 class Stopper(Callback):
@@ -17,4 +17,4 @@ class Stopper(Callback):
 if __name__ == "__main__":
     with TrainerSettings("cpu", int(sys.argv[1])).ranks():
         for line in sys.argv[2:]:
-            cli.run("train", shlex.split(line))
+            app.run("train", shlex.split(line))

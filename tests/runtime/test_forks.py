@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm import _progress
+from fvsvm.runtime import logging as logging_module
 from tests.problems import blobs
 
 PATIENCE = 60  # seconds, after which a worker has hung
@@ -56,7 +56,7 @@ def test_a_worker_answers_as_its_parent_does(task, trained):
 
 def test_a_bar_of_another_thread_does_not_hold_up_a_worker():
     x, y = blobs(40, 2, 4, signal=1)
-    expected, lock = fit(x, y).coef_, _progress.Bar.get_lock()
+    expected, lock = fit(x, y).coef_, logging_module.ProgressBar.get_lock()
     holding, forked = threading.Event(), threading.Event()
 
     def hold():

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features import _panel_kernels
-from fvsvm.features._pca import Pca
+from fvsvm.features.kernels import panels as panels_module
+from fvsvm.features.pca import Pca
 from tests.runtime.programs import FORMAT_1, ROOT, output_of
 
 READ_ONLY = """
 import sys
 import numpy as np
 import fvsvm
-from fvsvm.features._tiling import Pool
+from fvsvm.features.tiling import Pool
 
 fvsvm.ImageClassifier  # which declares the kernels of training
 model = fvsvm.load(sys.argv[1])
@@ -43,6 +43,6 @@ def test_the_width_of_the_registers_is_part_of_what_a_kernel_is_cached_by(monkey
     random = torch.Generator().manual_seed(0)
     x, mean, axes = (torch.randn(s, generator=random) for s in [(50, 128), (128,), (128, 64)])
     for has_avx512 in (True, False):
-        monkeypatch.setattr(_panel_kernels, "HAS_AVX512", has_avx512)
+        monkeypatch.setattr(panels_module, "HAS_AVX512", has_avx512)
         np.testing.assert_allclose(Pca(mean, axes)(x), (x - mean) @ axes, atol=1e-4)
-    assert {len(panels[-1]) for _, panels, _ in _panel_kernels.project.signatures} == {1, 4}
+    assert {len(panels[-1]) for _, panels, _ in panels_module.project.signatures} == {1, 4}

@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
-from fvsvm._commands.devices import _launcher
-from fvsvm._errors import FvsvmError
+from fvsvm.cli.devices import _launcher
+from fvsvm.runtime.errors import FvsvmError
 from tests.conftest import run
 from tests.problems import blobs
 from tests.processes import Job, free_port, start_ranks
@@ -112,10 +112,10 @@ def test_a_rank_that_works_alone_ends_when_another_dies_or_falls_silent(number):
 
 
 if __name__ == "__main__":
-    from fvsvm import _heartbeat
-    from fvsvm._commands.devices import TrainerSettings
+    from fvsvm.cli.devices import TrainerSettings
+    from fvsvm.runtime import distributed
 
-    _heartbeat.SILENCE = 6
+    distributed.SILENCE = 6
     with TrainerSettings("cpu", 2).ranks():
         Path(os.environ["LOCAL_RANK"]).touch()
         time.sleep(3600)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fvsvm
-from fvsvm._files import replacing
+from fvsvm.runtime.files import replacing
 from tests.conftest import run
 from tests.processes import Job
 from tests.runtime.programs import FORMAT_1

@@ -3,15 +3,15 @@ import psutil
 import pytest
 import torch
 
-from fvsvm import _compute, _machine
+from fvsvm.runtime import compute, machine
 
 GB = 1 << 30
 
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    monkeypatch.setattr(_machine, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(_machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     memory = psutil.virtual_memory()._replace(total=64 * GB, available=60 * GB)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     return tmp_path
@@ -26,24 +26,24 @@ def cgroups(tmp_path, monkeypatch):
     ],
 )
 def test_a_cgroup_or_one_above_it_limits_the_memory(line, folder, file, entry, cgroups):
-    assert (_machine.total_memory(), _machine.available_memory()) == (64 * GB, 60 * GB)
+    assert (machine.total_memory(), machine.available_memory()) == (64 * GB, 60 * GB)
     (cgroups / "membership").write_text(f"1:cpu:/\n{line}\n")
     (cgroups / folder / "step").mkdir(parents=True)
     (cgroups / folder / "step" / "memory.max").write_text("max\n")
     (cgroups / folder / file).write_text(f"{4 * GB}\n")
     (cgroups / folder / "memory.stat").write_text(f"file {2 * GB}\n{entry} {GB}\n")
-    assert (_machine.total_memory(), _machine.available_memory()) == (4 * GB, 3 * GB)
+    assert (machine.total_memory(), machine.available_memory()) == (4 * GB, 3 * GB)
     (cgroups / folder / "memory.stat").unlink()
-    assert _machine.available_memory() < _machine.total_memory() == 4 * GB
+    assert machine.available_memory() < machine.total_memory() == 4 * GB
 
 
 @pytest.mark.usefixtures("cgroups")
 def test_slurm_limits_the_memory_and_the_threads(monkeypatch):
     for key, value in {"MEM_PER_CPU": "2048", "CPUS_ON_NODE": "3", "CPUS_PER_TASK": "1"}.items():
         monkeypatch.setenv(f"SLURM_{key}", value)
-    assert _machine.total_memory() == 6 * GB
+    assert machine.total_memory() == 6 * GB
     torch.set_num_threads(2)
-    with _compute.within_cores():
+    with compute.within_cores():
         assert torch.get_num_threads() == 1
     assert torch.get_num_threads() == 2
 
@@ -54,5 +54,5 @@ def test_unmapping_loses_nothing(mode):
     mapped = np.load("x.npy", mmap_mode=mode)
     if mode == "c":
         mapped[5] = -1
-    _machine.unmap(np.asarray(mapped)[3:])
+    machine.unmap(np.asarray(mapped)[3:])
     assert mapped[4:7].tolist() == [4, -1 if mode == "c" else 5, 6]

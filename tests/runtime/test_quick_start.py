@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm.features import _quick_start
-from fvsvm.features._sift import DenseSift
-from fvsvm.model._channels import predicting
+from fvsvm.features import kernels
+from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.model.inference import predicting
 from tests.conftest import stripes
 from tests.exporting.models import encoders, model_of
 from tests.runtime.programs import FORMAT_1, FORMAT_2, output_of
@@ -18,7 +18,7 @@ FEW_PHOTOS = """
 import json, sys
 import numpy as np
 import fvsvm
-from fvsvm._commands.cli import run
+from fvsvm.cli.app import run
 
 first, second = sys.argv[1:]
 run("predict", [f"model={first}", f"input={first}/photo.png", "output=a.csv"])
@@ -34,7 +34,7 @@ UNNEEDED = "faiss jinja2 lightning llvmlite matplotlib numba onnxruntime sklearn
 
 @pytest.fixture
 def start_afresh(monkeypatch):
-    return lambda pixels=10**9: monkeypatch.setattr(_quick_start, "_pixels_left", pixels)
+    return lambda pixels=10**9: monkeypatch.setattr(kernels, "_pixels_left", pixels)
 
 
 @pytest.mark.slow
@@ -66,7 +66,7 @@ def test_both_paths_give_the_same_results(file, photo, start_afresh):
     start_afresh()
     for found, expected in zip(results(), compiled, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
-    assert _quick_start._pixels_left > 0
+    assert kernels._pixels_left > 0
 
 
 def test_a_vector_depends_on_neither_its_batch_nor_the_threads(trained, start_afresh):
@@ -82,7 +82,7 @@ def test_a_servers_first_hundred_photos_get_the_kernels_however_small(start_afre
     model = model_of(encoders("fv_tiny", descriptors="sift"))
     start_afresh(2_000_000)
     with predicting(model.channels, [None] * 100):
-        assert _quick_start.compiles()
+        assert kernels.compiles()
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import fvsvm
-from fvsvm import _compute
-from fvsvm._progress import log, notes, quiet
+from fvsvm.runtime import compute
+from fvsvm.runtime.logging import log, logging_to_stderr, quiet
 from tests.conftest import stripes
 from tests.problems import blobs
 from tests.runtime.programs import FORMAT_1, output_of
@@ -60,7 +60,7 @@ def test_eight_threads_predict_at_once_and_change_nothing(trained):
 
 
 def test_threads_fit_at_once_as_each_would_alone(monkeypatch):
-    monkeypatch.setattr(_compute, "cores", lambda: 2)
+    monkeypatch.setattr(compute, "cores", lambda: 2)
     torch.set_num_threads(3)
     x, y = blobs(200, 3, 8, signal=1)
 
@@ -80,12 +80,12 @@ def test_a_thread_that_starts_during_the_work_gets_the_programs_own_count():
             return torch.get_num_threads(), pool.submit(torch.get_num_threads).result()
 
     torch.set_num_threads(3)
-    assert set(_compute.parallel_map(of_worker_and_of_new_thread, range(6))) == {(1, 3)}
+    assert set(compute.parallel_map(of_worker_and_of_new_thread, range(6))) == {(1, 3)}
 
 
 def test_one_threads_silence_does_not_hide_anothers_notes(caplog):
     caplog.set_level(logging.INFO, "fvsvm")
-    with notes(shown=False), quiet(logging.ERROR):
+    with logging_to_stderr(shown=False), quiet(logging.ERROR):
         log.warning("hidden")
         (other := threading.Thread(target=log.info, args=["shown"])).start()
         other.join()

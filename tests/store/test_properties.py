@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fvsvm.store import _shards
-from fvsvm.store._shards import Layout, fill_shards
+from fvsvm.store import shards
+from fvsvm.store.shards import Layout, fill_shards
 from tests.strategies import damages, folder, seeded
 
 
@@ -32,7 +32,7 @@ def test_the_store_gives_back_its_rows_and_mends_just_a_damaged_shard(
             asked.extend(numbers.tolist())
             return [reasons.get(number, matrix[number]) for number in asked]
 
-        with patch.object(_shards, "SHARD_ROWS", rows):
+        with patch.object(shards, "SHARD_ROWS", rows):
             arrays, skipped = fill_shards(root, Layout(len(gaps), *layout), make)
         np.testing.assert_array_equal(np.vstack([matrix[:0], *arrays]), matrix[~np.array(gaps)])
         assert skipped == reasons

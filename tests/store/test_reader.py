@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from fvsvm import SVMClassifier
-from fvsvm.store import _reader, _vector_set
-from fvsvm.store._codec import Uncompressed
-from fvsvm.store._reader import Reader, cuts_of, disk_order
-from fvsvm.store._sq8 import ScalarQuantizer
-from fvsvm.store._vector_set import VectorSet
+from fvsvm.store import reader
+from fvsvm.store import vectors as vectors_module
+from fvsvm.store.codecs.base import Uncompressed
+from fvsvm.store.codecs.sq8 import ScalarQuantizer
+from fvsvm.store.reader import Reader, cuts_of, disk_order
+from fvsvm.store.vectors import VectorSet
 from tests.problems import blobs
 
 N, D = 8000, 16
@@ -20,16 +21,16 @@ ROW = X[0].nbytes
 @pytest.fixture
 def large(monkeypatch):
     """Windows of 800 rows, in runs of 4."""
-    monkeypatch.setattr(_reader, "LARGE_BYTES", 1000)
-    monkeypatch.setattr(_reader, "WINDOW_BYTES", 800 * ROW)
-    monkeypatch.setattr(_reader, "_RUN_BYTES", (4 * ROW, 4 * ROW))
-    monkeypatch.setattr(_vector_set, "_PIECE_BYTES", 90 * ROW)
+    monkeypatch.setattr(reader, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(reader, "WINDOW_BYTES", 800 * ROW)
+    monkeypatch.setattr(reader, "_RUN_BYTES", (4 * ROW, 4 * ROW))
+    monkeypatch.setattr(vectors_module, "_PIECE_BYTES", 90 * ROW)
 
 
 @pytest.mark.usefixtures("large")
 @pytest.mark.parametrize("memory", [0, 10**9])
 def test_windows_give_what_a_plain_read_gives(memory, device, monkeypatch):
-    monkeypatch.setattr(_reader, "free_memory", lambda _: memory)
+    monkeypatch.setattr(reader, "free_memory", lambda _: memory)
     plain, codec = Uncompressed(D), ScalarQuantizer.fit(VectorSet.of(X))
     codes = codec.encode(torch.tensor(X)).numpy()
     parts = [

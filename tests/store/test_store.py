@@ -7,14 +7,16 @@ import pytest
 import torch
 
 from fvsvm import FvsvmError
-from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store import _pq, _shards, _vector_set
-from fvsvm.store._cache import Cache
-from fvsvm.store._codec import Uncompressed
-from fvsvm.store._compression import CompressionSettings
-from fvsvm.store._pq import ProductQuantizer
-from fvsvm.store._shards import Layout, fill_shards
-from fvsvm.store._vector_set import VectorSet
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.store import shards
+from fvsvm.store import vectors as vectors_module
+from fvsvm.store.cache import Cache
+from fvsvm.store.codecs import pq
+from fvsvm.store.codecs.base import Uncompressed
+from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.compression import CompressionSettings
+from fvsvm.store.shards import Layout, fill_shards
+from fvsvm.store.vectors import VectorSet
 
 D = 576  # more than one block of the quantizer's training
 X = np.random.default_rng(0).normal(size=(700, D)).astype(np.float32)
@@ -60,7 +62,7 @@ def test_decoding_agrees_with_faiss(quantizer, device):
 
 @pytest.mark.parametrize("group", [4, 8, 16])
 def test_a_code_is_the_nearest_centroid(group, device, monkeypatch):
-    monkeypatch.setattr(_pq, "_DISTANCES", 256 * 200 * 7)
+    monkeypatch.setattr(pq, "_DISTANCES", 256 * 200 * 7)
     x = X[200:400]  # of which some are centroids, at a distance that may round below zero
     centroids, parts = (
         torch.tensor(a).view(len(a), -1, group).transpose(0, 1) for a in (X[:256], x)
@@ -129,7 +131,7 @@ def test_auto_compresses_beyond_four_gigabytes():
 
 
 def test_shards_hold_rows_in_order_and_list_the_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(_shards, "SHARD_BYTES", 4 * X[0].nbytes)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 4 * X[0].nbytes)
     items = ["first", *X[:6], "torn", *X[6:10]]
     arrays, skipped = fill_shards(tmp_path, Layout(12, D, np.float32), lambda _: items)
     assert [len(array) for array in arrays] == [3, 3, 4]
@@ -155,7 +157,7 @@ def test_any_rows_and_columns_are_read_across_parts(mixed, device):
 
 
 def test_the_gram_matrix_is_summed_over_slabs(mixed, monkeypatch, device):
-    monkeypatch.setattr(_vector_set, "_GRAM_VALUES", 700 * 128)
+    monkeypatch.setattr(vectors_module, "_GRAM_VALUES", 700 * 128)
     vectors, matrix = mixed
     exact = matrix.astype(float)
     np.testing.assert_allclose(

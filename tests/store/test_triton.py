@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.store._pq_decoding import agrees, decode_centred, decoder_for
+from fvsvm.store.codecs.pq import agrees, decode_centred, decoder_for
 from tests.conftest import needs_cuda
 from tests.processes import Job
 
@@ -42,10 +42,10 @@ def test_the_check_notices_a_missing_centre_and_a_stray_row():
 
 
 def assert_kernel_agrees(device):
-    from fvsvm.store import _triton_kernels
+    from fvsvm.store.kernels import gpu
 
     for shape, group, dtype in product(SHAPES, GROUPS, DTYPES):
-        assert agrees(_triton_kernels.decode_centred, device, dtype, (*shape, group))
+        assert agrees(gpu.decode_centred, device, dtype, (*shape, group))
 
 
 @pytest.mark.slow
@@ -67,7 +67,7 @@ def test_the_kernel_compiles_to_wide_loads_and_stores(architecture, group, kind,
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from fvsvm.store._triton_kernels import COLUMNS, ROWS, look_up
+    from fvsvm.store.kernels.gpu import COLUMNS, ROWS, look_up
 
     monkeypatch.setenv("TRITON_CACHE_DIR", "triton")
     constants = {"GROUP": group, "ROWS": ROWS, "PARTS": COLUMNS // group}

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 from scipy.stats import binomtest, ttest_rel
 
-from fvsvm._conf import CONF
-from fvsvm.store._dataset import Splits
-from fvsvm.studies._features import hashed
-from fvsvm.studies._lab import Lab
-from fvsvm.studies._registry import STUDIES
+from fvsvm.runtime.files import CONF
+from fvsvm.store.dataset import Splits
+from fvsvm.studies.features import hashed
+from fvsvm.studies.lab import Lab
+from fvsvm.studies.registry import STUDIES
 from tests.conftest import TINY, run
 from tests.problems import blobs, dataset
 

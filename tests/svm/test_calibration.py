@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
-from fvsvm.svm._calibration import calibrate
+from fvsvm.svm.calibration import calibrate
 from tests.problems import labels_of
 
 RANDOM = np.random.default_rng(0)

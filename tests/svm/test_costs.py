@@ -7,20 +7,19 @@ import pytest
 import torch
 
 from fvsvm import SVMClassifier
-from fvsvm._labels import Labels
-from fvsvm.svm import _engines
-from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._settings import Candidate
-from fvsvm.svm._task import Task
-from fvsvm.svm._weights import DenseWeights
+from fvsvm.data.labels import Labels
+from fvsvm.svm import engines
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.linear_svm import LinearSvm
+from fvsvm.svm.losses import LOSSES, ClassCounts
+from fvsvm.svm.weights import DenseWeights
 from tests.problems import blobs
 
 C, D = 1000, 1024
 
 
 def build(loss, beta=None):
-    task = Task.of(Labels.of(np.arange(C), range(C)))
+    task = ClassCounts.of(Labels.of(np.arange(C), range(C)))
     return LinearSvm(
         LOSSES[loss], task, [Candidate(0.1, 0, beta)], DenseWeights(C, D, torch.float32)
     )
@@ -49,10 +48,10 @@ def test_few_classes_are_scored_one_by_one(loss, beta, engine):
 def test_war_changes_its_engine_as_violators_become_rare():
     svm, x = build("war"), torch.eye(D)[:200]
     step(svm, x)
-    assert (svm.touched, svm.engine()) == (2, _engines.loop)
+    assert (svm.touched, svm.engine()) == (2, engines.loop)
     svm.weights.matrix.copy_(5 * torch.eye(C, D))
     step(svm, x)
-    assert (svm.touched, svm.engine()) == (C, _engines.sweep)
+    assert (svm.touched, svm.engine()) == (C, engines.sweep)
 
 
 class Tf32(torch.overrides.TorchFunctionMode):

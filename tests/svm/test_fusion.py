@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
-from fvsvm.svm._fusion import learn_fusion
+from fvsvm.svm.fusion import learn_fusion
 from tests.problems import labels_of
 
 RANDOM = np.random.default_rng(0)

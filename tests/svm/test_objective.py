@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm._labels import Labels
-from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._sampler import draw, plan_pass
-from fvsvm.svm._settings import Candidate
-from fvsvm.svm._task import Task
+from fvsvm.data.labels import Labels
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.losses import LOSSES, ClassCounts
+from fvsvm.svm.sampler import draw, plan_pass
 
 SCORES = torch.tensor([[[0.5, 0.25, 1.0, -2.0]]], dtype=torch.float64)
-TASK = Task.of(Labels.of(np.arange(4), range(4)))
+TASK = ClassCounts.of(Labels.of(np.arange(4), range(4)))
 
 
 @pytest.mark.parametrize(

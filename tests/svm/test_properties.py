@@ -6,14 +6,13 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from fvsvm._labels import Labels
-from fvsvm.svm._engines import iterate, loop, sweep, tiles
-from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._losses import LOSSES
-from fvsvm.svm._sampler import plan_pass
-from fvsvm.svm._settings import Candidate
-from fvsvm.svm._task import Task
-from fvsvm.svm._weights import DenseWeights, GramWeights
+from fvsvm.data.labels import Labels
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.engines import iterate, loop, sweep, tiles
+from fvsvm.svm.linear_svm import LinearSvm
+from fvsvm.svm.losses import LOSSES, ClassCounts
+from fvsvm.svm.sampler import plan_pass
+from fvsvm.svm.weights import DenseWeights, GramWeights
 from tests.strategies import seeded
 
 
@@ -36,7 +35,7 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         torch.tensor(random.normal(size=(count, dimension))),
         random.integers(classes, size=count),
     )
-    task = Task.of(Labels.of(y, range(classes)))._replace(replacement=replacement)
+    task = ClassCounts.of(Labels.of(y, range(classes)))._replace(replacement=replacement)
     candidates = [
         Candidate(eta * n, decay, beta if loss == "ovr" else None, decaying) for n in (1, 2)
     ]

@@ -3,11 +3,10 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from fvsvm._labels import Labels
-from fvsvm.svm._losses import OneVsRest
-from fvsvm.svm._sampler import draw, other_classes, plan_pass
-from fvsvm.svm._settings import Candidate
-from fvsvm.svm._task import Task
+from fvsvm.data.labels import Labels
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.losses import ClassCounts, OneVsRest
+from fvsvm.svm.sampler import draw, other_classes, plan_pass
 
 
 def test_draws_are_split_mix_64(device):
@@ -39,7 +38,7 @@ def test_rivals_are_uniform_over_the_other_classes():
 def test_each_class_sees_beta_negatives_per_positive_or_all_there_are(replacement, last):
     counts = [500, 2000, 17500]
     labels = np.repeat(np.arange(3), counts)
-    task = Task.of(Labels.of(labels, range(3)))._replace(replacement=replacement)
+    task = ClassCounts.of(Labels.of(labels, range(3)))._replace(replacement=replacement)
     loss = OneVsRest(task, [Candidate(0.1, beta=4.0)])
     draws = draw(plan_pass(0, 0, 20000)[1], 3)
     steps = loss(torch.zeros(20000, 1, 3), torch.tensor(labels), draws)[:, 0]

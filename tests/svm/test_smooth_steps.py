@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from fvsvm import FvsvmError, SVMClassifier
-from fvsvm.svm._engines import iterate, sweep, tiles
-from fvsvm.svm._products import add_block, lanes_of, score_block
-from fvsvm.svm._settings import Candidate
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.engines import iterate, sweep, tiles
+from fvsvm.svm.kernels.products import add_block, lanes_of, score_block
 from tests.svm.test_steps import (
     ENGINES,
     MARKS,

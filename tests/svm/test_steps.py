@@ -10,14 +10,13 @@ from scipy.stats import poisson
 from sklearn.linear_model import SGDClassifier
 
 from fvsvm import FvsvmError
-from fvsvm._labels import Labels
-from fvsvm.svm._engines import iterate, loop, sweep, tiles
-from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._losses import LOSSES, PAPERS_LOSSES
-from fvsvm.svm._sampler import draw, plan_pass
-from fvsvm.svm._settings import Candidate
-from fvsvm.svm._task import Task
-from fvsvm.svm._weights import DenseWeights, GramWeights
+from fvsvm.data.labels import Labels
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.engines import iterate, loop, sweep, tiles
+from fvsvm.svm.linear_svm import LinearSvm
+from fvsvm.svm.losses import LOSSES, PAPERS_LOSSES, ClassCounts
+from fvsvm.svm.sampler import draw, plan_pass
+from fvsvm.svm.weights import DenseWeights, GramWeights
 from tests.conftest import needs_cuda
 
 N, D, C, PASSES = 90, 12, 7, 2
@@ -111,7 +110,7 @@ def textbook(loss, candidate, bias_feature, option=None):
 def build(loss, candidates, space="dense", dtype=torch.float64, option=None, **options):
     rows, x = len(candidates) * C, torch.tensor(X, dtype=dtype)
     weights = DenseWeights(rows, D, dtype) if space == "dense" else GramWeights(rows, x @ x.T)
-    task = Task.of(Labels.of(MARKS if option == "marks" else Y, range(C)))._replace(
+    task = ClassCounts.of(Labels.of(MARKS if option == "marks" else Y, range(C)))._replace(
         costs=torch.tensor(TREE) if option == "hierarchy" else None,
         replacement=option == "replacement",
     )

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm import _compute
-from fvsvm.svm._engines import loop
-from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._losses import OneVsRest
-from fvsvm.svm._products import add_gram
-from fvsvm.svm._settings import Candidate
-from fvsvm.svm._task import Task
-from fvsvm.svm._weights import DenseWeights
+from fvsvm.runtime import compute
+from fvsvm.svm.config import Candidate
+from fvsvm.svm.engines import loop
+from fvsvm.svm.kernels.products import add_gram
+from fvsvm.svm.linear_svm import LinearSvm
+from fvsvm.svm.losses import ClassCounts, OneVsRest
+from fvsvm.svm.weights import DenseWeights
 from tests.problems import blobs, labels_of
 
 
@@ -23,12 +22,12 @@ def test_the_half_gram_matrix_is_the_whole_one(shape):
 
 
 def test_threads_share_the_classes_and_a_sampled_pass_asks_for_few_scores(monkeypatch):
-    monkeypatch.setattr(_compute, "_THREAD_WORK", 1)
+    monkeypatch.setattr(compute, "_THREAD_WORK", 1)
     (x, y), found = blobs(1000, 50, 30), []
     for threads in (1, 3):
         torch.set_num_threads(threads)
         weights = DenseWeights(50, 30, torch.float64)
-        svm = LinearSvm(OneVsRest, Task.of(labels_of(y)), [Candidate(0.1, beta=4)], weights)
+        svm = LinearSvm(OneVsRest, ClassCounts.of(labels_of(y)), [Candidate(0.1, beta=4)], weights)
         svm.step(torch.tensor(x), torch.tensor(y), torch.arange(1000), engine=loop)
         assert svm.touched == pytest.approx(1 + 4, rel=0.1)
         found.append(weights.matrix)

@@ -7,18 +7,17 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm._checkpoints import Checkpoints
-from fvsvm._progress import notes
-from fvsvm.store._dataset import Splits
-from fvsvm.svm._losses import OneVsRest
-from fvsvm.svm._settings import Candidate, JointSettings, OneVsRestSettings
-from fvsvm.svm._task import Task
-from fvsvm.training import _fit, _folds, _method, _pacer, _workload
-from fvsvm.training._race import Curve, Race
-from fvsvm.training._settings import SgdSettings
-from fvsvm.training._spaces import DenseSpace
-from fvsvm.training._stopping import StoppingRule
-from fvsvm.training._trial import Trial
+from fvsvm.runtime.checkpoints import Checkpoints
+from fvsvm.runtime.logging import logging_to_stderr
+from fvsvm.store.dataset import Splits
+from fvsvm.svm.config import Candidate, JointSettings, OneVsRestSettings
+from fvsvm.svm.losses import ClassCounts, OneVsRest
+from fvsvm.training import fit, folds, plan, planner
+from fvsvm.training import trial as trial_module
+from fvsvm.training.config import SgdSettings
+from fvsvm.training.pruning import Curve, Pruner, StoppingRule
+from fvsvm.training.spaces import DenseSpace
+from fvsvm.training.trial import Trial
 from tests.problems import blobs, dataset
 
 X, Y = blobs(6000, 20, 200, signal=0.2)
@@ -28,12 +27,12 @@ TRAIN, VAL = DATA.take(slice(1000)), DATA.take(slice(1000, 2000))
 
 @pytest.fixture
 def large(monkeypatch):
-    monkeypatch.setattr(_folds, "_LARGE_SAMPLES", 500)
-    monkeypatch.setattr(_method, "_DEAR", 0)
+    monkeypatch.setattr(folds, "_LARGE_SAMPLES", 500)
+    monkeypatch.setattr(plan, "_DEAR", 0)
 
 
 def run(loss="ovr", val=VAL, checkpoints=None, **settings):
-    return _fit.fit(
+    return fit.fit(
         Splits(TRAIN, val, TRAIN.concat(val)) if val else Splits(TRAIN.concat(VAL)),
         OneVsRestSettings(loss) if loss == "ovr" else JointSettings(loss),
         SgdSettings(precondition="none", **settings),
@@ -73,12 +72,12 @@ def test_it_is_about_as_accurate_in_fewer_passes(loss, val, request):
 )
 def test_beta_is_the_papers_unless_classes_are_few_or_small(classes, each, beta):
     positives = torch.full((classes,), float(each))
-    task = Task(classes * each, positives, classes * each - positives)
+    task = ClassCounts(classes * each, positives, classes * each - positives)
     assert OneVsRest.axes(OneVsRestSettings("ovr"), task)["beta"].cheap == beta
 
 
 def test_a_winner_that_trails_at_first_stays_and_its_rival_is_dropped():
-    race = Race(StoppingRule(max_epochs=99, patience=3), samples=5000, is_brief=True)
+    race = Pruner(StoppingRule(max_epochs=99, patience=3), samples=5000, is_brief=True)
     race.curves = slow, fast = [Curve(Candidate(0.48)), Curve(Candidate(1.5))]
     # Top-1 on Tiny ImageNet's validation part.
     for values in [(0.218, 0.243), (0.245, 0.268), (0.26, 0.27), (0.273, 0.27)]:
@@ -93,8 +92,8 @@ def test_a_winner_that_trails_at_first_stays_and_its_rival_is_dropped():
 
 @pytest.mark.usefixtures("large")
 def test_the_refit_goes_on_from_the_winner_and_resumes(monkeypatch, tmp_path):
-    monkeypatch.setattr(_fit, "cheaper_space", lambda *_: DenseSpace)
-    monkeypatch.setattr(_workload, "SHORT", 0)
+    monkeypatch.setattr(fit, "cheaper_space", lambda *_: DenseSpace)
+    monkeypatch.setattr(planner, "SHORT", 0)
     starts, begin = [], Trial.begin_epoch
 
     def watched(trial):
@@ -117,7 +116,7 @@ def test_the_refit_goes_on_from_the_winner_and_resumes(monkeypatch, tmp_path):
 
 @pytest.mark.usefixtures("large")
 def test_a_sample_of_the_validation_set_judges_and_all_of_it_is_reported(monkeypatch):
-    monkeypatch.setattr(_folds, "_LARGE_VALIDATION", 100)
+    monkeypatch.setattr(folds, "_LARGE_VALIDATION", 100)
     fitted = run()
     assert len(fitted.evidence.data) == 100
     assert sum(map(len, fitted.val_scores())) == len(VAL)
@@ -127,8 +126,8 @@ def test_a_sample_of_the_validation_set_judges_and_all_of_it_is_reported(monkeyp
 def test_a_thinned_search_hands_its_weights_on(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "fvsvm")
     whole = run()
-    monkeypatch.setattr(_folds, "SEARCH_SAMPLES", 400)
-    monkeypatch.setattr(_folds, "_SEARCH_PER_CLASS", 5)
+    monkeypatch.setattr(folds, "SEARCH_SAMPLES", 400)
+    monkeypatch.setattr(folds, "_SEARCH_PER_CLASS", 5)
     thinned = run()
     assert accuracy(thinned) > accuracy(whole) - 0.03
     search, final = thinned.curves["search"][thinned.curves["winner"]], thinned.curves["final"]
@@ -140,7 +139,7 @@ def test_a_thinned_search_hands_its_weights_on(monkeypatch, caplog):
 def test_no_bar_counts_toward_passes_that_are_not_made(is_large, monkeypatch, request):
     if is_large:
         request.getfixturevalue("large")
-    promised, made, expect, end = [], [], _pacer.Pacer.expect, _pacer.Pacer.end
+    promised, made, expect, end = [], [], trial_module.Pacer.expect, trial_module.Pacer.end
 
     def ended(pacer):
         made.append((max(promised), round(pacer._bar.n)))
@@ -148,10 +147,10 @@ def test_no_bar_counts_toward_passes_that_are_not_made(is_large, monkeypatch, re
         end(pacer)
 
     monkeypatch.setattr(
-        _pacer.Pacer, "expect", lambda p, n, *m: promised.append(n) or expect(p, n, *m)
+        trial_module.Pacer, "expect", lambda p, n, *m: promised.append(n) or expect(p, n, *m)
     )
-    monkeypatch.setattr(_pacer.Pacer, "end", ended)
-    with notes():
+    monkeypatch.setattr(trial_module.Pacer, "end", ended)
+    with logging_to_stderr():
         run("mul")
     totals, counts = np.transpose(made)
     assert (totals == counts).all()

@@ -6,9 +6,8 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import fvsvm
-from fvsvm._labels import Labels
-from fvsvm.svm._calibration import calibrate
-from fvsvm.svm._decisions import decide
+from fvsvm.data.labels import Labels
+from fvsvm.svm.calibration import calibrate, fit_bias_shift
 from tests.cli.test_trust import on_vectors, table
 from tests.conftest import stripes
 
@@ -100,5 +99,5 @@ def test_held_out_scores_that_tell_nothing_move_no_bias_beyond_their_own_size():
     scores = torch.tensor([-1.0, 1.0]) + 0.3 * torch.randn(30, 2, generator=torch.manual_seed(0))
     calibration = calibrate(scores, labels, held_out=True)
     assert calibration.slope < 0.01
-    shift, _ = decide(scores, labels, None, labels.counts(None), calibration)
+    shift, _ = fit_bias_shift(scores, labels, None, labels.counts(None), calibration)
     assert shift.abs().max() < 0.5

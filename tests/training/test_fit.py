@@ -9,13 +9,12 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
-from fvsvm.store._dataset import Splits
-from fvsvm.svm._settings import JointSettings, OneVsRestSettings
-from fvsvm.training import _fit, _workload
-from fvsvm.training._observers import Observers
-from fvsvm.training._settings import SgdSettings
-from fvsvm.training._spaces import DenseSpace, GramSpace
-from fvsvm.training._workload import Workload
+from fvsvm.store.dataset import Splits
+from fvsvm.svm.config import JointSettings, OneVsRestSettings
+from fvsvm.training import fit, planner
+from fvsvm.training.config import Observers, SgdSettings
+from fvsvm.training.planner import Workload
+from fvsvm.training.spaces import DenseSpace, GramSpace
 from tests.problems import blobs, dataset
 
 X, Y = blobs()
@@ -34,7 +33,7 @@ class Curve(Callback):
 def run(*parts, loss="ovr", beta=2.0, seed=0, device="cpu", callbacks=(), costs=None, **settings):
     defaults = {"eta": 0.3, "dtype": "float64", "metric": "top1", "patience": 4, "min_epochs": 1}
     parts = [part.with_labels(replace(part.labels, costs=costs)) for part in parts]
-    return _fit.fit(
+    return fit.fit(
         Splits(*parts),
         OneVsRestSettings(loss, beta) if loss == "ovr" else JointSettings(loss),
         SgdSettings(**defaults | {"average": False} | settings),
@@ -133,7 +132,7 @@ def test_the_logged_objective_is_equation_1():
 def test_gram_space_gives_the_dense_model(loss, batch_size, monkeypatch, device):
     fits = []
     for space in (DenseSpace, GramSpace):
-        monkeypatch.setattr(_fit, "cheaper_space", lambda *_, space=space, **__: space)
+        monkeypatch.setattr(fit, "cheaper_space", lambda *_, space=space, **__: space)
         options = {"loss": loss, "batch_size": batch_size, "max_epochs": 3, "device": device}
         fits.append(run(TRAIN, VAL, BOTH, weight_decay=0.01, average=True, **options))
     torch.testing.assert_close(fits[0][:2], fits[1][:2], rtol=0, atol=1e-10)
@@ -143,11 +142,11 @@ def test_gram_space_is_chosen_for_few_long_vectors_and_much_work(monkeypatch):
     def space(dimension, passes, eta=0.1, seconds=math.inf):
         sgd = SgdSettings(eta=eta, max_epochs=passes, refit=False, precondition="none")
         workload = Workload.foreseen(JointSettings("mul"), sgd, 500, 100, 50, dimension)
-        return _fit.cheaper_space(workload, seconds, torch.device("cpu"))
+        return fit.cheaper_space(workload, seconds, torch.device("cpu"))
 
     assert space(1024, 50) is space(1024, 2, "auto") is GramSpace
     assert space(1024, 1) is space(60, 50) is space(1024, 50, seconds=1e-9) is DenseSpace
-    monkeypatch.setattr(_workload, "total_memory", lambda: 4 * 600**2)
+    monkeypatch.setattr(planner, "total_memory", lambda: 4 * 600**2)
     assert space(1024, 50) is DenseSpace
 
 

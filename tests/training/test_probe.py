@@ -10,13 +10,13 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import NearestCentroid
 
 from fvsvm import SVMClassifier
-from fvsvm._checkpoints import Checkpoints
-from fvsvm.store._dataset import Splits
-from fvsvm.svm._settings import AutoSettings
-from fvsvm.training import _fit, _spaces
-from fvsvm.training._preconditioner import Spread, _sample
-from fvsvm.training._settings import SgdSettings
-from fvsvm.training._trial import Trial
+from fvsvm.runtime.checkpoints import Checkpoints
+from fvsvm.store.dataset import Splits
+from fvsvm.svm.config import AutoSettings
+from fvsvm.training import fit, spaces
+from fvsvm.training.config import SgdSettings
+from fvsvm.training.preconditioner import WithinClassScatter, _sample
+from fvsvm.training.trial import Trial
 from tests.problems import blobs, dataset, several_labels
 
 X, Y = blobs(3000, 8, 40, signal=0.45)
@@ -109,7 +109,7 @@ def test_the_smallest_steps_give_the_class_means_after_one_pass():
 
 
 def test_noise_that_is_alike_in_all_directions_is_hardly_whitened():
-    factors = Spread.of(dataset(*blobs(150, 5, 100))).preconditioner("whiten").factors
+    factors = WithinClassScatter.of(dataset(*blobs(150, 5, 100))).preconditioner("whiten").factors
     assert factors.min() > 0.95  # where the sample's own variances differ a hundredfold
 
 
@@ -122,7 +122,7 @@ def test_given_settings_are_meant_for_the_vectors_as_they_are(given):
 @pytest.mark.parametrize("kind", ["whiten", "standardize"])
 def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
     x, settings = with_nuisance(X)[:300], {"eta": 0.05, "max_epochs": 3, "early_stopping": False}
-    scales, v, factors = Spread.of(dataset(x, Y[:300])).preconditioner(kind)
+    scales, v, factors = WithinClassScatter.of(dataset(x, Y[:300])).preconditioner(kind)
     matrix = (scales[:, None] * (torch.eye(40) + v * (factors - 1) @ v.T)).numpy()
     settings["metric"] = "top1"  # or each one's own folds would shift its bias
     folded = classifier(precondition=kind, **settings).fit(x, Y[:300])
@@ -133,12 +133,12 @@ def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
 
 def test_vectors_that_are_not_held_give_the_same_model(monkeypatch):
     held = classifier().fit(X[:300] * UNITS, Y[:300])
-    monkeypatch.setattr(_spaces, "held_room", lambda _: 0)
+    monkeypatch.setattr(spaces, "held_room", lambda _: 0)
     np.testing.assert_allclose(classifier().fit(X[:300] * UNITS, Y[:300]).coef_, held.coef_, 1e-6)
 
 
 def test_no_validation_sample_shapes_its_own_preconditioner(monkeypatch):
-    seen, of, begin = {}, Spread.of, Trial.begin_epoch
+    seen, of, begin = {}, WithinClassScatter.of, Trial.begin_epoch
 
     def watched(data, *more):
         spread = of(data, *more)
@@ -152,7 +152,7 @@ def test_no_validation_sample_shapes_its_own_preconditioner(monkeypatch):
         begin(trial)
 
     overlaps = []
-    monkeypatch.setattr(Spread, "of", watched)
+    monkeypatch.setattr(WithinClassScatter, "of", watched)
     monkeypatch.setattr(Trial, "begin_epoch", checked)
     classifier(precondition="whiten", max_epochs=1).fit(with_nuisance(X)[:300], Y[:300])
     assert len(overlaps) >= 5
@@ -175,7 +175,7 @@ def test_partial_fit_goes_on_under_the_preconditioner_of_fit():
 
 def race(x, y, checkpoints=None, **settings):
     data = dataset(x, y)
-    return _fit.fit(
+    return fit.fit(
         Splits(data.take(slice(300)), data.take(slice(300, None))),
         AutoSettings("auto"),
         SgdSettings(**settings),

@@ -8,16 +8,17 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score
 
-from fvsvm.store._dataset import Splits
-from fvsvm.svm._linear_svm import LinearSvm
-from fvsvm.svm._settings import Candidate, JointSettings, OneVsRestSettings
-from fvsvm.training import _fit, _folds, _search
-from fvsvm.training._fit import fit
-from fvsvm.training._race import Curve, Race
-from fvsvm.training._settings import SgdSettings
-from fvsvm.training._spaces import DenseSpace
-from fvsvm.training._stopping import StoppingRule
-from fvsvm.training._trial import Trial
+from fvsvm.store.dataset import Splits
+from fvsvm.svm.config import Candidate, JointSettings, OneVsRestSettings
+from fvsvm.svm.linear_svm import LinearSvm
+from fvsvm.training import fit as fit_module
+from fvsvm.training import folds as folds_module
+from fvsvm.training import search
+from fvsvm.training.config import SgdSettings
+from fvsvm.training.fit import fit
+from fvsvm.training.pruning import Curve, Pruner, StoppingRule
+from fvsvm.training.spaces import DenseSpace
+from fvsvm.training.trial import Trial
 from tests.problems import blobs, dataset, unencoded
 
 X, Y = blobs(1600, 12, 40, signal=0.4)
@@ -87,7 +88,7 @@ def test_scaling_the_input_changes_nothing(scale, loss, settings):
 def test_a_small_memory_budget_runs_rounds_and_finds_the_same_model(monkeypatch):
     whole, sizes, start = run(), [], Trial.start
     monkeypatch.setattr(Trial, "start", lambda trial, c: sizes.append(len(c)) or start(trial, c))
-    monkeypatch.setattr(_search, "search_bytes", lambda: 2 * 3 * 12 * 40 * 8)  # three copies of two
+    monkeypatch.setattr(search, "search_bytes", lambda: 2 * 3 * 12 * 40 * 8)  # three copies of two
     torch.testing.assert_close(run()[:2], whole[:2])
     assert max(sizes) == 2 < len(sizes)
 
@@ -95,8 +96,8 @@ def test_a_small_memory_budget_runs_rounds_and_finds_the_same_model(monkeypatch)
 @pytest.mark.parametrize("val", [VAL, None])
 def test_a_large_set_is_searched_on_a_subsample_and_trained_whole(val, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "fvsvm")
-    monkeypatch.setattr(_folds, "SEARCH_SAMPLES", 200)
-    monkeypatch.setattr(_folds, "_SEARCH_PER_CLASS", 5)
+    monkeypatch.setattr(folds_module, "SEARCH_SAMPLES", 200)
+    monkeypatch.setattr(folds_module, "_SEARCH_PER_CLASS", 5)
     found = run(val=val)
     assert "Searching on 200 of the 600" in caplog.text
     selected = dict(found.selected)
@@ -116,7 +117,7 @@ def test_a_missing_or_tiny_validation_set_is_replaced_by_folds(val, said, caplog
 
 def test_folds_are_stratified_and_never_take_a_classs_only_sample():
     labels = np.repeat(np.arange(4), [1, 2, 10, 20])
-    folds = _folds.cross_validation(unencoded(labels), seed=0)
+    folds = folds_module.cross_validation(unencoded(labels), seed=0)
     assert sorted(np.concatenate([fold.val.ids for fold in folds])) == list(range(1, 33))
     for fold in folds:
         assert sorted([*fold.train.ids, *fold.val.ids]) == list(range(33))
@@ -129,7 +130,9 @@ def test_no_group_straddles_a_fold_and_every_class_trains_in_each(seed):
     random = np.random.default_rng(seed)
     groups = 7 * random.integers(12, size=90)
     labels = np.where(random.random(90) < 0.8, groups % 5, random.integers(9, size=90))
-    folds = _folds.cross_validation(dataclasses.replace(unencoded(labels), groups=groups), seed)
+    folds = folds_module.cross_validation(
+        dataclasses.replace(unencoded(labels), groups=groups), seed
+    )
     assert len(folds) > 2
     for fold in folds:
         assert len(fold.train) + len(fold.val) == 90
@@ -138,7 +141,7 @@ def test_no_group_straddles_a_fold_and_every_class_trains_in_each(seed):
 
 
 def test_a_slow_candidate_is_judged_by_its_rivals_at_the_same_stage():
-    race = Race(StoppingRule(max_epochs=999, patience=40), samples=10**6, head_start=0)
+    race = Pruner(StoppingRule(max_epochs=999, patience=40), samples=10**6, head_start=0)
     race.curves = fast, slow, poor = [Curve(Candidate(eta)) for eta in (1.0, 0.25, 1.0)]
     for values in [(0.3, 0.2, 0.2), (0.6, 0.25, 0.25), (0.7, 0.28, 0.28), (0.8, 0.3, 0.3)]:
         for curve, value in zip(race.curves, values, strict=True):
@@ -150,7 +153,7 @@ def test_a_slow_candidate_is_judged_by_its_rivals_at_the_same_stage():
 
 @pytest.mark.parametrize(("patience", "passes"), [(5, 4), (40, 4), (500, 50)])
 def test_a_longer_patience_gives_a_slow_starter_more_passes(patience, passes):
-    race = Race(StoppingRule(max_epochs=999, patience=patience), samples=10**6, head_start=0)
+    race = Pruner(StoppingRule(max_epochs=999, patience=patience), samples=10**6, head_start=0)
     race.curves = ahead, behind = [Curve(Candidate(1.0)), Curve(Candidate(1.0))]
     while not behind.ended:
         race.note(ahead, 0.9, None)
@@ -161,7 +164,7 @@ def test_a_longer_patience_gives_a_slow_starter_more_passes(patience, passes):
 
 @pytest.mark.parametrize(("head_start", "leader"), [(0, 1), (0.5, 1), (1, 0)])
 def test_a_rival_must_overcome_the_first_candidates_head_start(head_start, leader):
-    race = Race(StoppingRule(max_epochs=999, patience=9), samples=100, head_start=head_start)
+    race = Pruner(StoppingRule(max_epochs=999, patience=9), samples=100, head_start=head_start)
     race.curves = [Curve(Candidate(eta)) for eta in (1.0, 3.0)]
     for curve, value in zip(race.curves, (0.5, 0.54), strict=True):  # the standard error is 0.05
         race.note(curve, value, None)
@@ -169,7 +172,7 @@ def test_a_rival_must_overcome_the_first_candidates_head_start(head_start, leade
 
 
 def test_dropping_candidates_changes_the_block_size_but_not_the_steps(monkeypatch):
-    monkeypatch.setattr(_fit, "cheaper_space", lambda *_, **__: DenseSpace)
+    monkeypatch.setattr(fit_module, "cheaper_space", lambda *_, **__: DenseSpace)
     monkeypatch.setattr(DenseSpace, "rows_at_a_time", lambda _: 64)
     monkeypatch.setattr(LinearSvm, "block_size", lambda svm: 40 + len(svm.candidates))
     found = run().curves["search"]
@@ -187,7 +190,7 @@ def test_a_round_frees_its_weights_without_the_cycle_collector(monkeypatch):
         return weights
 
     monkeypatch.setattr(DenseSpace, "zero_weights", watched)
-    monkeypatch.setattr(_search, "search_bytes", lambda: 1)
+    monkeypatch.setattr(search, "search_bytes", lambda: 1)
     gc.disable()
     try:
         run(loss="mul", max_epochs=1)

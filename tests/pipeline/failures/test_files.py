@@ -12,13 +12,13 @@ import pytest
 import torch
 
 from fvsvm import FvsvmError
-from fvsvm._checkpoints import Checkpoints
-from fvsvm._files import digest
-from fvsvm.data._tolerance import Tolerance
-from fvsvm.model._tensor_file import write_tensors
-from fvsvm.pipeline import _extraction
-from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._cache import Cache
+from fvsvm.data.images.loading import Tolerance
+from fvsvm.model.io import write_tensors
+from fvsvm.pipeline import vectors
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.checkpoints import Checkpoints
+from fvsvm.runtime.files import digest
+from fvsvm.store.cache import Cache
 from tests.conftest import run, run_training, train
 
 
@@ -144,7 +144,7 @@ def test_too_many_unreadable_photos_stop_the_run_early_unless_allowed(photos, mo
     for number in range(20):
         (photos / f"down/phone-{number}.jxl").write_bytes(b"\xff\x0a")
     with monkeypatch.context() as patch:
-        patch.setattr(_extraction, "encode_images", lambda *_, **__: pytest.fail("too late"))
+        patch.setattr(vectors, "encode_images", lambda *_, **__: pytest.fail("too late"))
         result = run_training(photos, "run", "cache")
     assert result.status == 1
     assert "JXL is not supported; convert it to JPEG" in result.err.splitlines()[-1]

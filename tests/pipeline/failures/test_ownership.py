@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm._commands import job, predict
-from fvsvm._files import digest
-from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._cache import Cache
+from fvsvm.cli import job, predict
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.files import digest
+from fvsvm.store.cache import Cache
 from tests.conftest import run
 from tests.problems import blobs
 

@@ -9,18 +9,19 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
-from fvsvm._checkpoints import NO_CHECKPOINTS, Checkpoints
-from fvsvm.features import _em, _vocabulary
-from fvsvm.pipeline import _extraction, _scoring
-from fvsvm.store import _pq, _shards
-from fvsvm.store._dataset import Splits
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.svm._losses import LOSSES
-from fvsvm.training import _resuming, _search
-from fvsvm.training._fit import fit
-from fvsvm.training._observers import Observers
-from fvsvm.training._settings import SgdSettings
-from fvsvm.training._trial import Trial
+from fvsvm.features import gmm, vocabulary
+from fvsvm.pipeline import scoring
+from fvsvm.pipeline import vectors as vectors_module
+from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
+from fvsvm.store import shards as shards_module
+from fvsvm.store.codecs import pq
+from fvsvm.store.dataset import Splits
+from fvsvm.store.vectors import VectorSet
+from fvsvm.svm.losses import LOSSES
+from fvsvm.training import loop, search
+from fvsvm.training.config import Observers, SgdSettings
+from fvsvm.training.fit import fit
+from fvsvm.training.trial import Trial
 from tests.conftest import run_training, train
 from tests.problems import blobs, dataset
 
@@ -113,7 +114,7 @@ def assert_same_fit(found, expected):
     ids=lambda problem: "-".join(problem),
 )
 def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
-    monkeypatch.setattr(_search, "search_bytes", lambda: 100_000)  # several rounds
+    monkeypatch.setattr(search, "search_bytes", lambda: 100_000)  # several rounds
     run, passes = fitter(**problem), Fuse(monkeypatch, Trial, "begin_epoch")
     expected, needed = run(NO_CHECKPOINTS), passes.calls
     passes.calls, passes.every = 0, 3
@@ -125,7 +126,7 @@ def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
 def test_saving_keeps_to_its_share_of_the_time(monkeypatch, tmp_path):
     ticks = itertools.count()
     clock = type("Clock", (), {"perf_counter": staticmethod(lambda: next(ticks) * 0.01)})
-    monkeypatch.setattr(_resuming, "time", clock)  # a pass and a save each take one tick
+    monkeypatch.setattr(loop, "time", clock)  # a pass and a save each take one tick
     saves = Fuse(monkeypatch, Checkpoints, "write")
     fixed = {"eta": 0.1, "val": 0, "early_stopping": False, "max_epochs": 100}
     fitter("mul", **fixed)(Checkpoints(tmp_path, share=0.1))
@@ -163,8 +164,8 @@ def model_bytes(folder):
 
 
 def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
-    draws = Fuse(monkeypatch, _vocabulary, "_draw")
-    steps = Fuse(monkeypatch, _em, "_maximisation", every=14)  # eleven are for k-means
+    draws = Fuse(monkeypatch, vocabulary, "_draw")
+    steps = Fuse(monkeypatch, gmm, "_maximisation", every=14)  # eleven are for k-means
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
     assert (cuts, draws.calls) == (1, 1)
@@ -173,28 +174,28 @@ def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
 
 
 def test_encoding_goes_on_from_its_last_shard(trained, monkeypatch):
-    monkeypatch.setattr(_shards, "SHARD_ROWS", 4)
-    shards = Fuse(monkeypatch, _shards, "_write", every=5)
+    monkeypatch.setattr(shards_module, "SHARD_ROWS", 4)
+    shards = Fuse(monkeypatch, shards_module, "_write", every=5)
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
     assert (cuts, shards.calls) == (2, 5 + 2 + 2)
 
 
 def test_the_quantizer_goes_on_from_its_last_shard(monkeypatch, tmp_path):
-    monkeypatch.setattr(_pq, "_COLUMNS", 16)
-    monkeypatch.setattr(_pq, "_BLOCKS_IN_A_SHARD", 1)
+    monkeypatch.setattr(pq, "_COLUMNS", 16)
+    monkeypatch.setattr(pq, "_BLOCKS_IN_A_SHARD", 1)
     vectors = VectorSet.of(blobs(300, dimension=56)[0])
-    expected = _pq.ProductQuantizer.fit(vectors, 0, tmp_path / "unbroken")
-    shards = Fuse(monkeypatch, _shards, "_write", every=2)
-    found, cuts = until_done(lambda: _pq.ProductQuantizer.fit(vectors, 0, tmp_path / "cut"))
+    expected = pq.ProductQuantizer.fit(vectors, 0, tmp_path / "unbroken")
+    shards = Fuse(monkeypatch, shards_module, "_write", every=2)
+    found, cuts = until_done(lambda: pq.ProductQuantizer.fit(vectors, 0, tmp_path / "cut"))
     assert torch.equal(found.centroids, expected.centroids)
     assert (cuts, shards.calls) == (3, 4)
 
 
 def test_photos_that_are_scored_and_dropped_are_not_read_again(trained, monkeypatch):
-    monkeypatch.setattr(_scoring, "fits_uncompressed", lambda *_: False)
-    monkeypatch.setattr(_scoring, "_PIECE", 2)
-    pieces = Fuse(monkeypatch, _scoring, "_streamed", every=3)
+    monkeypatch.setattr(scoring, "fits_uncompressed", lambda *_: False)
+    monkeypatch.setattr(scoring, "_PIECE", 2)
+    pieces = Fuse(monkeypatch, scoring, "_streamed", every=3)
     metrics, cuts = until_done(lambda: train(trained.photos, "run", trained.cache))
     assert metrics["test"] == pytest.approx(trained.metrics["test"])
     assert (cuts, pieces.calls) == (1, 3)
@@ -213,7 +214,7 @@ def test_a_run_that_is_cut_between_its_files_is_finished_by_the_same_command(tra
         result = run_training(trained.photos, "run", trained.cache)
     assert (result.status, "same command" in result.err) == (130, True)
     assert not Path("run/metrics.json").exists()
-    monkeypatch.setattr(_extraction, "encode_images", None)
+    monkeypatch.setattr(vectors_module, "encode_images", None)
     passes = Fuse(monkeypatch, Trial, "begin_epoch")
     train(trained.photos, "run", trained.cache)
     assert (model_bytes("run"), passes.calls) == (model_bytes(trained.folder), 0)

@@ -12,11 +12,11 @@ import torch
 from pyarrow import parquet
 
 import fvsvm
-from fvsvm._files import digest
-from fvsvm.model import _encoding
-from fvsvm.pipeline import _contents, _encoders
-from fvsvm.pipeline._workspace import Workspace
-from fvsvm.store._cache import Cache, size_of
+from fvsvm.model import encoding
+from fvsvm.pipeline import encoders, hashing
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.files import digest
+from fvsvm.store.cache import Cache, size_of
 from tests.conftest import run, stripes, train, write_photos
 from tests.pipeline.updating.runs import changes, results, update
 
@@ -24,7 +24,7 @@ from tests.pipeline.updating.runs import changes, results, update
 @pytest.fixture(autouse=True)
 def _settled(monkeypatch):
     """The stamps of these new files count as an old file's would."""
-    monkeypatch.setattr(_contents, "_SETTLED_SECONDS", 0)
+    monkeypatch.setattr(hashing, "_SETTLED_SECONDS", 0)
 
 
 def extracted(name, root, trained):
@@ -38,9 +38,9 @@ def assert_exact(name, trained):
 
 
 def test_a_chmod_a_move_and_a_copy_cost_one_reading(photos, encoded, monkeypatch):
-    first, read, of_file = train(photos, "first", "cache"), [], _contents._of_file
-    monkeypatch.setattr(_encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
-    monkeypatch.setattr(_contents, "_of_file", lambda path: read.append(path) or of_file(path))
+    first, read, of_file = train(photos, "first", "cache"), [], hashing._of_file
+    monkeypatch.setattr(encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
+    monkeypatch.setattr(hashing, "_of_file", lambda path: read.append(path) or of_file(path))
     encoded.clear()
     (photos / "down/1.png").chmod(0o400)
     assert train(photos, "second", "cache")["test"] == first["test"]
@@ -63,7 +63,7 @@ def test_no_photo_gets_a_stale_vector(photos, trained):
 
 
 def test_a_photo_that_changes_during_a_run_is_not_cached_as_it_was(photos, trained, monkeypatch):
-    path, read = photos / "down/3.png", _encoding.read_input
+    path, read = photos / "down/3.png", encoding.read_input
     original = path.read_bytes()
 
     def changing(descriptor, image, mirror):
@@ -72,7 +72,7 @@ def test_a_photo_that_changes_during_a_run_is_not_cached_as_it_was(photos, train
         return read(descriptor, image, mirror)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_encoding, "read_input", changing)
+        patch.setattr(encoding, "read_input", changing)
         (skipped,) = extracted("first", photos, trained)["skipped"]
     assert skipped["reason"] == "it changed during the run"
     path.write_bytes(original)
@@ -90,9 +90,9 @@ def test_an_archive_that_is_rewritten_during_a_run_leaves_no_stale_vector(traine
     write(0)
     with tarfile.open("set.tar") as archive:
         archive.extractall("set", filter="data")
-    read = _encoding.read_input
+    read = encoding.read_input
     with monkeypatch.context() as patch:
-        patch.setattr(_encoding, "read_input", lambda *given: write(50) or read(*given))
+        patch.setattr(encoding, "read_input", lambda *given: write(50) or read(*given))
         (skipped,) = extracted("first", "set.tar", trained)["skipped"]
     assert skipped["reason"] == "it changed during the run"
     extracted("out", "set", trained)

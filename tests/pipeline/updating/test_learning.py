@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm.store._vector_set import VectorSet
-from fvsvm.training._trial import Trial
+from fvsvm.store.vectors import VectorSet
+from fvsvm.training.trial import Trial
 from tests.conftest import run
 from tests.pipeline.failures.test_resume import Fuse, until_done
 from tests.pipeline.updating.runs import changes, on_vectors, results, rows_of, save, update

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fvsvm
-from fvsvm.pipeline import _encoders
+from fvsvm.pipeline import encoders
 from tests.conftest import ANGLES, NO_SEARCH, stripes, train, write_photos
 from tests.pipeline.updating.runs import changes, contents, paths_in, results, rows_of, update
 
@@ -17,7 +17,7 @@ RELEASE_1 = Path(__file__).parents[2] / "format_1" / "run"
 @pytest.fixture
 def old(trained, photos, monkeypatch):
     """A copy of a run, of its photos and of its cache. No vocabulary may be learned again."""
-    monkeypatch.setattr(_encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
+    monkeypatch.setattr(encoders, "fit_vocabulary", lambda *_: pytest.fail("learned again"))
     shutil.copytree(trained.cache, "cache")
     return shutil.copytree(trained.folder, Path("old"))
 
