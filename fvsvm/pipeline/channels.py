@@ -1,8 +1,7 @@
-"""MERGED: What compression saved, and what it cost: the ``storage`` of a run's metrics.
+"""The datasets that each channel trains on, and what their compression saved and cost.
 
-The datasets that each channel trains on.
-
-Validation judges exact vectors, as a user's will be, while training and the refit read codes.
+A channel is one encoder with its linear classifier. Validation judges exact vectors, as a user's
+will be, while training and the refit read codes.
 """
 
 from collections.abc import Sequence
@@ -28,20 +27,22 @@ from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.store.vectors import VectorSet
 from fvsvm.training.moments import TOO_FAR, find_outliers
 
+_DISTORTION_SAMPLES = 128
+
 
 class ChannelData(NamedTuple):
-    """A channel that is ready to train."""
+    """A channel's encoder and its datasets, ready to train."""
 
     encoder: Encoder | None  # None for ready-made vectors
     splits: Splits
 
     def seen(self) -> Dataset:
-        """The samples that train or tune it, without mirrored copies."""
+        """Return the samples that train or tune it, without mirrored copies."""
         train, val = self.splits.train.originals(), self.splits.val
         return train if val is None else train.concat(val)
 
     def fingerprint(self) -> str:
-        """What tells it from another encoding of the same samples."""
+        """Return a hash that tells it from another encoding of the same samples."""
         sets = [data for data in self.splits if data is not None]
         codecs = {codec for data in sets for _, codec in data.vectors.parts}
         names = sorted({codec.fingerprint() for codec in codecs})
@@ -85,6 +86,7 @@ def encode_splits(
 
 
 def _stored(extractor: Extractor, settings: Settings, codec: Codec | None, later: float) -> Splits:
+    """Encode the training and validation samples, and their mirror images if those train."""
     manifest, stopwatch = extractor.manifest, extractor.workspace.stopwatch
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
     if codec or settings.compression.name == "none":
@@ -114,6 +116,7 @@ def _stored(extractor: Extractor, settings: Settings, codec: Codec | None, later
 def _ready_made(
     manifest: Manifest, settings: Settings, codec: Codec | None, workspace: Workspace
 ) -> Splits:
+    """Split given vectors, without their outliers, and compress them if the settings say so."""
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
     assert manifest.matrices is not None
     if len(train):
@@ -133,20 +136,17 @@ def _ready_made(
 
 
 def _numbered(splits: Splits, numbering: ClassIndex) -> Splits:
-    """With the model's class numbers, and without a validation set that is empty."""
+    """Return the splits with the model's class numbers, and no validation set if it is empty."""
     if not splits.val:
         return Splits(numbering(splits.train))
     refit = numbering(splits.refit).known() if splits.refit else None
     return Splits(numbering(splits.train), numbering(splits.val), refit)
 
 
-_DISTORTION_SAMPLES = 128
-
-
 def storage_of(
     channels: Sequence[ChannelData], manifest: Manifest, compression: str, workspace: Workspace
 ) -> dict[str, Any]:
-    """The size of the training store, and the share of squared length that coding gets wrong.
+    """Return the size of the training store, and the share of squared length that coding loses.
 
     That is measured on validation or test vectors, which the quantizer has not seen.
     """
@@ -178,7 +178,7 @@ def storage_of(
 
 
 def _coding_error(codec: Codec, data: Dataset) -> tuple[float, float]:
-    """The squared error of coding these vectors, and their squared length."""
+    """Return the squared error of coding these vectors, and their squared length."""
     if not len(rows := np.arange(len(data))):
         return 0, 0
     exact = data.vectors.read(rows).float()

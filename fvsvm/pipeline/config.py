@@ -9,6 +9,8 @@ from fvsvm.training.config import SgdSettings
 
 
 class Settings(NamedTuple):
+    """The settings of each stage, and the seed that they share."""
+
     loss: LossSettings
     sgd: SgdSettings
     seed: int
@@ -17,4 +19,5 @@ class Settings(NamedTuple):
 
     @property
     def mirrors(self) -> bool:
+        """Whether mirror images train too."""
         return self.features is not None and self.features.mirror

@@ -1,4 +1,4 @@
-"""Score each sample with a model that has not seen its fold."""
+"""``data.folds``: score each sample with a model that has not seen its fold."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ def out_of_fold(
     workspace: Workspace,
     inherited: Sequence[Inherited] = (),
 ) -> list[MetricAccumulator]:
-    """The cards of the channels' training samples, fold after fold. ``folds`` go by id.
+    """Train a model without each fold, and return the scores of all. ``folds`` go by id.
 
     Each fold's model is tuned and calibrated on its own training samples. Its scores are then put
     on the scale of the ``final`` model, so that those of all folds can be ranked together.
@@ -57,7 +57,7 @@ def out_of_fold(
 
 
 def recheck_labels(card: MetricAccumulator, channels: Sequence[ChannelData]) -> None:
-    """Give an out-of-fold card the better probabilities of its labels, which order the suspects."""
+    """Give out-of-fold scores better probabilities of their labels, which order the suspects."""
     sets = [channel.seen() for channel in channels]
     vectors = [data.vectors.take(np.searchsorted(data.ids, card.data.ids)) for data in sets]
     if (
@@ -67,7 +67,10 @@ def recheck_labels(card: MetricAccumulator, channels: Sequence[ChannelData]) -> 
 
 
 def _on_scale(model: Model, calibration: Calibration) -> Model:
-    """With the same probabilities under another calibration. The channels' shares sum to 1."""
+    """Rescale a model to give the same probabilities under another calibration.
+
+    This relies on the channels' shares summing to 1.
+    """
     gain = model.calibration.slope / calibration.slope
     shift = (model.calibration.offset - calibration.offset) / calibration.slope
     channels = [

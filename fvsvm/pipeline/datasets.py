@@ -18,7 +18,7 @@ from fvsvm.store.vectors import VectorSet
 
 
 def vectors_of(manifest: Manifest) -> VectorSet:
-    """One for each sample, of no dimensions unless they are ready-made."""
+    """Return a vector for each sample, of no dimensions unless they are ready-made."""
     if not (matrices := manifest.matrices):
         return VectorSet.of(np.empty((len(manifest.samples), 0)))
     every = VectorSet.of(*matrices.arrays)
@@ -26,7 +26,7 @@ def vectors_of(manifest: Manifest) -> VectorSet:
 
 
 def dataset_of(manifest: Manifest, split: str) -> Dataset:
-    """With the manifest's own class numbers, and with vectors only if they are ready-made."""
+    """Return a split with the manifest's own class numbers, and any ready-made vectors."""
     rows = manifest.rows(split)
     return Dataset(
         vectors_of(manifest).take(rows),
@@ -38,7 +38,7 @@ def dataset_of(manifest: Manifest, split: str) -> Dataset:
 
 
 class ClassIndex:
-    """The manifest's classes, after those of a model. Calling it renumbers a dataset's labels."""
+    """Numbers a model's classes first, and then the manifest's others. Call it on a dataset."""
 
     def __init__(self, manifest: Manifest, classes: Sequence[Label]) -> None:
         self._manifest, self.classes = manifest, list(classes)
@@ -49,9 +49,11 @@ class ClassIndex:
         return data.with_labels(data.labels.renumbered(self._names, len(self.classes), self._costs))
 
     def dataset(self, split: str) -> Dataset:
+        """Return one split of the manifest with these class numbers."""
         return self(dataset_of(self._manifest, split))
 
     def warn_of_unknown(self, *splits: str) -> None:
+        """Log the classes of these splits that the model lacks."""
         manifest, known = self._manifest, set(map(str, self.classes))
         for split in splits:
             unknown = [c for c in manifest.classes_in(manifest.rows(split)) if str(c) not in known]
@@ -108,6 +110,7 @@ def trainable_classes(
 
 
 def require_hierarchy_fits(manifest: Manifest) -> None:
+    """Refuse a hierarchy that does not suit the manifest's labels."""
     if manifest.hierarchy and manifest.multilabel:
         raise FvsvmError("data.hierarchy needs one label per sample, and these have several.")
     if manifest.hierarchy:
@@ -115,7 +118,7 @@ def require_hierarchy_fits(manifest: Manifest) -> None:
 
 
 def require_model_takes(model: Model, manifest: Manifest, name: str) -> None:
-    """A model that makes its own vectors also takes them ready-made."""
+    """Refuse samples that the model cannot score. Any model takes ready-made vectors."""
     if manifest.matrices:
         dimension = sum(channel.dimension for channel in model.channels)
         require_matrix(manifest.matrices.arrays[0][:0], "data.root", dimension)
@@ -126,7 +129,7 @@ def require_model_takes(model: Model, manifest: Manifest, name: str) -> None:
 
 
 def require_same_kind(model: Model, manifest: Manifest, name: str) -> None:
-    """Of samples and of labels as those that it was trained on."""
+    """Refuse samples or labels of another kind than those that trained the model."""
     if manifest.matrices and encoders_of(model.channels):
         raise FvsvmError(f"{name} makes its own vectors: give the data that it was made for.")
     require_model_takes(model, manifest, name)
@@ -139,5 +142,6 @@ def require_same_kind(model: Model, manifest: Manifest, name: str) -> None:
 
 
 def require_input(taken: Input, given: Input, model: str) -> None:
+    """Refuse the ``given`` kind of input unless it is the one that the model has ``taken``."""
     if taken != given:
         raise FvsvmError(f"{model} takes {taken}, and the data is {given}: check both.")

@@ -1,6 +1,6 @@
-"""MERGED: Held-out samples that are not new to the model, since a copy or their group trained it.
+"""Near-copies: group them before any split is drawn, and find those that still cross one.
 
-Find a manifest's near-copies before any split is drawn, and join them into groups.
+A held-out sample is not new to a model that trained on its copy or on its group.
 """
 
 from collections.abc import Iterator
@@ -47,6 +47,7 @@ _TASK, _QUIET = 32, 50  # images for one thread, and the tasks that need no prog
 # Of the distance to its eighth nearest classmate. Saving a photo again may move it so far.
 _RESAVED = 0.15
 _STRAY_BLANKS = 0.5  # of a class. With more, a blank image is what the class looks like
+_TRAINED_WITH = {"test": ["train", "val"], "val": ["train"]}
 
 
 def with_copies(manifest: Manifest, workspace: Workspace, *, join: bool = True) -> Manifest:
@@ -99,6 +100,7 @@ def _unit_vectors(view: np.ndarray) -> torch.Tensor:
 
 
 def _sketches(manifest: Manifest, workspace: Workspace) -> np.ndarray:
+    """Return the sketch of each image, from the cache where it has them."""
     keys = workspace.keys(manifest.samples).keys if workspace.cache else None
 
     def read(rows: np.ndarray) -> np.ndarray:
@@ -121,7 +123,7 @@ def _sketches(manifest: Manifest, workspace: Workspace) -> np.ndarray:
 
 
 def _bag_moments(manifest: Manifest) -> VectorSet:
-    """The mean and the deviation of each bag's descriptors."""
+    """Return the mean and the deviation of each bag's descriptors, as one vector."""
     bags = BagInput(manifest.bag_dimension or 0)
 
     def moments(sample: Sample) -> np.ndarray:
@@ -134,11 +136,8 @@ def _bag_moments(manifest: Manifest) -> VectorSet:
     return VectorSet.of(np.array([*parallel_map(moments, manifest.samples)], np.float32))
 
 
-_TRAINED_WITH = {"test": ["train", "val"], "val": ["train"]}
-
-
 class Leaks:
-    """Those of the samples that a ``card`` scores in a ``split`` of the manifest."""
+    """Which scored samples of a ``split`` the model knew: themselves, their copies or groups."""
 
     def __init__(
         self,
@@ -181,6 +180,7 @@ class Leaks:
         return {self._split + WITHOUT_COPIES: self._card.part(~is_known)} if is_known.any() else {}
 
     def warnings(self) -> Iterator[RunWarning]:
+        """Yield a warning for each kind of leak, with the figure without it."""
         card, is_akin = self._card, self.is_akin & ~self.is_seen
         whole = f"of the {card.count:,} {SPLIT_TITLES[self._split]} samples"
         if self.is_seen.any():
@@ -195,8 +195,8 @@ class Leaks:
             ]
             yield RunWarning(
                 "shared_groups",
-                f"{is_akin.sum():,} {whole} share a group with the training data ({first_few(names)}). "
-                f"{with_and_without(card, is_akin)}",
+                f"{is_akin.sum():,} {whole} share a group with the training data "
+                f"({first_few(names)}). {with_and_without(card, is_akin)}",
             )
         if flatters(card, is_copy := self.is_copy & ~is_akin & ~self.is_seen):
             place = "another fold" if self._split == "cv" else "the training data"
@@ -207,7 +207,7 @@ class Leaks:
             )
 
     def _crosses(self, groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        """Whether each of these samples has its group on another side too."""
+        """Return whether each of these samples has its group on another side too."""
         (used,) = self._sides.nonzero()
         met = np.unique(groups[used] * (self._sides.max() + 1) + self._sides[used])
         return np.bincount(met // (self._sides.max() + 1), minlength=len(groups))[groups[ids]] > 1

@@ -28,7 +28,10 @@ from fvsvm.runtime.logging import log
 
 
 class EncoderPlan:
-    """Building one refuses whatever can be refused, and does no long work."""
+    """The descriptors and sizes of a run's channels, before their vocabularies are learned.
+
+    Building one refuses whatever can be refused, and does no long work.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class EncoderPlan:
         samples: Sequence[Sample],
         device: torch.device,
     ) -> None:
-        """The ``samples`` are those for training."""
+        """Plan for the training ``samples``, which are of the ``given`` kind."""
         self._samples, self._saved = samples, list[Encoder]()
         self._channels: list[tuple[Descriptor, ChannelSettings]] = []
         if settings.from_model:
@@ -73,7 +76,7 @@ class EncoderPlan:
         return [each.descriptor for each in self._saved] or [each for each, _ in self._channels]
 
     def vocabulary_bytes(self) -> int:
-        """The memory that learning takes."""
+        """Return the memory that learning a vocabulary takes."""
         learned = [(each, own) for each, own in self._channels if own.coder != MeanCoder.name]
         return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
 
@@ -90,6 +93,7 @@ class EncoderPlan:
 def _channels(
     settings: FeatureSettings, given: Input, samples: Sequence[Sample]
 ) -> list[tuple[Descriptor, ChannelSettings]]:
+    """Return each channel's descriptor, set up to read these samples, with its settings."""
     if isinstance(given, BagInput):  # whatever a preset would draw from an image
         if settings.channels:
             raise FvsvmError("Bags have one channel: set features.<key>, not features.channels.")
@@ -117,7 +121,7 @@ def _channels(
 
 
 def _dimensions(descriptor: Descriptor, settings: ChannelSettings) -> list[int]:
-    """Those of its channels: one, or one for each pooling."""
+    """Return the length of a descriptor's vector, or of one for each pooling of its tiles."""
     whole, width = settings.dimension(descriptor.dimension), settings.width(descriptor.dimension)
     return [pooled_dimension(width, pooling) for pooling in settings.poolings()] or [whole]
 
@@ -129,6 +133,7 @@ def _learn(
     samples: Sequence[Sample],
     seed: int,
 ) -> Encoder:
+    """Learn a channel's PCA and GMM, or take them from the cache, and return its encoder."""
     if settings.coder == MeanCoder.name:
         coder = MeanCoder(descriptor.dimension, **MeanCoder.options(settings))
         return Encoder(descriptor, None, coder).to(descriptor.device)
@@ -143,6 +148,7 @@ def _learn(
                 yield found
 
     def learn(work: Path | None) -> dict[str, Tensor]:
+        workspace.deadline.require(0)  # a vocabulary is never cut short
         return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
 
     names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)

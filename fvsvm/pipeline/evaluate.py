@@ -23,6 +23,8 @@ from fvsvm.runtime.logging import log
 
 
 class Test(NamedTuple):
+    """The samples to score a saved model on, and which of them it has seen."""
+
     manifest: Manifest  # with the samples to score as its test
     seen: np.ndarray | None  # ids that trained or tuned the model, if it can tell
     left_out: int = 0  # samples that are not scored, since they were seen
@@ -30,7 +32,10 @@ class Test(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, manifest: Manifest, own: Manifest | None = None) -> "Test":
-        """``own`` has the splits of the model's training, if that was on exactly these samples."""
+        """Look the manifest's test samples up in the model's record of its training.
+
+        ``own`` has the splits of the model's training, if that was on exactly these samples.
+        """
         rows, record = np.arange(len(manifest.samples)), trained_on(model)
         seen = None if own is None else rows[own.splits != "test"]
         if record:
@@ -55,6 +60,7 @@ class Test(NamedTuple):
         return found
 
     def warnings(self, model: Model) -> Iterator[RunWarning]:
+        """Yield a warning if the model cannot tell what it has seen, or if samples are left out."""
         if self.seen is None:
             cause = "has no record of its samples"
             if trained_on(model):
@@ -74,6 +80,7 @@ class Test(NamedTuple):
 
 
 def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
+    """Score the test samples, and note any that the model knew."""
     manifest = test.manifest
     numbering = ClassIndex(manifest, model.classes)
     numbering.warn_of_unknown("test")
@@ -95,15 +102,15 @@ def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
 
 
 def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> Test:
-    """The samples that the setting ``split`` stands for."""
+    """Return the samples that the setting ``split`` stands for."""
     own = redraw(manifest, model.origin)
     rows = _test_rows(manifest, own, split, draw)
     found = manifest.classes_in(rows)
     if set(map(str, found)).isdisjoint(map(str, model.classes)):
         raise FvsvmError(
             f"The model knows none of these classes (it has {model.classes[0]}, the data has "
-            f"{first_few(found[:1]) or 'none'}): check data and data.root, or label new samples with "
-            "fvsvm.predict."
+            f"{first_few(found[:1]) or 'none'}): check data and data.root, or label new samples "
+            "with fvsvm.predict."
         )
     require_hierarchy_fits(manifest)
     test = Test.of(model, manifest.with_splits(test=rows), own)

@@ -27,13 +27,14 @@ _BLOCK = 64
 
 
 def files_of(manifest: Manifest) -> list[str]:
+    """Return the names of the files that an extraction of this manifest writes."""
     return [*_FILES] if manifest.split_groups is None else [*_FILES, GROUPS]
 
 
 def extract_all(
     manifest: Manifest, features: FeatureSettings, seed: int, workspace: Workspace
 ) -> tuple[list[Encoder], dict[str, list[Dataset]]]:
-    """The encoders, and by split each one's dataset."""
+    """Learn the encoders, and return them with each one's dataset by split."""
     plan = plan_extraction(manifest, features, workspace)
     encoders, stored = plan.encoders(workspace, seed), {}
     extractors = [Extractor(encoder, manifest, workspace) for encoder in encoders]
@@ -86,7 +87,7 @@ def write_arrays(
 
 
 def _write_vectors(path: Path, shape: tuple[int, int], splits: Iterable[list[Dataset]]) -> None:
-    """A block at a time, and not through a memory map, which crashes on a full disk."""
+    """Write a ``.npy`` file a block at a time. A memory map would crash on a full disk."""
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)

@@ -27,18 +27,19 @@ from fvsvm.training.warm_start import WarmStart
 
 
 class Trained(NamedTuple):
-    """The scores that it gives are from before the refit."""
+    """A model with the fit of each channel. Its validation scores are from before the refit."""
 
     model: Model
     fits: Sequence[FitResult]
     fusion: Fusion | None
 
     def val_cards(self, splits: Splits, new: AccumulatorFactory) -> list[MetricAccumulator]:
+        """Return the scores of the validation set: the model's, and then each channel's."""
         blocks = zip(*(each.val_scores() for each in self.fits), strict=True)
         return self._filled(new(splits.val or splits.train.take(slice(0))), blocks)
 
     def tuning_cards(self, new: AccumulatorFactory) -> list[MetricAccumulator]:
-        """Of the samples that chose the settings: a validation set's, or those of folds."""
+        """Like ``val_cards``, for the samples that chose the settings, which may be folds'."""
         validation = self.fits[0].validation
         if not validation.held_out:
             return new(validation.data.take(slice(0)))
@@ -47,7 +48,7 @@ class Trained(NamedTuple):
     def _filled(
         self, cards: list[MetricAccumulator], blocks: Iterable[Sequence[Tensor]]
     ) -> list[MetricAccumulator]:
-        """A block has each channel's scores (B, C)."""
+        """Add blocks to the cards. A block has each channel's scores (B, C)."""
         for parts in blocks:
             every = parts
             if self.fusion is not None:

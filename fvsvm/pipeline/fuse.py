@@ -28,7 +28,9 @@ _SCORES = 1 << 23  # of each model, at most, decide the weights
 
 
 class FusionPlan:
-    """Building one refuses whatever can be refused, and does no long work.
+    """The samples on which saved models are weighed and scored.
+
+    Building one refuses whatever can be refused, and does no long work.
 
     ``manifest`` has the splits that the models were trained under, or else those of ``draw``.
     """
@@ -68,7 +70,7 @@ class FusionPlan:
             )
 
     def fuse(self, workspace: Workspace) -> tuple[Result, Manifest]:
-        """Also return the manifest with the splits that were scored."""
+        """Join the models. Return the result, and the manifest with the splits that were scored."""
         manifest, cards = self._scored, {}
         with workspace.stopwatch.stage("fusion"):
             fusion = self._weigh(workspace)
@@ -92,7 +94,7 @@ class FusionPlan:
         return result, manifest
 
     def _has_seen_weighed(self, model: Model) -> bool:
-        """Where no draw gives a model's splits again, only its record of samples can tell."""
+        """Return whether a model's record of its training has many of the weighed samples."""
         seen = Test.of(model, self._scored.with_splits(test=self._weighed.ids)).seen
         return seen is not None and np.isin(self._weighed.ids, seen).mean() > _SEEN
 
@@ -110,7 +112,7 @@ class FusionPlan:
         ]
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:
-        """The manifest with its splits, and the rows to weigh on."""
+        """Return the manifest with its splits, and the rows to weigh on."""
         draws = {n: own for n, own in zip(self._names, self._own, strict=True) if own is not None}
         manifest = next(iter(draws.values()), None) or draw_splits(listed, **draw)
         are_alike = (
@@ -119,15 +121,16 @@ class FusionPlan:
         )
         if not all(are_alike):
             raise FvsvmError(
-                f"{first_few(list(draws))} split this data differently, so each has trained on what "
-                "another held out: train them again with the same seed, fractions and groups, or "
-                "use other data."
+                f"{first_few(list(draws))} split this data differently, so each has trained on "
+                "what another held out: train them again with the same seed, fractions and groups, "
+                "or use other data."
             )
         if draws or len(listed.rows("val")):
             return manifest, manifest.rows("val")
         return manifest, np.flatnonzero(manifest.splits != "test")
 
     def _weigh(self, workspace: Workspace) -> Fusion:
+        """Learn each model's share from its scores on the weighed samples."""
         models, classes = self._models, self._numbering.classes
         scored = [score_table(m, "val", self._weighed, self._scored, workspace) for m in models]
         tables, readable = zip(*scored, strict=True)

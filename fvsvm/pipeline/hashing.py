@@ -1,6 +1,6 @@
-"""MERGED: The keys and sketches of samples, kept in the cache so that a file is read for each only once.
+"""Hash each sample's contents, so that it is known wherever it is kept and whatever it is called.
 
-Name a sample by its contents, wherever it is kept and whatever it is called.
+The cache keeps the hashes under each file's stat, so that a file is read only once.
 """
 
 import hashlib
@@ -31,10 +31,18 @@ _QUIET = 50  # so many tasks need no progress bar
 _SMALL = 1 << 24  # bytes, of a file that is read at once
 # Some file systems keep times to two seconds, so a newer file could change and keep its stamp.
 _SETTLED_SECONDS = 2
+_TABLE = "version-1.table"  # every release's entries are read, so other columns need another name
+_NAME, _VALUES = slice(0, 2), slice(2, None)
+_PIECE = 1 << 18  # files that are read between two savings
+# From the numbers of some samples to their values, and to whether each may be kept.
+Read = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Keyed(NamedTuple):
-    """A key's first half is the checksum that models record, or 0 for an unreadable sample."""
+    """A 128-bit content hash, or key, for each of N samples.
+
+    A key's first half is the checksum that models record, or 0 for an unreadable sample.
+    """
 
     keys: np.ndarray  # (N, 2)
     kinds: np.ndarray  # (N,): places in KINDS
@@ -45,7 +53,7 @@ class Keyed(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Several are joined by ``+``."""
+        """What was hashed, as in ``files``. Several kinds are joined by ``+``."""
         return "+".join(sorted(KINDS[each] for each in np.unique(self.kinds) if each))
 
 
@@ -56,24 +64,24 @@ class _Summed(NamedTuple):
 
 
 def read_keys(samples: Sequence[Sample]) -> tuple[Keyed, np.ndarray]:
-    """Also whether each one's stamp (N,) will stand for these contents from now on."""
+    """Return the samples' keys, and whether each file (N,) is old enough to trust its stat."""
     return _read(samples, _keyed)
 
 
 def read_checksums(samples: Sequence[Sample]) -> Keyed:
-    """Sooner, where only the first half of each key matters."""
+    """Return a 64-bit content hash for each sample, as the first half of its key."""
     return _read(samples, _summed)[0]
 
 
 def stamps_of(samples: Sequence[Sample]) -> np.ndarray:
-    """With each file's inode, since two folders that swap names leave all else as it was."""
+    """Return a hash (N, 2) of each file's stat. Its inode tells two folders that swapped names."""
     stamps = as_keys(sample.stamp() for sample in samples)
     stamps[:, 1] ^= np.array([sample.inode for sample in samples], np.uint64).view(np.int64)
     return stamps
 
 
 def has_changed(sample: Sample, key: np.ndarray) -> bool:
-    """Whether its file now has other contents than those of its ``key``."""
+    """Return whether a sample's file now has other contents than those of its ``key``."""
     image = sample.image
     whole = image.whole if isinstance(image, Crop) else sample
     now = Sample("", source := whole.image)
@@ -131,16 +139,10 @@ def _of_file(path: Path) -> _Summed:
     return _Summed(summed.digest(), "files", is_settled)
 
 
-_TABLE = "version-1.table"  # every release's entries are read, so other columns need another name
-_NAME, _VALUES = slice(0, 2), slice(2, None)
-_PIECE = 1 << 18  # files that are read between two savings
-
-# From the numbers of some samples to their values, and to whether each may be kept.
-Read = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-
-
 class CachedTable:
-    """So many ``columns`` of int64 for each sample, the last of which is 0 if it is unreadable.
+    """A table in the cache, with so many ``columns`` of int64 for each sample.
+
+    The last column is 0 for an unreadable sample.
 
     Each entry of this ``kind`` has the samples that were new to a job. Ranks share the reading.
     """
@@ -165,7 +167,7 @@ class CachedTable:
         return self._known[places, _VALUES]
 
     def _recalled(self, names: np.ndarray) -> np.ndarray:
-        """With zeros for those that the cache lacks."""
+        """Return the rows of these names from the cache, with zeros for those that it lacks."""
         table = np.zeros((len(names), self._known.shape[1]), np.int64)
         for entry in self._cache.entries(self._kind) if self._cache else ():
             (wanted,) = (table[:, -1] == 0).nonzero()
@@ -194,7 +196,7 @@ class CachedTable:
 
 
 class SampleKeys(CachedTable):
-    """The checksums of the samples' contents, by their files' stamps."""
+    """The samples' content hashes, cached under their files' stats."""
 
     def __init__(self, cache: Cache | None) -> None:
         super().__init__(cache, "checksums", 3)

@@ -1,7 +1,4 @@
-"""MERGED: What a run knew of each sample, and which of them today's samples are.
-
-The checksums by which a model knows its samples and their groups again.
-"""
+"""Know a sample again: in a model's record of its training, and in an earlier run's table."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self, cast
@@ -22,9 +19,12 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.store.index import checksum_of, find, vector_checksums
 
 VECTORS = "vectors"
+TEST = SPLITS.index("test")
+_SPLIT_NAMES = np.array([*SPLITS, UNASSIGNED], "U5")  # the last is at -1 too
 
 
 def record_of(manifest: Manifest, rows: np.ndarray, workspace: Workspace) -> TrainedOn:
+    """Return the record that a model keeps of the samples ``rows``, which trained it."""
     prints = NO_FINGERPRINTS if manifest.fingerprints is None else manifest.fingerprints[rows]
     groups = group_checksums(manifest, rows)
     return TrainedOn.of(*checksums(manifest, rows, workspace), groups, prints)
@@ -33,7 +33,7 @@ def record_of(manifest: Manifest, rows: np.ndarray, workspace: Workspace) -> Tra
 def checksums(
     manifest: Manifest, rows: np.ndarray, workspace: Workspace | None = None
 ) -> tuple[str, np.ndarray]:
-    """What was summed, and 64 bits (N,) for each sample. One that cannot be read gets 0.
+    """Return what was hashed, and a 64-bit hash (N,) of each sample, or 0 if it is unreadable.
 
     A ``workspace`` with a cache spares a second reading.
     """
@@ -53,30 +53,29 @@ def checksums(
 
 
 def group_checksums(manifest: Manifest, rows: np.ndarray) -> np.ndarray:
-    """Of the names (N,) of these samples' groups, or none if the source gave no groups."""
+    """Return a hash (N,) of each sample's group name, or none if the source gave no groups."""
     if manifest.groups is None or not manifest.group_names:
         return np.empty(0, np.int64)
     return name_checksums(manifest.group_names)[manifest.groups[rows]]
 
 
 def name_checksums(names: Iterable[object]) -> np.ndarray:
-    """Of their text."""
+    """Return a 64-bit hash of the text of each name."""
     return np.array([checksum_of(ascii(str(n)).encode()) for n in names], np.int64)
 
 
-TEST = SPLITS.index("test")
-_SPLIT_NAMES = np.array([*SPLITS, UNASSIGNED], "U5")  # the last is at -1 too
-
-
 class Match(NamedTuple):
-    """Each has an entry (N,) for each of today's samples."""
+    """Which sample of an earlier run each of today's N samples is."""
 
     rows: np.ndarray  # of the earlier table, or -1
     is_kept: np.ndarray  # whether it was in that run: not new, a copy, or back after a removal
 
 
 class SampleTable(NamedTuple):
-    """Columns of int64. The first five (N,) are checksums, and 0 where there is none."""
+    """What a run knew of each of its samples.
+
+    Columns of int64. The first five (N,) are checksums, and 0 where there is none.
+    """
 
     names: np.ndarray
     contents: np.ndarray
@@ -89,6 +88,7 @@ class SampleTable(NamedTuple):
 
     @classmethod
     def of(cls, manifest: Manifest, workspace: Workspace) -> Self:
+        """Return the table of a manifest's samples, with no predictions yet."""
         rows = np.arange(len(manifest.samples))
         groups, prints = group_checksums(manifest, rows), manifest.fingerprints
         return cls(
@@ -111,7 +111,7 @@ class SampleTable(NamedTuple):
         return {name: torch.tensor(column) for name, column in self._asdict().items()}
 
     def with_guesses(self, cards: Mapping[str, MetricAccumulator]) -> Self:
-        """From the cards of samples that were held out. Of two guesses, the first card's counts."""
+        """Return the table with the predictions of held-out samples. Of two, the first counts."""
         predicted = self.predicted.copy()
         for card in reversed(list(cards.values())):
             names = name_checksums(card.labels.names)
@@ -125,12 +125,15 @@ class SampleTable(NamedTuple):
         return SampleTable(*map(np.concatenate, zip(self, other, strict=True)))
 
     def gone_from(self, now: "SampleTable") -> "SampleTable":
-        """Those whose contents are nowhere ``now``."""
+        """Return the rows whose contents are nowhere ``now``, marked as removed."""
         gone = self.take(~np.isin(self.contents, now.contents) | (self.contents == 0))
         return gone._replace(present=0 * gone.present, fingerprints=0 * gone.fingerprints)
 
     def match(self, now: "SampleTable") -> Match:
-        """By name and contents, or else by contents, fingerprint or name. A test sample leads."""
+        """Find today's samples: by name and contents, or else by contents, fingerprint or name.
+
+        Where several fit, a test sample is taken first.
+        """
         order = np.lexsort((self.present == 0, self.splits != TEST))
         own, has_contents = self.take(order), ~np.isin(now.contents, NO_CONTENTS)
         by_both = find(np.c_[now.names, now.contents], np.c_[own.names, own.contents])
@@ -160,7 +163,7 @@ class SampleTable(NamedTuple):
         return Match(rows, is_kept)
 
     def splits_for(self, now: "SampleTable", match: Match, *, by_name: bool) -> np.ndarray:
-        """The names (N,) of those that today's samples had. A new one has that of its group.
+        """Return the split (N,) that each of today's samples had. A new one gets its group's.
 
         Or else, ``by_name``, that of the sample whose name it has taken, and may be an edit of.
         """
@@ -178,14 +181,17 @@ class SampleTable(NamedTuple):
 
 
 def _split_of(wanted: np.ndarray, known: np.ndarray, splits: np.ndarray) -> np.ndarray:
-    """Of each of these checksums, or -1. Of several, the test comes first."""
+    """Return the split of each wanted checksum, or -1. Of several, the test comes first."""
     order = np.argsort(-splits, kind="stable")
     places = find(wanted, known[order])
     return np.where((places < 0) | (wanted == 0), -1, splits[order][places])
 
 
 def _names(manifest: Manifest, workspace: Workspace) -> np.ndarray:
-    """A box goes by the contents of its image, so that it is known once it has been corrected."""
+    """Return a hash of each sample's name.
+
+    A box goes by the contents of its image, so that it is known once it has been corrected.
+    """
     if not isinstance(manifest.samples[0].image, Crop):
         return name_checksums(sample.name for sample in manifest.samples)
     wholes = [cast(Crop, sample.image).whole for sample in manifest.samples]
@@ -196,4 +202,5 @@ def _names(manifest: Manifest, workspace: Workspace) -> np.ndarray:
 
 
 def split_numbers(names: np.ndarray) -> np.ndarray:
+    """Return each split's place in ``SPLITS``, or -1."""
     return np.select([names == split for split in SPLITS], range(len(SPLITS)), -1).astype(np.int64)

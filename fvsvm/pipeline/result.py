@@ -24,7 +24,10 @@ _PAIRS = 200  # of near-copies, in the metrics
 
 @dataclass
 class Result:
-    """``cards`` are the model's by split, and ``alone`` those of each of several channels."""
+    """A model with its scores, and all else that a run's files tell.
+
+    ``cards`` are the model's by split, and ``alone`` those of each of several channels.
+    """
 
     model: Model
     cards: dict[str, MetricAccumulator]
@@ -38,35 +41,37 @@ class Result:
     leaks: list[Leaks] = field(default_factory=list)  # of the headline split, and of the test
 
     def held_out(self) -> dict[str, MetricAccumulator]:
-        """The cards that have figures."""
+        """Return the cards of the held-out splits that have any sample."""
         return {s: self.cards[s] for s in SPLIT_TITLES if s in self.cards and self.cards[s].count}
 
     def headline(self) -> str | None:
+        """Return the split whose figure leads the summary."""
         return headline_split(self.held_out())
 
     def without_copies(self) -> dict[str, MetricAccumulator]:
-        """The cards of the samples that are truly new, for each split in which some are not."""
+        """Return the cards of the samples that are truly new, for each split that leaks."""
         return {name: card for each in self.leaks for name, card in each.clean_card().items()}
 
     def near_copies(self, manifest: Manifest) -> dict[str, np.ndarray]:
-        """The pairs (P, 2) that cross a split, and those whose labels differ."""
+        """Return the pairs (P, 2) that cross a split, and those whose labels differ."""
         leaks = [manifest.copies[:0], *(each.pairs() for each in self.leaks)]
         return {"leaks": np.concatenate(leaks), "conflicts": conflicts_in(manifest)}
 
     def listed(self) -> dict[str, MetricAccumulator]:
-        """By the manifest's splits, the cards that have each sample once."""
+        """Return the cards that together have each sample once, by the manifest's splits."""
         if "cv" in self.cards:
             return {"train": self.cards["cv"], "test": self.cards["test"]}
         return self.cards
 
     def readable(self) -> dict[str, np.ndarray]:
-        """By the manifest's splits, their ids. An update scores only some training samples."""
+        """Return the ids of each split's readable samples, whether they were scored or not."""
         ids = ids_of(self.listed())
         if "train" in self.cards:
             ids["train"] = self.channels[0].splits.train.originals().ids
         return ids
 
     def metrics(self, manifest: Manifest, seconds: dict[str, float]) -> dict[str, Any]:
+        """Return the contents of ``metrics.json``."""
         warnings = [warning for each in self.leaks for warning in each.warnings()]
         warnings += [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
         ids = self.readable() | {s: c.data.ids for s, c in self.cards.items() if s != "train"}
@@ -91,7 +96,7 @@ class Result:
         }
 
     def choices(self) -> dict[str, Any]:
-        """The settings that training chose, and each of several channels' own figures."""
+        """Return the settings that training chose, and each of several channels' own figures."""
         metrics: dict[str, Any] = {}
         if self.fits:
             metrics |= _choices(self.fits[0])
@@ -112,7 +117,7 @@ class Result:
         return metrics
 
     def _shared(self) -> list[str]:
-        """What was learned or chosen once, from the samples of all folds."""
+        """Return what was learned or chosen once, from the samples of all folds."""
         encoders = encoders_of(self.model.channels)
         is_shared = {
             "vocabulary": any(each.pca is not None for each in encoders),
@@ -130,7 +135,7 @@ def _paths(manifest: Manifest, pairs: np.ndarray) -> list[list[str]]:
 def find_skipped(
     manifest: Manifest, kept: Mapping[str, np.ndarray], tolerance: Tolerance
 ) -> dict[int, str]:
-    """The reason for each row of these splits that is not among their ``kept`` ids."""
+    """Return why each row of these splits that is not among their ``kept`` ids was skipped."""
     missing = [np.setdiff1d(manifest.rows(split), ids).tolist() for split, ids in kept.items()]
     return {row: tolerance.reasons[manifest.samples[row].path] for each in missing for row in each}
 
@@ -148,7 +153,7 @@ def _summaries(cards: Mapping[str, MetricAccumulator]) -> dict[str, Any]:
 
 
 def _choices(fitted: FitResult) -> dict[str, Any]:
-    """The settings that were chosen, and the arguments that train with them and no search."""
+    """Return the settings that were chosen, and the arguments that repeat them with no search."""
     keys = {"loss": "loss", "beta": "loss.beta", "epochs": "sgd.max_epochs"}
     overrides = " ".join(
         f"{keys.get(name, f'sgd.{name}')}={str(value).lower().removesuffix('.0')}"

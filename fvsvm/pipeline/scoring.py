@@ -41,6 +41,7 @@ AccumulatorFactory = Callable[[Dataset], list[MetricAccumulator]]
 def accumulator_factory(
     model: Model, *, with_map: bool = False, by_channel: bool = False
 ) -> AccumulatorFactory:
+    """Return what makes a dataset's empty cards: the model's, and perhaps each channel's."""
     probabilities = None if model.calibration.multilabel else model.calibration.probabilities
 
     def new(data: Dataset) -> list[MetricAccumulator]:
@@ -54,7 +55,7 @@ def accumulator_factory(
 def score_stored(
     model: Model, title: str, stored: Sequence[Dataset], new: AccumulatorFactory
 ) -> list[MetricAccumulator]:
-    """From a dataset for each channel, or from one that has their vectors side by side."""
+    """Score stored vectors: a dataset for each channel, or one that has theirs side by side."""
     block = _block_size(model)
     with distributed.failing_together():
         cards = retry_on_oom(
@@ -71,7 +72,7 @@ def score_samples(
     workspace: Workspace,
     new: AccumulatorFactory,
 ) -> list[MetricAccumulator]:
-    """From exact vectors, ready-made or made here. Unreadable samples drop out."""
+    """Score a dataset on exact vectors, ready-made or made here. Unreadable samples drop out."""
     if not data:
         return new(data)
     if stored := kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
@@ -127,7 +128,7 @@ def seconds_to_encode(encoders: Sequence[Encoder], samples: Sequence[Sample]) ->
 def score_table(
     model: Model, title: str, data: Dataset, manifest: Manifest, workspace: Workspace
 ) -> tuple[Tensor, Dataset]:
-    """All scores (N, C) of the samples that can be read, and those samples. It takes one rank."""
+    """Return all scores (N, C) of the readable samples, and those samples. It needs one rank."""
     if stored := kept_vectors(_encoders(model, manifest), title, data, manifest, workspace):
         data, block = stored[0], _block_size(model)
         blocks = retry_on_oom(lambda: [*_from_store(model, title, stored, block)], block.halve)
@@ -145,7 +146,7 @@ def _encoders(model: Model, manifest: Manifest) -> list[Encoder]:
 def kept_vectors(
     encoders: Sequence[Encoder], title: str, data: Dataset, manifest: Manifest, workspace: Workspace
 ) -> list[Dataset]:
-    """Each channel's exact vectors, or none if they are too many to keep."""
+    """Return each channel's exact vectors, made if need be, or none if they are too many."""
     if manifest.matrices:
         return [data]
     if not (workspace.cache and all(fits_uncompressed(len(data), e.dimension) for e in encoders)):
@@ -207,7 +208,7 @@ def _tally(cards: list[MetricAccumulator], blocks: _Blocks) -> list[MetricAccumu
 def _joined(
     own: list[MetricAccumulator], empty: list[MetricAccumulator]
 ) -> list[MetricAccumulator]:
-    """From each rank's cards to those of all the samples."""
+    """Gather each rank's cards into the ``empty`` ones."""
     if distributed.world_size() == 1:
         return own
     for card, part in zip(empty, own, strict=True):

@@ -71,7 +71,10 @@ class _Trial(NamedTuple):
 
 
 class _Comparison:
-    """Building one tries the presets. ``chosen`` is the best that leaves the time to train it."""
+    """The comparison of presets, which building one carries out.
+
+    ``chosen`` is the best of those that leave the time to train on all the samples.
+    """
 
     def __init__(
         self,
@@ -109,7 +112,7 @@ class _Comparison:
         return self._presets[self.chosen]
 
     def record(self) -> dict[str, Any]:
-        """For the metrics."""
+        """Return the comparison as ``metrics.json`` has it."""
         trials, values = self._trials, self._values()
         rows = [
             {
@@ -129,7 +132,7 @@ class _Comparison:
         }
 
     def _attempt(self, name: str, features: FeatureSettings) -> str | None:
-        """Return a note, unless it was tried in full."""
+        """Try a preset if it is worth the time. Return a note, unless it was tried in full."""
         left = self._time_left()
         seconds = left / 2
         if best := self._best(left):
@@ -164,6 +167,7 @@ class _Comparison:
         return f"{_NO_TIME} to train it to the end" if trial.is_cut else None
 
     def _try(self, name: str, features: FeatureSettings, budget: int | None) -> _Trial:
+        """Train a preset on the thinned samples, and measure what a whole run would take."""
         workspace, whole, thinned = self._workspace, self._whole, self._thinned
         before, deadline = workspace.stopwatch.seconds(), Deadline.after(budget)
         own = replace(workspace, deadline=deadline, checkpoints=workspace.checkpoints.within(name))
@@ -191,21 +195,22 @@ class _Comparison:
         return distributed.broadcast(self._workspace.deadline.seconds_left())
 
     def _best(self, seconds: float) -> str | None:
-        """Of those that fit the time. A tie goes to the cheaper."""
+        """Return the most accurate preset that fits the time. A tie goes to the cheaper."""
         values = {n: v for n, v in self._values().items() if self._fits(self._trials[n], seconds)}
         return max(values, key=values.__getitem__, default=None)
 
     def _fits(self, trial: _Trial, seconds: float) -> bool:
-        """One that needs hardly longer than the quickest does, however short the time is."""
+        """Return whether its vectors take under ``seconds``, or hardly more than the least."""
         quickest = min(each.encoding for each in self._trials.values())
         return trial.encoding <= max(seconds - _CLOSING_SECONDS, quickest + 1)
 
     def _common(self) -> np.ndarray:
-        """A quick search validates on fewer folds than a full one."""
+        """Return the ids that validated every preset. A quick search has fewer folds."""
         ids = [trial.card.data.ids for trial in self._trials.values()]
         return reduce(np.intersect1d, ids) if ids else np.empty(0, int)
 
     def _values(self) -> dict[str, float]:
+        """Return each preset's metric on the samples that validated them all."""
         common, weights, values = self._common(), self._settings.sgd.class_weights(), {}
         for name, (card, metric, *_) in self._trials.items():
             values[name] = card.part(np.isin(card.data.ids, common)).metrics(weights)[metric].item()
@@ -213,7 +218,7 @@ class _Comparison:
 
 
 def _thinned(manifest: Manifest, seed: int) -> Manifest:
-    """Without its test part and its folds. A large set keeps a like share of every class."""
+    """Return the manifest without its test and folds. A large one keeps part of each class."""
     rows = {split: manifest.rows(split) for split in ("train", "val")}
     share = max(_SAMPLES, _PER_CLASS * len(manifest.classes)) / max(len(rows["train"]), 1)
     for split, own in rows.items():

@@ -32,7 +32,7 @@ from fvsvm.training.warm_start import WarmStart
 
 
 class Changes:
-    """From the samples of the run called ``name`` to those of ``now``."""
+    """The difference between the samples of the run called ``name`` and those of ``now``."""
 
     def __init__(
         self, name: str, before: SampleTable, now: SampleTable, *, are_vectors: bool
@@ -51,7 +51,7 @@ class Changes:
             )
 
     def split(self, listed: Manifest, draw: dict[str, Any], folds: int | None) -> Manifest:
-        """Each old sample keeps its split, whatever the source says now."""
+        """Return the manifest with its splits. An old sample always keeps its own."""
         held = self._before.splits_for(self._now, self._match, by_name=not listed.matrices)
         if not folds:
             return extend_splits(listed, held, **draw)
@@ -59,16 +59,16 @@ class Changes:
         return draw_folds(given, folds, draw["seed"])
 
     def table(self, manifest: Manifest) -> SampleTable:
-        """Of the ``manifest``'s samples, and then of those that are gone."""
+        """Return the table of the manifest's samples, followed by those that are gone."""
         now = self._now._replace(splits=split_numbers(manifest.splits))
         return now.concat(self._before.gone_from(now))
 
     def new_ids(self) -> np.ndarray:
-        """Of the samples that the earlier weights have not seen as they are now."""
+        """Return the ids of the samples that the earlier weights have not seen as they are now."""
         return np.flatnonzero(~self._is_same)
 
     def has_removal(self, record: TrainedOn | None) -> bool:
-        """Whether any contents are gone that trained or tuned the earlier model."""
+        """Return whether any contents are gone that trained or tuned the earlier model."""
         before = self._before
         seen = before.contents[(before.present == 1) & (before.splits != TEST)]
         if record is not None:
@@ -76,6 +76,7 @@ class Changes:
         return not np.isin(seen, self._now.contents).all()
 
     def counts(self) -> dict[str, int]:
+        """Return how many samples are new, changed, relabelled and removed."""
         kept = int(self._match.is_kept.sum())
         return {
             "new": len(self._now.names) - kept,
@@ -85,13 +86,13 @@ class Changes:
         }
 
     def common(self, card: MetricAccumulator) -> np.ndarray:
-        """Which (N,) of a card's samples the earlier run held out too, with the same contents."""
+        """Return which (N,) of a card's samples the earlier run held out too, unchanged."""
         return (self._match.is_kept & ~self._is_changed & (self._then.predicted != 0))[
             card.data.ids
         ]
 
     def movement(self, card: MetricAccumulator) -> dict[str, Any]:
-        """Top-1 before and after on such samples, by today's labels."""
+        """Return top-1 before and after on such samples, by today's labels."""
         labels, guesses = card.labels, self._then.predicted[card.data.ids]
         rows, classes = labels.positives()
         was_right = (
@@ -108,7 +109,7 @@ class Changes:
         }
 
     def warnings(self, listed: Manifest, manifest: Manifest) -> list[RunWarning]:
-        """Of samples that the source now has in another split than the one that they keep."""
+        """Warn of samples that the source now has in another split than the one that they keep."""
         given = [
             s for s in SPLITS[1:] if s in listed.splits and (s == "test" or not manifest.fold_count)
         ]
@@ -189,7 +190,7 @@ def update_model(
 def _compare(
     old: Model, result: Result, changes: Changes, manifest: Manifest, workspace: Workspace
 ) -> dict[str, Any] | None:
-    """Return the figure before and after, on the most telling samples that both runs held out."""
+    """Return the figure before and after, on the first split that both runs held samples of."""
     for split, whole in result.held_out().items():
         if not (card := whole.part(changes.common(whole))).count:
             continue

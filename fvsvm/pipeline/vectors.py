@@ -1,4 +1,4 @@
-"""The cached stages: the quantizer and the vectors. Here unreadable samples are dropped."""
+"""Make the samples' vectors and codes, and keep them in the cache. Unreadable samples drop out."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -139,6 +139,7 @@ class Extractor:
         index: RowIndex | None = None,
         later: float = 0,
     ) -> Dataset:
+        """Fill the shards in ``folder`` with the rows that they lack, and return the dataset."""
         layout = _layout(len(data), codec)
         encoder, samples = self.encoder, self.manifest.take(data.ids)
         keys = self.workspace.keys(samples).keys if self.workspace.cache else None
@@ -193,7 +194,7 @@ class Extractor:
 
 
 def require_aligned(manifest: Manifest, sets: Sequence[Dataset]) -> None:
-    """Vectors of the same samples can be laid side by side only if none dropped another one."""
+    """Refuse datasets of the same samples of which one has dropped a sample that another has."""
     for data in sets:
         if len(odd := np.setxor1d(data.ids, sets[0].ids)):
             raise FvsvmError(
@@ -210,7 +211,7 @@ def quantizer_of(
     train: np.ndarray,
     seed: int,
 ) -> Codec:
-    """Learned from the rows ``train`` of the vectors that go by ``name``."""
+    """Learn a quantizer from the rows ``train`` of the vectors that the cache calls ``name``."""
     picks = np.sort(np.random.default_rng(seed).permutation(train)[:TRAINING_VECTORS])
 
     def fit(work: Path) -> dict[str, torch.Tensor]:
@@ -220,7 +221,7 @@ def quantizer_of(
 
 
 def quantize(workspace: Workspace, codec: Codec, vectors: VectorSet, name: str) -> VectorSet:
-    """The codes of the vectors that go by ``name``."""
+    """Return the codes of the vectors that the cache calls ``name``."""
     device = workspace.device
 
     def codes(rows: np.ndarray) -> Iterable[np.ndarray]:

@@ -1,7 +1,4 @@
-"""MERGED: What a reader must know of a figure. Each goes into ``metrics.json`` and beside the headline.
-
-Whether the features can see what is in a set's images.
-"""
+"""What a reader must know of a figure. Each warning goes into ``metrics.json`` and the summary."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -22,9 +19,11 @@ from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.logging import log
 
 _SHRUNK = 10  # times the pixels that the features look at
+STOPPED = "stopped"  # by a callback
 
 
 def warn_of_images(descriptors: Sequence[Descriptor], samples: Sequence[Sample]) -> None:
+    """Log the ``image_warnings``."""
     for _, message in image_warnings(descriptors, samples):
         log.warning(message)
 
@@ -32,7 +31,7 @@ def warn_of_images(descriptors: Sequence[Descriptor], samples: Sequence[Sample])
 def image_warnings(
     descriptors: Sequence[Descriptor], samples: Sequence[Sample]
 ) -> Iterator[tuple[str, str]]:
-    """Each one's kind and message, from some samples as the closest look sees them."""
+    """Yield a kind and a message for each way in which the features miss what the images show."""
     inputs = [each for each in map(input_of, descriptors) if isinstance(each, ImageInput)]
     if not inputs:
         return
@@ -59,10 +58,9 @@ def image_warnings(
         )
 
 
-STOPPED = "stopped"  # by a callback
-
-
 class RunWarning(NamedTuple):
+    """A warning, with a ``kind`` by which a program can know it."""
+
     kind: str
     message: str
 
@@ -73,7 +71,7 @@ def data_warnings(
     manifest: Manifest,
     skipped: Mapping[int, str],
 ) -> Iterator[RunWarning]:
-    """Those that any command's result may need."""
+    """Yield the warnings about the data that any command's result may need."""
     yield from _untrained(model, manifest)
     yield from _few_groups(manifest)
     if split := headline_split(split for split, card in cards.items() if card.count):
@@ -107,19 +105,19 @@ def cut_short(deadline: Deadline, stopped_in: int | None) -> Iterator[RunWarning
 
 
 def _figure_of(card: MetricAccumulator) -> tuple[str, float]:
-    """The name and value of the one figure by which some samples are compared with others."""
+    """Return the name and the value of the figure by which samples are compared with others."""
     key, name = ("map", "mAP") if card.labels.multilabel else ("top1", "Top-1")
     return name, card.metrics()[key].item()
 
 
 def flatters(card: MetricAccumulator, is_tainted: np.ndarray) -> bool:
-    """Whether these (N,) of a card's samples raise its figure."""
+    """Return whether these (N,) of a card's samples raise its figure."""
     whole = card.summary() if is_tainted.any() else None
     return whole is not None and is_flattered(whole, card.part(~is_tainted).summary())
 
 
 def with_and_without(card: MetricAccumulator, is_tainted: np.ndarray) -> str:
-    """A sentence with the figure on all of a card's samples, and on the rest."""
+    """Return a sentence with the figure on all of a card's samples, and on the rest."""
     name, whole = _figure_of(card)
     if is_tainted.all():
         return f"None is left to check the {whole:.1%} against."

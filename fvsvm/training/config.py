@@ -1,6 +1,6 @@
-"""MERGED: The user's own Lightning objects. This file does not import Lightning, which is slow.
+"""The ``sgd.*`` settings with their defaults, and the user's Lightning objects.
 
-The ``sgd.*`` settings, with their defaults. ``--help`` reads them, without torch.
+This imports neither torch nor Lightning, so that ``--help`` stays quick.
 """
 
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _PATIENT_SAMPLES = 400_000  # `auto` waits this many steps for a gain, within 5 
 
 @dataclass
 class SgdSettings:
+    """The ``sgd.*`` keys. docs/settings.md explains each."""
+
     eta: Any = "auto"
     weight_decay: Any = None
     schedule: str = "auto"
@@ -87,18 +89,19 @@ class SgdSettings:
         require_one_of("sgd.metric", self.metric, ("auto", *ACCURACIES, *PRECISIONS))
 
     def searched(self) -> tuple[object, ...]:
-        """The settings that a search fills in."""
+        """Return the settings that a search fills in."""
         return self.eta, self.weight_decay or 0, self.schedule
 
     def has_open_steps(self) -> bool:
-        """A given η, or a given λ above 0, is meant for the samples as they are."""
+        """Return True unless η, or a λ above 0, is given: those are meant for the plain vectors."""
         return self.eta == "auto" and self.weight_decay in (None, 0, "auto")
 
     def may_precondition(self) -> bool:
+        """Return whether the plan is free to choose a preconditioner."""
         return self.precondition == "auto" and self.has_open_steps() and self.centers()
 
     def may_decay(self) -> bool:
-        """Whether a loss that needs weight decay gets it unasked."""
+        """Return whether a loss that needs weight decay gets it unasked."""
         is_open = self.weight_decay is None and self.eta == "auto" and self.schedule == "auto"
         return is_open and self.early_stopping
 
@@ -110,18 +113,25 @@ class SgdSettings:
         return keys
 
     def centers(self) -> bool:
+        """Return whether SGD sees the vectors less their mean."""
         if self.center == "auto":
             return self.fit_intercept and not self._is_textbook()
         return bool(self.center)
 
     def averages(self, samples: int, dimension: int) -> bool:
-        """Without decay, SGD comes to rest on separable data, and a mean would only lag it."""
+        """Return whether the result is a mean of the weights over the steps.
+
+        Without decay, SGD comes to rest on separable data, and a mean would only lag it.
+        """
         if self.average == "auto":
             return not self._is_textbook() and (bool(self.weight_decay) or samples > dimension)
         return bool(self.average)
 
     def metric_for(self, *, multilabel: bool, weighted: bool) -> str:
-        """``weighted`` is whether the samples' own weights favour some classes."""
+        """Return the validation metric that decides.
+
+        ``weighted`` is whether the samples' own weights favour some classes.
+        """
         if self.metric != "auto":
             return self.metric
         if multilabel:
@@ -130,16 +140,17 @@ class SgdSettings:
         return "top1" if weighted or self.class_weights() else "top1_per_class"
 
     def class_weights(self) -> tuple[float, ...] | None:
-        """Those that were given by class."""
+        """Return the weight of each class, if those were given one by one."""
         return self.class_weight if isinstance(self.class_weight, tuple) else None
 
     def patience_for(self, samples: int) -> int:
+        """Return the epochs that a full search waits for a gain, on so many samples."""
         if self.patience == "auto":
             return min(max(_PATIENT_SAMPLES // samples, 5), 40)
         return self.patience
 
     def first_epoch(self, patience: int, *, few_held_out: bool) -> int:
-        """The earliest epoch that validation may choose.
+        """Return the earliest epoch that validation may choose.
 
         Among few samples, one lucky guess would make a barely trained model the best.
         """
@@ -153,7 +164,7 @@ class SgdSettings:
 
 
 class Observers(NamedTuple):
-    """A fit that is given these runs in Lightning's loop, even if they are empty."""
+    """The user's Lightning callbacks and loggers. With these, a fit runs in Lightning's loop."""
 
     callbacks: Sequence[Any] = ()
     loggers: Sequence[Any] = ()
@@ -161,9 +172,10 @@ class Observers(NamedTuple):
 
 
 def are_watching(observers: Observers | None) -> bool:
+    """Return whether the user has given any callback or logger."""
     return observers is not None and bool(observers.callbacks or observers.loggers)
 
 
 def unwatched(observers: Observers | None) -> Observers | None:
-    """The same kind of loop, without the user's objects."""
+    """Return the observers of the same kind of loop, without the user's objects."""
     return None if observers is None else Observers()

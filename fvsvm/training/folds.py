@@ -22,6 +22,8 @@ _MAX_VALIDATION = 50_000
 
 
 class Folds(NamedTuple):
+    """The pairs of a training and a validation set on which a fit takes its decisions."""
+
     tuning: list[Splits]  # choose the epochs and the calibration; none if nothing is held out
     search: list[Splits]  # the same, or none if there is no search
     cross_validated: bool  # whether they stand in for a validation set that is missing or tiny
@@ -60,22 +62,26 @@ def plan_folds(splits: Splits, plan: TrainingPlan) -> Folds:
 
 
 def is_tiny(val: Dataset) -> bool:
-    """A group's samples are right or wrong together. With many of them, one fold would be all."""
+    """Return whether a validation set has too few groups to tell candidates apart.
+
+    A group's samples are right or wrong together. With many of them, one fold would be all.
+    """
     return len(val) < _WANTED_VALIDATION and len(np.unique(val.groups)) < TINY_VALIDATION
 
 
 def fold_count(samples: int, *, is_quick: bool = False) -> int:
+    """Return how many folds it takes to hold out enough of so many samples."""
     wanted = _QUICK_VALIDATION if is_quick else _WANTED_VALIDATION
     return min(_FOLDS, math.ceil(wanted * _parts(samples) / samples))
 
 
 def _parts(samples: int) -> int:
-    """A fold holds out one of them."""
+    """Return the number of parts, of which each fold holds out one."""
     return max(_FOLDS, math.ceil(samples / _MAX_VALIDATION))
 
 
 def cross_validation(data: Dataset, seed: int) -> list[Splits]:
-    """Stratified folds that each hold out a fifth of the groups. Every class trains in each."""
+    """Return stratified folds that each hold out a fifth of the groups, and train every class."""
     strata, count = data.labels.strata(), len(data.originals())
     _, firsts, inverse = np.unique(data.groups, return_index=True, return_inverse=True)
     groups = np.searchsorted(np.sort(firsts), firsts[inverse])  # numbered as they first appear
@@ -90,7 +96,7 @@ def cross_validation(data: Dataset, seed: int) -> list[Splits]:
 
 
 def _dealt(classes: np.ndarray, parts: int, seed: int) -> np.ndarray:
-    """Dealt out across the classes, so that small ones do not all land in the first parts."""
+    """Return each item's part. They are dealt across classes, so small ones reach every part."""
     places = places_in_class(classes, seed)
     part_of = np.empty(len(places), int)
     part_of[np.lexsort((places, classes))] = np.arange(len(places)) % parts
@@ -98,5 +104,5 @@ def _dealt(classes: np.ndarray, parts: int, seed: int) -> np.ndarray:
 
 
 def _thin(data: Dataset, count: int, seed: int) -> Dataset:
-    """About ``count`` samples, with every class in proportion and none lost."""
+    """Return about ``count`` samples, with every class in proportion and none lost."""
     return data.take(stratified_sample(data.labels.strata(), seed, fraction=count / len(data)))

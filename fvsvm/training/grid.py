@@ -1,4 +1,4 @@
-"""The candidates that ``auto`` stands for: where a search starts, and where it can go on."""
+"""The values of η, λ and β that ``auto`` stands for: where a search starts, and goes on to."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,10 @@ class Point(NamedTuple):
 
 
 class Grid:
-    """η is in units of 1 / ‖x‖² and λ in units of ‖x‖² / N, so the vectors' scale has no effect."""
+    """The candidates of one loss, on axes of η, λ and the loss's own settings, such as β.
+
+    η is in units of 1 / ‖x‖² and λ in units of ‖x‖² / N, so the vectors' scale has no effect.
+    """
 
     def __init__(self, plan: TrainingPlan, counts: ClassCounts) -> None:
         self._loss, self._sgd, self._norm = plan.loss_class, plan.sgd, plan.squared_norm
@@ -49,7 +52,7 @@ class Grid:
             self._middle_eta *= self._loss.step_multiplier
 
     def start(self) -> list[Point]:
-        """The first round. Its first point is the best guess without validation."""
+        """Return the points of the first round. The first is the best guess without validation."""
         firsts = (
             axis.quick if self._is_quick else [axis.cheap] if self._is_brief else axis.first
             for axis in self._axes.values()
@@ -58,7 +61,7 @@ class Grid:
         return self._usable(self._along_decay(of_loss) + self._along_eta(of_loss))
 
     def around(self, point: Point, etas: Sequence[int], *, widely: bool) -> list[Point]:
-        """Its neighbours on each axis, which extend the grid if it lies on the edge.
+        """Return a point's neighbours on each axis, which extend the grid past its edge.
 
         η moves by the steps in ``etas``, and β and the like only if ``widely``.
         """
@@ -79,11 +82,11 @@ class Grid:
         return self._usable(moved)
 
     def races_alone(self, point: Point) -> bool:
-        """Whether it is a quick search's class means, which must be averaged over whole passes."""
+        """Return True for a quick search's class means, which need a round of their own."""
         return self._is_isotropic and point.eta == self._class_means
 
     def candidate(self, point: Point, samples: int | None = None) -> Candidate:
-        """A point's settings, for a training set of this many ``samples``."""
+        """Return a point's η, λ and β, for a training set of this many ``samples``."""
         sgd, samples = self._sgd, samples or self._samples
         decay = 0.0 if sgd.weight_decay == "auto" else sgd.weight_decay
         if point.decay is not None:
@@ -99,7 +102,7 @@ class Grid:
         return Candidate(float(eta), float(decay), beta, decaying)
 
     def _along_decay(self, of_loss: list[dict[str, float]]) -> list[Point]:
-        """The first points with λ > 0. Their steps decay from Bottou's η, unless told otherwise."""
+        """Return the first points with λ > 0, whose steps by default decay from Bottou's η."""
         sgd = self._sgd
         if sgd.weight_decay == 0:
             return []
@@ -111,7 +114,7 @@ class Grid:
         return [Point(*each) for each in product(etas, decays, of_loss[::2])]
 
     def _along_eta(self, of_loss: list[dict[str, float]]) -> list[Point]:
-        """The first points with a constant η, and with λ as it is given or else 0."""
+        """Return the first points with a constant η, and with λ as it is given or else 0."""
         sgd = self._sgd
         # Without early stopping, a given λ asks for its optimum, which a fixed η never reaches.
         to_optimum = sgd.weight_decay not in (0, "auto") and not sgd.early_stopping
@@ -127,14 +130,17 @@ class Grid:
         return [*points, means] if self._tries_class_means() else points
 
     def _tries_class_means(self) -> bool:
-        """With them every hinge is active, so a pass takes a step for each sample and class."""
+        """Return whether the first round includes the tiny η that gives the class means.
+
+        With them every hinge is active, so a pass takes a step for each sample and class.
+        """
         if self._is_quick:
             return self._is_isotropic
         work = self._samples * self._classes * self._dimension
         return not self._is_brief or (self._dimension <= SHORT and work <= _CLASS_MEANS_WORK)
 
     def _usable(self, points: list[Point]) -> list[Point]:
-        """Without repeats, and with a smaller η or λ wherever ηλ would reach 1."""
+        """Return the points without repeats, and with a smaller η or λ where ηλ would reach 1."""
         usable = []
         for point in points:
             while (found := self.candidate(point)).eta * found.weight_decay >= 1:
@@ -146,7 +152,7 @@ class Grid:
 
 
 class Grids:
-    """The grid of each loss in a race, or that of the one loss."""
+    """A ``Grid`` for each loss that ``loss=auto`` tries, or for the one loss that is given."""
 
     def __init__(self, plan: TrainingPlan, counts: ClassCounts) -> None:
         self.counts, names = counts, plan.contenders(multilabel=counts.multilabel)
@@ -154,7 +160,7 @@ class Grids:
         self._grids = {name: Grid(each, each.priced(counts)) for name, each in methods.items()}
 
     def start(self) -> list[Point]:
-        """The later losses enter with their best guess alone."""
+        """Return the first points. All losses but the first enter with their best guess alone."""
         points: list[Point] = []
         for name, grid in self._grids.items():
             own = grid.start()[: 1 if points else None]
@@ -167,7 +173,7 @@ class Grids:
         return self._grids[point.loss].around(point, etas, widely=widely)
 
     def next_round(self, waiting: list[Point]) -> list[Point]:
-        """The first of these, as far as they can train side by side."""
+        """Return the first of these points, as far as they can train side by side."""
         rounds = groupby(
             waiting, lambda each: (each.loss, self._grids[each.loss].races_alone(each))
         )
@@ -178,5 +184,5 @@ class Grids:
 
 
 def _rounded(value: float, digits: int = 3) -> float:
-    """A number that is short to type, and so reproduces the run exactly."""
+    """Return a number that is short to type, so that typing it repeats the run exactly."""
     return float(f"{value:.{digits}g}")

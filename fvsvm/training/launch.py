@@ -27,12 +27,14 @@ _LAUNCHERS = {"srun": SLURMEnvironment, "none": LightningEnvironment}
 def launched(
     devices: Sequence[torch.device], nodes: int, launcher: str | None, *, is_auto: bool
 ) -> Iterator[torch.device]:
-    """Yield this rank's among the machine's ``devices``. With ``is_auto``, the CPU may stand in.
+    """Start or join the ranks, and yield this one's device among the machine's ``devices``.
+
+    With ``is_auto``, the CPU stands in for GPUs that fail.
 
     Fabric finds a ``launcher`` that is not named, such as ``torchrun``. With none, it runs this
     command again for each further device. No module is wrapped in its strategy, which would
-    overwrite every rank's columns with those of the first. The ranks meet on the CPU, so that
-    they can agree on what to do about a GPU that fails.
+    overwrite every rank's columns with those of the first. The ranks meet on the CPU, so that they
+    can agree on what to do about a GPU that fails.
     """
     has_launcher = launcher == "srun" or torch.distributed.is_torchelastic_launched()
     patience = _TOGETHER if has_launcher or nodes == 1 else _BY_HAND
@@ -66,7 +68,7 @@ def launched(
 
 
 def _agreed(own: torch.device, *, is_auto: bool) -> torch.device:
-    """A rank tries only its own GPU. Either all take theirs, or none does."""
+    """Return this rank's GPU if every rank's works, and otherwise the CPU or an error."""
     if "cuda" not in distributed.all_gather(own.type):
         return own
     faults = distributed.all_gather(fault_of(own) if own.type == "cuda" else "there is no GPU")

@@ -1,6 +1,6 @@
-"""MERGED: Run a trial under Lightning's trainer, with its early stopping and the user's observers.
+"""Run a trial under Lightning's trainer, with its early stopping and the user's observers.
 
-A trial as a Lightning module. A step is a block: one for each sample would be far too slow.
+A step of Lightning's is a block of samples: one for each sample would be far too slow.
 """
 
 import logging
@@ -28,10 +28,12 @@ from fvsvm.training.solver import Block
 from fvsvm.training.trial import Trial
 
 EPOCHS_LEFT = "epochs_left"  # under the stopping rule; Lightning's early stopping monitors it
+OBSERVERS: dict[str, type] = {"callbacks": Callback, "logger": Logger}
+_IN_MEMORY = "fvsvm-in-memory.ckpt"  # the name under which `_LoopState` takes a checkpoint
 
 
 class Loader:
-    """Lightning would take a list for several loaders."""
+    """A sequence of batches as one data loader. Lightning would take a list for several."""
 
     def __init__(self, items: Sequence[Any]) -> None:
         self._items = items
@@ -44,7 +46,7 @@ class Loader:
 
 
 class BlockSgd(Optimizer):
-    """Takes a block's steps. They need no gradients, and their η is its ``lr``."""
+    """The optimizer that Lightning sees. It takes a block's steps, which need no gradients."""
 
     def __init__(self, trial: Trial) -> None:
         svms = [solver.svm for solver in trial.solvers]
@@ -57,7 +59,7 @@ class BlockSgd(Optimizer):
 
 
 class SvmModule(LightningModule):
-    """Logs the validation metrics as ``val/top1`` and so on, and ``train/objective``."""
+    """A trial as a Lightning module. It logs ``val/top1`` and the like, and ``train/objective``."""
 
     def __init__(self, trial: Trial) -> None:
         super().__init__()
@@ -75,7 +77,7 @@ class SvmModule(LightningModule):
         return Loader([0])
 
     def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
-        """A batch only names a block. The solver reads it."""
+        """Leave the batch as it is: it only names a block, which the solver reads."""
         return batch
 
     def on_train_epoch_start(self) -> None:
@@ -97,13 +99,9 @@ class SvmModule(LightningModule):
         self.log(EPOCHS_LEFT, float(self._trial.epochs_left()), logger=False)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """The weights belong to the solvers, so Lightning does not find them by itself."""
+        """Add the solvers' weights, which Lightning does not find by itself."""
         svms = nn.ModuleList(solver.svm for solver in self._trial.solvers)
         checkpoint["state_dict"] = svms.state_dict(prefix="svms.")
-
-
-OBSERVERS: dict[str, type] = {"callbacks": Callback, "logger": Logger}
-_IN_MEMORY = "fvsvm-in-memory.ckpt"  # the name under which `_LoopState` takes a checkpoint
 
 
 def run_round(trial: Trial, checkpointer: Checkpointer, observers: Observers, saved: State) -> None:
@@ -147,6 +145,7 @@ def run_round(trial: Trial, checkpointer: Checkpointer, observers: Observers, sa
 
 
 def require_shareable(observer: object, key: str) -> None:
+    """Refuse a callback that would save the weights of one rank among several."""
     if isinstance(observer, Checkpoint) and distributed.world_size() > 1:
         raise FvsvmError(
             f"{key} would save one rank's columns of the weights: leave it out, or use one device."
@@ -174,7 +173,7 @@ class _LoopState(TorchCheckpointIO):
 
 
 class _StopTogether(Checkpoint):
-    """The user's callbacks run on the first rank, and the others stop when it does."""
+    """Stops all ranks when the user's callbacks, which run on the first, stop that one."""
 
     def _follow(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         trainer.should_stop = distributed.broadcast(trainer.should_stop)
@@ -183,6 +182,8 @@ class _StopTogether(Checkpoint):
 
 
 class _SaveEpochs(Checkpoint):
+    """Saves the trial between epochs, with the state of Lightning's loop."""
+
     def __init__(self, checkpointer: Checkpointer, loop: _LoopState) -> None:
         self._checkpointer, self._loop = (
             weakref.proxy(checkpointer),
@@ -200,7 +201,7 @@ class _SaveEpochs(Checkpoint):
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Hide its tips and hardware banner, and its warnings about choices made here on purpose."""
+    """Hide Lightning's tips and banner, and its warnings about choices made here on purpose."""
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
     levels, on_interrupt = [logger.level for logger in loggers], signal.getsignal(signal.SIGINT)
     try:

@@ -1,6 +1,6 @@
-"""MERGED: The plain loop over a trial's epochs. ``_lightning`` has the one that users watch.
+"""The plain loop over a trial's epochs, and the checkpoints from which it can go on.
 
-Save a trial between its epochs, so that the same command can go on from there.
+``lightning.py`` has the loop that users can watch.
 """
 
 import math
@@ -19,7 +19,10 @@ State = dict[str, Any]
 
 
 class Checkpointer:
-    """Each rank saves its own columns, and drops its last state only when all have a newer one."""
+    """Saves a trial between its epochs, and restores it.
+
+    Each rank saves its own columns, and drops its last state only when all have a newer one.
+    """
 
     def __init__(self, checkpoints: Checkpoints, trial: Trial) -> None:
         self._checkpoints, self._trial, self._prefix = checkpoints, trial, f"{distributed.rank()}-"
@@ -50,11 +53,11 @@ class Checkpointer:
         return beside
 
     def begin_round(self) -> None:
-        """Building the solvers is not among the work that a save protects."""
+        """Restart the clock, since building the solvers is not work that a save protects."""
         self._since = time.perf_counter()
 
     def save_if_due(self, beside: Callable[[], State] = dict) -> None:
-        """So often that saving keeps to its share of the time."""
+        """Save the trial and the state ``beside`` it, if saving keeps to its share of the time."""
         if self._checkpoints.folder is None:
             return
         svms, share = [solver.svm for solver in self._trial.solvers], self._checkpoints.share
@@ -67,6 +70,7 @@ class Checkpointer:
             self._cost = (self._since - before) / size
 
     def save(self, beside: State | None = None) -> None:
+        """Save the trial now, and remove its last state."""
         if self._checkpoints.folder is None:
             return
         state = {"trial": self._trial.state(), "beside": beside or {}}

@@ -1,6 +1,6 @@
-"""MERGED: Rows so far from the others that they would set the step size, the centre and the calibration.
+"""The mean and the norm of the training vectors, and the rows that lie far off.
 
-The mean and the norm of the training vectors, which set the scale of every default.
+The norm is the unit of η and λ. An outlier would set it, and the centre, for all the others.
 """
 
 from typing import NamedTuple
@@ -19,9 +19,14 @@ _ROWS = 1024
 _BLOCK_VALUES = 1 << 19
 ROUNDING = 1e-28  # of a squared mean: a variance that float64 cannot tell from none
 _NORMS = 1e-12, 1e12  # beyond these, products of vectors and steps leave float32's range
+FAR = 30  # times the distance from the median within which most rows lie
+TOO_FAR = f"over {FAR} times as far from the median as most rows, so it does not train"
+_MOST, _MEDIAN_ROWS, _OUTLIER_BLOCK_VALUES = 0.9, 65, 1 << 18
 
 
 class Moments(NamedTuple):
+    """The number, the mean and the variance of some vectors."""
+
     samples: int
     mean: Tensor  # (D,), in float64
     variance: float  # the mean of ‖x − mean‖²
@@ -29,6 +34,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, vectors: VectorSet) -> "Moments":
+        """Measure them on a sample of the rows."""
         rows = sample_rows(len(vectors), max(_VALUES // vectors.dimension, _ROWS))
         zeros = torch.zeros(vectors.dimension, dtype=torch.float64)
         total = cls(0, zeros, 0.0, zeros)
@@ -42,6 +48,7 @@ class Moments(NamedTuple):
         return total._replace(samples=len(vectors))
 
     def join(self, other: "Moments") -> "Moments":
+        """Return the moments of both sets together."""
         samples, gap = self.samples + other.samples, other.mean - self.mean
         share = other.samples / samples
         variance = (1 - share) * (self.variance + share * gap.square().sum().item())
@@ -52,7 +59,7 @@ class Moments(NamedTuple):
         return joined._replace(variances=variances + share * other.variances)
 
     def squared_norm(self, *, centred: bool) -> float:
-        """The mean of ‖x‖² over the vectors that SGD sees."""
+        """Return the mean of ‖x‖² over the vectors that SGD sees."""
         whole = self.variance + self.mean.square().sum().item()
         if whole and not _NORMS[0] <= whole**0.5 <= _NORMS[1]:
             raise FvsvmError(
@@ -62,15 +69,10 @@ class Moments(NamedTuple):
         return (self.variance if centred and self._varies(whole) else whole) or 1.0
 
     def _varies(self, whole: float) -> bool:
-        """Equal vectors have no spread to measure by, and their rounding noise is none."""
+        """Return whether the vectors differ by more than rounding noise."""
         if self.variances is None:
             return self.variance > 1e-12 * whole
         return bool((self.variances > ROUNDING * self.mean.square()).any())
-
-
-FAR = 30  # times the distance from the median within which most rows lie
-TOO_FAR = f"over {FAR} times as far from the median as most rows, so it does not train"
-_MOST, _MEDIAN_ROWS, _OUTLIER_BLOCK_VALUES = 0.9, 65, 1 << 18
 
 
 def find_outliers(data: Dataset) -> np.ndarray:

@@ -37,7 +37,10 @@ def is_large(samples: int, classes: int) -> bool:
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """What all the solvers of a fit have in common, whatever their candidates and samples."""
+    """The settings of a fit, with every ``auto`` settled but those that the search tries.
+
+    What all the solvers of a fit have in common, whatever their candidates and samples.
+    """
 
     loss: LossSettings
     sgd: SgdSettings
@@ -69,11 +72,14 @@ class TrainingPlan:
 
     @property
     def is_quick(self) -> bool:
-        """Without decay, preconditioned steps peak in a few passes, and one η suits most sets."""
+        """Whether the search is the quick one, for preconditioned vectors without weight decay.
+
+        Their steps peak in a few passes, and one η suits most sets.
+        """
         return self.is_preconditioned and not self.sgd.weight_decay
 
     def for_shape(self, samples: int, classes: int) -> "TrainingPlan":
-        """Settle what is left open and follows from the shape of the data alone.
+        """Return the plan with what follows from the shape of the data alone settled.
 
         Short vectors are preconditioned. A loss that would stall gets weight decay, and the passes
         that it needs.
@@ -92,27 +98,29 @@ class TrainingPlan:
         return replace(self, sgd=sgd)
 
     def preconditioned(self, kind: str) -> "TrainingPlan":
+        """Return the plan with this kind of preconditioner."""
         return replace(self, sgd=replace(self.sgd, precondition=kind))
 
     def for_search(self, samples: int, classes: int) -> "TrainingPlan":
-        """A large set gets a brief search, unless the full one is cheap anyway."""
+        """Return the plan with a brief search for a large set, unless the full one is cheap."""
         each = classes * (len(self.moments.mean) + SCORE_COST)
         work = self.sgd.patience_for(samples) * samples * each
         return replace(self, is_brief=bool(is_large(samples, classes) and work >= _EXPENSIVE))
 
     def contenders(self, *, multilabel: bool) -> list[str]:
-        """The losses that race. The likeliest leads, so that the others are soon dropped."""
+        """Return the losses to try. The likeliest is first, so that the others are soon dropped."""
         names = contenders(self.loss.name, multilabel=multilabel)
         likeliest = "softmax" if self.is_preconditioned else "ovr"
         return sorted(names, key=lambda name: name != likeliest)
 
     def for_loss(self, name: str | None) -> "TrainingPlan":
-        """For one of the losses that race."""
+        """Return the plan for one of the losses that ``loss=auto`` tries."""
         if name is None or not isinstance(self.loss, AutoSettings):
             return self
         return replace(self, loss=self.loss.of(name, LOSSES[name].Settings))
 
     def patience(self, samples: int) -> int:
+        """Return the epochs without a gain after which a candidate stops, on so many samples."""
         if self.is_quick and self.sgd.patience == "auto":
             return min(max(round(math.sqrt(_QUICK_PATIENCE / samples)), 2), 10)
         if self.is_brief and self.sgd.patience == "auto":
@@ -120,27 +128,29 @@ class TrainingPlan:
         return self.sgd.patience_for(samples)
 
     def min_delta(self) -> float:
-        """A slow candidate's last crumbs would take most of a quick search's time."""
+        """Return the least gain that counts. A quick search does not wait for small ones."""
         is_open = self.is_quick and self.sgd.patience == "auto"
         return self.sgd.min_delta or _QUICK_DELTA * is_open
 
     @property
     def loss_class(self) -> type[Loss]:
-        """Of a race, the first."""
+        """The class of the loss, or of the first that ``loss=auto`` tries."""
         return LOSSES[self.contenders(multilabel=False)[0]]
 
     @property
     def squared_norm(self) -> float:
+        """The mean of ‖x‖², as SGD sees the vectors."""
         return self.moments.squared_norm(centred=self.sgd.centers())
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of the settings, unless a large offset would take most digits of float32."""
+        """The type of the weights: float64 where a large offset would use up float32's digits."""
         is_far = self.moments.mean.square().sum() > _FAR_OFFSET**2 * self.squared_norm
         return torch.float64 if is_far else getattr(torch, self.sgd.dtype)
 
     @property
     def centre(self) -> Tensor | None:
+        """What is subtracted (D,) from every vector, if anything."""
         return self.moments.mean if self.sgd.centers() else None
 
     @property
@@ -148,10 +158,11 @@ class TrainingPlan:
         return self.sgd.averages(self.moments.samples, len(self.moments.mean))
 
     def metric(self, data: Dataset) -> str:
+        """Return the name of the validation metric that decides."""
         return self.sgd.metric_for(multilabel=data.labels.multilabel, weighted=self.is_weighted)
 
     def visit_rates(self, data: Dataset) -> np.ndarray | None:
-        """The mean number of visits (N,) that an epoch pays each sample, unless they are all 1."""
+        """Return the mean visits (N,) that an epoch pays each sample, or None if all are 1."""
         rates, by_class = data.weights, self.sgd.class_weight
         if by_class == "balanced":  # equation 14
             by_class = 1 / np.bincount(data.labels.values, data.weights).clip(1e-300)
@@ -161,6 +172,7 @@ class TrainingPlan:
         return None if rates is None else rates / rates.mean()
 
     def class_counts(self, data: Dataset) -> ClassCounts:
+        """Return what the loss needs to know of a training set."""
         labels, costs = data.labels, None
         if labels.costs is not None and self._has_costs:
             costs = torch.from_numpy(labels.costs)[: labels.classes, : labels.classes].contiguous()
@@ -168,7 +180,7 @@ class TrainingPlan:
         return counts._replace(costs=costs, replacement=self.sgd.replacement)
 
     def priced(self, counts: ClassCounts) -> ClassCounts:
-        """Without the hierarchy's costs, if this loss of a race takes none."""
+        """Return the counts without the hierarchy's costs, if this loss takes none."""
         return counts if self._has_costs else counts._replace(costs=None)
 
     @property
@@ -177,6 +189,7 @@ class TrainingPlan:
 
 
 def require_suited(loss: LossSettings, sgd: SgdSettings, *, multilabel: bool) -> None:
+    """Refuse a loss or class weights that cannot serve several labels for a sample."""
     if not contenders(loss.name, multilabel=multilabel):
         raise FvsvmError(
             f"loss={loss.name} needs one label per sample, and these have several labels or "

@@ -34,7 +34,7 @@ _SLIGHT = 0.5  # the least factor of a whitening that changes little
 
 
 class Preconditioner(NamedTuple):
-    """x → z + ((z V) · (factors − 1)) Vᵀ, with z = x · scales.
+    """The map x → z + ((z V) · (factors − 1)) Vᵀ, with z = x · scales.
 
     A rank holds its own ``columns`` of it, and of x and W.
     """
@@ -44,17 +44,20 @@ class Preconditioner(NamedTuple):
     factors: Tensor  # (k,)
 
     def part(self, columns: slice, like: Tensor) -> "Preconditioner":
+        """Return these columns of it, with the type and the device of ``like``."""
         parts = self.scales[columns], self.directions[columns], self.factors
         return Preconditioner(*(each.to(like).contiguous() for each in parts))
 
     def apply_(self, vectors: Tensor) -> Tensor:
+        """Map vectors (B, D) in place."""
         return self._stretch_(vectors.mul_(self.scales), self.factors)
 
     def fold_(self, matrix: Tensor) -> Tensor:
-        """From weights on the mapped vectors to those that score the plain ones alike."""
+        """Turn weights for the mapped vectors into those for the plain ones, in place."""
         return self._stretch_(matrix, self.factors).mul_(self.scales)
 
     def unfold_(self, matrix: Tensor) -> Tensor:
+        """Undo ``fold_``."""
         return self._stretch_(matrix.div_(self.scales), 1 / self.factors)
 
     def _stretch_(self, rows: Tensor, factors: Tensor) -> Tensor:
@@ -73,6 +76,7 @@ class WithinClassScatter(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset, most: int = _ROWS[-1]) -> "WithinClassScatter":
+        """Measure it on at ``most`` so many rows."""
         strata, affordable = data.labels.strata(), _VALUES // data.vectors.dimension
         rows = _sample(strata, min(max(len(data) // 4, _ROWS[1]), max(affordable, _ROWS[0]), most))
         classes, numbers, sizes = np.unique(strata[rows], return_inverse=True, return_counts=True)
@@ -84,15 +88,15 @@ class WithinClassScatter(NamedTuple):
         return cls(classes, counts.to(x), first + shift, means, x.sub_(means[own]))
 
     def variances(self) -> Tensor:
-        """Of the columns (D,), over all classes."""
+        """Return the variance (D,) of each column, over all classes."""
         total = self.residuals.square().sum(0) + self.sizes @ self.means.square()
         return total / len(self.residuals)
 
     def preconditioner(self, kind: str, overall: Tensor | None = None) -> Preconditioner:
-        """It keeps the vectors' mean squared length, which is the unit of η and λ.
+        """Fit a preconditioner of this kind. It keeps the mean of ‖x‖², the unit of η and λ.
 
-        The variances of the columns over all rows, ``overall``, show extreme values that the
-        sample has missed.
+        The variances of the columns over all rows, ``overall``, show extreme values that the sample
+        has missed.
         """
         variances = sampled = self.variances()
         if overall is not None:
@@ -119,7 +123,7 @@ class WithinClassScatter(NamedTuple):
         )
 
     def hits(self, preconditioner: Preconditioner, val: Dataset) -> np.ndarray:
-        """Whether each sample of ``val`` lies nearest to its own class's mean."""
+        """Return whether each sample of ``val`` lies nearest to its own class's mean."""
         x = val.vectors.read(np.arange(len(val))).to(self.centre) - self.centre
         scales, directions, factors = preconditioner
         x, means = (each * scales for each in (x, self.means))
@@ -129,7 +133,7 @@ class WithinClassScatter(NamedTuple):
 
 
 def are_unscaled(vectors: VectorSet) -> bool:
-    """Whether a few columns drown the others, by a look at a few rows."""
+    """Return whether a few columns drown the others, by a look at a few rows."""
     x = vectors.read(np.unique(np.linspace(0, len(vectors) - 1, 64).astype(int)))
     variances = (x - x[0]).var(0, correction=0)
     variances = variances[(x != x[0]).float().mean(0) > 0.5]  # those of rare counts say little
@@ -137,14 +141,14 @@ def are_unscaled(vectors: VectorSet) -> bool:
 
 
 def is_isotropic(train: Dataset, kind: str) -> bool:
-    """Whether the classes spread nearly alike in all directions, by a look at a few rows."""
+    """Return whether the classes spread nearly alike in all directions, by a look at a few rows."""
     return bool(
         (WithinClassScatter.of(train, _ROWS[0]).preconditioner(kind).factors > _SLIGHT).all()
     )
 
 
 def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:
-    """The one under which clearly more validation samples lie nearest to their own class's mean.
+    """Choose between whitening and standardising, by the nearest class mean on validation data.
 
     Standardising saves columns of unlike units, but blows up a network's rarely active ones.
     """
@@ -166,7 +170,7 @@ def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:
 
 
 def _sample(strata: np.ndarray, count: int) -> np.ndarray:
-    """About so many rows, from as many classes as can each give a few."""
+    """Return about ``count`` rows, from as many classes as can each give a few."""
     if len(strata) <= count:
         return np.arange(len(strata))
     places = places_in_class(strata, 0)
@@ -175,7 +179,7 @@ def _sample(strata: np.ndarray, count: int) -> np.ndarray:
 
 
 def _principal(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The top directions (D, k) by subspace iteration, and the mean square along each (k,)."""
+    """Return the top directions (D, k) by subspace iteration, and the mean square (k,) on each."""
     dimension = rows.shape[1]
     if dimension <= RANK:
         basis = torch.eye(dimension, dtype=rows.dtype)
@@ -190,7 +194,7 @@ def _principal(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _whitening(residuals: Tensor, along: Tensor, freedom: int) -> Tensor:
-    """1 / √(variance + floor) for each direction, relative to those that are left as they are.
+    """Return 1 / √(variance + floor) for each direction, relative to those that stay as they are.
 
     The floor is a typical variance, plus Ledoit and Wolf's shrinkage. That grows without bound if
     the directions differ by no more than the sample's noise.

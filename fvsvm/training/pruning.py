@@ -1,6 +1,6 @@
-"""MERGED: The candidates' validation curves: which one leads, and which ones can stop.
+"""Early stopping, and the pruning of candidates that trail: both read the validation curves.
 
-The stopping rule, which the search and Lightning's early stopping both follow.
+The search and Lightning's early stopping follow the same ``StoppingRule``.
 """
 
 import math
@@ -9,6 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fvsvm.svm.config import Candidate
+
+_GRACE = 4  # epochs before a candidate can be dropped, or a tenth of the patience if that is more
+_BRIEF_GRACE = 2
+SOON = 3  # epochs, within which a candidate that is at its best may have steps that are too long
+_DOUBT = 2  # standard errors by which it must trail
+_SLOWEST = 4  # a candidate is allowed to take up to this many times as long as a rival
 
 
 class StoppingRule(NamedTuple):
@@ -23,25 +29,21 @@ class StoppingRule(NamedTuple):
     min_delta: float = 0.0
 
     def patience_left(self, values: Sequence[float]) -> float:
+        """Return how many more epochs without a gain are allowed."""
         best, waited = -math.inf, 0
         for value in values[self.first_epoch - 1 :]:
             best, waited = (value, 0) if value - self.min_delta > best else (best, waited + 1)
         return self.patience - waited
 
     def prefers_last(self, values: Sequence[float], best_epoch: int) -> bool:
-        """Whether the last epoch replaces the best so far. Among equals its margins are widest."""
+        """Return whether the last epoch is the best so far. A tie goes to it, for its margins."""
         return len(values) <= self.first_epoch or values[-1] >= values[best_epoch - 1]
-
-
-_GRACE = 4  # epochs before a candidate can be dropped, or a tenth of the patience if that is more
-_BRIEF_GRACE = 2
-SOON = 3  # epochs, within which a candidate that is at its best may have steps that are too long
-_DOUBT = 2  # standard errors by which it must trail
-_SLOWEST = 4  # a candidate is allowed to take up to this many times as long as a rival
 
 
 @dataclass(eq=False)
 class Curve:
+    """A candidate's validation metric after each of its epochs."""
+
     candidate: Candidate
     values: list[float] = field(default_factory=list)  # the metric after each epoch
     objectives: list[float] = field(default_factory=list)
@@ -50,11 +52,11 @@ class Curve:
     ended: str | None = None  # "dropped", "patience" or "diverged"
 
     def standing(self, epochs: float = math.inf) -> float:
-        """Its best value within so many epochs."""
+        """Return its best value within so many epochs."""
         return self.standings[max(int(min(epochs, len(self.standings))), 1) - 1]
 
     def record(self) -> dict[str, Any]:
-        """For the run's files."""
+        """Return it as plain values, for ``curves.json``."""
         curves = {"metric": self.values, "objective": self.objectives}
         return {
             **self.candidate.settings(),
@@ -65,7 +67,7 @@ class Curve:
 
 
 class Pruner:
-    """Candidates that are judged on the same ``samples``.
+    """Holds the curves of candidates that share ``samples`` to validate on, and ends poor ones.
 
     The first, which is the best guess, has a ``head_start`` of so many standard errors.
     """
@@ -96,7 +98,7 @@ class Pruner:
             curve.ended = "diverged"
 
     def leader(self) -> Curve:
-        """The first of the best.
+        """Return the best curve, or the first of several.
 
         Those that have reached an epoch that may be chosen come first, then those still running.
         """
@@ -118,6 +120,7 @@ class Pruner:
             curve.ended = "dropped"
 
     def settled_early(self, curve: Curve, epochs: int) -> bool:
+        """Return whether a curve came within a standard error of its best in so many epochs."""
         return max(curve.values[:epochs]) >= curve.standing() - self._error(curve.standing())
 
     def sure_epochs(self, running: list[Curve], epochs: int) -> int:
@@ -129,7 +132,9 @@ class Pruner:
         return math.ceil(max(min(left), 1))
 
     def _is_hopeless(self, curve: Curve) -> bool:
-        """Whether a rival did better, even if this one gains again what its latter half gained.
+        """Return True if the extrapolated accuracy trails a rival's by two standard errors.
+
+        The extrapolation adds what the latter half of the curve gained.
 
         Accuracy follows η times the epochs, so a rival with larger steps is taken at an earlier
         epoch. Under the decaying schedule, λ sets the pace.
@@ -155,7 +160,7 @@ class Pruner:
         return False
 
     def _is_outrun(self, curve: Curve) -> bool:
-        """Whether it has had twice the leader's epochs, or has lost the lead that it should have.
+        """Return True if it has had twice the leader's epochs, or lacks the lead it should have.
 
         Longer steps lead at first, and so do more negatives, which must also repay their cost.
         """
@@ -175,6 +180,6 @@ class Pruner:
         return epochs >= 2 * len(leader.values)
 
     def _error(self, value: float) -> float:
-        """The standard error of an accuracy."""
+        """Return the standard error of an accuracy."""
         value = min(max(value, 0), 1)
         return math.sqrt(value * (1 - value) / self._samples)

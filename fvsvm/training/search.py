@@ -1,4 +1,4 @@
-"""Race the grid, and then the winner's neighbours for as long as one of them wins."""
+"""The search: train the grid's first points, then the winner's neighbours while one wins."""
 
 from fvsvm.training.grid import Grids, Point
 from fvsvm.training.loop import Checkpointer, State, run_round
@@ -13,7 +13,7 @@ _LATE = 12  # epochs of a winner, past which the three times as many of a smalle
 
 
 def search(grid: Grids, trial: Trial, checkpointer: Checkpointer) -> Point:
-    """Return the winner. Point n has the trial's curve n, and those with no curve yet are next."""
+    """Return the winning point. Point n has the trial's curve n, and those with none are next."""
     size = _round_size(trial)
     saved = checkpointer.restore(size)
     points = [Point(*each) for each in saved["points"]] if saved else grid.start()
@@ -41,7 +41,7 @@ def search(grid: Grids, trial: Trial, checkpointer: Checkpointer) -> Point:
 
 
 def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> list[Point]:
-    """A brief search tries only the neighbours that are likely to repay their passes."""
+    """Return the neighbours to try. A brief search takes only those that are likely to pay."""
     if trial.plan.is_quick:
         is_at_once, is_soon = (trial.pruner.settled_early(trial.winner(), n) for n in (1, 2 * SOON))
         etas = [-1] if is_at_once else [] if is_soon else [1]
@@ -58,7 +58,7 @@ def _around(grid: Grids, winner: Point, tried: list[Point], trial: Trial) -> lis
 
 
 def _round_size(trial: Trial) -> int:
-    """The candidates that fit in memory. Dropping one copies the rest, hence the spare set."""
+    """Return how many candidates fit in memory. Dropping one copies the rest, hence a spare set."""
     copies = len(trial.folds) * (1 + trial.plan.averages) + 1
     classes = trial.folds[0].train.labels.classes
     return max(trial.space.search_bytes() // (copies * classes * trial.space.row_bytes()), 1)

@@ -101,7 +101,7 @@ class Solver:
             self.space.unfold(own)
 
     def begin_epoch(self, epoch: int) -> None:
-        """Draw its order. ``step`` must then get the ``blocks`` in turn, from the first."""
+        """Draw the epoch's order. ``step`` must then get the ``blocks`` in turn, from the first."""
         sgd, seed, data = self._plan.sgd, self._plan.seed, self._data
         order, keys = plan_pass(
             seed,
@@ -120,6 +120,7 @@ class Solver:
         self._steps_before, self._pieces = self.svm.schedule.taken, None
 
     def step(self, block: Block) -> None:
+        """Take the SGD steps of a block's samples."""
         retrying(self.space, lambda: self._step_until(block.visits.stop))
         if block.visits.stop == len(self._order):
             self._pieces = None  # they hold the last window
@@ -127,7 +128,7 @@ class Solver:
             self.svm.snapshot()
 
     def _step_until(self, stop: int) -> None:
-        """If the GPU is full, this can be called again, and takes no step twice."""
+        """Step up to visit ``stop``. Calling it again after a full GPU repeats no step."""
         device, svm = self.space.device, self.svm
         while (done := (svm.schedule.taken - self._steps_before) * svm.batch_size) < stop:
             pieces, self._pieces = self._pieces or self._read_from(done), None
@@ -137,7 +138,7 @@ class Solver:
             self._pieces = pieces
 
     def _read_from(self, first: int) -> Iterator[tuple[slice, Tensor]]:
-        """The rest of the epoch's blocks. For a GPU that has been full, they come in pieces."""
+        """Yield the inputs from visit ``first`` on, in smaller pieces if the GPU has been full."""
         size, batch = len(self._data), self.svm.batch_size
         if self.space.block.share < 1:
             size = batch * max(self.space.block.rows // batch, 1)
@@ -149,13 +150,13 @@ class Solver:
         return zip(cuts, self.space.inputs(self._rows, cuts), strict=True)
 
     def result(self, number: int = 0) -> Weights:
-        """A copy of one candidate's weights, for the vectors without their preconditioner."""
+        """Return a copy of one candidate's weights, with the preconditioner folded in."""
         classes = self._data.labels.classes
         rows = slice(number * classes, (number + 1) * classes)
         return retrying(self.space, lambda: self.space.fold(self.svm.result.take(rows)))
 
     def objective(self) -> Tensor:
-        """Equation 1 (M,). A large training set is represented by a fixed sample."""
+        """Return equation 1 of the paper (M,), on a fixed sample of a large training set."""
         (rows, data), losses = self._objective_sample, []
         for cut, scores in self.space.scores(self.svm.result, data):
             labels = torch.from_numpy(data.labels.values[cut]).to(scores.device)
@@ -166,7 +167,7 @@ class Solver:
 
     @cached_property
     def _objective_sample(self) -> tuple[np.ndarray, Dataset]:
-        """On short vectors, a sample's loss costs more than its steps."""
+        """The rows for ``objective``: few for short vectors, whose loss outweighs their steps."""
         (least, most), count = _OBJECTIVE_SAMPLES, len(self._data)
         if self._data.vectors.dimension <= SHORT:
             most = min(max(count // 8, least), most)
@@ -174,7 +175,7 @@ class Solver:
         return rows, self._data.take(rows)
 
     def _snapshot_samples(self) -> int:
-        """With few passes, a mean needs several snapshots in each."""
+        """Return the samples between snapshots of the mean. With few passes, each needs several."""
         if self._plan.is_update and self._plan.averages:
             return min(math.ceil(len(self._data) / _SNAPSHOTS), _SNAPSHOT_SAMPLES)
         if not (self._plan.is_preconditioned and self._plan.averages):
@@ -187,6 +188,7 @@ class Solver:
         return min(math.ceil(len(data) / parts), _SNAPSHOT_SAMPLES)
 
     def _cut(self) -> list[Block]:
+        """Cut an epoch into blocks, which end wherever a snapshot is due."""
         unit, count, blocks = self.svm.block_size(), len(self._data), []
         size = unit * max(self.space.rows_at_a_time() // unit, 1)
         between = self.svm.batch_size * max(self._snapshot_samples() // self.svm.batch_size, 1)

@@ -56,12 +56,12 @@ def held_bytes(stored: float) -> float:
 
 
 def _gpu_memory(device: torch.device) -> int:
-    """Return all of it, so that a run is repeatable, unless other programs hold much of it."""
+    """Return all of a GPU's memory, so that runs repeat, unless other programs hold much of it."""
     return min(whole_memory(device), int(_CROWDED * free_memory(device)))
 
 
 class Space(ABC):
-    """SGD sees the vectors less their ``centre`` (D,), if there is one.
+    """The form in which SGD sees the vectors, less their ``centre`` (D,) if there is one.
 
     ``vectors`` are all those of a fit, and its datasets are subsets of them.
     """
@@ -82,30 +82,31 @@ class Space(ABC):
         self._rows: WeakKeyDictionary[VectorSet, np.ndarray] = WeakKeyDictionary()
 
     def for_training(self, train: Dataset) -> "Space":
-        """Where SGD on ``train`` takes its steps. ``fold`` brings its weights back here."""
+        """Return the space for SGD on ``train``, whose ``fold`` brings weights back here."""
         return self
 
     def fold(self, weights: Weights) -> Weights:
-        """Change them in place."""
+        """Fold the preconditioner, if there is one, into the weights in place."""
         return weights
 
     def unfold(self, weights: Weights) -> Weights:
+        """Undo ``fold``."""
         return weights
 
     def plain(self, weights: Weights) -> Linear:
-        """W (C, D) and the bias (C,) that give the same scores on the vectors as they are."""
+        """Return the W (C, D) and the bias (C,) that give the same scores on the plain vectors."""
         vectors, bias = self.vectors, weights.bias
         matrix = distributed.gather_columns(self._matrix(weights), vectors.dimension, vectors.group)
         return matrix, bias if self.centre is None else bias - matrix @ self.centre
 
     def rows_of(self, vectors: VectorSet) -> np.ndarray:
-        """Where they stand among all the vectors."""
+        """Return the places of these vectors among all those of the fit."""
         if vectors not in self._rows:
             self._rows[vectors] = self.vectors.find(vectors)
         return self._rows[vectors]
 
     def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
-        """Rows of the data and their scores (B, M, C), in blocks that stay in a CPU's cache."""
+        """Yield rows of the data with their scores (B, M, C), in blocks that fit a CPU's cache."""
         most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
         cuts = cuts_of(len(data), min(self.block.rows, max(most // len(weights.bias), 128)))
         for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
@@ -122,28 +123,31 @@ class Space(ABC):
         return least * distributed.world_size() if is_pooled else least
 
     def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
+        """Return a reordering of an epoch's rows that reads a large store in long runs, or None."""
         return disk_order(self.vectors, rows, classes, seed)
 
     def release(self) -> None:  # noqa: B027
         """Stop keeping codes on the device."""
 
     @abstractmethod
-    def zero_weights(self, rows: int) -> Weights: ...
+    def zero_weights(self, rows: int) -> Weights:
+        """Return so many rows of W, and their bias, all zero."""
 
     @abstractmethod
     def row_bytes(self) -> int:
-        """The memory that a row of W takes, on all ranks together."""
+        """Return the memory that a row of W takes, on all ranks together."""
 
     @abstractmethod
     def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        """What stands for each cut of these ``rows`` in this space."""
+        """Yield what the weights take as input, for each cut of these ``rows``."""
 
     @abstractmethod
-    def rows_at_a_time(self) -> int: ...
+    def rows_at_a_time(self) -> int:
+        """Return the usual number of rows in one read."""
 
     @abstractmethod
     def _matrix(self, weights: Weights) -> Tensor:
-        """This rank's columns of W."""
+        """Return this rank's columns of W."""
 
 
 class DenseSpace(Space):
@@ -157,7 +161,7 @@ class DenseSpace(Space):
         self._keeps, self._reader = False, None
 
     def shrink(self) -> bool:
-        """The codes leave first, since streaming them costs less than short blocks do."""
+        """Take the codes off the GPU first: streaming them costs less than short blocks do."""
         had_codes = self._keeps and (self._reader is None or self._reader.keeps_codes)
         self._keeps, self._reader = False, None
         return had_codes or super().shrink()
@@ -186,6 +190,7 @@ class DenseSpace(Space):
 
     @cached_property
     def _held(self) -> np.ndarray | None:
+        """All the vectors as SGD sees them, if they are few enough to keep."""
         count = len(self.vectors)
         if not uses_cpu_kernels(self.device) or count * self.row_bytes() > self._room():
             return None
@@ -201,7 +206,7 @@ class DenseSpace(Space):
         return self.vectors.gram(*given)
 
     def _room(self) -> float:
-        """The bytes that the vectors may take as SGD sees them."""
+        """Return the bytes that ``_held`` may take."""
         return _HELD_BYTES
 
     def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
@@ -258,7 +263,10 @@ class PreconditionedSpace(DenseSpace):
 
 
 class PreconditioningSpace(DenseSpace):
-    """Each training set gets a preconditioner of its own, which has seen no validation sample."""
+    """A dense space that gives each training set a ``PreconditionedSpace`` of its own.
+
+    So no preconditioner has seen the samples that validate it.
+    """
 
     def __init__(self, plain: DenseSpace, kind: str, variances: Tensor | None) -> None:
         super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)

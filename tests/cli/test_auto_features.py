@@ -10,7 +10,7 @@ from PIL import Image
 import fvsvm
 from fvsvm.features.presets import Candidates
 from fvsvm.pipeline import select_features
-from fvsvm.runtime.clock import NoTimeError
+from fvsvm.runtime.clock import OverBudgetError
 from tests.conftest import run, run_training, train
 
 SMALL = "features.scales=1", "features.stride=8", "sgd.eta=1", "loss.beta=1"
@@ -55,11 +55,11 @@ def test_it_keeps_the_best_preset_and_passes_over_a_missing_network(colours, mon
 def test_the_comparison_sees_no_test_sample_and_keeps_to_the_budget(colours, monkeypatch):
     tried, train_model = [], select_features.train_model
 
-    def short_of_time(manifest, settings, workspace, forecast, **options):
-        tried.append((len(manifest.rows("test")), forecast.budget))
+    def short_of_time(manifest, settings, workspace, **options):
+        tried.append((len(manifest.rows("test")), workspace.deadline.budget))
         if "color" in settings.features.descriptors:
-            raise NoTimeError("time_budget is too short")
-        return train_model(manifest, settings, workspace, forecast=forecast, **options)
+            raise OverBudgetError("time_budget is too short")
+        return train_model(manifest, settings, workspace, **options)
 
     monkeypatch.setattr(select_features, "train_model", short_of_time)
     metrics = train(colours, "run", "cache", *auto("fv_small,fv_best"), "time_budget=1000")

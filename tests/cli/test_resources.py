@@ -3,10 +3,11 @@
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fvsvm.pipeline.resources import Job, training_needs
+import torch
 
 import fvsvm
 from fvsvm.features.encoder import Encoder
@@ -14,11 +15,21 @@ from fvsvm.pipeline import plan, scoring, vectors
 from fvsvm.pipeline.config import Settings
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.config import OneVsRestSettings
-from fvsvm.training import planner
+from fvsvm.training import spaces
 from fvsvm.training.config import SgdSettings
 from tests.conftest import run_training, train
 
 OVR = OneVsRestSettings("ovr")
+PLAIN = Settings(OVR, SgdSettings(), 0, compression=CompressionSettings("none"))
+
+
+def needs_of(samples, classes, dimension, settings=PLAIN, *, encodes=False, multilabel=False):
+    manifest = SimpleNamespace(
+        rows=lambda split: range(samples.get(split, 0)), fold_count=0, multilabel=multilabel
+    )
+    features = SimpleNamespace(vocabulary_bytes=int) if encodes else None
+    shape = plan.RunPlan(features, settings.compression, classes, [dimension])
+    return plan.training_needs(manifest, settings, shape, torch.device("cpu"))
 
 
 def leave_free(monkeypatch, size):
@@ -52,8 +63,7 @@ def test_what_is_cached_needs_no_more_disk(trained, monkeypatch):
 def test_the_disk_that_is_foretold_covers_the_shards(name, refit, trained):
     metrics = train(trained.photos, "run", "cache", f"compression={name}", f"sgd.refit={refit}")
     settings = Settings(OVR, SgdSettings(refit=refit), 0, compression=CompressionSettings(name))
-    job = Job.of(settings, metrics["samples"], 3, [256])._replace(encodes=True)
-    foretold = training_needs(job).cache
+    foretold = needs_of(metrics["samples"], 3, 256, settings, encodes=True).cache
     written = sum(file.stat().st_size - 14 for file in Path("cache").rglob("*.bin"))
     sample = 5 * 256 * metrics["samples"]["train"] * (name != "none")  # there with its codes
     assert written <= foretold <= 1.2 * max(written, sample)
@@ -77,25 +87,20 @@ def test_a_model_from_any_device_opens_on_a_cpu(settings, trained, device, monke
     np.testing.assert_allclose(fvsvm.load(folder).decision_function(files), there, atol=0.01)
 
 
-def job_of(train, classes, dimension):
-    settings = Settings(OVR, SgdSettings(), 0, compression=CompressionSettings("none"))
-    return Job.of(settings, {"train": train, "val": train // 4, "test": 0}, classes, [dimension])
-
-
 def test_several_labels_are_counted_in_the_memory():
-    job = job_of(10**6, 10**4, 64)
-    one, several = (training_needs(job._replace(multilabel=m)).memory for m in (False, True))
+    shape = {"train": 10**6, "val": 10**5}, 10**4, 64
+    one, several = (needs_of(*shape, multilabel=m).memory for m in (False, True))
     assert one < 2e9 < 1e10 < several
 
 
 def test_the_gram_matrix_is_counted_where_the_machine_has_room_for_it(monkeypatch):
-    job, gram = job_of(16_000, 1000, 16_384), 4 * 20_000**2
-    monkeypatch.setattr(planner, "total_memory", lambda: 16 * gram)
-    needs = training_needs(job)
-    assert min(needs.device, needs.resuming) > gram
-    monkeypatch.setattr(planner, "total_memory", lambda: 2 * gram)
-    needs = training_needs(job)
-    assert max(needs.device, needs.resuming) < gram
+    shape, gram = ({"train": 16_000, "val": 4000}, 1000, 16_384), 4 * 20_000**2
+    monkeypatch.setattr(spaces, "total_memory", lambda: 16 * gram)
+    needs = needs_of(*shape)
+    assert min(needs.device, needs.checkpoints) > gram
+    monkeypatch.setattr(spaces, "total_memory", lambda: 2 * gram)
+    needs = needs_of(*shape)
+    assert max(needs.device, needs.checkpoints) < gram
 
 
 @pytest.mark.parametrize("sampled", [4096, 7])

@@ -1,7 +1,7 @@
-"""The forecast and ``time_budget``, on a clock that only work moves."""
+"""``time_budget``, on a clock that only work moves."""
 
+import contextlib
 import json
-import logging
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,11 +14,9 @@ from fvsvm.cli import app
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.tiling import Pool
 from fvsvm.model import encoding
-from fvsvm.pipeline import timing
+from fvsvm.pipeline import scoring
 from fvsvm.runtime import clock as clock_module
-from fvsvm.runtime.clock import Forecast, Stage
-from fvsvm.training import fit as fit_module
-from fvsvm.training import planner
+from fvsvm.runtime.clock import Deadline, OverBudgetError
 from fvsvm.training.solver import Solver
 from tests.conftest import run_training, train
 from tests.problems import blobs
@@ -34,10 +32,8 @@ def clock(monkeypatch):
     def wait(seconds):
         state.now += seconds
 
-    for module in (clock_module, timing, app):
+    for module in (clock_module, scoring, app):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: state.now))
-    for module in (timing, fit_module, planner):
-        monkeypatch.setattr(module, "product_rate", lambda _: 1e12)
     monkeypatch.setattr(Solver, "step", lambda s, block: wait(1) or step(s, block))
     monkeypatch.setattr(
         Encoder, "forward", lambda e, s: wait(state.photo * len(s)) or forward(e, s)
@@ -101,7 +97,7 @@ def test_a_budget_must_be_a_time(budget):
 
 def test_a_run_reports_its_cuts_and_is_another_run_than_one_without_a_budget(photos, clock):
     result = run_training(photos, "run", "cache", "time_budget=12")
-    assert re.search("Takes about .* in all", result.err)
+    assert re.search(r"Search.*\[\d+:\d+<\d+:\d+", result.err)  # the time so far, and the time left
     assert ", the search stopped in pass" in result.out
     assert json.loads(Path("run/metrics.json").read_text())["cut_short"]
     assert clock.now <= 1 + 1.15 * 12
@@ -134,15 +130,19 @@ def test_a_hopeless_budget_is_refused_before_the_vocabulary(photos):
     assert not list(Path("cache/vocabularies").rglob("*.pt"))
 
 
-def test_a_wrong_guess_gives_way_to_the_measured_pace(clock, caplog):
-    caplog.set_level(logging.INFO, "fvsvm")
-    forecast = Forecast()
-    forecast.fits = [stage := Stage(forecast, units=6000, guess=0.01)]
-    forecast.tell()
-    stage.begin()
-    for _ in range(3000):
-        clock.now += 0.1
-        stage.advance(1)
-    assert caplog.messages[0] == "Takes about 60 s in all, of which 60 s left"
-    assert caplog.messages[-1].startswith("Takes about 10 min in all")
-    assert len(caplog.messages) < 20
+@pytest.mark.parametrize(("seconds", "done"), [(0.09, 1000), (0.2, 10)])
+def test_work_is_refused_as_soon_as_its_pace_is_measured_to_be_too_slow(seconds, done, clock):
+    items = []
+    with contextlib.suppress(OverBudgetError):
+        for item in Deadline.after(100).paced(range(1000), 1000):
+            clock.now += seconds + 1e-6
+            items.append(item)
+    assert len(items) == done
+
+
+def test_stages_share_the_time_that_is_left_after_the_reserve(clock):
+    deadline = Deadline.after(100)
+    clock.now += 20
+    assert deadline.reserving(30).share(1 / 2).seconds_left() == pytest.approx(25)
+    assert deadline.reserving(90).seconds_left() == pytest.approx(5)
+    assert not Deadline().reserving(30).share(1 / 2).is_set

@@ -39,7 +39,7 @@ def settled_blocks(loss, decay=0.0, codec="none", space="resident", batch_size=1
     x = (x / np.sqrt(DIMENSION)).astype(np.float32)
     data, kind = dataset(x, y).with_vectors(_stored(x, codec)), LOSSES[loss]
     sgd = SgdSettings(weight_decay=decay, precondition="none", average=True)
-    method = TrainingPlan(kind.Settings(loss), sgd, Moments.of(data.vectors), 0, batch_size)
+    plan = TrainingPlan(kind.Settings(loss), sgd, Moments.of(data.vectors), 0, batch_size)
     candidate = Candidate(eta or kind.default_eta, decay, 4.0, decaying=bool(decay))
     settle, rounds, found = engines.settle, [], []
 
@@ -60,8 +60,8 @@ def settled_blocks(loss, decay=0.0, codec="none", space="resident", batch_size=1
     ):
         where = GramSpace if space == "gram" else DenseSpace
         with patch.object(where, "rows_at_a_time", lambda _: BLOCK):
-            own = where(data.vectors, torch.float32, pretend.GPU, method.centre)
-            solver = Solver(method, own, data, [candidate])
+            own = where(data.vectors, torch.float32, pretend.GPU, plan.centre)
+            solver = Solver(plan, own, data, [candidate])
         for epoch in range(2):
             solver.begin_epoch(epoch)
             for block in solver.blocks:

@@ -19,7 +19,7 @@ from fvsvm.store.codecs.pq import ProductQuantizer
 from fvsvm.store.kernels import gpu as gpu_module
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm import weights
-from fvsvm.training import planner, search
+from fvsvm.training import search, spaces
 from fvsvm.training.trial import Trial
 from tests.conftest import run, stripes
 from tests.gpu import pretend
@@ -207,8 +207,8 @@ def the_search_trains_as_many_candidates_as_the_card_holds():
     for held in (1, 2, 100):
         with (
             patch.object(Trial, "start", noted),
-            patch.object(planner, "search_bytes", lambda: 1),  # the host's
-            patch.object(planner, "whole_memory", return_value=2 * held * candidate),
+            patch.object(spaces, "total_memory", lambda: 1),  # the host's
+            patch.object(spaces, "whole_memory", return_value=2 * held * candidate),
         ):
             svm.set_params(average=True).fit(x[:200], y[:200], x[200:], y[200:])
     assert sizes == {1: 1, 2: 2, 100: 4}, sizes

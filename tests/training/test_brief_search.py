@@ -12,11 +12,10 @@ from fvsvm.runtime.logging import logging_to_stderr
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.config import Candidate, JointSettings, OneVsRestSettings
 from fvsvm.svm.losses import ClassCounts, OneVsRest
-from fvsvm.training import fit, folds, plan, planner
+from fvsvm.training import fit, folds, plan, planner, runner
 from fvsvm.training import trial as trial_module
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.pruning import Curve, Pruner, StoppingRule
-from fvsvm.training.spaces import DenseSpace
 from fvsvm.training.trial import Trial
 from tests.problems import blobs, dataset
 
@@ -77,23 +76,23 @@ def test_beta_is_the_papers_unless_classes_are_few_or_small(classes, each, beta)
 
 
 def test_a_winner_that_trails_at_first_stays_and_its_rival_is_dropped():
-    race = Pruner(StoppingRule(max_epochs=99, patience=3), samples=5000, is_brief=True)
-    race.curves = slow, fast = [Curve(Candidate(0.48)), Curve(Candidate(1.5))]
+    pruner = Pruner(StoppingRule(max_epochs=99, patience=3), samples=5000, is_brief=True)
+    pruner.curves = slow, fast = [Curve(Candidate(0.48)), Curve(Candidate(1.5))]
     # Top-1 on Tiny ImageNet's validation part.
     for values in [(0.218, 0.243), (0.245, 0.268), (0.26, 0.27), (0.273, 0.27)]:
         assert not slow.ended
         assert not fast.ended
-        for curve, value in zip(race.curves, values, strict=True):
-            race.note(curve, value)
-        for curve in race.curves:
-            race.retire(curve)
+        for curve, value in zip(pruner.curves, values, strict=True):
+            pruner.note(curve, value)
+        for curve in pruner.curves:
+            pruner.retire(curve)
     assert (slow.ended, fast.ended) == (None, "dropped")
 
 
 @pytest.mark.usefixtures("large")
 def test_the_refit_goes_on_from_the_winner_and_resumes(monkeypatch, tmp_path):
-    monkeypatch.setattr(fit, "cheaper_space", lambda *_: DenseSpace)
-    monkeypatch.setattr(planner, "SHORT", 0)
+    monkeypatch.setattr(planner, "gram_fits", lambda *_: False)
+    monkeypatch.setattr(runner, "SHORT", 0)
     starts, begin = [], Trial.begin_epoch
 
     def watched(trial):
@@ -118,7 +117,7 @@ def test_the_refit_goes_on_from_the_winner_and_resumes(monkeypatch, tmp_path):
 def test_a_sample_of_the_validation_set_judges_and_all_of_it_is_reported(monkeypatch):
     monkeypatch.setattr(folds, "_LARGE_VALIDATION", 100)
     fitted = run()
-    assert len(fitted.evidence.data) == 100
+    assert len(fitted.validation.data) == 100
     assert sum(map(len, fitted.val_scores())) == len(VAL)
 
 

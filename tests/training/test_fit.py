@@ -11,9 +11,8 @@ from lightning.pytorch.callbacks import EarlyStopping
 
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.config import JointSettings, OneVsRestSettings
-from fvsvm.training import fit, planner
+from fvsvm.training import fit, planner, spaces
 from fvsvm.training.config import Observers, SgdSettings
-from fvsvm.training.planner import Workload
 from fvsvm.training.spaces import DenseSpace, GramSpace
 from tests.problems import blobs, dataset
 
@@ -131,22 +130,27 @@ def test_the_logged_objective_is_equation_1():
 @pytest.mark.parametrize("loss", ["ovr", "mul", "rnk", "war"])
 def test_gram_space_gives_the_dense_model(loss, batch_size, monkeypatch, device):
     fits = []
-    for space in (DenseSpace, GramSpace):
-        monkeypatch.setattr(fit, "cheaper_space", lambda *_, space=space, **__: space)
+    monkeypatch.setattr(planner, "_is_gram_cheaper", lambda *_: True)
+    for uses_gram in (False, True):
+        monkeypatch.setattr(planner, "gram_fits", lambda *_, answer=uses_gram: answer)
         options = {"loss": loss, "batch_size": batch_size, "max_epochs": 3, "device": device}
         fits.append(run(TRAIN, VAL, BOTH, weight_decay=0.01, average=True, **options))
+    assert [type(each.tuned.space) for each in fits] == [DenseSpace, GramSpace]
     torch.testing.assert_close(fits[0][:2], fits[1][:2], rtol=0, atol=1e-10)
 
 
 def test_gram_space_is_chosen_for_few_long_vectors_and_much_work(monkeypatch):
     def space(dimension, passes, eta=0.1, seconds=math.inf):
         sgd = SgdSettings(eta=eta, max_epochs=passes, refit=False, precondition="none")
-        workload = Workload.foreseen(JointSettings("mul"), sgd, 500, 100, 50, dimension)
-        return fit.cheaper_space(workload, seconds, torch.device("cpu"))
+        data = dataset(*blobs(600, 50, dimension))
+        splits = Splits(data.take(slice(500)), data.take(slice(500, None)))
+        where = {"seed": 0, "device": torch.device("cpu"), "seconds": seconds}
+        plan = planner.make_plan(splits, JointSettings("mul"), sgd, **where)
+        return GramSpace if plan.uses_gram else DenseSpace
 
     assert space(1024, 50) is space(1024, 2, "auto") is GramSpace
     assert space(1024, 1) is space(60, 50) is space(1024, 50, seconds=1e-9) is DenseSpace
-    monkeypatch.setattr(planner, "total_memory", lambda: 4 * 600**2)
+    monkeypatch.setattr(spaces, "total_memory", lambda: 4 * 600**2)
     assert space(1024, 50) is DenseSpace
 
 

@@ -207,7 +207,7 @@ def test_a_race_that_is_stopped_in_a_later_loss_resumes(monkeypatch, tmp_path):
     whole, end = race(X * UNITS, Y), Trial.end_epoch
 
     def stopping(trial):
-        if trial.race.curves[-1].candidate.loss == "mul" and trial.epoch == 1:
+        if trial.pruner.curves[-1].candidate.loss == "mul" and trial.epoch == 1:
             raise KeyboardInterrupt
         return end(trial)
 

@@ -11,9 +11,8 @@ from sklearn.metrics import balanced_accuracy_score
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.config import Candidate, JointSettings, OneVsRestSettings
 from fvsvm.svm.linear_svm import LinearSvm
-from fvsvm.training import fit as fit_module
 from fvsvm.training import folds as folds_module
-from fvsvm.training import search
+from fvsvm.training import planner, search
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.fit import fit
 from fvsvm.training.pruning import Curve, Pruner, StoppingRule
@@ -141,38 +140,38 @@ def test_no_group_straddles_a_fold_and_every_class_trains_in_each(seed):
 
 
 def test_a_slow_candidate_is_judged_by_its_rivals_at_the_same_stage():
-    race = Pruner(StoppingRule(max_epochs=999, patience=40), samples=10**6, head_start=0)
-    race.curves = fast, slow, poor = [Curve(Candidate(eta)) for eta in (1.0, 0.25, 1.0)]
+    pruner = Pruner(StoppingRule(max_epochs=999, patience=40), samples=10**6, head_start=0)
+    pruner.curves = fast, slow, poor = [Curve(Candidate(eta)) for eta in (1.0, 0.25, 1.0)]
     for values in [(0.3, 0.2, 0.2), (0.6, 0.25, 0.25), (0.7, 0.28, 0.28), (0.8, 0.3, 0.3)]:
-        for curve, value in zip(race.curves, values, strict=True):
-            race.note(curve, value, None)
-    for curve in race.curves:
-        race.retire(curve)
+        for curve, value in zip(pruner.curves, values, strict=True):
+            pruner.note(curve, value, None)
+    for curve in pruner.curves:
+        pruner.retire(curve)
     assert (fast.ended, slow.ended, poor.ended) == (None, None, "dropped")
 
 
 @pytest.mark.parametrize(("patience", "passes"), [(5, 4), (40, 4), (500, 50)])
 def test_a_longer_patience_gives_a_slow_starter_more_passes(patience, passes):
-    race = Pruner(StoppingRule(max_epochs=999, patience=patience), samples=10**6, head_start=0)
-    race.curves = ahead, behind = [Curve(Candidate(1.0)), Curve(Candidate(1.0))]
+    pruner = Pruner(StoppingRule(max_epochs=999, patience=patience), samples=10**6, head_start=0)
+    pruner.curves = ahead, behind = [Curve(Candidate(1.0)), Curve(Candidate(1.0))]
     while not behind.ended:
-        race.note(ahead, 0.9, None)
-        race.note(behind, 0.1, None)
-        race.retire(behind)
+        pruner.note(ahead, 0.9, None)
+        pruner.note(behind, 0.1, None)
+        pruner.retire(behind)
     assert (behind.ended, len(behind.values)) == ("dropped", passes)
 
 
 @pytest.mark.parametrize(("head_start", "leader"), [(0, 1), (0.5, 1), (1, 0)])
 def test_a_rival_must_overcome_the_first_candidates_head_start(head_start, leader):
-    race = Pruner(StoppingRule(max_epochs=999, patience=9), samples=100, head_start=head_start)
-    race.curves = [Curve(Candidate(eta)) for eta in (1.0, 3.0)]
-    for curve, value in zip(race.curves, (0.5, 0.54), strict=True):  # the standard error is 0.05
-        race.note(curve, value, None)
-    assert race.leader() is race.curves[leader]
+    pruner = Pruner(StoppingRule(max_epochs=999, patience=9), samples=100, head_start=head_start)
+    pruner.curves = [Curve(Candidate(eta)) for eta in (1.0, 3.0)]
+    for curve, value in zip(pruner.curves, (0.5, 0.54), strict=True):  # the standard error is 0.05
+        pruner.note(curve, value, None)
+    assert pruner.leader() is pruner.curves[leader]
 
 
 def test_dropping_candidates_changes_the_block_size_but_not_the_steps(monkeypatch):
-    monkeypatch.setattr(fit_module, "cheaper_space", lambda *_, **__: DenseSpace)
+    monkeypatch.setattr(planner, "gram_fits", lambda *_: False)
     monkeypatch.setattr(DenseSpace, "rows_at_a_time", lambda _: 64)
     monkeypatch.setattr(LinearSvm, "block_size", lambda svm: 40 + len(svm.candidates))
     found = run().curves["search"]

@@ -15,7 +15,7 @@ from fvsvm import FvsvmError
 from fvsvm.data.images.loading import Tolerance
 from fvsvm.model.io import write_tensors
 from fvsvm.pipeline import vectors
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.checkpoints import Checkpoints
 from fvsvm.runtime.files import digest
 from fvsvm.store.cache import Cache
@@ -112,9 +112,10 @@ def test_the_cache_is_measured_and_cleared_and_other_files_stay(trained):
 
 
 def test_clearing_spares_what_a_live_job_has_made():
-    live, other = (Workspace(torch.device("cpu"), Cache(Path("cache"), digest(n))) for n in "ab")
-    other.fetch("results", 1, lambda _: "old")
-    with live.resumable("run", 0):
+    opened = (open_workspace(torch.device("cpu"), Cache(Path("cache"), digest(n))) for n in "ab")
+    with next(opened) as other:
+        other.fetch("results", 1, lambda _: "old")
+    with next(opened) as live, live.resumable("run", 0):
         live.fetch("results", 2, lambda _: "needed")
         assert Cache(Path("cache")).clear() == 2
         assert [live.fetch("results", n, lambda _: "new") for n in (1, 2)] == ["new", "needed"]

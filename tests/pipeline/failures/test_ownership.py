@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fvsvm.cli import job, predict
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.files import digest
 from fvsvm.store.cache import Cache
 from tests.conftest import run
@@ -165,7 +165,7 @@ def test_an_empty_file_is_replaced_but_not_a_link():
 
 
 def cached(name):
-    with Workspace(torch.device("cpu"), Cache(Path("cache"), digest(name))) as workspace:
+    with open_workspace(torch.device("cpu"), Cache(Path("cache"), digest(name))) as workspace:
         workspace.fetch("results", name, lambda _: torch.zeros(9))
     return Path("cache/results", Cache.name_of(name))
 

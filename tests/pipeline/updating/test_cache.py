@@ -14,7 +14,7 @@ from pyarrow import parquet
 import fvsvm
 from fvsvm.model import encoding
 from fvsvm.pipeline import encoders, hashing
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.files import digest
 from fvsvm.store.cache import Cache, size_of
 from tests.conftest import run, stripes, train, write_photos
@@ -120,7 +120,7 @@ def test_the_number_of_files_does_not_follow_that_of_the_photos(trained):
 
 
 def job(name, limit="auto"):
-    return Workspace(torch.device("cpu"), Cache(Path("cache"), digest(name), limit))
+    return open_workspace(torch.device("cpu"), Cache(Path("cache"), digest(name), limit))
 
 
 def is_cached(workspace, name):
@@ -136,7 +136,8 @@ def test_what_was_least_recently_used_goes_first():
             is_cached(workspace, name)
     with job("d", 0.0035) as workspace:
         is_cached(workspace, "d")
-    assert [is_cached(job("look"), name) for name in "acdb"] == [True, True, True, False]
+    with job("look") as look:
+        assert [is_cached(look, name) for name in "acdb"] == [True, True, True, False]
 
 
 def test_what_a_live_run_uses_stays_whatever_the_limit():

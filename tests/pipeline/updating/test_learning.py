@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm.store.vectors import VectorSet
+from fvsvm.training.solver import Solver
 from fvsvm.training.trial import Trial
 from tests.conftest import run
 from tests.pipeline.failures.test_resume import Fuse, until_done
@@ -101,7 +101,7 @@ def test_without_a_state_rows_must_stay_in_place():
     on_vectors("old", x[50:], y[50:], *FIXED)
     Path("old/update.safetensors").unlink()
     save(x, y)
-    assert "The rows have moved" in run("train", "update=old").err
+    assert "have moved, changed or gone" in run("train", "update=old").err
     save(np.roll(x, -50, 0), np.roll(y, -50))
     assert changes(update("old", "new")) == {"new": 50}
 
@@ -151,16 +151,32 @@ def test_updates_of_two_runs_fuse():
     assert found["test"]["top1"] > 0.9
 
 
-def test_the_gram_matrix_is_extended_to_what_an_empty_cache_gives(monkeypatch):
-    x, y = blobs(200, dimension=5000, signal=0.1)
-    on_vectors("old", x[10:170] + 0.1, y[10:170], *FIXED)
-    save(np.delete(x, 50, 0) + 0.1, np.delete(y, 50))
-    whole = Fuse(monkeypatch, VectorSet, "gram")
+def test_in_gram_space_an_update_gives_the_model_of_a_fresh_fit():
+    x, y = blobs(260, dimension=5000, signal=0.1)
+
+    def give(count):
+        parts = {"train": slice(100, count), "val": slice(60), "test": slice(60, 100)}
+        arrays = {f"{k}_{s}": v[cut] for s, cut in parts.items() for k, v in (("x", x), ("y", y))}
+        np.savez("set.npz", **arrays)
+
+    given = "data=vectors", "data.root=set.npz", "cache_dir=cache"
+    give(220)
+    chosen = results("old", *given, *FIXED)["overrides"].split()
+    give(260)
+    assert "Gram matrix" in update("old", "new")["said"]
+    results("fresh", *given, *chosen)
+    weights = [fvsvm.load(each).channels[0].weight for each in ("new", "fresh")]
+    torch.testing.assert_close(*weights)
+
+
+def test_among_the_vectors_an_update_replays_few_of_the_old_samples(monkeypatch):
+    x, y = blobs(3000)
+    on_vectors("old", x[:2970], y[:2970], *FIXED, "sgd.early_stopping=false")
+    save(x, y)
+    visits, step = [], Solver.step
+    monkeypatch.setattr(Solver, "step", lambda s, b: visits.append(b.visits) or step(s, b))
     update("old", "new")
-    assert whole.calls == 0
-    update("old", "slow", "cache_dir=empty")
-    scores = [fvsvm.load(each).decision_function(x + 0.1) for each in ("new", "slow")]
-    np.testing.assert_allclose(*scores, atol=1e-3)
+    assert 0 < sum(each.stop - each.start for each in visits) < 2 * 2400  # of 12 passes, twice
 
 
 @pytest.mark.parametrize("side", ["train", "test"])

@@ -8,7 +8,7 @@ import pytest
 
 import fvsvm
 from fvsvm.pipeline import encoders
-from tests.conftest import ANGLES, NO_SEARCH, stripes, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, run, stripes, train, write_photos
 from tests.pipeline.updating.runs import changes, contents, paths_in, results, rows_of, update
 
 RELEASE_1 = Path(__file__).parents[2] / "format_1" / "run"
@@ -62,10 +62,7 @@ def test_an_empty_cache_gives_the_same_model(old, photos):
     np.testing.assert_allclose(*scores, atol=1e-4)
 
 
-@pytest.mark.parametrize("has_state", [True, False])
-def test_a_test_photo_never_trains(old, photos, has_state):
-    if not has_state:
-        (old / "update.safetensors").unlink()
+def test_a_test_photo_never_trains(old, photos):
     moved, renamed, edited, *_ = tests = sorted(paths_in(old, "test"), reverse=True)
     (photos / moved).rename(photos / "across/moved.png")
     (photos / renamed).rename(photos / "slanted/renamed.png")
@@ -95,17 +92,27 @@ def test_an_edit_beside_its_backup_stays_a_test_photo(old, photos):
     assert tests < paths_in("new", "test")
 
 
-def test_without_a_state_a_removed_test_photo_is_no_namesake_and_may_come_back(old, photos):
+@pytest.mark.parametrize("fate", ["moved", "edited", "removed", "swapped"])
+def test_without_an_update_file_test_photos_must_be_in_their_places(old, photos, fate):
     (old / "update.safetensors").unlink()
-    gone = sorted(paths_in(old, "test"))
-    for number, name in enumerate(gone):
-        (photos / name).rename(f"{number}.png")
+    tests = paths_in(old, "test")
+    own, other = photos / min(tests), photos / max(paths_in(old, "train"))
+    contents = own.read_bytes(), other.read_bytes()
+    own.rename(elsewhere := Path(photos / "down/moved.png" if fate == "moved" else "away.png"))
+    if fate == "edited":
+        stripes(ANGLES["down"], 60).save(own)
+    if fate == "swapped":
+        other.rename(own)
+        other.write_bytes(contents[0])
+    refusal = run("train", f"update={old}", "data.root=photos", "cache_dir=cache").err
+    assert "1 have moved, changed or gone" in refusal
+    assert min(tests) in refusal
+
+    elsewhere.replace(own)
+    other.write_bytes(contents[1])
     write_photos(photos, 10, {"other": 2.4})
-    assert changes(updated(old)) == {"new": 10, "removed": 6, "new_classes": ["other"]}
-    for number, name in enumerate(gone):
-        Path(f"{number}.png").rename(photos / name)
-    update("new", "newer")
-    assert {*gone} < paths_in("newer", "test")
+    assert changes(updated(old)) == {"new": 10, "new_classes": ["other"]}
+    assert tests < paths_in("new", "test")
 
 
 def test_corrected_boxes_of_moved_photos_keep_their_splits(photos):
