@@ -1,11 +1,11 @@
-"""Progress bars, notes and stage timings."""
+"""The ``fvsvm`` logger and the progress bars, which each thread can show or hide for itself."""
 
 import logging
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,38 +13,100 @@ from tqdm import tqdm
 
 from fvsvm.runtime.errors import printable
 
-# These belong to one call, so that the logger, which is the whole program's, need not change.
+log = logging.getLogger("fvsvm")
+
+# The logger is the whole program's, so what one call asks for is kept in its context.
 _LEVEL: ContextVar[int | None] = ContextVar("level", default=None)
-_HANDLER: ContextVar[logging.Handler | None] = ContextVar("handler", default=None)
+_IS_VERBOSE: ContextVar[bool] = ContextVar("is_verbose", default=False)
 
 
-class _Log(logging.LoggerAdapter):
-    """The ``fvsvm`` logger, under the level and with the handler of ``logging_to_stderr`` and ``quiet``."""
+class _StderrHandler(logging.Handler):
+    """Prints records on standard error. It is on the logger while any thread is verbose."""
 
-    def getEffectiveLevel(self) -> int:
-        return _LEVEL.get() or self.logger.getEffectiveLevel()
+    def __init__(self) -> None:
+        super().__init__()
+        self._users, self._saved_level = 0, logging.NOTSET
 
-    def isEnabledFor(self, level: int) -> bool:
-        is_off = self.logger.disabled or level <= self.logger.manager.disable
-        return not is_off and level >= self.getEffectiveLevel()
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Let notes through the logger. The last thread to leave puts it back as it was."""
+        assert self.lock is not None  # which logging renews in a forked child
+        with self.lock:
+            if not self._users:
+                self._saved_level = log.level
+            self._users += 1
+            log.addHandler(self)
+            log.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            with self.lock:
+                if self._users == 1:
+                    log.setLevel(self._saved_level)
+                    log.removeHandler(self)
+                self._users -= 1
 
-    def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
-        if not self.isEnabledFor(level):
-            return
-        text = printable(str(msg) % args if args else str(msg))
-        file, line, function, _stack = self.logger.findCaller(stacklevel=2)
-        record = self.logger.makeRecord(self.name, level, file, line, text, (), None, function)
-        if handler := _HANDLER.get():
-            handler.handle(record)
-        if not handler or self.logger.hasHandlers():  # with none, logging prints a warning itself
-            self.logger.handle(record)
+    def programs_level(self) -> int:
+        """Return the level that the logger would have if no thread were verbose."""
+        return (self._saved_level if self._users else log.level) or logging.root.level
+
+    def emit(self, record: logging.LogRecord) -> None:
+        handlers = log.handlers + (logging.root.handlers if log.propagate else [])
+        others = [each for each in handlers if each is not self]
+        if _IS_VERBOSE.get():  # unless one of the program's own handlers prints it there
+            streams = (getattr(h, "stream", None) for h in others if record.levelno >= h.level)
+            is_wanted = sys.stderr not in streams
+        else:  # logging's last resort, which this handler's presence turns off
+            is_wanted = not others and record.levelno >= logging.WARNING
+        if is_wanted:
+            logging.StreamHandler(sys.stderr).emit(record)
 
 
-log = _Log(logging.getLogger("fvsvm"))
+_STDERR = _StderrHandler()
+
+
+def _current_level() -> int:
+    return _LEVEL.get() or _STDERR.programs_level()
+
+
+def _filter(record: logging.LogRecord) -> bool:
+    """Drop a record below this thread's level, and write out the control characters in others."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return record.levelno >= _current_level()
+
+
+log.addFilter(_filter)
+
+
+@contextmanager
+def logging_to_stderr(shown: bool = True) -> Iterator[None]:
+    """Show this thread's notes and bars on standard error, or hide them at any log level.
+
+    Warnings are logged either way.
+    """
+    with ExitStack() as stack:
+        stack.callback(_LEVEL.reset, _LEVEL.set(logging.INFO if shown else logging.WARNING))
+        if shown:
+            stack.callback(_IS_VERBOSE.reset, _IS_VERBOSE.set(True))
+            stack.enter_context(_STDERR.attached())
+        yield
+
+
+@contextmanager
+def quiet(least: int = logging.WARNING) -> Iterator[None]:
+    """Hide this thread's bars, and its messages below the level ``least``."""
+    token = _LEVEL.set(max(_current_level(), least))
+    try:
+        yield
+    finally:
+        _LEVEL.reset(token)
 
 
 class ProgressBar(tqdm):
-    """A plain tqdm leaves a thread behind, and its lock fixes multiprocessing's start method."""
+    """A tqdm that leaves no thread behind, and whose lock leaves multiprocessing alone.
+
+    tqdm's own lock would fix the program's start method.
+    """
 
     monitor_interval = 0
 
@@ -61,42 +123,20 @@ if hasattr(os, "register_at_fork"):  # a thread that held the lock would not liv
 def progress_bar(
     title: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None
 ) -> ProgressBar:
-    """A bar with a rate and the time left, shown whenever notes are."""
+    """Return a bar with a rate and the time left, which is shown whenever notes are."""
+    is_shown = log.isEnabledFor(logging.INFO) and _current_level() <= logging.INFO
     return ProgressBar(
         items,
         desc=printable(title),
         total=total,
         unit=f" {unit}",
-        disable=not log.isEnabledFor(logging.INFO),
+        disable=not is_shown,
         mininterval=0.2 if sys.stderr.isatty() else 10,  # a log file keeps every refresh
         miniters=1,  # no thread wakes a bar whose pace has dropped
         smoothing=0.1,
     )
 
 
-@contextmanager
-def logging_to_stderr(shown: bool = True) -> Iterator[None]:
-    """Show notes and bars on standard error, or hide them whatever the program's own log level."""
-    level = logging.INFO if shown else logging.WARNING
-    with _setting(_HANDLER, logging.StreamHandler()), _setting(_LEVEL, level):
-        yield
-
-
-@contextmanager
-def quiet(least: int = logging.WARNING) -> Iterator[None]:
-    """Hide notes and bars for a while."""
-    with _setting(_LEVEL, max(log.getEffectiveLevel(), least)):
-        yield
-
-
-@contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
 def format_bytes(count: float) -> str:
+    """Return a size in megabytes, or from 100 MB in gigabytes."""
     return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:.0f} MB"

@@ -19,10 +19,15 @@ def _torch_threads():
     return torch.get_num_threads(), torch.__config__.parallel_info()
 
 
+def _filters(logger):
+    """Return a logger's filters, except the one that fvsvm's own has from its import on."""
+    return logger.filters[1:] if logger.name == "fvsvm" else [*logger.filters]
+
+
 def _loggers():
     known = logging.root.manager.loggerDict
     loggers = [logging.root, *(each for each in known.values() if type(each) is logging.Logger)]
-    found = {each.name: (each.level, [*each.handlers], [*each.filters]) for each in loggers}
+    found = {each.name: (each.level, [*each.handlers], _filters(each)) for each in loggers}
     return {name: own for name, own in found.items() if any(own)}
 
 

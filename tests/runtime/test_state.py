@@ -1,8 +1,6 @@
 """A program that calls fvsvm finds its settings as it left them."""
 
 import io
-import logging
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +13,6 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm.runtime import compute
-from fvsvm.runtime.logging import log, logging_to_stderr, quiet
 from tests.conftest import stripes
 from tests.problems import blobs
 from tests.runtime.programs import FORMAT_1, output_of
@@ -81,15 +78,6 @@ def test_a_thread_that_starts_during_the_work_gets_the_programs_own_count():
 
     torch.set_num_threads(3)
     assert set(compute.parallel_map(of_worker_and_of_new_thread, range(6))) == {(1, 3)}
-
-
-def test_one_threads_silence_does_not_hide_anothers_notes(caplog):
-    caplog.set_level(logging.INFO, "fvsvm")
-    with logging_to_stderr(shown=False), quiet(logging.ERROR):
-        log.warning("hidden")
-        (other := threading.Thread(target=log.info, args=["shown"])).start()
-        other.join()
-    assert caplog.messages == ["shown"]
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])

@@ -1,0 +1,99 @@
+"""Notes, warnings and bars appear once where they are asked for, and nowhere else."""
+
+import io
+import logging
+import sys
+import threading
+
+import pytest
+
+from fvsvm.runtime.logging import log, logging_to_stderr, progress_bar, quiet
+
+
+@pytest.fixture
+def root_handlers(monkeypatch):
+    """Give the root logger these handlers in place of pytest's."""
+    return lambda *handlers: monkeypatch.setattr(logging.root, "handlers", list(handlers))
+
+
+def speak():
+    log.info("note")
+    log.warning("warning")
+    list(progress_bar("Bar", "items", range(2)))
+
+
+def heard(capsys):
+    """Return how many notes and warnings were printed, and whether a bar was."""
+    text = capsys.readouterr().err
+    return text.count("note"), text.count("warning"), "Bar" in text
+
+
+@pytest.mark.parametrize("level", [None, logging.NOTSET, logging.WARNING])
+@pytest.mark.parametrize(("shown", "expected"), [(True, (1, 1, True)), (False, (0, 1, False))])
+def test_each_message_is_printed_once_with_or_without_a_root_handler(
+    level, shown, expected, root_handlers, capsys
+):
+    root_handlers()
+    if level is not None:
+        root_handlers(handler := logging.StreamHandler(sys.stderr))
+        handler.setLevel(level)
+    with logging_to_stderr(shown):
+        speak()
+    assert heard(capsys) == expected
+
+
+def test_a_programs_log_file_gets_the_notes_too(root_handlers, capsys):
+    root_handlers(logging.StreamHandler(file := io.StringIO()))
+    with logging_to_stderr():
+        speak()
+    assert (heard(capsys), file.getvalue()) == ((1, 1, True), "note\nwarning\n")
+
+
+@pytest.mark.parametrize("has_handler", [False, True])
+def test_one_threads_verbosity_changes_nothing_for_another(has_handler, root_handlers, capsys):
+    root_handlers(*[logging.StreamHandler(sys.stderr)] * has_handler)
+    with logging_to_stderr():
+        (other := threading.Thread(target=speak)).start()
+        other.join()
+    assert heard(capsys) == (0, 1, False)
+
+
+def test_one_threads_silence_does_not_hide_anothers_notes(caplog):
+    caplog.set_level(logging.INFO, "fvsvm")
+    with logging_to_stderr(shown=False), quiet(logging.ERROR):
+        log.warning("hidden")
+        (other := threading.Thread(target=log.info, args=["shown"])).start()
+        other.join()
+    assert caplog.messages == ["shown"]
+
+
+def test_quiet_hides_notes_and_bars_for_a_while(capsys):
+    with logging_to_stderr():
+        with quiet():
+            speak()
+        assert heard(capsys) == (0, 1, False)
+        speak()
+    assert heard(capsys) == (1, 1, True)
+
+
+def test_the_logger_is_put_back_by_whichever_call_ends_last(caplog):
+    caplog.set_level(logging.ERROR, "fvsvm")
+    started, may_end = threading.Event(), threading.Event()
+
+    def longer():
+        with logging_to_stderr():
+            started.set()
+            may_end.wait()
+
+    with logging_to_stderr():
+        (other := threading.Thread(target=longer)).start()
+        started.wait()
+    level_meanwhile = log.level
+    may_end.set()
+    other.join()
+    assert (level_meanwhile, log.level, log.handlers) == (logging.INFO, logging.ERROR, [])
+
+
+def test_an_argument_of_a_message_cannot_drive_the_terminal(caplog):
+    log.warning("%s is 100%% unreadable", "a\x1b[2J%d")
+    assert caplog.messages == [r"a\x1b[2J%d is 100% unreadable"]
