@@ -1,4 +1,4 @@
-"""What the commands share: running Hydra, and turning failures into one line."""
+"""Runs a command under Hydra, and turns its failures into messages of one line."""
 
 import difflib
 import os
@@ -19,7 +19,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from fvsvm.cli import catalog
-from fvsvm.cli.arguments import for_hydra, with_default_preset, with_earlier_source
+from fvsvm.cli.arguments import for_hydra, with_default_preset
+from fvsvm.cli.update import with_earlier_source
 from fvsvm.runtime.errors import (
     FvsvmError,
     PrintableStream,
@@ -32,11 +33,11 @@ from fvsvm.runtime.files import CONF
 from fvsvm.runtime.limits import MAX_PIXELS
 from fvsvm.runtime.logging import logging_to_stderr
 
-START: ContextVar[float] = ContextVar("start")  # of a job, before the seconds that imports take
+START: ContextVar[float] = ContextVar("start")  # when a job began, before its slow imports
 
 
 def _choices(*groups: str) -> str:
-    """For ``--help``. Hydra's own list has the groups of all the commands."""
+    """List these groups' choices for ``--help``. Hydra would list those of all the commands."""
     lines = (f"{group}: {', '.join(catalog.choices(group))}" for group in groups)
     return "\n".join(
         textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ") for line in lines
@@ -78,6 +79,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
 
 @contextmanager
 def _one_line_errors(command: str) -> Iterator[None]:
+    """Print an expected failure as one line, and exit with its status."""
     try:
         yield
     except KeyboardInterrupt:
@@ -100,6 +102,7 @@ def _one_line_errors(command: str) -> Iterator[None]:
 
 
 def _explain(error: Exception, command: str) -> str:
+    """Return the message for an error, with its cure."""
     text = str(error).strip()
     first_line = text.partition("\n")[0].rstrip(".")
     if isinstance(error, FvsvmError):
@@ -121,7 +124,7 @@ def _explain(error: Exception, command: str) -> str:
 
 
 def _explain_key(key: str, command: str) -> str:
-    """Hydra's own advice here is to add the key with +, which is right for few of them."""
+    """Return the message for an unknown key. Hydra's advice, to add it with +, is seldom right."""
     if key.startswith(("callbacks.", "logger.")):
         return f"{key} is a new entry: write it as +{key}=<value>."
     groups = catalog.groups_of(command)

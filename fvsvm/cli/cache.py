@@ -1,4 +1,4 @@
-"""``python -m fvsvm.cache``."""
+"""``python -m fvsvm.cache``: show, trim or clear the cache."""
 
 from omegaconf import DictConfig
 
@@ -8,6 +8,7 @@ from fvsvm.store.cache import KINDS, Cache, size_of
 
 
 def run(config: DictConfig) -> None:
+    """Print the cache's size, after trimming it to ``cache_limit``, and clear it if asked."""
     command = build(CacheCommand, config)
     limit = command.cache_limit
     cache = Cache(cache_path(command.cache_dir), limit="auto" if limit is None else limit)

@@ -24,13 +24,17 @@ _DEFAULT_FEATURES = {"digits": "fv_small", "bags": "fv_bags", "vectors": None}
 
 
 def register() -> None:
+    """Tell Hydra of the configs that follow from the code."""
     for path, config in _generated().items():
         group, _, name = path.rpartition("/")
         ConfigStore.instance().store(name, config, group or None)
 
 
 def choices(group: str, *, written_only: bool = False) -> list[str]:
-    """``written_only`` leaves out the choices whose keys are all those of another one's file."""
+    """Return the names in a config group, such as ``loss``.
+
+    ``written_only`` leaves out those whose keys all come from another choice's file.
+    """
     left_out = (
         {f"data/{name.lower()}" for name in (*SETS, *LIST_FORMATS)} if written_only else set()
     )
@@ -40,14 +44,14 @@ def choices(group: str, *, written_only: bool = False) -> list[str]:
 
 
 def groups_of(command: str) -> list[str]:
-    """Those in which a command takes a choice, as ``data`` and ``loss``."""
+    """Return the groups in which a command takes a choice, such as ``data`` and ``loss``."""
     entries = _configs()[command]["defaults"]
     names = [name for entry in entries if isinstance(entry, dict) for name in entry]
     return [name for name in names if choices(name)]
 
 
 def keys_of(path: str, prefix: str = "") -> Iterator[str]:
-    """The keys of a config, and of those that it includes, but for its groups'."""
+    """Yield the keys of a config and of those that it includes, without its groups' keys."""
     config, folder = _configs()[path], path.rpartition("/")[0]
     for entry in config.get("defaults", ()):
         if isinstance(entry, str) and entry != "_self_":
@@ -67,13 +71,14 @@ def _leaves(node: object, prefix: str) -> Iterator[str]:
 
 @cache
 def _configs() -> dict[str, Config]:
-    """By their paths, as ``data/folder``."""
+    """Return every config by its path, such as ``data/folder``."""
     files = {file.relative_to(CONF).with_suffix(""): file for file in CONF.rglob("*.yaml")}
     written = {path.as_posix(): yaml.safe_load(file.read_bytes()) for path, file in files.items()}
     return written | _generated()
 
 
 def _generated() -> dict[str, Config]:
+    """Return the configs that follow from the dataclasses and the lists of sources."""
     features = asdict(FeatureSettings())
     configs: dict[str, Config] = {
         "sgd": {"sgd": asdict(SgdSettings())},

@@ -1,12 +1,11 @@
-"""MERGED: The schemas of the commands that read a data source or use the cache.
+"""The commands' schemas, and the step from Hydra's config to checked settings.
 
-What every command's schema has, and the step from Hydra's config to checked settings.
+A new key needs a default here or in its group's class, so that earlier runs' configs still build.
 """
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
@@ -16,14 +15,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ValidationError
 from platformdirs import user_cache_path
 
-from fvsvm.cli.arguments import literal
+from fvsvm.cli.arguments import INPUT_KEYS, flatten, literal
 from fvsvm.cli.devices import TrainerSettings
 from fvsvm.data.config import NO_GROUPS
 from fvsvm.data.manifest import Manifest, Sample, fingerprint
 from fvsvm.data.sources.base import Source
 from fvsvm.data.sources.registry import SOURCES
 from fvsvm.data.sources.vectors import Vectors
-from fvsvm.features.config import IMAGE_KEYS, FeatureSettings
+from fvsvm.features.config import FeatureSettings
 from fvsvm.features.presets import Candidates, require_preset
 from fvsvm.model.io import encoders_file
 from fvsvm.pipeline.config import Settings
@@ -37,33 +36,13 @@ from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import SgdSettings
 
+# These say where and how a run works, and leave its result as it is.
+_OPERATIONAL_KEYS = (
+    *("output_dir", "overwrite", "cache_dir", "cache_limit", "checkpoint_share", "data.download"),
+    *("trainer", "threads", "check_resources", "max_unreadable", "callbacks", "logger"),
+)
+
 T = TypeVar("T")
-
-
-@dataclass
-class Command:
-    trainer: Any
-    threads: int | None
-    overwrite: bool
-
-    def __post_init__(self) -> None:
-        if self.threads is not None:
-            require_between("threads", self.threads, 1, 4096)
-
-    def devices(self) -> TrainerSettings:
-        return build(TrainerSettings, self.trainer, "trainer")
-
-    def start(self) -> torch.device:
-        """Bound the threads, and return the one device to work on."""
-        limit_threads(self.threads)
-        return self.devices().device()
-
-    @contextmanager
-    def ranks(self) -> Iterator[torch.device]:
-        """As ``start``, for a command that several processes can share."""
-        with self.devices().ranks() as device:
-            limit_threads(self.threads)
-            yield device
 
 
 def build(schema: type[T], values: Any, group: str = "") -> T:
@@ -75,7 +54,7 @@ def build(schema: type[T], values: Any, group: str = "") -> T:
     if isinstance(values, DictConfig):
         values = OmegaConf.to_container(values, resolve=True, throw_on_missing=True)
     require(isinstance(values, dict), group, values, f"its keys, as in {prefix}<key>=<value>")
-    known = {each.name: each.type for each in dataclasses.fields(cast(Any, schema))}
+    known = {each.name: each.type for each in fields(cast(Any, schema))}
     if unknown := [key for key in values if key not in known]:
         raise FvsvmError(f"There is no setting {prefix}{unknown[0]}: --help lists the settings.")
     try:
@@ -93,7 +72,7 @@ def build(schema: type[T], values: Any, group: str = "") -> T:
 
 
 def _fits(schema: type, key: str, value: object) -> bool:
-    """OmegaConf does not name the key of a list that it refuses."""
+    """Return whether a value has its key's type. OmegaConf does not name a list that it refuses."""
     try:
         OmegaConf.merge(OmegaConf.structured(schema), {key: literal(value)})
     except ValidationError:
@@ -102,20 +81,50 @@ def _fits(schema: type, key: str, value: object) -> bool:
 
 
 def build_named(schemas: Mapping[str, type[T]], values: Any, group: str) -> T:
-    """As ``build``, where the group's ``name`` picks the schema."""
+    """Build the one of ``schemas`` that the group's ``name`` picks."""
     name = values.get("name") if isinstance(values, dict) else values
     require_one_of(group, name or "null", schemas)
     return build(schemas[str(name)], values, group)
 
 
 @dataclass
+class Command:
+    """The settings of every command that computes."""
+
+    trainer: Any
+    threads: int | None
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        if self.threads is not None:
+            require_between("threads", self.threads, 1, 4096)
+
+    def devices(self) -> TrainerSettings:
+        return build(TrainerSettings, self.trainer, "trainer")
+
+    def start(self) -> torch.device:
+        """Limit the threads, and return the one device to work on."""
+        limit_threads(self.threads)
+        return self.devices().device()
+
+    @contextmanager
+    def ranks(self) -> Iterator[torch.device]:
+        """Join the job's other processes, limit the threads, and yield this process's device."""
+        with self.devices().ranks() as device:
+            limit_threads(self.threads)
+            yield device
+
+
+@dataclass
 class RunCommand(Command):
+    """The settings of every command that reads a data source and writes a folder."""
+
     data: Any
     seed: int
     output_dir: str | None
     cache_dir: str | None
     max_unreadable: float
-    cache_limit: Any = field(default="auto", kw_only=True)  # which a config of release 1 lacks
+    cache_limit: Any = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -124,14 +133,15 @@ class RunCommand(Command):
         require(0 <= share <= 1, "max_unreadable", share, "a fraction from 0 to 1")
 
     def source(self) -> Source:
+        """Return the data source that ``data.*`` describes."""
         return self._source
 
     @cached_property
     def _source(self) -> Source:
         return build_named(SOURCES, self.data, "data")
 
-    def draw(self) -> dict[str, Any]:
-        """How the missing splits are drawn."""
+    def split_arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments of ``draw_splits``."""
         source = self.source()
         fractions = {key: getattr(source, key) for key in ("val_fraction", "test_fraction")}
         return fractions | {"seed": self.seed}
@@ -140,9 +150,20 @@ class RunCommand(Command):
         """Find the near-copies, which stay together unless ``data.groups`` is ``none``."""
         return with_copies(listed, workspace, join=self.source().groups != NO_GROUPS)
 
-    def run_id(self, *inputs: object) -> str:
-        """Name a run by its ``inputs``, and by whether near-copies stay together."""
-        return digest([*inputs, *[NO_GROUPS] * (self.source().groups == NO_GROUPS)])
+    def result_settings(self) -> dict[str, Any]:
+        """Return the settings that decide the result, checked, with keys such as ``sgd.eta``.
+
+        Paths are left out, since a fingerprint of the files that they name stands for them.
+        """
+        values = vars(self) | self._groups()
+        names = (each.name for each in fields(self) if each.name not in _OPERATIONAL_KEYS)
+        flat = flatten({name: _as_dict(values[name]) for name in names})
+        left_out = *_OPERATIONAL_KEYS, *INPUT_KEYS
+        return {key: value for key, value in flat.items() if key not in left_out}
+
+    def _groups(self) -> dict[str, Any]:
+        """Return each group of settings as its own class, which fills in the missing keys."""
+        return {"data": build_named(SOURCES, self.data, "data")}
 
     def require_no_folds(self, command: str) -> None:
         if self.source().folds:
@@ -151,6 +172,8 @@ class RunCommand(Command):
 
 @dataclass
 class FuseCommand(RunCommand):
+    """The settings of ``fvsvm.fuse``."""
+
     models: Any
 
     def __post_init__(self) -> None:
@@ -162,11 +185,14 @@ class FuseCommand(RunCommand):
 
 @dataclass
 class ExtractCommand(RunCommand):
+    """The settings of ``fvsvm.extract``, and of every command that makes vectors."""
+
     features: Any
     check_resources: bool
 
     @cached_property
     def wanted_features(self) -> FeatureSettings | Candidates | None:
+        """The features, or the candidates of ``features=auto``, or None for ready-made vectors."""
         if isinstance(self.source(), Vectors):
             if self.features:
                 raise FvsvmError("data=vectors takes the vectors as they are: leave out features.")
@@ -176,35 +202,39 @@ class ExtractCommand(RunCommand):
         return build(FeatureSettings, self.features, "features")
 
     def feature_settings(self) -> FeatureSettings | None:
+        """Return the features for a command that cannot compare presets."""
         return None if (wanted := self.wanted_features) is None else require_preset(wanted)
 
-    def features_name(self) -> object:
-        """Name the features, with the files that they come from as those are now."""
-        if (settings := self.wanted_features) is None:
-            return None
-        if isinstance(settings, Candidates):
-            given = settings.changes.get("weights")
-            return settings, fingerprint([Sample("", user_path(given))] if given else [])
-        files = [encoders_file(settings.from_model)] if settings.from_model else []
-        weights = settings.channel("cnn").weights
+    def feature_files_fingerprint(self) -> str:
+        """Return a hash of the vocabulary and weights files that the features name, as they are."""
+        files, weights, wanted = [], None, self.wanted_features
+        if isinstance(wanted, Candidates):
+            weights = wanted.changes.get("weights")
+        elif wanted is not None:
+            files = [encoders_file(wanted.from_model)] if wanted.from_model else []
+            weights = wanted.channel("cnn").weights
         files += [user_path(weights)] if weights else []
-        keys = dataclasses.asdict(settings)
-        defaults = {each.name: each.default for each in dataclasses.fields(FeatureSettings)}
-        for key in ("channels", "input_size", "layer", "tokens", "pooling", *IMAGE_KEYS):
-            if keys[key] in (defaults[key], {}):  # so that a run of release 1 keeps its name
-                del keys[key]
-        return keys, fingerprint(Sample("", file) for file in files)
+        return fingerprint(Sample("", file) for file in files)
+
+    def features_fingerprint(self) -> str:
+        """Return a hash of all that decides the features: their settings and their files."""
+        return digest([_as_dict(self.wanted_features), self.feature_files_fingerprint()])
+
+    def _groups(self) -> dict[str, Any]:
+        return super()._groups() | {"features": self.wanted_features}
 
 
 @dataclass
 class TrainCommand(ExtractCommand):
+    """The settings of ``fvsvm.train``."""
+
     compression: Any
     loss: Any
     sgd: Any
     callbacks: Any
     logger: Any
     checkpoint_share: float
-    time_budget: float | None = None  # which the config of a release 1 run lacks
+    time_budget: float | None = None
     update: str | None = None
 
     def __post_init__(self) -> None:
@@ -214,7 +244,7 @@ class TrainCommand(ExtractCommand):
         require_budget(self.time_budget)
 
     def settings(self) -> Settings:
-        """With no features yet, if those are to be compared."""
+        """Return the pipeline's settings. Under ``features=auto`` they have no features yet."""
         features = self.wanted_features
         return Settings(
             features=None if isinstance(features, Candidates) else features,
@@ -224,15 +254,14 @@ class TrainCommand(ExtractCommand):
             seed=self.seed,
         )
 
-
-@dataclass
-class StudyCommand(ExtractCommand):
-    study: Any
-    sgd: Any
+    def _groups(self) -> dict[str, Any]:
+        return self.settings()._asdict() | super()._groups()
 
 
 @dataclass
 class EvaluateCommand(RunCommand):
+    """The settings of ``fvsvm.evaluate``."""
+
     model: str
     split: str
 
@@ -244,10 +273,20 @@ class EvaluateCommand(RunCommand):
 
 @dataclass
 class CacheCommand:
+    """The settings of ``fvsvm.cache``."""
+
     cache_dir: str | None
     clear: bool
     cache_limit: Any = None
 
 
 def cache_path(cache_dir: str | None) -> Path:
+    """Return the folder that ``cache_dir`` names, or else the user's own cache."""
     return user_path(cache_dir) if cache_dir else user_cache_path("fvsvm")
+
+
+def _as_dict(settings: Any) -> Any:
+    """Return a class of settings as a dictionary, and any other value as it is."""
+    if isinstance(settings, Candidates):
+        return {"presets": settings.presets, **settings.changes}
+    return asdict(cast(Any, settings)) if is_dataclass(settings) else settings

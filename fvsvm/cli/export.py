@@ -1,4 +1,4 @@
-"""``python -m fvsvm.export``."""
+"""``python -m fvsvm.export``: write a saved model as an ONNX file."""
 
 import os
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 
 @dataclass
 class ExportCommand:
+    """The settings of ``fvsvm.export``."""
+
     model: str
     output: str
     threads: int | None

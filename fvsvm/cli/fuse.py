@@ -1,4 +1,4 @@
-"""``python -m fvsvm.fuse``."""
+"""``python -m fvsvm.fuse``: join saved models into one."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,17 +26,16 @@ def run(config: DictConfig) -> dict[str, Any]:
     listed = source.manifest()
     for name, model in zip(command.models, models, strict=True):
         require_same_kind(model, listed, name)
-    names = listed.fingerprint(), command.draw(), listed.hierarchy_fingerprint()
-    run_id = command.run_id(list(map(model_checksum, models)), names)
-    folder = job.place(listed, "fused", run_id, [REPORT, FILE_NAME, PREDICTIONS])
+    inputs = [*map(model_checksum, models)], listed.fingerprint(), listed.hierarchy_fingerprint()
+    folder = job.open_folder("fused", listed, inputs, [REPORT, FILE_NAME, PREDICTIONS])
 
-    def make() -> dict[str, Any]:
+    def fuse() -> dict[str, Any]:
         with job.workspace() as workspace:
             found = command.with_copies(listed, workspace)
-            plan = FusionPlan(command.models, models, found, command.draw())
+            plan = FusionPlan(command.models, models, found, command.split_arguments())
             workspace = replace(workspace, tolerance=job.tolerance(plan.manifest))
             return job.write_result(*plan.fuse(workspace))
 
-    metrics = folder.obtain(make)
+    metrics = folder.run_once(fuse)
     print(format_summary(metrics, folder.path, folder.files))
     return metrics

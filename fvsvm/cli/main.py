@@ -1,4 +1,4 @@
-"""A command as a process of its own, which a signal ends at once."""
+"""The entry point of a command's process, which a signal ends at once."""
 
 import io
 import os
@@ -15,13 +15,14 @@ import psutil
 from fvsvm.runtime.errors import interrupted
 from fvsvm.runtime.files import abandon_writing
 
-_ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def main(name: str) -> None:
-    """No file is ever half written, so a signal needs no unwinding.
+    """Run the command ``name``, and exit at once on SIGINT, SIGTERM or SIGHUP.
 
-    An exception from its handler could be swallowed by an import, a finaliser or Numba's compiler.
+    No file is ever half written, so a signal needs no unwinding. An exception from its handler
+    could be swallowed by an import, a finaliser or Numba's compiler.
     """
     stopping = threading.RLock()
 
@@ -37,7 +38,7 @@ def main(name: str) -> None:
             abandon_writing()
             os._exit(128 + number)
 
-    numbers = [n for n in _ENDING if signal.getsignal(n) != signal.SIG_IGN]
+    numbers = [n for n in _STOP_SIGNALS if signal.getsignal(n) != signal.SIG_IGN]
     for number in numbers:
         signal.signal(number, stop)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
@@ -50,7 +51,10 @@ def main(name: str) -> None:
 
 @contextmanager
 def _also_on_a_thread(numbers: Collection[int], stop: Callable[[int], None]) -> Iterator[None]:
-    """Python runs no handler while the main thread waits in a library, as it does for a rank."""
+    """Call ``stop`` from a thread when one of these signals arrives.
+
+    Python runs no handler while the main thread waits in a library, as it does for a rank.
+    """
     reader, writer = socket.socketpair()
     writer.setblocking(False)
 

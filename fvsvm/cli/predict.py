@@ -1,4 +1,4 @@
-"""``python -m fvsvm.predict``."""
+"""``python -m fvsvm.predict``: label new samples with a saved model."""
 
 import math
 import os
@@ -44,21 +44,23 @@ from fvsvm.runtime.logging import log, progress_bar
 from fvsvm.svm.calibration import Calibration
 
 COLUMNS = ("path", "rank", "label", "score", "probability", "error")
-_PLACE = ("xmin", "ymin", "xmax", "ymax")  # of the strongest tile, if the model has tiles
-_LOOKED_AT = 9  # photos, for the warnings
+_TILE_COLUMNS = ("xmin", "ymin", "xmax", "ymax")  # of the strongest tile, if the model has tiles
+_CHECKED_PHOTOS = 9  # for the warnings
 _LONGEST_NAME = 240  # bytes, to which a file system still lets suffixes be added
 
 
 @dataclass
 class PredictCommand(Command):
+    """The settings of ``fvsvm.predict``."""
+
     model: str
     input: str
     output: str | None
     top_k: int
     heat_maps: str | None
     heat_map_class: str | None
-    min_probability: float = 0.0  # which a config of release 1 lacks
-    least_certain_first: bool = False
+    min_probability: float
+    least_certain_first: bool
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,6 +74,8 @@ class PredictCommand(Command):
 
 
 class _Answer(NamedTuple):
+    """One sample's rows of the table, and the certainty by which samples are sorted."""
+
     certainty: float
     rows: list[tuple[object, ...]]
 
@@ -84,12 +88,12 @@ def run(config: DictConfig) -> None:
     taken = model.channels[0].input
     (names, samples), unit = taken.find(user_path(command.input)), taken.noun
     classes, unreadable = model.classes, []
-    draw = _heat_maps(model, samples, command) if command.heat_maps else None
+    draw = _heat_map_writer(model, samples, command) if command.heat_maps else None
 
-    header = COLUMNS + _PLACE * has_tiles(model.channels)
+    header = COLUMNS + _TILE_COLUMNS * has_tiles(model.channels)
     if isinstance(taken, ImageInput):
         descriptors = [encoder.descriptor for encoder in encoders_of(model.channels)]
-        step = len(samples) // _LOOKED_AT + 1
+        step = len(samples) // _CHECKED_PHOTOS + 1
         some = [Sample("", samples[row]) for row in range(0, len(samples), step)]
         warn_of_images(descriptors, some)
 
@@ -139,7 +143,7 @@ def _answer(
     calibration: Calibration,
     command: PredictCommand,
 ) -> _Answer:
-    """With several labels, a sample is as certain as its most doubtful class."""
+    """Return a sample's rows. With several labels, it is as certain as its most doubtful class."""
     scores = found.scores if isinstance(found, TileEvidence) else found
     chances = calibration.probabilities(torch.from_numpy(scores)).numpy()
     rows: list[tuple[object, ...]] = []
@@ -153,10 +157,10 @@ def _answer(
     return _Answer(certainty, rows)
 
 
-def _heat_maps(
+def _heat_map_writer(
     model: Model, photos: Iterable[ImageLike], command: PredictCommand
 ) -> Callable[[Any, Any], None]:
-    """A function that saves a photo's heat map, at the photo's own path below the input."""
+    """Return a function that saves a photo's heat map, at the photo's own path below the input."""
     channels, classes = model.channels, model.classes
     column = explainable_column(channels, classes, command.heat_map_class)
     source, folder = user_path(command.input), user_path(command.heat_maps or "")

@@ -1,14 +1,13 @@
-"""``python -m fvsvm.study``."""
+"""``python -m fvsvm.study``: run one of the papers' experiments, for a table and a figure."""
 
-import dataclasses
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import StudyCommand, build, build_named
+from fvsvm.cli.config import ExtractCommand, build, build_named
 from fvsvm.cli.job import Job
-from fvsvm.cli.recipes import keep_earlier_recipe
 from fvsvm.data.config import SPLITS
 from fvsvm.data.manifest import Manifest, check_labels
 from fvsvm.data.splits import draw_splits, origin_of
@@ -17,43 +16,51 @@ from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import open_csv, write_csv
 from fvsvm.runtime.formats import FORMAT_VERSION
 from fvsvm.studies.figures import draw_figure
-from fvsvm.studies.lab import Findings, Lab, Row
+from fvsvm.studies.lab import Findings, Lab, Row, Study
 from fvsvm.studies.registry import STUDIES
 from fvsvm.training.config import SgdSettings
 
 _TABLES, _FIGURE = ("table.csv", "trials.csv"), "figure.png"
 
 
+@dataclass
+class StudyCommand(ExtractCommand):
+    """The settings of ``fvsvm.study``."""
+
+    study: Any
+    sgd: Any
+
+    def settings(self) -> tuple[Study, SgdSettings]:
+        return build_named(STUDIES, self.study, "study"), build(SgdSettings, self.sgd, "sgd")
+
+    def _groups(self) -> dict[str, Any]:
+        study, sgd = self.settings()
+        return super()._groups() | {"study": study, "sgd": sgd}
+
+
 @computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Run the trials that the cache lacks. Print the table, and return it among the metrics."""
-    keep_earlier_recipe(config)
     command = build(StudyCommand, config)
     command.require_no_folds("study")
-    study, sgd = (
-        build_named(STUDIES, command.study, "study"),
-        build(SgdSettings, command.sgd, "sgd"),
-    )
+    study, sgd = command.settings()
     job, features = Job("study", config, command, command.start()), command.feature_settings()
     if features and features.mirror:
         raise FvsvmError("A study trains on the samples as they are: leave out features.mirror.")
     if command.source().hierarchy:
         raise FvsvmError("A study gives all errors the same cost: leave out data.hierarchy.")
-    manifest = draw_splits(listed := command.source().samples(), **command.draw())
-    inputs: list[object] = [study.name, sgd.identity(), command.seed, job.device.type]
+    manifest = draw_splits(listed := command.source().samples(), **command.split_arguments())
+    inputs = [job.device.type]
     if study.uses_data:
         check_labels(manifest)
-        _require_fit(manifest)
-        inputs += [manifest.fingerprint(), command.features_name()]
-    else:
-        inputs += [dataclasses.asdict(study)]
-    run_id = command.run_id(inputs, dataclasses.asdict(study))
+        _require_suitable(manifest)
+        inputs += [manifest.fingerprint(), command.feature_files_fingerprint()]
     tables = _TABLES + study.other_tables
-    folder = job.place(manifest, study.name, run_id, [*tables, _FIGURE])
+    folder = job.open_folder(study.name, manifest, inputs, [*tables, _FIGURE])
 
     def write(files: dict[str, Path], found: Findings) -> dict[str, Any]:
         for name, rows in zip(tables, (found.table, found.trials, *found.others), strict=True):
-            _write(files[name], rows)
+            _write_table(files[name], rows)
         draw_figure(files[_FIGURE], found.title, found.panels)
         return {
             "format_version": FORMAT_VERSION,
@@ -62,23 +69,29 @@ def run(config: DictConfig) -> dict[str, Any]:
             "seconds": job.stopwatch.seconds(),
         }
 
-    def make() -> dict[str, Any]:
+    def run_trials() -> dict[str, Any]:
         with job.workspace() as workspace:
-            drawn = manifest
+            # The cache knows a trial by this name and by its own key. On data, that key has the
+            # study's own settings, so that a longer list of them reuses the trials so far.
+            drawn, name = manifest, [study.name, asdict(sgd), command.seed, inputs]
             if study.uses_data:
-                _require_fit(
-                    drawn := draw_splits(command.with_copies(listed, workspace), **command.draw())
+                drawn = draw_splits(
+                    command.with_copies(listed, workspace), **command.split_arguments()
                 )
-            name = [inputs, origin_of(drawn)] if study.uses_data else inputs
+                _require_suitable(drawn)
+                name += [command.features_fingerprint(), origin_of(drawn)]
+            else:
+                name += [asdict(study)]
             found = study.run(Lab(drawn, features, sgd, command.seed, workspace, name))
         return job.write(lambda files: write(files, found))
 
-    metrics = folder.obtain(make)
-    print(f"\n{_format(metrics['table'])}\n\nFiles  {folder.path}: {', '.join(folder.files)}")
+    metrics = folder.run_once(run_trials)
+    print(f"\n{_format_table(metrics['table'])}\n")
+    print(f"Files  {folder.path}: {', '.join(folder.files)}")
     return metrics
 
 
-def _require_fit(manifest: Manifest) -> None:
+def _require_suitable(manifest: Manifest) -> None:
     if manifest.multilabel:
         raise FvsvmError("A study needs one label per sample, and these have several.")
     if empty := [split for split in SPLITS if not len(manifest.rows(split))]:
@@ -89,10 +102,11 @@ def _require_fit(manifest: Manifest) -> None:
 
 
 def _columns(rows: list[Row]) -> list[str]:
+    """Return the rows' keys in order, without those of lists such as learning curves."""
     return list({key: 0 for row in rows for key, value in row.items() if type(value) is not list})
 
 
-def _write(path: Path, rows: list[Row]) -> None:
+def _write_table(path: Path, rows: list[Row]) -> None:
     columns = _columns(rows)
     cells = ([row.get(column) for column in columns] for row in rows)
     with open_csv(path) as file:
@@ -103,7 +117,7 @@ def _write(path: Path, rows: list[Row]) -> None:
         )
 
 
-def _format(rows: list[Row]) -> str:
+def _format_table(rows: list[Row]) -> str:
     columns = _columns(rows)
     cells = [[row.get(column, "") for column in columns] for row in rows]
     lines = [columns, *([f"{c:.4g}" if type(c) is float else str(c) for c in row] for row in cells)]

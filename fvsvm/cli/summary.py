@@ -1,4 +1,4 @@
-"""The table that ends a run."""
+"""The summary that a command prints when its run ends."""
 
 import math
 import textwrap
@@ -21,10 +21,11 @@ _COLUMNS = {
     "flat_cost": ("flat cost", ".3f"),
     "hierarchical_cost": ("hier. cost", ".3f"),
 }
-_LISTED = 5
+_LISTED = 5  # of the skipped samples
 
 
 def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) -> str:
+    """Return a run's table of accuracies, with its warnings, its choices and its files."""
     splits = {name: metrics[name] for name in figure_order(metrics, ("val", "cv", "test"))}
     common = [key for key in _COLUMNS if all(key in each for each in filter(None, splits.values()))]
     classes, multilabel = metrics.get("classes", math.inf), metrics.get("several_labels", False)
@@ -48,9 +49,9 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         text = f"They share only the {shared}" if shared else "They share nothing"
         lines += _wrapped("Folds", f"{folds['count']}, each tuned on its own training part. {text}")
     if features := metrics.get("features"):
-        lines += _compared(features)
+        lines += _preset_lines(features)
     for each in metrics.get("channels") or metrics.get("models") or ():
-        lines.append(f"Share     {each['share']:.0%} {each['name']}{_alone(each)}")
+        lines.append(f"Share     {each['share']:.0%} {each['name']}{_accuracy_alone(each)}")
         lines += [f"          {each['overrides']}"] if "overrides" in each else []
     if (storage := metrics.get("storage")) and metrics["compression"] != "none":
         error = "" if storage["distortion"] is None else f", distortion {storage['distortion']:.3g}"
@@ -72,7 +73,8 @@ def _wrapped(title: str, text: str) -> list[str]:
     return [f"{'' if number else title:10}{line}" for number, line in enumerate(lines)]
 
 
-def _compared(features: dict[str, Any]) -> list[str]:
+def _preset_lines(features: dict[str, Any]) -> list[str]:
+    """Return the table of the presets that ``features=auto`` compared."""
     metric = f"val {_COLUMNS[features['metric']][0]}" if features["metric"] else ""
     lines = [f"Features  {'':12}{metric:>15}{'ms a sample':>13}"]
     for each in features["compared"]:
@@ -86,7 +88,8 @@ def _compared(features: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _alone(channel: dict[str, Any]) -> str:
+def _accuracy_alone(channel: dict[str, Any]) -> str:
+    """Return a clause on a fused channel's own validation accuracy, if it has one."""
     if not (values := channel.get("val")):
         return ""
     key = "map" if "map" in values else "top1_per_class"

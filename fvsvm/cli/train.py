@@ -1,25 +1,20 @@
-"""MERGED: ``python -m fvsvm.train``.
+"""``python -m fvsvm.train``: read the config, list the samples, train or update, write the run."""
 
-The two ways of ``fvsvm.train``: from nothing, and from an earlier run.
-
-The user's own Lightning callbacks and loggers, from their config entries.
-"""
-
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from fvsvm.cli.app import START
-from fvsvm.cli.arguments import literal, with_inherited
+from fvsvm.cli.arguments import literal
 from fvsvm.cli.config import TrainCommand, build
 from fvsvm.cli.job import Job
-from fvsvm.cli.recipes import keep_earlier_recipe
 from fvsvm.cli.summary import format_summary
+from fvsvm.cli.update import with_earlier_settings
 from fvsvm.data.manifest import Manifest, check_labels
 from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.features.presets import Candidates
@@ -32,23 +27,147 @@ from fvsvm.pipeline.select_features import check_settings, train_with
 from fvsvm.pipeline.update import TrainingRun, update_model
 from fvsvm.pipeline.warnings import STOPPED
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime import distributed
 from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import digest, user_path
-from fvsvm.runtime.formats import CONFIG, STATE, run_id_of
-from fvsvm.svm.losses import LOSSES
+from fvsvm.runtime.formats import CONFIG, STATE
 from fvsvm.training.config import Observers
 
 
-def lightning_objects(entries: Any, group: str) -> list[Any]:
+@computing()
+def run(config: DictConfig) -> dict[str, Any]:
+    """Train or update, unless this very run is already finished. Print and return its metrics."""
+    if config.get("update") is not None:
+        config = with_earlier_settings(config)
+    command = build(TrainCommand, config)
+    source, deadline = command.source(), Deadline.after(command.time_budget, START.get(None))
+    earlier = _run_to_update(command)
+    settings = _settings(command, earlier)
+
+    with command.ranks() as device:
+        job = Job("train", config, command, device)
+        with job.stopwatch.stage("data"), distributed.failing_together():
+            listed = source.manifest()
+            # These splits ignore near-copies, which take the samples' contents to find.
+            draft = _with_splits(listed, command)
+            data = draft.fingerprint()
+            other_files = earlier.fingerprint() if earlier else command.feature_files_fingerprint()
+            inputs = data, draft.hierarchy_fingerprint(), other_files
+        files = [REPORT, FILE_NAME, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
+        title = f"{source.name}-{settings.loss.name}"
+        folder = job.open_folder(title, draft, inputs, [*files, STATE], optional=[SUSPECTS])
+
+        def train() -> dict[str, Any]:
+            config.output_dir = literal(str(folder.path))  # callbacks and loggers may refer to it
+            resolved = build(TrainCommand, config)
+            observers = _observers(resolved, folder.path)
+            if earlier:
+                cache_job = earlier.job or folder.run_id
+            else:  # all the runs that have the same vectors share it
+                stored = command.features_fingerprint(), asdict(settings.compression)
+                cache_job = digest([data, draft.draw, stored])
+            with job.workspace(
+                cache_job,
+                callbacks=resolved.callbacks,
+                checkpoint_share=command.checkpoint_share,
+                deadline=deadline,
+            ) as workspace:
+                if earlier:
+                    trained = _update(earlier, command, listed, settings, workspace, observers)
+                else:
+                    check_settings(command.wanted_features, draft, settings, workspace)
+                    trained = _train(command, listed, settings, workspace, observers)
+                result, manifest, samples = trained
+                with job.stopwatch.stage("sgd"):
+                    update_file = UpdateFile.of(result, samples, run=folder.run_id, job=cache_job)
+                return job.write_result(result, manifest, update_file)
+
+        metrics = folder.run_once(train, partial(_is_whole, config, folder.path))
+        print(format_summary(metrics, folder.path, folder.present_files()))
+    return metrics
+
+
+def _run_to_update(command: TrainCommand) -> EarlierRun | None:
+    """Open the run that ``update`` names, if any. Refuse an update that would replace it."""
+    if command.update is None:
+        return None
+    earlier = EarlierRun(command.update)
+    if command.output_dir and earlier.is_at(user_path(command.output_dir)):
+        raise FvsvmError(f"An update leaves {command.update} as it is: choose another output_dir.")
+    return earlier
+
+
+def _settings(command: TrainCommand, earlier: EarlierRun | None) -> Settings:
+    """Return the run's settings. An update keeps the preset that ``features=auto`` chose."""
+    settings = command.settings()
+    if earlier and isinstance(candidates := command.wanted_features, Candidates):
+        return settings._replace(features=candidates.settings(str(earlier.preset)))
+    return settings
+
+
+def _with_splits(listed: Manifest, command: TrainCommand) -> Manifest:
+    """Draw the folds or the missing splits, and refuse labels that cannot be meant."""
+    if folds := command.source().folds:
+        manifest = draw_folds(listed, folds, command.seed)
+    else:
+        manifest = draw_splits(listed, **command.split_arguments())
+    check_labels(manifest)
+    return manifest
+
+
+def _train(
+    command: TrainCommand,
+    listed: Manifest,
+    settings: Settings,
+    workspace: Workspace,
+    observers: Observers,
+) -> TrainingRun:
+    """Train a new model, on splits that keep near-copies together."""
+    manifest = command.with_copies(listed, workspace)
+    with workspace.stopwatch.stage("data"):
+        manifest = _with_splits(manifest, command)
+    result = train_with(
+        command.wanted_features, manifest, settings, workspace, observers=observers, detailed=True
+    )
+    with workspace.stopwatch.stage("data"):
+        return TrainingRun(result, manifest, SampleTable.of(manifest, workspace))
+
+
+def _update(
+    earlier: EarlierRun,
+    command: TrainCommand,
+    listed: Manifest,
+    settings: Settings,
+    workspace: Workspace,
+    observers: Observers,
+) -> TrainingRun:
+    """Train on from the earlier run, whose samples keep their splits."""
+    return update_model(
+        earlier,
+        command.with_copies(listed, workspace),
+        settings,
+        workspace,
+        draw=command.split_arguments(),
+        folds=command.source().folds,
+        observers=observers,
+    )
+
+
+def _observers(command: TrainCommand, folder: Path) -> Observers:
+    """Build the user's own Lightning callbacks and loggers."""
+    with distributed.failing_together():
+        callbacks = _lightning_objects(command.callbacks, "callbacks")
+        loggers = _lightning_objects(command.logger, "logger")
+    return Observers(callbacks, loggers, folder)
+
+
+def _lightning_objects(entries: Any, group: str) -> list[Any]:
     """Build the ``callbacks`` or ``logger`` entries, each from its ``_target_``."""
     if not entries:
         return []
-    from fvsvm.training.lightning import (
-        OBSERVERS,  # it takes seconds to import
-        require_shareable,  # it takes seconds to import
-    )
+    from fvsvm.training.lightning import OBSERVERS, require_shareable  # takes seconds
 
     kind = OBSERVERS[group]
     form = f"+{group}.<any name>._target_=<a Lightning {kind.__name__} class>"
@@ -67,156 +186,10 @@ def lightning_objects(entries: Any, group: str) -> list[Any]:
     return objects
 
 
-class Named(NamedTuple):
-    manifest: Manifest
-    run_id: str
-    vectors: str  # the name of the cache's job, which runs with the same vectors share
-
-
-class Fresh:
-    def __init__(self, command: TrainCommand) -> None:
-        self._command, self.settings = command, command.settings()
-
-    def read(self) -> Named:
-        """Its splits ignore near-copies, until ``train`` has read the samples' contents."""
-        command, settings = self._command, self.settings
-        self._listed = command.source().manifest()
-        self._named = manifest = _drawn(self._listed, command)
-        data = [manifest.fingerprint(), manifest.draw]
-        stored = [command.features_name(), asdict(settings.compression)]
-        every = [*stored, asdict(settings.loss), settings.sgd.identity()]
-        every += [] if command.time_budget is None else [command.time_budget]
-        run_id = command.run_id(*data, every, manifest.hierarchy_fingerprint())
-        if _declines_decay(settings) and not _was_made_without_decay(command.output_dir, run_id):
-            run_id = digest([run_id, "no decay"])
-        return Named(manifest, run_id, digest([*data, stored]))
-
-    def train(self, workspace: Workspace, observers: Observers) -> TrainingRun:
-        check_settings(self._command.wanted_features, self._named, self.settings, workspace)
-        manifest = self._command.with_copies(self._listed, workspace)
-        with workspace.stopwatch.stage("data"):
-            manifest = _drawn(manifest, self._command)
-        result = train_with(
-            self._command.wanted_features,
-            manifest,
-            self.settings,
-            workspace,
-            observers=observers,
-            detailed=True,
-        )
-        with workspace.stopwatch.stage("data"):
-            return TrainingRun(result, manifest, SampleTable.of(manifest, workspace))
-
-
-class Updating:
-    def __init__(self, command: TrainCommand) -> None:
-        self._command = command
-        self._earlier, self.settings = EarlierRun(str(command.update)), command.settings()
-        if command.output_dir and self._earlier.is_at(user_path(command.output_dir)):
-            raise FvsvmError(
-                f"An update leaves {command.update} as it is: choose another output_dir."
-            )
-        if isinstance(wanted := command.wanted_features, Candidates):
-            self.settings = self.settings._replace(
-                features=wanted.settings(str(self._earlier.preset))
-            )
-
-    def read(self) -> Named:
-        """Its splits are a fresh run's, until ``train`` has read the samples' contents."""
-        command, earlier = self._command, self._earlier
-        self._listed = command.source().manifest()
-        manifest = _drawn(self._listed, command)
-        data = [manifest.fingerprint(), manifest.draw, manifest.hierarchy_fingerprint()]
-        run_id = command.run_id(*data, earlier.fingerprint(), command.time_budget)
-        return Named(manifest, run_id, earlier.job or run_id)
-
-    def train(self, workspace: Workspace, observers: Observers) -> TrainingRun:
-        draw, folds = self._command.draw(), self._command.source().folds
-        listed = self._command.with_copies(self._listed, workspace)
-        return update_model(
-            self._earlier,
-            listed,
-            self.settings,
-            workspace,
-            draw=draw,
-            folds=folds,
-            observers=observers,
-        )
-
-
-def _drawn(listed: Manifest, command: TrainCommand) -> Manifest:
-    if folds := command.source().folds:
-        manifest = draw_folds(listed, folds, command.seed)
-    else:
-        manifest = draw_splits(listed, **command.draw())
-    check_labels(manifest)
-    return manifest
-
-
-def _declines_decay(settings: Settings) -> bool:
-    """An unset λ is named as 0 is, so a 0 that makes a difference needs another name."""
-    stalls = settings.loss.name in LOSSES and LOSSES[settings.loss.name].stalls
-    unset = replace(settings.sgd, weight_decay=None) if settings.sgd.weight_decay == 0 else None
-    return stalls and unset is not None and unset.may_decay()
-
-
-def _was_made_without_decay(output_dir: str | None, run_id: str) -> bool:
-    """As by release 1, where 0 was the default."""
-    if not output_dir or run_id_of(folder := user_path(output_dir)) != run_id:
-        return False
-    return OmegaConf.select(OmegaConf.load(folder / CONFIG), "sgd.weight_decay") == 0
-
-
-@computing()
-def run(config: DictConfig) -> dict[str, Any]:
-    """Train, unless this very run is already finished. Print and return its metrics."""
-    keep_earlier_recipe(config)
-    is_update = config.get("update") is not None
-    config = with_inherited(config) if is_update else config
-    command = build(TrainCommand, config)
-    source, deadline = command.source(), Deadline.after(command.time_budget, START.get(None))
-    training = Updating(command) if is_update else Fresh(command)
-
-    with command.ranks() as device:
-        job = Job("train", config, command, device)
-        with job.stopwatch.stage("data"):
-            manifest, run_id, vectors = job.on_every_rank(training.read)
-        files = [REPORT, FILE_NAME, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
-        title = f"{source.name}-{training.settings.loss.name}"
-        folder = job.place(manifest, title, run_id, [*files, STATE], optional=[SUSPECTS])
-
-        def make() -> dict[str, Any]:
-            config.output_dir = literal(str(folder.path))  # callbacks and loggers may refer to it
-            resolved = build(TrainCommand, config)
-            observers = Observers(
-                job.on_every_rank(lambda: lightning_objects(resolved.callbacks, "callbacks")),
-                job.on_every_rank(lambda: lightning_objects(resolved.logger, "logger")),
-                folder.path,
-            )
-            with job.workspace(
-                vectors,
-                callbacks=resolved.callbacks,
-                checkpoint_share=command.checkpoint_share,
-                deadline=deadline,
-            ) as workspace:
-                result, split, samples = training.train(workspace, observers)
-                with job.stopwatch.stage("sgd"):
-                    state = UpdateFile.of(result, samples, run=folder.run_id, job=vectors)
-                return job.write_result(result, split, state)
-
-        metrics = folder.obtain(make, partial(_is_whole, config, folder.path))
-        print(format_summary(metrics, folder.path, folder.present()))
-    return metrics
-
-
 def _is_whole(config: DictConfig, folder: Path, metrics: dict[str, Any]) -> bool:
-    """A run that a callback stopped is finished only for the same callbacks."""
-    saved = OmegaConf.select(OmegaConf.load(folder / CONFIG), "callbacks")
-    if "warnings" in metrics:
-        was_stopped = any(each["kind"] == STOPPED for each in metrics["warnings"])
-    else:  # release 1 did not say, so any callback may have
-        was_stopped = bool(saved)
-    if not was_stopped:
+    """Return False for a run that a callback stopped, unless today's callbacks are the same."""
+    if not any(each["kind"] == STOPPED for each in metrics.get("warnings", ())):
         return True
-    named = OmegaConf.merge(config, {"output_dir": literal(str(folder))})
-    return bool(saved == OmegaConf.to_container(named.callbacks, resolve=True))
+    saved = OmegaConf.select(OmegaConf.load(folder / CONFIG), "callbacks")
+    today = OmegaConf.merge(config, {"output_dir": literal(str(folder))})
+    return bool(saved == OmegaConf.to_container(today.callbacks, resolve=True))

@@ -1,6 +1,8 @@
-"""The files of a run. docs/formats.md describes them."""
+"""A run's folder: whether it holds this run already, and how its files are written safely.
 
-import hashlib
+docs/formats.md describes the files.
+"""
+
 import json
 import logging
 import os
@@ -8,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -19,55 +21,66 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import (
     back_up,
+    checksum,
     file_checksum,
     remove_leftovers,
     replacing,
     require_writable,
 )
-from fvsvm.runtime.formats import CONFIG, MARK, METRICS, STATE, read_metrics, run_id_of
+from fvsvm.runtime.formats import CONFIG, METRICS, RUN_MARK, STATE, read_metrics, run_id_of
 from fvsvm.runtime.logging import log, quiet
 
 _LOCK = ".fvsvm-lock"
-_SUM = "# checksum "  # begins a line of the config, before a checksum and the name of its file
+# These begin comments of the config: its second line, and one at its end for each file.
+_DATA_MARK, _CHECKSUM_MARK = "# data ", "# checksum "
+
+
+class RunIdentity(NamedTuple):
+    """What tells one run from another."""
+
+    run_id: str  # a hash of `data_id` and of the settings that decide the result
+    data_id: str  # a hash of the samples and the other input files, as they are now
+    has_same_settings: Callable[[Path], bool]  # whether a saved config decides the same result
 
 
 class RunDir:
-    """Where the run named ``run_id`` goes. The name stands for its settings and its data."""
+    """The folder of one run. ``files`` are those that it writes beside its config and metrics."""
 
     def __init__(
         self,
         path: Path,
-        run_id: str,
+        identity: RunIdentity,
         *,
         overwrite: bool,
         files: Sequence[str],
         optional: Sequence[str] = (),
     ) -> None:
-        self.path, self.run_id, self._overwrite = path, run_id, overwrite
+        self.path, self.run_id = path, identity.run_id
+        self._identity, self._overwrite = identity, overwrite
         self.files = [*files, METRICS, CONFIG]
-        # Of a run that it replaces.
+        # What a run that it replaces may have written, and this one does not.
         self._outdated = [name for name in (*optional, STATE) if name not in files]
         self._damaged: set[str] = set()
 
-    def obtain(
+    def run_once(
         self, make: Callable[[], dict[str, Any]], is_whole: Callable[[dict[str, Any]], bool] = bool
     ) -> dict[str, Any]:
-        """The run's metrics: as they stand if it is finished, or else from ``make``.
+        """Return the saved metrics if the run is finished, and otherwise those of ``make``.
 
-        That writes the folder, which no other run can take meanwhile. ``is_whole`` may find, from
-        its metrics, that a run ended before its time.
+        ``make`` writes the folder, which no other run can take meanwhile. ``is_whole`` may find,
+        from its metrics, that a saved run ended before its time.
         """
         with ExitStack() as held:
 
             def claim() -> dict[str, Any] | None:
-                if (metrics := self._finished()) and is_whole(metrics):
+                if (metrics := self._finished_metrics()) and is_whole(metrics):
                     return metrics
                 require_writable(self.path, "output_dir")
                 held.enter_context(self._locked())
                 with quiet(logging.ERROR):  # another may have finished it meanwhile
-                    if (metrics := self._finished()) and is_whole(metrics):
+                    if (metrics := self._finished_metrics()) and is_whole(metrics):
                         return metrics
-                self._replaceable()
+                self._files_to_replace()
                 return None
 
             if not (metrics := distributed.run_on_rank_zero(claim)):
@@ -75,29 +88,47 @@ class RunDir:
         log.info("This run is already finished. Add overwrite=true to run it again.")
         return metrics
 
-    def present(self) -> list[str]:
+    def present_files(self) -> list[str]:
+        """Return the names of the run's files that are in the folder."""
         return [name for name in self.files if (self.path / name).exists()]
 
-    def _holds_run(self) -> bool:
-        """Somebody's own config may begin with the comment ``# run`` too."""
+    def _holds_any_run(self) -> bool:
+        """Return whether fvsvm wrote the config here. A user's own may begin with ``# run`` too."""
         return bool(re.fullmatch("[0-9a-f]{32}", run_id_of(self.path) or ""))
 
-    def _finished(self) -> dict[str, Any] | None:
-        """This run's metrics if it is done, or None if it may start. Otherwise, refuse."""
-        if not self._holds_run():
+    def _finished_metrics(self) -> dict[str, Any] | None:
+        """Return this run's metrics if it is done, or None if it may start. Otherwise, refuse."""
+        if not self._holds_any_run():
             return None
         if MODEL not in self.files and (self.path / MODEL).exists():
             raise FvsvmError(f"{self.path} holds a training run: choose another output_dir.")
         if self._overwrite:
             return None
         metrics = read_metrics(self.path)
-        if run_id_of(self.path) != self.run_id:
-            raise FvsvmError(
-                f"{self.path} holds a run with other settings or data: "
-                "choose another output_dir, or add overwrite=true to replace it."
-            )
-        is_complete = {*self.present(), STATE} >= {*self.files}
+        self._require_same_run()
+        is_complete = {*self.present_files(), STATE} >= {*self.files}  # an update can do without
         return metrics if metrics and is_complete and self._has_sound_model() else None
+
+    def _require_same_run(self) -> None:
+        """Refuse the folder's run unless it has the same data and the same settings as this one.
+
+        Its id differs once a release has added a key, so its config is compared too, if unedited.
+        """
+        if run_id_of(self.path) == self.run_id:
+            return
+        config = (self.path / CONFIG).read_bytes()
+        data = re.search(rf"(?m)^{_DATA_MARK}(\w+)", config.decode(errors="replace"))
+        is_same_data = data is not None and data[1] == self._identity.data_id
+        is_comparable = is_same_data and _is_unedited(config)
+        if is_comparable and self._identity.has_same_settings(self.path / CONFIG):
+            return
+        run = "a run with other settings or data"
+        if data is None:
+            run = "a run of an earlier release, which may have had other settings or data"
+        raise FvsvmError(
+            f"{self.path} holds {run}: choose another output_dir, or add overwrite=true to "
+            "replace it."
+        )
 
     def _has_sound_model(self) -> bool:
         try:
@@ -109,13 +140,13 @@ class RunDir:
             return False
         return True
 
-    def _replaceable(self) -> dict[str, bool]:
+    def _files_to_replace(self) -> dict[str, bool]:
         """Return the files that must give way, each with whether it is surely as it was written.
 
         Refuse a file that no run wrote here, or that was edited since. Neither can be told of a
         damaged model, nor in a run without checksums, as those of releases 1 and 2 are.
         """
-        is_run = self._holds_run()
+        is_run = self._holds_any_run()
         names = dict.fromkeys([METRICS, *self._outdated * is_run, *self.files])  # the config last
         present = [name for name in names if os.path.lexists(self.path / name)]
         config = (self.path / CONFIG).read_bytes() if is_run else b""
@@ -123,9 +154,9 @@ class RunDir:
         if is_run and not written:
             return dict.fromkeys(present, False)
         found = {name: file_checksum(self.path / name) for name in present if name in written}
-        if found.get(CONFIG):  # whose checksum is that of its other lines
-            found[CONFIG] = _checksum_of(config.replace(_line(written[CONFIG], CONFIG), b""))
         is_same = {name: found.get(name) == written.get(name, "") for name in present}
+        if found.get(CONFIG):
+            is_same[CONFIG] = _is_unedited(config)
         if others := [name for name in present if not (is_same[name] or name in self._damaged)]:
             raise FvsvmError(
                 f"{self.path} holds files that fvsvm did not write, or that were edited "
@@ -135,6 +166,7 @@ class RunDir:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        """Keep other runs out of the folder, and remove it afterwards if it is new and empty."""
         new = [each for each in (self.path, *self.path.parents) if not each.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -156,9 +188,10 @@ class RunDir:
     def write(
         self, config: str, fill: Callable[[dict[str, Path]], dict[str, Any]]
     ) -> dict[str, Any]:
-        """``fill`` writes each file at a place aside, on the first rank, and returns the metrics.
+        """Write the run's files on the first rank, and return its metrics.
 
-        Then the files move in: the config first, and the metrics last.
+        ``fill`` gets a temporary path for each file, writes them, and returns the metrics. Then the
+        files move in: the config first, and the metrics last.
         """
 
         def write() -> dict[str, Any]:
@@ -167,25 +200,31 @@ class RunDir:
                 aside = {n: stack.enter_context(replacing(self.path / n)) for n in last_to_first}
                 metrics = fill(aside)
                 aside[METRICS].write_text(json.dumps(metrics, indent=2) + "\n")
-                text = f"{MARK}{self.run_id}\n{config}".encode("utf-8", "backslashreplace")
-                text += b"".join(_line(file_checksum(aside[n]), n) for n in aside if n != CONFIG)
-                aside[CONFIG].write_bytes(text + _line(_checksum_of(text), CONFIG))
+                ids = f"{RUN_MARK}{self.run_id}\n{_DATA_MARK}{self._identity.data_id}\n"
+                text = (ids + config).encode("utf-8", "backslashreplace")
+                text += b"".join(
+                    _checksum_line(file_checksum(aside[n]), n) for n in aside if n != CONFIG
+                )
+                aside[CONFIG].write_bytes(text + _checksum_line(checksum(text), CONFIG))
                 # All go first, so that a kill leaves no file beside a config that does not list it.
-                for name, is_unedited in self._replaceable().items():
+                for name, is_unedited in self._files_to_replace().items():
                     (Path.unlink if is_unedited else back_up)(self.path / name)
             return metrics
 
         return distributed.run_on_rank_zero(write)
 
 
-def _line(checksum: str | None, name: str) -> bytes:
-    return f"{_SUM}{checksum} {name}\n".encode()
+def _checksum_line(value: str | None, name: str) -> bytes:
+    return f"{_CHECKSUM_MARK}{value} {name}\n".encode()
 
 
 def _checksums_in(config: bytes) -> dict[str, str]:
-    lines = re.findall(rf"(?m)^{_SUM}(\w+) (\S+)", config.decode(errors="replace"))
-    return {name: checksum for checksum, name in lines}
+    """Return the checksums that end a config, by the names of their files."""
+    lines = re.findall(rf"(?m)^{_CHECKSUM_MARK}(\w+) (\S+)", config.decode(errors="replace"))
+    return {name: value for value, name in lines}
 
 
-def _checksum_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+def _is_unedited(config: bytes) -> bool:
+    """Return whether a config has its own checksum, which is that of its other lines."""
+    written = _checksums_in(config).get(CONFIG)
+    return written == checksum(config.replace(_checksum_line(written, CONFIG), b""))

@@ -1,4 +1,4 @@
-"""Work in progress, kept so that the same command can go on from it."""
+"""Checkpoints: work in progress, kept so that the same command can resume from it."""
 
 import pickle
 from collections.abc import Callable
@@ -23,10 +23,11 @@ class Checkpoints(NamedTuple):
     share: float = 1.0
 
     def within(self, name: str) -> "Checkpoints":
+        """Return the checkpoints of a stage, in the subfolder ``name``."""
         return self._replace(folder=self.folder and self.folder / name)
 
     def read(self, name: str) -> Any:
-        """None if it is missing or damaged."""
+        """Return a saved state, or None if it is missing or damaged."""
         if self.folder is None or not is_intact(path := self.folder / f"{name}.pt"):
             return None
         try:
@@ -35,6 +36,7 @@ class Checkpoints(NamedTuple):
             return None
 
     def write(self, name: str, state: object) -> None:
+        """Save a state whole, with a checksum."""
         if self.folder is None:
             return
         with with_checksum(self.folder / f"{name}.pt") as file:
@@ -44,12 +46,13 @@ class Checkpoints(NamedTuple):
                 raise error.__context__ or error from None
 
     def remember(self, name: str, make: Callable[[], T]) -> T:
-        """What ``make`` returned before, with its tensors on the CPU, or else what it does now."""
+        """Return a saved state, with its tensors on the CPU, or else make it and save it."""
         if (state := self.read(name)) is None:
             self.write(name, state := make())
         return state
 
     def names(self, prefix: str) -> list[str]:
+        """Return the names of the saved states that begin with ``prefix``."""
         return [path.stem for path in self.folder.glob(f"{prefix}*.pt")] if self.folder else []
 
     def remove(self, name: str) -> None:

@@ -1,7 +1,4 @@
-"""MERGED: Building a library's module without a draw from torch's global generator.
-
-Where work runs: the device, the thread pools and the compiled kernels.
-"""
+"""How numerical work runs: compiled kernels, copies to a device, and pools of threads."""
 
 import os
 from collections import deque
@@ -15,7 +12,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch.overrides import TorchFunctionMode
 
-from fvsvm.runtime.devices import full_precision, naming_full_gpu
+from fvsvm.runtime.devices import explaining_full_gpu, full_precision
 from fvsvm.runtime.machine import cores
 from fvsvm.runtime.threads import set_own_threads
 
@@ -23,12 +20,13 @@ HAS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # and nothing wide
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _HAS_WIDE_ONEDNN = HAS_AVX512 and torch.backends.mkldnn.is_available()
 _COMPILED = ("cpu",)  # tests empty this, to take a GPU's path on a CPU
-# It compiles a kernel for each new shape, which takes so many rows or multiplications to repay.
+# oneDNN compiles a kernel for each new shape, which this many rows or multiplications repay.
 _ONEDNN_ROWS, _ONEDNN_WORK = 512, 1 << 26
 # Samples that a network's thread takes together. Shards hold whole tasks, so that a resumed run
 # makes the batches of an unbroken one.
 TASK_ROWS = 16
 _THREAD_WORK = 1 << 20  # values, which take a few times as long as waking a thread
+_RANDOM_FUNCTIONS = ("rand", "randn", "normal_", "uniform_", "kaiming_uniform_", "trunc_normal_")
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,7 +37,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
     Kernels are serial and free the GIL, since ``parallel=True`` resets torch's thread count.
     Numba's cache notices changes to a kernel's own file only, so a kernel must not call one from
-    another file, except as ``features/_simd.py`` arranges. Nor does it notice a constant that
+    another file, except as ``features.kernels.simd`` arranges. Nor does it notice a constant that
     follows ``HAS_AVX512``, which must therefore reach a kernel in the type of an argument.
     """
     import numba
@@ -65,12 +63,15 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def uses_cpu_kernels(where: torch.Tensor | torch.device) -> bool:
-    """Whether compiled kernels do the work there. Elsewhere batched torch code does."""
+    """Return whether compiled kernels do the work on a device. Elsewhere batched torch does."""
     return (where.device if isinstance(where, torch.Tensor) else where).type in _COMPILED
 
 
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """``x @ weight.T + bias``. oneDNN beats MKL on thin products, and uses AMD's AVX-512."""
+    """Return ``x @ weight.T + bias``, by oneDNN where that beats MKL.
+
+    It does so on thin products, and it uses AMD's AVX-512.
+    """
     repays = len(x) >= _ONEDNN_ROWS or len(x) * weight.numel() >= _ONEDNN_WORK
     if _HAS_WIDE_ONEDNN and x.is_cpu and x.dtype == torch.float32 and repays:
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
@@ -79,13 +80,13 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = No
 
 @contextmanager
 def computing() -> Iterator[None]:
-    """Surrounds the work of every command, and of every public method."""
-    with full_precision(), naming_full_gpu():
+    """Work in full float32, and explain a full GPU. Every command and public method enters this."""
+    with full_precision(), explaining_full_gpu():
         yield
 
 
 def empty_for(device: torch.device, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    """Host memory, pinned if it is bound for a GPU, so that the copy does not stall the host."""
+    """Allocate host memory, pinned if it is bound for a GPU, so that its copy need not wait."""
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
@@ -109,7 +110,7 @@ def limit_threads(threads: int | None) -> None:
 
 @contextmanager
 def within_cores() -> Iterator[None]:
-    """Likewise for a while and for this thread, in a program whose settings must stay."""
+    """Keep this thread's torch to the allowed cores for a while, and leave other threads alone."""
     before, allowed = torch.get_num_threads(), cores()
     if before <= allowed:
         yield
@@ -122,7 +123,7 @@ def within_cores() -> Iterator[None]:
 
 
 class _Pool(ThreadPoolExecutor):
-    """Its tasks see their caller's context variables, and torch has ``torch_threads`` in them."""
+    """A pool whose tasks see their caller's context variables, and use ``torch_threads``."""
 
     def __init__(self, workers: int, torch_threads: int) -> None:
         super().__init__(workers, "fvsvm", set_own_threads, (torch_threads,))
@@ -147,7 +148,7 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Iterator[T]:
 
 @cache
 def _workers(count: int, process: int) -> ThreadPoolExecutor:
-    """A forked ``process`` has none of its parent's threads, and so gets a pool of its own."""
+    """Return a lasting pool. A forked ``process`` lacks its parent's threads, so it has its own."""
     return ThreadPoolExecutor(count, "fvsvm")
 
 
@@ -172,7 +173,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 
 def map_for(device: torch.device, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """On every thread where compiled kernels do the work. A GPU takes the items in turn."""
+    """Map in order: on every thread where compiled kernels do the work, and in turn on a GPU."""
     return parallel_map(function, items) if uses_cpu_kernels(device) else map(function, items)
 
 
@@ -193,11 +194,8 @@ def _map_on(threads: int, function: Callable[[T], R], items: Iterable[T]) -> Ite
         pool.shutdown(cancel_futures=True)
 
 
-_DRAWS = ("rand", "randn", "normal_", "uniform_", "kaiming_uniform_", "trunc_normal_")
-
-
 class OwnGenerator(TorchFunctionMode):
-    """Within it, this thread draws initial weights from a generator of its own.
+    """A context in which this thread draws initial weights from a generator of its own.
 
     ``fork_rng`` would rewind the global one, under the program's other threads too.
     """
@@ -210,6 +208,6 @@ class OwnGenerator(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func.__name__ in _DRAWS:
+        if func.__name__ in _RANDOM_FUNCTIONS:
             kwargs = kwargs | {"generator": self._generator}
         return func(*args, **kwargs)

@@ -1,9 +1,4 @@
-"""MERGED: The precision of float32 products, which torch sets for the whole process.
-
-When memory runs out: tell that from other faults, name a full GPU, and try smaller blocks.
-
-Finding a device that works, and the memory that it has.
-"""
+"""Devices: finding one that works, coping when its memory is full, and its float32 precision."""
 
 import os
 import re
@@ -19,7 +14,20 @@ from fvsvm.runtime.logging import log
 from fvsvm.runtime.machine import available_memory
 
 CPU = torch.device("cpu")
-USE_CPU = "use trainer.accelerator=cpu (in Python, device='cpu')"
+_USE_CPU = "use trainer.accelerator=cpu (in Python, device='cpu')"
+
+T = TypeVar("T")
+
+# Torch sets the precision of float32 products for the whole process.
+_BACKENDS: Any = torch.backends
+_LOCK = threading.RLock()
+_callers_settings = ExitStack()  # closing it brings them back
+_open_blocks = 0  # of `full_precision`, on all threads
+
+if hasattr(os, "register_at_fork"):  # a thread that held the lock would not live on in the child
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -31,7 +39,7 @@ def find_device(name: str | torch.device) -> torch.device:
 
 
 def named_device(name: str | torch.device) -> torch.device:
-    """Likewise for one that is present. It is not touched, which would take some of its memory."""
+    """Turn a name into a device that is present, without the test that would take its memory."""
     if name == "auto":
         return torch.device("cuda", 0) if torch.cuda.is_available() else CPU
     kind, _, index = str(name).partition(":")
@@ -42,13 +50,13 @@ def named_device(name: str | torch.device) -> torch.device:
     if int(index or 0) >= (count := torch.cuda.device_count()):
         raise FvsvmError(
             f"GPU {index or 0} was asked for, but torch finds {count} CUDA GPUs here: "
-            f"{USE_CPU}, or check the driver."
+            f"{_USE_CPU}, or check the driver."
         )
     return torch.device("cuda", int(index or 0))
 
 
 def fault_of(device: torch.device) -> str | None:
-    """Why a small product fails there. Torch also lists cards for which it has no kernels."""
+    """Return why a small product fails on a device, or None. Torch lists cards it cannot use."""
     if device.type != "cuda":
         return None
     try:
@@ -60,17 +68,18 @@ def fault_of(device: torch.device) -> str | None:
 
 
 def give_up_gpu(fault: str, *, is_auto: bool) -> torch.device:
+    """Fall back on the CPU with a warning, or refuse if the faulty GPU was asked for."""
     if not is_auto:
         raise FvsvmError(
             f"{fault}: check that it has free memory and that this build of torch supports it, "
-            f"or {USE_CPU}."
+            f"or {_USE_CPU}."
         )
     log.warning(f"{fault}, so the CPU does the work")
     return CPU
 
 
 def free_memory(device: torch.device) -> int:
-    """Bytes. On a GPU they include those that torch holds and does not use."""
+    """Return a device's free bytes. On a GPU they include those that torch holds unused."""
     if device.type != "cuda":
         return available_memory()
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -78,30 +87,28 @@ def free_memory(device: torch.device) -> int:
 
 
 def whole_memory(device: torch.device) -> int:
-    """A GPU's bytes. Unlike the free ones, they are the same in every run."""
+    """Return all of a GPU's bytes. Unlike the free ones, they are the same in every run."""
     return torch.cuda.mem_get_info(device)[1]
 
 
-T = TypeVar("T")
-
-
 class GpuFullError(FvsvmError, torch.OutOfMemoryError):
-    """It is also torch's error, for the programs that catch that one."""
+    """The GPU is out of memory. It is torch's error too, for programs that catch that one."""
 
 
 def is_gpu_full(error: BaseException) -> bool:
-    """CUDA, cuBLAS and cuDNN allocate beside torch, and fail with errors of their own."""
+    """Return whether an error means a full GPU. CUDA, cuBLAS and cuDNN each have their own."""
     says_so = re.search("CUDA.* out of memory|STATUS_.*ALLOC.*_FAILED", str(error))
     return isinstance(error, torch.OutOfMemoryError) or bool(says_so)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Code that blames a file or a rank for whatever goes wrong must let these errors pass."""
+    """Return whether an error means a full GPU or host, for which no file or rank is to blame."""
     return is_gpu_full(error) or is_host_full(error)
 
 
 @contextmanager
-def naming_full_gpu() -> Iterator[None]:
+def explaining_full_gpu() -> Iterator[None]:
+    """Turn the error of a full GPU into one that names the cures."""
     try:
         yield
     except RuntimeError as error:
@@ -109,7 +116,7 @@ def naming_full_gpu() -> Iterator[None]:
             raise
         raise GpuFullError(
             "The GPU is out of memory: free some of it, use fewer dimensions "
-            f"(features.gaussians) or more GPUs, or {USE_CPU}."
+            f"(features.gaussians) or more GPUs, or {_USE_CPU}."
         ) from error
 
 
@@ -131,10 +138,11 @@ class BlockSize:
 
     @property
     def share(self) -> float:
-        """Of the usual rows."""
+        """The fraction of the usual rows that a block has now."""
         return self.rows / self._usual
 
     def halve(self) -> bool:
+        """Halve the rows, or return False if they are already the fewest allowed."""
         if self.rows <= self._least:
             return False
         if self.rows == self._usual:
@@ -154,17 +162,6 @@ class BlockSize:
             start += self.rows
 
 
-_BACKENDS: Any = torch.backends
-_LOCK = threading.RLock()
-_callers_settings = ExitStack()  # closing it brings them back
-_pins = 0  # blocks of `full_precision` that are open, on all threads
-
-if hasattr(os, "register_at_fork"):  # a thread that held the lock would not live on in the child
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
-
-
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Suspend a caller's autocast, TF32 and bfloat16, which round the inputs of every product."""
@@ -172,27 +169,27 @@ def full_precision() -> Iterator[None]:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.callback(torch.set_autocast_enabled, kind, True)
             torch.set_autocast_enabled(kind, False)
-        _pin()
-        stack.callback(_unpin)
+        _enter_full_precision()
+        stack.callback(_leave_full_precision)
         yield
 
 
 def fast_products(device: torch.device) -> AbstractContextManager[None]:
-    """TF32 on a GPU, which keeps 10 bits of each input. SGD's own noise is far larger."""
+    """Allow TF32 on a GPU, which keeps 10 bits of each input. SGD's own noise is far larger."""
     return _holding("tf32", _BACKENDS.cuda.matmul) if device.type == "cuda" else nullcontext()
 
 
 def exact_products(device: torch.device) -> AbstractContextManager[None]:
-    """Full float32 on a GPU, in convolutions too, even while another thread takes SGD steps."""
+    """Hold a GPU to full float32, in convolutions too, even while another thread runs SGD."""
     backends = _BACKENDS.cuda.matmul, _BACKENDS.cudnn, _BACKENDS.cudnn.conv
     return _holding("ieee", *backends) if device.type == "cuda" else nullcontext()
 
 
-def _pin() -> None:
-    global _pins
+def _enter_full_precision() -> None:
+    global _open_blocks
     with _LOCK:
-        _pins += 1
-        if _pins > 1:
+        _open_blocks += 1
+        if _open_blocks > 1:
             return
         for backend in (_BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv):
             _callers_settings.callback(_restore, backend, backend.fp32_precision)
@@ -204,16 +201,17 @@ def _pin() -> None:
             torch.set_float32_matmul_precision("highest")
 
 
-def _unpin() -> None:
-    global _pins
+def _leave_full_precision() -> None:
+    global _open_blocks
     with _LOCK:
-        _pins -= 1
-        if not _pins:
+        _open_blocks -= 1
+        if not _open_blocks:
             _callers_settings.close()
 
 
 @contextmanager
 def _holding(precision: str, *backends: Any) -> Iterator[None]:
+    """Set these backends' precision, and keep other threads from changing it meanwhile."""
     with _LOCK, ExitStack() as stack:
         for backend in backends:
             if backend.fp32_precision != precision:
@@ -223,7 +221,7 @@ def _holding(precision: str, *backends: Any) -> Iterator[None]:
 
 
 def _restore(backend: Any, precision: str) -> None:
-    """Reading does not show whether a value was inherited, so inheriting is tried first."""
+    """Set a backend's precision back, by inheritance if possible: reading does not show which."""
     for value in ("none", precision):
         if backend.fp32_precision != precision:
             backend.fp32_precision = value

@@ -1,13 +1,8 @@
-"""MERGED: The processes of one job, and what they say to each other.
+"""The ranks of a job: collective operations, shared errors, and the watch for a dead rank.
 
-Only a command joins them. Anywhere else there is one rank, and each function here does the plain
+Only a command joins ranks. Anywhere else there is one, and each function here does the plain
 thing, even in a program that uses ``torch.distributed`` for its own ends. Every rank must make the
 same calls in the same order.
-
-End this process when another rank of its job has died.
-
-A rank may work alone for an hour, or wait inside NCCL, which does not notice a death. So a thread
-of each rank keeps in touch with the others.
 """
 
 import os
@@ -30,92 +25,50 @@ from fvsvm.runtime.files import abandon_writing
 SILENCE = 55
 _BEAT = 0.2
 _GRACE = 5  # for this rank to follow another that leaves, as all do after an error that they share
-
-
-def lost_touch(error: Exception | None) -> str:
-    """Gloo's message has a place in its source before the cause, and advice after it."""
-    cause = re.sub(r"^\[.*?\] |\. .*", "", first_line(error)) if error else "it has stopped"
-    return (
-        f"Rank {dist.get_rank()} lost touch with another rank ({cause}): look for that one's "
-        "error, and run the command again."
-    )
-
-
-@contextmanager
-def heartbeat() -> Iterator[None]:
-    group = dist.new_group(backend="gloo", timeout=timedelta(seconds=SILENCE))
-    leaving = threading.Event()
-    thread = threading.Thread(target=_watch, args=(group, leaving), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        leaving.set()
-        thread.join()
-        dist.destroy_process_group(group)  # its threads must not outlive the interpreter
-
-
-def _watch(group: Any, leaving: threading.Event) -> None:
-    """All the ranks' threads stop at the same beat: the first in which any of them is leaving."""
-    leavers = torch.zeros(1)
-    try:
-        while not leavers.item():
-            dist.all_reduce(leavers.fill_(leaving.wait(_BEAT)), group=group)
-        message, grace = lost_touch(None), _GRACE
-    except RuntimeError as error:
-        message, grace = lost_touch(error), 0
-    if not leaving.wait(grace):
-        try:
-            os.write(2, f"\nError: {message}\n".encode())
-        finally:
-            abandon_writing()
-            os._exit(1)
-
-
 _LONGEST_WAIT = timedelta(days=7)  # while another rank encodes or writes. The heartbeat ends it
 _STEP_WAIT = timedelta(minutes=30)  # for a sum in a step of SGD
-_messages: Any = None  # a Gloo group, for Python objects and the CPU's tensors
-_gpus: Any = None  # an NCCL group, for those of a GPU
+_gloo_group: Any = None  # for Python objects and the CPU's tensors
+_nccl_group: Any = None  # for a GPU's tensors
 
 T = TypeVar("T")
 
 
 @contextmanager
 def process_group() -> Iterator[None]:
-    """Work as one with the default process group."""
-    global _messages, _gpus
-    _messages = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    """Make the processes of torch's default group the ranks of this module, for a while."""
+    global _gloo_group, _nccl_group
+    _gloo_group = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
     try:
-        with heartbeat():
+        with _heartbeat():
             yield
             all_gather(None)  # nobody leaves while another still listens
     except SharedError as error:
         error.is_echo = not is_rank_zero()
         raise
     except BaseException:
-        if _gpus is not None:
-            _gpus.abort()  # or its orderly end would wait for a rank that is gone
+        if _nccl_group is not None:
+            _nccl_group.abort()  # or its orderly end would wait for a rank that is gone
         raise
     finally:
-        dist.destroy_process_group(_messages)  # its threads must not outlive the interpreter
-        _messages = _gpus = None
+        dist.destroy_process_group(_gloo_group)  # its threads must not outlive the interpreter
+        _gloo_group = _nccl_group = None
 
 
 def join_gpus(own: torch.device) -> None:
-    """NCCL starts with its first sum, which must come while the ranks are in step and have room."""
-    global _gpus
+    """Start NCCL with a first sum, now that the ranks are in step and their GPUs have room."""
+    global _nccl_group
     torch.cuda.set_device(own)
     with _connected():
-        _gpus = dist.new_group(backend="nccl", timeout=_STEP_WAIT)
+        _nccl_group = dist.new_group(backend="nccl", timeout=_STEP_WAIT)
         all_reduce(torch.zeros(1, device=own)).item()
 
 
 def world_size() -> int:
-    return 1 if _messages is None else dist.get_world_size()
+    return 1 if _gloo_group is None else dist.get_world_size()
 
 
 def rank() -> int:
-    return 0 if _messages is None else dist.get_rank()
+    return 0 if _gloo_group is None else dist.get_rank()
 
 
 def is_rank_zero() -> bool:
@@ -123,7 +76,7 @@ def is_rank_zero() -> bool:
 
 
 def shard(total: int, unit: int = 1, of: int | None = None) -> slice:
-    """The part of ``range(total)`` that falls to this rank, or to rank ``of``, in whole units."""
+    """Return the part of ``range(total)`` for this rank, or for rank ``of``, in whole units."""
     units, number = -(-total // unit), rank() if of is None else of
     return slice(*(min(units * n // world_size() * unit, total) for n in (number, number + 1)))
 
@@ -132,12 +85,12 @@ def all_reduce(values: Tensor) -> Tensor:
     """Replace ``values`` by their sum over the ranks, which is the same on each."""
     if world_size() > 1:
         with _connected():
-            dist.all_reduce(values, group=_gpus if values.is_cuda else _messages)
+            dist.all_reduce(values, group=_nccl_group if values.is_cuda else _gloo_group)
     return values
 
 
 def gather_columns(own: Tensor, total: int, unit: int = 1) -> Tensor:
-    """From each rank's ``shard`` of a matrix's columns to the whole."""
+    """Return a whole matrix, from each rank's ``shard`` of its ``total`` columns."""
     if world_size() == 1:
         return own
     whole = own.new_empty(len(own), total)
@@ -145,30 +98,31 @@ def gather_columns(own: Tensor, total: int, unit: int = 1) -> Tensor:
         place = whole[:, shard(total, unit, number)]
         part = own.contiguous() if number == rank() else own.new_empty(place.shape)
         with _connected():
-            dist.broadcast(part, number, _gpus if part.is_cuda else _messages)
+            dist.broadcast(part, number, _nccl_group if part.is_cuda else _gloo_group)
         place.copy_(part)
     return whole
 
 
 def broadcast(value: T, source: int = 0) -> T:
-    """The value that rank ``source`` has."""
+    """Return the value that rank ``source`` has."""
     box = [value]
     if world_size() > 1:
         with _connected():
-            dist.broadcast_object_list(box, source, _messages)
+            dist.broadcast_object_list(box, source, _gloo_group)
     return box[0]
 
 
 def all_gather(value: T) -> list[T]:
+    """Return every rank's value, in the order of the ranks."""
     values = [value] * world_size()
     if world_size() > 1:
         with _connected():
-            dist.all_gather_object(values, value, _messages)
+            dist.all_gather_object(values, value, _gloo_group)
     return values
 
 
 def relay(items: Iterable[T]) -> Iterator[T]:
-    """Every rank's items, rank after rank, and one at a time. None is no item."""
+    """Yield every rank's items on all ranks, rank after rank and one at a time. None is no item."""
     own = iter(items)
     for source in range(world_size()):
         while (
@@ -195,7 +149,7 @@ def failing_together() -> Iterator[None]:
 
 
 def run_on_rank_zero(work: Callable[[], T]) -> T:
-    """Its result, on every rank."""
+    """Do the ``work`` on the first rank alone, and give all ranks its result or its error."""
     with failing_together():
         result = work() if is_rank_zero() else None
     return cast(T, broadcast(result))
@@ -203,9 +157,55 @@ def run_on_rank_zero(work: Callable[[], T]) -> T:
 
 @contextmanager
 def _connected() -> Iterator[None]:
+    """Turn the failure of a collective operation into an error that says a rank is lost."""
     try:
         yield
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
-        raise FvsvmError(lost_touch(error)) from error
+        raise FvsvmError(_lost_touch_message(error)) from error
+
+
+def _lost_touch_message(error: Exception | None) -> str:
+    """Say that a rank is lost, with Gloo's cause but without its source line and its advice."""
+    cause = re.sub(r"^\[.*?\] |\. .*", "", first_line(error)) if error else "it has stopped"
+    return (
+        f"Rank {dist.get_rank()} lost touch with another rank ({cause}): look for that one's "
+        "error, and run the command again."
+    )
+
+
+@contextmanager
+def _heartbeat() -> Iterator[None]:
+    """End this process if another rank dies.
+
+    A rank may work alone for an hour, or wait inside NCCL, which does not notice a death. So a
+    thread of each rank keeps in touch with the others.
+    """
+    group = dist.new_group(backend="gloo", timeout=timedelta(seconds=SILENCE))
+    leaving = threading.Event()
+    thread = threading.Thread(target=_watch, args=(group, leaving), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        thread.join()
+        dist.destroy_process_group(group)  # its threads must not outlive the interpreter
+
+
+def _watch(group: Any, leaving: threading.Event) -> None:
+    """Beat until any rank leaves or is lost, and then exit unless this one is leaving too."""
+    leavers = torch.zeros(1)
+    try:
+        while not leavers.item():
+            dist.all_reduce(leavers.fill_(leaving.wait(_BEAT)), group=group)
+        message, grace = _lost_touch_message(None), _GRACE
+    except RuntimeError as error:
+        message, grace = _lost_touch_message(error), 0
+    if not leaving.wait(grace):
+        try:
+            os.write(2, f"\nError: {message}\n".encode())
+        finally:
+            abandon_writing()
+            os._exit(1)

@@ -1,10 +1,7 @@
-"""MERGED: Tables that a spreadsheet opens as text.
+"""Writing files whole and never over somebody's work, with the paths and hashes that it takes.
 
-The cache's files. Each ends in a CRC-32 of its contents, its name and its folder's name.
-
-Paths, writing files whole and never over somebody's work, and naming things by content.
-
-Where the YAML files are.
+``replacing`` is the one atomic write. ``writing_output`` adds the care for a user's edits, and
+``with_checksum`` the CRC by which the cache finds damage. ``write_csv`` writes every table.
 """
 
 import csv
@@ -30,26 +27,28 @@ from fvsvm.runtime.logging import log
 _PACKAGE = Path(__file__).parents[1]  # a wheel has conf/ inside it, and a checkout beside it
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-
-ASIDE = ".fvsvm-aside-"
+ASIDE = ".fvsvm-aside-"  # begins the name of a hidden folder that holds an unfinished file
+CHECKSUM_BYTES = 4  # of the CRC-32 that ends a file of the cache
+_READ_BYTES = 1 << 20
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")  # to a spreadsheet
 _LOCK = ".fvsvm-writer"  # in a folder aside, and locked for as long as its writer lives
 _UNLOCKED_SECONDS = 60  # for which an empty folder aside may still be about to get its lock
 _SECOND, _TICK = 10**9, 100  # in nanoseconds. Windows keeps no finer times
-_in_work: set[str] = set()
+_open_asides: set[str] = set()
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """With ``~`` expanded. ``Path.expanduser`` raises on a folder that is called ``~old``."""
+    """Return a path with ``~`` expanded. ``Path.expanduser`` raises on a folder called ``~old``."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def digest(value: object) -> str:
-    """A stable name for any value that JSON can hold."""
+    """Return a stable hash, in 32 hex digits, of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def nearest_folder(folder: Path) -> Path:
-    """The folder itself, or the first one above it that exists."""
+    """Return the folder if it exists, or else the first one above it that does."""
     return next(path for path in (folder, *folder.parents) if path.exists())
 
 
@@ -78,7 +77,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         remove_abandoned(path.parent, path.name)
     aside = tempfile.mkdtemp(prefix=_own_prefix(), dir=path.parent)  # a library may add files
     temporary = Path(aside, path.name)
-    _in_work.add(aside)
+    _open_asides.add(aside)
     held = ExitStack()
     try:
         with suppress(OSError):  # where nothing can be locked, nothing is taken for abandoned
@@ -95,12 +94,12 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     finally:
         held.close()
         shutil.rmtree(aside, ignore_errors=True)
-        _in_work.discard(aside)
+        _open_asides.discard(aside)
 
 
 def abandon_writing() -> None:
     """Remove the files that this process has begun, before it ends without unwinding."""
-    for aside in list(_in_work):
+    for aside in list(_open_asides):
         shutil.rmtree(aside, ignore_errors=True)
 
 
@@ -122,6 +121,7 @@ def remove_abandoned(folder: Path, name: str | None = None) -> None:
 
 
 def _own_prefix() -> str:
+    """Return the start of the names of this machine's folders aside."""
     return f"{ASIDE}{digest(platform.node())[:8]}-"
 
 
@@ -131,12 +131,18 @@ def remove_leftovers(folder: Path) -> None:
         shutil.rmtree(aside, ignore_errors=True)
 
 
+def checksum(contents: bytes | io.BufferedReader) -> str:
+    """Return a short hash of some bytes, or of all that an open file holds."""
+    file = io.BytesIO(contents) if isinstance(contents, bytes) else contents
+    return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def file_checksum(path: Path) -> str | None:
-    """Return a hash of a file's contents, or None for a link, a folder or nothing."""
+    """Return the ``checksum`` of a file, or None for a link, a folder or nothing."""
     if path.is_symlink() or not path.is_file():
         return None
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return checksum(file)
 
 
 def back_up(path: Path) -> None:
@@ -171,7 +177,7 @@ def writing_output(
         yield temporary
         now = time.time_ns()
         with suppress(OSError):  # then the file will count as edited
-            os.utime(temporary, ns=(now, now - (now - _fraction(temporary)) % _SECOND))
+            os.utime(temporary, ns=(now, now - (now - _checksum_as_time(temporary)) % _SECOND))
         require_replaceable(path, key, overwrite=overwrite)
         if overwrite and _is_foreign(path):
             back_up(path)
@@ -182,57 +188,55 @@ def _is_foreign(path: Path) -> bool:
     if not path.is_file() or path.is_symlink():
         return os.path.lexists(path)
     stat = path.stat()
-    return stat.st_size > 0 and stat.st_mtime_ns % _SECOND != _fraction(path)
+    return stat.st_size > 0 and stat.st_mtime_ns % _SECOND != _checksum_as_time(path)
 
 
-def _fraction(path: Path) -> int:
+def _checksum_as_time(path: Path) -> int:
+    """Return a file's checksum as the nanoseconds of a modification time."""
     return int(file_checksum(path) or "0", 16) * _TICK % _SECOND
 
 
-CHECKSUM_BYTES = 4
-_PIECE = 1 << 20
-
-
 class _SummingWriter(io.BufferedWriter):
-    """It sums as it writes. Reading a shard back would keep the encoding threads waiting."""
+    """A file that keeps a CRC as it is written. Reading it back would stall the encoders."""
 
-    checksum = 0
+    crc = 0
 
     def write(self, data: Any) -> int:
-        self.checksum = zlib.crc32(data, self.checksum)
+        self.crc = zlib.crc32(data, self.crc)
         return super().write(data)
 
 
 @contextmanager
 def with_checksum(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file to write from start to end, which then appears at ``path``, whole."""
+    """Yield a file to write from start to end, which then appears at ``path``, whole.
+
+    It ends in a CRC-32 of its contents, its name and its folder's name, which ``is_intact`` checks.
+    """
     with replacing(path, durable=False) as aside, _SummingWriter(io.FileIO(aside, "w")) as file:
-        file.checksum = _of_name(path)
+        file.crc = _crc_of_name(path)
         yield file
-        file.write(file.checksum.to_bytes(CHECKSUM_BYTES))
+        file.write(file.crc.to_bytes(CHECKSUM_BYTES))
 
 
 def is_intact(path: Path) -> bool:
-    """Whether the file is there, and as it was written."""
+    """Return whether a file is there, and as ``with_checksum`` wrote it."""
     try:
         with path.open("rb") as file:
-            size, checksum = file.seek(0, os.SEEK_END) - CHECKSUM_BYTES, _of_name(path)
+            size, crc = file.seek(0, os.SEEK_END) - CHECKSUM_BYTES, _crc_of_name(path)
             file.seek(0)
-            for start in range(0, size, _PIECE):
-                checksum = zlib.crc32(file.read(min(_PIECE, size - start)), checksum)
-            return checksum.to_bytes(CHECKSUM_BYTES) == file.read()
+            for start in range(0, size, _READ_BYTES):
+                crc = zlib.crc32(file.read(min(_READ_BYTES, size - start)), crc)
+            return crc.to_bytes(CHECKSUM_BYTES) == file.read()
     except OSError:
         return False
 
 
-def _of_name(path: Path) -> int:
+def _crc_of_name(path: Path) -> int:
     return zlib.crc32(os.fsencode(f"{path.parent.name}/{path.name}"))
 
 
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
-
-
 def open_csv(path: Path) -> TextIO:
+    """Open a file for ``write_csv``. A name that is not valid text is written with escapes."""
     return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
@@ -245,5 +249,5 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def as_written(cell: str) -> str:
-    """The text that ``write_csv`` was given."""
+    """Return the text that ``write_csv`` was given for a cell, without its added apostrophe."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

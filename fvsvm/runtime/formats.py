@@ -10,10 +10,11 @@ FORMAT_VERSION = 1  # of a folder, whose model states its own
 MODEL_FORMAT = 3
 CONFIG, METRICS = "config.yaml", "metrics.json"
 STATE = "update.safetensors"  # which the runs of earlier releases lack
-MARK = "# run "  # begins the config, before the run's name
+RUN_MARK = "# run "  # begins the config, before the run's id
 
 
 def require_known_format(version: int, path: Path, newest: int = MODEL_FORMAT) -> None:
+    """Refuse a file or folder that a later release wrote."""
     if version > newest:
         raise FvsvmError(
             f"{path} has format {version}, and this fvsvm reads up to {newest}: upgrade fvsvm."
@@ -21,16 +22,16 @@ def require_known_format(version: int, path: Path, newest: int = MODEL_FORMAT) -
 
 
 def run_id_of(folder: Path) -> str | None:
-    """The name of the run that has written in a folder, if one has."""
+    """Return the id of the run that has written in a folder, or None."""
     if not (folder / CONFIG).is_file():
         return None
     with (folder / CONFIG).open(encoding="utf-8", errors="replace") as file:
         line = file.readline(100)
-    return line.removeprefix(MARK).strip() if line.startswith(MARK) else None
+    return line.removeprefix(RUN_MARK).strip() if line.startswith(RUN_MARK) else None
 
 
 def read_metrics(folder: Path) -> dict[str, Any] | None:
-    """None unless a run has finished there."""
+    """Return the metrics of the run that has finished in a folder, or None."""
     try:
         metrics = json.loads((folder / METRICS).read_bytes())
         version = int(metrics["format_version"])
@@ -41,7 +42,7 @@ def read_metrics(folder: Path) -> dict[str, Any] | None:
 
 
 def training_metrics(folder: Path) -> dict[str, Any]:
-    """Those of a run that can be updated."""
+    """Return the metrics of a run that can be updated. Refuse any other folder."""
     metrics = read_metrics(folder) if folder.is_dir() else None
     if metrics and "models" in metrics:
         raise FvsvmError(f"{folder} is fused: update each of its runs, and fuse them again.")

@@ -20,9 +20,11 @@ MAX_ROW_GROUP_BYTES = 2 << 30  # of a parquet file
 
 
 def require_within(count: int, limit: int, owner: object, unit: str, cure: str) -> None:
+    """Refuse an input, called ``owner``, that has more than ``limit`` of some ``unit``."""
     if count > limit:
         raise FvsvmError(f"{owner} has {count:,} {unit}, and the limit is {limit:,}: {cure}.")
 
 
 def require_few_classes(count: int, owner: object) -> None:
+    """Refuse more classes than ``MAX_CLASSES``."""
     require_within(count, MAX_CLASSES, owner, "classes", "check that the labels are not ids")

@@ -19,28 +19,33 @@ _VERSIONS = {
 
 
 def cores() -> int:
-    """joblib knows a container's quota and the affinity mask. SLURM may enforce neither."""
+    """Return how many cores this process may use.
+
+    joblib knows a container's quota and the affinity mask. SLURM may enforce neither.
+    """
     import joblib  # late, since its import sets a variable of the environment
 
     return min(joblib.cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or 1 << 30))
 
 
 def total_memory() -> int:
-    """Bytes. Unlike the free memory, they are the same in every run."""
+    """Return the most bytes that this process may use, which is the same in every run."""
     return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())])
 
 
 def available_memory() -> int:
+    """Return the bytes that this process may still take."""
     left = (max(limit - used, 0) for limit, used in _memory_limits())
     return min([psutil.virtual_memory().available, *left])
 
 
 def used_memory() -> int:
+    """Return this process's resident bytes."""
     return psutil.Process().memory_info().rss
 
 
 def _memory_limits() -> Iterator[tuple[int, int]]:
-    """Each limit and its use so far: of SLURM, of this process's cgroup and of those above it."""
+    """Yield each limit and its use: of SLURM, of this process's cgroup and of those above it."""
     per_cpu, cpus = (int(os.getenv(f"SLURM_{key}") or 0) for key in ("MEM_PER_CPU", "CPUS_ON_NODE"))
     if megabytes := int(os.getenv("SLURM_MEM_PER_NODE") or per_cpu * cpus):
         yield megabytes << 20, used_memory()
@@ -55,7 +60,7 @@ def _memory_limits() -> Iterator[tuple[int, int]]:
 
 
 def _used(cgroup: Path, entry: str) -> int:
-    """Some sandboxes give a limit and no statistics."""
+    """Return a cgroup's bytes in use, or this process's where a sandbox gives no statistics."""
     if not (file := cgroup / "memory.stat").exists():
         return used_memory()
     return int(dict(map(str.split, file.read_text().splitlines())).get(entry, 0))

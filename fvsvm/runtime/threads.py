@@ -14,7 +14,10 @@ _PAUSE_SOFT = 1  # OpenMP's omp_pause_soft, which keeps every setting
 
 
 def set_own_threads(count: int) -> None:
-    """As ``torch.set_num_threads``, which would also set the count of every thread to come."""
+    """Set torch's thread count for this thread alone.
+
+    ``torch.set_num_threads`` would also set that of every thread to come.
+    """
     before = torch.get_num_threads()  # a thread's first call resets its count, so that comes first
     if _TORCH is None:
         torch.set_num_threads(count)

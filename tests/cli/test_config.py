@@ -21,7 +21,7 @@ from fvsvm.cli.predict import PredictCommand
 from fvsvm.data.sources.registry import SOURCES
 from fvsvm.features.config import FeatureSettings
 from fvsvm.features.presets import features_of
-from fvsvm.runtime.files import CONF
+from fvsvm.runtime.files import CONF, digest
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.config import OneVsRestSettings
 from fvsvm.svm.losses import loss_schemas
@@ -52,6 +52,7 @@ def test_every_config_composes_into_valid_settings(choice):
     root = ["data.root=x", *needed.get(choice, [])] if has_root else []
     command = build(TrainCommand, composed("train", choice, *root))
     assert command.source().name == (choice[5:] if root else "digits")
+    assert digest(command.result_settings())  # which JSON can therefore hold
     assert (command.settings().features is None) == (choice in ("data=vectors", "features=auto"))
 
 

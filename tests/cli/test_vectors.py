@@ -107,12 +107,9 @@ def test_a_race_of_losses_names_its_winner_and_the_overrides_repeat_it():
     np.testing.assert_allclose(again, race, rtol=1e-3)
 
 
-def test_a_decay_of_0_for_a_ranking_loss_is_another_run_unless_release_1_made_it():
+def test_a_decay_of_0_for_a_ranking_loss_is_another_run():
     x, y = blobs(40, 2, 60)
     np.savez("set.npz", x=x, y=y)
     common = "data=vectors", "data.root=set.npz", "loss=war", "sgd.max_epochs=1", "output_dir=run"
     assert run("train", *common, "cache_dir=cache").status == 0
     assert "other settings" in run("train", *common, "sgd.weight_decay=0").err
-    config = Path("run/config.yaml")
-    config.write_text(config.read_text().replace("weight_decay: null", "weight_decay: 0"))
-    assert "already finished" in run("train", *common, "sgd.weight_decay=0").err

@@ -1,0 +1,92 @@
+"""The config of ``fvsvm.train update=<run>``: that run's own, under what the user has typed."""
+
+from dataclasses import fields
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+from fvsvm.cli.arguments import flatten, is_chosen, literal
+from fvsvm.data.config import DataSettings
+from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.files import user_path
+from fvsvm.runtime.formats import CONFIG, training_metrics
+from fvsvm.runtime.logging import log
+
+_KEPT = "features", "compression", "loss", "sgd", "seed"
+_KEPT_UNLESS_TYPED = "cache_dir", "cache_limit", "max_unreadable"
+_CHANGING_PRESET = "fv_best"  # the best recipe of each release, so its name fixes no values
+
+Values = dict[str, Any]
+
+
+def with_earlier_source(arguments: list[str]) -> list[str]:
+    """Add the earlier run's ``data=`` to an update's arguments, so that Hydra knows its keys."""
+    keys = [each.partition("=")[0] for each in arguments]
+    if "update" not in keys or is_chosen("data", arguments):
+        return arguments
+    at = keys.index("update")
+    name = OverridesParser.create().parse_override(arguments[at]).value()
+    if not name:
+        return arguments
+    name = OmegaConf.create({"name": name}).name
+    return [*arguments[:at], f"data={_saved_config(name)['data']['name']}", *arguments[at:]]
+
+
+def with_earlier_settings(config: DictConfig) -> DictConfig:
+    """Return an update's config with the earlier run's settings. Refuse typed ones that differ."""
+    name = config["update"] if isinstance(config["update"], str) else ""
+    require(bool(name), "update", config["update"] or "''", "the folder of a training run")
+    old, now = _saved_config(name), cast(Values, OmegaConf.to_container(config))
+    typed = _typed_keys(now, old)
+    _require_kept(name, old, config, typed)
+    kept = [*_KEPT, *(key for key in _KEPT_UNLESS_TYPED if key not in typed)]
+    now |= {key: literal(old[key]) for key in kept if key in old}
+    shared = {each.name for each in fields(DataSettings)}
+    is_same_source = now["data"]["name"] == old["data"]["name"]
+    for key, value in old["data"].items():
+        if (is_same_source or key in shared) and f"data.{key}" not in typed:
+            now["data"][key] = literal(value)
+    return OmegaConf.create(now)
+
+
+def _saved_config(name: str) -> Values:
+    """Return the config of the finished training run in a folder. Refuse any other folder."""
+    training_metrics(folder := user_path(name))
+    values = OmegaConf.to_container(OmegaConf.load(folder / CONFIG), resolve=True)
+    if not isinstance(values, dict) or not values.keys() >= {"data", "loss", "sgd"}:
+        raise FvsvmError(f"{folder / CONFIG} is not as the run wrote it: copy it again.")
+    return cast(Values, values)
+
+
+def _typed_keys(now: Values, old: Values) -> set[str]:
+    """Return the keys that the user has set: on the command line, by a preset, or in a config.
+
+    Of a preset or a config, only those count that the ``old`` one has: its release may have fewer.
+    """
+    hydra = HydraConfig.get()
+    keys = {each.partition("=")[0].lstrip("+~") for each in hydra.overrides.task}
+    today, then = flatten(now), flatten(old)
+    shared = today.keys() & then.keys()
+    if hydra.job.config_name != "train":
+        return keys | shared
+    keys |= {f"{group}.name" for group in keys & {"loss", "compression"}}
+    of_preset = {key for key in shared if key.startswith("features.") and "features" in keys}
+    if hydra.runtime.choices.get("features") != _CHANGING_PRESET:
+        return keys | of_preset
+    if any(today[key] != then[key] for key in of_preset - keys):
+        log.warning(f"An update keeps its run's features, which are not today's {_CHANGING_PRESET}")
+    return keys
+
+
+def _require_kept(name: str, old: Values, config: DictConfig, typed: set[str]) -> None:
+    then = flatten(old)
+    for key in sorted(typed - {"features", "loss", "compression"}):
+        is_kept = key.partition(".")[0] in _KEPT or key == "data.folds"
+        if is_kept and (value := OmegaConf.select(config, key)) != then.get(key):
+            was = "not set" if then.get(key) is None else then[key]
+            raise FvsvmError(
+                f"An update keeps the settings of {name}, where {key} is {was}: leave out "
+                f"{key}={value} or the choice that sets it, or train a new model without update."
+            )
