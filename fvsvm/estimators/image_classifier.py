@@ -32,7 +32,7 @@ from fvsvm.estimators.targets import (
     relative,
 )
 from fvsvm.features.presets import features_of
-from fvsvm.model.inference import Scores
+from fvsvm.model.inference import ScoreBlocks
 from fvsvm.model.model import Model
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.duplicates import with_copies
@@ -133,7 +133,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, images: Any) -> np.ndarray:
         """Each image's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
-        scores = Scores.of(self._model().channels, images_in(images))
+        scores = ScoreBlocks.of(self._model().channels, images_in(images))
         return predictions(scores, self.classes_, multilabel=self.model_.calibration.multilabel)
 
     def predict_proba(self, images: Any) -> np.ndarray:
@@ -145,7 +145,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         model, samples = self._model(), samples_of(images)
         targets = self._targets(y, len(samples))
         weights = read_weights(sample_weight, len(samples), "images")
-        scores = Scores.of(model.channels, [sample.image for sample in samples])
+        scores = ScoreBlocks.of(model.channels, [sample.image for sample in samples])
         return quality(
             scores, self.classes_, targets, weights, multilabel=model.calibration.multilabel
         )

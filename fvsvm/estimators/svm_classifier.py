@@ -37,7 +37,7 @@ from fvsvm.estimators.targets import (
     weighed_targets,
 )
 from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.model.inference import Channel, Scores, block_rows
+from fvsvm.model.inference import Channel, ScoreBlocks, block_rows
 from fvsvm.model.io import TrainedOn
 from fvsvm.model.model import Model
 from fvsvm.pipeline.config import Settings
@@ -57,13 +57,13 @@ from fvsvm.training.config import SgdSettings
 from fvsvm.training.online import Stream, partial_fit
 
 
-def predictions(scores: Scores, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
-    return scores.marks() if multilabel else classes[scores.best()]
+def predictions(scores: ScoreBlocks, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
+    return scores.above_zero() if multilabel else classes[scores.best()]
 
 
 @computing()
 def quality(
-    scores: Scores,
+    scores: ScoreBlocks,
     classes: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
@@ -263,7 +263,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores (N, C). For two classes, half the lead of the second one (N,)."""
-        scores = self._scores(X).reduced()
+        scores = self._scores(X).gather()
         return scores[:, 1] if len(self.coef_) < len(self.classes_) else scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -274,7 +274,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities (N, C), in the same order as the scores."""
         scores, chances = self._scores(X), self._calibration.probabilities
-        return scores.reduced(lambda block: chances(torch.from_numpy(block)).numpy())
+        return scores.gather(lambda block: chances(torch.from_numpy(block)).numpy())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. For several labels, mean average precision."""
@@ -351,8 +351,8 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         rows = [self.coef_, self.intercept_]
         return rows if len(self.coef_) == len(self.classes_) else [np.r_[-r, r] for r in rows]
 
-    def _scores(self, X: Any) -> Scores:
+    def _scores(self, X: Any) -> ScoreBlocks:
         check_is_fitted(self)
         x, (weight, bias) = read_matrix(self, X), self._rows()
         cuts = cuts_of(len(x), block_rows(x.shape[1], len(bias)))
-        return Scores((widened(x[cut]) @ weight.T + bias for cut in cuts), len(x))
+        return ScoreBlocks((widened(x[cut]) @ weight.T + bias for cut in cuts), len(x))

@@ -1,7 +1,4 @@
-"""MERGED: A score taken apart by patch, as numbers and as a picture.
-
-Where in a large image a tiled model finds its evidence.
-"""
+"""Take a score apart by patch or by tile, as numbers and as a heat map."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -19,92 +16,69 @@ from fvsvm.data.images.pixels import to_pillow
 from fvsvm.data.inputs import ImageInput
 from fvsvm.data.labels import Label, first_few
 from fvsvm.features.encoder import joined
-from fvsvm.model.encoding import Tiled, encode_images, encode_tiled, input_of
+from fvsvm.model.encoding import TiledVector, encode_images, encode_tiled, input_of
 from fvsvm.model.inference import Channel, encoders_of, score_samples, score_vectors
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
 
+_SIDE = 480  # a heat map's longer side, in pixels
+_RAISED, _LOWERED = (220, 30, 10), (10, 80, 230)  # red and blue
+_FULL = 0.995  # the quantile of the heat that gets the full colour
+_MARGIN, _LINE = 8, 20  # pixels around a panel, and of a line of text
+
+
+class Explanation(NamedTuple):
+    """Where in an image one class's score comes from. ``Model.explain`` returns it.
+
+    Attributes
+    ----------
+    label : str, int, float or bool
+        The class that is explained.
+    score : float
+        Its score, which is ``bias`` plus the sum of ``parts``.
+    bias : float
+        The part of the score that no patch has.
+    parts : ndarray of shape (T,)
+        The part of each patch or tile, channel after channel.
+    boxes : ndarray of shape (T, 4)
+        Each one's top, left, bottom and right, from 0 to 1.
+    heat : ndarray of shape (height, width)
+        Each part spread evenly over its box, so that it has the sum of ``parts``.
+    picture : PIL.Image.Image
+        The photo beside its heat.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fvsvm
+    >>> images = np.random.default_rng(0).random((8, 40, 40))
+    >>> features = {"preset": "fv_small", "gaussians": 2, "pca_dim": 8}
+    >>> model = fvsvm.ImageClassifier(features).fit(images, ["a", "b"] * 4).model_
+    >>> why = model.explain(images[0], label="a")
+    >>> bool(abs(why.bias + why.parts.sum() - why.score) < 0.01)
+    True
+    >>> why.picture.save("why.png")
+    """
+
+    label: Label
+    score: float
+    bias: float
+    parts: np.ndarray
+    boxes: np.ndarray
+    heat: np.ndarray
+    picture: Image.Image
+
 
 class TileEvidence(NamedTuple):
+    """A large image's scores, with the part that each of its T tiles has in them."""
+
     scores: np.ndarray  # (C,)
     boxes: np.ndarray  # (T, 4): each tile's top, left, bottom and right, in pixels
     parts: np.ndarray  # (T, C): its part of the scores
 
     def strongest(self, column: int) -> np.ndarray:
-        """The box of the tile that raises this class's score the most."""
+        """Return the box of the tile that raises this class's score the most."""
         return self.boxes[self.parts[:, column].argmax()]
-
-
-def has_tiles(channels: Sequence[Channel]) -> bool:
-    return any(encoder.poolings for encoder in encoders_of(channels))
-
-
-def find_evidence(
-    channels: Sequence[Channel], images: Sequence[ImageLike]
-) -> Iterator[TileEvidence | UnreadableImageError]:
-    """With one pass over each image's tiles."""
-    weight = torch.cat([each.share * each.weight for each in channels], 1).numpy(force=True)
-    streams: list[Iterator[Tiled | np.ndarray | UnreadableImageError]] = []
-    for encoder in joined(encoders_of(channels)):
-        own, weight = np.hsplit(weight, [encoder.dimension])
-        if encoder.poolings:
-            streams.append(encode_tiled(encoder, images, weight=own))
-        else:
-            streams.append(encode_images(encoder, images))
-    for found in zip(*streams, strict=True):
-        if errors := [each for each in found if isinstance(each, UnreadableImageError)]:
-            yield errors[0]
-            continue
-        vector = np.concatenate([e.vector if isinstance(e, Tiled) else e for e in found])
-        scores = score_vectors(channels, [torch.from_numpy(vector[None])]).numpy(force=True)
-        tiled = [each for each in found if isinstance(each, Tiled)]
-        boxes, places = np.unique(np.vstack([e.boxes for e in tiled]), axis=0, return_inverse=True)
-        parts = np.zeros((len(boxes), scores.shape[2]))
-        np.add.at(parts, places.ravel(), np.vstack([each.parts for each in tiled]))
-        yield TileEvidence(scores[0].sum(0), boxes, parts)
-
-
-def scores_or_evidence(
-    channels: Sequence[Channel], samples: Any
-) -> Iterator[np.ndarray | TileEvidence | UnreadableImageError]:
-    """Each sample's scores (C,), with their places if the model has tiles."""
-    return (find_evidence if has_tiles(channels) else score_samples)(channels, samples)
-
-
-_SIDE = 480  # the longer one of a heat map
-_RAISED, _LOWERED = (220, 30, 10), (10, 80, 230)
-_FULL = 0.995  # the quantile of the heat that gets the full colour
-_MARGIN, _LINE = 8, 20
-
-
-class Explanation(NamedTuple):
-    """``score`` is ``bias`` plus the sum of ``parts``, and ``heat`` has that sum too."""
-
-    label: Label
-    score: float
-    bias: float
-    parts: np.ndarray  # (T,), one for each patch of each channel, or for each tile
-    boxes: np.ndarray  # (T, 4): top, left, bottom and right, from 0 to 1
-    heat: np.ndarray  # (H, W): each part, spread evenly over its box
-    picture: Image.Image  # the photo beside the heat
-
-
-def explainable_column(
-    channels: Sequence[Channel], classes: Sequence[Label], label: Label | None
-) -> int | None:
-    """The label's column. Refuse a model that sees no patches, and a class that it lacks."""
-    if channels[0].input != ImageInput():
-        raise FvsvmError("A heat map needs a model that was trained on photos.")
-    if all(getattr(encoder.descriptor, "pooled", False) for encoder in encoders_of(channels)):
-        raise FvsvmError(
-            "This model sees a photo as one embedding, with no patches to tell apart: train "
-            "with features=fv_cnn or features=dinov2_tokens for heat maps."
-        )
-    names = list(map(str, classes))
-    if label is not None and str(label) not in names:
-        close = difflib.get_close_matches(str(label), names) or names
-        raise FvsvmError(f"The model has no class {label}: use one such as {first_few(close)}.")
-    return None if label is None else names.index(str(label))
 
 
 def explain(
@@ -114,7 +88,10 @@ def explain(
     found: np.ndarray | TileEvidence,
     column: int | None,
 ) -> Explanation:
-    """One of an image's scores (C,), or of its evidence: that in ``column``, or else the best."""
+    """Take one of an image's scores apart: that in ``column``, or else the best.
+
+    ``found`` is what ``scores_or_evidence`` gave for the image.
+    """
     scores = found.scores if isinstance(found, TileEvidence) else found
     column = int(scores.argmax()) if column is None else column
     pieces = [
@@ -136,14 +113,69 @@ def explain(
     bias = sum(channel.share * channel.bias[column].item() for channel in channels)
     label, score = classes[column], float(scores[column])
     width, height = (max(round(side * _SIDE / max(photo.size)), 1) for side in photo.size)
-    heat, unit = _spread(parts, boxes, (height, width)), "tiles" if is_tiled else "patches"
+    heat, unit = _heat_map(parts, boxes, (height, width)), "tiles" if is_tiled else "patches"
     lines.insert(0, f"{label}: score {score:.2f} = bias {bias:.2f} + {unit} {parts.sum():.2f}")
-    picture = _picture(photo.resize((width, height)), heat, lines, close_up)
+    picture = _draw_picture(photo.resize((width, height)), heat, lines, close_up)
     return Explanation(label, score, bias, parts, boxes, heat, picture)
 
 
-def _spread(parts: np.ndarray, boxes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Mark the corners of each box, so that running sums fill it."""
+def explainable_column(
+    channels: Sequence[Channel], classes: Sequence[Label], label: Label | None
+) -> int | None:
+    """Return the label's column. Refuse a model that sees no patches, and a class that it lacks."""
+    if channels[0].input != ImageInput():
+        raise FvsvmError("A heat map needs a model that was trained on photos.")
+    if all(getattr(encoder.descriptor, "pooled", False) for encoder in encoders_of(channels)):
+        raise FvsvmError(
+            "This model sees a photo as one embedding, with no patches to tell apart: train "
+            "with features=fv_cnn or features=dinov2_tokens for heat maps."
+        )
+    names = list(map(str, classes))
+    if label is not None and str(label) not in names:
+        close = difflib.get_close_matches(str(label), names) or names
+        raise FvsvmError(f"The model has no class {label}: use one such as {first_few(close)}.")
+    return None if label is None else names.index(str(label))
+
+
+def has_tiles(channels: Sequence[Channel]) -> bool:
+    """Return whether a model cuts its images into tiles."""
+    return any(encoder.poolings for encoder in encoders_of(channels))
+
+
+def scores_or_evidence(
+    channels: Sequence[Channel], samples: Any
+) -> Iterator[np.ndarray | TileEvidence | UnreadableImageError]:
+    """Yield each sample's scores (C,), or its ``TileEvidence`` if the model has tiles."""
+    return (_tile_evidence if has_tiles(channels) else score_samples)(channels, samples)
+
+
+def _tile_evidence(
+    channels: Sequence[Channel], images: Sequence[ImageLike]
+) -> Iterator[TileEvidence | UnreadableImageError]:
+    """Yield each image's scores and their parts by tile, from one pass over its tiles."""
+    weight = torch.cat([each.share * each.weight for each in channels], 1).numpy(force=True)
+    streams: list[Iterator[TiledVector | np.ndarray | UnreadableImageError]] = []
+    for encoder in joined(encoders_of(channels)):
+        own, weight = np.hsplit(weight, [encoder.dimension])
+        if encoder.poolings:
+            streams.append(encode_tiled(encoder, images, weight=own))
+        else:
+            streams.append(encode_images(encoder, images))
+    for found in zip(*streams, strict=True):
+        if errors := [each for each in found if isinstance(each, UnreadableImageError)]:
+            yield errors[0]
+            continue
+        vector = np.concatenate([e.vector if isinstance(e, TiledVector) else e for e in found])
+        scores = score_vectors(channels, [torch.from_numpy(vector[None])]).numpy(force=True)
+        tiled = [each for each in found if isinstance(each, TiledVector)]
+        boxes, places = np.unique(np.vstack([e.boxes for e in tiled]), axis=0, return_inverse=True)
+        parts = np.zeros((len(boxes), scores.shape[2]))
+        np.add.at(parts, places.ravel(), np.vstack([each.parts for each in tiled]))
+        yield TileEvidence(scores[0].sum(0), boxes, parts)
+
+
+def _heat_map(parts: np.ndarray, boxes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Spread each part evenly over its box, by running sums over marks at the boxes' corners."""
     starts = np.minimum((boxes[:, :2] * shape).round(), np.subtract(shape, 1)).astype(int)
     ends = np.maximum((boxes[:, 2:] * shape).round(), starts + 1).astype(int)
     corners, each = np.zeros(np.add(shape, 1)), parts / (ends - starts).prod(1)
@@ -157,9 +189,10 @@ def _spread(parts: np.ndarray, boxes: np.ndarray, shape: tuple[int, int]) -> np.
     return corners.cumsum(0).cumsum(1)[:-1, :-1]
 
 
-def _picture(
+def _draw_picture(
     photo: Image.Image, heat: np.ndarray, lines: list[str], close_up: Image.Image | None
 ) -> Image.Image:
+    """Draw the lines of text above the photo, its heat and the ``close_up`` of a tile, if any."""
     strength = (abs(heat) / (np.quantile(abs(heat), _FULL) or 1)).clip(0, 1)[..., None]
     faint = 150 + 0.4 * np.asarray(photo.convert("L"))[..., None]
     colours = np.where(heat[..., None] > 0, _RAISED, _LOWERED)
@@ -181,7 +214,10 @@ def _picture(
 
 @cache
 def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own has few letters beyond English. To import matplotlib takes a home folder."""
+    """Load matplotlib's font, since Pillow's own has few letters beyond English.
+
+    matplotlib is not imported, because that needs a home folder.
+    """
     matplotlib: Any = find_spec("matplotlib")
     fonts = Path(matplotlib.origin).parent / "mpl-data/fonts/ttf"
     return ImageFont.truetype(fonts / "DejaVuSans.ttf", 14)

@@ -1,6 +1,8 @@
-"""MERGED: Scores that come a block at a time, so that only what is asked of them is kept.
+"""From samples to scores: each channel encodes them, and its linear head scores the vectors.
 
-From raw samples to scores: each channel encodes them, and its linear head scores the vectors.
+A photo takes this way: ``ScoreBlocks.of`` → ``score_samples`` → ``score_by_channel``, which gets
+its vector from ``encoding.encode_images`` and passes it to ``Channel.scores``. Ready-made vectors
+go straight to ``score_matrix``. A model's score is the sum over its channels.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,15 +20,25 @@ from fvsvm.data.inputs import BagInput, ImageInput, Input, VectorInput
 from fvsvm.data.manifest import Matrices, Sample
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.kernels import quick_start
-from fvsvm.model.encoding import Row, batched, encode_side_by_side, input_of, map_readable, or_raise
+from fvsvm.model.encoding import (
+    Row,
+    batched,
+    encode_side_by_side,
+    input_of,
+    map_readable,
+    raise_unreadable,
+)
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.machine import unmap
+from fvsvm.svm.calibration import Calibration
 
+BLANK_SCORE = -1.0  # of every class, for a blank image: the margin of a class that is absent
 _BATCH = 64  # images scored at a time, and the fewest ready-made vectors that make a fast product
-_VALUES = 1 << 20  # of those vectors and their scores, at a time
+_VALUES = 1 << 20  # the most numbers in a block of ready-made vectors and their scores
+# The work that a call brings is estimated in pixels, to decide whether compiling kernels pays.
 _PHOTO_PIXELS = 100_000  # as under `fv`. A bag is taken to be as much work
 _LEAST_PIXELS = 25_000  # a smaller image has finer patches, or is mostly the cost of calls
-_POLLED = 3  # images, whose size is read if a model may look at more pixels than that
+_MEASURED_IMAGES = 3  # whose size is read, if a model may look at more pixels than a photo's
 
 
 class Channel(NamedTuple):
@@ -39,7 +51,7 @@ class Channel(NamedTuple):
 
     @property
     def input(self) -> Input:
-        """What it takes. The channels of a model all take the same."""
+        """The kind of sample that it takes, which is the same for all channels of a model."""
         return input_of(self.encoder.descriptor) if self.encoder else VectorInput(self.dimension)
 
     @property
@@ -47,37 +59,69 @@ class Channel(NamedTuple):
         return self.weight.shape[1]
 
     def scores(self, vectors: Tensor) -> Tensor:
-        """From vectors (B, D) to (B, C)."""
+        """Return share · (x Wᵀ + b) for vectors x (B, D), as (B, C)."""
         scores = torch.addmm(self.bias, vectors.to(self.weight), self.weight.T)
         return scores if self.share == 1 else scores.mul_(self.share)
 
-
-def moved(channel: Channel, device: torch.device) -> Channel:
-    encoder, weight, bias, share = channel
-    return Channel(encoder and encoder.to(device), weight.to(device), bias.to(device), share)
-
-
-def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
-    return [channel.encoder for channel in channels if channel.encoder is not None]
+    def to(self, device: torch.device) -> "Channel":
+        """Return the channel on a device. Its encoder moves in place."""
+        encoder = self.encoder and self.encoder.to(device)
+        return Channel(encoder, self.weight.to(device), self.bias.to(device), self.share)
 
 
-def predicting(channels: Sequence[Channel], samples: Any) -> AbstractContextManager[None]:
-    """Around the work on a user's samples. Nothing is compiled for a few of them."""
+class ScoreBlocks(NamedTuple):
+    """The scores of N ``samples``, computed a block (B, C) at a time as they are read.
 
-    def pixels_of_each() -> int:
-        return max(_pixels_seen(each.input, samples) for each in channels)
+    So ``predict`` never holds all N × C of them. There is at least one block, and they can be read
+    only once.
+    """
 
-    return quick_start(len(samples), pixels_of_each)
+    blocks: Iterable[np.ndarray]
+    samples: int
+    context: Callable[[], AbstractContextManager[None]] = nullcontext  # in which they are read
 
+    @classmethod
+    def of(cls, channels: Sequence[Channel], x: Any) -> "ScoreBlocks":
+        """Prepare to score a user's input ``x``. An unreadable sample raises when it is reached."""
+        samples = channels[0].input.collect(x)
+        blocks: Iterable[np.ndarray]
+        if not len(samples):
+            blocks = [np.empty((0, len(channels[0].bias)))]
+        elif isinstance(samples, np.ndarray):
+            parts = score_matrix(channels, samples)
+            blocks = (each[:, 0] if len(channels) == 1 else each.sum(1) for each in parts)
+        else:
+            blank = np.full_like(channels[0].bias.numpy(force=True), BLANK_SCORE)
+            rows = raise_unreadable(score_samples(channels, samples), blank)
+            blocks = map(np.array, batched(rows, _BATCH))
+        return cls(blocks, len(samples), partial(predicting, channels, samples))
 
-def _pixels_seen(taken: Input, samples: Any) -> int:
-    """Of a usual sample, as a measure of its work."""
-    if not isinstance(taken, ImageInput):
-        return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
-    if taken.max_pixels <= _PHOTO_PIXELS:
-        return max(taken.max_pixels, _LEAST_PIXELS)
-    usual = usual_pixels([Sample("", image) for image in samples[:_POLLED]])
-    return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)
+    @computing()
+    def gather(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        """Return one array (N, ...) of what ``reduce`` makes of each block: by default, the scores.
+
+        It is allocated once, since small pieces that outlive large blocks would fragment the heap.
+        """
+        with self.context():
+            pieces, start = map(reduce, self.blocks), 0
+            first = next(pieces)
+            whole = np.empty((self.samples, *first.shape[1:]), first.dtype)
+            for piece in chain([first], pieces):
+                whole[start : start + len(piece)] = piece
+                start += len(piece)
+        return whole
+
+    def probabilities(self, calibration: Calibration) -> np.ndarray:
+        """Return the calibrated probabilities (N, C)."""
+        return self.gather(lambda block: calibration.probabilities(torch.from_numpy(block)).numpy())
+
+    def best(self) -> np.ndarray:
+        """Return the column (N,) of each sample's best class."""
+        return self.gather(lambda block: block.argmax(1))
+
+    def above_zero(self) -> np.ndarray:
+        """Return a matrix (N, C) with 1 where a score is above 0."""
+        return self.gather(lambda block: (block > 0).astype(int))
 
 
 def score_samples(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
@@ -87,7 +131,10 @@ def score_samples(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
 
 
 def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]:
-    """Yield each channel's part of them (channels, C), from images, bags or a matrix of vectors."""
+    """Yield each sample's scores by channel (channels, C), or the reason why it has none.
+
+    ``samples`` are images, bags, or a matrix of vectors.
+    """
     if isinstance(samples, np.ndarray | Matrices):
         for matrix in samples.arrays if isinstance(samples, Matrices) else [samples]:
             yield from chain.from_iterable(score_matrix(channels, matrix))
@@ -101,13 +148,8 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
         yield from map_readable(score, rows)
 
 
-def block_rows(dimension: int, classes: int) -> int:
-    """How many ready-made vectors to score at a time."""
-    return max(_VALUES // (dimension + classes), _BATCH)
-
-
 def score_matrix(channels: Sequence[Channel], vectors: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the scores (B, channels, C) of the next ready-made vectors."""
+    """Yield the scores (B, channels, C) of ready-made vectors (N, D), a block at a time."""
     size = block_rows(vectors.shape[1], len(channels) * len(channels[0].bias))
     for start in range(0, len(vectors), size):
         block = np.array(vectors[start : start + size], np.result_type(vectors.dtype, np.float32))
@@ -116,15 +158,20 @@ def score_matrix(channels: Sequence[Channel], vectors: np.ndarray) -> Iterator[n
 
 
 def score_vectors(channels: Sequence[Channel], vectors: Sequence[Tensor]) -> Tensor:
-    """Scores (B, channels, C), from a matrix for each channel or one that has them side by side."""
+    """Return scores (B, channels, C), from a matrix for each channel, or one for all of them."""
     if len(vectors) < len(channels):
         vectors = vectors[0].split([channel.dimension for channel in channels], dim=1)
     parts = [channel.scores(x) for channel, x in zip(channels, vectors, strict=True)]
     return parts[0][:, None] if len(parts) == 1 else torch.stack(parts, dim=1)
 
 
+def block_rows(dimension: int, classes: int) -> int:
+    """Return how many ready-made vectors to score at a time."""
+    return max(_VALUES // (dimension + classes), _BATCH)
+
+
 def best_classes(scores: np.ndarray, k: int) -> np.ndarray:
-    """The ``k`` best (B, k) of scores (B, C), or all C. A tie goes to the lower class."""
+    """Return the columns (B, k) of the best scores (B, C), best first. Ties go to the lower."""
     if k == 1:
         return scores.argmax(1)[:, None]
     best = np.empty((len(scores), k := min(k, scores.shape[1])), int)
@@ -134,52 +181,25 @@ def best_classes(scores: np.ndarray, k: int) -> np.ndarray:
     return best
 
 
-BLANK_SCORE = -1.0  # of every class, for a blank image: the margin of a class that is absent
-_BATCH = 64
+def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
+    """Return the channels' encoders. A model of ready-made vectors has none."""
+    return [channel.encoder for channel in channels if channel.encoder is not None]
 
 
-class Scores(NamedTuple):
-    """Those of so many ``samples``, in at least one block (B, C). They can be read once."""
+def predicting(channels: Sequence[Channel], samples: Any) -> AbstractContextManager[None]:
+    """Return the context in which to score a user's samples: for a few, no kernel is compiled."""
 
-    blocks: Iterable[np.ndarray]
-    samples: int
-    context: Callable[[], AbstractContextManager[None]] = nullcontext  # in which they are read
+    def pixels_of_each() -> int:
+        return max(_pixels_seen(each.input, samples) for each in channels)
 
-    @classmethod
-    def of(cls, channels: Sequence[Channel], x: Any) -> "Scores":
-        """From what the channels take. An unreadable sample raises its error."""
-        samples = channels[0].input.collect(x)
-        blocks: Iterable[np.ndarray]
-        if not len(samples):
-            blocks = [np.empty((0, len(channels[0].bias)))]
-        elif isinstance(samples, np.ndarray):
-            parts = score_matrix(channels, samples)
-            blocks = (each[:, 0] if len(channels) == 1 else each.sum(1) for each in parts)
-        else:
-            blank = np.full_like(channels[0].bias.numpy(force=True), BLANK_SCORE)
-            rows = or_raise(score_samples(channels, samples), blank)
-            blocks = map(np.array, batched(rows, _BATCH))
-        return cls(blocks, len(samples), partial(predicting, channels, samples))
+    return quick_start(len(samples), pixels_of_each)
 
-    @computing()
-    def reduced(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-        """What ``reduce`` makes of each block, end to end.
 
-        It is allocated once, since small pieces that outlive large blocks would fragment the heap.
-        """
-        with self.context():
-            pieces, start = map(reduce, self.blocks), 0
-            first = next(pieces)
-            whole = np.empty((self.samples, *first.shape[1:]), first.dtype)
-            for piece in chain([first], pieces):
-                whole[start : start + len(piece)] = piece
-                start += len(piece)
-        return whole
-
-    def best(self) -> np.ndarray:
-        """Each sample's best class (N,)."""
-        return self.reduced(lambda block: block.argmax(1))
-
-    def marks(self) -> np.ndarray:
-        """1 where a score is above 0 (N, C)."""
-        return self.reduced(lambda block: (block > 0).astype(int))
+def _pixels_seen(taken: Input, samples: Any) -> int:
+    """Estimate the pixels that a model looks at in one sample, as a measure of its work."""
+    if not isinstance(taken, ImageInput):
+        return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
+    if taken.max_pixels <= _PHOTO_PIXELS:
+        return max(taken.max_pixels, _LEAST_PIXELS)
+    usual = usual_pixels([Sample("", image) for image in samples[:_MEASURED_IMAGES]])
+    return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)

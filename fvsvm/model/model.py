@@ -1,7 +1,4 @@
-"""MERGED: Several models as one.
-
-A trained classifier, from raw input to scores.
-"""
+"""``Model``, a trained classifier from raw input to scores; ``load``; and several models as one."""
 
 import os
 from collections.abc import Sequence
@@ -14,10 +11,19 @@ from torch import Tensor
 from fvsvm.data.arrays.values import is_bfloat16
 from fvsvm.data.labels import Label, joined_names
 from fvsvm.features.encoder import fingerprint_of
-from fvsvm.model.encoding import encode_to_matrix, or_raise
+from fvsvm.model.encoding import encode_to_matrix, raise_unreadable
 from fvsvm.model.explain import Explanation, explain, explainable_column, scores_or_evidence
-from fvsvm.model.inference import Channel, Scores, best_classes, encoders_of, moved, predicting
-from fvsvm.model.io import TrainedOn, read_model, write_model
+from fvsvm.model.inference import Channel, ScoreBlocks, best_classes, encoders_of, predicting
+from fvsvm.model.io import (
+    PICKLE_FORMAT,
+    ModelParts,
+    TrainedOn,
+    model_from_bytes,
+    model_to_bytes,
+    read_model,
+    require_known_pickle,
+    write_model,
+)
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
@@ -27,14 +33,39 @@ from fvsvm.svm.fusion import Fusion
 
 
 class Model:
-    """A trained classifier. Get one from ``fvsvm.load``; the constructor is private.
+    """A trained classifier with its encoders.
 
-    Each method takes what the model was trained on. Images ``x`` are paths, PIL images, arrays,
-    encoded bytes or binary files: alone, or in an iterable or an indexable set. An array is
-    (height, width) or (height, width, channels), of uint8, uint16 or floats from 0 to 1. Bags are
-    arrays (T, D) or their files, likewise. Vectors are an array or tensor (N, D), or one (D,).
-    Results have one row per sample. An unreadable file raises ``FvsvmError``.
+    Get one from ``fvsvm.load``, or as ``ImageClassifier.model_``. The constructor is private.
+
+    A model has one or more channels. Each turns a sample into a vector, such as the Fisher vector
+    of its SIFT descriptors, and scores that with a linear classifier. The model's score is their
+    weighted sum. A model of ready-made vectors has one channel, with no encoder.
+
+    Attributes
+    ----------
+    classes : list of length C
+        The class names, in the order of the columns.
+    channels : list
+        Each has the tensors ``weight`` (C, D) and ``bias`` (C,), and its ``share`` of the score.
+    calibration : named tuple
+        The ``slope`` and ``offset`` from scores to logits, and whether it is ``multilabel``.
+    origin : dict
+        How the training data was split.
+
+    Examples
+    --------
+    >>> import fvsvm
+    >>> X, y = [[0, 0], [0, 1], [5, 0], [5, 1]], ["left", "left", "right", "right"]
+    >>> fvsvm.SVMClassifier(random_state=0).fit(X, y).save("model.safetensors")
+    >>> model = fvsvm.load("model.safetensors")
+    >>> model.predict([[0, 0.5], [5, 0.5]]).tolist()
+    ['left', 'right']
+    >>> names, scores = model.predict_topk([5, 0.5], k=2)
+    >>> names.tolist(), scores.shape
+    ([['right', 'left']], (1, 2))
     """
+
+    __module__ = "fvsvm"  # the name that a pickle stores
 
     def __init__(
         self,
@@ -44,135 +75,248 @@ class Model:
         origin: dict[str, Any],
         trained_on: TrainedOn | None = None,
     ) -> None:
-        self._classes, self._channels = list(classes), list(channels)
-        self._calibration, self._origin = calibration, origin
-        self._trained_on = trained_on
+        self._parts = ModelParts(list(classes), list(channels), calibration, origin, trained_on)
 
     def __repr__(self) -> str:
-        dimension = sum(channel.dimension for channel in self._channels)
-        return f"<fvsvm.Model: {len(self._classes)} classes, {dimension:,} dimensions>"
+        dimension = sum(channel.dimension for channel in self.channels)
+        return f"<fvsvm.Model: {len(self.classes)} classes, {dimension:,} dimensions>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy is on the CPU, so that it opens anywhere."""
-        channels = [c._replace(weight=c.weight.cpu(), bias=c.bias.cpu()) for c in self._channels]
-        return Model, (self._classes, channels, self._calibration, self._origin, self._trained_on)
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the model's file, so that a pickle or a copy is on the CPU and opens anywhere."""
+        return {"format_version": PICKLE_FORMAT, "model": model_to_bytes(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_known_pickle(state)
+        self._parts = model_from_bytes(state["model"])
 
     @property
     def classes(self) -> list[Label]:
         """The class names, in the order of the score columns."""
-        return list(self._classes)
+        return list(self._parts.classes)
 
     @property
     def channels(self) -> list[Channel]:
         """Each has a ``weight`` (C, D), a ``bias`` (C,) and its ``share`` of the score."""
-        return list(self._channels)
+        return list(self._parts.channels)
 
     @property
     def calibration(self) -> Calibration:
         """The ``slope`` and ``offset`` from scores to logits, and whether it is ``multilabel``."""
-        return self._calibration
+        return self._parts.calibration
 
     @property
     def origin(self) -> dict[str, Any]:
         """How the training data was split, as the model's file has it."""
-        return dict(self._origin)
+        return dict(self._parts.origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that ``fvsvm.load`` opens. An existing folder gets ``model.safetensors``."""
+        """Write the model to a file that ``fvsvm.load`` and the commands open.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to write. An existing folder gets ``model.safetensors``.
+        """
         write_model(self, user_path(path))
 
     @computing()
     def to(self, device: str | torch.device) -> Self:
-        """Move the model to ``cpu``, ``cuda``, ``cuda:<number>`` or ``auto``, and return it."""
-        source, target = self._channels[0].bias.device, find_device(device)
+        """Move the model to a device, where it predicts from now on.
+
+        Parameters
+        ----------
+        device : str or torch.device
+            ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
+
+        Returns
+        -------
+        self : Model
+        """
+        source, target = self.channels[0].bias.device, find_device(device)
         if source != target:
             try:
-                self._channels = [moved(channel, target) for channel in self._channels]
+                self._move(target)
             except RuntimeError:  # the encoders move in place, and a full GPU may hold a part
-                self._channels = [moved(channel, source) for channel in self._channels]
+                self._move(source)
                 raise
         return self
 
     def transform(self, x: Any) -> np.ndarray:
-        """The vectors (N, D) that the classifier sees."""
-        samples, encoders = self._channels[0].input.collect(x), encoders_of(self._channels)
-        if encoders:
-            with predicting(self._channels, samples):
+        """Encode samples as the vectors that the classifier sees.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            One sample or many, as in ``decision_function``.
+
+        Returns
+        -------
+        vectors : ndarray of shape (N, D)
+            Several channels stand side by side.
+        """
+        samples = self.channels[0].input.collect(x)
+        if encoders := encoders_of(self.channels):
+            with predicting(self.channels, samples):
                 return encode_to_matrix(encoders, samples)
         return samples.astype(np.float32) if is_bfloat16(samples) else samples
 
     def decision_function(self, x: Any) -> np.ndarray:
-        """Scores (N, C). Higher is more likely."""
-        return Scores.of(self._channels, x).reduced()
+        """Score each sample for each class.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            One sample or many, of the kind that the model was trained on.
+
+            - An image is a path, a PIL image, a file's bytes, a binary file, or an array
+              (height, width[, channels]) of uint8, uint16 or floats from 0 to 1. Several come in
+              an iterable or a dataset.
+            - A bag is an array (T, D) of descriptors, or its file.
+            - Vectors are an array or a tensor (N, D), or one (D,).
+
+        Returns
+        -------
+        scores : ndarray of shape (N, C)
+            Higher is more likely. Two classes have two columns, unlike in the estimators.
+
+        Raises
+        ------
+        FvsvmError
+            If a sample cannot be read.
+        """
+        return ScoreBlocks.of(self.channels, x).gather()
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """Calibrated probabilities (N, C). They sum to 1 unless a sample has several labels."""
-        chances = self._calibration.probabilities
-        return Scores.of(self._channels, x).reduced(lambda s: chances(torch.from_numpy(s)).numpy())
+        """Estimate the calibrated probability of each class.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            One sample or many, as in ``decision_function``.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (N, C)
+            A row sums to 1, unless the model gives several labels.
+        """
+        return ScoreBlocks.of(self.channels, x).probabilities(self.calibration)
 
     def predict(self, x: Any) -> np.ndarray:
-        """Each sample's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
-        if self._calibration.multilabel:
-            return Scores.of(self._channels, x).marks()
+        """Label each sample.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            One sample or many, as in ``decision_function``.
+
+        Returns
+        -------
+        labels : ndarray of shape (N,) or (N, C)
+            The best class. With several labels, a matrix with 1 where a score is above 0.
+        """
+        if self.calibration.multilabel:
+            return ScoreBlocks.of(self.channels, x).above_zero()
         return self.predict_topk(x, k=1)[0][:, 0]
 
     def predict_topk(self, x: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
-        """The names (N, k) and scores (N, k) of the best classes, best first; at most all C."""
+        """Find each sample's best classes.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            One sample or many, as in ``decision_function``.
+        k : int, default=5
+            The number of classes to give.
+
+        Returns
+        -------
+        labels : ndarray of shape (N, min(k, C))
+            The classes, best first.
+        scores : ndarray of shape (N, min(k, C))
+            Their scores.
+        """
         require(isinstance(k, int | np.integer) and k >= 1, "k", k, "a whole number from 1")
 
-        def leaders(scores: np.ndarray) -> np.ndarray:
+        def top_k(scores: np.ndarray) -> np.ndarray:
             columns = best_classes(scores, k)
             values = np.take_along_axis(scores, columns, 1)
-            return np.rec.fromarrays([columns, values], [("c", int), ("s", values.dtype)])
+            return np.rec.fromarrays([columns, values], [("column", int), ("score", values.dtype)])
 
-        found = Scores.of(self._channels, x).reduced(leaders)
-        names = np.array(self._classes, object if len(set(map(type, self._classes))) > 1 else None)
-        return names[found["c"]], found["s"].copy()
+        found = ScoreBlocks.of(self.channels, x).gather(top_k)
+        are_mixed = len(set(map(type, self.classes))) > 1  # NumPy would turn them all into text
+        names = np.array(self.classes, object if are_mixed else None)
+        return names[found["column"]], found["score"].copy()
 
     @computing()
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
-        """Which patches of one image raised and lowered the score of ``label``, or of the best."""
-        column = explainable_column(self._channels, self._classes, label)
-        if len(images := self._channels[0].input.collect(image)) != 1:
+        """Show which patches of one image raised and lowered a class's score.
+
+        Parameters
+        ----------
+        image : image
+            Exactly one, as in ``decision_function``.
+        label : class name, default=None
+            The class whose score is explained. None is the best one.
+
+        Returns
+        -------
+        explanation : Explanation
+            Each patch's part of the score, and a heat map of them as its ``picture``.
+        """
+        column = explainable_column(self.channels, self.classes, label)
+        if len(images := self.channels[0].input.collect(image)) != 1:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
-        with predicting(self._channels, images):
-            (found,) = or_raise(scores_or_evidence(self._channels, images))
-            return explain(self._channels, self._classes, images[0], found, column)
+        with predicting(self.channels, images):
+            (found,) = raise_unreadable(scores_or_evidence(self.channels, images))
+            return explain(self.channels, self.classes, images[0], found, column)
 
-
-def trained_on(model: Model) -> TrainedOn | None:
-    """None for a model that kept no record of its samples, as those of release 1."""
-    return model._trained_on
-
-
-def with_record(model: Model, origin: dict[str, Any], record: TrainedOn | None) -> Model:
-    return Model(model.classes, model.channels, model.calibration, origin, record)
+    def _move(self, device: torch.device) -> None:
+        channels = [channel.to(device) for channel in self.channels]
+        self._parts = self._parts._replace(channels=channels)
 
 
 @computing()
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
-    """Open a model from a run's folder, or from its ``model.safetensors``.
+    """Open a saved model. Nothing in the file is executed.
 
-    ``device`` is ``cpu``, ``cuda``, ``cuda:<number>`` or ``auto``. Nothing in the file is executed.
+    Parameters
+    ----------
+    path : str or os.PathLike
+        A model's file, or the folder of a run.
+    device : str or torch.device, default="cpu"
+        Where to predict, as in ``Model.to``.
+
+    Returns
+    -------
+    model : Model
+
+    Examples
+    --------
+    >>> import fvsvm
+    >>> svm = fvsvm.SVMClassifier().fit([[0, 0], [0, 1], [5, 0], [5, 1]], [0, 0, 1, 1])
+    >>> svm.save("model.safetensors")
+    >>> fvsvm.load("model.safetensors")
+    <fvsvm.Model: 2 classes, 2 dimensions>
     """
     target = find_device(device)
     return Model(*read_model(user_path(path))).to(target)
 
 
-def all_classes(models: Sequence[Model]) -> list[Label]:
-    return joined_names(*(model.classes for model in models))
+def trained_on(model: Model) -> TrainedOn | None:
+    """Return a model's record of its training samples, or None if it keeps none."""
+    return model._parts.trained_on
 
 
-def widen(values: Tensor, model: Model, classes: Sequence[Label]) -> Tensor:
-    """From a row for each of the model's classes to one for each of ``classes``, with zeros."""
-    numbers = {str(name): number for number, name in enumerate(classes)}
-    rows = values.new_zeros(len(classes), *values.shape[1:])
-    rows[[numbers[str(name)] for name in model.classes]] = values
-    return rows
+def with_record(model: Model, origin: dict[str, Any], record: TrainedOn | None) -> Model:
+    """Return the same classifier with another ``origin`` and record of its training samples."""
+    return Model(model.classes, model.channels, model.calibration, origin, record)
 
 
 def blend(models: Sequence[Model], fusion: Fusion) -> Model:
-    """Channels with the same encoder become one, so that a sample is encoded once."""
+    """Join models into one, whose score is the sum of theirs as ``fusion`` weighs them.
+
+    Channels with the same encoder become one, so that a sample is encoded once.
+    """
     classes = all_classes(models)
     channels: dict[str | None, Channel] = {}
     members = zip(models, fusion.shares.tolist(), fusion.gains, fusion.shifts, strict=True)
@@ -187,9 +331,26 @@ def blend(models: Sequence[Model], fusion: Fusion) -> Model:
 
 
 def _merged(first: Channel, second: Channel) -> Channel:
+    """Return one channel whose scores are the sum of two channels' with the same encoder."""
     share = first.share + second.share
     weight, bias = (
         torch.lerp(a, b.to(a), second.share / share)
         for a, b in ((first.weight, second.weight), (first.bias, second.bias))
     )
     return Channel(first.encoder, weight, bias, share)
+
+
+def all_classes(models: Sequence[Model]) -> list[Label]:
+    """Return the classes that any of the models has."""
+    return joined_names(*(model.classes for model in models))
+
+
+def widen(values: Tensor, model: Model, classes: Sequence[Label]) -> Tensor:
+    """Spread ``values``, a row for each of the model's classes, over the rows of ``classes``.
+
+    The rows of the classes that the model lacks are zero.
+    """
+    numbers = {str(name): number for number, name in enumerate(classes)}
+    rows = values.new_zeros(len(classes), *values.shape[1:])
+    rows[[numbers[str(name)] for name in model.classes]] = values
+    return rows
