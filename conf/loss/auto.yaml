@@ -1,4 +1,4 @@
-# Race the losses that suit the labels, and keep the best on validation data.
+# Compare the losses that suit the labels, and keep the best on validation data.
 name: auto
 beta: auto
 cost: auto

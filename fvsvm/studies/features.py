@@ -1,4 +1,4 @@
-"""The experiments of the XRCE slides: normalisation, and compression."""
+"""Studies of the features, from the XRCE slides: normalisation and compression."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,16 @@ from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.store.reader import cuts_of
 from fvsvm.store.vectors import VectorSet
 from fvsvm.studies.figures import Panel
-from fvsvm.studies.lab import ACCURACY, Findings, Lab, Row, Study, accuracies, map_parts, means
+from fvsvm.studies.lab import (
+    ACCURACY_TITLE,
+    Findings,
+    Lab,
+    Row,
+    Study,
+    accuracies,
+    map_parts,
+    means,
+)
 
 _PLAIN = {"power": 1.0, "l2": False, "regions": ["1x1"], "intra": False}
 _SWITCHES: dict[str, Row] = {
@@ -23,12 +32,12 @@ _SWITCHES: dict[str, Row] = {
     "regions": {"regions": ["1x1", "3x1", "2x2"]},
 }
 _ALL = {key: value for switch in _SWITCHES.values() for key, value in switch.items()}
-_KINDS = {1: "none", 4: "sq8", 16: "pq", 32: "pq", 64: "pq"}
+_CODECS = {1: "none", 4: "sq8", 16: "pq", 32: "pq", 64: "pq"}  # by compression ratio
 _BLOCK = 256
 
 
 @dataclass
-class Normalisation(Study):
+class NormalisationStudy(Study):
     """Each improvement of the Fisher vector alone, and all three, by channel and fused."""
 
     descriptors: list[str]
@@ -47,12 +56,12 @@ class Normalisation(Study):
             key = {"normalisation": name, "descriptors": "+".join(self.descriptors)}
             for channel, top1 in lab.trial(key, partial(train, changes))["by_channel"].items():
                 trials.append({"normalisation": name, "channel": channel, "top1": top1})
-        panel = Panel(trials, "normalisation", "top1", "channel", "", ACCURACY, "kinds")
+        panel = Panel(trials, "normalisation", "top1", "channel", "", ACCURACY_TITLE, "kinds")
         return Findings("Normalising the Fisher vector", trials, trials, [panel])
 
 
 @dataclass
-class Compression(Study):
+class CompressionStudy(Study):
     """Quantization against feature hashing, at the same number of bytes."""
 
     ratios: list[int]
@@ -60,7 +69,7 @@ class Compression(Study):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            {*self.ratios} <= {*_KINDS}, "study.ratios", self.ratios, "some of 1, 4, 16, 32, 64"
+            {*self.ratios} <= {*_CODECS}, "study.ratios", self.ratios, "some of 1, 4, 16, 32, 64"
         )
 
     def run(self, lab: Lab) -> Findings:
@@ -69,12 +78,12 @@ class Compression(Study):
                 return lab.fit(lab.data("none"), "ovr")
             if method == "hashing":
                 return lab.fit(hashed(lab.data("none"), ratio, lab.seed), "ovr")
-            return lab.fit(lab.quantized(_kind(ratio)), "ovr")
+            return lab.fit(lab.quantized(_compression(ratio)), "ovr")
 
         def is_possible(ratio: int) -> bool:
             vectors = lab.data("none").train.vectors
             try:
-                _kind(ratio).require_trainable(len(vectors), vectors.dimension)
+                _compression(ratio).require_trainable(len(vectors), vectors.dimension)
             except FvsvmError as error:
                 log.warning(f"The ratio {ratio} is left out. {str(error).partition(':')[0]}.")
                 return False
@@ -88,26 +97,26 @@ class Compression(Study):
             for ratio in ratios
         ]
         table = means(trials, ["method", "ratio"], ["top5"])
-        panel = Panel(table, "ratio", "top1", "method", "Times smaller", ACCURACY, "steps")
+        panel = Panel(table, "ratio", "top1", "method", "Times smaller", ACCURACY_TITLE, "steps")
         return Findings("Quantization against hashing", table, trials, [panel])
 
 
-def _kind(ratio: int) -> CompressionSettings:
-    return CompressionSettings(_KINDS[ratio], max(ratio, 16))
+def _compression(ratio: int) -> CompressionSettings:
+    return CompressionSettings(_CODECS[ratio], max(ratio, 16))
 
 
 def hashed(splits: Splits, ratio: int, seed: int) -> Splits:
-    """Weinberger's hash kernel: each dimension is added to one of fewer, with a random sign."""
+    """Apply Weinberger's hash kernel: add each dimension to one of fewer, with a random sign."""
     dimension, random = splits.train.vectors.dimension, np.random.default_rng(seed)
     width = max(dimension // ratio, 1)
-    places = torch.tensor(random.permutation(dimension) % width)
+    buckets = torch.tensor(random.permutation(dimension) % width)
     signs = torch.tensor(random.choice([-1, 1], dimension), dtype=torch.float32)
 
     def fold(data: Dataset) -> Dataset:
         rows = np.arange(len(data))
         folded = torch.zeros(len(rows), width)
         for cut in cuts_of(len(rows), _BLOCK):
-            folded[cut].index_add_(1, places, data.vectors.read(rows[cut]).float() * signs)
+            folded[cut].index_add_(1, buckets, data.vectors.read(rows[cut]).float() * signs)
         return data.with_vectors(VectorSet.of(folded.numpy()))
 
     return map_parts(splits, fold)

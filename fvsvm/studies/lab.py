@@ -1,16 +1,10 @@
-"""MERGED: What every study has in common.
+"""What all studies share: the ``Study`` base class, and the ``Lab`` that trains for them."""
 
-Gives a study its vectors, trains for it, and keeps each trial's result in the cache.
-
-Smaller sets, drawn from the datasets of a study.
-"""
-
-import dataclasses
 import statistics
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -33,75 +27,43 @@ from fvsvm.runtime.logging import log, quiet
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.store.dataset import Dataset, Splits, stratified_sample
 from fvsvm.studies.figures import Panel
+from fvsvm.svm.config import AutoSettings, OneVsRestSettings
 from fvsvm.svm.losses import LOSSES
 from fvsvm.training.config import SgdSettings
 
-
-def parts_of(splits: Splits) -> list[Dataset]:
-    """Training, validation and test, all of which a study has."""
-    assert splits.val is not None
-    assert splits.test is not None
-    return [splits.train, splits.val, splits.test]
-
-
-def map_parts(splits: Splits, change: Callable[[Dataset], Dataset]) -> Splits:
-    train, val, test = map(change, parts_of(splits))
-    return Splits(train, val or None, test=test)
+Row = dict[str, Any]  # of a table, by column
+TUNED = ("eta", "beta", "weight_decay", "schedule")  # what the search chooses
+# Titles of axes.
+ACCURACY_TITLE = "Top-1 accuracy (%)"
+SAMPLES_TITLE = "Training samples a class, at most"
 
 
-def with_samples(splits: Splits, per_class: int, seed: int | Sequence[int]) -> Splits:
-    """At most so many training samples of each class."""
-    is_kept = stratified_sample(splits.train.labels.values, seed, most=per_class)
-    return splits._replace(train=splits.train.take(is_kept))
-
-
-def with_classes(splits: Splits, count: int, seed: int | Sequence[int]) -> Splits:
-    """At most so many classes, and first those that have samples in every split."""
-    order = np.random.default_rng(seed).permutation(splits.train.labels.classes)
-    gaps = sum(~np.isin(order, data.labels.values) for data in parts_of(splits))
-    chosen = np.sort(order[np.argsort(gaps, kind="stable")][:count])
-
-    def restrict(data: Dataset) -> Dataset:
-        kept = data.take(np.isin(data.labels.values, chosen))
-        return kept.with_labels(
-            Labels.of(np.searchsorted(chosen, kept.labels.values), chosen.tolist())
-        )
-
-    return map_parts(splits, restrict)
-
-
-def accuracies(card: MetricAccumulator) -> dict[str, float]:
-    """Means over the classes, in percent, as the paper gives them."""
-    metrics = card.metrics()
-    return {k: 100 * metrics[f"{k}_per_class"].item() for k in ("top1", "top5")}
-
-
-Row = dict[str, Any]
-TUNED = ("eta", "beta", "weight_decay", "schedule")
-
-
-@dataclasses.dataclass
+@dataclass
 class Lab:
-    """As in the paper, settings are chosen on validation data, and nothing is refitted."""
+    """Gives a study its vectors, trains for it, and keeps each trial's result in the cache.
+
+    As in the paper, settings are chosen on validation data, and nothing is refitted.
+    """
 
     manifest: Manifest
     features: FeatureSettings | None
     sgd: SgdSettings
     seed: int
     workspace: Workspace
-    name: object  # of the study, and of all the above that decides a result
-    _last: tuple[Row, Splits] | None = None
+    name: object  # the cache key: the study, and all of the above that decides a result
+    _last: tuple[Row, Splits] | None = None  # the latest result of `data`
 
     def __post_init__(self) -> None:
-        """The studies test the paper's method, so nothing is added to it unasked."""
+        """Keep to the paper's method: no preconditioning or weight decay unless asked for."""
         kind = "none" if self.sgd.precondition == "auto" else self.sgd.precondition
         decay = self.sgd.weight_decay or 0
-        self.sgd = dataclasses.replace(self.sgd, precondition=kind, weight_decay=decay)
+        self.sgd = replace(self.sgd, precondition=kind, weight_decay=decay)
 
     def trial(self, key: Row, run: Callable[[], Row], *, timed: bool = False) -> Row:
-        """``key``, followed by what ``run`` measures or has measured before.
+        """Return ``key`` joined with the result of ``run``, which is cached under that key.
 
-        A ``timed`` one is kept only until the study has finished, since a machine's load changes.
+        A ``timed`` result is kept only until the study has finished, since a machine's load
+        changes.
         """
         if timed:
             found = self.workspace.checkpoints.remember(digest(key), run)
@@ -112,7 +74,7 @@ class Lab:
         return key | found
 
     def repeats(self, key: Row, count: int, run: Callable[[int, Row], Row]) -> list[Row]:
-        """``run`` gets each repeat's number, and the settings that the first one's search chose."""
+        """Run ``count`` trials. ``run`` gets its number, and the settings that the first chose."""
         rows = [self.trial(key | {"repeat": 0}, lambda: run(0, {}))]
         tuned = {name: rows[0][name] for name in TUNED}
         for number in range(1, count):
@@ -120,10 +82,10 @@ class Lab:
         return rows
 
     def fit(self, splits: Splits, loss: str, seed: int = 0, **changes: Any) -> Row:
-        """Train with the study's settings but for ``changes``, and score on the test part."""
+        """Train with the study's settings and these ``changes``, and score on the test split."""
         beta = changes.pop("beta", None) or "auto"
-        chosen = LOSSES[loss].Settings(loss, **({"beta": beta} if loss == "ovr" else {}))
-        settings = Settings(chosen, dataclasses.replace(self.sgd, **changes), self.seed + seed)
+        chosen = AutoSettings("auto", beta=beta).of(loss, LOSSES[loss].Settings)
+        settings = Settings(chosen, replace(self.sgd, **changes), self.seed + seed)
         with quiet(), open_workspace(self.workspace.device) as workspace:
             result = train_on_vectors(splits, settings, workspace)
         (fitted,) = result.fits
@@ -138,18 +100,18 @@ class Lab:
         }
 
     def run_pipeline(self, **changes: Any) -> Result:
-        """A whole training run with other features, which may have several channels."""
+        """Run a whole training with these ``changes`` to the features, on all their channels."""
         return train_model(self.manifest, self._settings(changes, "auto"), self.workspace)
 
     def data(self, compression: str = "auto", **changes: Any) -> Splits:
-        """The vectors of the first channel, with these ``changes`` to the features."""
+        """Return the vectors of the first channel, with these ``changes`` to the features."""
         key = changes | {"compression": compression}
         if self._last is None or self._last[0] != key:
             self._last = key, self._encoded(self._settings(changes, compression))
         return self._last[1]
 
     def quantized(self, kind: CompressionSettings) -> Splits:
-        """With codes for the training vectors. The others stay exact."""
+        """Return the data with its training vectors quantized. The others stay exact."""
         splits = self.data("none")
         train, name = splits.train, digest([self.name, len(splits.train)])
         rows = np.arange(len(train))
@@ -158,7 +120,7 @@ class Lab:
         return splits._replace(train=train.with_vectors(codes))
 
     def sizes(self, wanted: Iterable[int]) -> list[int]:
-        """These numbers of training samples a class, but none above what the largest has."""
+        """Return these numbers of training samples a class, capped at the largest class's."""
         most = self.manifest.labels(self.manifest.rows("train")).sizes().max().item()
         return sorted({min(size, most) for size in wanted})
 
@@ -168,8 +130,8 @@ class Lab:
                 "This study varies the features: give photos or bags, without features.from_model."
             )
         return Settings(
-            LOSSES["ovr"].Settings("ovr"),
-            dataclasses.replace(self.sgd, refit=False),
+            OneVsRestSettings("ovr"),
+            replace(self.sgd, refit=False),
             self.seed,
             self.features and self.features.changed(**changes),
             CompressionSettings(compression),
@@ -191,25 +153,23 @@ class Lab:
         return splits._replace(test=test)
 
 
-ACCURACY = "Top-1 accuracy (%)"
-SAMPLES = "Training samples a class, at most"
-
-
 class Findings(NamedTuple):
+    """A study's results: its tables, and the panels of its figure."""
+
     title: str
-    table: list[Row]
-    trials: list[Row]
+    table: list[Row]  # the means
+    trials: list[Row]  # each single run
     panels: list[Panel]
     others: Sequence[list[Row]] = ()  # as the study's `other_tables` name them
 
 
 @dataclass
 class Study(ABC):
-    """A study's fields are its ``study.*`` settings. Numbers among them are above 0."""
+    """An experiment. Its fields are its ``study.*`` settings, whose numbers must be above 0."""
 
     name: str
-    other_tables: ClassVar[tuple[str, ...]] = ()
-    uses_data: ClassVar[bool] = True
+    other_tables: ClassVar[tuple[str, ...]] = ()  # the names of its further CSV files
+    uses_data: ClassVar[bool] = True  # False if it draws its own
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
@@ -218,11 +178,18 @@ class Study(ABC):
             require(valid or value is None, f"study.{key}", value, "values above 0")
 
     @abstractmethod
-    def run(self, lab: Lab) -> Findings: ...
+    def run(self, lab: Lab) -> Findings:
+        """Run each trial through ``lab.trial``, and return the tables and the figure."""
+
+
+def accuracies(card: MetricAccumulator) -> dict[str, float]:
+    """Return top-1 and top-5 as the paper gives them: means over the classes, in percent."""
+    metrics = card.metrics()
+    return {k: 100 * metrics[f"{k}_per_class"].item() for k in ("top1", "top5")}
 
 
 def means(trials: Sequence[Row], keys: Sequence[str], more: Sequence[str] = ()) -> list[Row]:
-    """A row for each combination of ``keys``: the mean accuracy, its deviation, and more means."""
+    """Return the means of top-1 and of ``more``, with top-1's deviation, by ``keys``."""
     groups = defaultdict(list)
     for trial in trials:
         groups[tuple(trial[key] for key in keys)].append(trial)
@@ -237,6 +204,40 @@ def means(trials: Sequence[Row], keys: Sequence[str], more: Sequence[str] = ()) 
 
 
 def representations(gaussians: Sequence[int], words: int | None) -> dict[str, Row]:
-    """By name, the changes to the features that give a bag of words and each Fisher vector."""
+    """Return, by name, the changes to the features for a bag of words and each Fisher vector."""
     bag = {f"BOV {words}": {"coder": "bov", "gaussians": words, "intra": False}} if words else {}
     return bag | {f"FV {count}": {"coder": "fisher", "gaussians": count} for count in gaussians}
+
+
+def with_samples(splits: Splits, per_class: int, seed: int | Sequence[int]) -> Splits:
+    """Return the splits with at most ``per_class`` random training samples of each class."""
+    is_kept = stratified_sample(splits.train.labels.values, seed, most=per_class)
+    return splits._replace(train=splits.train.take(is_kept))
+
+
+def with_classes(splits: Splits, count: int, seed: int | Sequence[int]) -> Splits:
+    """Return the splits with at most ``count`` random classes, preferring those in every split."""
+    order = np.random.default_rng(seed).permutation(splits.train.labels.classes)
+    gaps = sum(~np.isin(order, data.labels.values) for data in parts_of(splits))
+    chosen = np.sort(order[np.argsort(gaps, kind="stable")][:count])
+
+    def restrict(data: Dataset) -> Dataset:
+        kept = data.take(np.isin(data.labels.values, chosen))
+        return kept.with_labels(
+            Labels.of(np.searchsorted(chosen, kept.labels.values), chosen.tolist())
+        )
+
+    return map_parts(splits, restrict)
+
+
+def parts_of(splits: Splits) -> list[Dataset]:
+    """Return the training, validation and test sets, all of which a study has."""
+    assert splits.val is not None
+    assert splits.test is not None
+    return [splits.train, splits.val, splits.test]
+
+
+def map_parts(splits: Splits, change: Callable[[Dataset], Dataset]) -> Splits:
+    """Apply ``change`` to each of the three sets."""
+    train, val, test = map(change, parts_of(splits))
+    return Splits(train, val or None, test=test)

@@ -1,4 +1,4 @@
-"""The four losses, against the samples, the overlap, the classes and the dimension."""
+"""Studies that compare the paper's four losses: by samples, overlap, classes and dimension."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -16,8 +16,8 @@ from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.studies.figures import Panel
 from fvsvm.studies.lab import (
-    ACCURACY,
-    SAMPLES,
+    ACCURACY_TITLE,
+    SAMPLES_TITLE,
     Findings,
     Lab,
     Row,
@@ -27,29 +27,14 @@ from fvsvm.studies.lab import (
     with_classes,
     with_samples,
 )
-from fvsvm.svm.losses import PAPERS_LOSSES
 
-_CORNERS = 5
-
-
-def _compare(
-    lab: Lab, axis: str, values: Iterable[Any], repeats: int, draw: Callable[[Any, int], Splits]
-) -> list[Row]:
-    """In each repeat, every loss gets the same ``draw``."""
-
-    def fit(value: Any, loss: str, number: int, tuned: Row) -> Row:
-        return lab.fit(draw(value, number), loss, number, **tuned)
-
-    return [
-        trial
-        for value, loss in itertools.product(values, PAPERS_LOSSES)
-        for trial in lab.repeats({axis: value, "loss": loss}, repeats, partial(fit, value, loss))
-    ]
+_PAPERS_LOSSES = "ovr", "mul", "rnk", "war"  # Table 1
+_CORNERS = 5  # the classes of `GaussiansStudy`
 
 
 @dataclass
 class SamplesStudy(Study):
-    """Figure 5, and Tables 5 and 6."""
+    """The losses against the training samples a class (Figure 5, Tables 5 and 6)."""
 
     per_class: list[int]
     repeats: int
@@ -70,7 +55,7 @@ class SamplesStudy(Study):
                 "the effect of SGD's seed"
             )
         trials, tests = _compare(lab, "per_class", sizes, self.repeats, draw), []
-        for size, pair in itertools.product(sizes, itertools.combinations(PAPERS_LOSSES, 2)):
+        for size, pair in itertools.product(sizes, itertools.combinations(_PAPERS_LOSSES, 2)):
             first, second = (
                 np.array([t["top1"] for t in trials if (t["per_class"], t["loss"]) == (size, loss)])
                 for loss in pair
@@ -78,13 +63,16 @@ class SamplesStudy(Study):
             key = {"per_class": size, "first": pair[0], "second": pair[1]}
             tests.append(key | paired_tests(first, second) | {"same_samples": size == most})
         table = means(trials, ["per_class", "loss"], ["top5"])
-        panel = Panel(table, "per_class", "top1", "loss", SAMPLES, ACCURACY, "steps")
+        panel = Panel(table, "per_class", "top1", "loss", SAMPLES_TITLE, ACCURACY_TITLE, "steps")
         return Findings("The losses against the training data", table, trials, [panel], [tests])
 
 
 @dataclass
 class GaussiansStudy(Study):
-    """Table 7. The paper gives no means: these are the corners of a regular pentagon."""
+    """The losses on five overlapping Gaussians in the plane (Table 7).
+
+    The paper gives no means: these are the corners of a regular pentagon.
+    """
 
     sigmas: list[float]
     radius: float
@@ -107,7 +95,7 @@ class GaussiansStudy(Study):
         best = {s: max(r["top1"] for r in table if r["sigma"] == s) for s in self.sigmas}
         gaps = [row | {"gap": row["top1"] - best[row["sigma"]], "deviation": 0} for row in table]
         panels = [
-            Panel(table, "sigma", "top1", "loss", "σ", ACCURACY, "steps"),
+            Panel(table, "sigma", "top1", "loss", "σ", ACCURACY_TITLE, "steps"),
             Panel(gaps, "sigma", "gap", "loss", "σ", "Points from the best loss", "steps"),
         ]
         return Findings("The losses on five Gaussians", table, trials, panels)
@@ -115,7 +103,7 @@ class GaussiansStudy(Study):
 
 @dataclass
 class ClassesStudy(Study):
-    """Figure 7."""
+    """The losses against the number of classes (Figure 7)."""
 
     classes: list[int]
     repeats: int
@@ -131,13 +119,13 @@ class ClassesStudy(Study):
         counts = sorted({min(count, lab.data().train.labels.classes) for count in self.classes})
         trials = _compare(lab, "classes", counts, self.repeats, draw)
         table = means(trials, ["classes", "loss"])
-        panel = Panel(table, "classes", "top1", "loss", "Classes", ACCURACY, "steps")
+        panel = Panel(table, "classes", "top1", "loss", "Classes", ACCURACY_TITLE, "steps")
         return Findings("The losses against the number of classes", table, trials, [panel])
 
 
 @dataclass
 class DimensionStudy(Study):
-    """Figure 8 and Table 8. ``u-ovr`` is unweighted."""
+    """The losses against the features' dimension (Figure 8, Table 8). ``u-ovr`` is unweighted."""
 
     gaussians: list[int]
     words: int | None
@@ -150,12 +138,27 @@ class DimensionStudy(Study):
         trials = [
             lab.trial({"features": name, "loss": loss}, partial(fit, changes, loss))
             for name, changes in representations(sorted(self.gaussians), self.words).items()
-            for loss in (*PAPERS_LOSSES, "u-ovr")
+            for loss in (*_PAPERS_LOSSES, "u-ovr")
         ]
         table = means(trials, ["features", "dimension", "loss"], ["top5"])
         named = [row | {"features": f"{row['features']}\n{row['dimension']:,}"} for row in table]
         panels = [
             Panel(named, "features", key, "loss", "Features and their dimension", title, "kinds")
-            for key, title in (("top1", ACCURACY), ("top5", "Top-5 accuracy (%)"))
+            for key, title in (("top1", ACCURACY_TITLE), ("top5", "Top-5 accuracy (%)"))
         ]
         return Findings("The losses against the features", table, trials, panels)
+
+
+def _compare(
+    lab: Lab, axis: str, values: Iterable[Any], repeats: int, draw: Callable[[Any, int], Splits]
+) -> list[Row]:
+    """Return a trial for each value, loss and repeat. All losses get the same ``draw`` of data."""
+
+    def fit(value: Any, loss: str, number: int, tuned: Row) -> Row:
+        return lab.fit(draw(value, number), loss, number, **tuned)
+
+    return [
+        trial
+        for value, loss in itertools.product(values, _PAPERS_LOSSES)
+        for trial in lab.repeats({axis: value, "loss": loss}, repeats, partial(fit, value, loss))
+    ]

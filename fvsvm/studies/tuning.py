@@ -1,11 +1,11 @@
-"""The settings of one-vs-rest: β, regularisation and the sampling of negatives."""
+"""Studies of one-vs-rest's settings: β, regularisation and the sampling of negatives."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from fvsvm.studies.figures import Panel
-from fvsvm.studies.lab import ACCURACY, Findings, Lab, Row, Study, means, representations
+from fvsvm.studies.lab import ACCURACY_TITLE, Findings, Lab, Row, Study, means, representations
 
 _REGIMES: dict[str, Row] = {
     "λ > 0, decaying η": {"weight_decay": "auto", "schedule": "decaying"},
@@ -14,13 +14,9 @@ _REGIMES: dict[str, Row] = {
 }
 
 
-def _fit(lab: Lab, features: Row, **changes: Any) -> Row:
-    return lab.fit(lab.data(**features), "ovr", **changes)
-
-
 @dataclass
-class Beta(Study):
-    """Figure 3. Ready-made vectors give one curve."""
+class BetaStudy(Study):
+    """Accuracy against β, for each kind of features (Figure 3). Given vectors make one curve."""
 
     betas: list[float]
     gaussians: list[int]
@@ -35,13 +31,15 @@ class Beta(Study):
             for beta in (*sorted(self.betas), "all")
         ]
         table = means(trials, ["features", "dimension", "beta"], ["top5"])
-        panel = Panel(table, "beta", "top1", "features", "Negatives per positive, β", ACCURACY)
+        panel = Panel(
+            table, "beta", "top1", "features", "Negatives per positive, β", ACCURACY_TITLE
+        )
         return Findings("Rebalancing one-vs-rest", table, trials, [panel._replace(scale="steps")])
 
 
 @dataclass
-class Regularisation(Study):
-    """Figure 4."""
+class RegularisationStudy(Study):
+    """Weight decay against early stopping alone, with a fixed or decaying η (Figure 4)."""
 
     other_tables = ("curves.csv",)
 
@@ -61,8 +59,8 @@ class Regularisation(Study):
 
 
 @dataclass
-class Replacement(Study):
-    """Table 4."""
+class ReplacementStudy(Study):
+    """Drawing the negatives with and without replacement (Table 4)."""
 
     repeats: int
 
@@ -77,5 +75,9 @@ class Replacement(Study):
             for trial in lab.repeats({"sampling": name}, self.repeats, partial(fit, way))
         ]
         table = means(trials, ["sampling"], ["top5", "passes"])
-        panel = Panel(table, "sampling", "top1", None, "", ACCURACY, "kinds")
+        panel = Panel(table, "sampling", "top1", None, "", ACCURACY_TITLE, "kinds")
         return Findings("Drawing the negatives of one-vs-rest", table, trials, [panel])
+
+
+def _fit(lab: Lab, features: Row, **changes: Any) -> Row:
+    return lab.fit(lab.data(**features), "ovr", **changes)

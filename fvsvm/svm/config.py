@@ -1,25 +1,25 @@
-"""The ``loss.*`` settings, and a candidate: the numbers that one fit runs with."""
+"""The ``loss.*`` settings, and ``Candidate``: the hyperparameters of one run of SGD."""
 
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from fvsvm.runtime.errors import is_one_of, is_positive, require, require_one_of
 
-# A GPU's block has so many samples, or fewer if it would have more than so many scores.
+# The most samples, and the most scores, in one block on a GPU.
 DEVICE_BLOCK, DEVICE_SCORES = 1024, 1 << 24
 
 
 class Candidate(NamedTuple):
-    """One setting of SGD. Several can be trained side by side, as more rows of W."""
+    """One choice of SGD's hyperparameters. Several train side by side, as more rows of W."""
 
-    eta: float  # the first step's, if it is decaying
-    weight_decay: float = 0.0
+    eta: float  # the step size η; the first one, if it is decaying
+    weight_decay: float = 0.0  # λ
     beta: float | None = None  # one-vs-rest's negatives per positive; infinity is unweighted
-    decaying: bool = False
-    loss: str | None = None  # its name, where several race
+    decaying: bool = False  # whether η falls as 1 / t
+    loss: str | None = None  # its name, where `loss=auto` compares several
 
     def settings(self) -> dict[str, Any]:
-        """As the values of the config keys with these names."""
+        """Return the values as the config spells them."""
         return {
             **({"loss": self.loss} if self.loss else {}),
             "eta": self.eta,
@@ -31,11 +31,15 @@ class Candidate(NamedTuple):
 
 @dataclass
 class LossSettings:
+    """The ``loss.*`` keys of a loss that has no settings of its own."""
+
     name: str
 
 
 @dataclass
 class OneVsRestSettings(LossSettings):
+    """The keys of one-vs-rest: ``beta`` is its negatives per positive, ``all`` or ``auto``."""
+
     beta: Any = "auto"
 
     def __post_init__(self) -> None:
@@ -45,6 +49,8 @@ class OneVsRestSettings(LossSettings):
 
 @dataclass
 class JointSettings(LossSettings):
+    """The keys of a joint loss: ``cost`` is ``flat``, or ``auto`` for the hierarchy's, if any."""
+
     cost: str = "auto"
 
     def __post_init__(self) -> None:
@@ -53,18 +59,20 @@ class JointSettings(LossSettings):
 
 @dataclass
 class AutoSettings(OneVsRestSettings, JointSettings):
-    """Each loss in the race takes the keys that it knows."""
+    """The keys of ``loss=auto``, which compares all the losses that suit the labels."""
 
     def __post_init__(self) -> None:
         OneVsRestSettings.__post_init__(self)
         JointSettings.__post_init__(self)
 
     def of(self, name: str, schema: type[LossSettings]) -> LossSettings:
-        keys = {each.name: getattr(self, each.name) for each in fields(schema)}
+        """Return one loss's settings: the keys that it shares with these, and else defaults."""
+        known = {each.name for each in fields(schema)}
+        keys = {key: value for key, value in vars(self).items() if key in known}
         return schema(**keys | {"name": name})
 
 
 def require_stable(eta: float, weight_decay: float) -> None:
-    """With ηλ ≥ 1 a step would wipe out the weights, or flip their sign."""
+    """Raise unless ηλ < 1. Otherwise a step would wipe out the weights, or flip their sign."""
     wanted = f"less than 1 / sgd.eta = {1 / eta:g}"
     require(eta * weight_decay < 1, "sgd.weight_decay", weight_decay, wanted)

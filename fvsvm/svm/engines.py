@@ -1,21 +1,16 @@
-"""MERGED: Ways to take a block's SGD steps. All but ``minibatch`` take the steps of a one-sample loop.
+"""The engines: ways to take a block's SGD steps, of which ``iterate`` is the definition.
 
-With the draws fixed, and P[i] the decay built up before step i:
+All but ``minibatch`` take exactly the steps of a loop over single samples, and differ only in
+speed. With the draws fixed, and P[i] the weight decay built up before step i:
 
     S = X Wᵀ,  L = the strictly lower triangle of X Xᵀ
     U[j] = η A[j] / P[j + 1]          the steps, in units of the block's starting weights
-    A = loss(P · (S + L U) + bias)
+    A = rule(P · (S + L U) + bias)    each sample's scores include the steps before it
     W ← P[B] · (W + Uᵀ X)
-
-Repeat a block's rounds until its steps have settled, and seldom wait for the device.
-
-Row i of the steps depends only on the rows above it, so each round settles at least one more. In
-practice ten to thirty rounds settle a thousand. A round too many changes nothing, so the host
-queues more than recent blocks needed, and then asks once.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -23,78 +18,53 @@ from torch import Tensor
 
 from fvsvm.runtime.compute import parallel_for
 from fvsvm.runtime.devices import exact_products, fast_products
+from fvsvm.svm.config import Candidate
 from fvsvm.svm.kernels.hinge import Work
 from fvsvm.svm.kernels.products import add_block, add_sparse_product, lanes_of, score_block
-from fvsvm.svm.losses import Visits
+from fvsvm.svm.losses import ClassCounts, Loss, Visits
 from fvsvm.svm.sampler import draw
-from fvsvm.svm.schedule import Rates
-from fvsvm.svm.weights import SPARSE_DENSITY, Arrays, DenseWeights
+from fvsvm.svm.schedule import Schedule, StepSizes
+from fvsvm.svm.weights import SPARSE_DENSITY, DenseWeights, KernelArrays, Weights
 
-FIRST_GUESS, _MOST = 8, 256  # likely rounds
-_ROUNDING = 16  # units in the last place of a block's longest step
-
-
-def settle(
-    one_round: Callable[[Tensor], Tensor], start: Tensor, likely: int, *, smooth: bool
-) -> tuple[Tensor, int]:
-    """Return the steps (B, M·C) for the scores ``start``, and the next block's ``likely`` rounds.
-
-    Those stay at about what three blocks in four need.
-    """
-    steps, done, enough = torch.zeros_like(start), 0, len(start)
-
-    def run_until(last: int) -> Tensor:
-        """Whether that round changes nothing."""
-        nonlocal steps, done
-        previous = steps
-        while done < min(last, enough):
-            previous, steps, done = steps, one_round(steps), done + 1
-        return _is_within_rounding(steps, previous, start) if smooth else (steps == previous).all()
-
-    while True:
-        answers = [run_until(likely), run_until(likely + likely // 2 + 2)]
-        early, late = torch.stack(answers).tolist()
-        if late or done == enough:
-            change = 1 + likely // 8
-            return steps, max(likely - change, 2) if early else min(likely + 3 * change, _MOST)
-        likely = done + 1
+# The rounds of `iterate` that a block is expected to need: at first, and at most.
+INITIAL_ROUNDS, _MAX_ROUNDS = 8, 256
+_ROUNDING = 16  # smooth steps have settled within this many last bits of a block's longest step
+_TILE_SAMPLES = 64  # in each short sweep of `tiles`
 
 
-def _is_within_rounding(steps: Tensor, previous: Tensor, start: Tensor) -> Tensor:
-    """Smooth steps get there long before their last bits stand still.
+class SgdState(Protocol):
+    """What an engine reads and updates. ``LinearSvm`` is the one implementation."""
 
-    A class whose weights have already overflowed never will, and is not waited for.
-    """
-    rounding = _ROUNDING * torch.finfo(steps.dtype).eps * steps.abs().amax(0)
-    is_close = ((steps - previous).abs_().amax(0) <= rounding) & (rounding < torch.inf)
-    has_overflowed = ~(start[0].abs() < torch.inf)
-    return (is_close | has_overflowed).all()
-
-
-if TYPE_CHECKING:
-    from fvsvm.svm.linear_svm import LinearSvm
-
-# Takes the model, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
-Engine = Callable[["LinearSvm", Tensor, Tensor, Tensor], None]
-
-_SWEEP = 64  # samples of a short sweep
+    weights: Weights
+    loss: Loss
+    schedule: Schedule
+    counts: ClassCounts
+    candidates: list[Candidate]
+    batch_size: int
+    bias_gain: float  # the square of the bias's constant feature
+    rounds: int  # how many rounds of `iterate` the next block is likely to need
+    scores_needed: float  # how many scores a sample of the last block needed, of all M·C
 
 
-def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """The definition, on any device: repeat A = loss(...) until A stops changing.
+# Takes the state, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
+Engine = Callable[[SgdState, Tensor, Tensor, Tensor], None]
+
+
+def iterate(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Take the steps in torch, on any device: repeat A = rule(...) until A stops changing.
 
     Nothing is changed until the last allocation, so a GPU that is full can take a shorter block.
     """
     weights, loss, gain = svm.weights, svm.loss, svm.bias_gain
     start, gram = weights.products(inputs)
     eta, decay = svm.schedule.advance(len(labels), start.dtype)
-    reach = None
-    if loss.repeats and svm.task.replacement:
-        reach = _by_class(svm, eta * (gram.diagonal()[:, None] + gain))
-    rule = loss.rule(Visits(labels, draw(keys, loss.draws_per_sample), start.dtype, reach))
+    score_change = None
+    if loss.repeats and svm.counts.replacement:
+        score_change = _by_class(svm, eta * (gram.diagonal()[:, None] + gain))
+    rule = loss.rule(Visits(labels, draw(keys, loss.draws_per_sample), start.dtype, score_change))
 
     def finite(steps: Tensor) -> Tensor:
-        """Rows that have yet to settle may overflow, and 0 · ∞ would spoil the rows above them."""
+        """Replace overflows in unsettled rows, since 0 · ∞ would spoil the rows above them."""
         return steps.nan_to_num() if loss.smooth else steps
 
     if decay is None:  # the bias is then one more feature
@@ -104,7 +74,7 @@ def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> N
         earlier = torch.full_like(gram, gain).tril_(-1)
 
     def one_round(scaled: Tensor) -> Tensor:
-        """From one guess at η A to the next."""
+        """Return the next guess at η A (B, M·C)."""
         if decay is None:
             scores = torch.addmm(start, lower, finite(scaled))
         else:
@@ -122,58 +92,107 @@ def iterate(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> N
         weights.scale(decay[-1])
 
 
-def sweep(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """Settle the rows of A in one compiled sweep down the Gram matrix."""
+def settle(
+    one_round: Callable[[Tensor], Tensor], start: Tensor, likely: int, *, smooth: bool
+) -> tuple[Tensor, int]:
+    """Repeat ``one_round`` until the steps stop changing, and seldom wait for the device.
+
+    Return the steps (B, M·C) for the scores ``start``, and the next block's ``likely`` rounds,
+    which stay at about what three blocks in four need.
+
+    Row i of the steps depends only on the rows above it, so each round settles at least one more.
+    In practice ten to thirty rounds settle a thousand. A round too many changes nothing, so the
+    host queues more than recent blocks needed, and then asks once.
+    """
+    steps, done, enough = torch.zeros_like(start), 0, len(start)
+
+    def run_until(last: int) -> Tensor:
+        """Run up to round ``last``, and return whether it changed nothing."""
+        nonlocal steps, done
+        previous = steps
+        while done < min(last, enough):
+            previous, steps, done = steps, one_round(steps), done + 1
+        return _is_within_rounding(steps, previous, start) if smooth else (steps == previous).all()
+
+    while True:
+        answers = [run_until(likely), run_until(likely + likely // 2 + 2)]
+        early, late = torch.stack(answers).tolist()
+        if late or done == enough:
+            change = 1 + likely // 8
+            return steps, max(likely - change, 2) if early else min(
+                likely + 3 * change, _MAX_ROUNDS
+            )
+        likely = done + 1
+
+
+def _is_within_rounding(steps: Tensor, previous: Tensor, start: Tensor) -> Tensor:
+    """Return whether two rounds agree up to rounding.
+
+    Smooth steps get there long before their last bits stand still. A class whose weights have
+    already overflowed never will, and is not waited for.
+    """
+    rounding = _ROUNDING * torch.finfo(steps.dtype).eps * steps.abs().amax(0)
+    is_close = ((steps - previous).abs_().amax(0) <= rounding) & (rounding < torch.inf)
+    has_overflowed = ~(start[0].abs() < torch.inf)
+    return (is_close | has_overflowed).all()
+
+
+def sweep(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Take the steps in one compiled sweep down the block's Gram matrix."""
     table, gram = svm.weights.products(inputs)
     steps = table.new_empty(table.shape[::-1]) if svm.loss.smooth else torch.zeros_like(table)
-    arrays = Arrays(table, gram, torch.arange(len(labels)), steps)
-    rates = svm.schedule.advance(len(labels), table.dtype)
-    _run_compiled(svm, _work(svm, arrays, rates, labels, keys, holds_scores=True))
+    arrays = KernelArrays(table, gram, torch.arange(len(labels)), steps)
+    sizes = svm.schedule.advance(len(labels), table.dtype)
+    _run_compiled(svm, _make_work(svm, arrays, sizes, labels, keys, holds_scores=True))
     svm.weights.add(steps.T if svm.loss.smooth else steps, inputs)
-    if rates.decay is not None:
-        svm.weights.scale(rates.decay[-1])
+    if sizes.decay is not None:
+        svm.weights.scale(sizes.decay[-1])
 
 
-def tiles(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """Many short sweeps with compiled products, for a small W: torch's calls would take longer."""
-    rates, rule = svm.schedule.advance(len(labels), inputs.dtype), svm.loss.compiled
-    work = _work(svm, svm.weights.arrays(inputs), rates, labels, keys, holds_scores=True)
+def tiles(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Take the steps in short sweeps with compiled products, which beat torch's for a small W."""
+    sizes, rule = svm.schedule.advance(len(labels), inputs.dtype), svm.loss.compiled
+    work = _make_work(
+        svm, svm.weights.kernel_arrays(inputs), sizes, labels, keys, holds_scores=True
+    )
     matrix, x, is_smooth = work.table, work.source, svm.loss.smooth
-    table, gram = (np.empty((rows, _SWEEP), x.dtype) for rows in (len(matrix), _SWEEP))
+    table, gram = (
+        np.empty((rows, _TILE_SAMPLES), x.dtype) for rows in (len(matrix), _TILE_SAMPLES)
+    )
     steps, lanes = (
         np.empty(table.shape[::-1] if is_smooth else table.shape, x.dtype),
         lanes_of(x.dtype),
     )
     assert rule is not None
     work = work._replace(table=table, source=gram, steps=steps)
-    for start in range(0, len(x), _SWEEP):
-        block, part = x[start : start + _SWEEP], work.part(start, start + _SWEEP)
+    for start in range(0, len(x), _TILE_SAMPLES):
+        block, part = x[start : start + _TILE_SAMPLES], work.part(start, start + _TILE_SAMPLES)
         score_block(matrix, block, lanes, table, gram)
         steps.fill(0)
         rule(part)
         if not is_smooth and np.count_nonzero(steps) <= SPARSE_DENSITY * steps.size:
-            add_sparse_product(matrix, steps, block, part.places)
+            add_sparse_product(matrix, steps, block, part.positions)
         else:
             add_block(matrix, steps.T if is_smooth else steps, block, lanes)
-    svm.touched = work.asked.item() / len(x)
-    if rates.decay is not None:
-        svm.weights.scale(rates.decay[-1])
+    svm.scores_needed = work.score_count.item() / len(x)
+    if sizes.decay is not None:
+        svm.weights.scale(sizes.decay[-1])
 
 
-def loop(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """The compiled one-sample loop, which computes only the scores that the loss asks for."""
+def loop(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Take the steps one sample at a time, computing only the scores that the loss asks for."""
     holds_scores = not isinstance(svm.weights, DenseWeights)
     if holds_scores and svm.loss.smooth:  # every step would go over the whole table
         return sweep(svm, inputs, labels, keys)
-    rates = svm.schedule.advance(len(labels), svm.weights.bias.dtype)
-    arrays = svm.weights.arrays(inputs)
-    _run_compiled(svm, _work(svm, arrays, rates, labels, keys, holds_scores=holds_scores))
-    if rates.decay is not None:
-        svm.weights.scale(rates.decay[-1])
+    sizes = svm.schedule.advance(len(labels), svm.weights.bias.dtype)
+    arrays = svm.weights.kernel_arrays(inputs)
+    _run_compiled(svm, _make_work(svm, arrays, sizes, labels, keys, holds_scores=holds_scores))
+    if sizes.decay is not None:
+        svm.weights.scale(sizes.decay[-1])
 
 
-def minibatch(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """One step on the block's mean loss.
+def minibatch(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Take one step on the block's mean loss.
 
     A pass's short last batch takes a step that is shorter in proportion. Otherwise each of its few
     samples would outweigh the others.
@@ -188,37 +207,42 @@ def minibatch(svm: "LinearSvm", inputs: Tensor, labels: Tensor, keys: Tensor) ->
         svm.weights.scale(decay[-1])
 
 
-def _by_class(svm: "LinearSvm", values: Tensor) -> Tensor:
-    """From (B, M·C) to (B, M, C)."""
+def _by_class(svm: SgdState, values: Tensor) -> Tensor:
+    """Reshape (B, M·C) to (B, M, C)."""
     return values.unflatten(1, (-1, svm.loss.classes))
 
 
-def _run_compiled(svm: "LinearSvm", work: Work) -> None:
+def _run_compiled(svm: SgdState, work: Work) -> None:
     """Run the loss's compiled rule over a block. Threads share the classes or the candidates."""
-    rule, count = svm.loss.compiled, len(work.places)
+    rule, count = svm.loss.compiled, len(work.positions)
     assert rule is not None
     divided = "classes" if svm.loss.by_class else "candidates"
     every = getattr(work, divided)
 
     def run(part: slice) -> int:
-        own = {"lots": np.empty(count, np.int64), "asked": np.zeros(1, int), divided: every[part]}
+        own = {
+            "draws": np.empty(count, np.int64),
+            "score_count": np.zeros(1, int),
+            divided: every[part],
+        }
         rule(work._replace(**own))
-        return own["asked"].item()
+        return own["score_count"].item()
 
-    values = count * (len(work.table) + svm.touched * work.table.shape[1])
-    svm.touched = sum(parallel_for(run, len(every), values)) / count
+    values = count * (len(work.table) + svm.scores_needed * work.table.shape[1])
+    svm.scores_needed = sum(parallel_for(run, len(every), values)) / count
 
 
-def _work(
-    svm: "LinearSvm",
-    arrays: Arrays,
-    rates: Rates,
+def _make_work(
+    svm: SgdState,
+    arrays: KernelArrays,
+    sizes: StepSizes,
     labels: Tensor,
     keys: Tensor,
     *,
     holds_scores: bool,
 ) -> Work:
-    loss, given, eta = svm.loss, labels.contiguous().numpy(), rates.eta.numpy()
+    """Gather a block's tensors as the NumPy arrays that a kernel takes."""
+    loss, given, eta = svm.loss, labels.contiguous().numpy(), sizes.eta.numpy()
     return Work(
         candidates=np.arange(len(svm.candidates)),
         classes=np.arange(loss.classes),
@@ -226,17 +250,17 @@ def _work(
         holds_scores=holds_scores,
         table=arrays.table.contiguous().numpy(),
         source=arrays.source.contiguous().numpy(),
-        places=arrays.places.contiguous().numpy(),
+        positions=arrays.positions.contiguous().numpy(),
         steps=arrays.steps.contiguous().numpy(),
         bias=svm.weights.bias.numpy(),
         bias_gain=svm.bias_gain,
         eta=eta,
-        decay=eta[:0] if rates.decay is None else rates.decay.numpy(),
+        decay=eta[:0] if sizes.decay is None else sizes.decay.numpy(),
         labels=given if given.ndim == 1 else np.zeros(0, np.int64),
         label_matrix=given if given.ndim == 2 else np.zeros((0, 0), np.int8),
         keys=keys.contiguous().numpy(),
         constants=loss.constants.numpy(),
         costs=loss.costs.numpy(),
-        lots=np.empty(len(given), np.int64),
-        asked=np.zeros(1, int),
+        draws=np.empty(len(given), np.int64),
+        score_count=np.zeros(1, int),
     )

@@ -1,4 +1,4 @@
-"""Late fusion: how much each classifier counts, by the likelihood of held-out labels."""
+"""Late fusion: a weighted sum of several classifiers' scores, fitted to held-out labels."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,15 +13,15 @@ from fvsvm.svm.calibration import Calibration, calibrate, relative_weights
 
 
 class Fusion(NamedTuple):
-    """The fused score of class c is the sum over members m of share_m (gain_mc s_mc + shift_mc)."""
+    """A fusion of classifiers, its members: score_c = Σ_m share_m (gain_mc s_mc + shift_mc)."""
 
-    shares: Tensor  # (M,), which sum to 1
-    gains: Tensor  # (M, C): 0 where the member lacks the class
-    shifts: Tensor  # (M, C)
+    shares: Tensor  # (members,), which sum to 1
+    gains: Tensor  # (members, C): 0 where the member lacks the class
+    shifts: Tensor  # (members, C)
     calibration: Calibration
 
     def apply(self, scores: Sequence[Tensor]) -> Tensor:
-        """From each member's scores (N, C)."""
+        """Return the fused scores (N, C), from each member's scores (N, C)."""
         parts = zip(self.shares, self.rescale(scores), strict=True)
         return torch.stack([share * each for share, each in parts]).sum(0)
 
@@ -39,18 +39,19 @@ def learn_fusion(
     held_out: bool = True,
     weights: np.ndarray | None = None,
 ) -> Fusion:
-    """From each member's scores (N, C), its calibrated slope, and the classes ``known`` (M, C).
+    """Fit a fusion to each member's scores (N, C), by maximum likelihood.
 
-    A class gets a weighted mean of the logits of the members that know it. A member's offset
-    makes its classes comparable with those that it lacks. Without ``held_out`` scores the weights
-    are equal and the members' calibration stands, since training scores favour the one that
-    overfits most.
+    ``slopes`` are those of the members' calibrations, and ``known`` (members, C) masks the classes
+    that each has. A class gets a weighted mean of the logits of the members that know it. A
+    member's offset makes its classes comparable with those that it lacks. Without ``held_out``
+    scores the weights are equal and the members' calibration stands, since training scores favour
+    the one that overfits most.
     """
     from scipy.optimize import minimize
 
     slope = torch.tensor(slopes).double()[:, None]
     scores = [each.double().cpu() for each in scores]
-    surprise = _negative_log_likelihood(labels, relative_weights(weights, len(labels)))
+    likelihood_loss = _negative_log_likelihood(labels, relative_weights(weights, len(labels)))
 
     def fusion(parameters: Tensor) -> Fusion:
         logs, offsets = parameters.view(2, -1)
@@ -61,7 +62,7 @@ def learn_fusion(
     @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = torch.tensor(values, requires_grad=True)
-        total = surprise(fusion(parameters).apply(scores))
+        total = likelihood_loss(fusion(parameters).apply(scores))
         # A prior worth about one sample keeps few or flawless scores from extremes.
         total = (total + (parameters - start).square().sum() / 2) / len(labels)
         return total.item(), torch.autograd.grad(total, parameters)[0].numpy()
@@ -88,7 +89,10 @@ def learn_fusion(
 
 
 def _negative_log_likelihood(labels: Labels, weights: Tensor) -> Callable[[Tensor], Tensor]:
-    """Of logits (N, C). A class with no positive would sink without end, so it has no say."""
+    """Return the function from logits (N, C) to the labels' negative log-likelihood.
+
+    A class with no positive would sink without end, so it is left out.
+    """
     truth, absent = torch.from_numpy(labels.values), torch.from_numpy(labels.sizes() == 0)
 
     def of_softmax(logits: Tensor) -> Tensor:
@@ -97,9 +101,9 @@ def _negative_log_likelihood(labels: Labels, weights: Tensor) -> Callable[[Tenso
         )
 
     def of_sigmoids(logits: Tensor) -> Tensor:
-        worth = weights[:, None] * ((truth >= 0) & ~absent)
+        importance = weights[:, None] * ((truth >= 0) & ~absent)
         return binary_cross_entropy_with_logits(
-            logits, (truth > 0).double(), worth, reduction="sum"
+            logits, (truth > 0).double(), importance, reduction="sum"
         )
 
     return of_sigmoids if labels.multilabel else of_softmax

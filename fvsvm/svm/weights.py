@@ -1,6 +1,7 @@
-"""Ways to hold W and its bias. Each scores a block, gives its Gram matrix and applies its steps.
+"""Ways to hold the weights W and their bias: as a matrix, split over ranks, or in Gram space.
 
-W has M·C rows. What stands for a block's samples (``inputs``) is up to the variant.
+W has M·C rows: row m·C + c is class c of candidate m. X (B, D) is a block's vectors, and each
+variant says what its ``inputs`` are.
 """
 
 from abc import ABC, abstractmethod
@@ -18,33 +19,34 @@ _TINY_PRODUCT = 1 << 22  # multiplications, which take less time than setting up
 SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
 
 
-class Arrays(NamedTuple):
-    """What the compiled loop works on: see ``_kernels.Work``."""
+class KernelArrays(NamedTuple):
+    """The fields of ``kernels.hinge.Work`` that depend on how W is held."""
 
     table: Tensor
     source: Tensor
-    places: Tensor
+    positions: Tensor
     steps: Tensor
 
 
 class Weights(nn.Module, ABC):
-    held: ClassVar[
-        tuple[str, ...]
-    ]  # the tensors that have a row for each of W, and are linear in it
-    bias: Tensor
+    """What an engine needs of W: a block's scores, its Gram matrix, and a way to add its steps."""
+
+    # The names of the tensors that have a row for each row of W, and are linear in it.
+    row_buffers: ClassVar[tuple[str, ...]]
+    bias: Tensor  # (M·C,)
 
     def __init__(self, rows: int, like: Tensor) -> None:
         super().__init__()
         self.register_buffer("bias", like.new_zeros(rows))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Scores (B, M·C), with the bias."""
+        """Return the scores (B, M·C), with the bias."""
         return self.scores(inputs).add_(self.bias[:, None]).T
 
     def take(self, rows: Tensor | slice) -> Self:
-        """A copy of some rows."""
+        """Return a copy of some rows."""
         taken = self.zeros(len(self.bias[rows]))
-        for name in self.held:
+        for name in self.row_buffers:
             values = getattr(self, name)
             if isinstance(rows, slice):
                 getattr(taken, name).copy_(values[rows])
@@ -53,28 +55,29 @@ class Weights(nn.Module, ABC):
         return taken
 
     def move_toward(self, other: Self, share: float) -> None:
-        for name in self.held:
+        """Move this ``share`` of the way to ``other``, in place."""
+        for name in self.row_buffers:
             getattr(self, name).lerp_(getattr(other, name), share)
 
     def products(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """``scores`` and ``gram``."""
+        """Return both ``scores`` and ``gram``."""
         return self.scores(inputs), self.gram(inputs)
 
     @abstractmethod
     def zeros(self, rows: int) -> Self:
-        """New weights of this kind."""
+        """Return new weights of this kind, all zero."""
 
     @abstractmethod
     def scores(self, inputs: Tensor) -> Tensor:
-        """W Xᵀ (M·C, B), as a new contiguous tensor."""
+        """Return W Xᵀ (M·C, B), without the bias, as a new contiguous tensor."""
 
     @abstractmethod
     def gram(self, inputs: Tensor) -> Tensor:
-        """X Xᵀ (B, B)."""
+        """Return X Xᵀ (B, B)."""
 
     @abstractmethod
     def add(self, steps: Tensor, inputs: Tensor) -> None:
-        """W ← W + U X, for ``steps`` U (M·C, B)."""
+        """Add U X to W, for ``steps`` U (M·C, B)."""
 
     @abstractmethod
     def scale(self, factors: Tensor) -> None:
@@ -82,16 +85,17 @@ class Weights(nn.Module, ABC):
 
     @abstractmethod
     def squared_norms(self) -> Tensor:
-        """‖w‖² (M·C,)."""
+        """Return ‖w‖² (M·C,)."""
 
     @abstractmethod
-    def arrays(self, inputs: Tensor) -> Arrays: ...
+    def kernel_arrays(self, inputs: Tensor) -> KernelArrays:
+        """Return the tensors on which a kernel takes a block's steps in place."""
 
 
 class DenseWeights(Weights):
     """W as a ``matrix`` (M·C, D). Inputs are vectors (B, D)."""
 
-    held = "bias", "matrix"
+    row_buffers = "bias", "matrix"
     matrix: Tensor
 
     def __init__(
@@ -114,8 +118,8 @@ class DenseWeights(Weights):
             return linear(self.matrix, inputs)
 
     def gram(self, inputs: Tensor) -> Tensor:
-        is_alone = uses_cpu_kernels(inputs) and torch.get_num_threads() == 1
-        if is_alone and not HAS_AVX512 and len(inputs) % 3 == 0:  # otherwise the library wins
+        is_one_thread = uses_cpu_kernels(inputs) and torch.get_num_threads() == 1
+        if is_one_thread and not HAS_AVX512 and len(inputs) % 3 == 0:  # otherwise the library wins
             gram = inputs.new_zeros(len(inputs), len(inputs))
             add_gram(inputs.contiguous().numpy(), gram.numpy())
             return gram
@@ -131,15 +135,15 @@ class DenseWeights(Weights):
     def squared_norms(self) -> Tensor:
         return torch.linalg.vector_norm(self.matrix, dim=1).square()
 
-    def arrays(self, inputs: Tensor) -> Arrays:
-        room = self.bias.new_empty(1, len(self.bias))
-        return Arrays(self.matrix, inputs, torch.arange(len(inputs)), room)
+    def kernel_arrays(self, inputs: Tensor) -> KernelArrays:
+        scratch = self.bias.new_empty(1, len(self.bias))
+        return KernelArrays(self.matrix, inputs, torch.arange(len(inputs)), scratch)
 
 
 class ShardedWeights(DenseWeights):
     """This rank's columns of W, and the whole bias. Inputs are those columns of the vectors.
 
-    Every rank gets the same sums, and so takes the same steps without being told.
+    Every rank gets the same sums, and so takes the same steps with no further messages.
     """
 
     forward = Weights.forward
@@ -159,12 +163,13 @@ class ShardedWeights(DenseWeights):
 
 
 class GramWeights(Weights):
-    """W as ``coefficients`` (M·C, N) of N known vectors. Inputs are their numbers (B,).
+    """W as ``coefficients`` (M·C, N) of N known vectors. Inputs are their indices (B,).
 
-    ``table`` (M·C, N) keeps the scores of all N up to date, so no step depends on D.
+    ``kernel`` (N, N) is their Gram matrix. ``table`` (M·C, N) keeps the scores of all N up to date,
+    so no step depends on D.
     """
 
-    held = "bias", "coefficients", "table"
+    row_buffers = "bias", "coefficients", "table"
     kernel: Tensor
     coefficients: Tensor
     table: Tensor
@@ -195,12 +200,12 @@ class GramWeights(Weights):
     def squared_norms(self) -> Tensor:
         return torch.linalg.vecdot(self.coefficients, self.table)
 
-    def arrays(self, inputs: Tensor) -> Arrays:
-        return Arrays(self.table, self.kernel, inputs, self.coefficients)
+    def kernel_arrays(self, inputs: Tensor) -> KernelArrays:
+        return KernelArrays(self.table, self.kernel, inputs, self.coefficients)
 
 
 def _add_product(table: Tensor, steps: Tensor, source: Tensor, rows: Tensor | None = None) -> None:
-    """``table += steps @ source[rows]``. Once training is under way, most steps are zero."""
+    """Compute ``table += steps @ source[rows]``. Once training is under way, most steps are 0."""
     limit = SPARSE_DENSITY * steps.numel() / torch.get_num_threads()
     if uses_cpu_kernels(table) and table.numel() and steps.count_nonzero() <= limit:
         rows = torch.arange(len(source)) if rows is None else rows

@@ -18,9 +18,9 @@ def test_the_slope_that_made_the_labels_is_found(scale):
 
 
 def test_several_labels_share_a_sigmoid_and_ignored_marks_do_not_count():
-    marks = (RANDOM.random(SCORES.shape) < expit(2 * SCORES - 1)).astype(np.int8)
-    marks[SCORES > 1.5] = -1
-    found = calibrate(torch.tensor(SCORES), labels_of(marks), held_out=True)
+    targets = (RANDOM.random(SCORES.shape) < expit(2 * SCORES - 1)).astype(np.int8)
+    targets[SCORES > 1.5] = -1
+    found = calibrate(torch.tensor(SCORES), labels_of(targets), held_out=True)
     assert found == (pytest.approx(2, rel=0.05), pytest.approx(-1, rel=0.05), True)
 
 

@@ -19,9 +19,9 @@ C, D = 1000, 1024
 
 
 def build(loss, beta=None):
-    task = ClassCounts.of(Labels.of(np.arange(C), range(C)))
+    class_counts = ClassCounts.of(Labels.of(np.arange(C), range(C)))
     return LinearSvm(
-        LOSSES[loss], task, [Candidate(0.1, 0, beta)], DenseWeights(C, D, torch.float32)
+        LOSSES[loss], class_counts, [Candidate(0.1, 0, beta)], DenseWeights(C, D, torch.float32)
     )
 
 
@@ -48,10 +48,10 @@ def test_few_classes_are_scored_one_by_one(loss, beta, engine):
 def test_war_changes_its_engine_as_violators_become_rare():
     svm, x = build("war"), torch.eye(D)[:200]
     step(svm, x)
-    assert (svm.touched, svm.engine()) == (2, engines.loop)
+    assert (svm.scores_needed, svm.engine()) == (2, engines.loop)
     svm.weights.matrix.copy_(5 * torch.eye(C, D))
     step(svm, x)
-    assert (svm.touched, svm.engine()) == (C, engines.sweep)
+    assert (svm.scores_needed, svm.engine()) == (C, engines.sweep)
 
 
 class Tf32(torch.overrides.TorchFunctionMode):

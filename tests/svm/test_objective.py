@@ -10,7 +10,7 @@ from fvsvm.svm.losses import LOSSES, ClassCounts
 from fvsvm.svm.sampler import draw, plan_pass
 
 SCORES = torch.tensor([[[0.5, 0.25, 1.0, -2.0]]], dtype=torch.float64)
-TASK = ClassCounts.of(Labels.of(np.arange(4), range(4)))
+COUNTS = ClassCounts.of(Labels.of(np.arange(4), range(4)))
 
 
 @pytest.mark.parametrize(
@@ -23,13 +23,13 @@ TASK = ClassCounts.of(Labels.of(np.arange(4), range(4)))
     ],
 )
 def test_the_loss_of_a_worked_example(loss, expected):
-    value = LOSSES[loss](TASK, [Candidate(1, beta=math.inf)]).value(SCORES, torch.tensor([0]))
+    value = LOSSES[loss](COUNTS, [Candidate(1, beta=math.inf)]).value(SCORES, torch.tensor([0]))
     assert value.item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("name", "beta"), [("ovr", 1.0), ("mul", None), ("rnk", None)])
 def test_a_step_follows_the_gradient_on_average(name, beta):
-    loss, scores = LOSSES[name](TASK, [Candidate(1, beta=beta)]), SCORES.clone().requires_grad_()
+    loss, scores = LOSSES[name](COUNTS, [Candidate(1, beta=beta)]), SCORES.clone().requires_grad_()
     loss.value(scores, torch.tensor([0])).backward()
     draws = draw(plan_pass(0, 0, 20000)[1], loss.draws_per_sample)
     steps = loss(SCORES.expand(20000, 1, 4), torch.zeros(20000, dtype=torch.long), draws)

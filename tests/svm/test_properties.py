@@ -35,7 +35,7 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         torch.tensor(random.normal(size=(count, dimension))),
         random.integers(classes, size=count),
     )
-    task = ClassCounts.of(Labels.of(y, range(classes)))._replace(replacement=replacement)
+    class_counts = ClassCounts.of(Labels.of(y, range(classes)))._replace(replacement=replacement)
     candidates = [
         Candidate(eta * n, decay, beta if loss == "ovr" else None, decaying) for n in (1, 2)
     ]
@@ -43,7 +43,7 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
     def scores(engine, size, gram=False):
         rows, inputs = 2 * classes, torch.arange(count) if gram else x
         weights = GramWeights(rows, x @ x.T) if gram else DenseWeights(rows, dimension, x.dtype)
-        svm = LinearSvm(LOSSES[loss], task, candidates, weights, bias_feature=0.3)
+        svm = LinearSvm(LOSSES[loss], class_counts, candidates, weights, bias_feature=0.3)
         for epoch in range(2):
             order, keys = plan_pass(seed, epoch, count)
             svm.step(inputs[order], torch.tensor(y)[order], keys, engine=engine, block_size=size)

@@ -38,8 +38,8 @@ def test_rivals_are_uniform_over_the_other_classes():
 def test_each_class_sees_beta_negatives_per_positive_or_all_there_are(replacement, last):
     counts = [500, 2000, 17500]
     labels = np.repeat(np.arange(3), counts)
-    task = ClassCounts.of(Labels.of(labels, range(3)))._replace(replacement=replacement)
-    loss = OneVsRest(task, [Candidate(0.1, beta=4.0)])
+    class_counts = ClassCounts.of(Labels.of(labels, range(3)))._replace(replacement=replacement)
+    loss = OneVsRest(class_counts, [Candidate(0.1, beta=4.0)])
     draws = draw(plan_pass(0, 0, 20000)[1], 3)
     steps = loss(torch.zeros(20000, 1, 3), torch.tensor(labels), draws)[:, 0]
     assert (steps > 0).sum(0).tolist() == counts

@@ -14,7 +14,7 @@ from fvsvm.svm.engines import iterate, sweep, tiles
 from fvsvm.svm.kernels.products import add_block, lanes_of, score_block
 from tests.svm.test_steps import (
     ENGINES,
-    MARKS,
+    TARGETS,
     C,
     D,
     X,
@@ -31,8 +31,8 @@ PLAIN = {"early_stopping": False, "shuffle": False, "device": "cpu"}
 
 
 def sample_loss(loss, scores, i, option):
-    marks = torch.tensor(MARKS[i] if option else np.eye(C)[Y[i]]).double()
-    counted, truth = scores[marks >= 0], marks[marks >= 0]
+    targets = torch.tensor(TARGETS[i] if option else np.eye(C)[Y[i]]).double()
+    counted, truth = scores[targets >= 0], targets[targets >= 0]
     if loss == "squared_hinge":
         return (1 - (2 * truth - 1) * counted).relu().square().sum()
     if option:
@@ -57,12 +57,12 @@ def by_autograd(loss, option):
 
 
 @pytest.mark.parametrize(("engine", "space", "where"), ENGINES)
-@pytest.mark.parametrize("option", [None, "marks"])
+@pytest.mark.parametrize("option", [None, "multilabel"])
 @pytest.mark.parametrize("loss", SMOOTH)
 def test_engines_take_the_steps_of_a_one_sample_loop(loss, option, engine, space, where):
     for count, block_size in ((3, 7), (3, 200), (1, 200)):  # the first alone has no decay
         svm, inputs = build(loss, CANDIDATES[:count], space, option=option, bias_feature=0.37)
-        labels = MARKS if option else Y
+        labels = TARGETS if option else Y
         found = run_passes(svm, inputs, where, labels, engine=engine, block_size=block_size)
         assert_same(found, [each[: count * C] for each in by_autograd(loss, option)], 1e-10)
 
@@ -73,12 +73,12 @@ def test_float32_with_its_own_exponential_agrees_to_rounding(engine):
     assert_same(run_passes(svm, inputs, engine=engine), by_autograd("softmax", None), 5e-6)
 
 
-@pytest.mark.parametrize("option", [None, "marks"])
+@pytest.mark.parametrize("option", [None, "multilabel"])
 @pytest.mark.parametrize("loss", SMOOTH)
 def test_the_value_is_the_loss(loss, option):
     svm, _ = build(loss, CANDIDATES[:1], option=option)
     scores = torch.tensor(np.random.default_rng(0).normal(size=(9, 1, C)) * 30)
-    found = svm.loss.value(scores, torch.tensor((MARKS if option else Y)[:9]))
+    found = svm.loss.value(scores, torch.tensor((TARGETS if option else Y)[:9]))
     wanted = [sample_loss(loss, scores[i, 0], i, option) for i in range(9)]
     torch.testing.assert_close(found[:, 0], torch.stack(wanted))
 

@@ -14,7 +14,7 @@ from fvsvm.data.labels import Labels
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.engines import iterate, loop, sweep, tiles
 from fvsvm.svm.linear_svm import LinearSvm
-from fvsvm.svm.losses import LOSSES, PAPERS_LOSSES, ClassCounts
+from fvsvm.svm.losses import LOSSES, ClassCounts
 from fvsvm.svm.sampler import draw, plan_pass
 from fvsvm.svm.weights import DenseWeights, GramWeights
 from tests.conftest import needs_cuda
@@ -24,9 +24,10 @@ _random = np.random.default_rng(0)
 Y = np.concatenate([np.arange(C), _random.choice(C, N - C, p=np.arange(1, C + 1) / 28)])
 X = 0.3 * (_random.normal(size=(C, D))[Y] + _random.normal(size=(N, D)) + 0.5)
 COUNTS = np.bincount(Y)
-MARKS = _random.choice(np.array([1, 0, -1], np.int8), (N, C), p=[0.2, 0.7, 0.1])
+TARGETS = _random.choice(np.array([1, 0, -1], np.int8), (N, C), p=[0.2, 0.7, 0.1])
 _groups = np.arange(C)[:, None] // [1, 2, 4]  # a binary tree
 TREE = (_groups[:, None] != _groups).sum(2).astype(np.uint8)
+PAPERS_LOSSES = "ovr", "mul", "rnk", "war"
 KINDS = [("ovr", math.inf), ("ovr", 3.0), ("mul", None), ("rnk", None), ("war", None)]
 ENGINES = [
     (iterate, "dense", "cpu"),
@@ -69,10 +70,10 @@ def textbook(loss, candidate, bias_feature, option=None):
     """Table 1, one sample at a time. The last column of w is the bias, and does not decay."""
     first_eta, decay, beta, decaying, _ = candidate
     cost = TREE if option == "hierarchy" else 1 - np.eye(C)
-    marks = MARKS if option == "marks" else np.eye(C)[Y]
+    targets = TARGETS if option == "multilabel" else np.eye(C)[Y]
     shares = np.ones(C)
     if loss == "ovr":
-        positives, negatives = (marks > 0).sum(0), (marks == 0).sum(0)
+        positives, negatives = (targets > 0).sum(0), (targets == 0).sum(0)
         rates = np.minimum(beta * positives / negatives, 64 if option == "replacement" else 1)
         shares = (positives + rates * negatives) / N
     w = np.zeros((C, D + 1))
@@ -83,8 +84,8 @@ def textbook(loss, candidate, bias_feature, option=None):
             eta = 1 / (decay * (shares * t + 1 / (decay * first_eta)))
         w[:, :D] *= ((1 - eta * decay * shares.clip(max=1)) ** shares.clip(min=1))[:, None]
         if loss == "ovr":
-            for c in np.flatnonzero(marks[i] >= 0):
-                sign, repeats = (1, 1) if marks[i, c] else (-1, int(uniforms[c] < rates[c]))
+            for c in np.flatnonzero(targets[i] >= 0):
+                sign, repeats = (1, 1) if targets[i, c] else (-1, int(uniforms[c] < rates[c]))
                 if option == "replacement" and sign < 0:
                     repeats = int(poisson.isf(uniforms[c], rates[c]))
                 for _ in range(repeats):
@@ -110,11 +111,11 @@ def textbook(loss, candidate, bias_feature, option=None):
 def build(loss, candidates, space="dense", dtype=torch.float64, option=None, **options):
     rows, x = len(candidates) * C, torch.tensor(X, dtype=dtype)
     weights = DenseWeights(rows, D, dtype) if space == "dense" else GramWeights(rows, x @ x.T)
-    task = ClassCounts.of(Labels.of(MARKS if option == "marks" else Y, range(C)))._replace(
+    counts = ClassCounts.of(Labels.of(TARGETS if option == "multilabel" else Y, range(C)))._replace(
         costs=torch.tensor(TREE) if option == "hierarchy" else None,
         replacement=option == "replacement",
     )
-    svm = LinearSvm(LOSSES[loss], task, candidates, weights, **options)
+    svm = LinearSvm(LOSSES[loss], counts, candidates, weights, **options)
     return svm, x if space == "dense" else torch.arange(N)
 
 
@@ -159,14 +160,14 @@ def test_engines_take_the_steps_of_table_1(loss, beta, engine, space, where, dec
     [
         *((loss, None) for loss in PAPERS_LOSSES),
         *((loss, "hierarchy") for loss in ("mul", "rnk", "war")),
-        ("ovr", "marks"),
+        ("ovr", "multilabel"),
         ("ovr", "replacement"),
     ],
 )
 def test_the_papers_options_with_a_fixed_or_decaying_step(
     loss, option, engine, space, where, candidate
 ):
-    candidate, labels = Candidate(*candidate), MARKS if option == "marks" else Y
+    candidate, labels = Candidate(*candidate), TARGETS if option == "multilabel" else Y
     for block_size in (5, 200):
         svm, inputs = build(loss, [candidate], space, option=option, bias_feature=0.37)
         found = run_passes(svm, inputs, where, labels, engine=engine, block_size=block_size)

@@ -29,7 +29,7 @@ def test_threads_share_the_classes_and_a_sampled_pass_asks_for_few_scores(monkey
         weights = DenseWeights(50, 30, torch.float64)
         svm = LinearSvm(OneVsRest, ClassCounts.of(labels_of(y)), [Candidate(0.1, beta=4)], weights)
         svm.step(torch.tensor(x), torch.tensor(y), torch.arange(1000), engine=loop)
-        assert svm.touched == pytest.approx(1 + 4, rel=0.1)
+        assert svm.scores_needed == pytest.approx(1 + 4, rel=0.1)
         found.append(weights.matrix)
     assert found[0].any()
     assert torch.equal(*found)

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Numba kernels for SGD on a CPU. Each has a torch definition in ``losses`` or ``weights``."""

@@ -1,4 +1,4 @@
-"""Per-sample SGD for the CPU: one loop, and one rule for each loss of ``_losses``.
+"""Per-sample SGD for the CPU, with a compiled ``rule`` for each hinge loss.
 
 A step adds a multiple of a row of ``source`` to a row of ``table``. That serves three uses:
 
@@ -17,57 +17,63 @@ import numpy as np
 
 from fvsvm.runtime.compute import helper, kernel
 
-DRAW_BITS = 31
+DRAW_BITS = 31  # a random draw is an integer of this many bits
+# The constants of the generator SplitMix64.
 GOLDEN = 0x9E3779B97F4A7C15
 MIXERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 _u = np.uint64
 _GOLDEN, _MIXER_1, _MIXER_2 = _u(GOLDEN), _u(MIXERS[0]), _u(MIXERS[1])
-_POSITIVE, _EVERY_DRAW = -1, 1 << DRAW_BITS  # below and above all draws
+_POSITIVE, _IGNORED = -1, 1 << DRAW_BITS  # below and above all draws
 
 
 class Work(NamedTuple):
-    """One block. Row m·C + c of ``table``, ``bias`` and ``steps`` is class c of candidate m."""
+    """The arrays that a kernel needs for one block.
 
-    candidates: np.ndarray  # the m to work on,
-    classes: np.ndarray  # and the c, for a rule that goes class by class
+    Row m·C + c of ``table``, ``bias`` and ``steps`` is class c of candidate m.
+    """
+
+    candidates: np.ndarray  # the candidates m to work on
+    classes: np.ndarray  # the classes c to work on, for a rule that goes class by class
     class_count: int  # C
     holds_scores: bool  # whether `table` holds scores, and not W
     table: np.ndarray  # (M·C, B or N or D); updated
-    source: np.ndarray  # as many columns
-    places: np.ndarray  # (B,): each sample's row of `source`, and its column of scores and steps
-    steps: np.ndarray  # shaped as a table of scores, and U is added to it; beside W, one spare row
+    source: np.ndarray  # the vectors or their Gram matrix, with the columns of `table`
+    positions: np.ndarray  # (B,): each sample's row of `source`, and column of scores and steps
+    steps: np.ndarray  # receives the steps if `table` holds scores; otherwise one row of scratch
     bias: np.ndarray  # (M·C,); updated
-    bias_gain: float
+    bias_gain: float  # the square of the bias's constant feature
     eta: np.ndarray  # (B or 1, M·C)
-    decay: np.ndarray  # (B + 1, M·C): P; no rows when there is no weight decay
-    labels: np.ndarray  # (B,), or empty beside
-    label_matrix: np.ndarray  # (B, C), for several labels
-    keys: np.ndarray  # (B,)
-    constants: np.ndarray  # the loss's own
+    decay: np.ndarray  # (B + 1, M·C): the weight decay before each step; no rows for λ = 0
+    labels: np.ndarray  # (B,); empty with several labels
+    label_matrix: np.ndarray  # (B, C) of 1, 0 and -1 (ignore); empty with one label
+    keys: np.ndarray  # (B,): the seeds of the samples' random draws
+    constants: np.ndarray  # `Loss.constants`
     costs: np.ndarray  # (C, C): Δ; no rows for the flat cost
-    lots: np.ndarray  # (B,): room for the samples' draws for one class
-    asked: np.ndarray  # (1,): counts the scores that the rule asks for
+    draws: np.ndarray  # (B,): scratch for the samples' draws for one class
+    score_count: np.ndarray  # (1,): counts the scores that the rule asks for
 
     def part(self, start: int, stop: int) -> "Work":
-        """For some of the samples, whose places then count from 0."""
+        """Return the work for samples ``start`` to ``stop``, whose positions then count from 0."""
         count = len(keys := self.keys[start:stop])
         return self._replace(
-            places=self.places[:count],
+            positions=self.positions[:count],
             eta=self.eta[start:stop] if len(self.eta) > 1 else self.eta,
             decay=self.decay[start : stop + 1],
             labels=self.labels[start:stop],
             label_matrix=self.label_matrix[start:stop],
             keys=keys,
-            lots=self.lots[:count],
+            draws=self.draws[:count],
         )
 
 
-# The helpers allocate nothing, so they can do without the costly counting of references.
+# The helpers allocate nothing, so their kernels skip the costly reference counts (`_nrt=False`).
+# Throughout, i is a sample of the block, m a candidate and c a class.
 
 
 @helper
-def _mixed(state: int, counter: int) -> np.uint64:
+def _split_mix_output(state: int, counter: int) -> np.uint64:
+    """Return output number ``counter`` of SplitMix64, started from ``state``."""
     z = _u(state) + _u(counter + 1) * _GOLDEN
     z = (z ^ (z >> _u(30))) * _MIXER_1
     z = (z ^ (z >> _u(27))) * _MIXER_2
@@ -76,20 +82,22 @@ def _mixed(state: int, counter: int) -> np.uint64:
 
 @kernel()
 def split_mix(state: int, counters: np.ndarray) -> np.ndarray:
-    """Those outputs of the generator SplitMix64 that starts from ``state``."""
+    """Return the outputs numbered ``counters`` of SplitMix64, started from ``state``."""
     outputs = np.empty_like(counters)
     for n in range(len(counters)):
-        outputs[n] = _mixed(state, counters[n])
+        outputs[n] = _split_mix_output(state, counters[n])
     return outputs
 
 
 @helper
 def _draw(key: int, counter: int) -> np.int64:
-    return np.int64(_mixed(key, counter) >> _u(64 - DRAW_BITS))
+    """Return draw number ``counter`` of a sample, as ``sampler.draw`` does."""
+    return np.int64(_split_mix_output(key, counter) >> _u(64 - DRAW_BITS))
 
 
 @helper
 def _other_class(work: Work, i: int, counter: int) -> int:
+    """Return a random class other than the label, as ``sampler.other_classes`` does."""
     pick = (_draw(work.keys[i], counter) * (work.class_count - 1)) >> DRAW_BITS
     return pick + (pick >= work.labels[i])
 
@@ -110,10 +118,11 @@ def _add_scaled(total: np.ndarray, weight: float, values: np.ndarray) -> None:
 
 @helper
 def _score(work: Work, i: int, m: int, c: int) -> float:
+    """Return w_c · x_i + b_c, after all the steps so far."""
     row = m * work.class_count + c
-    work.asked[0] += 1
+    work.score_count[0] += 1
     if work.holds_scores:
-        score = work.table[row, work.places[i]]
+        score = work.table[row, work.positions[i]]
     else:
         score = _dot(work.table[row], work.source[i])
     if len(work.decay):
@@ -122,7 +131,8 @@ def _score(work: Work, i: int, m: int, c: int) -> float:
 
 
 @helper
-def _augmented(work: Work, i: int, m: int, c: int) -> float:
+def _augmented_score(work: Work, i: int, m: int, c: int) -> float:
+    """Return the score plus the cost Δ(y_i, c)."""
     label = work.labels[i]
     return _score(work, i, m, c) + (
         work.costs[label, c] if len(work.costs) else np.uint8(label != c)
@@ -135,86 +145,92 @@ def _eta(work: Work, i: int, row: int) -> float:
 
 
 @helper
-def _reach(work: Work, i: int, m: int, c: int) -> float:
-    x = work.source[work.places[i]]
-    norm = x[work.places[i]] if work.holds_scores else _dot(x, x)
+def _score_change(work: Work, i: int, m: int, c: int) -> float:
+    """Return how far one step on sample i moves its own score for class c."""
+    x = work.source[work.positions[i]]
+    norm = x[work.positions[i]] if work.holds_scores else _dot(x, x)
     return _eta(work, i, m * work.class_count + c) * (norm + work.bias_gain)
 
 
 @helper
 def _step(work: Work, i: int, m: int, c: int, coefficient: float) -> None:
-    """w_c += η A x. If ``table`` holds scores, W follows later from ``steps``."""
-    row, place = m * work.class_count + c, work.places[i]
+    """Add η · coefficient · x_i to w_c. If ``table`` holds scores, W follows from ``steps``."""
+    row, position = m * work.class_count + c, work.positions[i]
     step = _eta(work, i, row) * coefficient
     work.bias[row] += work.bias_gain * step
     if len(work.decay):
         step /= work.decay[i + 1, row]
     if work.holds_scores:
-        work.steps[row, place] += step
-    _add_scaled(work.table[row], work.table.dtype.type(step), work.source[place])
+        work.steps[row, position] += step
+    _add_scaled(work.table[row], work.table.dtype.type(step), work.source[position])
 
 
 @helper
-def _pushes(work: Work, i: int, m: int, c: int) -> float:
-    """How many steps sample i takes as a negative of class c, once it is drawn."""
+def _negative_steps(work: Work, i: int, m: int, c: int) -> float:
+    """Return how many steps sample i takes as a negative of class c, once it is drawn.
+
+    It is 0 or 1 without replacement. With it, the repeats stop when the margin is met.
+    """
     score = _score(work, i, m, c)
     if score <= -1:
         return 0.0
     drawn = 1
-    while drawn < work.constants.shape[2] and work.lots[i] < work.constants[m, c, drawn]:
+    while drawn < work.constants.shape[2] and work.draws[i] < work.constants[m, c, drawn]:
         drawn += 1
     if drawn == 1:
         return 1.0
-    needed = np.ceil((score + 1) / _reach(work, i, m, c))
+    needed = np.ceil((score + 1) / _score_change(work, i, m, c))
     return needed if needed < drawn else drawn
 
 
 @helper
-def _draw_lots(work: Work, c: int) -> None:
-    """A positive's lot is under every chance, and that of a sample to ignore is over them."""
-    lots, least = work.lots, float(_EVERY_DRAW)
+def _draw_for_class(work: Work, c: int) -> None:
+    """Fill ``draws`` for class c. Positives go below every threshold, and ignored samples above."""
+    draws, least = work.draws, float(_IGNORED)
     for m in work.candidates:
         least = min(least, work.constants[m, c, 0])
-    if least < _EVERY_DRAW or work.constants.shape[2] > 1:
-        for i in range(len(lots)):
-            lots[i] = _draw(work.keys[i], c)
+    if least < _IGNORED or work.constants.shape[2] > 1:
+        for i in range(len(draws)):
+            draws[i] = _draw(work.keys[i], c)
     else:  # every negative is shown once, whatever its draw
-        for i in range(len(lots)):
-            lots[i] = 0
+        for i in range(len(draws)):
+            draws[i] = 0
     for i in range(len(work.labels)):
         if work.labels[i] == c:
-            lots[i] = _POSITIVE
+            draws[i] = _POSITIVE
     for i in range(len(work.label_matrix)):
         if work.label_matrix[i, c]:
-            lots[i] = _POSITIVE if work.label_matrix[i, c] > 0 else _EVERY_DRAW
+            draws[i] = _POSITIVE if work.label_matrix[i, c] > 0 else _IGNORED
 
 
 @kernel(_nrt=False)
 def run_ovr(work: Work) -> None:
-    lots = work.lots
+    """Take the steps of ``OneVsRest``: on each positive, and on the negatives that are drawn."""
+    draws = work.draws
     for c in work.classes:
-        _draw_lots(work, c)
+        _draw_for_class(work, c)
         for m in work.candidates:
-            chance = np.int64(np.ceil(work.constants[m, c, 0]))  # ``OneVsRest`` sets it by β
-            for i in range(len(lots)):
-                if lots[i] >= chance:
+            threshold = np.int64(np.ceil(work.constants[m, c, 0]))  # β, as a bound on the draws
+            for i in range(len(draws)):
+                if draws[i] >= threshold:
                     continue
-                if lots[i] == _POSITIVE:
+                if draws[i] == _POSITIVE:
                     coefficient = 1.0 if _score(work, i, m, c) < 1 else 0.0
                 else:
-                    coefficient = -_pushes(work, i, m, c)
+                    coefficient = -_negative_steps(work, i, m, c)
                 if coefficient:
                     _step(work, i, m, c, coefficient)
 
 
-# A joint rule gives the rival that a sample pushes down, and the step's weight, or else a weight 0.
+# A joint rule returns the rival class to push down and the step's weight, which is 0 for no step.
 
 
 @helper
 def _mul(work: Work, i: int, m: int) -> tuple[int, float]:
-    rival, highest = 0, _augmented(work, i, m, 0)
+    """Pick the class with the highest score plus cost, as ``Multiclass`` does."""
+    rival, highest = 0, _augmented_score(work, i, m, 0)
     for c in range(1, work.class_count):
-        augmented = _augmented(work, i, m, c)
+        augmented = _augmented_score(work, i, m, c)
         if augmented > highest:
             rival, highest = c, augmented
     return rival, 1.0 if rival != work.labels[i] else 0.0
@@ -222,25 +238,28 @@ def _mul(work: Work, i: int, m: int) -> tuple[int, float]:
 
 @helper
 def _rnk(work: Work, i: int, m: int) -> tuple[int, float]:
+    """Pick one random class, and step if it violates the margin, as ``Ranking`` does."""
     rival = _other_class(work, i, 0)
-    violated = _augmented(work, i, m, rival) > _score(work, i, m, work.labels[i])
+    violated = _augmented_score(work, i, m, rival) > _score(work, i, m, work.labels[i])
     return rival, 1.0 if violated else 0.0
 
 
 @helper
 def _war(work: Work, i: int, m: int) -> tuple[int, float]:
+    """Draw classes until one violates the margin, as ``WeightedRanking`` does."""
     own = _score(work, i, m, work.labels[i])
     for k in range(work.class_count - 1):
         rival = _other_class(work, i, k)
-        if _augmented(work, i, m, rival) > own:
+        if _augmented_score(work, i, m, rival) > own:
             return rival, work.constants[0, 0, k]
     return 0, 0.0
 
 
 @kernel(inline="always")
 def _run_joint(rule: Callable[[Work, int, int], tuple[int, float]], work: Work) -> None:
+    """Step each sample's own class up, and the rival that ``rule`` picks down."""
     for m in work.candidates:
-        for i in range(len(work.places)):
+        for i in range(len(work.positions)):
             rival, weight = rule(work, i, m)
             if weight:
                 _step(work, i, m, work.labels[i], weight)

@@ -16,15 +16,15 @@ _DEPTH = 128  # terms of those sums at a time, so that their factors stay in the
 
 
 def lanes_of(dtype: np.dtype) -> tuple[int, ...]:
-    """An item for each column of that tile: a tuple's length is known to the compiler."""
+    """Return a tuple as long as a tile is wide, since the compiler knows a tuple's length."""
     return (0,) * ((128 if HAS_AVX512 else 64) // dtype.itemsize)
 
 
 @intrinsic
 def _add_tile(_: Any, out: Any, a: Any, b: Any, row: Any, lanes: Any) -> Any:
-    """``out[row:row + 6] += a[row:row + 6] @ b``, for ``len(lanes)`` columns.
+    """Compute ``out[row:row + 6] += a[row:row + 6] @ b``, for ``len(lanes)`` columns.
 
-    Past the last row, it does that one again. The rows of ``out`` and ``b`` must be contiguous.
+    Rows past the end repeat the last one. The rows of ``out`` and ``b`` must be contiguous.
     """
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
@@ -54,16 +54,16 @@ def _add_tile(_: Any, out: Any, a: Any, b: Any, row: Any, lanes: Any) -> Any:
             for each, r in zip(sums, rows, strict=True):
                 factor = builder.load(place(left, scalar, r, loop.index))
                 single = builder.insert_element(vector(None), factor, first)
-                spread = builder.shuffle_vector(
+                broadcast = builder.shuffle_vector(
                     single, single, ir.VectorType(first.type, len(lanes))(None)
                 )
-                term = builder.fmul(spread, values, flags=["contract"])
+                term = builder.fmul(broadcast, values, flags=["contract"])
                 builder.store(builder.fadd(builder.load(each), term, flags=["contract"]), each)
         for each, r in zip(sums, rows, strict=True):
             builder.store(builder.load(each), place(total, vector, r), align=4)
 
-    is_sound = out.dtype == a.dtype == b.dtype and out.ndim == a.ndim == b.ndim == 2
-    return (types.void(out, a, b, row, lanes), emit) if is_sound else None
+    is_supported = out.dtype == a.dtype == b.dtype and out.ndim == a.ndim == b.ndim == 2
+    return (types.void(out, a, b, row, lanes), emit) if is_supported else None
 
 
 @kernel()
@@ -72,30 +72,30 @@ def score_block(
 ) -> None:
     """Fill ``table`` with W Xᵀ and ``gram`` with X Xᵀ. Their columns come in whole tiles."""
     width = len(lanes)
-    turned = np.empty((_DEPTH, width), x.dtype)
+    transposed = np.empty((_DEPTH, width), x.dtype)
     table.fill(0)
     gram.fill(0)
     for first in range(0, len(x), width):
         own, columns = x[first : first + width], slice(first, first + width)
         if len(own) < width:
-            turned.fill(0)
+            transposed.fill(0)
         for start in range(0, x.shape[1], _DEPTH):
             span = slice(start, start + _DEPTH)
             for i in range(len(own)):
                 values = own[i, span]
                 for d in range(len(values)):
-                    turned[d, i] = values[d]
+                    transposed[d, i] = values[d]
             for row in range(0, len(weights), _ROWS):
-                _add_tile(table[:, columns], weights[:, span], turned, row, lanes)
+                _add_tile(table[:, columns], weights[:, span], transposed, row, lanes)
             for row in range(0, len(x), _ROWS):
-                _add_tile(gram[:, columns], x[:, span], turned, row, lanes)
+                _add_tile(gram[:, columns], x[:, span], transposed, row, lanes)
 
 
 @kernel()
 def add_block(
     weights: np.ndarray, steps: np.ndarray, x: np.ndarray, lanes: tuple[int, ...]
 ) -> None:
-    """``weights += steps[:, : len(x)] @ x``."""
+    """Compute ``weights += steps[:, : len(x)] @ x``."""
     width, steps_taken = len(lanes), steps[:, : len(x)]
     panel, whole = np.empty((len(x), width), x.dtype), x.shape[1] // width * width
     for start in range(0, whole, width):
@@ -126,7 +126,7 @@ def _add_scaled(total: np.ndarray, weight: float, values: np.ndarray) -> None:
 def add_sparse_product(
     table: np.ndarray, steps: np.ndarray, source: np.ndarray, source_rows: np.ndarray
 ) -> None:
-    """``table += steps @ source[source_rows]``, paying only for the steps that are not zero."""
+    """Compute ``table += steps @ source[source_rows]``, skipping the steps that are zero."""
     rows, samples = np.empty(steps.size, np.int64), np.empty(steps.size, np.int64)
     count = 0
     for row in range(len(steps)):
@@ -145,7 +145,7 @@ def add_sparse_product(
 
 @helper
 def _add_dots(x: np.ndarray, i: int, j: int, span: slice, out: np.ndarray) -> None:
-    """Those of three rows from i with three from j. All nine sums stay in registers."""
+    """Add the dot products of rows i..i+2 with rows j..j+2. All nine sums stay in registers."""
     a0, a1, a2 = x[i, span], x[i + 1, span], x[i + 2, span]
     b0, b1, b2 = x[j, span], x[j + 1, span], x[j + 2, span]
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = x.dtype.type(0)
@@ -159,7 +159,7 @@ def _add_dots(x: np.ndarray, i: int, j: int, span: slice, out: np.ndarray) -> No
 
 @kernel(_nrt=False)
 def add_gram(x: np.ndarray, out: np.ndarray) -> None:
-    """``out += x @ x.T`` for a symmetric ``out``, at half the work. Three must divide its rows."""
+    """Compute ``out += x @ x.T`` at half the work, for a symmetric ``out`` of 3k rows."""
     for start in range(0, x.shape[1], _TILE):
         for i in range(0, len(x), 3):
             for j in range(i, len(x), 3):

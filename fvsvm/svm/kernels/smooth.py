@@ -19,7 +19,10 @@ _LEAST_EXPONENT = -40  # a smaller power of e would end in denormal numbers, whi
 
 @helper
 def _exponentiate(values: np.ndarray) -> None:
-    """For values up to 0. In float32 it is 2ⁿ times a series, which the compiler can vectorise."""
+    """Replace values up to 0 by their exponentials.
+
+    In float32 that is 2ⁿ times a series, which the compiler can vectorise.
+    """
     if values.itemsize == 8:
         for c in range(len(values)):
             values[c] = math.exp(max(values[c], _LEAST_EXPONENT))
@@ -35,6 +38,7 @@ def _exponentiate(values: np.ndarray) -> None:
 
 @helper
 def _softmax(work: Work, i: int, scores: np.ndarray) -> None:
+    """Replace the scores by one_hot(y) − softmax(s), as ``Softmax`` does."""
     if len(work.label_matrix):
         _sigmoids(work.label_matrix[i], scores)
         return
@@ -53,19 +57,21 @@ def _softmax(work: Work, i: int, scores: np.ndarray) -> None:
 
 
 @helper
-def _sigmoids(marks: np.ndarray, scores: np.ndarray) -> None:
+def _sigmoids(targets: np.ndarray, scores: np.ndarray) -> None:
+    """Replace the scores by target − sigmoid(s), or by 0 where the target is -1."""
     for c in range(len(scores)):
-        chance = 1 / (1 + math.exp(min(-scores[c], -_LEAST_EXPONENT)))
-        scores[c] = marks[c] - chance if marks[c] >= 0 else 0
+        probability = 1 / (1 + math.exp(min(-scores[c], -_LEAST_EXPONENT)))
+        scores[c] = targets[c] - probability if targets[c] >= 0 else 0
 
 
 @helper
 def _squared_hinge(work: Work, i: int, scores: np.ndarray) -> None:
+    """Replace the scores by 2 t max(0, 1 − t s) for t = ±1, as ``SquaredHinge`` does."""
     zero, one, two = scores.dtype.type(0), scores.dtype.type(1), scores.dtype.type(2)
     if len(work.label_matrix):
         for c in range(len(scores)):
-            mark = work.label_matrix[i, c]
-            sign = one if mark > 0 else -one if mark == 0 else zero
+            target = work.label_matrix[i, c]
+            sign = one if target > 0 else -one if target == 0 else zero
             scores[c] = two * sign * max(one - sign * scores[c], zero)
         return
     own = scores[work.labels[i]]
@@ -76,7 +82,10 @@ def _squared_hinge(work: Work, i: int, scores: np.ndarray) -> None:
 
 @helper
 def _score_by_steps(work: Work, i: int, rows: slice, scores: np.ndarray) -> None:
-    """The block's scores, moved by the steps before i. Four at a time spare loads and stores."""
+    """Fill ``scores`` from the block's first scores and the steps of the samples before i.
+
+    Taking four steps at a time spares loads and stores.
+    """
     table, gram, steps = work.table[rows], work.source[i], work.steps
     for c in range(len(scores)):
         scores[c] = table[c, i]
@@ -111,11 +120,12 @@ def _step_weights(weights: np.ndarray, x: np.ndarray, steps: np.ndarray) -> None
 
 @kernel(inline="always")
 def _run(rule: Callable[[Work, int, np.ndarray], None], work: Work) -> None:
+    """Score each sample in turn, apply ``rule``, and step every class."""
     gain = work.bias.dtype.type(work.bias_gain)
     for m in work.candidates:
         rows = slice(m * work.class_count, (m + 1) * work.class_count)
         bias = work.bias[rows]
-        for i in range(len(work.places)):
+        for i in range(len(work.positions)):
             values = work.steps[i if work.holds_scores else 0][rows]  # scores, then A, then U
             if work.holds_scores:
                 _score_by_steps(work, i, rows, values)
@@ -138,7 +148,7 @@ def _run(rule: Callable[[Work, int, np.ndarray], None], work: Work) -> None:
                     values[c] /= after[c]
             if not work.holds_scores:
                 _step_weights(work.table[rows], work.source[i], values)
-    work.asked[0] += len(work.candidates) * work.class_count * len(work.places)
+    work.score_count[0] += len(work.candidates) * work.class_count * len(work.positions)
 
 
 @kernel(_nrt=False)
