@@ -1,7 +1,4 @@
-"""MERGED: Average precision, in the two forms of the PASCAL VOC challenge.
-
-All the scores of a split, for the metrics that rank samples. A large table waits on disk.
-"""
+"""Average precision, in the two forms of the PASCAL VOC challenge: area, and 11 points."""
 
 import tempfile
 import weakref
@@ -14,12 +11,15 @@ from torch import Tensor
 
 from fvsvm.data.labels import Labels
 
-MEMORY_BYTES = 256 << 20
-_VALUES = 1 << 22  # that leave at a time
+MEMORY_BYTES = 256 << 20  # a larger `ScoreTable` moves to a temporary file
+_VALUES = 1 << 22  # the scores that are read at a time
 
 
 class ScoreTable:
-    """Blocks come by sample and leave by class, so each is stored class after class."""
+    """All the scores (N, M, C) of a split, in memory or, if large, in a temporary file.
+
+    They are written by sample and read by class, so each block is stored class after class.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
@@ -28,14 +28,14 @@ class ScoreTable:
         self.shape = 0, 0, 0  # (N, M, C)
 
     def add(self, scores: np.ndarray) -> None:
-        """Take the scores (B, M, C) of the next samples."""
+        """Append the scores (B, M, C) of the next samples."""
         self._blocks.append((self._file.seek(0, 2), len(scores)))
         self._file.write(scores.T.tobytes())
         self._dtype = scores.dtype
         self.shape = self.shape[0] + len(scores), scores.shape[1], scores.shape[2]
 
     def block(self, number: int, classes: slice = slice(None)) -> np.ndarray:
-        """Some classes (B, M, c) of one block, as it was added."""
+        """Return the scores (B, M, c) of c classes, for one of the blocks that were added."""
         (start, count), (_, models, total) = self._blocks[number], self.shape
         wanted, each = range(total)[classes], count * models * self._dtype.itemsize
         self._file.seek(start + wanted.start * each)
@@ -43,7 +43,7 @@ class ScoreTable:
         return values.reshape(len(wanted), models, count).T
 
     def by_class(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """A few classes at a time, with their scores (N, M, c) for all samples."""
+        """Yield a slice of c classes at a time, with their scores (N, M, c) for all samples."""
         count, models, classes = self.shape
         step = max(_VALUES // (count * models), 1)
         for start in range(0, classes, step):
@@ -51,17 +51,17 @@ class ScoreTable:
             yield some, np.concatenate([self.block(n, some) for n in range(len(self._blocks))])
 
 
-class Precisions(NamedTuple):
-    """Of M classifiers on some classes."""
+class PrecisionCurves(NamedTuple):
+    """The precision-recall curves of M classifiers on c classes."""
 
-    area: Tensor  # (M, c)
+    area: Tensor  # (M, c): the average precision, as the area under the curve
     curves: Tensor  # (M, c, steps + 1): the precision at even steps of recall, from 0 to 1
 
 
 def mean_average_precision(
     table: ScoreTable, labels: Labels, weights: np.ndarray | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The area form (M,) and the 11-point form (M,)."""
+    """Return the mean average precision in its area form (M,) and its 11-point form (M,)."""
     if not (parts := list(precision_curves(table, labels, weights=weights))):
         return (torch.zeros(table.shape[1], dtype=torch.float64),) * 2
     area, curves = (torch.cat(form, 1) for form in zip(*parts, strict=True))
@@ -70,10 +70,10 @@ def mean_average_precision(
 
 def precision_curves(
     table: ScoreTable, labels: Labels, steps: int = 10, weights: np.ndarray | None = None
-) -> Iterator[Precisions]:
-    """For the classes that have a positive. Ignored samples count neither way.
+) -> Iterator[PrecisionCurves]:
+    """Yield the curves of the classes that have a positive, a few classes at a time.
 
-    ``weights`` (N,) are above 0.
+    Ignored samples count neither way. The sample ``weights`` (N,) must be above 0.
     """
     count = table.shape[0]
     each = torch.ones(count, dtype=torch.float64) if weights is None else torch.tensor(weights)
@@ -81,21 +81,21 @@ def precision_curves(
         truth = labels.matrix(some)
         if (present := (truth > 0).any(0)).any():
             scores = torch.from_numpy(values[..., present]).permute(1, 2, 0)
-            yield _precisions(scores, torch.from_numpy(truth[:, present]).char().T, each, steps)
+            yield _curves(scores, torch.from_numpy(truth[:, present]).char().T, each, steps)
 
 
-def _precisions(scores: Tensor, truth: Tensor, weights: Tensor, steps: int) -> Precisions:
-    """From (M, C, N), (C, N) and (N,)."""
+def _curves(scores: Tensor, truth: Tensor, weights: Tensor, steps: int) -> PrecisionCurves:
+    """Return the curves for scores (M, c, N), targets (c, N) and sample weights (N,)."""
     scores, order = scores.sort(descending=True)
     truth = truth.expand_as(order).gather(2, order)
     counted = weights[order].mul_(truth >= 0)
     hits = counted * (truth > 0)
     found = hits.cumsum(2)
     precision = (found / counted.cumsum_(2)).nan_to_num_()  # 0 / 0 if the first are ignored
-    precision[..., :-1] *= scores[..., :-1] != scores[..., 1:]  # no threshold parts equal scores
+    precision[..., :-1] *= scores[..., :-1] != scores[..., 1:]  # no threshold splits a tie
     # Both forms take the best precision at this recall or any higher one.
     precision = precision.flip(2).cummax(2).values.flip(2)
     positives = found[..., -1:]
     levels = torch.searchsorted((steps * found).contiguous(), torch.arange(steps + 1) * positives)
     area = (precision * hits).sum(2) / positives[..., 0]
-    return Precisions(area, precision.gather(2, levels))
+    return PrecisionCurves(area, precision.gather(2, levels))

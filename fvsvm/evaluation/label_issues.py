@@ -1,7 +1,4 @@
-"""MERGED: A closer look at the labels of a small set, where a fold's model lacks too many samples.
-
-A card's wrong samples, in one form for one label and for several.
-"""
+"""Find a classifier's mistakes on held-out samples, and rank them by how doubtful the label is."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,38 +12,46 @@ from fvsvm.data.groups import are_mostly_single
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.store.vectors import VectorSet
 
-Places = tuple[np.ndarray, np.ndarray]  # rows and classes
+# For `label_probabilities`:
+_MAX_SAMPLES = 2000
+_MIN_SUPPORT = 0.2  # a mispredicted sample with less `label_support` is not trained on
+_RIDGE = 0.4  # the ridge penalty, as a share of the vectors' mean squared length
+_LOGISTIC_C = 0.3
+_SLACK = 0.02  # by which the ridge's accuracy may trail that of the folds
+
+Cells = tuple[np.ndarray, np.ndarray]  # the rows and the classes of some entries of (N, C)
 
 
 class Mistakes(NamedTuple):
-    """E samples, the most doubtful label first.
+    """The E samples that a classifier got wrong, the most doubtful label first.
 
-    With one label, a sample misses its own class and has the guess as an extra one. With several,
-    a class is given where its score is above 0.
+    With one label, a sample misses its own class and has the prediction as an extra one. With
+    several, a class is predicted where its score is above 0.
     """
 
-    rows: np.ndarray  # (E,) of the card
-    missed: csr_array  # (E, names)
-    extra: csr_array
+    rows: np.ndarray  # (E,): their rows in the accumulator
+    missed: csr_array  # (E, C): true classes that were not predicted
+    extra: csr_array  # (E, C): predicted classes that are not true
     worst: np.ndarray  # (E,): the wrong score that lies farthest from 0, or the guess's
     confidence: np.ndarray | None  # (E,): the guess's probability, with one label
 
     def chances(self, slope: float, offset: float) -> np.ndarray:
-        """How sure (E,) the model is of each, given the map from its scores to logits."""
+        """Return the model's confidence (E,) in each, given the map from scores to logits."""
         if self.confidence is not None:
             return self.confidence
         return expit(np.abs(slope * self.worst + offset))
 
     def classes(self, number: int) -> tuple[list[int], list[int]]:
-        """Those that one of the samples misses, and those that it has too many."""
+        """Return the missed and the extra classes of one mistake."""
         missed, extra = (m.indices[m.indptr[number] : m.indptr[number + 1]] for m in self[1:3])
         return missed.tolist(), extra.tolist()
 
 
 def mistakes_of(card: MetricAccumulator) -> Mistakes:
+    """Return the mistakes of a single classifier."""
     labels, confidence = card.labels, None
     if labels.multilabel:
-        missed, extra, worst = _of_several(card)
+        missed, extra, worst = _multilabel_errors(card)
         doubts = np.abs(worst)
     else:
         guesses = card.column("predicted")[:, 0]
@@ -64,16 +69,43 @@ def mistakes_of(card: MetricAccumulator) -> Mistakes:
 
 
 def label_support(card: MetricAccumulator) -> np.ndarray:
-    """The probability (N,) of each sample's label, over the mean of that in its class.
+    """Return the probability (N,) of each sample's label, divided by its class's mean of that.
 
-    So a hard class does not fill the list. One that the model lacks is no fault of the labels.
+    The division keeps a hard class from filling the list. A class that the model lacks is no fault
+    of the labels, and gets infinity.
     """
     own, classes = card.column("own")[:, 0], card.labels.values
-    usual = (np.bincount(classes, own) + own.mean()) / (np.bincount(classes) + 1)  # even of few
+    usual = (np.bincount(classes, own) + own.mean()) / (np.bincount(classes) + 1)  # smoothed
     return np.where(card.labels.is_known(), own / usual[classes].clip(min=1e-300), np.inf)
 
 
-def _of_several(card: MetricAccumulator) -> tuple[Places, Places, np.ndarray]:
+def label_probabilities(card: MetricAccumulator, vectors: Sequence[VectorSet]) -> np.ndarray | None:
+    """Return each label's leave-one-out probability (N,), or None if that does not suit the data.
+
+    This is for small sets, where a fold's model lacks too many samples. ``vectors`` has those of
+    each channel. Ridge regression scores a sample from all the others whose labels are trusted, and
+    logistic regression turns those scores into probabilities.
+    """
+    labels = card.labels
+    is_suitable = 2 * labels.classes**2 <= card.count <= _MAX_SAMPLES
+    if labels.multilabel or not are_mostly_single(card.data.groups) or not is_suitable:
+        return None
+    from sklearn.linear_model import LogisticRegression
+
+    y, is_right = labels.values, card.column("rank")[:, 0] == 0
+    is_trusted = is_right | (label_support(card) >= _MIN_SUPPORT)
+    kernel = np.mean([_kernel(each) for each in vectors], axis=0)
+    scores = _leave_one_out(kernel, np.eye(labels.classes)[y], is_trusted)
+    is_accurate = np.mean(scores.argmax(1) == y) >= is_right.mean() - _SLACK
+    if not (is_accurate and scores.std() > 0 and labels.take(is_trusted).sizes().all()):
+        return None
+    scores /= scores.std()
+    model = LogisticRegression(C=_LOGISTIC_C, max_iter=1000).fit(scores[is_trusted], y[is_trusted])
+    return model.predict_proba(scores)[np.arange(len(y)), y]
+
+
+def _multilabel_errors(card: MetricAccumulator) -> tuple[Cells, Cells, np.ndarray]:
+    """Return the missed and extra labels, and each sample's wrong score (N,) farthest from 0."""
     worst, missed, extra = np.zeros(card.count), [], []
     for some, table in card.table.by_class():
         truth, scores = card.labels.matrix(some), table[:, 0]
@@ -86,49 +118,22 @@ def _of_several(card: MetricAccumulator) -> tuple[Places, Places, np.ndarray]:
     return (lacked[:, 0], lacked[:, 1]), (added[:, 0], added[:, 1]), worst
 
 
-_MOST_SAMPLES = 2000
-_DOUBTED = 0.2  # the support under which a wrong sample does not teach
-_RIDGE, _LOGISTIC_C = 0.4, 0.3  # the first is of the mean squared length
-_SLACK = 0.02  # by which its accuracy may trail that of the folds
-
-
-def label_probabilities(card: MetricAccumulator, vectors: Sequence[VectorSet]) -> np.ndarray | None:
-    """That of each sample's label (N,), from each channel's ``vectors`` of the card's samples.
-
-    Ridge regression scores a sample from all the others that are not in doubt, and logistic
-    regression turns those scores into probabilities. None where this does not suit the data.
-    """
-    labels = card.labels
-    fits = 2 * labels.classes**2 <= card.count <= _MOST_SAMPLES
-    if labels.multilabel or not are_mostly_single(card.data.groups) or not fits:
-        return None
-    from sklearn.linear_model import LogisticRegression
-
-    y, is_right = labels.values, card.column("rank")[:, 0] == 0
-    teaches = is_right | (label_support(card) >= _DOUBTED)
-    kernel = np.mean([_kernel(each) for each in vectors], axis=0)
-    scores = _leave_one_out(kernel, np.eye(labels.classes)[y], teaches)
-    is_sound = np.mean(scores.argmax(1) == y) >= is_right.mean() - _SLACK
-    if not (is_sound and scores.std() > 0 and labels.take(teaches).sizes().all()):
-        return None
-    scores /= scores.std()
-    model = LogisticRegression(C=_LOGISTIC_C, max_iter=1000).fit(scores[teaches], y[teaches])
-    return model.predict_proba(scores)[np.arange(len(y)), y]
-
-
 def _kernel(vectors: VectorSet) -> np.ndarray:
-    """Of the centred vectors, with a mean of 1 on its diagonal."""
+    """Return the Gram matrix (N, N) of the centred vectors, scaled to a mean diagonal of 1."""
     first = vectors.read(np.arange(1))[0].float()  # a shift that keeps rounding errors small
     kernel = vectors.gram(torch.float32, torch.device("cpu"), first).double().numpy()
     kernel += kernel.mean() - kernel.mean(0) - kernel.mean(1, keepdims=True)
     return kernel / (kernel.diagonal().mean() or 1)
 
 
-def _leave_one_out(kernel: np.ndarray, targets: np.ndarray, teaches: np.ndarray) -> np.ndarray:
-    """Scores (N, C). Leaving a sample out divides its residual by 1 minus its leverage."""
-    known = targets[teaches] - targets[teaches].mean(0)
-    inverse = np.linalg.inv(kernel[teaches][:, teaches] + _RIDGE * np.eye(len(known)))
+def _leave_one_out(kernel: np.ndarray, targets: np.ndarray, is_trusted: np.ndarray) -> np.ndarray:
+    """Return the scores (N, C) of kernel ridge regression on the other trusted samples.
+
+    Leaving a sample out divides its residual by 1 minus its leverage.
+    """
+    known = targets[is_trusted] - targets[is_trusted].mean(0)
+    inverse = np.linalg.inv(kernel[is_trusted][:, is_trusted] + _RIDGE * np.eye(len(known)))
     duals = inverse @ known
-    scores = kernel[:, teaches] @ duals
-    scores[teaches] = known - duals / inverse.diagonal()[:, None]
+    scores = kernel[:, is_trusted] @ duals
+    scores[is_trusted] = known - duals / inverse.diagonal()[:, None]
     return scores

@@ -1,7 +1,4 @@
-"""MERGED: Judge scores as they come, a block at a time.
-
-Each sample's best class, and where its true one stands. A tie goes to the lower class.
-"""
+"""Accuracy, mean average precision, costs and calibration error, from blocks of scores."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -16,87 +13,25 @@ from fvsvm.evaluation.names import PRECISIONS
 from fvsvm.runtime.compute import kernel, to_device, uses_cpu_kernels
 from fvsvm.store.dataset import Dataset
 
-LEADERS = 5
-_NEVER = 1 << 62
+_TOP_K = 5
+_UNRANKED = 1 << 62  # the rank of a class that the classifier lacks
 
-
-def ranked(scores: Tensor, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """From scores (B, M, C): ``predicted``, its ``score``, and the truth's ``rank`` (B, M)."""
-    if uses_cpu_kernels(scores) and labels.ndim == 1:
-        values = scores.contiguous().numpy(force=True)
-        predicted, ranks = values.argmax(2), np.empty(values.shape[:2], np.int64)
-        best = np.empty(ranks.shape, values.dtype)
-        _count_ahead(values, labels, predicted, best, ranks)
-        return {"rank": ranks, "predicted": predicted, "score": best}
-    truth = to_device(torch.from_numpy(labels), scores.device)
-    found = zip(
-        ("rank", "score", "predicted"), (_ranks(scores, truth), *scores.max(2)), strict=True
-    )
-    return {name: values.numpy(force=True) for name, values in found}
-
-
-def of_labels(values: Tensor, labels: np.ndarray) -> Tensor:
-    """From values (B, M, C), those (B, M) of each sample's class, or 0 if it is not among them."""
-    truth = to_device(torch.from_numpy(labels), values.device)[:, None, None]
-    own = values.take_along_dim(truth.clamp(max=values.shape[2] - 1), dim=2)
-    return own.masked_fill(truth >= values.shape[2], 0)[..., 0]
-
-
-def leaders(scores: Tensor, labels: np.ndarray) -> Tensor:
-    """The five best classes (B, M, 5) or fewer, apart from those that the matrix (B, C) ignores."""
-    ignored = to_device(torch.from_numpy(labels < 0), scores.device)
-    scores, found = scores.masked_fill(ignored[:, None], -torch.inf), []
-    for _ in range(min(LEADERS, scores.shape[2])):
-        found.append(scores.argmax(2, keepdim=True))
-        scores.scatter_(2, found[-1], -torch.inf)
-    return torch.cat(found, 2)
-
-
-def _ranks(scores: Tensor, labels: Tensor) -> Tensor:
-    """How many wrong classes (B, M) score above the best right one."""
-    classes = scores.shape[2]
-    if labels.ndim == 2:
-        own, truth = scores.masked_fill(labels[:, None] <= 0, -torch.inf).max(2, keepdim=True)
-        scores = scores.masked_fill(labels[:, None] != 0, -torch.inf)
-    else:
-        truth = labels[:, None, None]
-        own = scores.take_along_dim(truth.clamp(max=classes - 1), dim=2)
-    lower = torch.arange(classes, device=scores.device) < truth
-    ranks = torch.where(lower, scores >= own, scores > own).sum(2, dtype=torch.int32).long()
-    return ranks.masked_fill_(truth[..., 0] >= classes, _NEVER)
-
-
-@kernel(_nrt=False, fastmath=False)
-def _count_ahead(
-    scores: np.ndarray,
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    best: np.ndarray,
-    ranks: np.ndarray,
-) -> None:
-    for i in range(len(scores)):
-        for m in range(scores.shape[1]):
-            row, label, ahead = scores[i, m], labels[i], 0
-            best[i, m] = row[predicted[i, m]]
-            if label >= len(row):
-                ahead = _NEVER
-            elif label != predicted[i, m]:
-                own, lower, higher = row[label], row[:label], row[label:]
-                for c in range(len(lower)):
-                    ahead += lower[c] >= own
-                for c in range(len(higher)):
-                    ahead += higher[c] > own
-            ranks[i, m] = ahead
-
-
-_BINS = 15
+_BINS = 15  # of confidence, for the calibration error
 
 
 class MetricAccumulator:
-    """Keeps, of the scores of a dataset under M classifiers, only what the metrics need.
+    """Collects the scores of a dataset under M classifiers, and computes their metrics.
 
-    A class that the classifiers lack is never right, and a tie goes to the lower class. Several
-    labels get mean average precision, which keeps every score, unless it is for ``guesses_only``.
+    It keeps only what the metrics need: a few columns with a row for each sample.
+
+    - ``row``: the sample's row in the dataset.
+    - ``predicted`` and ``score``: the best class and its score. A tie goes to the lower class.
+    - ``rank``: how many wrong classes lead. A class that the classifiers lack is never right.
+    - ``confidence`` and ``own``: the ``probabilities`` of the best class and of the label.
+    - ``guesses`` and ``leaders``: the best five classes, for costs and for several labels.
+
+    Mean average precision needs every score, in ``table``. It is computed ``with_map`` or for
+    several labels. ``guesses_only`` leaves out both that and the costs.
     """
 
     def __init__(
@@ -115,7 +50,7 @@ class MetricAccumulator:
         self.table = ScoreTable()  # empty without mean average precision
         # Allocated once, since small pieces that outlive large blocks would fragment the heap.
         self._columns: dict[str, np.ndarray] = {}
-        self._cuts: list[slice] = []  # of the blocks
+        self._block_rows: list[slice] = []  # the rows of each block
 
     @property
     def data(self) -> Dataset:
@@ -129,25 +64,25 @@ class MetricAccumulator:
         return self.data.labels
 
     def add(self, scores: Tensor, rows: np.ndarray | None = None) -> None:
-        """Take the scores (B, M, C) of the next samples, or of some later ``rows``."""
+        """Add the scores (B, M, C) of the next samples, or of some later ``rows``."""
         rows = np.arange(self.count, self.count + len(scores)) if rows is None else rows
         kept = {}
         if self._with_map:
             kept["table"] = scores
         if self._probabilities is not None:
-            chances = self._probabilities(scores)
-            kept["confidence"] = chances.amax(2)
-            kept["own"] = of_labels(chances, self._data.labels.values[rows])
+            probabilities = self._probabilities(scores)
+            kept["confidence"] = probabilities.amax(2)
+            kept["own"] = _value_at_label(probabilities, self._data.labels.values[rows])
         if self._with_map and self._data.labels.multilabel:
-            kept["leaders"] = leaders(scores, self._data.labels.values[rows])
+            kept["leaders"] = _top_classes(scores, self._data.labels.values[rows])
         if self._costs is not None:
             kept["guesses"] = scores.argsort(dim=2, descending=True, stable=True)[..., :5].clone()
-        found = {"row": rows} | ranked(scores, self._data.labels.values[rows])
+        found = {"row": rows} | _predictions(scores, self._data.labels.values[rows])
         self.extend(found | {name: values.numpy(force=True) for name, values in kept.items()})
 
     def extend(self, kept: dict[str, np.ndarray]) -> None:
-        """Take one of the ``blocks`` of a card like this one."""
-        self._cuts.append(cut := slice(self.count, self.count + len(kept["rank"])))
+        """Add one of the ``blocks`` of an accumulator that has the same options."""
+        self._block_rows.append(cut := slice(self.count, self.count + len(kept["rank"])))
         self.count = cut.stop
         for name, values in kept.items():
             if name == "table":
@@ -158,24 +93,25 @@ class MetricAccumulator:
             self._columns[name][cut] = values
 
     def take_over(self, part: "MetricAccumulator") -> None:
-        """Take the card of the next samples, all of which have scores."""
+        """Append an accumulator of the next samples, all of which have scores."""
         start = self.count
         for block in part.blocks():
             self.extend(block | {"row": block["row"] + start})
 
     def part(self, is_kept: np.ndarray) -> "MetricAccumulator":
-        """A card of some (N,) of the samples that have scores."""
+        """Return an accumulator of the scored samples that the mask (N,) selects."""
         card = copy.copy(self)
         card._data, card.count, card.table = self.data.take(is_kept), 0, ScoreTable()
-        card._columns, card._cuts = {}, []
-        for cut, block in zip(self._cuts, self.blocks(), strict=True):
+        card._columns, card._block_rows = {}, []
+        for cut, block in zip(self._block_rows, self.blocks(), strict=True):
             if count := int(is_kept[cut].sum()):
                 kept = {name: values[is_kept[cut]] for name, values in block.items()}
                 card.extend(kept | {"row": card.count + np.arange(count)})
         return card
 
     def blocks(self) -> Iterator[dict[str, np.ndarray]]:
-        for number, cut in enumerate(self._cuts):
+        """Yield what was kept of each block, by column, in the form that ``extend`` takes."""
+        for number, cut in enumerate(self._block_rows):
             kept = {name: column[cut] for name, column in self._columns.items()}
             yield kept | ({"table": self.table.block(number)} if self._with_map else {})
 
@@ -187,23 +123,23 @@ class MetricAccumulator:
         return name in self._columns
 
     def sample_costs(self) -> np.ndarray:
-        """The hierarchy's cost (N, M) of the best of five guesses."""
+        """Return the least hierarchical cost (N, M) among each sample's best five classes."""
         assert self._costs is not None
         return self._costs[self.labels.values[:, None, None], self.column("guesses")].min(2)
 
     def column(self, name: str) -> np.ndarray:
-        """``rank`` (how many wrong classes lead), ``predicted`` or its ``score``, as (N, M)."""
+        """Return one of the columns that the class describes. Most are (N, M)."""
         return self._columns[name][: self.count] if self.count else np.empty((0, 1))
 
     def summary(self) -> dict[str, float] | None:
-        """The metrics of a single classifier, unless no sample has scores."""
+        """Return the metrics of a single classifier, or None if no sample has scores."""
         if not self.count:
             return None
         found = {name: values.item() for name, values in self.metrics().items()}
         return found | (self._f1_scores() if self._with_map and self.labels.multilabel else {})
 
     def _f1_scores(self) -> dict[str, float]:
-        """Of the labels whose score is above 0. The mean runs over the classes that are present."""
+        """Return F1 for a threshold of 0. The macro mean is over the classes that are present."""
         hits, given, labels = [], [], self.labels
         for some, scores in self.table.by_class():
             truth, is_given = labels.matrix(some), scores[:, 0] > 0
@@ -215,28 +151,29 @@ class MetricAccumulator:
         return {"macro_f1": float(macro), "micro_f1": float(twice.sum() / max(both.sum(), 1))}
 
     def metrics(self, class_weights: Sequence[float] | None = None) -> dict[str, np.ndarray]:
-        """Each metric (M,). The per-class means run over the classes that are present.
+        """Return each metric (M,) by name. Per-class means are over the classes that are present.
 
         A sample counts as much as its weight, and in accuracies times its ``class_weights`` entry.
-        There one with several labels is right if any of them is, and one with none is left out.
-        In the per-class means a label is right only if its own class is among the guesses.
+        In ``top1`` and ``top5``, a sample with several labels is right if any of them is, and one
+        with none is left out. In the per-class means, a label is right only if its own class is
+        among the guesses.
         """
         ranks, data = self.column("rank"), self.data
         labels, (rows, classes) = data.labels, data.labels.positives()
-        each = np.ones(len(data)) if data.weights is None else data.weights
-        per_class = each[rows] / np.bincount(classes, each[rows])[classes]
+        sample_weights = np.ones(len(data)) if data.weights is None else data.weights
+        per_class = sample_weights[rows] / np.bincount(classes, sample_weights[rows])[classes]
         label_ranks = ranks[rows]
         if self.has("leaders"):
             is_own = self.column("leaders")[rows] == classes[:, None, None]
-            label_ranks = np.where(is_own.any(2), is_own.argmax(2), LEADERS)
-        each = each * labels.is_labelled()
+            label_ranks = np.where(is_own.any(2), is_own.argmax(2), _TOP_K)
+        sample_weights = sample_weights * labels.is_labelled()
         if class_weights is not None:
-            each = each * np.take(class_weights, labels.values, mode="clip")
+            sample_weights = sample_weights * np.take(class_weights, labels.values, mode="clip")
         # Rounded, since equal means can differ in their last bit.
         found = {
-            f"top{k}{suffix}": (weights @ (places < k) / (weights.sum() or 1)).round(12)
-            for suffix, weights, places in (
-                ("", each, ranks),
+            f"top{k}{suffix}": (weights @ (own_ranks < k) / (weights.sum() or 1)).round(12)
+            for suffix, weights, own_ranks in (
+                ("", sample_weights, ranks),
                 ("_per_class", per_class, label_ranks),
             )
             for k in (1, 5)
@@ -254,6 +191,76 @@ class MetricAccumulator:
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
+    """Return the mean gap between confidence and accuracy, over 15 equal bins of confidence."""
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+
+
+def _predictions(scores: Tensor, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the columns ``predicted``, ``score`` and ``rank`` (B, M) for scores (B, M, C)."""
+    if uses_cpu_kernels(scores) and labels.ndim == 1:
+        values = scores.contiguous().numpy(force=True)
+        predicted, ranks = values.argmax(2), np.empty(values.shape[:2], np.int64)
+        best = np.empty(ranks.shape, values.dtype)
+        _count_ahead(values, labels, predicted, best, ranks)
+        return {"rank": ranks, "predicted": predicted, "score": best}
+    truth = to_device(torch.from_numpy(labels), scores.device)
+    found = zip(
+        ("rank", "score", "predicted"), (_ranks(scores, truth), *scores.max(2)), strict=True
+    )
+    return {name: values.numpy(force=True) for name, values in found}
+
+
+def _value_at_label(values: Tensor, labels: np.ndarray) -> Tensor:
+    """Return the entry (B, M) of values (B, M, C) at each label, or 0 for a label beyond C."""
+    truth = to_device(torch.from_numpy(labels), values.device)[:, None, None]
+    own = values.take_along_dim(truth.clamp(max=values.shape[2] - 1), dim=2)
+    return own.masked_fill(truth >= values.shape[2], 0)[..., 0]
+
+
+def _top_classes(scores: Tensor, labels: np.ndarray) -> Tensor:
+    """Return the best classes (B, M, 5 or C), skipping those that ``labels`` (B, C) ignore."""
+    ignored = to_device(torch.from_numpy(labels < 0), scores.device)
+    scores, found = scores.masked_fill(ignored[:, None], -torch.inf), []
+    for _ in range(min(_TOP_K, scores.shape[2])):
+        found.append(scores.argmax(2, keepdim=True))
+        scores.scatter_(2, found[-1], -torch.inf)
+    return torch.cat(found, 2)
+
+
+def _ranks(scores: Tensor, labels: Tensor) -> Tensor:
+    """Return how many wrong classes (B, M) score above the best right one."""
+    classes = scores.shape[2]
+    if labels.ndim == 2:
+        own, truth = scores.masked_fill(labels[:, None] <= 0, -torch.inf).max(2, keepdim=True)
+        scores = scores.masked_fill(labels[:, None] != 0, -torch.inf)
+    else:
+        truth = labels[:, None, None]
+        own = scores.take_along_dim(truth.clamp(max=classes - 1), dim=2)
+    lower = torch.arange(classes, device=scores.device) < truth
+    ranks = torch.where(lower, scores >= own, scores > own).sum(2, dtype=torch.int32).long()
+    return ranks.masked_fill_(truth[..., 0] >= classes, _UNRANKED)
+
+
+@kernel(_nrt=False, fastmath=False)
+def _count_ahead(
+    scores: np.ndarray,
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    best: np.ndarray,
+    ranks: np.ndarray,
+) -> None:
+    """Fill ``ranks`` as ``_ranks`` does for one label, and ``best`` with the top scores."""
+    for i in range(len(scores)):
+        for m in range(scores.shape[1]):
+            row, label, ahead = scores[i, m], labels[i], 0
+            best[i, m] = row[predicted[i, m]]
+            if label >= len(row):
+                ahead = _UNRANKED
+            elif label != predicted[i, m]:
+                own, lower, higher = row[label], row[:label], row[label:]
+                for c in range(len(lower)):
+                    ahead += lower[c] >= own
+                for c in range(len(higher)):
+                    ahead += higher[c] > own
+            ranks[i, m] = ahead

@@ -1,4 +1,4 @@
-"""The metrics and the splits by name. The settings read them, without torch."""
+"""The names of the metrics and splits, and which of them to show. Free of torch, for ``--help``."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,26 +7,27 @@ ACCURACIES = ("top1", "top5", "top1_per_class", "top5_per_class")
 PRECISIONS = ("map", "map_11_point")
 BY_SAMPLE = ("top1", "top5")  # in the others, a rare class counts as much as a common one
 F1_SCORES = ("macro_f1", "micro_f1")
-# Those that have figures, the most telling first. Folds score many more samples than a test part.
+# The splits that get metrics, the most reliable first: folds score more samples than a test split.
 SPLIT_TITLES = {"cv": "out-of-fold", "test": "test", "val": "validation"}
-WITHOUT_COPIES = "_without_copies"  # ends the name of a split's samples that are truly new
-_VISIBLE = 0.0005  # a change in a figure, which is printed to a tenth of a point
-_OF_FIVE_GUESSES = ("top5", "top5_per_class", "flat_cost", "hierarchical_cost")
+WITHOUT_COPIES = "_without_copies"  # a suffix, for a split less its copies of training samples
+_VISIBLE_CHANGE = 0.0005  # the least change that shows in a metric printed to a tenth of a point
+_TOP5_METRICS = ("top5", "top5_per_class", "flat_cost", "hierarchical_cost")
 
 
 def headline_split(present: Iterable[str]) -> str | None:
+    """Return the most reliable of the splits that are ``present``, or None."""
     names = set(present)
     return next((split for split in SPLIT_TITLES if split in names), None)
 
 
 def is_flattered(whole: Mapping[str, Any], rest: Mapping[str, Any] | None) -> bool:
-    """Whether a split's metrics are higher than those of its ``rest``, or it has no rest."""
+    """Return whether copies raise a split's metrics, or leave no ``rest`` without copies."""
     key = "map" if "macro_f1" in whole else "top1"
-    return rest is None or whole[key] - rest[key] >= _VISIBLE
+    return rest is None or whole[key] - rest[key] >= _VISIBLE_CHANGE
 
 
 def figure_order(metrics: Mapping[str, Any], splits: Iterable[str]) -> list[str]:
-    """Return the names of the figures to show. Those without copies lead, if copies flatter."""
+    """Return the splits to show. A split without copies leads, if the copies raise its metrics."""
     leading, others = list[str](), list[str]()
     for split in filter(metrics.get, splits):
         others.append(split)
@@ -36,9 +37,9 @@ def figure_order(metrics: Mapping[str, Any], splits: Iterable[str]) -> list[str]
 
 
 def shown_metrics(present: Iterable[str], classes: float, *, multilabel: bool) -> list[str]:
-    """Those that say something, in their order. Five guesses among five classes cannot miss."""
+    """Return the metrics to show, in order. Top-5 is left out for five classes or fewer."""
     order = [*ACCURACIES, *PRECISIONS, "flat_cost", "hierarchical_cost"]
     if multilabel:  # two labels of one sample cannot both lead, so no class could reach 100%
         order = [*PRECISIONS, *F1_SCORES, *BY_SAMPLE]
-    names = set(present) - set(_OF_FIVE_GUESSES if classes <= 5 else ())
+    names = set(present) - set(_TOP5_METRICS if classes <= 5 else ())
     return [name for name in order if name in names]

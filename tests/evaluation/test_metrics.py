@@ -63,36 +63,36 @@ def test_a_class_that_the_model_lacks_is_wrong_even_at_top_5():
 
 def test_average_precision_of_a_worked_example():
     # Hits at ranks 1, 4 and 5, once the ignored sample is gone. The second counts as 3/5, not 2/4.
-    marks = np.array([[1, -1, 0, 0, 1, 1, 0]], np.int8).T
-    found = metrics(-np.arange(7)[:, None], marks)
+    targets = np.array([[1, -1, 0, 0, 1, 1, 0]], np.int8).T
+    found = metrics(-np.arange(7)[:, None], targets)
     assert found["map"] == pytest.approx((1 + 0.6 + 0.6) / 3)
     assert found["map_11_point"] == pytest.approx((4 * 1 + 7 * 0.6) / 11)
 
 
 def test_average_precision_follows_scikit_learns_curve(device):
     random = np.random.default_rng(0)
-    marks = random.choice(np.array([1, 0, -1], np.int8), (300, 5), p=[0.2, 0.7, 0.1])
-    marks[:, 4] = 0  # a class with no positive is left out
-    scores, forms = (random.normal(size=marks.shape) + marks).round(1), []
-    for mark, score in zip(marks.T[:4], scores.T[:4], strict=True):
-        precision, recall, _ = precision_recall_curve(mark[mark >= 0], score[mark >= 0])
+    targets = random.choice(np.array([1, 0, -1], np.int8), (300, 5), p=[0.2, 0.7, 0.1])
+    targets[:, 4] = 0  # a class with no positive is left out
+    scores, forms = (random.normal(size=targets.shape) + targets).round(1), []
+    for target, score in zip(targets.T[:4], scores.T[:4], strict=True):
+        precision, recall, _ = precision_recall_curve(target[target >= 0], score[target >= 0])
         best = np.maximum.accumulate(precision[:-1])
         levels = [best[recall[:-1] >= level / 10].max() for level in range(11)]
         forms.append((-np.diff(recall) @ best, np.mean(levels)))
-    found = metrics(scores, marks, device)
+    found = metrics(scores, targets, device)
     assert [found["map"], found["map_11_point"]] == pytest.approx(np.mean(forms, 0))
 
 
 def test_with_several_labels_any_of_them_is_right():
-    marks = np.array([[1, 1, 0], [0, 1, -1], [1, 0, 0], [0, 0, 0]], np.int8)
-    assert metrics([[0, 1, 2]] * 4, marks)["top1"] == pytest.approx(1 / 3)
+    targets = np.array([[1, 1, 0], [0, 1, -1], [1, 0, 0], [0, 0, 0]], np.int8)
+    assert metrics([[0, 1, 2]] * 4, targets)["top1"] == pytest.approx(1 / 3)
 
 
 def test_with_several_labels_no_class_is_credited_with_anothers_hit(device):
-    marks = np.array(
+    targets = np.array(
         [[1, 1, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0, 1], [-1, 1, 0, 0, 0, 0, 0]], np.int8
     )
-    found = metrics([-np.arange(7)] * 3, marks, device)
+    found = metrics([-np.arange(7)] * 3, targets, device)
     assert found["top1"] == 1
     assert found["top1_per_class"] == pytest.approx((1 + 1 / 2 + 0) / 3)
     assert found["top5_per_class"] == pytest.approx((1 + 1 + 0) / 3)

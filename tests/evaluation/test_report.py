@@ -85,9 +85,9 @@ def tree_run():
 
 
 @made_once
-def marks_run():
-    x, marks = several_labels()
-    return on_vectors(x=x + np.random.default_rng(1).normal(0, 1.5, x.shape), y=marks)
+def multilabel_run():
+    x, targets = several_labels()
+    return on_vectors(x=x + np.random.default_rng(1).normal(0, 1.5, x.shape), y=targets)
 
 
 @made_once
@@ -250,22 +250,28 @@ def test_it_shows_the_search_the_stopping_point_and_the_density(tree_run, show):
     assert page.texts(".headline dt")[-1] == "Hierarchical cost"
 
 
-def test_several_labels_lead_with_map_and_show_missed_and_extra_labels(marks_run, show):
-    page, rows = show(marks_run), np.array([int(row["path"]) for row in held_out(marks_run)])
+def test_several_labels_lead_with_map_and_show_missed_and_extra_labels(multilabel_run, show):
+    page, rows = (
+        show(multilabel_run),
+        np.array([int(row["path"]) for row in held_out(multilabel_run)]),
+    )
     assert page.texts(".headline dt") == ["mAP", "11-point mAP", "Macro-F1", "Micro-F1", "Top-1"]
-    x, marks = (np.load(marks_run.parent / "set.npz")[name][rows] for name in "xy")
-    scores = fvsvm.load(marks_run).decision_function(x)
-    missed, extra = (marks > 0) & (scores <= 0), (marks == 0) & (scores > 0)
+    x, targets = (np.load(multilabel_run.parent / "set.npz")[name][rows] for name in "xy")
+    scores = fvsvm.load(multilabel_run).decision_function(x)
+    missed, extra = (targets > 0) & (scores <= 0), (targets == 0) & (scores > 0)
     assert missed.sum() > 5 < extra.sum()
     for number, (name, *_, lacking, added, _) in enumerate(page.cells("#classes"), 1):
         wanted = [sorted(map(str, rows[each[:, int(name)]])) for each in (missed, extra)]
         assert opened(page, f"#classes tbody tr:nth-child({number}) button") == wanted
         assert [int(lacking), int(added)] == list(map(len, wanted))
-    given = (scores > 0) & (marks >= 0)
-    figures = f"{1 - missed.sum() / (marks > 0).sum():.1%}", f"{1 - extra.sum() / given.sum():.1%}"
+    given = (scores > 0) & (targets >= 0)
+    figures = (
+        f"{1 - missed.sum() / (targets > 0).sum():.1%}",
+        f"{1 - extra.sum() / given.sum():.1%}",
+    )
     assert ["0.5", *figures, str(given.sum())] in page.cells("#coverage")
     column = int(page.texts("#precision bdi")[-1])
-    truth, own = marks[:, column], scores[:, column]
+    truth, own = targets[:, column], scores[:, column]
     precision, recall, _ = precision_recall_curve(truth[truth >= 0], own[truth >= 0])
     expected = [precision[recall >= level / 100 - 1e-9].max() for level in range(101)]
     points = page.each("#precision polyline", "e.getAttribute('points')")[-1].split()

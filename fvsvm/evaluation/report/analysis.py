@@ -11,28 +11,28 @@ from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.significance import effective_count, mean_interval, wilson
 
 
-class ByClass(NamedTuple):
-    """For each of the labels' names. A share of no samples is NaN."""
+class ClassMetrics(NamedTuple):
+    """The metrics (C,) of each class. A share of no samples is NaN."""
 
-    sizes: np.ndarray
+    sizes: np.ndarray  # the positives
     values: np.ndarray  # accuracy or, if multilabel, average precision
-    lows: np.ndarray  # of their 95% intervals
+    lows: np.ndarray  # the ends of the values' 95% intervals
     highs: np.ndarray
     precisions: np.ndarray
-    missed: np.ndarray
-    extra: np.ndarray
+    missed: np.ndarray  # false negatives
+    extra: np.ndarray  # false positives
 
 
 class Confusions(NamedTuple):
-    """The most frequent first."""
+    """Pairs of a true and a predicted class, with their counts, the most frequent first."""
 
     truths: np.ndarray
     guesses: np.ndarray
     counts: np.ndarray
 
 
-class Answered(NamedTuple):
-    """What is left at a least probability: samples or, if multilabel, labels."""
+class Coverage(NamedTuple):
+    """The samples, or with several labels the labels, whose probability reaches a threshold."""
 
     threshold: float
     answers: int
@@ -42,7 +42,7 @@ class Answered(NamedTuple):
 
 
 def intervals(card: MetricAccumulator, metrics: dict[str, float]) -> dict[str, tuple[float, float]]:
-    """95% intervals. Groups, and a mean over uneven classes, count as fewer samples."""
+    """Return each metric's 95% interval. Groups and uneven classes count as fewer samples."""
     labels, groups = card.labels, card.data.groups
     rows, classes = labels.positives()
     if not len(rows):
@@ -62,7 +62,7 @@ def intervals(card: MetricAccumulator, metrics: dict[str, float]) -> dict[str, t
     return found
 
 
-def by_class(card: MetricAccumulator, mistakes: Mistakes) -> ByClass:
+def by_class(card: MetricAccumulator, mistakes: Mistakes) -> ClassMetrics:
     labels, count = card.labels, len(card.labels.names)
     rows, classes = labels.positives()
     sizes = np.bincount(classes, minlength=count)
@@ -75,37 +75,37 @@ def by_class(card: MetricAccumulator, mistakes: Mistakes) -> ByClass:
             values[sizes > 0] = np.concatenate([[], *areas])
         lows, highs = wilson(values, sizes**2 / np.bincount(units % count, members**2, count))
         precisions = (sizes - missed) / (sizes - missed + extra)
-    return ByClass(sizes, values, lows, highs, precisions, missed, extra)
+    return ClassMetrics(sizes, values, lows, highs, precisions, missed, extra)
 
 
 def confusions(mistakes: Mistakes, sizes: np.ndarray) -> Confusions:
-    """Samples that miss one class and have another too many. On a tie the smaller leads."""
+    """Count the samples that miss one class and have another extra. Smaller classes win ties."""
     pairs = (mistakes.missed.T @ mistakes.extra).tocoo()
     order = np.lexsort((pairs.col, pairs.row, sizes[pairs.row], -pairs.data))
     return Confusions(pairs.row[order], pairs.col[order], pairs.data[order])
 
 
-def answered(card: MetricAccumulator, thresholds: Sequence[float]) -> list[Answered]:
-    """If samples whose best class is less probable get no answer."""
+def coverage_of_samples(card: MetricAccumulator, thresholds: Sequence[float]) -> list[Coverage]:
+    """Return, for each threshold, the accuracy of the samples that are at least that confident."""
     confidence, is_right = card.column("confidence")[:, 0], card.column("rank")[:, 0] == 0
     found = []
     for threshold in thresholds:
         if (is_kept := confidence >= threshold).any():
             accuracy = is_right[is_kept].mean()
             interval = wilson(accuracy, effective_count(is_kept, card.data.groups))
-            found.append(Answered(threshold, is_kept.sum(), is_kept.mean(), accuracy, interval))
+            found.append(Coverage(threshold, is_kept.sum(), is_kept.mean(), accuracy, interval))
     return found
 
 
 def accuracy_by_coverage(card: MetricAccumulator, steps: int) -> np.ndarray:
-    """That of the most confident samples, for each of so many even steps up to all of them."""
+    """Return the accuracy (steps,) of the most confident samples, at even steps up to all."""
     order = np.argsort(-card.column("confidence")[:, 0], kind="stable")
     counts = np.ceil(np.arange(1, steps + 1) * card.count / steps).astype(int)
     return (card.column("rank")[order, 0] == 0).cumsum()[counts - 1] / counts
 
 
-def labels_given(card: MetricAccumulator, least_scores: dict[float, float]) -> list[Answered]:
-    """For several labels, by threshold: if a class is given from the score that has it."""
+def coverage_of_labels(card: MetricAccumulator, least_scores: dict[float, float]) -> list[Coverage]:
+    """Return precision and recall for several labels. ``least_scores`` is by probability."""
     given, right = np.zeros((2, len(least_scores)), int)
     for some, scores in card.table.by_class():
         truth = card.labels.matrix(some)
@@ -116,17 +116,17 @@ def labels_given(card: MetricAccumulator, least_scores: dict[float, float]) -> l
     total = max(card.labels.sizes().sum(), 1)
     rows = zip(least_scores, given, right, strict=True)
     return [
-        Answered(p, count, hits / total, hits / count, None) for p, count, hits in rows if count
+        Coverage(p, count, hits / total, hits / count, None) for p, count, hits in rows if count
     ]
 
 
-def distances(costs: np.ndarray) -> np.ndarray:
-    """Each class's mean distance to the others. Their mean is Deng et al.'s density."""
+def mean_costs(costs: np.ndarray) -> np.ndarray:
+    """Return each class's mean cost (C,) to the others. Their mean is Deng et al.'s density."""
     return costs.sum(1) / max(len(costs) - 1, 1)
 
 
 def shares_by_height(costs: np.ndarray, found: Confusions) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of the errors, and of all pairs of classes, that meet at heights 1, 2, ..."""
+    """Return the shares of the errors, and of all class pairs, at tree heights 1, 2 and so on."""
     heights = int(costs.max()) + 1
     wrong = np.bincount(costs[found.truths, found.guesses], found.counts, heights)[1:]
     pairs = np.sum([np.bincount(row, minlength=heights)[1:] for row in costs], axis=0)

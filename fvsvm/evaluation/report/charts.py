@@ -1,6 +1,6 @@
-"""MERGED: What the report shows of a channel's training: its curves and its search.
+"""The report's line charts, and its view of a channel's training curves and search.
 
-The geometry of the report's line charts. matplotlib would add seconds to every run.
+The templates draw the SVG themselves, since matplotlib would add seconds to every run.
 """
 
 import math
@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_LEFT, _TOP, _RIGHT, _BOTTOM = 52, 10, 16, 40
-_POINTS = 300  # of a line, at most
+_LEFT, _TOP, _RIGHT, _BOTTOM = 52, 10, 16, 40  # margins, in pixels
+_POINTS = 300  # the most on one line
+View = dict[str, Any]  # the variables of a template
 
 
 class Axis(NamedTuple):
-    """Maps values from ``low`` to ``high`` on pixels from ``start`` to ``end``."""
+    """A chart's axis, which maps values from ``low`` to ``high`` to pixels ``start`` to ``end``."""
 
     low: float
     high: float
@@ -24,7 +25,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def over(cls, low: float, high: float, start: int, end: int, least: float = 0) -> "Axis":
-        """From one round number to another, with ticks at ``least`` so far apart."""
+        """Return an axis between round numbers, with ticks that are ``least`` or more apart."""
         rough = max((high - low) / 5, least) or abs(high) / 5 or 1
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(unit * n for n in (1, 2, 5, 10, 20) if unit * n >= rough * 0.999)
@@ -36,12 +37,13 @@ class Axis(NamedTuple):
         return round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
+        """Return each tick's pixel and text."""
         values = np.arange(self.low, self.high + self.step / 2, self.step).tolist()
         return [(self(value), f"{value:g}") for value in values]
 
 
 class Chart:
-    """A frame for values within the ranges ``x`` and ``y``."""
+    """The size and axes of a line chart, for values within the ranges ``x`` and ``y``."""
 
     def __init__(
         self, x: Sequence[float], y: Sequence[float], width: int = 460, height: int = 260
@@ -51,16 +53,14 @@ class Chart:
         self.y = Axis.over(min(y), max(y), height - _BOTTOM, _TOP)
 
     def line(self, values: Sequence[float | None], first: float = 1, step: float = 1) -> str:
-        """SVG points, for values at even steps of x. None is left out."""
+        """Return the SVG points of values at even steps of x. None is left out."""
         places = np.unique(np.linspace(0, len(values) - 1, min(len(values), _POINTS)).astype(int))
         points = ((first + step * n, values[n]) for n in places.tolist())
         return " ".join(f"{self.x(x):g},{self.y(y):g}" for x, y in points if y is not None)
 
 
-View = dict[str, Any]
-
-
 def fit_view(curves: dict[str, Any], channel: dict[str, Any]) -> View:
+    """Return the template's variables for one channel's training: its curves and its search."""
     search, final = curves["search"], curves["final"]
     view: View = curves | {"channel": channel}
     if final:
@@ -78,11 +78,11 @@ def fit_view(curves: dict[str, Any], channel: dict[str, Any]) -> View:
         view["learning"] = chart, own, rivals
         if objectives := [value for value in final["objective"] if value is not None]:
             view["objective"] = Chart((0, len(own)), (0, max(objectives))), final["objective"], []
-    return view | (_search(search, curves["winner"]) if search else {})
+    return view | (_search_table(search, curves["winner"]) if search else {})
 
 
-def _search(entries: list[dict[str, Any]], winner: int) -> View:
-    """A row for each loss, η and λ, and a column for each β."""
+def _search_table(entries: list[dict[str, Any]], winner: int) -> View:
+    """Return the search's table: a row for each loss, η and λ, and a column for each β."""
     rows: dict[tuple[Any, ...], dict[Any, View]] = {}
     values = [each["metric"][each["epochs"] - 1] if each["epochs"] else None for each in entries]
     best = max(value or 0 for value in values)

@@ -11,20 +11,25 @@ from fvsvm.evaluation.average_precision import precision_curves
 from fvsvm.evaluation.label_issues import mistakes_of
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report import analysis, gallery
-from fvsvm.evaluation.report.charts import Chart
+from fvsvm.evaluation.report.charts import Chart, View
 
 # The most that a page lists.
-_CLASSES, _PAIRS, _SUSPECTS, _RIVALS, _MATRIX, _PRECISION_CURVES = 12_000, 25, 24, 3, 20, 20
+_CLASSES = 12_000
+_PAIRS = 25  # of confused classes
+_SUSPECTS = 24  # doubtful labels
+_RIVALS = 3  # classes that one class is most often taken for
+_MATRIX = 20  # classes in a confusion matrix
+_PRECISION_CURVES = 20
+
 _STEPS = 100  # of a curve
 _THRESHOLDS = 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99
 
-View = dict[str, Any]
-
 
 class Failures:
-    """``view`` is for the template and ``data`` for its script. ``wanted`` ids deserve a picture.
+    """The report's section on one split's mistakes.
 
-    ``logits`` has the slope and the offset that turn scores into logits.
+    ``view`` is for the template and ``data`` for its script. ``thumbnail_ids`` are the samples to
+    show, the most useful first. ``logits`` has the slope and offset from scores to logits.
     """
 
     def __init__(
@@ -32,17 +37,17 @@ class Failures:
     ) -> None:
         self._card, labels = card, card.labels
         mistakes = mistakes_of(card)
-        self._found = found = analysis.by_class(card, mistakes)
+        self._by_class = found = analysis.by_class(card, mistakes)
         self._pairs = analysis.confusions(mistakes, found.sizes)
         pairs = list(zip(*(column[:_PAIRS].tolist() for column in self._pairs), strict=True))
-        ids, chances = card.data.ids[mistakes.rows], mistakes.chances(*logits)
-        order = gallery.turns(mistakes, [pair[:2] for pair in pairs])
+        ids, confidence = card.data.ids[mistakes.rows], mistakes.chances(*logits)
+        order = gallery.round_robin(mistakes, [pair[:2] for pair in pairs])
         order = np.r_[np.arange(min(len(order), _SUSPECTS)), order[order >= _SUSPECTS]]
-        start, entries = gallery.listed(mistakes, order, ids, chances, photos)
-        rows, self.wanted = self._rows(), ids[order[: len(entries)]].tolist()
+        start, entries = gallery.list_mistakes(mistakes, order, ids, confidence, photos)
+        rows, self.thumbnail_ids = self._rows(), ids[order[: len(entries)]].tolist()
         used = {c for row in rows for c in (row[0], *row[-1])} | {c for p in pairs for c in p[:2]}
         used |= {c for entry in entries for c in (*entry[2], *entry[3])}
-        names = gallery.fitted_names({c: labels.names[c] for c in sorted(used)})
+        names = gallery.shorten_names({c: labels.names[c] for c in sorted(used)})
         self.data: View = {"multilabel": labels.multilabel, "names": names, "classes": rows}
         self.data |= {"start": start, "mistakes": entries}
         tenths = np.minimum(found.values[found.sizes > 0] * 10 + 1e-9, 9).astype(int)
@@ -62,16 +67,16 @@ class Failures:
         } | self._coverage(*logits)
 
     def _classes(self) -> np.ndarray:
-        """The model's, and any other that has samples."""
-        sizes = self._found.sizes
+        """Return the model's classes, and any other that has samples."""
+        sizes = self._by_class.sizes
         return np.flatnonzero((sizes > 0) | (np.arange(len(sizes)) < self._card.labels.classes))
 
     def _rows(self) -> list[list[Any]]:
-        """The table of classes, the worst first. ``classes.js`` names its columns."""
-        found, classes, costs = self._found, self._classes(), self._card.labels.costs
+        """Return the table of classes, the worst first. ``classes.js`` names its columns."""
+        found, classes, costs = self._by_class, self._classes(), self._card.labels.costs
         classes = classes[np.lexsort((-found.sizes[classes], found.values[classes]))][:_CLASSES]
         distances = (
-            np.full(len(found.sizes), np.nan) if costs is None else analysis.distances(costs)
+            np.full(len(found.sizes), np.nan) if costs is None else analysis.mean_costs(costs)
         )
         most: dict[int, int] = {}
         rivals = defaultdict(list)
@@ -80,12 +85,13 @@ class Failures:
                 rivals[truth].append(guess)
         figures = np.c_[*found, distances][classes].round(4).tolist()
         return [
-            [c, *map(_plain, own), most.get(c, 0), len(rivals[c]), rivals[c][:_RIVALS]]
+            [c, *map(_json_number, own), most.get(c, 0), len(rivals[c]), rivals[c][:_RIVALS]]
             for c, own in zip(classes.tolist(), figures, strict=True)
         ]
 
     def _matrix(self) -> View | None:
-        classes, found = self._classes().tolist(), self._found
+        """Return the confusion matrix, or None for many classes or several labels."""
+        classes, found = self._classes().tolist(), self._by_class
         if self._card.labels.multilabel or len(classes) > _MATRIX:
             return None
         counts = {(t, g): count for t, g, count in zip(*self._pairs, strict=True)}
@@ -97,10 +103,11 @@ class Failures:
         return {"classes": classes, "rows": rows}
 
     def _coverage(self, slope: float, offset: float) -> View:
+        """Return how accuracy rises when unsure predictions are withheld."""
         card = self._card
         if card.labels.multilabel:
             least = {each: (logit(each) - offset) / slope for each in _THRESHOLDS}
-            return {"answered": analysis.labels_given(card, least)}
+            return {"answered": analysis.coverage_of_labels(card, least)}
         if not card.has("confidence"):
             return {}
         # The best of C classes has at least 1 / C.
@@ -108,23 +115,24 @@ class Failures:
         curve = (100 * analysis.accuracy_by_coverage(card, _STEPS)).tolist()
         chart = Chart((0, 100), (max(min(*curve, 95), 0), 100))
         return {
-            "answered": analysis.answered(card, thresholds),
+            "answered": analysis.coverage_of_samples(card, thresholds),
             "coverage": (chart, chart.line(curve)),
         }
 
     def _density(self) -> View | None:
+        """Return how far apart in the hierarchy the errors lie, or None without one."""
         if (costs := self._card.labels.costs) is None:
             return None
         of_errors, of_pairs = analysis.shares_by_height(costs, self._pairs)
         heights = np.arange(1, len(of_pairs) + 1)
         return {
-            "value": analysis.distances(costs).mean(),
+            "value": analysis.mean_costs(costs).mean(),
             "of_errors": of_errors @ heights,
             "heights": list(zip(heights, of_errors, of_pairs, strict=True)),
         }
 
     def _precisions(self) -> list[View]:
-        """The curves of classes at even steps from the best average precision to the worst."""
+        """Return precision-recall curves, for classes at even steps from best to worst."""
         card, chart = self._card, Chart((0, 100), (0, 100), 228, 190)
         parts = precision_curves(card.table, card.labels, _STEPS)
         found = [
@@ -144,8 +152,8 @@ class Failures:
         ]
 
 
-def _plain(value: float) -> float | None:
-    """As JSON has it, and as short as it can be."""
+def _json_number(value: float) -> float | None:
+    """Return the shortest form of a number for JSON, which has null for NaN."""
     if math.isnan(value):
         return None
     return int(value) if value.is_integer() else value

@@ -1,4 +1,4 @@
-"""Which of the mistakes, names and thumbnails fit into a page of bounded size."""
+"""Choose the mistakes, names and thumbnails that fit into a page of bounded size."""
 
 import json
 import os
@@ -10,11 +10,11 @@ import numpy as np
 from fvsvm.data.labels import Label
 from fvsvm.evaluation.label_issues import Mistakes
 
-MOST_THUMBNAILS = 5000
-_SIDES = (150, 384), (700, 224), (MOST_THUMBNAILS, 144)  # so many thumbnails get so many pixels
+_MAX_THUMBNAILS = 5000
+_SIDES = (150, 384), (700, 224), (_MAX_THUMBNAILS, 144)  # (most thumbnails, side in pixels)
 _NAME_BYTES, _LONGEST_NAME, _SHORTEST_NAME = 2_500_000, 1000, 8
 _MARKUP_BYTES = 200  # around a thumbnail
-_LISTED, _LISTED_BYTES = 50_000, 2_500_000  # of the mistakes
+_LISTED, _LISTED_BYTES = 50_000, 2_500_000  # the most mistakes in a page, and their most bytes
 
 Entry = tuple[int, str, list[int], list[int], float]  # id, path, missed, extra, probability
 
@@ -27,20 +27,21 @@ class Photos(Protocol):
     def labels(self, sample: int) -> list[Label]: ...
 
     def thumbnails(self, samples: Sequence[int], side: int) -> Iterator[str | None]:
-        """As data URLs. Samples that are no images yield none at all."""
+        """Yield a data URL for each sample. Samples that are not images yield none at all."""
 
 
 def as_json(value: object) -> str:
-    """For a script element, which only a ``<`` could end."""
+    """Return JSON that is safe in a script element, which only a ``<`` could end."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def size_of(text: str) -> int:
+    """Return the bytes that the text takes in the page."""
     return len(text.encode("utf-8", "backslashreplace"))
 
 
-def turns(mistakes: Mistakes, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
-    """The mistakes in an order in which each class, and each of these pairs, soon has some."""
+def round_robin(mistakes: Mistakes, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
+    """Return an order of the mistakes in which each class, and each of ``pairs``, comes soon."""
     turn = np.full(len(mistakes.rows), np.inf)
     missed, extra = mistakes.missed.tocsc(), mistakes.extra.tocsc()
     for matrix, wait in ((missed, 1.0), (extra, 1.5)):
@@ -56,25 +57,25 @@ def turns(mistakes: Mistakes, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
     return np.argsort(turn, kind="stable")
 
 
-def listed(
-    mistakes: Mistakes, order: np.ndarray, ids: np.ndarray, chances: np.ndarray, photos: Photos
+def list_mistakes(
+    mistakes: Mistakes, order: np.ndarray, ids: np.ndarray, confidence: np.ndarray, photos: Photos
 ) -> tuple[str, list[Entry]]:
-    """The start that the paths share, and as many mistakes as fit, the most doubtful first."""
+    """Return the paths' common prefix, and as many mistakes as fit, the most doubtful first."""
     numbers = order[:_LISTED].tolist()
     paths = [photos.path(ids[number]) for number in numbers]
     start = os.path.commonprefix(paths)  # noqa: RUF071  # as text, which is put back unchanged
     entries, room = {}, _LISTED_BYTES
     for number, path in zip(numbers, paths, strict=True):
-        chance = round(float(chances[number]), 4)
-        entry = int(ids[number]), path[len(start) :], *mistakes.classes(number), chance
+        probability = round(float(confidence[number]), 4)
+        entry = int(ids[number]), path[len(start) :], *mistakes.classes(number), probability
         if (room := room - size_of(as_json(entry)) - 1) < 0:
             break
         entries[number] = entry
     return start, [entries[number] for number in sorted(entries)]
 
 
-def fitted_names(names: Mapping[int, Label]) -> dict[int, str]:
-    """Whole if they fit. Otherwise the longest lose their middle, and gain their number."""
+def shorten_names(names: Mapping[int, Label]) -> dict[int, str]:
+    """Return the names whole if they fit. Otherwise long ones lose their middle, for a number."""
     length = _LONGEST_NAME
     while True:
         found = {number: _short(str(name), length, number) for number, name in names.items()}
@@ -86,8 +87,11 @@ def fitted_names(names: Mapping[int, Label]) -> dict[int, str]:
 def thumbnails(
     photos: Photos, wanted: Sequence[int], room: int, shown: Sequence[int]
 ) -> dict[int, str]:
-    """Of the first ``wanted`` ids, in so many bytes. A page may have a ``shown`` one many times."""
-    ids = list(dict.fromkeys(wanted))[:MOST_THUMBNAILS]
+    """Return the data URLs of the first ``wanted`` ids, as many as fit in ``room`` bytes.
+
+    An id costs its bytes again each time that it occurs in ``shown``.
+    """
+    ids = list(dict.fromkeys(wanted))[:_MAX_THUMBNAILS]
     side, found = next(side for most, side in _SIDES if len(ids) <= most), {}
     for sample, url in zip(ids, photos.thumbnails(ids, side), strict=False):
         if url:

@@ -1,7 +1,4 @@
-"""MERGED: ``report.html``: one page that needs no other file. ``report/`` holds its template.
-
-The ``update`` of a run's metrics in words, for the summary and the report.
-"""
+"""Render ``report.html``, one page that needs no other file, and describe an update in words."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,34 +14,8 @@ from fvsvm.evaluation.report import analysis, gallery
 from fvsvm.evaluation.report.charts import fit_view
 from fvsvm.evaluation.report.failures import Failures
 
-_KINDS = "new", "changed", "relabelled", "removed"
-
-
-def what_changed(name: str, counts: Mapping[str, Any]) -> str:
-    found = [f"{counts[kind]:,} {kind}" for kind in _KINDS if counts[kind]]
-    return f"Samples since {name}: {', '.join(found) or 'no change'}"
-
-
-def update_notes(update: Mapping[str, Any] | None) -> list[str]:
-    if update is None:
-        return []
-    changes = f"{what_changed(update['of'], update)}."
-    for kind in ("new", "removed"):
-        if names := update[f"{kind}_classes"]:
-            changes += f" {kind.capitalize()} classes: {first_few(names)}."
-    if not (common := update["common"]):
-        return [changes, "No sample was held out by both runs, so they cannot be compared."]
-    name = "mAP" if common["metric"] == "map" else "Top-1"
-    moved = (
-        f"{name} went from {common['before']:.1%} to {common['after']:.1%} on the "
-        f"{common['samples']:,} {SPLIT_TITLES[common['split']]} samples that both runs held out"
-    )
-    if "gained" in common:
-        moved += f": {common['gained']:,} became right, and {common['lost']:,} wrong"
-    return [changes, f"{moved}."]
-
-
-_PAGE_BYTES = 9_900_000
+_CHANGES = "new", "changed", "relabelled", "removed"
+_PAGE_BYTES = 9_900_000  # the most, with thumbnails
 _COPIES, _SKIPPED = 12, 50  # the most that a page shows
 
 
@@ -59,10 +30,11 @@ def render_report(
     logits: tuple[float, float] = (1, 0),
     copies: Mapping[str, np.ndarray] | None = None,
 ) -> str:
-    """``curves`` are by channel and ``cards`` by split. The most telling card is taken apart.
+    """Return the report's HTML, with the mistakes of the most reliable split in ``cards``.
 
-    ``logits`` has the slope and the offset that turn scores into logits. ``copies`` has the pairs
-    (P, 2) of ``leaks`` and of ``conflicts``, the closest first.
+    ``curves`` has an entry for each channel. ``logits`` has the slope and the offset that turn
+    scores into logits. ``copies`` has the pairs (P, 2) of ``leaks`` and of ``conflicts``, the
+    closest first.
     """
     split, channels = headline_split(cards), metrics.get("channels") or [metrics]
     failures = Failures(cards[split], photos, logits) if split else None
@@ -90,7 +62,7 @@ def render_report(
     if failures is None:
         return _template().render(view)
 
-    # Those that stand in the page from the start. The script gets the others.
+    # These thumbnails are in the markup. The script gets the others.
     shown = [each[0] for each in failures.view["suspects"]]
     shown += np.concatenate(list(pairs.values())).ravel().tolist()
 
@@ -100,11 +72,37 @@ def render_report(
         return _template().render(view | failures.view, pictures=pictures, data=data)
 
     room = _PAGE_BYTES - gallery.size_of(page({}))
-    return page(gallery.thumbnails(photos, [*shown, *failures.wanted], room, shown))
+    return page(gallery.thumbnails(photos, [*shown, *failures.thumbnail_ids], room, shown))
+
+
+def update_notes(update: Mapping[str, Any] | None) -> list[str]:
+    """Return sentences on the ``update`` entry of a run's metrics: what changed, to what effect."""
+    if update is None:
+        return []
+    changes = f"{what_changed(update['of'], update)}."
+    for kind in ("new", "removed"):
+        if names := update[f"{kind}_classes"]:
+            changes += f" {kind.capitalize()} classes: {first_few(names)}."
+    if not (common := update["common"]):
+        return [changes, "No sample was held out by both runs, so they cannot be compared."]
+    name = "mAP" if common["metric"] == "map" else "Top-1"
+    moved = (
+        f"{name} went from {common['before']:.1%} to {common['after']:.1%} on the "
+        f"{common['samples']:,} {SPLIT_TITLES[common['split']]} samples that both runs held out"
+    )
+    if "gained" in common:
+        moved += f": {common['gained']:,} became right, and {common['lost']:,} wrong"
+    return [changes, f"{moved}."]
+
+
+def what_changed(name: str, counts: Mapping[str, Any]) -> str:
+    """Return a line that counts the samples that have changed since the run ``name``."""
+    found = [f"{counts[kind]:,} {kind}" for kind in _CHANGES if counts[kind]]
+    return f"Samples since {name}: {', '.join(found) or 'no change'}"
 
 
 def _figures(card: MetricAccumulator, values: Any) -> dict[str, tuple[float, float, float]]:
-    """Each metric that says something, with its interval."""
+    """Return each metric to show, with the two ends of its interval."""
     found, labels = analysis.intervals(card, values) if card.count else {}, card.labels
     names = shown_metrics(found, labels.classes, multilabel=labels.multilabel)
     return {name: (values[name], *found[name]) for name in names}
