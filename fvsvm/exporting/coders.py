@@ -1,9 +1,9 @@
-"""The coders of ``features``: what each sums over a tile's descriptors, and makes of the sums."""
+"""The coders in ONNX: what each sums over a zone's descriptors, and makes of the sums."""
 
 import math
 
 from fvsvm.exporting.graph import FLOAT, Graph, Value
-from fvsvm.features.coders.base import _TINY, Coder, MeanCoder
+from fvsvm.features.coders.base import TINY, Coder, MeanCoder
 from fvsvm.features.coders.bov import BovCoder
 from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.coders.vlad import VladCoder
@@ -11,29 +11,29 @@ from fvsvm.features.gmm import POSTERIOR_THRESHOLD, Gmm
 
 
 class Coding:
-    """This one takes the mean of the sums, as ``MeanCoder`` does."""
+    """The ONNX form of a coder. This base class is that of ``MeanCoder``."""
 
     def __init__(self, g: Graph, coder: Coder) -> None:
         self.g, self.coder = g, coder
 
     def sums(self, x: Value) -> Value:
-        """From descriptors (T, D), which may be none, to (S,)."""
+        """Return the flat sums of one zone's descriptors (T, D), of which there may be none."""
         return x.sum(0)
 
     def vector(self, sums: Value, totals: Value) -> Value:
-        """From each region's sums (R, S) and count (R, 1) to the normalised vector."""
-        g, values = self.g, self._balanced(sums, totals)
+        """Return the normalised vector, from each region's sums (R, ...) and count (R, 1)."""
+        g, values = self.g, self._before_l2(sums, totals)
         if self.coder.l2:
             lengths = g.ReduceL2(values, [1])
             filled = (lengths > 0).to(FLOAT).sum(0)
-            values = values / (lengths * g.Sqrt(filled)).at_least(_TINY)
+            values = values / (lengths * g.Sqrt(filled)).at_least(TINY)
         return values.reshape(-1)
 
-    def _balanced(self, sums: Value, totals: Value) -> Value:
-        """The regions (R, width) before the L2 normalisation."""
-        return self._powered(sums / totals.at_least(1))
+    def _before_l2(self, sums: Value, totals: Value) -> Value:
+        """Return the regions (R, width) before the L2 normalisation."""
+        return self._power_normalise(sums / totals.at_least(1))
 
-    def _powered(self, values: Value) -> Value:
+    def _power_normalise(self, values: Value) -> Value:
         g, power = self.g, self.coder.power
         if power == 1:
             return values
@@ -47,47 +47,47 @@ class BovCoding(Coding):
     coder: BovCoder
 
     def sums(self, x: Value) -> Value:
-        return _assigned(self.g, self.coder, x).sum(0)
+        return _assignments(self.g, self.coder, x).sum(0)
 
 
 class VladCoding(Coding):
     coder: VladCoder
 
     def sums(self, x: Value) -> Value:
-        """Each Gaussian's residuals."""
-        g, shares = self.g, _assigned(self.g, self.coder, x)
+        """Return the sum of each Gaussian's residuals."""
+        g, shares = self.g, _assignments(self.g, self.coder, x)
         counts = shares.sum(0).reshape(-1, 1)
         return (g.Gemm(shares, x, transA=1) - counts * self.coder.gmm.means).reshape(-1)
 
-    def _balanced(self, sums: Value, totals: Value) -> Value:
-        values = super()._balanced(sums, totals)
+    def _before_l2(self, sums: Value, totals: Value) -> Value:
+        values = super()._before_l2(sums, totals)
         if not self.coder.intra:
             return values
         blocks = values.reshape(0, *self.coder.gmm.means.shape)
-        return (blocks / self.g.ReduceL2(blocks, [2]).at_least(_TINY)).reshape(0, -1)
+        return (blocks / self.g.ReduceL2(blocks, [2]).at_least(TINY)).reshape(0, -1)
 
 
 class FisherCoding(Coding):
     coder: FisherCoder
 
     def sums(self, x: Value) -> Value:
-        """For each Gaussian: S0, S1 and S2."""
+        """Return S0, S1 and S2 for each Gaussian."""
         g = self.g
         powers = g.Concat(x, x * x, axis=1)
         posteriors = _posteriors(g, _log_joint(g, self.coder.gmm, powers))
         counts, moments = posteriors.sum(0).reshape(-1, 1), g.Gemm(posteriors, powers, transA=1)
         return g.Concat(counts, moments, axis=1).reshape(-1)
 
-    def _balanced(self, sums: Value, totals: Value) -> Value:
+    def _before_l2(self, sums: Value, totals: Value) -> Value:
         g, found = self.g, self._gradients(sums, totals.reshape(-1, 1, 1))
-        parts = [self._powered(found[name]) for name in self.coder.gradients]
+        parts = [self._power_normalise(found[name]) for name in self.coder.gradients]
         if self.coder.intra:
             lengths = g.Sqrt(g.Sum(*(g.ReduceSumSquare(part, [2]) for part in parts)))
-            parts = [part / lengths.at_least(_TINY) for part in parts]
+            parts = [part / lengths.at_least(TINY) for part in parts]
         return g.Concat(*(part.reshape(0, -1) for part in parts), axis=1)
 
     def _gradients(self, sums: Value, totals: Value) -> dict[str, Value]:
-        """As ``fisher_gradients``."""
+        """Return G_w, G_μ and G_σ, as ``fisher_gradients`` does."""
         g, gmm = self.g, self.coder.gmm
         count, local = gmm.means.shape
         sums = sums.reshape(0, count, -1)
@@ -114,14 +114,14 @@ CODINGS: dict[type[Coder], type[Coding]] = {
 }
 
 
-def _assigned(g: Graph, coder: BovCoder | VladCoder, x: Value) -> Value:
-    """Each Gaussian's share (T, K) of each descriptor."""
+def _assignments(g: Graph, coder: BovCoder | VladCoder, x: Value) -> Value:
+    """Return each Gaussian's share (T, K) of each descriptor."""
     log_joint = _log_joint(g, coder.gmm, g.Concat(x, x * x, axis=1))
     return _posteriors(g, log_joint) if coder.assignment == "soft" else g.Hardmax(log_joint)
 
 
 def _log_joint(g: Graph, gmm: Gmm, powers: Value) -> Value:
-    """log(w N(x)), from (x, x²) (T, 2D) to (T, K)."""
+    """Return log(w N(x)), of shape (T, K), from the ``powers`` (x, x²) of shape (T, 2D)."""
     return g.Gemm(powers, gmm.slopes, gmm.offsets, transB=1)
 
 

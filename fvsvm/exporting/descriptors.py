@@ -1,9 +1,7 @@
-"""MERGED: A network's features, as in ``features/_cnn.py``. Torch's exporter translates the network.
+"""The descriptors in ONNX: dense SIFT, colour, their symmetric forms, and networks.
 
-Dense SIFT and the colour descriptor, as in ``features/_sift.py`` and ``_color.py``.
-
-As in the compiled kernels, a cell is pooled only where a patch may have one: on every pixel whose
-row and column are multiples of the step.
+As in the CPU kernels, a cell is pooled only where a patch may have one: on every pixel whose row
+and column are multiples of the step. Torch's own exporter translates a network.
 """
 
 import io
@@ -12,6 +10,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,24 +21,27 @@ from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, OPSET, Graph, Value
 from fvsvm.exporting.pyramid import (
     Level,
     Pyramid,
-    holding,
     resize,
+    sizes_with_a_patch,
     to_grey,
     to_planes,
     working_size,
 )
 from fvsvm.features.config import PatchSettings
+from fvsvm.features.descriptors.base import Descriptor
 from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.descriptors.network import NetworkFeatures, odd_size
 from fvsvm.features.descriptors.patches import CELLS, DensePatches
 from fvsvm.features.descriptors.sift import ANGLES, CLIP, EPSILON, DenseSift
-from fvsvm.features.descriptors.symmetric import SymmetricPatches
+from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricPatches, SymmetricSift
 from fvsvm.runtime.errors import FvsvmError, first_line, is_host_full
 
 _TINY = 1e-30
 
 
 def sift_pyramid(g: Graph, sift: DenseSift, image: Value) -> Pyramid:
+    """Return the pyramid of ``DenseSift`` for a uint8 image (H, W, bands)."""
+
     def describe(grey: Value) -> Level:
         level = _gather(g, sift, grey, _pool_votes(g, sift, _votes(g, grey)))
         raw = level.descriptors
@@ -53,6 +55,8 @@ def sift_pyramid(g: Graph, sift: DenseSift, image: Value) -> Pyramid:
 
 
 def color_pyramid(g: Graph, color: DenseColor, image: Value) -> Pyramid:
+    """Return the pyramid of ``DenseColor`` for a uint8 image (H, W, bands)."""
+
     def describe(planes: Value) -> Level:
         pixels = planes[0].permute(1, 0, 2).to(DOUBLE)
         means, squares = (_cell_means(g, color.settings, x) for x in (pixels, pixels * pixels))
@@ -63,8 +67,31 @@ def color_pyramid(g: Graph, color: DenseColor, image: Value) -> Pyramid:
     return _pyramid(g, color.settings, image, to_planes(g, image), describe)
 
 
+def network_pyramid(g: Graph, features: NetworkFeatures, image: Value) -> Pyramid:
+    """Return the pyramid of ``NetworkFeatures`` for a uint8 image (H, W, bands)."""
+    planes, network = to_planes(g, image), _export_network(features)
+
+    def describe(size: Value) -> Level:
+        rgb = g.Expand(resize(g, planes, size), [1, 3, 1, 1])  # from one band too
+        maps = g.inline(network, rgb)
+        sides = [g.Shape(maps)[axis] for axis in (0, 1)]
+        y, x = ((g.Range(0, side, 1).to(FLOAT) + 0.5) / side.to(FLOAT) for side in sides)
+        return Level(maps, y, x)
+
+    return Pyramid(_network_sizes(g, features, image), describe)
+
+
+PYRAMIDS: dict[type[Descriptor], Callable[[Graph, Any, Value], Pyramid]] = {
+    DenseSift: sift_pyramid,
+    DenseColor: color_pyramid,
+    SymmetricSift: sift_pyramid,
+    SymmetricColor: color_pyramid,
+    NetworkFeatures: network_pyramid,
+}
+
+
 def symmetric(g: Graph, descriptor: SymmetricPatches, level: Level) -> Level:
-    """As in ``features/_symmetric.py``, with the positions that the coder sees."""
+    """Mirror a level's patches and fold their positions, as ``SymmetricPatches`` does."""
     x = level.descriptors
     mirrored = g.Gather(x, descriptor.mirrored_order, axis=2)
     oriented = g.Where(x @ descriptor.lean[:, None] < 0, mirrored, x)
@@ -79,12 +106,12 @@ def _pyramid(
     size = working_size(g, image, **limits, patch=patch)
     top = resize(g, planes, size.to(INT64))
     shrinks = [[math.sqrt(2) ** level] for level in range(s.scales)]
-    sizes = holding(g, g.Round(size / shrinks), patch)
+    sizes = sizes_with_a_patch(g, g.Round(size / shrinks), patch)
     return Pyramid(sizes, lambda size: describe(resize(g, top, size)))
 
 
 def _gather(g: Graph, descriptor: DensePatches, planes: Value, cells: Value) -> Level:
-    """From the cells (rows, columns, F) of a level's ``planes`` to its patches."""
+    """Return the patches of a level's ``planes``, from their ``cells`` (rows, columns, F)."""
     s, size = descriptor.settings, g.Shape(planes, start=2)
     span, step = (CELLS - 1) * s.cell_size, _step(s)
     starts = [g.Range(0, size[axis] + (1 - s.cell_size % 2 - span), s.stride) for axis in (0, 1)]
@@ -122,7 +149,7 @@ def _votes(g: Graph, grey: Value) -> Value:
 
 
 def _pool_votes(g: Graph, sift: DenseSift, votes: Value) -> Value:
-    """From (1, 8, H, W) to cells (rows, columns, 8)."""
+    """Pool votes (1, 8, H, W) into cells (rows, columns, 8)."""
     taps, step = len(sift.window), _step(sift.settings)
     before = taps // 2
     after = taps - before - sift.settings.cell_size % 2
@@ -133,7 +160,10 @@ def _pool_votes(g: Graph, sift: DenseSift, votes: Value) -> Value:
 
 
 def _cell_means(g: Graph, s: PatchSettings, values: Value) -> Value:
-    """From (H, bands, W) to (columns, rows, bands). ONNX Runtime pools nothing in float64."""
+    """Average (H, bands, W) into cells (columns, rows, bands).
+
+    It gathers and sums, since ONNX Runtime pools nothing in float64.
+    """
 
     def down(x: Value) -> Value:
         cell, side = s.cell_size, g.Shape(x)[0]
@@ -145,7 +175,7 @@ def _cell_means(g: Graph, s: PatchSettings, values: Value) -> Value:
 
 
 class _Maps(nn.Module):
-    """From (1, 3, H, W) with white at 1 to (rows, columns, D)."""
+    """A network as a module from (1, 3, H, W), with white at 1, to (rows, columns, D)."""
 
     def __init__(self, features: NetworkFeatures) -> None:
         super().__init__()
@@ -153,33 +183,21 @@ class _Maps(nn.Module):
 
     def forward(self, planes: Tensor) -> Tensor:
         mean, std = self.features.mean[:, None, None], self.features.std[:, None, None]
-        return self.features._maps(((planes - mean) / std).permute(0, 2, 3, 1))[0]
+        return self.features.feature_maps(((planes - mean) / std).permute(0, 2, 3, 1))[0]
 
 
-def network_pyramid(g: Graph, features: NetworkFeatures, image: Value) -> Pyramid:
-    planes, network = to_planes(g, image), _translated(features)
-
-    def describe(size: Value) -> Level:
-        rgb = g.Expand(resize(g, planes, size), [1, 3, 1, 1])  # from one band too
-        maps = g.inline(network, rgb)
-        sides = [g.Shape(maps)[axis] for axis in (0, 1)]
-        y, x = ((g.Range(0, side, 1).to(FLOAT) + 0.5) / side.to(FLOAT) for side in sides)
-        return Level(maps, y, x)
-
-    return Pyramid(_sizes(g, features, image), describe)
-
-
-def _sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
+def _network_sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
     spec, area = features.spec(), features.max_pixels
     if spec["fixed_size"]:
         return g.constant([spec["fixed_size"]])
     stride, least = features.stride, features.least_side
     top = working_size(g, image, min_pixels=area, max_pixels=max(area, least**2), patch=least)
     shrinks = [[2 ** (level / 2)] for level in range(spec["scales"])]
-    return holding(g, g.Round(top / shrinks / stride) * stride, least)
+    return sizes_with_a_patch(g, g.Round(top / shrinks / stride) * stride, least)
 
 
-def _translated(features: NetworkFeatures) -> onnx.GraphProto:
+def _export_network(features: NetworkFeatures) -> onnx.GraphProto:
+    """Return the network's graph from torch's exporter, or refuse the network."""
     spec = features.spec()
     example = torch.zeros(1, 3, *(spec["fixed_size"] or odd_size(features.stride)))
     free = {} if spec["fixed_size"] else dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
@@ -210,7 +228,7 @@ def _translated(features: NetworkFeatures) -> onnx.GraphProto:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    """The exporter prints, logs and warns of its own workings."""
+    """Hide what the exporter prints, logs and warns about its own workings."""
     before, ignored = logging.root.manager.disable, io.StringIO()
     logging.disable()
     try:

@@ -53,10 +53,11 @@ class Value:
         return self.graph.Greater(self, self.alike(other))
 
     def __getitem__(self, index: Any) -> "Value":
-        """By a number, or by an array of them, along the first axis."""
+        """Index the first axis by a number, or by an array of them."""
         return self.graph.Gather(self, index)
 
     def alike(self, other: Any) -> "Value":
+        """Return ``other`` as a value of the graph. A number or an array takes this one's type."""
         return other if isinstance(other, Value) else self.graph.constant(other, self.dtype)
 
     def to(self, dtype: int) -> "Value":
@@ -69,7 +70,7 @@ class Value:
         return self.graph.Min(self, self.alike(other))
 
     def reshape(self, *shape: int) -> "Value":
-        """A side of 0 stays as it is."""
+        """Return the value in another ``shape``, where a side of 0 stays as it is."""
         return self.graph.Reshape(self, shape)
 
     def permute(self, *axes: int) -> "Value":
@@ -80,7 +81,7 @@ class Value:
 
 
 class Graph:
-    """Fills an ``onnx.GraphProto``. Each standard operator is a method, under its own name."""
+    """A builder of an ``onnx.GraphProto``, with each standard operator as a method of its name."""
 
     def __init__(self, proto: onnx.GraphProto) -> None:
         self._proto, self._numbers = proto, count()
@@ -134,7 +135,7 @@ class Graph:
         return Value(self, result.name, result.type.tensor_type.elem_type)
 
     def _node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        """An input of None is left out, and any other that is no ``Value`` becomes a constant."""
+        """Add a node. An input of None is left out, and any other plain one becomes a constant."""
         values = [x if isinstance(x, Value | None) else self.constant(x) for x in inputs]
         names, name = [value.name if value else "" for value in values], self._name(operator)
         self._proto.node.append(helper.make_node(operator, names, [name], name, **attributes))

@@ -1,29 +1,21 @@
-"""MERGED: The whole graph, from an image or a vector to scores and probabilities.
-
-Refuse, before any long work, a model that an ONNX file cannot hold.
-
-From the image to its vector, as in ``features/_encoder.py``.
-"""
+"""The whole ONNX graph of a model, from an image or a vector to scores and probabilities."""
 
 import json
 import math
-from collections.abc import Callable
 from itertools import chain, pairwise, product
-from typing import Any
 
 import onnx
 import torch
 
 from fvsvm.data.images.pixels import BLANK_LEVELS
 from fvsvm.exporting.coders import CODINGS, Coding
-from fvsvm.exporting.descriptors import color_pyramid, network_pyramid, sift_pyramid, symmetric
+from fvsvm.exporting.descriptors import PYRAMIDS, symmetric
 from fvsvm.exporting.graph import DOUBLE, FLOAT, OPSET, UINT8, Graph, Value
-from fvsvm.exporting.pyramid import Level, Pyramid, read
-from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
-from fvsvm.features.descriptors.color import DenseColor
-from fvsvm.features.descriptors.network import NetworkFeatures
+from fvsvm.exporting.pyramid import Level, select_bands
+from fvsvm.features.coders.base import TINY
+from fvsvm.features.descriptors.base import GivenDescriptors
 from fvsvm.features.descriptors.sift import DenseSift
-from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricPatches, SymmetricSift
+from fvsvm.features.descriptors.symmetric import SymmetricPatches
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.pca import Pca
 from fvsvm.model.inference import BLANK_SCORE, Channel, encoders_of
@@ -31,115 +23,8 @@ from fvsvm.model.model import Model
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import format_bytes
 
-PYRAMIDS: dict[type[Descriptor], Callable[[Graph, Any, Value], Pyramid]] = {
-    DenseSift: sift_pyramid,
-    DenseColor: color_pyramid,
-    SymmetricSift: sift_pyramid,
-    SymmetricColor: color_pyramid,
-    NetworkFeatures: network_pyramid,
-}
-_TINY = 1e-12  # as in torch's `normalize`
-
-
-def encode(g: Graph, encoder: Encoder, image: Value) -> Value:
-    """From uint8 (H, W, 3) to (dimension,). Sums add, so each level is summed on its own."""
-    descriptor, coding = encoder.descriptor, CODINGS[type(encoder.coder)](g, encoder.coder)
-    pyramid = PYRAMIDS[type(descriptor)](g, descriptor, read(g, image, descriptor.reading))
-
-    def sum_level(size: Value) -> list[Value]:
-        level = pyramid.describe(size)
-        if isinstance(descriptor, SymmetricPatches):
-            level = symmetric(g, descriptor, level)
-        if encoder.pca is not None:
-            level = level._replace(descriptors=_projected(g, encoder.pca, level.descriptors))
-        return _sum_tiles(g, coding, _with_position(g, level) if encoder.position else level)
-
-    membership = g.constant(encoder.coder.regions.membership)
-    return coding.vector(*(membership @ each.sum(0) for each in g.stack(sum_level, pyramid.sizes)))
-
-
-def _projected(g: Graph, pca: Pca, descriptors: Value) -> Value:
-    x = descriptors - pca.mean
-    if pca.axes is None:
-        return x
-    if pca.scales is None:
-        return x @ pca.axes
-    x = x @ (pca.axes * pca.scales)
-    return x / g.ReduceL2(x, [2]).at_least(_TINY)
-
-
-def _with_position(g: Graph, level: Level) -> Level:
-    shape = g.Concat(g.Shape(level.descriptors, end=2), [1], axis=0)
-    y = g.Expand(level.y.reshape(-1, 1, 1) - 0.5, shape)
-    x = g.Expand(level.x.reshape(1, -1, 1) - 0.5, shape)
-    return level._replace(descriptors=g.Concat(level.descriptors, y, x, axis=2))
-
-
-def _sum_tiles(g: Graph, coding: Coding, level: Level) -> list[Value]:
-    """Each tile's sums (tiles, S) and count (tiles, 1)."""
-    regions = coding.coder.regions
-    spans = (pairwise([0, *cuts.tolist(), math.inf]) for cuts in (regions.y_cuts, regions.x_cuts))
-
-    def sum_tile(tile: Value) -> list[Value]:
-        x = level.descriptors
-        for axis, positions in enumerate((level.y, level.x)):
-            is_inside = g.Xor(positions < tile[axis][0], positions < tile[axis][1])
-            x = g.Compress(x, is_inside, axis=axis)
-        x = g.Flatten(x, axis=2)
-        return [coding.sums(x), g.Shape(x, end=1).to(FLOAT)]
-
-    return g.stack(sum_tile, g.constant(list(product(*spans)), FLOAT))
-
-
 _MAX_BYTES = 2_100_000_000  # protobuf's 2 GiB, less some room for the graph and the classes
 _NOISE = 2e-5  # twice the magnitude that SIFT gives the faintest gradient
-
-
-def require_exportable(model: Model, name: str) -> None:
-    encoders = encoders_of(model.channels)
-    for encoder in encoders:
-        if reason := _obstacle(encoder):
-            raise FvsvmError(f"Cannot export {name}, since {reason}: run it with fvsvm itself.")
-    if lost := max((each.descriptor.reading.beyond_rgb for each in encoders), default=""):
-        raise FvsvmError(
-            f"Cannot export {name}, since it was trained on images with {lost}, for which Pillow's "
-            "convert('RGB') gives other pixels: train on copies in plain RGB of 8 bits, or run it "
-            "with fvsvm itself."
-        )
-    tensors = chain(
-        *((channel.weight, channel.bias) for channel in model.channels),
-        *(chain(encoder.parameters(), encoder.buffers()) for encoder in encoders),
-    )
-    if (size := sum(tensor.nbytes for tensor in tensors)) > _MAX_BYTES:
-        raise FvsvmError(
-            f"Cannot export {name}, since it takes {format_bytes(size)}, and an ONNX file holds "
-            f"{format_bytes(_MAX_BYTES)}: train with fewer dimensions (features.gaussians), or run it "
-            "with fvsvm itself."
-        )
-
-
-def _obstacle(encoder: Encoder) -> str | None:
-    descriptor, reading = encoder.descriptor, encoder.descriptor.reading
-    if isinstance(descriptor, GivenDescriptors):
-        return "it takes bags of descriptors, and an exported model takes an image or a vector"
-    if reading.tile:
-        return "it cuts images into tiles (features.tile), and an exported model sees them whole"
-    if reading.ranges or (reading.bands and (reading.band_count != 3 or max(reading.bands) > 3)):
-        return f"it reads {reading}, and an exported model takes RGB in 8 bits"
-    if (reading.slice or 1) > 1:
-        return f"it reads slice {reading.slice} of a stack, and Pillow opens the first"
-    if isinstance(descriptor, DenseSift) and descriptor.settings.contrast_threshold < _NOISE:
-        return (
-            f"its features.contrast_threshold is under {_NOISE:.5f}, which takes rounding noise "
-            "for texture, and ONNX Runtime rounds differently"
-        )
-    if type(descriptor) not in PYRAMIDS:
-        return f"the {descriptor.name} descriptor has no ONNX form"
-    if type(encoder.coder) not in CODINGS:
-        return f"the {encoder.coder.name} coder has no ONNX form"
-    return None
-
-
 _PRODUCER = "fvsvm"
 _IR_VERSION = 8  # that of the opset. The library's own may be too new for a runtime
 # A vector has the weights' type: a model in float64 may hang on digits that float32 lacks.
@@ -147,7 +32,7 @@ _TYPES = {torch.float32: FLOAT, torch.float64: DOUBLE}
 
 
 def to_onnx(model: Model) -> onnx.ModelProto:
-    """Of a model that ``require_exportable`` passes."""
+    """Return the ONNX form of a model that ``require_exportable`` passes."""
     proto = onnx.ModelProto(ir_version=_IR_VERSION, producer_name=_PRODUCER)
     proto.opset_import.add(domain="", version=OPSET)
     proto.metadata_props.add(key="classes", value=json.dumps(model.classes))
@@ -172,12 +57,111 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     return proto
 
 
-def _scores(g: Graph, channel: Channel, vector: Value) -> Value:
-    """In float64, from a product in the weights' own type.
+def require_exportable(model: Model, name: str) -> None:
+    """Refuse, before any long work, a model that an ONNX file cannot hold."""
+    encoders = encoders_of(model.channels)
+    for encoder in encoders:
+        if reason := _why_not_exportable(encoder):
+            raise FvsvmError(f"Cannot export {name}, since {reason}: run it with fvsvm itself.")
+    if lost := max((each.descriptor.reading.beyond_rgb for each in encoders), default=""):
+        raise FvsvmError(
+            f"Cannot export {name}, since it was trained on images with {lost}, for which Pillow's "
+            "convert('RGB') gives other pixels: train on copies in plain RGB of 8 bits, or run it "
+            "with fvsvm itself."
+        )
+    tensors = chain(
+        *((channel.weight, channel.bias) for channel in model.channels),
+        *(chain(encoder.parameters(), encoder.buffers()) for encoder in encoders),
+    )
+    if (size := sum(tensor.nbytes for tensor in tensors)) > _MAX_BYTES:
+        raise FvsvmError(
+            f"Cannot export {name}, since it takes {format_bytes(size)}, and an ONNX file holds "
+            f"{format_bytes(_MAX_BYTES)}: train with fewer dimensions (features.gaussians), or "
+            "run it with fvsvm itself."
+        )
 
-    As a batch of one matrix (1, D, C), they take ONNX Runtime's quick path for a single row, and
-    are not repacked when it starts.
+
+def encode(g: Graph, encoder: Encoder, image: Value) -> Value:
+    """Return the vector (dimension,) of a uint8 image (H, W, 3), as ``Encoder.forward`` does.
+
+    Statistics add, so each level of the pyramid is summed on its own.
+    """
+    descriptor, coding = encoder.descriptor, CODINGS[type(encoder.coder)](g, encoder.coder)
+    pyramid = PYRAMIDS[type(descriptor)](g, descriptor, select_bands(g, image, descriptor.reading))
+
+    def sum_level(size: Value) -> list[Value]:
+        level = pyramid.describe(size)
+        if isinstance(descriptor, SymmetricPatches):
+            level = symmetric(g, descriptor, level)
+        if encoder.pca is not None:
+            level = level._replace(descriptors=_projected(g, encoder.pca, level.descriptors))
+        return _sum_zones(g, coding, _with_position(g, level) if encoder.position else level)
+
+    membership = g.constant(encoder.coder.regions.membership)
+    return coding.vector(*(membership @ each.sum(0) for each in g.stack(sum_level, pyramid.sizes)))
+
+
+def _projected(g: Graph, pca: Pca, descriptors: Value) -> Value:
+    x = descriptors - pca.mean
+    if pca.axes is None:
+        return x
+    if pca.scales is None:
+        return x @ pca.axes
+    x = x @ (pca.axes * pca.scales)
+    return x / g.ReduceL2(x, [2]).at_least(TINY)
+
+
+def _with_position(g: Graph, level: Level) -> Level:
+    shape = g.Concat(g.Shape(level.descriptors, end=2), [1], axis=0)
+    y = g.Expand(level.y.reshape(-1, 1, 1) - 0.5, shape)
+    x = g.Expand(level.x.reshape(1, -1, 1) - 0.5, shape)
+    return level._replace(descriptors=g.Concat(level.descriptors, y, x, axis=2))
+
+
+def _sum_zones(g: Graph, coding: Coding, level: Level) -> list[Value]:
+    """Return each zone's sums (zones, ...) and count (zones, 1)."""
+    regions = coding.coder.regions
+    spans = (pairwise([0, *cuts.tolist(), math.inf]) for cuts in (regions.y_cuts, regions.x_cuts))
+
+    def sum_zone(zone: Value) -> list[Value]:
+        x = level.descriptors
+        for axis, positions in enumerate((level.y, level.x)):
+            is_inside = g.Xor(positions < zone[axis][0], positions < zone[axis][1])
+            x = g.Compress(x, is_inside, axis=axis)
+        x = g.Flatten(x, axis=2)
+        return [coding.sums(x), g.Shape(x, end=1).to(FLOAT)]
+
+    return g.stack(sum_zone, g.constant(list(product(*spans)), FLOAT))
+
+
+def _scores(g: Graph, channel: Channel, vector: Value) -> Value:
+    """Return a channel's share of the scores in float64, from a product in the weights' type.
+
+    As a batch of one matrix (1, D, C), the weights take ONNX Runtime's quick path for a single row,
+    and are not repacked when it starts.
     """
     weight = g.constant(channel.weight.T[None])
     products = (vector.to(weight.dtype).reshape(1, 1, -1) @ weight).reshape(-1)
     return (products + channel.bias).to(DOUBLE) * channel.share
+
+
+def _why_not_exportable(encoder: Encoder) -> str | None:
+    descriptor, reading = encoder.descriptor, encoder.descriptor.reading
+    if isinstance(descriptor, GivenDescriptors):
+        return "it takes bags of descriptors, and an exported model takes an image or a vector"
+    if reading.tile:
+        return "it cuts images into tiles (features.tile), and an exported model sees them whole"
+    if reading.ranges or (reading.bands and (reading.band_count != 3 or max(reading.bands) > 3)):
+        return f"it reads {reading}, and an exported model takes RGB in 8 bits"
+    if (reading.slice or 1) > 1:
+        return f"it reads slice {reading.slice} of a stack, and Pillow opens the first"
+    if isinstance(descriptor, DenseSift) and descriptor.settings.contrast_threshold < _NOISE:
+        return (
+            f"its features.contrast_threshold is under {_NOISE:.5f}, which takes rounding noise "
+            "for texture, and ONNX Runtime rounds differently"
+        )
+    if type(descriptor) not in PYRAMIDS:
+        return f"the {descriptor.name} descriptor has no ONNX form"
+    if type(encoder.coder) not in CODINGS:
+        return f"the {encoder.coder.name} coder has no ONNX form"
+    return None

@@ -1,8 +1,6 @@
-"""MERGED: From the image to the levels of its pyramid, as in ``features/_pyramid.py``.
+"""An image's pyramid in ONNX, as ``features/descriptors/pyramid.py`` defines it.
 
 Sizes are in float64 and go through the same steps as there, so that they round the same way.
-
-From the image's bytes to planes of floats, as in ``data/_pixels.py`` and ``features``.
 """
 
 from collections.abc import Callable
@@ -12,40 +10,11 @@ import numpy as np
 
 from fvsvm.data.images.normalization import ImageNormalization
 from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, UINT8, Graph, Value
-from fvsvm.features.descriptors.pyramid import _LUMA
-
-
-def read(g: Graph, image: Value, reading: ImageNormalization) -> Value:
-    """From uint8 (H, W, 3) to the bands that a descriptor sees, with their gaps filled."""
-    if reading.bands:
-        image = g.Gather(image, [band - 1 for band in reading.bands], axis=2)
-    return image if reading.nodata is None else _filled(g, image, reading.nodata)
-
-
-def to_grey(g: Graph, image: Value, bands: int) -> Value:
-    """From uint8 (H, W, bands) to (1, 1, H, W) with white at 1."""
-    weights = _LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
-    grey = g.constant(weights[None] / 255) @ image.permute(2, 0, 1).to(FLOAT).reshape(bands, -1)
-    return g.Reshape(grey, g.Concat([1, 1], g.Shape(image, end=2), axis=0))
-
-
-def to_planes(g: Graph, image: Value) -> Value:
-    """Likewise to (1, bands, H, W)."""
-    return g.Unsqueeze(image.permute(2, 0, 1).to(FLOAT) * (1 / 255), [0])
-
-
-def _filled(g: Graph, image: Value, nodata: float) -> Value:
-    """A pixel that is ``nodata`` in all its bands gets the mean of the others, if there are any."""
-    values = image.to(FLOAT)
-    is_data = g.ReduceMax(g.Abs(values - nodata), [2]) > 0
-    count = is_data.to(DOUBLE).sum(0, 1)
-    sums = (values * is_data.to(FLOAT)).to(DOUBLE).sum(0, 1)
-    mean = g.Where(count > 0, g.Round(sums / count.at_least(1)).to(FLOAT), values.alike(nodata))
-    return g.Where(is_data, values, mean).to(UINT8)
+from fvsvm.features.descriptors.pyramid import LUMA
 
 
 class Level(NamedTuple):
-    """A grid of descriptors."""
+    """The grid of descriptors on one level of a pyramid."""
 
     descriptors: Value  # (rows, columns, D)
     y: Value  # (rows,), from 0 to 1
@@ -53,8 +22,29 @@ class Level(NamedTuple):
 
 
 class Pyramid(NamedTuple):
+    """The sizes of an image's levels, and a function that describes one level."""
+
     sizes: Value  # (levels, 2)
     describe: Callable[[Value], Level]  # the level of one of those sizes
+
+
+def select_bands(g: Graph, image: Value, reading: ImageNormalization) -> Value:
+    """Return the bands of uint8 (H, W, 3) that a descriptor sees, with ``nodata`` filled in."""
+    if reading.bands:
+        image = g.Gather(image, [band - 1 for band in reading.bands], axis=2)
+    return image if reading.nodata is None else _fill_nodata(g, image, reading.nodata)
+
+
+def to_grey(g: Graph, image: Value, bands: int) -> Value:
+    """Return grey (1, 1, H, W) with white at 1, from uint8 (H, W, bands)."""
+    weights = LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
+    grey = g.constant(weights[None] / 255) @ image.permute(2, 0, 1).to(FLOAT).reshape(bands, -1)
+    return g.Reshape(grey, g.Concat([1, 1], g.Shape(image, end=2), axis=0))
+
+
+def to_planes(g: Graph, image: Value) -> Value:
+    """Return floats (1, bands, H, W) with white at 1, from uint8 (H, W, bands)."""
+    return g.Unsqueeze(image.permute(2, 0, 1).to(FLOAT) * (1 / 255), [0])
 
 
 def working_size(
@@ -66,6 +56,7 @@ def working_size(
     max_height: int | None = None,
     patch: int,
 ) -> Value:
+    """Return the height and width (2,) of the pyramid's top."""
     sides = g.Shape(image, end=2).to(DOUBLE)
     area = sides[0] * sides[1]
     scale = g.Sqrt(area.at_least(min_pixels).at_most(max_pixels) / area)
@@ -74,13 +65,23 @@ def working_size(
     return g.Round(sides * scale).at_least(patch).at_most(max_pixels // patch)
 
 
-def holding(g: Graph, sizes: Value, patch: int) -> Value:
-    """Those of the ``sizes`` (levels, 2) that hold a patch, as whole numbers."""
+def sizes_with_a_patch(g: Graph, sizes: Value, patch: int) -> Value:
+    """Return those of the ``sizes`` (levels, 2) that hold a patch, as integers."""
     shorter = g.ReduceMin(sizes, [1], keepdims=False)
     return g.Compress(sizes.to(INT64), g.Not(shorter < patch), axis=0)
 
 
 def resize(g: Graph, planes: Value, size: Value) -> Value:
-    """Planes (1, channels, H, W). As in torch, what lies outside them has no weight."""
+    """Resize planes (1, channels, H, W). As in torch, what lies outside them has no weight."""
     shape = g.Concat(g.Shape(planes, end=2), size, axis=0)
     return g.Resize(planes, None, None, shape, mode="linear", antialias=1, exclude_outside=1)
+
+
+def _fill_nodata(g: Graph, image: Value, nodata: float) -> Value:
+    """Give each pixel that is ``nodata`` in all its bands the mean of the others, if any."""
+    values = image.to(FLOAT)
+    is_data = g.ReduceMax(g.Abs(values - nodata), [2]) > 0
+    count = is_data.to(DOUBLE).sum(0, 1)
+    sums = (values * is_data.to(FLOAT)).to(DOUBLE).sum(0, 1)
+    mean = g.Where(count > 0, g.Round(sums / count.at_least(1)).to(FLOAT), values.alike(nodata))
+    return g.Where(is_data, values, mean).to(UINT8)

@@ -1,4 +1,4 @@
-"""Hold a written file to its model, through ONNX Runtime, on generated samples."""
+"""Check a written ONNX file against its model, through ONNX Runtime, on generated samples."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +26,7 @@ _GRAINS = 2, 5, 17, 60, 200  # the sides of the noise that makes up an image
 
 
 def check(file: Path, model: Model, threads: int) -> list[float]:
-    """Return the difference on each sample, or raise."""
+    """Return the file's relative error on each sample, or raise if one is too large."""
     random, differences = np.random.default_rng(0), []
     try:
         options = onnxruntime.SessionOptions()
@@ -55,7 +55,7 @@ def check(file: Path, model: Model, threads: int) -> list[float]:
 
 
 def _difference(session: onnxruntime.InferenceSession, model: Model, sample: np.ndarray) -> float:
-    """Between the scores, relative to what the sample adds to the biases.
+    """Return the scores' difference, relative to what the sample adds to the biases.
 
     Probabilities that do not follow from the file's own scores raise an error.
     """
@@ -74,7 +74,7 @@ def _difference(session: onnxruntime.InferenceSession, model: Model, sample: np.
 def _samples(
     model: Model, random: np.random.Generator
 ) -> list[tuple[str, Callable[[], np.ndarray]]]:
-    """What to call each kind of sample, and how to draw one."""
+    """Return each kind of sample's title, and a function that draws one."""
     if not (encoders := encoders_of(model.channels)):
         shape, dtype = (model.channels[0].dimension,), model.channels[0].weight.numpy().dtype
         return [("a vector", lambda: random.standard_normal(shape, dtype))] * _VECTORS
@@ -87,7 +87,7 @@ def _samples(
 
 
 def _noise_image(size: tuple[int, int], random: np.random.Generator, gaps: list[int]) -> np.ndarray:
-    """Coloured noise of several grains, with a black box and a box of each of the ``gaps``.
+    """Return noise of several grains, with boxes of black and of each of the ``gaps``.
 
     Black stays exactly flat when it is resized. Any other flat colour gets rounding noise, which
     differs between two programs and which SIFT magnifies.

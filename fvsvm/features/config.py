@@ -4,28 +4,35 @@ import dataclasses
 import difflib
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fvsvm.runtime.errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm.runtime.limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
+# The classes are in `encoder.py`. Their names stand here too, since those import torch.
 DESCRIPTOR_NAMES = ("sift", "color", "cnn", "symmetric_sift", "symmetric_color")
-CODER_NAMES = ("fisher", "vlad", "bov", "mean")
+# For each coder that has a GMM: the values that a Gaussian adds to a region, for D dimensions.
+_VALUES_PER_GAUSSIAN: dict[str, Callable[["ChannelSettings", int], int]] = {
+    "fisher": lambda settings, d: sum(1 if name == "weight" else d for name in settings.gradients),
+    "vlad": lambda settings, d: d,
+    "bov": lambda settings, d: 1,
+}
+CODER_NAMES = (*_VALUES_PER_GAUSSIAN, "mean")
 NETWORK_KEYS = ("network", "weights", "input_size", "layer", "tokens")
 TOKENS = ("class", "patches", "max")
 AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
 FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
 POOLINGS = ("spots", "max", "mean")
-BY_KIND = ["1x1", "3x1"]  # the regions of a tile, whose stripes stand for three kinds of patch
+TILE_REGIONS = ["1x1", "3x1"]  # the three stripes stand for dark, plain and bright patches
 IMAGE_KEYS = ("bands", "nodata", "slice", "tile")
 GRADIENTS = ("weight", "mean", "variance")
 
 
 @dataclass
 class PatchSettings:
-    """Patches of 4×4 cells, on each level of a pyramid. The defaults are the paper's."""
+    """The settings of a pyramid and its grid of 4×4-cell patches. The defaults are the paper's."""
 
     max_pixels: int = 100_000
     min_pixels: int = 16_384
@@ -50,6 +57,8 @@ class PatchSettings:
 
 @dataclass
 class SiftSettings(PatchSettings):
+    """The settings of dense SIFT."""
+
     window: str = "sift"
     contrast_threshold: float = 1e-4
 
@@ -62,7 +71,7 @@ class SiftSettings(PatchSettings):
 
 @dataclass
 class ChannelSettings(SiftSettings):
-    """How one descriptor's vectors are made."""
+    """The settings of one channel: a descriptor with its own PCA, GMM and coder."""
 
     bands: Any = None
     nodata: float | None = None
@@ -113,10 +122,11 @@ class ChannelSettings(SiftSettings):
         require_between("features.em_iterations", self.em_iterations, 1, 10_000)
         require_one_of("features.coder", self.coder, CODER_NAMES)
         chosen = _some_of("features.gradients", self.gradients, GRADIENTS)
-        has_blocks = self.coder == "vlad" or (self.coder == "fisher" and chosen != ["weight"])
+        self.gradients = [name for name in GRADIENTS if name in chosen]
+        values = _VALUES_PER_GAUSSIAN.get(self.coder)
+        has_blocks = values is not None and values(self, 2) > 1  # one value would become ±1
         wanted = "false, without VLAD or gradients of means or variances"
         require(has_blocks or not self.intra, "features.intra", "true", wanted)
-        self.gradients = [name for name in GRADIENTS if name in chosen]
         require_one_of("features.assignment", self.assignment, ("soft", "hard"))
         self.regions = parse_grids(self.regions)
         valid = is_positive(self.power) and self.power <= 1
@@ -125,36 +135,39 @@ class ChannelSettings(SiftSettings):
             chosen = _some_of("features.tokens", self.tokens, TOKENS)
             self.tokens = [name for name in TOKENS if name in chosen]
 
-    def part(self, schema: type[PatchSettings]) -> dict[str, Any]:
+    def keys_of(self, schema: type[PatchSettings]) -> dict[str, Any]:
+        """Return this channel's values for the fields of ``schema``."""
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(schema)}
 
     def for_tiles(self) -> "ChannelSettings":
-        """A tile is never scaled, and where something lies within it says nothing."""
+        """Return the settings as they apply to a tile, if ``tile`` is set.
+
+        A tile is never scaled, and where something lies within it says nothing.
+        """
         if self.tile is None:
             return self
         sizes: dict[str, Any] = {"max_pixels": self.tile**2, "min_pixels": 0, "max_height": None}
-        return dataclasses.replace(self, **sizes, regions=BY_KIND, position=False)
+        return dataclasses.replace(self, **sizes, regions=TILE_REGIONS, position=False)
 
     def is_embedding(self) -> bool:
-        """Whether the vector is the plain mean of an image's descriptors."""
+        """Return True if the vector is the plain mean of an image's descriptors."""
         return self.coder == "mean" and self.regions == ["1x1"]
 
     def poolings(self) -> tuple[str, ...]:
-        """Each is a channel of the model. There are none without tiles."""
+        """Return the poolings of the tiles, if any. Each becomes a channel of the model."""
         if self.tile is None:
             return ()
         return POOLINGS if self.pooling == AUTO else (self.pooling,)
 
     def width(self, descriptor: int) -> int:
-        """The dimension of one region, from that of the descriptors."""
+        """Return the dimension of one region's vector, given that of the ``descriptor``."""
         if self.coder == "mean":
             return descriptor
         local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
-        sizes = [1 if name == "weight" else local for name in self.gradients]
-        return self.gaussians * {"fisher": sum(sizes), "vlad": local, "bov": 1}[self.coder]
+        return self.gaussians * _VALUES_PER_GAUSSIAN[self.coder](self, local)
 
     def dimension(self, descriptor: int) -> int:
-        """That of the coder's vectors, from that of the descriptors."""
+        """Return the dimension of the whole vector, given that of the ``descriptor``."""
         total = self.width(descriptor) * sum(math.prod(grid_shape(grid)) for grid in self.regions)
         wanted = f"fewer Gaussians or regions: {total:,} dimensions exceed {MAX_DIMENSION:,}"
         require(total <= MAX_DIMENSION, "features.gaussians", self.gaussians, wanted)
@@ -163,7 +176,10 @@ class ChannelSettings(SiftSettings):
 
 @dataclass
 class FeatureSettings(ChannelSettings):
-    """Each of ``descriptors`` is a channel. Its entry in ``channels`` overrides the shared keys."""
+    """All ``features.*`` settings.
+
+    Each of ``descriptors`` is a channel. Its entry in ``channels`` overrides the shared keys.
+    """
 
     descriptors: Any = field(default_factory=lambda: ["sift"])
     channels: Any = field(default_factory=dict)
@@ -187,7 +203,8 @@ class FeatureSettings(ChannelSettings):
                 require(not value, f"features.{key}", value, wanted)
 
     def channel(self, name: str) -> ChannelSettings:
-        shared = self.part(ChannelSettings)
+        """Return the settings of the channel whose descriptor is ``name``."""
+        shared = self.keys_of(ChannelSettings)
         try:
             return ChannelSettings(**{**shared, **self.channels.get(name, {})}).for_tiles()
         except FvsvmError as error:
@@ -196,7 +213,7 @@ class FeatureSettings(ChannelSettings):
             ) from None
 
     def changed(self, **changes: Any) -> "FeatureSettings":
-        """With these values for every channel, whatever its own were."""
+        """Return a copy with these values for every channel, whatever its own were."""
         names = changes.get("descriptors", self.descriptors)
         channels = {
             name: {key: value for key, value in own.items() if key not in changes}
@@ -223,6 +240,7 @@ class FeatureSettings(ChannelSettings):
 
 
 def require_known_keys(schema: type, given: Collection[str], prefix: str) -> None:
+    """Refuse a key that is no field of the dataclass ``schema``, and suggest the nearest."""
     known = [each.name for each in dataclasses.fields(schema)]
     for key in given:
         if key not in known:
@@ -232,12 +250,18 @@ def require_known_keys(schema: type, given: Collection[str], prefix: str) -> Non
 
 
 def parse_grids(value: object) -> list[str]:
-    """Check a list of grids, which may also be written as ``1x1+3x1``."""
+    """Return a checked list of grids, which may also be written as ``1x1+3x1``."""
     items = value if isinstance(value, list | tuple) else str(value).split("+")
     grids = [str(item).strip().lower().replace("×", "x") for item in items]
     valid = 0 < len(grids) <= 8 and all(re.fullmatch("[1-8]x[1-8]", grid) for grid in grids)
     require(valid, "features.regions", value, "up to 8 grids of 1x1 to 8x8, as in [1x1,3x1]")
     return grids
+
+
+def grid_shape(grid: str) -> tuple[int, int]:
+    """Return the rows and columns of a grid such as ``3x1``."""
+    rows, columns = grid.split("x")
+    return int(rows), int(columns)
 
 
 def _parse_bands(value: Any) -> list[int]:
@@ -247,13 +271,8 @@ def _parse_bands(value: Any) -> list[int]:
     return bands
 
 
-def grid_shape(grid: str) -> tuple[int, int]:
-    rows, columns = grid.split("x")
-    return int(rows), int(columns)
-
-
 def _require_types(settings: PatchSettings) -> None:
-    """Hydra checks the types of the shared keys, but not those of a channel or of Python."""
+    """Check the fields' types. Hydra checks shared keys, but not a channel's or Python's."""
     for each in dataclasses.fields(settings):
         key, value = f"features.{each.name}", getattr(settings, each.name)
         if each.type is bool:
@@ -269,7 +288,7 @@ def _require_types(settings: PatchSettings) -> None:
 
 
 def _some_of(key: str, value: object, choices: Collection[str]) -> list[str]:
-    """Check a list of names, which may also be written as ``a+b``."""
+    """Return a checked list of ``choices``, which may also be written as ``a+b``."""
     names = list(map(str, value)) if isinstance(value, list | tuple) else str(value).split("+")
     valid = 0 < len(names) == len(set(names)) and set(names) <= set(choices)
     require(valid, key, value, f"a list of some of {', '.join(choices)}")

@@ -1,4 +1,4 @@
-"""Descriptor, PCA and coder as one module that can be saved."""
+"""The encoder, which takes an image to its vector: descriptor, PCA and coder as one module."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from fvsvm.features.coders.base import Coder, GmmCoder, MeanCoder
 from fvsvm.features.coders.bov import BovCoder
 from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.coders.vlad import VladCoder
-from fvsvm.features.config import BY_KIND, POOLINGS
+from fvsvm.features.config import POOLINGS, TILE_REGIONS
 from fvsvm.features.descriptors.base import Batch, Descriptor, GivenDescriptors
 from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.descriptors.network import NetworkFeatures
@@ -27,41 +27,31 @@ from fvsvm.runtime.devices import exact_products
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest
 
-_DENSE = DenseSift, DenseColor, SymmetricSift, SymmetricColor
-# A saved model names its parts by these keys, never by an import path.
+# A new descriptor or coder goes here. A saved model names its parts by these keys.
 DESCRIPTORS: dict[str, type[Descriptor]] = {
-    kind.name: kind for kind in (*_DENSE, NetworkFeatures, GivenDescriptors)
+    kind.name: kind
+    for kind in (
+        DenseSift,
+        DenseColor,
+        SymmetricSift,
+        SymmetricColor,
+        NetworkFeatures,
+        GivenDescriptors,
+    )
 }
 CODERS: dict[str, type[Coder]] = {
     kind.name: kind for kind in (FisherCoder, VladCoder, BovCoder, MeanCoder)
 }
 
 
-def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The tensors whose names start with ``prefix``, without it."""
-    return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}
-
-
-def fingerprint_of(part: Any) -> str:
-    """Name the function that a descriptor or an encoder computes, for the cache."""
-    values = hashlib.sha256()
-    for tensor in part.state_dict().values():
-        values.update(tensor.numpy(force=True).tobytes())
-    return digest([type(part).__name__, part.spec(), values.hexdigest()])
-
-
-def with_position(descriptors: Tensor, positions: Tensor) -> Tensor:
-    """Append y and x, about the image's centre."""
-    return torch.cat([descriptors, positions.to(descriptors.dtype) - 0.5], dim=-1)
-
-
 class Encoder(nn.Module):
-    """From a sample to its vector: local descriptors, then PCA, then a coder that pools them.
+    """A module that turns samples into vectors: local descriptors, then PCA, then a coder.
 
-    With ``poolings``, those make the vector of a tile, and an image's has each pooling in turn.
+    With ``position``, a descriptor's y and x are appended after the PCA. With ``poolings``, those
+    steps make the vector of a tile, and an image's vector joins each pooling of its tiles.
     """
 
-    poolings: tuple[str, ...] = ()  # which one that release 1 pickled lacks
+    poolings: tuple[str, ...] = ()  # the default for release 1's pickles, which lack it
 
     def __init__(
         self,
@@ -77,7 +67,7 @@ class Encoder(nn.Module):
         self.dimension = max((c.stop for c in self.columns().values()), default=coder.dimension)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy is on the CPU, and holds nothing that was laid out for this one."""
+        """Pickle or copy as ``spec`` and CPU tensors, without what was laid out for this CPU."""
         tensors = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         return self.restore, (self.spec(), tensors)
 
@@ -90,25 +80,25 @@ class Encoder(nn.Module):
         return " ".join((self.descriptor.name, *self.poolings))
 
     def pooled_by(self, *poolings: str) -> "Encoder":
-        """With the same parts."""
+        """Return an encoder that shares these parts, and has other ``poolings``."""
         return Encoder(self.descriptor, self.pca, self.coder, self.position, poolings)
 
     def columns(self) -> dict[str, slice]:
-        """Those of each pooling."""
+        """Return the columns of the vector that each pooling fills."""
         ends = [0, *accumulate(pooled_dimension(self.coder.width, p) for p in self.poolings)]
         return {p: slice(*each) for p, each in zip(self.poolings, pairwise(ends), strict=True)}
 
     def forward(self, samples: Sequence[np.ndarray]) -> Tensor:
-        """From N arrays of pixels, or bags, of any sizes to vectors (N, dimension)."""
+        """Return the vectors (N, dimension) of N images, or bags of descriptors, of any sizes."""
         return self.code(self.descriptor.describe_samples(samples))
 
     def code(self, batch: Batch) -> Tensor:
-        """From descriptors to vectors: the PCA, and then the coder."""
+        """Return the vectors (N, dimension) of a batch of descriptors: the PCA, then the coder."""
         with exact_products(self.device):
             return self.coder(self._projected(batch))
 
     def code_tiles(self, tiles: Sequence[np.ndarray]) -> Tensor:
-        """From N tiles of one size to (N, 3 width): for all patches, the dark and the bright."""
+        """Return (N, 3 width) for N tiles of one size: all patches, the dark and the bright."""
         batch = self.descriptor.describe_samples(tiles)
         maps = to_device(torch.from_numpy(np.stack([*map(spot_map, tiles)])), self.device)
         rows, columns = (
@@ -117,11 +107,14 @@ class Encoder(nn.Module):
         )
         kinds = maps.flatten(1).gather(1, rows * maps.shape[2] + columns)
         with exact_products(self.device):
-            whole, by_kind = self.coder.by_kind(self._projected(batch), kinds)
+            whole, by_kind = self.coder.code_by_kind(self._projected(batch), kinds)
         return torch.cat([whole, by_kind[:, DARK], by_kind[:, BRIGHT]], dim=1)
 
     def attribute(self, pixels: np.ndarray, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """Each patch's part (T,) of ``weight`` · vector, and its top, left, bottom and right."""
+        """Return each patch's term (T,) of ``weight`` · vector, and its box (T, 4).
+
+        A box is the top, left, bottom and right, from 0 to 1.
+        """
         x, centres = self.descriptor(pixels)
         with exact_products(self.device):
             parts = self.coder.attribute(self._projected(Batch.of([x], [centres])), weight)
@@ -129,20 +122,21 @@ class Encoder(nn.Module):
         return parts, torch.cat([centres - reach, centres + reach], dim=1).clamp(0, 1)
 
     def _projected(self, batch: Batch) -> Batch:
+        """Return the batch as the coder takes it: after the PCA, and with any position appended."""
         x = batch.descriptors if self.pca is None else self.pca(batch.descriptors)
         positions = self.descriptor.coded_positions(batch.positions)
-        return Batch(with_position(x, positions) if self.position else x, positions, batch.real)
+        return Batch(with_position(x, positions) if self.position else x, positions, batch.mask)
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
-        """That of the descriptor, with the posteriors and the vector."""
+        """Estimate the memory that a batch takes for each staged sample of this ``shape``."""
         gaussians = len(self.coder.gmm.weights) if isinstance(self.coder, GmmCoder) else 0
         values = 6 * gaussians * self.descriptor.most_descriptors(shape) + 8 * self.dimension
         return self.descriptor.batch_bytes(shape) + 4 * values
 
     def spec(self) -> dict[str, Any]:
-        """With ``state_dict``, all that ``restore`` needs."""
-        newer = {"reading": self.descriptor.reading.spec(), "poolings": list(self.poolings)}
-        return {key: value for key, value in newer.items() if value} | {
+        """Return the plain settings that ``restore`` needs beside the ``state_dict``."""
+        optional = {"reading": self.descriptor.reading.spec(), "poolings": list(self.poolings)}
+        return {key: value for key, value in optional.items() if value} | {
             "descriptor": {"name": self.descriptor.name, "settings": self.descriptor.spec()},
             "position": self.position,
             "coder": {"name": self.coder.name, "settings": self.coder.spec()},
@@ -150,6 +144,8 @@ class Encoder(nn.Module):
 
     @classmethod
     def restore(cls, spec: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Encoder":
+        """Rebuild an encoder from its ``spec`` and its ``state_dict``."""
+
         def part(role: str, kinds: Mapping[str, Any]) -> Any:
             name, settings = spec[role]["name"], spec[role]["settings"]
             if name not in kinds:
@@ -165,12 +161,12 @@ class Encoder(nn.Module):
         return encoder
 
     def _is_consistent(self) -> bool:
-        """The compiled kernels check no bounds, so a file's shapes must be checked for them."""
+        """Return True if the parts' shapes and values fit, since kernels check no bounds."""
         given, pca, coder = self.descriptor.dimension, self.pca, self.coder
         is_tiled = self.descriptor.reading.tile is not None
         if is_tiled != bool(self.poolings) or not set(self.poolings) <= set(POOLINGS):
             return False
-        if is_tiled and coder.regions.grids != BY_KIND:
+        if is_tiled and coder.regions.grids != TILE_REGIONS:
             return False
         kept = given if pca is None or pca.axes is None else pca.axes.shape[-1]
         local = kept + 2 * self.position
@@ -193,7 +189,10 @@ class Encoder(nn.Module):
 
 
 def joined(encoders: Sequence[Encoder]) -> list[Encoder]:
-    """Neighbours that pool the same tiles become one, whose vector has theirs side by side."""
+    """Merge neighbouring encoders that differ only in their poolings, so tiles are coded once.
+
+    A merged encoder's vector has theirs side by side.
+    """
     found: list[Encoder] = []
     for encoder in encoders:
         before = found[-1].poolings if found and encoder.poolings else ()
@@ -202,3 +201,21 @@ def joined(encoders: Sequence[Encoder]) -> list[Encoder]:
             encoder = found.pop().pooled_by(*before, *encoder.poolings)
         found.append(encoder)
     return found
+
+
+def fingerprint_of(part: Any) -> str:
+    """Return a hash of the settings and tensors of a descriptor or an encoder, for the cache."""
+    values = hashlib.sha256()
+    for tensor in part.state_dict().values():
+        values.update(tensor.numpy(force=True).tobytes())
+    return digest([type(part).__name__, part.spec(), values.hexdigest()])
+
+
+def with_position(descriptors: Tensor, positions: Tensor) -> Tensor:
+    """Append to each descriptor its y and x, measured from the image's centre."""
+    return torch.cat([descriptors, positions.to(descriptors.dtype) - 0.5], dim=-1)
+
+
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Return the tensors whose names start with ``prefix``, under the rest of their names."""
+    return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}

@@ -1,12 +1,8 @@
-"""MERGED: Train a GMM by expectation-maximisation from a k-means start, a chunk at a time.
-
-A mixture of Gaussians with diagonal covariances, and its sufficient statistics.
-"""
+"""The Gaussian mixture model (GMM) of the descriptors: its statistics, and its fit by EM."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from itertools import count, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,35 +19,49 @@ if TYPE_CHECKING:
     from fvsvm.features.kernels.gmm import Mixture
 
 POSTERIOR_THRESHOLD = 1e-4  # the coders drop posteriors under this
-_CHUNK = 512  # descriptors whose log-densities stay in the CPU's second-level cache
-_DENSE_CHUNK = 8192
+_ARGMAX_CHUNK = 512  # descriptors whose log-densities stay in the CPU's second-level cache
+_DENSE_CHUNK = 8192  # descriptors at a time in the torch definition, on a CPU
+
+# For EM
+VARIANCE_FLOOR = 0.01  # of each dimension's overall variance
+_EM_CHUNK = 8192
+_DEVICE_VALUES = 1 << 25  # log-densities at a time, on a GPU
+_EM_THRESHOLD = 1e-5  # posteriors under this move no parameter measurably
+_EMPTY = 0.5  # a Gaussian that explains less than this many descriptors is reseeded
+_TOLERANCE = 1e-4  # EM stops at a smaller gain, in nats per descriptor and dimension
+_KMEANS_SAMPLES_PER_CENTRE = 256
+_KMEANS_ITERATIONS = 10
+# All that the next iteration of EM depends on: the standardised "gmm" as a state dict, the mean
+# log-likelihood before each iteration so far ("history"), and the generator's state ("random").
+State = dict[str, Any]
 
 
 class Statistics(NamedTuple):
-    """Sums over descriptors, weighted by the posteriors γ, for each tile of an image."""
+    """Sums over descriptors, weighted by their posteriors γ, for each zone of an image.
 
-    counts: Tensor  # (..., tiles, K): S0 = Σγ
-    moments: Tensor  # (..., tiles, K, 2D): S1 = Σγx, then S2 = Σγx²
+    Zones are the pieces that the regions cut an image into: see ``Regions``. EM has just one.
+    """
+
+    counts: Tensor  # (..., zones, K): S0 = Σγ
+    moments: Tensor  # (..., zones, K, 2D): S1 = Σγx, then S2 = Σγx²
     log_likelihood: Tensor  # (...)
 
 
-def highest(x: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
-    """Which of K linear functions is the highest (T,), for each of ``x`` (T, D)."""
-    if not uses_cpu_kernels(x):
-        return linear(x, slopes, offsets).argmax(1)
-    # NumPy's search is vectorised, and torch's on a CPU is not.
-    best = [linear(chunk, slopes, offsets).numpy().argmax(1) for chunk in x.split(_CHUNK)]
-    return torch.from_numpy(np.concatenate(best))
-
-
 class Gmm(nn.Module):
-    """``weights`` (K,), ``means`` (K, D) and ``variances`` (K, D), fixed once built."""
+    """A mixture of K Gaussians with diagonal covariances, which is fixed once it is built.
+
+        p(x)   = Σ_k w_k N(x; μ_k, σ_k²)
+        γ_k(x) = w_k N(x; μ_k, σ_k²) / p(x)
+
+    w are the ``weights`` (K,), μ the ``means`` (K, D), σ² the ``variances`` (K, D), and γ is the
+    posterior.
+    """
 
     weights: Tensor
     means: Tensor
     variances: Tensor
     slopes: Tensor  # (K, 2D)
-    offsets: Tensor
+    offsets: Tensor  # (K,)
 
     def __init__(self, weights: Tensor, means: Tensor, variances: Tensor) -> None:
         super().__init__()
@@ -65,64 +75,65 @@ class Gmm(nn.Module):
         self.register_buffer("slopes", slopes.to(means.dtype), persistent=False)
         self.register_buffer("offsets", offsets.to(means.dtype), persistent=False)
 
-    def likeliest(self, x: Tensor) -> Tensor:
-        """The Gaussian (...) with the highest posterior for each descriptor (..., D)."""
+    def most_likely(self, x: Tensor) -> Tensor:
+        """Return the Gaussian (...) with the highest posterior for each descriptor (..., D)."""
         powers = torch.cat([x, x * x], dim=-1).flatten(0, -2)
-        return highest(powers, self.slopes, self.offsets).view(x.shape[:-1])
+        return argmax_linear(powers, self.slopes, self.offsets).view(x.shape[:-1])
 
     def posteriors(self, x: Tensor) -> Tensor:
-        """γ (T, K) of descriptors (T, D) in float64, without those that the coders drop."""
+        """Return γ (T, K) of descriptors (T, D) in float64, with 0 for those that coders drop."""
         powers = torch.cat([x, x * x], dim=1).double()
         found = torch.addmm(self.offsets.double(), powers, self.slopes.double().T).softmax(1)
         return found * (found >= POSTERIOR_THRESHOLD)
 
-    def statistics(self, x: Tensor, tiles: Tensor, tile_count: int, threshold: float) -> Statistics:
-        """Sum descriptors ``x`` (N, T, D) by their ``tiles`` (N, T), where -1 marks padding.
+    def statistics(self, x: Tensor, zones: Tensor, zone_count: int, threshold: float) -> Statistics:
+        """Return the statistics of ``x`` (N, T, D) by their ``zones`` (N, T), with -1 for padding.
 
         Posteriors under ``threshold`` are dropped.
         """
         if not uses_cpu_kernels(x):
-            return self.dense_statistics(x, tiles, tile_count, threshold)
+            return self.dense_statistics(x, zones, zone_count, threshold)
         run = self._sparse_statistics if compiles() else self._chunked_statistics
-        return run(x, tiles, tile_count, threshold)
+        return run(x, zones, zone_count, threshold)
 
     def dense_statistics(
-        self, x: Tensor, tiles: Tensor, tile_count: int, threshold: float
+        self, x: Tensor, zones: Tensor, zone_count: int, threshold: float
     ) -> Statistics:
-        """The definition of ``statistics``, on any device."""
+        """Compute ``statistics`` in torch, on any device. This is their definition."""
         powers = torch.cat([x, x * x], dim=2)
         log_joint = powers @ self.slopes.T + self.offsets
         posteriors = log_joint.softmax(2)
         posteriors = posteriors * (posteriors >= threshold)
         counts, moments = [], []
-        for tile in range(tile_count):
-            inside = posteriors * (tiles == tile)[..., None]
+        for zone in range(zone_count):
+            inside = posteriors * (zones == zone)[..., None]
             counts.append(inside.sum(1))
             moments.append(inside.mT @ powers)
-        log_likelihood = (log_joint.logsumexp(2) * (tiles >= 0)).sum(1, dtype=torch.float64)
+        log_likelihood = (log_joint.logsumexp(2) * (zones >= 0)).sum(1, dtype=torch.float64)
         return Statistics(torch.stack(counts, 1), torch.stack(moments, 1), log_likelihood)
 
     def _chunked_statistics(
-        self, x: Tensor, tiles: Tensor, tile_count: int, threshold: float
+        self, x: Tensor, zones: Tensor, zone_count: int, threshold: float
     ) -> Statistics:
-        """The definition on a part of one sample at a time, so that no batch changes its sums."""
+        """Run the definition on a chunk of one sample at a time, so no batch changes its sums."""
 
         def of_sample(own: Tensor, places: Tensor) -> list[Tensor]:
             own, places = own[None, places >= 0], places[None, places >= 0]
             chunks = zip(own.split(_DENSE_CHUNK, 1), places.split(_DENSE_CHUNK, 1), strict=True)
-            sums = [self.dense_statistics(*chunk, tile_count, threshold) for chunk in chunks]
+            sums = [self.dense_statistics(*chunk, zone_count, threshold) for chunk in chunks]
             return [torch.stack(each).sum(0) for each in zip(*sums, strict=True)]
 
-        return Statistics(*map(torch.cat, zip(*map(of_sample, x, tiles), strict=True)))
+        return Statistics(*map(torch.cat, zip(*map(of_sample, x, zones), strict=True)))
 
     def _sparse_statistics(
-        self, x: Tensor, tiles: Tensor, tile_count: int, threshold: float
+        self, x: Tensor, zones: Tensor, zone_count: int, threshold: float
     ) -> Statistics:
+        """Compute ``statistics`` with the CPU kernel, which skips the unlikely Gaussians."""
         from fvsvm.features.kernels.gmm import accumulate
 
-        counts = x.new_zeros(len(x), tile_count, len(self.weights))
+        counts = x.new_zeros(len(x), zone_count, len(self.weights))
         moments = x.new_zeros(*counts.shape, self.mixture.slopes.shape[1])
-        arrays = x.contiguous(), tiles.contiguous(), counts, moments
+        arrays = x.contiguous(), zones.contiguous(), counts, moments
         log_likelihood = [
             accumulate(descriptors, places, self.mixture, threshold, *sums)
             for descriptors, places, *sums in zip(*(a.numpy() for a in arrays), strict=True)
@@ -132,31 +143,11 @@ class Gmm(nn.Module):
 
     @cached_property
     def mixture(self) -> "Mixture":
-        """As the kernels take it."""
+        """The parameters, laid out for the CPU kernels."""
         from fvsvm.features.kernels.gmm import Mixture
 
         squares = (self.weights[:, None] * (self.means.double().square() + self.variances)).sum(0)
         return Mixture.of(self.slopes.numpy(), self.offsets.numpy(), squares.numpy())
-
-
-VARIANCE_FLOOR = 0.01  # of each dimension's overall variance
-_EM_CHUNK = 8192
-_DEVICE_VALUES = 1 << 25  # log-densities at a time, on a GPU
-_THRESHOLD = 1e-5  # posteriors under this move no parameter measurably
-_EMPTY = 0.5  # a Gaussian that explains less than this many descriptors is reseeded
-_TOLERANCE = 1e-4  # EM stops at a smaller gain, in nats per descriptor and dimension
-_KMEANS_SAMPLES_PER_CENTRE = 256
-_KMEANS_ITERATIONS = 10
-
-State = dict[str, Any]  # all that the next iteration depends on
-
-
-def require_enough(descriptors: int, gaussians: int) -> None:
-    if descriptors < gaussians:
-        raise FvsvmError(
-            f"{descriptors} descriptors are too few for {gaussians} Gaussians: "
-            "add samples, or lower features.gaussians."
-        )
 
 
 def fit_gmm(
@@ -166,78 +157,147 @@ def fit_gmm(
     iterations: int,
     seed: int,
     saved: State | None = None,
-    save: Callable[[State], None] | None = None,
+    save: Callable[[State], None] = lambda _: None,
 ) -> Gmm:
-    """Fit ``gaussians`` to descriptors (T, D), in at most ``iterations`` of EM."""
-    require_enough(len(descriptors), gaussians)
-    previous, steps = -float("inf"), em_steps(descriptors, gaussians, seed, saved, save)
-    with progress_bar("Gaussians", "iterations") as bar:
-        for gmm, log_likelihood in islice(steps, iterations):  # noqa: B007
-            bar.update()
-            if log_likelihood - previous < _TOLERANCE * descriptors.shape[1]:
-                break
-            previous = log_likelihood
-    return gmm
+    """Fit a GMM to descriptors (T, D) from a k-means start, in at most ``iterations`` of EM.
 
-
-def em_steps(
-    descriptors: Tensor,
-    gaussians: int,
-    seed: int,
-    saved: State | None = None,
-    save: Callable[[State], None] | None = None,
-) -> Iterator[tuple[Gmm, float]]:
-    """Yield, without end, each iteration's GMM and the mean log-likelihood that it started from.
-
-    EM runs on standardised values, since float32 cannot hold a small variance beside a large mean.
-    ``save`` gets each state. The iterations up to a ``saved`` one all come with its GMM.
+    ``save`` is given the state after each iteration, and a fit resumes from one that was ``saved``.
     """
-    random = torch.Generator().manual_seed(seed)
-    centre, spread = _standardisation(descriptors)
-    dtype, block = descriptors.dtype, BlockSize(_DEVICE_VALUES // gaussians)
+    require_enough(len(descriptors), gaussians)
+    em = ExpectationMaximisation(descriptors, gaussians)
+    state = saved or em.start(seed)
+    with progress_bar("Gaussians", "iterations") as bar:
+        bar.update(len(state["history"]))
+        while len(state["history"]) < iterations and not em.has_converged(state):
+            state = em.step(state)
+            save(state)
+            bar.update()
+    return em.gmm(state)
 
-    def standardise(chunk: Tensor) -> Tensor:
-        return (chunk - centre).div_(spread)
 
-    def expectation(gmm: Gmm) -> Statistics:
-        def one(chunk: Tensor) -> Statistics:
-            tiles = torch.zeros(1, len(chunk), dtype=torch.int64, device=chunk.device)
-            return gmm.statistics(standardise(chunk)[None], tiles, 1, _THRESHOLD)
+class ExpectationMaximisation:
+    """The steps of EM on descriptors (T, D), each from one ``State`` to the next.
 
-        return _sum_over_chunks(one, descriptors, block)
+    The E step sums the ``Statistics`` S0, S1 and S2. The M step sets, for each Gaussian,
 
-    if saved:
-        gmm, history = Gmm(**saved["gmm"]).to(descriptors.device), saved["history"]
-        random.set_state(saved["random"])
-    else:
-        picks, history = torch.randperm(len(descriptors), generator=random), []
-        sample = descriptors[picks[: gaussians * _KMEANS_SAMPLES_PER_CENTRE]]
+        w = S0 / T        μ = S1 / S0        σ² = max(S2 / S0 − μ², VARIANCE_FLOOR)
+
+    It runs on standardised values, since float32 cannot hold a small variance beside a large mean.
+    """
+
+    def __init__(self, descriptors: Tensor, gaussians: int) -> None:
+        self._descriptors, self._gaussians = descriptors, gaussians
+        self._mean, self._std = _mean_and_std(descriptors)
+        self._block = BlockSize(_DEVICE_VALUES // gaussians)
+
+    def start(self, seed: int) -> State:
+        """Return the first state, whose Gaussians are the k-means clusters of a random sample."""
+        random = torch.Generator().manual_seed(seed)
+        picks = torch.randperm(len(self._descriptors), generator=random)
+        sample = self._descriptors[picks[: self._gaussians * _KMEANS_SAMPLES_PER_CENTRE]]
         # Clusters are found in the descriptors' own geometry, which standardising would distort.
-        clusters = _kmeans(sample - centre, spread, gaussians, random, block)
-        gmm = _maximisation(clusters, dtype, random)
-    for step in count():
-        if step == len(history):
-            statistics = expectation(gmm)
-            gmm = _maximisation(statistics, dtype, random)
-            mean = statistics.log_likelihood / len(descriptors) - spread.double().log().sum()
-            history.append(mean.item())
-            if save:
-                save({"gmm": gmm.state_dict(), "history": history, "random": random.get_state()})
-        yield (
-            Gmm(gmm.weights, gmm.means * spread + centre, gmm.variances * spread**2),
-            history[step],
+        clusters = _kmeans(sample - self._mean, self._std, self._gaussians, random, self._block)
+        gmm = _maximisation(clusters, sample.dtype, random)
+        return {"gmm": gmm.state_dict(), "history": [], "random": random.get_state()}
+
+    def step(self, state: State) -> State:
+        """Return the state after one more E step and M step."""
+        random = torch.Generator().set_state(state["random"])
+        statistics = self._expectation(self._standardised_gmm(state))
+        gmm = _maximisation(statistics, self._descriptors.dtype, random)
+        mean = statistics.log_likelihood / len(self._descriptors) - self._std.double().log().sum()
+        history = [*state["history"], mean.item()]
+        return {"gmm": gmm.state_dict(), "history": history, "random": random.get_state()}
+
+    def has_converged(self, state: State) -> bool:
+        """Return True if the log-likelihood last rose by less than the tolerance."""
+        history, tolerance = state["history"], _TOLERANCE * self._descriptors.shape[1]
+        return len(history) > 1 and history[-1] - history[-2] < tolerance
+
+    def gmm(self, state: State) -> Gmm:
+        """Return a state's GMM in the descriptors' own units."""
+        gmm = self._standardised_gmm(state)
+        return Gmm(gmm.weights, gmm.means * self._std + self._mean, gmm.variances * self._std**2)
+
+    def _standardised_gmm(self, state: State) -> Gmm:
+        device = self._descriptors.device
+        return Gmm(**{name: tensor.to(device) for name, tensor in state["gmm"].items()})
+
+    def _expectation(self, gmm: Gmm) -> Statistics:
+        def of_chunk(chunk: Tensor) -> Statistics:
+            zones = torch.zeros(1, len(chunk), dtype=torch.int64, device=chunk.device)
+            x = (chunk - self._mean).div_(self._std)
+            return gmm.statistics(x[None], zones, 1, _EM_THRESHOLD)
+
+        return _sum_over_chunks(of_chunk, self._descriptors, self._block)
+
+
+def require_enough(descriptors: int, gaussians: int) -> None:
+    """Refuse to fit more Gaussians than there are descriptors."""
+    if descriptors < gaussians:
+        raise FvsvmError(
+            f"{descriptors} descriptors are too few for {gaussians} Gaussians: "
+            "add samples, or lower features.gaussians."
         )
 
 
-def _standardisation(descriptors: Tensor) -> tuple[Tensor, Tensor]:
+def argmax_linear(x: Tensor, slopes: Tensor, offsets: Tensor) -> Tensor:
+    """Return argmax_k (slopes_k · x + offsets_k), of shape (T,), for ``x`` (T, D)."""
+    if not uses_cpu_kernels(x):
+        return linear(x, slopes, offsets).argmax(1)
+    # NumPy's search is vectorised, and torch's on a CPU is not.
+    best = [linear(chunk, slopes, offsets).numpy().argmax(1) for chunk in x.split(_ARGMAX_CHUNK)]
+    return torch.from_numpy(np.concatenate(best))
+
+
+def _maximisation(statistics: Statistics, dtype: torch.dtype, random: torch.Generator) -> Gmm:
+    """Return the GMM of the M step. An empty Gaussian is reseeded from another."""
+    counts = statistics.counts.clone()
+    means, squares = (statistics.moments / counts.clamp(min=1e-30)[:, None]).chunk(2, dim=1)
+    variances = (squares - means * means).clamp(min=VARIANCE_FLOOR)
+    for empty in (counts < _EMPTY).nonzero()[:, 0].tolist():
+        # Split the Gaussian with the most scatter, into halves so close that the likelihood holds.
+        # One that sits on the floor, as over many equal descriptors, would gain nothing by it.
+        donor = (counts * ((variances - VARIANCE_FLOOR).sum(1) + 1e-9)).argmax()
+        noise = torch.randn(means.shape[1], generator=random, dtype=means.dtype).to(means.device)
+        shift = 0.05 * noise / noise.norm() * variances[donor].sqrt()
+        counts[empty] = counts[donor] = counts[donor] / 2
+        means[empty], variances[empty] = means[donor] + shift, variances[donor]
+        means[donor] -= shift
+    return Gmm((counts / counts.sum()).to(dtype), means.to(dtype), variances.to(dtype))
+
+
+def _kmeans(
+    sample: Tensor, std: Tensor, clusters: int, random: torch.Generator, block: BlockSize
+) -> Statistics:
+    """Run Lloyd's algorithm on a shuffled sample. Return the clusters' standardised statistics."""
+    centres = sample[:clusters]
+
+    def assign(chunk: Tensor) -> Statistics:
+        nearest, x = argmax_linear(chunk, centres, -0.5 * centres.square().sum(1)), chunk / std
+        powers = torch.cat([x, x * x, x.new_ones(len(x), 1)], dim=1)
+        if uses_cpu_kernels(x):
+            sums = x.new_zeros(clusters, powers.shape[1]).index_add_(0, nearest, powers)
+        else:  # a product with one-hot rows is deterministic on a GPU, where `index_add_` is not
+            sums = x.new_zeros(len(x), clusters).scatter_(1, nearest[:, None], 1).T @ powers
+        return Statistics(sums[None, None, :, -1], sums[None, None, :, :-1], x.new_zeros(1))
+
+    for _ in range(_KMEANS_ITERATIONS):
+        statistics = _sum_over_chunks(assign, sample, block)
+        centres = _maximisation(statistics, sample.dtype, random).means * std
+    return statistics
+
+
+def _mean_and_std(descriptors: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each dimension's mean and standard deviation, the latter kept above zero."""
     chunks, total = descriptors.split(_EM_CHUNK), len(descriptors)
-    centre = torch.stack(list(parallel_map(lambda c: c.double().sum(0), chunks))).sum(0) / total
-    squares = list(parallel_map(lambda c: (c - centre).square().sum(0), chunks))
-    spread = (torch.stack(squares).sum(0) / total).sqrt()
+    mean = torch.stack(list(parallel_map(lambda c: c.double().sum(0), chunks))).sum(0) / total
+    squares = list(parallel_map(lambda c: (c - mean).square().sum(0), chunks))
+    std = (torch.stack(squares).sum(0) / total).sqrt()
     # A constant dimension has no spread to divide by, and its rounding noise is not information.
-    least = max(1e-5 * spread.max().item(), 1e-6 * centre.abs().max().item())
+    least = max(1e-5 * std.max().item(), 1e-6 * mean.abs().max().item())
     least = least if least > 1e-14 else 1e-6
-    return centre.to(descriptors.dtype), spread.clamp(min=least).to(descriptors.dtype)
+    return mean.to(descriptors.dtype), std.clamp(min=least).to(descriptors.dtype)
 
 
 def _sum_over_chunks(
@@ -259,40 +319,3 @@ def _sum_over_chunks(
             running += part
     counts, moments, log_likelihood = total
     return Statistics(counts[0, 0], moments[0, 0], log_likelihood[0])
-
-
-def _kmeans(
-    sample: Tensor, spread: Tensor, clusters: int, random: torch.Generator, block: BlockSize
-) -> Statistics:
-    """Run Lloyd's algorithm on a shuffled sample. Return the clusters' standardised statistics."""
-    centres = sample[:clusters]
-
-    def assign(chunk: Tensor) -> Statistics:
-        nearest, x = highest(chunk, centres, -0.5 * centres.square().sum(1)), chunk / spread
-        powers = torch.cat([x, x * x, x.new_ones(len(x), 1)], dim=1)
-        if uses_cpu_kernels(x):
-            sums = x.new_zeros(clusters, powers.shape[1]).index_add_(0, nearest, powers)
-        else:  # a product with one-hot rows is deterministic on a GPU, where `index_add_` is not
-            sums = x.new_zeros(len(x), clusters).scatter_(1, nearest[:, None], 1).T @ powers
-        return Statistics(sums[None, None, :, -1], sums[None, None, :, :-1], x.new_zeros(1))
-
-    for _ in range(_KMEANS_ITERATIONS):
-        statistics = _sum_over_chunks(assign, sample, block)
-        centres = _maximisation(statistics, sample.dtype, random).means * spread
-    return statistics
-
-
-def _maximisation(statistics: Statistics, dtype: torch.dtype, random: torch.Generator) -> Gmm:
-    counts = statistics.counts.clone()
-    means, squares = (statistics.moments / counts.clamp(min=1e-30)[:, None]).chunk(2, dim=1)
-    variances = (squares - means * means).clamp(min=VARIANCE_FLOOR)
-    for empty in (counts < _EMPTY).nonzero()[:, 0].tolist():
-        # Split the Gaussian with the most scatter, into halves so close that the likelihood holds.
-        # One that sits on the floor, as over many equal descriptors, would gain nothing by it.
-        donor = (counts * ((variances - VARIANCE_FLOOR).sum(1) + 1e-9)).argmax()
-        noise = torch.randn(means.shape[1], generator=random, dtype=means.dtype).to(means.device)
-        shift = 0.05 * noise / noise.norm() * variances[donor].sqrt()
-        counts[empty] = counts[donor] = counts[donor] / 2
-        means[empty], variances[empty] = means[donor] + shift, variances[donor]
-        means[donor] -= shift
-    return Gmm((counts / counts.sum()).to(dtype), means.to(dtype), variances.to(dtype))

@@ -1,4 +1,4 @@
-"""Principal component analysis."""
+"""Principal component analysis (PCA), which shortens and decorrelates the descriptors."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -18,9 +18,12 @@ _FLOOR = 1e-6  # of the largest variance, so that whitening does not magnify rou
 
 
 class Pca(nn.Module):
-    """Centres descriptors and projects them on the leading ``axes``, if any.
+    """A projection of descriptors (..., D) on their leading ``axes`` (D, kept).
 
-    With ``scales``, it multiplies each dimension by its own and gives the result unit length.
+        y = (x − mean) @ axes
+
+    Without ``axes`` it only centres. With ``scales`` it whitens, and returns y · scales at unit
+    length.
     """
 
     mean: Tensor
@@ -52,6 +55,7 @@ class Pca(nn.Module):
 
     @cached_property
     def _panels(self) -> "Panels":
+        """The projection, laid out for the CPU kernel."""
         from fvsvm.features.kernels.panels import Panels
 
         assert self.axes is not None
@@ -59,9 +63,10 @@ class Pca(nn.Module):
 
 
 def fit_pca(descriptors: Tensor, dimension: int | None, whiten: bool = False) -> Pca:
-    """Find up to ``dimension`` leading axes of descriptors (T, D), a chunk at a time.
+    """Return the PCA of descriptors (T, D), with up to ``dimension`` axes. None only centres.
 
-    ``whiten`` goes half of the way: it divides by the root of each axis's standard deviation.
+    The axes are the eigenvectors of the covariance with the largest eigenvalues λ. ``whiten`` goes
+    half of the way: its scales are (λ / λ_1)^(−1/4), where full whitening has −1/2.
     """
     if dimension is None:
         return Pca(descriptors.mean(0))

@@ -1,4 +1,4 @@
-"""The presets of ``conf/features`` for Python, which needs no Hydra to read them."""
+"""Read the presets of ``conf/features`` without Hydra, and list what ``features=auto`` tries."""
 
 import os
 from collections.abc import Mapping
@@ -26,21 +26,22 @@ _FOR_IMAGES = {
 _FOR_BAGS = "fv_bags", "fv", "bov"
 _SMALL_PIXELS = 128**2  # a smaller image suits `fv_tiny`, and has too few scales for `fv_texture`
 # Keys that would make the presets alike, or fit only one of them.
-_OWN_KEYS = "descriptors", "channels", "from_model"
+_PRESET_KEYS = "descriptors", "channels", "from_model"
 
 
 class Candidates(NamedTuple):
-    """Those of ``features=auto``. The ``changes`` apply to each."""
+    """The presets that ``features=auto`` compares, and the ``changes`` that apply to each."""
 
     presets: list[str] | None  # None for those that suit the data
     changes: dict[str, Any]
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> "Candidates":
+        """Return the candidates that these ``features.*`` keys ask for, or refuse the keys."""
         changes = {key: value for key, value in keys.items() if value not in (AUTO, {})}
         presets = changes.pop("presets", None)
         require_known_keys(FeatureSettings, changes, "features")
-        for key in _OWN_KEYS:
+        for key in _PRESET_KEYS:
             if key in changes:
                 raise FvsvmError(f"features=auto compares whole presets: leave out features.{key}.")
         if presets is not None:
@@ -53,7 +54,10 @@ class Candidates(NamedTuple):
         return found
 
     def suited(self, count: int, *, is_bags: bool, pixels: int) -> dict[str, FeatureSettings]:
-        """By name and the cheapest first, for so many bags, or images of about these ``pixels``."""
+        """Return the settings to try by name, the cheapest first.
+
+        The data are ``count`` bags, or images of about this many ``pixels``.
+        """
         costs = {name: start + count * each for name, (start, each) in _FOR_IMAGES.items()}
         del costs["fv_texture" if pixels < _SMALL_PIXELS else "fv_tiny"]
         if "network" in self.changes or "weights" in self.changes:  # which `cnn` then stands for
@@ -62,13 +66,14 @@ class Candidates(NamedTuple):
         return {name: self.settings(name) for name in self.presets or usual}
 
     def settings(self, name: str) -> FeatureSettings:
+        """Return the preset ``name`` with the changes that fit it."""
         keys = _preset(name)
         unfit = () if "network" in keys else NETWORK_KEYS
         return FeatureSettings(**keys | {k: v for k, v in self.changes.items() if k not in unfit})
 
 
 def features_of(features: object) -> FeatureSettings | Candidates:
-    """From a preset's name, or from ``features.*`` keys that change the one under ``preset``."""
+    """Return the settings of a preset's name, or of a dictionary of ``preset`` and changes."""
     given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
     wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
     require(isinstance(given, dict), "features", features, wanted)
@@ -81,11 +86,12 @@ def features_of(features: object) -> FeatureSettings | Candidates:
 
 
 def settings_of(features: object) -> FeatureSettings:
-    """Likewise where there are no labels to compare presets by."""
+    """Return ``features_of``, but refuse ``auto``, which needs labels to compare presets by."""
     return require_preset(features_of(features))
 
 
 def require_preset(features: FeatureSettings | Candidates) -> FeatureSettings:
+    """Return the settings, or refuse the candidates of ``auto``."""
     if isinstance(features, Candidates):
         raise FvsvmError("features=auto compares presets by training a classifier: name a preset.")
     return features
@@ -96,14 +102,14 @@ def _names() -> list[str]:
 
 
 def _preset(name: str) -> dict[str, Any]:
-    """Its own keys, over those of the preset that it starts from."""
+    """Return a preset's keys, over those of the preset that it starts from."""
     own = yaml.safe_load((CONF / "features" / f"{name}.yaml").read_bytes())
     base = own.pop("defaults")[0]
     return own if name == "fv" else _preset(base) | own
 
 
 def _plain(value: Any) -> Any:
-    """A copy without paths and NumPy's types, which a grid of parameters is apt to hold."""
+    """Return a copy without paths and NumPy's types, which a grid of parameters may hold."""
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, os.PathLike):

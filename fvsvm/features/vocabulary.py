@@ -1,4 +1,4 @@
-"""Learn a PCA and a GMM from the descriptors of training samples."""
+"""Learn the vocabulary, which is a PCA and a GMM, from the descriptors of training samples."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,8 +19,8 @@ from fvsvm.runtime.compute import parallel_map, to_device
 from fvsvm.runtime.errors import NONE_READABLE, FvsvmError
 from fvsvm.runtime.logging import progress_bar
 
-MAX_SAMPLES = 4096  # unless they have too few descriptors
-_MAX_VALUES = 1 << 28
+MAX_SAMPLES = 4096  # to draw descriptors from, unless they have too few
+_MAX_VALUES = 1 << 28  # in all the descriptors that are drawn
 _CHUNK = 8192
 _KEYS = ("pca_dim", "whiten", "position", "gaussians", "vocabulary_descriptors", "em_iterations")
 
@@ -29,15 +29,18 @@ Describer = Callable[[Sequence[int]], Iterable[tuple[Tensor, Tensor] | None]]
 
 
 class Vocabulary(NamedTuple):
+    """What an encoder learns from data: the PCA, and the GMM of the descriptors after it."""
+
     pca: Pca
     gmm: Gmm
 
     @staticmethod
     def inputs(settings: ChannelSettings) -> dict[str, Any]:
-        """The settings that decide it. Those of the coder do not."""
+        """Return the settings that a vocabulary depends on. The coder's are not among them."""
         return {key: getattr(settings, key) for key in _KEYS}
 
     def tensors(self) -> dict[str, Tensor]:
+        """Return the CPU tensors that ``restore`` takes."""
         found = self.pca.state_dict(prefix="pca.") | self.gmm.state_dict(prefix="gmm.")
         return {name: tensor.cpu() for name, tensor in found.items()}
 
@@ -46,6 +49,7 @@ class Vocabulary(NamedTuple):
         return cls(Pca(**with_prefix(tensors, "pca.")), Gmm(**with_prefix(tensors, "gmm.")))
 
     def encoder(self, descriptor: Descriptor, settings: ChannelSettings) -> Encoder:
+        """Return the encoder of this vocabulary, with the coder that the ``settings`` name."""
         kind: Any = CODERS[settings.coder]
         coder = kind(self.gmm, **kind.options(settings))
         return Encoder(descriptor, self.pca, coder, settings.position).to(descriptor.device)
@@ -59,22 +63,15 @@ def fit_vocabulary(
     seed: int,
     work: Path | None = None,
 ) -> Vocabulary:
-    """Fit on descriptors drawn evenly from ``count`` samples.
+    """Fit the PCA, and then the GMM, on descriptors drawn evenly from ``count`` samples.
 
-    The sample and each iteration are kept in the folder ``work``, where an interrupted fit goes on.
+    The projected sample and each iteration of EM are saved in the folder ``work``, if it is given,
+    and an interrupted fit resumes from them.
     """
     checkpoints = Checkpoints(work)
-
-    def project() -> tuple[dict[str, Tensor], Tensor]:
-        wanted = _sample_size(settings, descriptor.dimension)
-        sample, positions = _draw(describe, count, wanted, seed)
-        require_enough(len(sample), settings.gaussians)
-        pca = fit_pca(sample, settings.pca_dim, settings.whiten)
-        sample = torch.cat(list(parallel_map(pca, sample.split(_CHUNK))))
-        positions = descriptor.coded_positions(positions)
-        return pca.state_dict(), with_position(sample, positions) if settings.position else sample
-
-    pca, sample = checkpoints.remember("sample", project)
+    pca, sample = checkpoints.remember(
+        "sample", lambda: _pca_and_sample(describe, count, descriptor, settings, seed)
+    )
     gmm = fit_gmm(
         sample.to(descriptor.device),
         settings.gaussians,
@@ -87,9 +84,22 @@ def fit_vocabulary(
 
 
 def sample_bytes(settings: ChannelSettings, dimension: int) -> int:
-    """The descriptors that are drawn, with their projections in pieces and joined."""
+    """Return the memory for the drawn descriptors, and their projections in pieces and joined."""
     kept = min(settings.pca_dim or dimension, dimension)
     return 4 * _sample_size(settings, dimension) * (dimension + 2 * kept)
+
+
+def _pca_and_sample(
+    describe: Describer, count: int, descriptor: Descriptor, settings: ChannelSettings, seed: int
+) -> tuple[dict[str, Tensor], Tensor]:
+    """Draw descriptors and fit the PCA. Return its state dict, and the sample after it."""
+    sample, positions = _draw(describe, count, _sample_size(settings, descriptor.dimension), seed)
+    require_enough(len(sample), settings.gaussians)
+    pca = fit_pca(sample, settings.pca_dim, settings.whiten)
+    sample = torch.cat(list(parallel_map(pca, sample.split(_CHUNK))))
+    if settings.position:
+        sample = with_position(sample, descriptor.coded_positions(positions))
+    return pca.state_dict(), sample
 
 
 def _sample_size(settings: ChannelSettings, dimension: int) -> int:
@@ -97,7 +107,10 @@ def _sample_size(settings: ChannelSettings, dimension: int) -> int:
 
 
 def _draw(describe: Describer, count: int, wanted: int, seed: int) -> list[Tensor]:
-    """Descriptors and their positions. Further samples make up for those that have too few."""
+    """Return up to ``wanted`` random descriptors and their positions, evenly from the samples.
+
+    Further samples make up for those that have too few.
+    """
     order = np.random.default_rng(seed).permutation(count).tolist()
     planned = min(MAX_SAMPLES, wanted, count)
     quota = math.ceil(wanted / planned)

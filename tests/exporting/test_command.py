@@ -13,7 +13,7 @@ from PIL import Image
 
 import fvsvm
 from fvsvm.exporting import descriptors
-from fvsvm.exporting import model as model_module
+from fvsvm.exporting.model import require_exportable, to_onnx
 from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.descriptors.base import GivenDescriptors
 from fvsvm.features.encoder import Encoder
@@ -118,9 +118,7 @@ def test_a_model_past_the_limit_of_a_file_is_refused():
     weight = torch.zeros(1, 1).expand(4100, 131_072)  # 2.15 GB that take no memory
     channel = fvsvm.load(ON_VECTORS).channels[0]._replace(weight=weight, bias=torch.zeros(4100))
     with pytest.raises(fvsvm.FvsvmError, match=r"2\.1 GB.*fewer dimensions"):
-        model_module.require_exportable(
-            fvsvm.Model(range(4100), [channel], Calibration(1), {}), "it"
-        )
+        require_exportable(fvsvm.Model(range(4100), [channel], Calibration(1), {}), "it")
 
 
 def test_a_file_with_wrong_scores_is_not_kept_and_the_old_one_stays(monkeypatch):
@@ -135,8 +133,8 @@ def test_a_file_with_wrong_scores_is_not_kept_and_the_old_one_stays(monkeypatch)
 def test_a_file_with_wrong_probabilities_is_not_kept(monkeypatch):
     model = fvsvm.load(ON_VECTORS)
     flatter = Calibration(model.calibration.slope / 100)
-    wrong = model_module.to_onnx(fvsvm.Model(model.classes, model.channels, flatter, {}))
-    monkeypatch.setattr(model_module, "to_onnx", lambda _: wrong)
+    wrong = to_onnx(fvsvm.Model(model.classes, model.channels, flatter, {}))
+    monkeypatch.setattr("fvsvm.exporting.model.to_onnx", lambda _: wrong)
     assert_refused(export(ON_VECTORS), "failed its check", "probabilities")
     assert not files()
 

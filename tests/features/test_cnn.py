@@ -1,5 +1,6 @@
 """Tiny random networks, from local files."""
 
+import os
 import sys
 
 import numpy as np
@@ -157,6 +158,24 @@ def test_a_training_checkpoint_gives_the_same_network(entry, prefix):
     state = {prefix + key: value for key, value in saved().state_dict().items()}
     torch.save({entry: state | {"loss.weight": torch.ones(2)}, "epoch": 3}, "checkpoint.pth")
     torch.testing.assert_close(features(file="checkpoint.pth")(PIXELS), features()(PIXELS))
+
+
+def test_a_checkpoint_gives_its_plain_weights_and_not_their_moving_average():
+    state = saved().state_dict()
+    average = {key: value * 0 for key, value in state.items()}
+    torch.save({"state_dict": state, "state_dict_ema": average}, "checkpoint.pth")
+    torch.testing.assert_close(features(file="checkpoint.pth")(PIXELS), features()(PIXELS))
+
+
+def test_nothing_in_a_checkpoint_is_executed(tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "executed"),)
+
+    torch.save({"state_dict": saved().state_dict(), "extra": MakesFolder()}, "checkpoint.pth")
+    with pytest.raises(fvsvm.FvsvmError, match="holds more than weights"):
+        features(file="checkpoint.pth")
+    assert not (tmp_path / "executed").exists()
 
 
 def test_a_checkpoint_of_two_networks_is_refused():

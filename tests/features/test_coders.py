@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from skimage.feature import fisher_vector
 
+from fvsvm.features import config, encoder
 from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.coders.bov import BovCoder
 from fvsvm.features.coders.fisher import FisherCoder
@@ -79,3 +80,14 @@ def test_padding_changes_nothing_and_an_empty_set_is_zeros(name, device):
     batch = code(CODERS[name](), *cuts, device=device)
     np.testing.assert_allclose(batch, [code(CODERS[name](), cut)[0] for cut in cuts], atol=1e-5)
     assert batch.any(1).tolist() == [True, False, True]
+
+
+def test_the_settings_know_every_registered_descriptor_and_coder():
+    assert {*config.DESCRIPTOR_NAMES, "bags"} == set(encoder.DESCRIPTORS)
+    assert set(config.CODER_NAMES) == set(encoder.CODERS)
+
+
+@pytest.mark.parametrize("name", [name for name in config.CODER_NAMES if name != "mean"])
+def test_the_settings_give_the_dimension_that_the_coder_has(name):
+    settings, kind = config.ChannelSettings(coder=name, gaussians=K), encoder.CODERS[name]
+    assert settings.dimension(D) == kind(make_gmm(), **kind.options(settings)).dimension

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from fvsvm.features.gmm import Gmm
-from fvsvm.features.kernels import gmm as gmm_module
 from fvsvm.features.kernels import panels, simd
+from fvsvm.features.kernels.gmm import Mixture
 from fvsvm.features.kernels.shortlist import ROWS, RUN, estimate, product_error, round_powers
 
 THRESHOLD = 1e-4
@@ -16,8 +16,8 @@ THRESHOLD = 1e-4
     params=["estimates", "all Gaussians", pytest.param("AVX-512", marks=pytest.mark.slow)]
 )
 def path(request, monkeypatch):
-    monkeypatch.setattr(gmm_module, "HAS_AVX2", request.param == "estimates")
-    monkeypatch.setattr(gmm_module, "_MANY_GAUSSIANS", 1)
+    monkeypatch.setattr("fvsvm.features.kernels.gmm.HAS_AVX2", request.param == "estimates")
+    monkeypatch.setattr("fvsvm.features.kernels.gmm._MANY_GAUSSIANS", 1)
     if request.param == "AVX-512":
         monkeypatch.setattr(panels, "HAS_AVX512", True)
 
@@ -102,7 +102,7 @@ def test_an_estimate_is_within_its_margin_even_when_all_roundings_agree():
     for _ in range(20):
         slopes = np.repeat(random.normal(size=(64, 2)), dimension, axis=1).astype(np.float32)
         powers = np.repeat(random.normal(size=(ROWS, 2)), dimension, axis=1).astype(np.float32)
-        mixture = gmm_module.Mixture.of(slopes, np.zeros(64, np.float32), np.ones(dimension))
+        mixture = Mixture.of(slopes, np.zeros(64, np.float32), np.ones(dimension))
         joint, margins = _estimates(powers, mixture)
         errors = abs(joint - powers.astype(np.float64) @ slopes.T)
         used.append((errors / np.outer(margins, mixture.rounded.units)).max())

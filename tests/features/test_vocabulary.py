@@ -1,5 +1,3 @@
-from itertools import islice
-
 import numpy as np
 import pytest
 import torch
@@ -7,7 +5,7 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 
 from fvsvm import FvsvmError
-from fvsvm.features.gmm import em_steps, fit_gmm
+from fvsvm.features.gmm import ExpectationMaximisation, fit_gmm
 from fvsvm.features.pca import fit_pca
 
 
@@ -31,11 +29,23 @@ def test_pca_agrees_with_scikit_learn(device):
 @pytest.mark.parametrize("gaussians", [3, 12])
 def test_em_never_lowers_the_likelihood_and_reports_it_truly(gaussians, device):
     x = blobs(apart=1.0).to(device)
-    steps = list(islice(em_steps(x, gaussians, seed=0), 25))
-    values = [log_likelihood(gmm, x) for gmm, _ in steps]
+    em, values = ExpectationMaximisation(x, gaussians), []
+    state = em.start(seed=0)
+    for _ in range(25):
+        state = em.step(state)
+        values.append(log_likelihood(em.gmm(state), x))
     assert np.diff(values).min() > -1e-9
     assert values[-1] > values[0] + 0.01
-    np.testing.assert_allclose([reported for _, reported in steps[1:]], values[:-1], atol=1e-5)
+    np.testing.assert_allclose(state["history"][1:], values[:-1], atol=1e-5)
+
+
+def test_a_fit_resumes_from_any_saved_state_to_the_same_bits():
+    x, states = blobs(2000, apart=1.0).float(), []
+    expected = fit_gmm(x, 8, iterations=50, seed=0, save=states.append).state_dict()
+    assert 2 < len(states) < 50
+    for state in states:
+        found = fit_gmm(x, 8, iterations=50, seed=0, saved=state)
+        torch.testing.assert_close(found.state_dict(), expected, rtol=0, atol=0)
 
 
 def test_em_is_as_good_as_scikit_learns():

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Coders, which pool an image's descriptors into one vector. ``fisher.py`` is the default."""

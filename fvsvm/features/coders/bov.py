@@ -10,7 +10,10 @@ from fvsvm.features.gmm import POSTERIOR_THRESHOLD, Gmm
 
 
 class BovCoder(GmmCoder):
-    """Each word's share of a region's descriptors: by posterior, or by the likeliest word."""
+    """A histogram of words: h_k = Σ_t q_tk / T, for each Gaussian k.
+
+    q is the posterior, or with a ``hard`` assignment 1 for the likeliest Gaussian.
+    """
 
     name = "bov"
     keys = (*GmmCoder.keys, "assignment")
@@ -21,18 +24,18 @@ class BovCoder(GmmCoder):
         super().__init__(gmm, len(gmm.weights), regions, **options)
         self.assignment = assignment
 
-    def pool(self, x: Tensor, tiles: Tensor, totals: Tensor) -> Tensor:
-        tile_count, words = self.regions.tile_count, len(self.gmm.weights)
+    def pool(self, x: Tensor, zones: Tensor, totals: Tensor) -> Tensor:
+        zone_count, words = self.regions.tile_count, len(self.gmm.weights)
         if self.assignment == "soft":
-            counts = self.gmm.statistics(x, tiles, tile_count, POSTERIOR_THRESHOLD).counts
+            counts = self.gmm.statistics(x, zones, zone_count, POSTERIOR_THRESHOLD).counts
         else:
-            bins = tiles.clamp(min=0) * words + self.gmm.likeliest(x)
-            counts = x.new_zeros(len(x), tile_count * words)
-            counts.scatter_add_(1, bins, (tiles >= 0).to(x.dtype))
-        counts = self.regions.add_up(counts.view(len(x), tile_count, words))
+            bins = zones.clamp(min=0) * words + self.gmm.most_likely(x)
+            counts = x.new_zeros(len(x), zone_count * words)
+            counts.scatter_add_(1, bins, (zones >= 0).to(x.dtype))
+        counts = self.regions.sum_zones(counts.view(len(x), zone_count, words))
         return counts / totals.clamp(min=1)[..., None]
 
-    def products(self, x: Tensor, slopes: Tensor) -> Tensor:
+    def dot_products(self, x: Tensor, slopes: Tensor) -> Tensor:
         if self.assignment == "soft":
             return self.gmm.posteriors(x) @ slopes.T
-        return slopes.T[self.gmm.likeliest(x)]
+        return slopes.T[self.gmm.most_likely(x)]

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Local descriptors, which describe the patches of an image. ``sift.py`` is the default."""

@@ -1,16 +1,11 @@
-"""MERGED: A vision transformer's tokens, for an image of any shape and from any of its blocks.
+"""Build a timm network with weights from the hub or a file, and read a transformer's tokens."""
 
-Build a timm network, with weights from the hub or from a file.
-"""
-
-import pickle
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from fvsvm.data.labels import first_few
@@ -20,8 +15,11 @@ from fvsvm.runtime.errors import FvsvmError, first_line, require, require_betwee
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.logging import log
 
+ANY_SHAPE = {"dynamic_img_size": True}  # timm then resamples the position embeddings to each image
+
 
 def import_timm() -> Any:
+    """Return the timm module, or raise an error that says how to install it."""
     try:
         import timm
     except ImportError as error:
@@ -32,19 +30,20 @@ def import_timm() -> Any:
     return timm
 
 
-def require_name(name: str) -> None:
+def require_timm_name(name: str) -> None:
+    """Refuse a name that is not one of timm's own networks."""
     wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
     require(":" not in name and import_timm().is_model(name), "features.network", name, wanted)
 
 
-def whole_name(network: Any) -> str:
-    """Return its name with the tag of its weights, which may decide its layers too."""
+def tagged_name(network: Any) -> str:
+    """Return a network's name with the tag of its weights, which may decide its layers too."""
     config = network.pretrained_cfg
     return ".".join(filter(None, [config["architecture"], config.get("tag")]))
 
 
 def create_network(name: str, weights: str | None, **options: Any) -> Any:
-    """A network without its classifier. Only a name without ``weights`` is downloaded."""
+    """Return a network without its classifier. Only without ``weights`` is it downloaded."""
     timm = import_timm()
     try:
         with OwnGenerator():
@@ -54,84 +53,15 @@ def create_network(name: str, weights: str | None, **options: Any) -> Any:
             f"Cannot load {name} ({first_line(error)}): check the name and the connection, "
             "or add features.weights=<file>."
         ) from error
-    if weights:  # timm's own loading passes over whatever does not fit
-        own = network.state_dict()
-        given = _without_prefix(_read(user_path(weights)), own, weights)
-        wrong = [
-            k for k, v in own.items() if v.ndim and getattr(given.get(k), "shape", 0) != v.shape
-        ]
-        if wrong:
-            raise FvsvmError(
-                f"{weights} does not fit {name} (it lacks {first_few(wrong)}, or has other shapes): "
-                "set features.network to the network whose state dict it holds."
-            )
-        heads = network.pretrained_cfg.get("classifier") or ()
-        if unused := [key for key in given if key not in own and not key.startswith(heads)]:
-            _require_outside(network, [k for k in unused if given[k].is_floating_point()], weights)
-            log.warning(f"{name} has no use for some of {weights}: {first_few(unused)}")
-        network.load_state_dict(given, strict=False)
+    if weights:
+        _load_weights(network, name, weights)
     return network
-
-
-def _require_outside(network: Any, unused: list[str], file: str) -> None:
-    """Refuse spare weights within the network's own stages, as a deeper one of its family has."""
-    stages = {key.partition(".")[0] for key in network.state_dict()} - {"head"}
-    buffers = dict(network.named_buffers())  # which a checkpoint may have saved too
-    if inner := [k for k in unused if k.partition(".")[0] in stages and k not in buffers]:
-        raise FvsvmError(
-            f"{file} has layers that {whole_name(network)} lacks ({first_few(inner)}): set "
-            "features.network to the network whose state dict it holds."
-        )
-
-
-def _without_prefix(
-    given: dict[str, Tensor], own: dict[str, Tensor], file: str
-) -> dict[str, Tensor]:
-    """A Lightning checkpoint's keys start with the attribute that held the network."""
-    first, needed = next(iter(own)), [key for key, value in own.items() if value.ndim]
-    starts = [key.removesuffix(first) for key in given if key.endswith(f".{first}")]
-    prefixes = [start for start in starts if all(start + key in given for key in needed)]
-    if first in given or not prefixes:
-        return given
-    if len(prefixes) > 1:
-        raise FvsvmError(
-            f"{file} holds several networks, under {first_few(prefixes)}: save the state_dict() of one."
-        )
-    (prefix,) = prefixes
-    return {key.removeprefix(prefix): each for key, each in given.items() if key.startswith(prefix)}
-
-
-def _read(file: Path) -> dict[str, Tensor]:
-    if not file.is_file():
-        raise FvsvmError(
-            f"There is no file at {file}: set features.weights to a network's weights."
-        )
-    try:
-        is_safetensors = file.suffix == ".safetensors"
-        found: Any = (
-            load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
-        )
-        found = found.get("state_dict", found.get("model", found))
-        return {key.removeprefix("module."): value for key, value in found.items()}
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        AttributeError,
-    ) as error:
-        raise FvsvmError(
-            f"{file} is damaged, or holds more than weights: save the network's state_dict()."
-        ) from error
-
-
-ANY_SHAPE = {"dynamic_img_size": True}  # timm then resamples the position embeddings to each image
 
 
 def require_tokens(
     name: str, tokens: Sequence[str], layer: int | None, size: int | None = None
 ) -> None:
-    """Refuse a network that cannot give these, before anything is downloaded."""
+    """Refuse a network that cannot give these ``tokens``, before anything is downloaded."""
     require(set(tokens) <= set(TOKENS), "features.tokens", tokens, f"some of {', '.join(TOKENS)}")
     try:
         with torch.device("meta"):
@@ -157,16 +87,17 @@ def require_tokens(
 
 
 def drop_blocks_after(network: Any, layer: int | None) -> None:
-    """The network's last normalisation stays."""
+    """Keep a transformer's first ``layer`` blocks, and its last normalisation."""
     network.blocks = network.blocks[:layer]
 
 
 def patch_side(network: Any) -> int:
+    """Return the side, in pixels, of a transformer's patches."""
     return int(network.patch_embed.feat_ratio())
 
 
 def token_maps(network: Any, planes: Tensor, tokens: Sequence[str]) -> Tensor:
-    """From (N, 3, H, W) to (N, rows, columns, D), with the ``tokens`` side by side at each place.
+    """Return the maps (N, rows, columns, D) of images (N, 3, H, W), with ``tokens`` side by side.
 
     The class token is the same at all places, and alone it has one. Register tokens are left out.
     """
@@ -177,11 +108,73 @@ def token_maps(network: Any, planes: Tensor, tokens: Sequence[str]) -> Tensor:
     rows, columns = (side // patch_side(network) for side in planes.shape[2:])
     patches = found[:, network.num_prefix_tokens :].unflatten(1, (rows, columns))
     parts = {"class": whole.expand_as(patches), "patches": patches}
-    return torch.cat([_peaks(patches) if name == "max" else parts[name] for name in tokens], dim=3)
+    return torch.cat(
+        [_max_map(patches) if name == "max" else parts[name] for name in tokens], dim=3
+    )
 
 
-def _peaks(patches: Tensor) -> Tensor:
-    """A map whose mean is each value's maximum. It is zero but where the maximum lies.
+def _load_weights(network: Any, name: str, file: str) -> None:
+    """Load a file's weights, or refuse them. timm's own loading passes over what does not fit."""
+    own = network.state_dict()
+    given = _without_prefix(_read_state_dict(user_path(file)), own, file)
+    wrong = [k for k, v in own.items() if v.ndim and getattr(given.get(k), "shape", 0) != v.shape]
+    if wrong:
+        raise FvsvmError(
+            f"{file} does not fit {name} (it lacks {first_few(wrong)}, or has other shapes): "
+            "set features.network to the network whose state dict it holds."
+        )
+    heads = network.pretrained_cfg.get("classifier") or ()
+    if unused := [key for key in given if key not in own and not key.startswith(heads)]:
+        _refuse_extra_layers(network, [k for k in unused if given[k].is_floating_point()], file)
+        log.warning(f"{name} has no use for some of {file}: {first_few(unused)}")
+    network.load_state_dict(given, strict=False)
+
+
+def _read_state_dict(file: Path) -> dict[str, Tensor]:
+    """Return the weights in a safetensors file or a torch checkpoint. Nothing in it is run."""
+    if not file.is_file():
+        raise FvsvmError(
+            f"There is no file at {file}: set features.weights to a network's weights."
+        )
+    try:
+        return import_timm().models.load_state_dict(str(file), use_ema=False, weights_only=True)
+    except (SafetensorError, RuntimeError, EOFError, AttributeError) as error:
+        raise FvsvmError(
+            f"{file} is damaged, or holds more than weights: save the network's state_dict()."
+        ) from error
+
+
+def _without_prefix(
+    given: dict[str, Tensor], own: dict[str, Tensor], file: str
+) -> dict[str, Tensor]:
+    """Strip from the keys the attribute that held the network, as in a Lightning checkpoint."""
+    first, needed = next(iter(own)), [key for key, value in own.items() if value.ndim]
+    starts = [key.removesuffix(first) for key in given if key.endswith(f".{first}")]
+    prefixes = [start for start in starts if all(start + key in given for key in needed)]
+    if first in given or not prefixes:
+        return given
+    if len(prefixes) > 1:
+        raise FvsvmError(
+            f"{file} holds several networks, under {first_few(prefixes)}: "
+            "save the state_dict() of one."
+        )
+    (prefix,) = prefixes
+    return {key.removeprefix(prefix): each for key, each in given.items() if key.startswith(prefix)}
+
+
+def _refuse_extra_layers(network: Any, unused: list[str], file: str) -> None:
+    """Refuse spare weights within the network's own stages, as a deeper one of its family has."""
+    stages = {key.partition(".")[0] for key in network.state_dict()} - {"head"}
+    buffers = dict(network.named_buffers())  # which a checkpoint may have saved too
+    if inner := [k for k in unused if k.partition(".")[0] in stages and k not in buffers]:
+        raise FvsvmError(
+            f"{file} has layers that {tagged_name(network)} lacks ({first_few(inner)}): set "
+            "features.network to the network whose state dict it holds."
+        )
+
+
+def _max_map(patches: Tensor) -> Tensor:
+    """Return a map whose mean is each value's maximum. It is zero but where the maximum lies.
 
     So the mean coder pools it, and a heat map credits the patch that gave the value.
     """

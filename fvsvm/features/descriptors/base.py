@@ -1,4 +1,4 @@
-"""What every local descriptor offers, and the one that takes a user's own."""
+"""The interface of a local descriptor, and the descriptor that passes on a user's own."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -13,7 +13,7 @@ from fvsvm.features.config import ChannelSettings
 from fvsvm.runtime.compute import to_device, uses_cpu_kernels
 from fvsvm.runtime.errors import FvsvmError
 
-Staged = list[np.ndarray]  # what the host makes of a sample for a batch; the largest comes first
+Staged = list[np.ndarray]  # a sample as `Descriptor.stage` prepares it, the largest array first
 
 
 class Batch(NamedTuple):
@@ -21,32 +21,37 @@ class Batch(NamedTuple):
 
     descriptors: Tensor  # (N, T, D)
     positions: Tensor  # (N, T, 2)
-    real: Tensor  # (N, T): false for padding
+    mask: Tensor  # (N, T): false for padding
 
     @classmethod
     def of(cls, descriptors: Sequence[Tensor], positions: Sequence[Tensor]) -> "Batch":
-        real = [each.new_ones(len(each), dtype=torch.bool) for each in positions]
-        if len(real) == 1:
-            return cls(descriptors[0][None], positions[0][None], real[0][None])
-        return cls(*(pad_sequence(list(part), True) for part in (descriptors, positions, real)))
+        """Return the batch of each sample's descriptors (T, D) and positions (T, 2)."""
+        mask = [each.new_ones(len(each), dtype=torch.bool) for each in positions]
+        if len(mask) == 1:
+            return cls(descriptors[0][None], positions[0][None], mask[0][None])
+        return cls(*(pad_sequence(list(part), True) for part in (descriptors, positions, mask)))
 
     def samples(self) -> list[tuple[Tensor, Tensor]]:
-        """Each one's descriptors and positions, without the padding."""
-        kept = (to_device(real.nonzero()[:, 0], self.real.device) for real in self.real.cpu())
+        """Return each sample's descriptors and positions, without the padding."""
+        kept = (to_device(mask.nonzero()[:, 0], self.mask.device) for mask in self.mask.cpu())
         return [(self.descriptors[n][rows], self.positions[n][rows]) for n, rows in enumerate(kept)]
 
 
 class Descriptor(nn.Module):
-    """``forward`` gives a sample's descriptors (T, D), and their y and x (T, 2) from 0 to 1."""
+    """A module that describes the patches of an image.
+
+    ``forward`` returns one sample's descriptors (T, D), and their y and x (T, 2) from 0 to 1.
+    ``describe_samples`` does so for several.
+    """
 
     name: ClassVar[str]
     # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
     cpu_task: ClassVar[int] = 1
     takes_any_bands: ClassVar[bool] = False  # or else only grey and RGB
-    reading = PLAIN
+    reading = PLAIN  # how an image's file becomes the pixels that it is given
     dimension: int
-    max_pixels: int  # the most of an image that it looks at
-    anchor: Tensor
+    max_pixels: int  # a larger image is shrunk to this area
+    anchor: Tensor  # an empty buffer, which follows the module to its device
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,10 +63,11 @@ class Descriptor(nn.Module):
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
+        """Build the descriptor that a channel's ``settings`` ask for."""
         raise NotImplementedError
 
     def read_as(self, reading: ImageNormalization) -> None:
-        """Take images as this reads them."""
+        """Set how its images are read, or refuse bands that it cannot take."""
         if len(reading.bands) not in (0, 1, 3) and not self.takes_any_bands:
             raise FvsvmError(
                 f"The {self.name} descriptor takes one band or three, and is given "
@@ -70,7 +76,7 @@ class Descriptor(nn.Module):
         self.reading = reading
 
     def spec(self) -> dict[str, Any]:
-        """With ``state_dict``, all that ``restore`` needs."""
+        """Return the plain settings that ``restore`` needs beside the ``state_dict``."""
         raise NotImplementedError
 
     @classmethod
@@ -78,37 +84,41 @@ class Descriptor(nn.Module):
         return cls(**spec)
 
     def describe_samples(self, samples: Sequence[np.ndarray]) -> Batch:
-        """On a CPU, a sample's descriptors do not depend on the others in its batch."""
+        """Describe N samples. On a CPU, a sample's result does not depend on the others."""
         if uses_cpu_kernels(self.device):
             return Batch.of(*zip(*map(self, samples), strict=True))
         return self.describe_batch([*map(self.stage, samples)])
 
     def stage(self, sample: np.ndarray) -> Staged:
-        """The host's part of the work on a sample that is bound for ``describe_batch``."""
+        """Prepare a sample on the CPU for ``describe_batch``."""
         return [sample]
 
     def describe_batch(self, staged: Sequence[Staged]) -> Batch:
+        """Describe N staged samples together, on the descriptor's device."""
         return Batch.of(*zip(*(self(sample) for (sample,) in staged), strict=True))
 
     def coded_positions(self, positions: Tensor) -> Tensor:
-        """As the coder sees them."""
+        """Return the positions (..., 2) that the coder is to use for patches at these."""
         return positions
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
-        """The height and width (T, 2) of the patches at these ``centres``, from 0 to 1."""
+        """Return the height and width (T, 2) of the patches at these ``centres``, from 0 to 1."""
         raise NotImplementedError
 
     def most_descriptors(self, shape: Sequence[int]) -> int:
-        """About how many a staged sample of this shape has, at most."""
+        """Estimate the most descriptors that a staged sample of this ``shape`` has."""
         return shape[0]
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
-        """About the memory that a batch takes for each staged sample, when padded to ``shape``."""
+        """Estimate the memory that a batch takes for each staged sample, padded to ``shape``."""
         return 48 * self.dimension * self.most_descriptors(shape)
 
 
 class GivenDescriptors(Descriptor):
-    """A bag (T, D) as it is. Its order stands for y, so ``3x1`` cuts a sequence into thirds."""
+    """The descriptor that returns a user's own bag (T, D) as it is.
+
+    The order of the rows stands for y, so ``3x1`` cuts a sequence into thirds.
+    """
 
     name = "bags"
 

@@ -11,7 +11,7 @@ from fvsvm.features.descriptors.pyramid import to_rgb
 
 
 class DenseColor(DensePatches):
-    """Describes each cell by the mean of each band, such as R, G and B, and then the deviations.
+    """Dense colour: for each cell, the mean of each band (R, G, B), and then their deviations.
 
     A cell that overhangs the border repeats the pixels there. Sums are in float64, since a
     deviation is the root of a small difference between them.

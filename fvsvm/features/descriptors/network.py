@@ -17,10 +17,10 @@ from fvsvm.features.descriptors.backbones import (
     drop_blocks_after,
     import_timm,
     patch_side,
-    require_name,
+    require_timm_name,
     require_tokens,
+    tagged_name,
     token_maps,
-    whole_name,
 )
 from fvsvm.features.descriptors.base import Batch, Descriptor, Staged
 from fvsvm.features.descriptors.pyramid import resize, to_rgb, working_size
@@ -36,7 +36,7 @@ _SHAPE_ERRORS = AssertionError, RuntimeError, ValueError  # each family has its 
 
 
 class NetworkFeatures(Descriptor):
-    """The last map of a network, a descriptor for each place; or, if ``pooled``, its embedding.
+    """A network as a descriptor: one for each place of its last map, or its ``pooled`` embedding.
 
     Every image is scaled to ``max_pixels``. A network with a ``fixed_size`` sees it stretched to
     that, at one scale. With ``tokens``, a vision transformer gives those of its block ``layer``.
@@ -84,7 +84,7 @@ class NetworkFeatures(Descriptor):
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
-        require_name(name := str(settings.network))
+        require_timm_name(name := str(settings.network))
         pooled = settings.is_embedding()
         if settings.tokens or settings.layer:
             return cls._of_tokens(settings, settings.tokens or ["class" if pooled else "patches"])
@@ -93,11 +93,11 @@ class NetworkFeatures(Descriptor):
         side = config["input_size"][1:]
         if size := settings.input_size:
             side = size, size
-        is_resized = bool(size) and _resize(network, side)
+        is_resized = bool(size) and _set_input_size(network, side)
         is_fixed = size or config.get("fixed_input_size") or not _takes_any_shape(network)
         return cls(
             network,
-            architecture=whole_name(network),
+            architecture=tagged_name(network),
             mean=config["mean"],
             std=config["std"],
             fixed_size=side if is_fixed else None,
@@ -109,6 +109,7 @@ class NetworkFeatures(Descriptor):
 
     @classmethod
     def _of_tokens(cls, settings: ChannelSettings, tokens: list[str]) -> Self:
+        """Build the descriptor of a vision transformer's ``tokens``."""
         is_local = "patches" in tokens and "max" not in tokens
         wanted = "patches, since max and a lone class token allow no tiles, regions or other coder"
         require(is_local or settings.is_embedding(), "features.tokens", tokens, wanted)
@@ -119,7 +120,7 @@ class NetworkFeatures(Descriptor):
         config = network.pretrained_cfg
         return cls(
             network,
-            architecture=whole_name(network),
+            architecture=tagged_name(network),
             mean=config["mean"],
             std=config["std"],
             fixed_size=(size, size) if size else None,
@@ -131,7 +132,7 @@ class NetworkFeatures(Descriptor):
         )
 
     def spec(self) -> dict[str, Any]:
-        newer = {"resized": self._is_resized, "tokens": self._tokens, "layer": self._layer}
+        optional = {"resized": self._is_resized, "tokens": self._tokens, "layer": self._layer}
         return {
             "architecture": self._architecture,
             "mean": self._colors[0],
@@ -140,7 +141,7 @@ class NetworkFeatures(Descriptor):
             "max_pixels": self.max_pixels,
             "scales": self._scales,
             "pooled": self.pooled,
-        } | {key: value for key, value in newer.items() if value}
+        } | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
@@ -161,7 +162,7 @@ class NetworkFeatures(Descriptor):
             if tokens:
                 drop_blocks_after(network, spec.get("layer"))
             if spec.get("resized"):
-                _resize(network, spec["fixed_size"])
+                _set_input_size(network, spec["fixed_size"])
             return network
 
         with torch.device("meta"):  # a small file must not make a huge network
@@ -181,12 +182,12 @@ class NetworkFeatures(Descriptor):
         return batch.descriptors[0], batch.positions[0]
 
     def stage(self, sample: np.ndarray) -> Staged:
-        """The image at each scale."""
+        """Return the image at each scale, as float RGB."""
         image = to_rgb(sample).contiguous()
-        return [resize(image, size).contiguous().numpy() for size in self._sizes(sample)]
+        return [resize(image, size).contiguous().numpy() for size in self._level_sizes(sample)]
 
     def describe_batch(self, staged: Sequence[Staged]) -> Batch:
-        """Levels of one size go through the network together. Padding would change their maps."""
+        """Run the levels of each size through the network together. Padding would change them."""
         by_size = defaultdict(list)
         for level in chain.from_iterable(staged):
             by_size[level.shape].append(level)
@@ -199,7 +200,7 @@ class NetworkFeatures(Descriptor):
         return Batch.of(descriptors, positions)
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
-        """A place's own cell of the map, though the network sees far around it."""
+        """Return the size of each place's cell of the map, though the network sees beyond it."""
         is_first = torch.cat([centres.new_ones(1), (centres.diff(dim=0) < 0).all(1)]).bool()
         return 2 * centres[is_first][is_first.cumsum(0) - 1]
 
@@ -209,7 +210,8 @@ class NetworkFeatures(Descriptor):
     def batch_bytes(self, shape: Sequence[int]) -> int:
         return _PIXEL_BYTES * shape[0] * shape[1]
 
-    def _sizes(self, pixels: np.ndarray) -> list[tuple[int, ...]]:
+    def _level_sizes(self, pixels: np.ndarray) -> list[tuple[int, ...]]:
+        """Return the height and width of each scale, in multiples of the network's stride."""
         if self._fixed_size:
             return [tuple(self._fixed_size)]
         stride, least = self.stride, self.least_side
@@ -219,7 +221,7 @@ class NetworkFeatures(Descriptor):
         return [(int(h), int(w)) for h, w in sizes if min(h, w) >= least]
 
     def _describe(self, levels: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        """The descriptors and positions of each of some levels of one size."""
+        """Yield the descriptors and positions of each of some levels of one size."""
         count, shape = len(levels), levels[0].shape
         if uses_cpu_kernels(self.device):
             count = min(max(_CPU_PIXELS // (shape[0] * shape[1]), 1), _CPU_IMAGES)
@@ -227,13 +229,15 @@ class NetworkFeatures(Descriptor):
             some = levels[start : start + count]
             images = empty_for(self.device, (len(some), *shape), torch.float32)
             np.stack(some, out=images.numpy())
-            maps = self._maps((images.to(self.device, non_blocking=True) - self.mean) / self.std)
+            maps = self.feature_maps(
+                (images.to(self.device, non_blocking=True) - self.mean) / self.std
+            )
             axes = [(torch.arange(side) + 0.5) / side for side in maps.shape[1:3]]
             positions = to_device(torch.cartesian_prod(*axes), self.device)
             yield from ((each, positions) for each in maps.flatten(1, 2))
 
-    def _maps(self, images: Tensor) -> Tensor:
-        """From (N, H, W, 3) to (N, rows, columns, D)."""
+    def feature_maps(self, images: Tensor) -> Tensor:
+        """Return the network's maps (N, rows, columns, D) of normalised images (N, H, W, 3)."""
         try:
             with exact_products(images.device):
                 planes = images.permute(0, 3, 1, 2)
@@ -264,12 +268,12 @@ class NetworkFeatures(Descriptor):
 
 
 def odd_size(stride: int) -> tuple[int, int]:
-    """A network that takes an image of this size needs no coarser multiples."""
+    """Return a size in odd multiples of ``stride``, to show that a network needs no coarser."""
     return 9 * stride, 11 * stride
 
 
 @torch.no_grad()
-def _resize(network: Any, size: Sequence[int]) -> bool:
+def _set_input_size(network: Any, size: Sequence[int]) -> bool:
     """Fit a transformer's position embeddings to the size. Return whether it has any."""
     if has_positions := hasattr(network, "set_input_size"):
         with OwnGenerator():
@@ -279,7 +283,10 @@ def _resize(network: Any, size: Sequence[int]) -> bool:
 
 @torch.no_grad()
 def _takes_any_shape(network: Any) -> bool:
-    """Attention in blocks needs coarser multiples, and tokens do not tell their grid's shape."""
+    """Return True if the network gives a map for any sides that are multiples of ``_STRIDE``.
+
+    Attention in blocks needs coarser multiples, and tokens do not tell their grid's shape.
+    """
     try:
         found = network.eval().forward_features(torch.zeros(1, 3, *odd_size(_STRIDE)))
     except _SHAPE_ERRORS as error:

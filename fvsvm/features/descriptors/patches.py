@@ -1,4 +1,4 @@
-"""The grid of patches that the dense descriptors share."""
+"""The pyramid and the grid of patches, which dense SIFT and the colour descriptor share."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -23,29 +23,14 @@ from fvsvm.features.kernels import compiles
 from fvsvm.runtime.compute import empty_for, to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import exact_products
 
-CELLS = 4
-
-
-@lru_cache(maxsize=4)
-def _centres(
-    sizes: Sequence[Sequence[int]], starts: Sequence[Sequence[range]], span: int
-) -> np.ndarray:
-    """The y and x (T, 2) of the patches on levels of these sizes. Many sets have few sizes."""
-    levels = []
-    for (height, width), (y, x) in zip(sizes, starts, strict=True):
-        level = np.empty((len(y), len(x), 2), np.float32)
-        level[..., 0] = (np.array(y)[:, None] + span / 2) / height
-        level[..., 1] = (np.array(x) + span / 2) / width
-        levels.append(level.reshape(-1, 2))
-    return np.concatenate(levels)
-
-
-def _resize_uncompiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    return resize_stack(torch.from_numpy(images), size).contiguous().numpy()
+CELLS = 4  # along each side of a patch
 
 
 class DensePatches(Descriptor):
-    """Describes patches of 4×4 cells, on every level of a pyramid.
+    """A descriptor of patches of 4×4 cells, on a regular grid over every level of a pyramid.
+
+    A subclass defines ``planes`` and ``describe``, and may add a kernel as ``describe_compiled``. A
+    CPU walks the pyramid in ``describe_samples``, and a GPU in ``describe_batch``.
 
     The grid is that of Kornia's ``DenseSIFTDescriptor`` without padding: the first cell is centred
     on the image's corner, so the outer cells overhang the border.
@@ -60,7 +45,7 @@ class DensePatches(Descriptor):
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
-        return cls(**settings.part(cls.Settings))
+        return cls(**settings.keys_of(cls.Settings))
 
     def spec(self) -> dict[str, Any]:
         return dataclasses.asdict(self.settings)
@@ -70,7 +55,7 @@ class DensePatches(Descriptor):
         return batch.descriptors[0], batch.positions[0]
 
     def describe_samples(self, samples: Sequence[np.ndarray]) -> Batch:
-        """On a CPU, images of one size share their grid and each call that shrinks them."""
+        """Describe N images. On a CPU, those of one size share their grid and their resizing."""
         kinds = {(pixels.shape, pixels.dtype) for pixels in samples}
         if not uses_cpu_kernels(self.device) or len(kinds) > 1:
             return super().describe_samples(samples)
@@ -90,15 +75,15 @@ class DensePatches(Descriptor):
             for level, own in zip(resized(tops, size), descriptors, strict=True):
                 describe(level, own[rows].reshape(len(y), len(x), -1))
             first = rows.stop
-        real = np.ones(positions.shape[:2], bool)
-        return Batch(*map(torch.from_numpy, (descriptors, positions, real)))
+        mask = np.ones(positions.shape[:2], bool)
+        return Batch(*map(torch.from_numpy, (descriptors, positions, mask)))
 
     def stage(self, sample: np.ndarray) -> Staged:
-        """The top of the pyramid."""
+        """Return the top of the image's pyramid."""
         return [resize(self.planes(sample), self._working_size(sample)).contiguous().numpy()]
 
     def describe_batch(self, staged: Sequence[Staged]) -> Batch:
-        """Images of any sizes are padded to one, and patches that lie in the padding are masked."""
+        """Describe images of any sizes, padded to one. Patches in the padding are masked."""
         device, shape = self.device, np.max([top.shape for (top,) in staged], axis=0)
         tops = empty_for(device, (len(staged), *shape.tolist()), torch.float32)
         sizes = np.ones((self.settings.scales, len(staged), 2), int)  # 1 × 1 holds no patch
@@ -109,7 +94,7 @@ class DensePatches(Descriptor):
         tops, sent = tops.to(device, non_blocking=True), to_device(torch.from_numpy(sizes), device)
         with exact_products(device):  # coarser rounding would pass for texture in a flat image
             levels = [
-                self._level(resize_batch(tops, sent[0], own, largest), own)
+                self._describe_padded(resize_batch(tops, sent[0], own, largest), own)
                 for own, largest in zip(sent, sizes.max(1).tolist(), strict=True)
                 if min(largest) > 1
             ]
@@ -126,18 +111,18 @@ class DensePatches(Descriptor):
         return 2 * pixels // min(self.settings.stride, 4) ** 2
 
     def planes(self, pixels: np.ndarray) -> Tensor:
-        """What it describes, as (H, W) or (H, W, channels)."""
+        """Return the float image to describe, as (H, W) or (H, W, channels)."""
         raise NotImplementedError
 
     def describe(self, levels: Tensor, inside: Tensor) -> Tensor:
-        """The definition, on any device: from N images to their descriptors (N, T, D).
+        """Return the descriptors (N, T, D) of one level of N images. This is the definition.
 
         Where ``inside`` (N, H, W) is false, an image is padded with its edge.
         """
         raise NotImplementedError
 
     def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
-        """The same for one image on a CPU, into ``out`` (rows, columns, D)."""
+        """Fill ``out`` (rows, columns, D) with ``describe`` of one level of one image, on a CPU."""
         self._describe_uncompiled(level, out)
 
     def _describe_uncompiled(self, level: np.ndarray, out: np.ndarray) -> None:
@@ -145,14 +130,17 @@ class DensePatches(Descriptor):
         out[:] = self.describe(torch.from_numpy(level)[None], inside).view(out.shape).numpy()
 
     def gather(self, cells: Tensor) -> Tensor:
-        """From each pixel's cell (N, F, H, W) to patches (N, T, 16 F), by (cell row, column, F)."""
+        """Gather patches (N, T, 16 F) from the F values of the cell at each pixel (N, F, H, W).
+
+        A patch is laid out by cell row, then cell column, then value.
+        """
         cell, window = self.settings.cell_size, (self._span + 1, self.settings.stride)
         patches = cells.unfold(2, *window).unfold(3, *window)[..., ::cell, ::cell]
         return patches.permute(0, 2, 3, 4, 5, 1).reshape(len(cells), -1, self.dimension)
 
     @property
     def _span(self) -> int:
-        """From the centre of a patch's first cell to that of its last."""
+        """The pixels from the centre of a patch's first cell to that of its last."""
         return (CELLS - 1) * self.settings.cell_size
 
     def _working_size(self, pixels: np.ndarray) -> tuple[int, int]:
@@ -165,13 +153,14 @@ class DensePatches(Descriptor):
         return level_sizes(shape, scales=s.scales, patch=CELLS * s.cell_size)
 
     def _end(self, side: Any) -> Any:
-        """Patches start before this."""
+        """Return the pixel before which patches must start, along a ``side`` of this length."""
         return side + 1 - self.settings.cell_size % 2 - self._span
 
     def _starts(self, side: int) -> range:
         return range(0, self._end(side), self.settings.stride)
 
-    def _level(self, images: Tensor, sizes: Tensor) -> Batch:
+    def _describe_padded(self, images: Tensor, sizes: Tensor) -> Batch:
+        """Describe one level of padded ``images``, whose true ``sizes`` are (N, 2)."""
         sides, sizes = images.shape[1:3], sizes[:, None]
 
         def grid(ends: Iterable[int], step: int) -> Tensor:
@@ -182,3 +171,21 @@ class DensePatches(Descriptor):
         starts = grid(map(self._end, sides), self.settings.stride).flatten(0, 1)
         positions = ((starts.double() + self._span / 2) / sizes).float()
         return Batch(self.describe(images, inside), positions, (starts < self._end(sizes)).all(2))
+
+
+@lru_cache(maxsize=4)
+def _centres(
+    sizes: Sequence[Sequence[int]], starts: Sequence[Sequence[range]], span: int
+) -> np.ndarray:
+    """Return the y and x (T, 2) of the patches on these levels. Most datasets have few sizes."""
+    levels = []
+    for (height, width), (y, x) in zip(sizes, starts, strict=True):
+        level = np.empty((len(y), len(x), 2), np.float32)
+        level[..., 0] = (np.array(y)[:, None] + span / 2) / height
+        level[..., 1] = (np.array(x) + span / 2) / width
+        levels.append(level.reshape(-1, 2))
+    return np.concatenate(levels)
+
+
+def _resize_uncompiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return resize_stack(torch.from_numpy(images), size).contiguous().numpy()

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow and Kornia
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow and Kornia
 
 
 def to_grey(pixels: np.ndarray) -> Tensor:
-    """From (H, W, channels) to float32 (H, W) with white at 1. All but three are averaged."""
+    """Return float32 grey (H, W) with white at 1: the luma of three channels, else their mean."""
     channels = pixels.shape[2]
-    weights = _LUMA if channels == 3 else np.full(channels, 1 / channels, np.float32)
+    weights = LUMA if channels == 3 else np.full(channels, 1 / channels, np.float32)
     if pixels.dtype == np.uint8:
         weights = weights / np.float32(255)
     grey = np.multiply(pixels[..., 0], weights[0], order="C")
@@ -24,7 +24,7 @@ def to_grey(pixels: np.ndarray) -> Tensor:
 
 
 def to_rgb(pixels: np.ndarray, channels: int = 3) -> Tensor:
-    """Likewise to (H, W, ``channels``). Grey is repeated in each."""
+    """Return float32 (H, W, ``channels``) with white at 1. Grey is repeated in each channel."""
     scale = np.float32(1 / 255 if pixels.dtype == np.uint8 else 1)
     return torch.from_numpy(np.multiply(pixels, scale, order="C")).expand(-1, -1, channels)
 
@@ -38,7 +38,10 @@ def working_size(
     max_height: int | None = None,
     patch: int,
 ) -> tuple[int, int]:
-    """Scale into the range of areas. Only an image too thin for a patch changes its shape."""
+    """Return the size of the pyramid's top: the image, scaled into the range of areas.
+
+    Only an image too thin for a ``patch`` changes its shape.
+    """
     area = height * width
     scale = math.sqrt(min(max(area, min_pixels), max_pixels) / area)
     scale = min(scale, (max_height or math.inf) / height)
@@ -48,19 +51,19 @@ def working_size(
 
 
 def level_sizes(size: Sequence[int], *, scales: int, patch: int) -> list[tuple[int, int]]:
-    """``size``, and then sizes √2 apart that hold a patch, up to ``scales`` in all."""
+    """Return ``size``, and then sizes √2 apart that hold a patch, up to ``scales`` in all."""
     shrinks = [math.sqrt(2) ** level for level in range(scales)]
     sizes = [(round(size[0] / shrink), round(size[1] / shrink)) for shrink in shrinks]
     return [each for each in sizes if min(each) >= patch]
 
 
 def resize(image: Tensor, size: tuple[int, ...]) -> Tensor:
-    """An image (H, W) or (H, W, channels)."""
+    """Resize an image (H, W) or (H, W, channels), bilinearly and with antialiasing."""
     return resize_stack(image[None], size)[0]
 
 
 def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Images of one size: (N, H, W) or (N, H, W, channels)."""
+    """Resize images of one size: (N, H, W) or (N, H, W, channels)."""
     if images.shape[1:3] == size:
         return images
     planes = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
@@ -69,7 +72,7 @@ def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
 
 
 def resize_compiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """The same by a kernel, for a contiguous array of float32."""
+    """Do ``resize_stack`` by a CPU kernel, for a contiguous array of float32."""
     if images.shape[1:3] == size:
         return images
     from fvsvm.features.kernels.images import resize_into
@@ -80,7 +83,7 @@ def resize_compiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def resize_batch(images: Tensor, sizes: Tensor, wanted: Tensor, shape: Sequence[int]) -> Tensor:
-    """``resize`` padded images (N, H, W, ...), each from its own size (N, 2) to the one ``wanted``.
+    """Resize padded images (N, H, W, ...), each from its own size (N, 2) to the one ``wanted``.
 
     The result is padded to ``shape`` with each image's edge. The products are in float64, which no
     setting of a GPU makes coarser, so a flat image stays flat.
@@ -94,7 +97,7 @@ def resize_batch(images: Tensor, sizes: Tensor, wanted: Tensor, shape: Sequence[
 
 
 def _triangles(given: Tensor, wanted: Tensor, inputs: int, outputs: int) -> Tensor:
-    """The weights (N, outputs, inputs) of antialiased bilinear sampling along one axis."""
+    """Return the weights (N, outputs, inputs) of antialiased bilinear sampling along one axis."""
     given, wanted = given[:, None, None].double(), wanted[:, None, None].double()
     sources = torch.arange(inputs, device=given.device)
     targets = torch.arange(outputs, device=given.device)[:, None].minimum(wanted - 1)

@@ -19,16 +19,17 @@ CLIP = 0.2
 EPSILON = 1e-10  # Kornia's guard under its square roots
 
 
-@cache
-def _kornia() -> Any:
-    from kornia.feature import DenseSIFTDescriptor
-
-    with OwnGenerator():
-        return DenseSIFTDescriptor(num_ang_bins=ANGLES)
-
-
 class DenseSift(DensePatches):
-    """Describes each cell by 8 orientations. ``DensePatches.forward`` calls it for each level."""
+    """Dense RootSIFT: a histogram of 8 gradient orientations in each of a patch's 4×4 cells.
+
+    Each pixel's gradient magnitude is shared between its two nearest orientations, and a cell sums
+    those votes under a triangular ``window``. A patch's 128 sums h then become
+
+        c = min(h / ‖h‖₂, CLIP)
+        x = √(c / ‖c‖₁)
+
+    A patch whose mean gradient is not above ``contrast_threshold`` gets zeros for c.
+    """
 
     name = "sift"
     Settings = SiftSettings
@@ -64,3 +65,12 @@ class DenseSift(DensePatches):
 
         s = self.settings
         describe_level(level, self.window.numpy(), s.cell_size, s.stride, s.contrast_threshold, out)
+
+
+@cache
+def _kornia() -> Any:
+    """Return Kornia's dense SIFT, of which only the votes of each pixel are used."""
+    from kornia.feature import DenseSIFTDescriptor
+
+    with OwnGenerator():
+        return DenseSIFTDescriptor(num_ang_bins=ANGLES)

@@ -21,27 +21,29 @@ _TIE_BREAK = 0.1  # the weight of a second cue, without which rounding would ori
 
 
 class SymmetricPatches(DensePatches):
+    """A mixin that mirrors each descriptor x with x · ``lean`` < 0."""
+
     mirrored_order: Tensor  # (D,)
     lean: Tensor  # (D,): its product with a descriptor changes sign when that is mirrored
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self._lay_out()
+        self._register_buffers()
 
     def read_as(self, reading: ImageNormalization) -> None:
         super().read_as(reading)
-        self._lay_out()
+        self._register_buffers()
 
     def cell_order(self) -> Tensor:
-        """The order (F,) of a mirrored cell's values."""
+        """Return the order (F,) of a cell's F values once it is mirrored."""
         raise NotImplementedError
 
     def row_lean(self) -> Tensor:
-        """``lean`` for one row of cells: (4, F)."""
+        """Return ``lean`` for one row of cells: (4, F)."""
         raise NotImplementedError
 
     def coded_positions(self, positions: Tensor) -> Tensor:
-        """x runs from either side to 1 in the middle."""
+        """Fold x about the middle: it runs from 0 at either side to 1 there."""
         y, x = positions.unbind(-1)
         return torch.stack([y, 1 - (2 * x - 1).abs()], dim=-1)
 
@@ -55,7 +57,7 @@ class SymmetricPatches(DensePatches):
         super().describe_compiled(level, out)
         orient(out, self.lean.numpy(), self.mirrored_order.numpy())
 
-    def _lay_out(self) -> None:
+    def _register_buffers(self) -> None:
         places = torch.arange(self.dimension).view(CELLS, CELLS, -1)
         order = places.flip(1)[..., self.cell_order()].flatten()
         lean = self.row_lean().flatten().repeat(CELLS)
@@ -64,7 +66,7 @@ class SymmetricPatches(DensePatches):
 
 
 class SymmetricSift(SymmetricPatches, DenseSift):
-    """A patch leans the way that its gradients point."""
+    """Symmetric SIFT, in which a patch leans the way that its gradients point."""
 
     name = "symmetric_sift"
 
@@ -76,7 +78,7 @@ class SymmetricSift(SymmetricPatches, DenseSift):
 
 
 class SymmetricColor(SymmetricPatches, DenseColor):
-    """A patch leans to its brighter side."""
+    """The symmetric colour descriptor, in which a patch leans to its brighter side."""
 
     name = "symmetric_color"
 

@@ -1,19 +1,24 @@
-"""A process labels its first few photos with the torch code that defines the features.
+"""Numba kernels that compute the features on a CPU, and the switch that turns them on.
 
-The kernels are several times as fast, but to import Numba and compile them takes seconds.
+Each kernel names the torch code that defines its result, so a reader can skip this package. The
+kernels are several times as fast, but importing Numba and compiling take seconds. A process
+therefore labels its first few photos with the torch code.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_pixels_left = 2_000_000  # as in 20 photos under `fv`
+_pixels_left = 2_000_000  # before the kernels take over: about 20 photos under `fv`
 _IS_QUICK = ContextVar("is_quick", default=False)
 
 
 @contextmanager
 def quick_start(count: int, pixels_of_each: Callable[[], int]) -> Iterator[None]:
-    """Around a prediction for so many samples, which all take the same path."""
+    """Use torch for a prediction on ``count`` samples, if few pixels have been seen so far.
+
+    All the samples of one prediction take the same path.
+    """
     global _pixels_left
     if _pixels_left >= 0:
         _pixels_left -= count * pixels_of_each()
@@ -25,7 +30,10 @@ def quick_start(count: int, pixels_of_each: Callable[[], int]) -> Iterator[None]
 
 
 def compiles() -> bool:
-    """Whether a kernel is to do the work at hand. After one has, they do all later work too."""
+    """Return True if a Numba kernel should do the work at hand, and False if torch should.
+
+    Once a kernel has run, the kernels do all later work too.
+    """
     global _pixels_left
     if _IS_QUICK.get():
         return False

@@ -1,4 +1,4 @@
-"""The colour descriptor for the CPU. ``DenseColor.describe`` is the definition."""
+"""The colour descriptor as a CPU kernel. ``DenseColor.describe`` is the definition."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from fvsvm.runtime.compute import kernel
 
-_CELLS = 4  # Numba's cache would miss a change to a constant of another file
+_CELLS = 4  # a copy, since Numba's cache would miss a change to a constant of another file
 
 
 @kernel()

@@ -1,6 +1,6 @@
-"""From a sample's statistics to its Fisher vector, for the CPU.
+"""From an image's GMM statistics to its normalised Fisher vector, as CPU kernels.
 
-``fisher_gradients``, ``FisherCoder.balance`` and ``Coder._normalise`` are the definition.
+``fisher_gradients`` and ``Coder._normalise`` are the definition.
 """
 
 import math
@@ -17,7 +17,7 @@ _TINY = 1e-12
 
 
 class Constants(NamedTuple):
-    """Those of a GMM."""
+    """A GMM's parameters, laid out for ``fisher_vector``."""
 
     weights: np.ndarray  # (K,)
     rows: np.ndarray  # (K, 4, D in whole lanes): μ, 1/σ, 1/σ² and 1, each padded with zeros
@@ -31,29 +31,31 @@ class Constants(NamedTuple):
 
 
 class Options(NamedTuple):
-    gradients: np.ndarray  # their places in `GRADIENTS`
+    """The settings of a ``FisherCoder``, in types that Numba takes."""
+
+    gradients: np.ndarray  # their indices in `GRADIENTS`
     root: bool  # the power is 1/2, or else 1
     intra: bool
     l2: bool
 
 
 @simd.kernel
-def locate(
-    positions: np.ndarray, real: np.ndarray, y_cuts: np.ndarray, x_cuts: np.ndarray
+def find_zones(
+    positions: np.ndarray, mask: np.ndarray, y_cuts: np.ndarray, x_cuts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """``Regions.tiles`` of positions (T, 2) with -1 for padding, and the size of each tile."""
-    tiles = np.empty(len(real), np.int64)
+    """Return ``Regions.zones`` of positions (T, 2), with -1 for padding, and each zone's count."""
+    zones = np.empty(len(mask), np.int64)
     sizes = np.zeros((len(y_cuts) + 1) * (len(x_cuts) + 1), np.int64)
-    for t in range(len(real)):
+    for t in range(len(mask)):
         row = column = 0
         for i in range(len(y_cuts)):
             row += positions[t, 0] >= y_cuts[i]
         for i in range(len(x_cuts)):
             column += positions[t, 1] >= x_cuts[i]
-        tile = row * (len(x_cuts) + 1) + column
-        tiles[t] = tile if real[t] else -1
-        sizes[np.uint64(tile)] += real[t]
-    return tiles, sizes
+        zone = row * (len(x_cuts) + 1) + column
+        zones[t] = zone if mask[t] else -1
+        sizes[np.uint64(zone)] += mask[t]
+    return zones, sizes
 
 
 @simd.helper
@@ -87,6 +89,7 @@ def _gradients(
 
 @simd.helper
 def _put_scaled(values: np.ndarray, factor: float, out: np.ndarray) -> None:
+    """Fill ``out`` with the first of the ``values``, times the ``factor``."""
     if len(out) < _LANES:
         for d in range(len(out)):
             out[d] = values[d] * factor
@@ -97,7 +100,7 @@ def _put_scaled(values: np.ndarray, factor: float, out: np.ndarray) -> None:
 
 
 @simd.kernel
-def finish(
+def fisher_vector(
     sizes: np.ndarray,
     counts: np.ndarray,
     moments: np.ndarray,
@@ -106,7 +109,7 @@ def finish(
     options: Options,
     out: np.ndarray,
 ) -> None:
-    """Fill ``out`` (R, width) from the ``sizes`` of the tiles and what ``accumulate`` summed."""
+    """Fill ``out`` (R, width) from the ``sizes`` of the zones and what ``accumulate`` summed."""
     gaussians, dimension, pitch = counts.shape[1], constants.dimension, constants.rows.shape[2]
     sums = np.empty(moments.shape[2], out.dtype)
     found = np.empty((gaussians, 2 * pitch + 1), out.dtype)  # G_μ, G_σ and G_w
@@ -114,14 +117,14 @@ def finish(
     inside, lengths, filled = np.empty(len(counts), np.int64), np.zeros(len(out)), 0
     for region in range(len(out)):
         members = size = 0
-        for tile in range(len(counts)):
-            if membership[region, tile]:
-                inside[members], members, size = tile, members + 1, size + sizes[tile]
+        for zone in range(len(counts)):
+            if membership[region, zone]:
+                inside[members], members, size = zone, members + 1, size + sizes[zone]
         square = 0.0
         for k in range(gaussians):
             count, weight = out.dtype.type(0), constants.weights[k]
-            for tile in inside[:members]:
-                count += counts[tile, k]
+            for zone in inside[:members]:
+                count += counts[zone, k]
             for d in range(0, len(sums), RUN):
                 run = simd.full(out.dtype.type(0), RUN)
                 for n in range(members):

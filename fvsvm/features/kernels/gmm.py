@@ -1,4 +1,7 @@
-"""GMM statistics for the CPU, held to ``Gmm.dense_statistics``."""
+"""GMM statistics as a CPU kernel. ``Gmm.dense_statistics`` is the definition.
+
+``accumulate``, at the end, is the entry point. A run is ``RUN`` values that share a vector.
+"""
 
 import math
 from functools import partial
@@ -24,7 +27,7 @@ from fvsvm.runtime.compute import HAS_AVX2
 _CHUNK = 8 * ROWS  # descriptors whose log-densities stay in the nearest caches
 _HALVINGS = 7  # exp(z) is the 128th power of a series in z / 128
 _SERIES = tuple(1 / math.factorial(n) for n in range(8, -1, -1))
-# Estimates repay from so many Gaussians, and while they leave at most this share on the list.
+# Estimates save time from this many Gaussians, while at most this share is on the shortlist.
 _MANY_GAUSSIANS, _LISTED_SHARE = 128, 0.25
 _FLOOR_REACH = math.exp(40)  # a density so far above its floor is still exponentiated exactly
 _PLACES = np.arange(RUN, dtype=np.float64)
@@ -38,11 +41,11 @@ class Mixture(NamedTuple):
     slopes: np.ndarray  # (K, 2D), for one at a time
     offsets: np.ndarray
     rounded: Rounded  # for estimates
-    estimates: bool  # whether those are faster
+    estimates: bool  # whether a shortlist from estimates is faster than the full product
 
     @classmethod
     def of(cls, slopes: np.ndarray, offsets: np.ndarray, squares: np.ndarray) -> "Mixture":
-        """``squares`` (D,) is the mean of x² under the mixture."""
+        """Lay out a GMM's ``slopes`` and ``offsets``. ``squares`` (D,) is its mean of x²."""
         spare = -slopes.shape[1] % RUN
         panels = Panels.of(np.pad(slopes.T, [(0, spare), (0, 0)]), offsets)
         padded = np.pad(slopes, [(0, panels.bias.size - len(slopes)), (0, spare)])
@@ -54,6 +57,7 @@ class Mixture(NamedTuple):
 
 @simd.helper
 def _expand(x: np.ndarray, powers: np.ndarray) -> None:
+    """Fill ``powers`` (T, 2D) with (x, x²)."""
     dimension = x.shape[1]
     for t in range(len(x)):
         row, first, second = x[t], powers[t], powers[t, dimension:]
@@ -69,7 +73,7 @@ def _expand(x: np.ndarray, powers: np.ndarray) -> None:
 
 @simd.helper
 def _score_four(powers: np.ndarray, mixture: Mixture, listed: np.ndarray, at: int) -> Any:
-    """The exact log-densities of one descriptor under four Gaussians, from the place ``at``."""
+    """Return one descriptor's exact log-densities under the Gaussians ``listed[at : at + 4]``."""
     slopes, offsets, width = mixture.slopes, mixture.offsets, _u(len(powers))
     i, j = _u(listed[_u(at)]), _u(listed[_u(at + 1)])
     k, m = _u(listed[_u(at + 2)]), _u(listed[_u(at + 3)])
@@ -86,7 +90,7 @@ def _score_four(powers: np.ndarray, mixture: Mixture, listed: np.ndarray, at: in
 
 @simd.helper
 def _exponentiate(values: np.ndarray, count: int) -> None:
-    """Unlike a call to ``exp``, this is vectorised. It works on whole runs."""
+    """Exponentiate ``count`` values in place, in whole runs. Unlike ``exp``, this is vectorised."""
     for j in range(0, count, RUN):
         z = simd.larger(simd.full(-200.0, RUN), simd.load(values, j, RUN)) * 2.0**-_HALVINGS
         power = simd.full(0.0, RUN)
@@ -107,28 +111,31 @@ def _sum(values: np.ndarray, start: int, stop: int) -> float:
 
 
 class _Chunk(NamedTuple):
-    """Room for the work on T descriptors, with K and 2D in whole runs."""
+    """Scratch arrays for the work on T descriptors, with K and 2D padded to whole runs."""
 
     powers: np.ndarray  # (T, 2D)
-    integers: np.ndarray  # those, as `round_powers` leaves them
+    integers: np.ndarray  # the powers, as `round_powers` leaves them
     joint: np.ndarray  # (T, K): log-densities, or their estimates
-    margins: np.ndarray  # (T,): of their errors, as in `find_floors`
+    margins: np.ndarray  # (T,): the bounds on their errors, as in `find_floors`
     floors: np.ndarray  # (T,): the densities below are divided by exp(floor)
     marks: np.ndarray  # (T, K / 8): as in `mark_unlikely`
     listed: np.ndarray  # the likely Gaussians of each descriptor in turn
     ends: np.ndarray  # (T + 1,): where those of each begin and end
     values: np.ndarray  # the density of each that is listed
-    totals: np.ndarray  # (T,): of all densities
+    totals: np.ndarray  # (T,): the sum of each descriptor's densities
     kept: np.ndarray  # (pairs, 2): the rows of the powers and of the sums, for each posterior
 
 
 @simd.helper
 def _list_likely(
-    tiles: np.ndarray, mixture: Mixture, estimates: bool, reach: float, chunk: _Chunk
+    zones: np.ndarray, mixture: Mixture, estimates: bool, reach: float, chunk: _Chunk
 ) -> None:
-    """From ``powers``, fill the chunk up to ``ends``, and start ``totals`` with the unlisted."""
+    """List each descriptor's likely Gaussians, and start ``totals`` with the others' densities.
+
+    It reads ``chunk.powers``, and fills the chunk's fields up to ``ends``.
+    """
     rounded, joint, margins, floors = mixture.rounded, chunk.joint, chunk.margins, chunk.floors
-    rows = len(tiles) + -len(tiles) % ROWS
+    rows = len(zones) + -len(zones) % ROWS
     if estimates:  # the margins hold each descriptor's unit at first
         round_powers(chunk.powers[:rows], rounded.scales, chunk.integers, margins)
         estimate(chunk.integers[: rows // ROWS], margins, rounded, mixture.offsets, joint)
@@ -137,43 +144,44 @@ def _list_likely(
     for t in range(rows):
         margins[t] = margins[t] * product_error(len(rounded.scales)) if estimates else 0
     find_floors(joint, margins, rounded.units, floors[:rows])
-    for t in range(len(tiles)):
+    for t in range(len(zones)):
         rest = mark_unlikely(joint[t], margins[t], rounded.units, floors[t], reach, chunk.marks[t])
         chunk.totals[t] = rest
     count = 0
-    for t in range(len(tiles)):
-        if tiles[t] >= 0:
+    for t in range(len(zones)):
+        if zones[t] >= 0:
             count = list_unmarked(chunk.marks[t], chunk.listed, count)
         chunk.ends[t + 1] = count
 
 
 @simd.helper
-def _find_densities(tiles: np.ndarray, mixture: Mixture, estimates: bool, chunk: _Chunk) -> bool:
-    """Fill ``values`` and finish ``totals``. Return whether each floor was near enough."""
+def _find_densities(zones: np.ndarray, mixture: Mixture, estimates: bool, chunk: _Chunk) -> bool:
+    """Fill ``values`` and finish ``totals``. Return True if every floor was near enough."""
     ends, listed, values = chunk.ends, chunk.listed, chunk.values
-    for t in range(len(tiles)):
-        for j in range(ends[t], ends[t + 1], 4):  # the next descriptor overwrites what is too many
+    for t in range(len(zones)):
+        for j in range(ends[t], ends[t + 1], 4):  # the next descriptor overwrites any excess
             if estimates:
                 gaps = _score_four(chunk.powers[t], mixture, listed, j) - chunk.floors[t]
                 simd.store(values, j, simd.convert(gaps, np.float64))
             else:
                 for i in range(4):
                     values[_u(j + i)] = chunk.joint[t, _u(listed[_u(j + i)])] - chunk.floors[t]
-    _exponentiate(values, ends[len(tiles)])
+    _exponentiate(values, ends[len(zones)])
     is_near = True
-    for t in range(len(tiles)):
+    for t in range(len(zones)):
         chunk.totals[t] += _sum(values, ends[t], ends[t + 1])
-        is_near &= tiles[t] < 0 or 0.5 < chunk.totals[t] < _FLOOR_REACH
+        is_near &= zones[t] < 0 or 0.5 < chunk.totals[t] < _FLOOR_REACH
     return is_near
 
 
 @simd.helper
 def _add_posteriors(
-    tiles: np.ndarray, chunk: _Chunk, threshold: float, counts: np.ndarray, moments: np.ndarray
+    zones: np.ndarray, chunk: _Chunk, threshold: float, counts: np.ndarray, moments: np.ndarray
 ) -> None:
+    """Add posteriors γ that reach the threshold to ``counts``, and γ (x, x²) to ``moments``."""
     (gaussians, width), kept, values, count = moments.shape[1:], chunk.kept, chunk.values, _u(0)
-    for t in range(len(tiles)):
-        share, first = 1 / chunk.totals[t], tiles[t] * gaussians
+    for t in range(len(zones)):
+        share, first = 1 / chunk.totals[t], zones[t] * gaussians
         for j in range(chunk.ends[t], chunk.ends[t + 1]):
             k, posterior = chunk.listed[_u(j)], values[_u(j)] * share
             kept[count, 0], kept[count, 1], values[count] = t, first + k, posterior
@@ -187,10 +195,10 @@ def _add_posteriors(
 
 
 @simd.helper
-def _log_likelihood(tiles: np.ndarray, chunk: _Chunk) -> float:
+def _log_likelihood(zones: np.ndarray, chunk: _Chunk) -> float:
     found, product = 0.0, 1.0
-    for t in range(len(tiles)):
-        if tiles[t] >= 0:
+    for t in range(len(zones)):
+        if zones[t] >= 0:
             found, product = found + chunk.floors[t], product * chunk.totals[t]
         if product > 1e200:  # one logarithm serves many descriptors
             found, product = found + np.log(product), 1.0
@@ -200,7 +208,7 @@ def _log_likelihood(tiles: np.ndarray, chunk: _Chunk) -> float:
 @partial(simd.kernel, _nrt=False)
 def _accumulate(
     x: np.ndarray,
-    tiles: np.ndarray,
+    zones: np.ndarray,
     mixture: Mixture,
     threshold: float,
     counts: np.ndarray,
@@ -210,23 +218,23 @@ def _accumulate(
     reach, estimates = x.dtype.type(-np.log(max(threshold, 1e-37))), mixture.estimates
     start, log_likelihood = 0, 0.0
     while start < len(x):
-        places = tiles[start : start + _CHUNK]
+        own = zones[start : start + _CHUNK]
         _expand(x[start : start + _CHUNK], chunk.powers)
-        _list_likely(places, mixture, estimates, reach, chunk)
-        is_near = _find_densities(places, mixture, estimates, chunk)
-        is_short = chunk.ends[len(places)] <= _LISTED_SHARE * chunk.joint.size
+        _list_likely(own, mixture, estimates, reach, chunk)
+        is_near = _find_densities(own, mixture, estimates, chunk)
+        is_short = chunk.ends[len(own)] <= _LISTED_SHARE * chunk.joint.size
         if estimates and not (is_near and is_short):
             estimates = False  # for this chunk again, and for the rest
             continue
-        _add_posteriors(places, chunk, threshold, counts, moments)
-        log_likelihood += _log_likelihood(places, chunk)
+        _add_posteriors(own, chunk, threshold, counts, moments)
+        log_likelihood += _log_likelihood(own, chunk)
         start += _CHUNK
     return log_likelihood
 
 
 def accumulate(
     x: np.ndarray,
-    tiles: np.ndarray,
+    zones: np.ndarray,
     mixture: Mixture,
     threshold: float,
     counts: np.ndarray,
@@ -253,4 +261,4 @@ def accumulate(
         totals=np.empty(_CHUNK),
         kept=np.empty((pairs, 2), np.int64),
     )
-    return _accumulate(x, tiles, mixture, threshold, counts, moments, chunk)
+    return _accumulate(x, zones, mixture, threshold, counts, moments, chunk)

@@ -1,9 +1,8 @@
-"""MERGED: The loops over a tile's pixels and over its vector. ``_tiling.py`` has the definitions.
+"""CPU kernels for images: antialiased bilinear resizing, and the two loops of tiling.
 
-Antialiased bilinear resizing for the CPU. ``resize_stack`` is the definition.
-
-It rounds where torch does, and in the same order. SIFT's roots magnify the rounding noise of a
-flat area, so that other noise would give slightly other descriptors.
+``resize_stack`` defines the resizing, and ``features/tiling.py`` the rest. The resizing rounds
+where torch does, and in the same order. SIFT's roots magnify the rounding noise of a flat area, so
+that other noise would give slightly other descriptors.
 """
 
 import numpy as np
@@ -17,7 +16,7 @@ _f = np.float32
 
 @simd.kernel
 def _triangles(given: int, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-    """Along one axis: each output's first input and their number, and their weights."""
+    """Return the filter along one axis: each output's first input and count, and its weights."""
     scale = _f(given) / _f(wanted)
     reach = max(scale, _f(1))
     spans = np.zeros((wanted, 2), np.int64)
@@ -51,7 +50,7 @@ def _blend(
 
 @simd.helper
 def _transpose(source: np.ndarray, out: np.ndarray) -> None:
-    """As much of it as fits."""
+    """Copy as much of the transpose of ``source`` as fits into ``out``."""
     rows, columns = min(source.shape[0], out.shape[1]), min(source.shape[1], out.shape[0])
     if min(rows, columns) < 8:
         for i in range(rows):
@@ -97,7 +96,7 @@ def resize_into(images: np.ndarray, out: np.ndarray) -> None:
 
 @kernel()
 def cell_moments(grey: np.ndarray, centre: float, cell: int) -> np.ndarray:
-    """The means of the first three powers (3, rows, columns) in each whole cell."""
+    """Return the means (3, rows, columns) of the first three powers in each whole cell."""
     found = np.zeros((3, grey.shape[0] // cell, grey.shape[1] // cell))
     for y in range(found.shape[1] * cell):
         for column in range(found.shape[2]):
@@ -112,8 +111,11 @@ def cell_moments(grey: np.ndarray, centre: float, cell: int) -> np.ndarray:
 
 
 @kernel()
-def insert(vector: np.ndarray, number: int, tops: np.ndarray, winners: np.ndarray) -> None:
-    """Put each value of tile ``number`` among the highest of its row, or if below 0 the next."""
+def insert_top(vector: np.ndarray, number: int, tops: np.ndarray, winners: np.ndarray) -> None:
+    """Merge the ``vector`` of tile ``number`` into the ``tops`` and ``winners`` of a ``Pool``.
+
+    Value i goes to row 2i, or its negative to row 2i + 1.
+    """
     for at in range(len(vector)):
         row, value, place = 2 * at + (vector[at] < 0), abs(vector[at]), tops.shape[1] - 1
         if value > tops[row, place]:

@@ -1,4 +1,4 @@
-"""Thin matrix products for the CPU: the PCA, held to ``Pca.forward``, and a GMM's log-densities."""
+"""Thin matrix products as CPU kernels, for ``Pca.forward`` and a GMM's log-densities."""
 
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ class Panels(NamedTuple):
 
     @classmethod
     def of(cls, matrix: np.ndarray, bias: np.ndarray) -> "Panels":
-        """Columns are added up to whole panels and runs, with values too low to matter."""
+        """Lay out M and b, padded to whole panels and runs with columns too low to matter."""
         lines = (0,) * (4 if HAS_AVX512 else 1)
         width = len(lines) * simd.LINE // bias.itemsize
         spare = -len(bias) % max(width, RUN)
@@ -37,7 +37,7 @@ class Panels(NamedTuple):
 
 @intrinsic
 def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any, lines: Any) -> Any:
-    """``out[:6, column:][:, :width] = x[:6] @ panel + bias``, summed in registers.
+    """Compute ``out[:6, column:][:, :width] = x[:6] @ panel + bias``, summed in registers.
 
     BLAS repacks both sides in each call, which costs a third of a product as thin as these.
     """
@@ -69,13 +69,13 @@ def _multiply_tile(_: Any, x: Any, panel: Any, bias: Any, out: Any, column: Any,
             place = whole(at(result, number(row), stride, given[4]))
             builder.store(builder.load(total), place, align=1)
 
-    is_sound = all(each.layout == "C" and each.dtype == x.dtype for each in (x, panel, bias, out))
-    return (types.void(x, panel, bias, out, types.intp, lines), emit) if is_sound else None
+    is_valid = all(each.layout == "C" and each.dtype == x.dtype for each in (x, panel, bias, out))
+    return (types.void(x, panel, bias, out, types.intp, lines), emit) if is_valid else None
 
 
 @simd.helper
 def multiply(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
-    """Map the rows of ``x``, which come in whole tiles, to the first ones of ``out``."""
+    """Fill the first rows of ``out`` with x M + b. The rows of ``x`` are a multiple of ``ROWS``."""
     for p in range(len(panels.bias)):
         for row in range(0, len(x), ROWS):
             column = p * panels.bias.shape[1]
@@ -97,7 +97,7 @@ def _copy_rows(source: np.ndarray, out: np.ndarray) -> None:
 
 @simd.kernel
 def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
-    """Fill ``out`` (T, E) with the map of ``x`` (T, D)."""
+    """Fill ``out`` (T, columns) with x M + b, for ``x`` (T, D) of any number of rows."""
     step = ROWS if panels.matrix.size * x.itemsize <= _SMALL_MATRIX else _MANY_ROWS
     last = simd.zeros(step, x.shape[1], x.dtype)
     mapped = simd.zeros(step, panels.bias.size, x.dtype)

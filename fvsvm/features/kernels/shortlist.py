@@ -35,7 +35,7 @@ class Rounded(NamedTuple):
 
     @classmethod
     def of(cls, slopes: np.ndarray, sizes: np.ndarray) -> "Rounded":
-        """From ``slopes`` (K, n) and the usual ``sizes`` of p (n,). K and n are whole runs.
+        """Round ``slopes`` (K, n), given the usual ``sizes`` (n,) of p. K and n are whole runs.
 
         If the type of the slopes cannot hold a scale or a unit, all units are 0.
         """
@@ -52,7 +52,7 @@ class Rounded(NamedTuple):
 
 @simd.helper
 def product_error(width: int) -> float:
-    """The most by which rounding moves a product of so many integers."""
+    """Return the most by which rounding moves a dot product of ``width`` integers."""
     return _SAFETY * np.sqrt(width) * _LENGTH
 
 
@@ -90,7 +90,7 @@ def estimate(
     offsets: np.ndarray,
     joint: np.ndarray,
 ) -> None:
-    """Fill ``joint`` (T, K) with about the log-densities, from what ``round_powers`` gave."""
+    """Fill ``joint`` (T, K) with approximate log-densities, from what ``round_powers`` gave."""
     pitch = joint.shape[1]
     for k in range(0, pitch, RUN):
         panel = rounded.integers[k // RUN]
@@ -120,7 +120,7 @@ def estimate(
 def find_floors(
     joint: np.ndarray, margins: np.ndarray, units: np.ndarray, floors: np.ndarray
 ) -> None:
-    """The least that each descriptor's best log-density can be.
+    """Fill ``floors`` (T,) with a lower bound on each descriptor's best log-density.
 
     The error of ``joint[t, k]`` is within ``margins[t] * units[k]``.
     """
@@ -158,7 +158,7 @@ def mark_unlikely(
 
 @simd.helper
 def list_unmarked(marks: np.ndarray, listed: np.ndarray, count: int) -> int:
-    """Append the other Gaussians, and return the new count. It writes up to 8 more.
+    """Append the unmarked Gaussians to ``listed`` and return its new count. It may write 8 more.
 
     A table does it, since a branch for each bit would be mispredicted.
     """

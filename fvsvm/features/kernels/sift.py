@@ -1,8 +1,7 @@
-"""MERGED: Mirroring for the CPU, held to ``SymmetricPatches.describe``.
+"""Dense SIFT, and the mirroring of symmetric descriptors, as CPU kernels.
 
-Dense SIFT for the CPU. ``DenseSift.describe`` is the definition that it is tested against.
-
-The eight angles of a pixel or of a cell are the lanes of one vector.
+``DenseSift.describe`` and ``SymmetricPatches.describe`` are the definitions. The eight angles of a
+pixel or of a cell are the lanes of one vector.
 """
 
 import math
@@ -12,7 +11,7 @@ import numpy as np
 from fvsvm.features.kernels import simd
 from fvsvm.runtime.compute import helper, kernel
 
-# As in `_sift.py`: Numba's cache would miss a change to a constant of another file.
+# Copied from `descriptors/sift.py`: Numba's cache would miss a change to another file's constant.
 ANGLES = 8
 CELLS = 4
 CLIP = 0.2
@@ -34,7 +33,7 @@ _ATAN = tuple(
 
 @helper
 def _polar(gx: np.ndarray, gy: np.ndarray, magnitude: np.ndarray, angle: np.ndarray) -> None:
-    """Gradient magnitudes, and angles from 0 to 8, without a call to ``atan2``."""
+    """Fill in the gradients' magnitudes, and their angles from 0 to 8, without ``atan2``."""
     for x in range(len(gx)):
         across, down = abs(gx[x]), abs(gy[x])
         square = across * across + down * down
@@ -51,6 +50,7 @@ def _polar(gx: np.ndarray, gy: np.ndarray, magnitude: np.ndarray, angle: np.ndar
 
 @simd.helper
 def _gradients(grey: np.ndarray, y: int, gx: np.ndarray, gy: np.ndarray) -> None:
+    """Fill ``gx`` and ``gy`` with the central differences of row ``y``, repeating the border."""
     height, width = grey.shape
     row, above, under = grey[y], grey[max(y - 1, 0)], grey[min(y + 1, height - 1)]
     for x in range(width - 2):
@@ -73,7 +73,7 @@ def _vote(magnitude: np.ndarray, angle: np.ndarray, places: np.ndarray, votes: n
 
 @simd.helper
 def _pool(values: np.ndarray, starts: np.ndarray, window: np.ndarray, out: np.ndarray) -> None:
-    """``out`` is the sum, weighted by the window, of the runs of ``values`` from these starts."""
+    """Fill ``out`` with the sum, weighted by the window, of ``values`` from each of ``starts``."""
     for at in range(0, len(out), _BLOCK):
         pooled = simd.full(_f(0), _BLOCK)
         for tap in range(len(window)):
@@ -90,7 +90,7 @@ def _describe_row(
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The contrast threshold, clipping and RootSIFT, for patches ``jump`` apart in ``cells``.
+    """Apply the contrast threshold, clipping and RootSIFT to patches ``jump`` apart in ``cells``.
 
     Each step has its own loop, so that one patch need not wait for the sums of another.
     """
@@ -166,7 +166,7 @@ def describe_level(
 
 @kernel()
 def orient(patches: np.ndarray, lean: np.ndarray, order: np.ndarray) -> None:
-    """Reorder, in place, those ``patches`` (rows, columns, D) that lean to the left."""
+    """Mirror, in place, those ``patches`` (rows, columns, D) that lean to the left."""
     mirrored = np.empty_like(lean)
     for row in range(len(patches)):
         for column in range(patches.shape[1]):

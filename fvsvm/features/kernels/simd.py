@@ -1,8 +1,8 @@
-"""Vectors of a few values for Numba, which LLVM keeps in the registers of whatever CPU it has.
+"""SIMD vectors for Numba, which LLVM keeps in the registers of whatever CPU it has.
 
 Numba vectorises only simple loops, and stores each one's result. With these, a kernel says which
 values stay in registers. ``+``, ``-`` and ``*`` work on them, and a scalar on the right stands for
-itself in every lane. Arrays must be contiguous, and a place in one counts values from its start.
+itself in every lane. Arrays must be contiguous, and an index counts values from the start.
 """
 
 import operator
@@ -21,7 +21,7 @@ from fvsvm.runtime import compute
 
 # The files that kernels of other files call.
 _SHARED = "simd.py", "panels.py", "shortlist.py"
-_EDITION = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _SHARED))
+_CHECKSUM = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _SHARED))
 _INDEX = ir.IntType(32)
 LINE = 64  # bytes. NumPy aligns to 16, and a load that straddles two cache lines costs double
 
@@ -31,18 +31,18 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
     Numba's cache would miss a change to a shared file, so their checksum is in the cached name.
     """
-    function.__qualname__ += f"_{_EDITION:08x}"
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
     return compute.kernel(fastmath={"contract"}, **options)(function)
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Likewise for a part of a kernel, as ``_compute.helper``. Python cannot call it."""
+    """Compile a part of a kernel, to be inlined in it. Python cannot call it."""
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return kernel(function, _nrt=False, forceinline=True, **unwrapped)
 
 
 def aligned(values: np.ndarray) -> np.ndarray:
-    """A contiguous copy that starts on a cache line."""
+    """Return a contiguous copy that starts on a cache line."""
     room = np.empty(values.nbytes + LINE, np.uint8)
     copy = room[-room.ctypes.data % LINE :][: values.nbytes].view(values.dtype)
     copy[:] = values.ravel()
@@ -51,13 +51,15 @@ def aligned(values: np.ndarray) -> np.ndarray:
 
 @kernel
 def zeros(rows: int, columns: int, dtype: Any) -> np.ndarray:
-    """A matrix of zeros that starts on a cache line. A kernel can call this."""
+    """Return a matrix of zeros that starts on a cache line. A kernel can call this."""
     room = np.zeros(rows * columns + LINE, dtype)
     start = -np.int64(room.ctypes.data) % LINE // room.itemsize
     return room[start : start + rows * columns].reshape(rows, columns)
 
 
 class Vector(types.Type):
+    """Numba's type for ``count`` lanes of one ``dtype``."""
+
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Vector({dtype}, {count})")
@@ -71,7 +73,7 @@ class _Model(models.PrimitiveModel):
 
 
 def repeated(builder: Any, value: Any, count: int) -> Any:
-    """The instructions that put a scalar in so many lanes."""
+    """Emit the instructions that put a scalar in ``count`` lanes."""
     single = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INDEX(0))
     return builder.shuffle_vector(single, single, ir.VectorType(_INDEX, count)(None))
 
@@ -81,7 +83,7 @@ def _lanes(builder: Any, vector: Any, picks: range) -> Any:
 
 
 def _operands(context: Any, builder: Any, signature: Any, given: Any) -> list[Any]:
-    """All as vectors of the first one's type."""
+    """Return the operands as vectors of the first one's type."""
     first = signature.args[0]
     return [
         value
@@ -99,7 +101,7 @@ def _address(context: Any, builder: Any, signature: Any, given: Any, kind: Any) 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, at: Any, count: Any) -> Any:
-    """So many values from the place ``at``. The ``count`` must be a constant."""
+    """Load ``count`` values from index ``at``. The ``count`` must be a constant."""
     if array.layout != "C" or not isinstance(count, types.IntegerLiteral):
         return None
     vector = Vector(array.dtype, count.literal_value)
@@ -112,16 +114,18 @@ def load(_: Any, array: Any, at: Any, count: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Store a vector's values from index ``at``."""
+
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         builder.store(given[2], _address(context, builder, signature, given, vector), align=1)
 
-    is_sound = array.layout == "C" and array.dtype == vector.dtype
-    return (types.void(array, types.intp, vector), emit) if is_sound else None
+    is_valid = array.layout == "C" and array.dtype == vector.dtype
+    return (types.void(array, types.intp, vector), emit) if is_valid else None
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Ask for a place's cache line. It may lie outside the array."""
+    """Prefetch the cache line of index ``at``, which may lie outside the array."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         address = _address(context, builder, signature, given, types.int8)
@@ -134,7 +138,7 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def transpose_block(_: Any, source: Any, at: Any, out: Any, to: Any) -> Any:
-    """Turn the 8×8 values from a place in one matrix, and store them from a place in another."""
+    """Transpose the 8×8 values from index ``at`` of ``source`` to index ``to`` of ``out``."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         def rows(first: int) -> Iterator[Any]:
@@ -156,20 +160,24 @@ def transpose_block(_: Any, source: Any, at: Any, out: Any, to: Any) -> Any:
         for values, row in zip(block, rows(2), strict=True):
             builder.store(values, row, align=1)
 
-    is_sound = source.layout == out.layout == "C" and source.dtype == out.dtype
-    return (types.void(source, types.intp, out, types.intp), emit) if is_sound else None
+    is_valid = source.layout == out.layout == "C" and source.dtype == out.dtype
+    return (types.void(source, types.intp, out, types.intp), emit) if is_valid else None
 
 
 @intrinsic(prefer_literal=True)
 def full(_: Any, value: Any, count: Any) -> Any:
+    """Return ``value`` in each of ``count`` lanes."""
+
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return repeated(builder, given[0], count.literal_value)
 
-    is_sound = isinstance(count, types.IntegerLiteral)
-    return (Vector(value, count.literal_value)(value, count), emit) if is_sound else None
+    is_valid = isinstance(count, types.IntegerLiteral)
+    return (Vector(value, count.literal_value)(value, count), emit) if is_valid else None
 
 
 def _define(operations: tuple[Any, ...], instruction: str) -> None:
+    """Implement some Python operators on vectors by one LLVM instruction."""
+
     def typer(left: Any, right: Any) -> Any:
         fits = isinstance(left, Vector) and (right == left or isinstance(right, types.Number))
         return left if fits else None
@@ -200,17 +208,18 @@ def _smaller(builder: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def larger(_: Any, left: Any, right: Any) -> Any:
-    """In each lane. Where either is NaN, it is ``right``."""
+    """Return the larger value in each lane, or ``right`` where either is NaN."""
     return left(left, right), lambda *site: _larger(site[1], *_operands(*site))
 
 
 @intrinsic
 def smaller(_: Any, left: Any, right: Any) -> Any:
+    """Return the smaller value in each lane, or ``right`` where either is NaN."""
     return left(left, right), lambda *site: _smaller(site[1], *_operands(*site))
 
 
 def _call(name: str) -> Callable[..., Any]:
-    """Emits one of LLVM's functions of floats."""
+    """Return an emitter of a call to one of LLVM's functions of floats."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         kind, shape = signature.return_type, ir.FunctionType(given[0].type, [a.type for a in given])
@@ -233,7 +242,7 @@ def absolute(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def add_rounded(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
-    """``sums + vector * factor`` with the product rounded, which ``+`` and ``*`` may fuse."""
+    """Return ``sums + vector * factor`` with the product rounded. ``+`` and ``*`` may fuse."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         start, *factors = _operands(context, builder, signature, given)
@@ -249,7 +258,7 @@ def copysign(_: Any, vector: Any, signs: Any) -> Any:
 
 
 def _fold(builder: Any, vector: Any, combine: Callable[..., Any], count: int) -> Any:
-    """Combine the halves of a power of two of lanes, until so many are left."""
+    """Combine the halves of a power of two of lanes, until ``count`` are left."""
     while (half := vector.type.count // 2) >= count:
         halves = (_lanes(builder, vector, range(at, at + half)) for at in (0, half))
         vector = combine(builder, *halves)
@@ -265,12 +274,13 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
+    """Return the sum of the lanes."""
     return vector.dtype(vector), _reduction(ir.IRBuilder.fadd)
 
 
 @intrinsic
 def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """As one vector, in half the instructions of four totals. Each has 8 lanes or more."""
+    """Return the totals of four vectors of 8 lanes or more as one, in half the instructions."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         def add_neighbours(left: Any, right: Any) -> Any:
@@ -287,12 +297,13 @@ def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @intrinsic
 def highest(_: Any, vector: Any) -> Any:
+    """Return the maximum of the lanes."""
     return vector.dtype(vector), _reduction(_larger)
 
 
 @intrinsic
 def below(_: Any, left: Any, right: Any) -> Any:
-    """A mask of the lanes where ``left < right``, which NaN never is."""
+    """Return a mask of the lanes where ``left < right``, which is false for NaN."""
 
     def emit(*site: Any) -> Any:
         return site[1].fcmp_ordered("<", *_operands(*site))
@@ -302,7 +313,7 @@ def below(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def masked(_: Any, vector: Any, mask: Any) -> Any:
-    """Zero outside the mask."""
+    """Return the vector with zeros outside the mask."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return builder.select(given[1], given[0], given[0].type(None))
@@ -312,7 +323,7 @@ def masked(_: Any, vector: Any, mask: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """An integer with a bit for each lane, of which the first is the lowest."""
+    """Return the mask as an integer, with the first lane in the lowest bit."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return builder.zext(builder.bitcast(given[0], ir.IntType(mask.count)), ir.IntType(64))
@@ -327,7 +338,7 @@ def bit_count(_: Any, number: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """As in C: a float must fit an integer and is cut, and an integer keeps its lower bits."""
+    """Cast as in C: a float must fit an integer and is cut, and an integer keeps its lower bits."""
     wanted = Vector(dtype.dtype, vector.count)
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -346,7 +357,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits as values of another type."""
+    """Return the same bits as values of another type."""
     wanted = Vector(dtype.dtype, vector.count * vector.dtype.bitwidth // dtype.dtype.bitwidth)
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -357,9 +368,10 @@ def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def pair_products(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Each int32 holds two int16. The dot products of the pair at a place with the vector's pairs.
+    """Return the dot products of the int16 pair ``array[at]`` with each of the vector's pairs.
 
-    LLVM knows this as x86's ``pmaddwd``, which has twice the products of a float instruction.
+    Each int32 holds two int16. LLVM knows this as x86's ``pmaddwd``, which has twice the products
+    of a float instruction.
     """
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -370,5 +382,5 @@ def pair_products(_: Any, array: Any, at: Any, vector: Any) -> Any:
         products = builder.mul(*(builder.sext(builder.bitcast(s, halves), wholes) for s in sides))
         return builder.add(*(_lanes(builder, products, range(first, count, 2)) for first in (0, 1)))
 
-    is_sound = array.layout == "C" and array.dtype == vector.dtype == types.int32
-    return (vector(array, types.intp, vector), emit) if is_sound else None
+    is_valid = array.layout == "C" and array.dtype == vector.dtype == types.int32
+    return (vector(array, types.intp, vector), emit) if is_valid else None
