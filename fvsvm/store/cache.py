@@ -1,4 +1,8 @@
-"""A folder of results, each named by all that it was made from."""
+"""The cache: a folder of results, each named by a hash of all that it was made from.
+
+An entry is the folder ``<kind>/<name>``. A job records each entry that it uses by a receipt, which
+is the empty file ``jobs/<job>/<kind>-<name>``.
+"""
 
 import os
 import re
@@ -17,17 +21,19 @@ from fvsvm.runtime.logging import format_bytes, log
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
 _VERSION = 7
 KINDS = ("checksums", "sketches", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
-_NAME = "[0-9a-f]" * len(digest(""))
+_NAME = "[0-9a-f]" * len(digest(""))  # an entry's name, as a glob and as a regular expression
 _RECEIPT = re.compile(rf"({'|'.join(KINDS)})-{_NAME}")
-_OWN_FILE = re.compile(rf"\d{{10}}-\d{{10}}\.bin|{_NAME}\.index|version-1\.table")
+_CACHE_FILE = re.compile(rf"\d{{10}}-\d{{10}}\.bin|{_NAME}\.index|version-1\.table")
 _ZIP_END, _ZIP_END_BYTES = b"PK\5\6", 22  # the last record of a file that torch saves
-_AUTO_SHARE, _AUTO_BYTES = 4, 100e9  # a part of the disk that others leave, and at most so much
+# `cache_limit=auto` is a quarter of the disk space that other files leave, up to 100 GB.
+_AUTO_DIVISOR, _AUTO_BYTES = 4, 100e9
 
 
 class Cache:
-    """It notes which entries its ``job`` uses, and when. ``limit`` is in gigabytes, or ``auto``.
+    """One ``job``'s view of the cache. ``limit`` is its size in gigabytes, or ``auto``.
 
-    A job is live while it holds an entry for its checkpoints.
+    A job is live while it holds the entry for its checkpoints, and a live job's entries are never
+    dropped.
     """
 
     def __init__(self, folder: Path, job: str | None = None, limit: object = "auto") -> None:
@@ -40,11 +46,12 @@ class Cache:
 
     @staticmethod
     def name_of(inputs: object) -> str:
+        """Return the name of the entry that is made from these ``inputs``."""
         return digest([_VERSION, inputs])
 
     @contextmanager
     def holding(self, kind: str, name: str) -> Iterator[None]:
-        """Make an entry's folder, which another job must wait for meanwhile."""
+        """Create and lock an entry's folder. Another job that wants it waits meanwhile."""
         entry = self.folder / kind / name
         entry.parent.mkdir(parents=True, exist_ok=True)
         lock = _lock_of(entry)
@@ -60,7 +67,7 @@ class Cache:
             yield
 
     def note(self, entry: Path) -> None:
-        """That this job uses it now."""
+        """Record that this job uses an entry now."""
         self._used.add(entry)
         self._receipts.mkdir(parents=True, exist_ok=True)
         (self._receipts / _receipt_of(entry)).touch()
@@ -73,7 +80,7 @@ class Cache:
         (self._receipts / _receipt_of(entry)).unlink(missing_ok=True)
 
     def job_bytes(self) -> int:
-        """The size of the job's entries that are there already."""
+        """Return the size of those of the job's entries that already exist."""
         return sum(map(size_of, self._noted(self._receipts)))
 
     def entries(self, kind: str) -> list[Path]:
@@ -83,16 +90,16 @@ class Cache:
         """
         noted = {each.name for each in self.folder.glob(f"jobs/*/{kind}-*")}
         folders = (each for each in (self.folder / kind).glob(_NAME) if not each.is_symlink())
-        return sorted(f for f in folders if _receipt_of(f) in noted or any(_own_files(f)))
+        return sorted(f for f in folders if _receipt_of(f) in noted or any(_cache_files(f)))
 
     def limit(self, size: int) -> float:
-        """In bytes, when it has this ``size``."""
+        """Return the limit in bytes, given the cache's present ``size``."""
         if isinstance(self._limit, int | float):
             return 1e9 * self._limit
-        return min((shutil.disk_usage(self.folder).free + size) / _AUTO_SHARE, _AUTO_BYTES)
+        return min((shutil.disk_usage(self.folder).free + size) / _AUTO_DIVISOR, _AUTO_BYTES)
 
     def clear(self) -> int:
-        """Remove every entry that no live job uses, and nothing else. Count those that stay."""
+        """Remove every entry that no live job uses, and nothing else. Return how many stay."""
         for entry in self._every_entry():
             self._drop(entry)
         self._tidy_receipts()
@@ -127,18 +134,18 @@ class Cache:
         return [entry for kind in KINDS for entry in self.entries(kind)]
 
     def _drop(self, entry: Path) -> bool:
-        """Unless a live job uses it, or it is another user's."""
+        """Remove an entry and return True, unless a live job uses it or it is another user's."""
         with suppress(Timeout, OSError), _lock_of(entry).acquire(timeout=0):
             receipts = list(self.folder.glob(f"jobs/*/{_receipt_of(entry)}"))
             if not any(self._is_live(each.parent, entry) for each in receipts):
                 _remove(entry)
-                for receipt in receipts if entry.exists() else ():  # it holds somebody's files
+                for receipt in receipts if entry.exists() else ():  # it holds foreign files
                     receipt.unlink()
                 return True
         return False
 
     def _is_live(self, receipts: Path, held: Path) -> bool:
-        """``held`` is an entry whose lock the caller has."""
+        """Return True if the job of these ``receipts`` is live. The caller has locked ``held``."""
         for entry in self._noted(receipts, "checkpoints"):
             try:
                 if entry != held and entry.exists():
@@ -148,7 +155,7 @@ class Cache:
         return False
 
     def _tidy_receipts(self) -> None:
-        """Of jobs that have no entry left."""
+        """Remove the receipts of the jobs that have no entry left."""
         for receipts in self.folder.glob(f"jobs/{_NAME}"):
             noted = self._noted(receipts)
             if noted and not any(entry.exists() for entry in noted):
@@ -161,8 +168,27 @@ class Cache:
             receipts.rmdir()
 
     def _noted(self, receipts: Path, kind: str = "") -> list[Path]:
+        """Return the entries that a job's ``receipts`` name."""
         names = (each.name for each in receipts.glob(f"{kind}*"))
         return [self.folder.joinpath(*n.split("-")) for n in names if _RECEIPT.fullmatch(n)]
+
+
+def size_of(entry: Path) -> int:
+    """Return the bytes of the cache's own files in a folder."""
+    total = 0
+    with suppress(FileNotFoundError):  # another job may be at work in it
+        for file in _cache_files(entry):
+            total += file.stat().st_size
+    return total
+
+
+def remove_own(folder: Path) -> None:
+    """Remove the cache's own files below a folder, and the folders that are then empty."""
+    for file in _cache_files(folder):
+        file.unlink(missing_ok=True)
+    for parent, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            Path(parent).rmdir()
 
 
 def _lock_of(entry: Path) -> FileLock:
@@ -180,42 +206,27 @@ def _last_use(entry: Path) -> float:
         return 0
 
 
-def _own_files(folder: Path) -> Iterator[Path]:
+def _cache_files(folder: Path) -> Iterator[Path]:
     """Yield the files below a folder that the cache wrote, under this release or an earlier one."""
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             with suppress(OSError):  # another job may be at work in it
-                if not path.is_symlink() and _is_own(path):
+                if not path.is_symlink() and _is_cache_file(path):
                     yield path
 
 
-def _is_own(path: Path) -> bool:
-    """A checkpoint has a common name, and is known by the checksum that follows torch's bytes."""
-    if path.parent.name.startswith(ASIDE) or _OWN_FILE.fullmatch(path.name):
+def _is_cache_file(path: Path) -> bool:
+    """Return True if the cache wrote this file.
+
+    A checkpoint has a common name, and is known by the checksum that follows torch's bytes.
+    """
+    if path.parent.name.startswith(ASIDE) or _CACHE_FILE.fullmatch(path.name):
         return True
     if path.suffix != ".pt" or not path.is_file():
         return False
     with path.open("rb") as file:
         file.seek(-_ZIP_END_BYTES - CHECKSUM_BYTES, os.SEEK_END)
         return file.read(len(_ZIP_END)) == _ZIP_END
-
-
-def size_of(entry: Path) -> int:
-    """Return the bytes of the cache's own files in a folder."""
-    total = 0
-    with suppress(FileNotFoundError):  # another job may be at work in it
-        for file in _own_files(entry):
-            total += file.stat().st_size
-    return total
-
-
-def remove_own(folder: Path) -> None:
-    """Remove the cache's own files below a folder, and the folders that are then empty."""
-    for file in _own_files(folder):
-        file.unlink(missing_ok=True)
-    for parent, _, _ in os.walk(folder, topdown=False):
-        with suppress(OSError):
-            Path(parent).rmdir()
 
 
 def _remove(entry: Path) -> None:

@@ -1,4 +1,4 @@
-"""Vectors with all that is known of their samples: what training and the metrics work on."""
+"""Vectors with their labels, groups and weights: what training and the metrics work on."""
 
 import dataclasses
 import math
@@ -14,7 +14,10 @@ from fvsvm.store.vectors import VectorSet
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """N rows. The mirrored copy of a sample is a later row, with the same id and group."""
+    """N vectors, with each one's labels, id, group and weight.
+
+    The mirrored copy of a sample is a later row, with the same id and group.
+    """
 
     vectors: VectorSet  # of no dimensions, until the samples are encoded
     labels: Labels
@@ -24,7 +27,7 @@ class Dataset:
 
     @classmethod
     def of(cls, vectors: np.ndarray, labels: Labels, first_id: int = 0) -> "Dataset":
-        """From a matrix, which is not copied. Each sample is a group of its own."""
+        """Return the dataset of a matrix, which is not copied. Each sample is its own group."""
         ids = np.arange(len(vectors)) + first_id
         return cls(VectorSet.of(vectors), labels, ids, ids)
 
@@ -32,12 +35,13 @@ class Dataset:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> "Dataset":
+        """Return the dataset of these ``rows``, without copying their vectors."""
         weights = None if self.weights is None else self.weights[rows]
         labels, ids, groups = self.labels.take(rows), self.ids[rows], self.groups[rows]
         return Dataset(self.vectors.take(rows), labels, ids, groups, weights)
 
     def concat(self, *others: "Dataset") -> "Dataset":
-        """A sample with no weight of its own gets the mean of those that have one."""
+        """Join datasets. A sample with no weight gets the mean of those that have one."""
         sets, weights = (self, *others), None
         if given := [each.weights for each in sets if each.weights is not None and len(each)]:
             mean = np.concatenate(given).mean()
@@ -58,26 +62,28 @@ class Dataset:
         return dataclasses.replace(self, labels=labels)
 
     def known(self) -> "Dataset":
-        """Without the samples of classes that training lacks."""
+        """Return the dataset without the samples of classes that training lacks."""
         return self.take(self.labels.is_known())
 
     def originals(self) -> "Dataset":
-        """Without the mirrored copies."""
+        """Return the dataset without the mirrored copies."""
         is_copy = self._is_copy()
         return self.take(~is_copy) if is_copy.any() else self
 
     def mirrored(self) -> "Dataset":
+        """Return only the mirrored copies."""
         return self.take(self._is_copy())
 
     def sample(self, count: int) -> "Dataset":
+        """Return at most ``count`` random rows, and the same ones in every run."""
         return self.take(sample_rows(len(self), count))
 
     def is_grouped(self) -> bool:
-        """Whether any group has several samples."""
+        """Return True if any group has several samples."""
         return len(np.unique(self.groups)) < len(np.unique(self.ids))
 
     def favours_classes(self) -> bool:
-        """Whether the weights move a twentieth of their sum from some classes to others."""
+        """Return True if the weights move a twentieth of their sum between classes."""
         if self.weights is None:
             return False
         excess = self.weights / self.weights.sum() - 1 / len(self)
@@ -93,12 +99,12 @@ class Splits(NamedTuple):
     """The datasets of one fit."""
 
     train: Dataset
-    val: Dataset | None = None  # chooses the settings and the epochs; folds stand in for none
+    val: Dataset | None = None  # chooses the settings and the epochs; without it, folds do
     refit: Dataset | None = None  # all that the final weights are trained on, if more than `train`
     test: Dataset | None = None
 
     def fitted_vectors(self) -> VectorSet:
-        """All that a fit reads, each once."""
+        """Return all the vectors that a fit reads, each once."""
         others = [each.vectors for each in (self.val, self.refit) if each is not None]
         return self.train.vectors.concat(*others).distinct()
 
@@ -117,7 +123,7 @@ def stratified_sample(
 
 
 def places_in_class(strata: np.ndarray, seed: int | Sequence[int]) -> np.ndarray:
-    """Return each row's place (N,) in a shuffle of its class."""
+    """Return each row's rank (N,) in a random order of its class."""
     counts = np.bincount(strata)
     ranked = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
     places = np.empty(len(strata), int)

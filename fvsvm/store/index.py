@@ -1,6 +1,6 @@
-"""MERGED: Which sample each row of an entry came from, so that another set of samples can use it.
+"""Find the cached vectors of samples that an earlier set had too, to save encoding them.
 
-Keys of 128 bits, which name samples, as arrays (N, 2) of int64, and checksums of 64.
+A sample is known by a key of 128 bits. Keys are arrays (N, 2) of int64, and checksums (N,).
 """
 
 import hashlib
@@ -20,76 +20,32 @@ from fvsvm.store.vectors import VectorSet
 
 KEY_BYTES = 16
 _TASK_VALUES = 1 << 20  # of vectors, for one thread
-
-
-def as_keys(digests: Iterable[bytes]) -> np.ndarray:
-    """From the first bytes of each."""
-    joined = b"".join(each[:KEY_BYTES] for each in digests)
-    return np.frombuffer(joined, ">i8").astype(np.int64).reshape(-1, 2)
-
-
-def checksum_of(buffer: Any) -> int:
-    return int.from_bytes(hashlib.sha256(buffer).digest()[:8], signed=True)
-
-
-def vector_checksums(vectors: VectorSet) -> np.ndarray:
-    """In single precision, so that they do not depend on the type of a file."""
-    rows = np.arange(len(vectors))
-
-    def some(cut: slice) -> list[int]:
-        block = vectors.read(rows[cut]).numpy().astype(np.float32, copy=False)
-        return [checksum_of(row) for row in block]
-
-    cuts = cuts_of(len(rows), max(_TASK_VALUES // vectors.dimension, 1))
-    tasks = parallel_map(some, cuts) if len(cuts) > 1 else map(some, cuts)
-    return np.array([each for task in tasks for each in task], np.int64)
-
-
-def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The first place (N,) of each among the ``known``, or -1. Both are keys, or plain numbers."""
-    if not len(known):
-        return np.full(len(wanted), -1)
-    wanted, known = (each[:, None] if each.ndim == 1 else each for each in (wanted, known))
-    distinct, firsts = np.unique(known.sum(1), return_index=True)
-    places = firsts[np.searchsorted(distinct, wanted.sum(1)).clip(max=len(firsts) - 1)]
-    return np.where((known[places] == wanted).all(1), places, -1)
-
-
-def write_table(path: Path, table: np.ndarray) -> None:
-    with with_checksum(path) as file:
-        file.write(table.astype("<i8").tobytes())
-
-
-def read_table(path: Path, columns: int) -> np.ndarray:
-    """It has no rows if the file is damaged or gone."""
-    with suppress(OSError):
-        if is_intact(path):
-            return np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], "<i8").reshape(-1, columns)
-    return np.empty((0, columns), np.int64)
-
-
-# More would hold too many files open. The rows of the others are copied, and so come together.
-_LENDERS = 4
-
+# Entries whose rows are read in place. More would hold too many files open, so the others' rows
+# are copied, which also brings them together.
+_MOST_SOURCES = 4
 Rows = Iterator[np.ndarray | str]  # each item's row, or why it has none
 
 
 class RowIndex:
-    """The ``keys`` of some items. Entries of vectors with the same ``recipe`` lend them rows."""
+    """The ``keys`` of a set's items, by which their rows are found in other entries of the cache.
+
+    Only entries whose vectors were made by the same ``recipe`` are searched.
+    """
 
     def __init__(self, cache: Cache, recipe: object, keys: np.ndarray, layout: Layout) -> None:
         self._cache, self._keys, self._layout = cache, keys, layout
         self._folder, self._name = cache.folder / "vectors", f"{cache.name_of(recipe)}.index"
 
     def save(self, entry: Path) -> None:
-        """Once it has all of their rows."""
+        """Write the keys into an ``entry`` that has all their rows, for later sets to find."""
         if len(self._keys) and not is_intact(entry / self._name):
             write_table(entry / self._name, self._keys)
 
     def borrowable(self, own: str) -> list[Stored]:
-        """Rows to read where they lie, each for one item, in entries that are mostly wanted.
+        """Return the rows that can be read in place in other entries, each for one item.
 
-        There are none if the items have a whole entry of their ``own``.
+        An entry counts only if at least half of its rows are wanted. None does if the items already
+        have a whole entry under the name ``own``.
         """
         if (self._folder / own / self._name).exists():
             return []
@@ -100,7 +56,7 @@ class RowIndex:
             if 2 * len(rows) >= len(known) > 0:
                 offers.append((index.parent, places[rows], rows))
         found, is_missing = [], np.ones(len(self._keys), bool)
-        for entry, places, rows in sorted(offers, key=lambda each: -len(each[1]))[:_LENDERS]:
+        for entry, places, rows in sorted(offers, key=lambda each: -len(each[1]))[:_MOST_SOURCES]:
             places, firsts = np.unique(places, return_index=True)
             places, rows = places[is_missing[places]], rows[firsts][is_missing[places]]
             if not len(places):
@@ -112,7 +68,10 @@ class RowIndex:
         return found
 
     def copying(self, numbers: np.ndarray, make: Callable[[np.ndarray], Rows]) -> Rows:
-        """The rows of these items. ``make`` gets the numbers of those that no entry has."""
+        """Yield the rows of these items, copied from any entry that has them.
+
+        ``make`` gets the numbers of the other items, and yields theirs.
+        """
         size = self._layout.width * np.dtype(self._layout.dtype).itemsize
         with ExitStack() as opened:  # an open file outlasts the clearing of the cache
             files: list[BinaryIO] = []
@@ -136,3 +95,51 @@ class RowIndex:
 
     def _indexes(self) -> list[Path]:
         return sorted(self._folder.glob(f"*/{self._name}"))
+
+
+def as_keys(digests: Iterable[bytes]) -> np.ndarray:
+    """Return the keys (N, 2) that are the first bytes of these ``digests``."""
+    joined = b"".join(each[:KEY_BYTES] for each in digests)
+    return np.frombuffer(joined, ">i8").astype(np.int64).reshape(-1, 2)
+
+
+def checksum_of(buffer: Any) -> int:
+    """Return a signed 64-bit hash of some bytes."""
+    return int.from_bytes(hashlib.sha256(buffer).digest()[:8], signed=True)
+
+
+def vector_checksums(vectors: VectorSet) -> np.ndarray:
+    """Return a checksum (N,) of each vector as float32, whatever the type of its file."""
+    rows = np.arange(len(vectors))
+
+    def some(cut: slice) -> list[int]:
+        block = vectors.read(rows[cut]).numpy().astype(np.float32, copy=False)
+        return [checksum_of(row) for row in block]
+
+    cuts = cuts_of(len(rows), max(_TASK_VALUES // vectors.dimension, 1))
+    tasks = parallel_map(some, cuts) if len(cuts) > 1 else map(some, cuts)
+    return np.array([each for task in tasks for each in task], np.int64)
+
+
+def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return the first index (N,) in ``known`` of each ``wanted`` key or number, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    wanted, known = (each[:, None] if each.ndim == 1 else each for each in (wanted, known))
+    distinct, firsts = np.unique(known.sum(1), return_index=True)
+    places = firsts[np.searchsorted(distinct, wanted.sum(1)).clip(max=len(firsts) - 1)]
+    return np.where((known[places] == wanted).all(1), places, -1)
+
+
+def write_table(path: Path, table: np.ndarray) -> None:
+    """Write a table of int64, followed by its checksum."""
+    with with_checksum(path) as file:
+        file.write(table.astype("<i8").tobytes())
+
+
+def read_table(path: Path, columns: int) -> np.ndarray:
+    """Return what ``write_table`` wrote, or no rows if the file is damaged or gone."""
+    with suppress(OSError):
+        if is_intact(path):
+            return np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], "<i8").reshape(-1, columns)
+    return np.empty((0, columns), np.int64)

@@ -1,4 +1,4 @@
-"""Decoded blocks on a device, read ahead of their consumer, in an order that suits a disk."""
+"""Stream a set's vectors to a device in decoded blocks, in an order that suits a disk."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,42 +14,14 @@ from fvsvm.store.vectors import Codes, VectorSet, decode, decode_into
 
 LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache
 WINDOW_BYTES = 512 << 20  # of codes; two are in memory, one in use and one being read
-_NEAR_BYTES = 32 << 20  # likewise, of a store that the file cache holds
+_CACHED_WINDOW_BYTES = 32 << 20  # the same, for a store that the file cache holds
 _RUN_BYTES = 64 << 10, 1 << 20  # the least and the most that is read in one place
-_RUNS_PER_CLASS = 4  # in a window, where the least allows
-_RESIDENT_SHARE = 0.5  # of a GPU's free memory
-
-
-class Window:
-    """The codes of some rows, in a device's memory. They are read in the order of the store."""
-
-    def __init__(
-        self, vectors: VectorSet, rows: np.ndarray, columns: slice, device: torch.device
-    ) -> None:
-        self._vectors, self._device = vectors, device
-        self._stored, firsts = np.unique(vectors.stored(rows), return_index=True)
-        self._groups = vectors.gather(rows[firsts], columns, device)
-        self._group_of, self._place = np.empty((2, len(firsts)), int)
-        for number, group in enumerate(self._groups):
-            self._group_of[group.places] = number
-            self._place[group.places] = np.arange(len(group.places))
-
-    def gather(self, rows: np.ndarray) -> list[Codes]:
-        held, picked = np.searchsorted(self._stored, self._vectors.stored(rows)), []
-        for number in np.unique(self._group_of[held]):
-            (places,) = (self._group_of[held] == number).nonzero()
-            _, codes, codec, first = self._groups[number]
-            own = self._place[held[places]]
-            if uses_cpu_kernels(codes):  # torch's threads would wake, and spin beside the kernels'
-                codes = torch.from_numpy(codes.numpy()[own])
-            else:
-                codes = codes.index_select(0, to_device(torch.from_numpy(own), self._device))
-            picked.append(Codes(places, codes, codec, first))
-        return picked
+_RUNS_PER_CLASS = 4  # in a window, unless the runs would be too short
+_RESIDENT_SHARE = 0.5  # of a GPU's free memory, for codes that stay there
 
 
 class Reader:
-    """Some ``columns`` of a set, for a device.
+    """A source of decoded blocks of some ``columns`` of a set, on a device. It reads ahead.
 
     With ``keep``, a GPU holds all codes if they fit beside ``spare`` bytes. Otherwise it gets
     windows, of this ``share`` of their usual size.
@@ -79,11 +51,11 @@ class Reader:
         return self._resident is not None
 
     def blocks(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        """The vectors of ``rows[cut]`` for each of ``cuts``, which follow one another."""
+        """Yield the vectors (B, D) of ``rows[cut]`` for each of the consecutive ``cuts``."""
         return map(decode, self.codes(rows, cuts))
 
     def centred(self, rows: np.ndarray, cuts: Sequence[slice], centre: Tensor) -> Iterator[Tensor]:
-        """Likewise less the ``centre``, and in its precision. Each block overwrites the last."""
+        """Yield ``blocks`` less the ``centre``, in its precision. Each overwrites the last."""
         sizes, codes = [len(rows[cut]) for cut in cuts], self.codes(rows, cuts)
         room = centre.new_empty(max(sizes, default=0), len(centre))
         is_direct = self._is_direct(rows)
@@ -95,21 +67,25 @@ class Reader:
             yield room[:size]
 
     def _is_direct(self, rows: np.ndarray) -> bool:
-        """Short codes are not: finding each in its shard would take longer than decoding it."""
-        return self._vectors.group == 1 and self._is_near(rows)
+        """Return True if blocks are read straight from the store, with no window.
 
-    def _is_near(self, rows: np.ndarray) -> bool:
-        """Whether a CPU reads them from the file cache."""
+        Short codes never are: finding each in its shard would take longer than decoding it.
+        """
+        return self._vectors.group == 1 and self._is_in_file_cache(rows)
+
+    def _is_in_file_cache(self, rows: np.ndarray) -> bool:
+        """Return True if the device is a CPU, and the rows fit the system's file cache."""
         return uses_cpu_kernels(self._device) and not _is_large(self._vectors, rows)
 
     def codes(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[list[Codes]]:
+        """Yield the codes of ``rows[cut]`` for each of the ``cuts``, without decoding them."""
         vectors, device = self._vectors, self._device
         if self._resident is not None:
             yield from (self._resident.gather(rows[cut]) for cut in cuts)
         elif self._is_direct(rows):
             yield from (vectors.gather(rows[cut], self._columns, device) for cut in cuts)
         elif cuts:
-            most = _NEAR_BYTES if self._is_near(rows) else WINDOW_BYTES
+            most = _CACHED_WINDOW_BYTES if self._is_in_file_cache(rows) else WINDOW_BYTES
             size = math.ceil(self._share * _window_rows(vectors, rows, most))
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
             spans = (rows[group[0].start : group[-1].stop] for group in groups)
@@ -120,14 +96,44 @@ class Reader:
                 del window
 
 
+class Window:
+    """The codes of some rows, in a device's memory. They are read in the order of the store."""
+
+    def __init__(
+        self, vectors: VectorSet, rows: np.ndarray, columns: slice, device: torch.device
+    ) -> None:
+        self._vectors, self._device = vectors, device
+        self._stored, firsts = np.unique(vectors.stored(rows), return_index=True)
+        self._groups = vectors.gather(rows[firsts], columns, device)
+        self._group_of, self._place = np.empty((2, len(firsts)), int)
+        for number, group in enumerate(self._groups):
+            self._group_of[group.places] = number
+            self._place[group.places] = np.arange(len(group.places))
+
+    def gather(self, rows: np.ndarray) -> list[Codes]:
+        """Return the codes of ``rows``, which must be among the window's."""
+        held, picked = np.searchsorted(self._stored, self._vectors.stored(rows)), []
+        for number in np.unique(self._group_of[held]):
+            (places,) = (self._group_of[held] == number).nonzero()
+            _, codes, codec, first = self._groups[number]
+            own = self._place[held[places]]
+            if uses_cpu_kernels(codes):  # torch's threads would wake, and spin beside the kernels'
+                codes = torch.from_numpy(codes.numpy()[own])
+            else:
+                codes = codes.index_select(0, to_device(torch.from_numpy(own), self._device))
+            picked.append(Codes(places, codes, codec, first))
+        return picked
+
+
 def cuts_of(count: int, size: int) -> list[slice]:
+    """Return the slices that cut ``count`` rows into blocks of ``size``."""
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def disk_order(
     vectors: VectorSet, rows: np.ndarray, classes: int, seed: Sequence[int]
 ) -> np.ndarray | None:
-    """How to rearrange the shuffled ``rows`` of a large store so that a disk can serve them.
+    """Return a permutation of shuffled ``rows`` that a disk can serve, or None for a small store.
 
     The store is cut into runs of neighbouring rows, and a window reads whole runs. Neighbouring
     runs are dealt to different windows, so each window samples the whole store evenly, even if it
@@ -151,6 +157,6 @@ def _is_large(vectors: VectorSet, rows: np.ndarray) -> bool:
 
 
 def _window_rows(vectors: VectorSet, rows: np.ndarray, most_bytes: int) -> int:
-    """Windows are equal, since a short last one would hold few classes."""
+    """Return the rows in a window. All are equal, since a short one would hold few classes."""
     windows = -(-vectors.row_bytes(rows).sum().item() // most_bytes)
     return -(-len(rows) // windows)

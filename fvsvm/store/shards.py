@@ -1,4 +1,4 @@
-"""Rows on disk, written as they come and read through memory maps.
+"""Shards: files of rows, which are written as the rows come and read through memory maps.
 
 A shard holds a span of numbered items, and is named by it. It has the raw rows, then as JSON the
 reasons why some items have none, then that text's length, and its checksum.
@@ -21,11 +21,13 @@ from fvsvm.runtime.logging import log
 
 SHARD_BYTES = 256 << 20
 # A killed run loses a shard, so it should be short. But each open one takes a file descriptor.
-SHARD_ROWS, _SHARDS = 1024, 128
+SHARD_ROWS, _MOST_SHARDS = 1024, 128
 _LENGTH_BYTES = 8
 
 
 class Layout(NamedTuple):
+    """The shape of a folder of shards: one row of ``width`` values for each of ``items``."""
+
     items: int
     width: int
     dtype: DTypeLike
@@ -33,15 +35,19 @@ class Layout(NamedTuple):
 
 
 class Shards(NamedTuple):
+    """An opened folder of shards."""
+
     arrays: list[np.ndarray]  # each (rows, width)
     skipped: dict[int, str]  # why the items with these numbers have no row
 
 
 class Stored(NamedTuple):
+    """Where some items' rows lie in one shard."""
+
     path: Path
-    places: np.ndarray  # among the items that were asked for
-    rows: np.ndarray  # theirs in the file
-    size: int  # all the rows there
+    places: np.ndarray  # their indices among the items that were asked for
+    rows: np.ndarray  # their rows in the file
+    size: int  # the number of rows in the file
 
 
 def fill_shards(
@@ -54,7 +60,7 @@ def fill_shards(
 
     Each rank gives ``make`` its share of the missing numbers, for a row or a reason each.
     """
-    spans = distributed.run_on_rank_zero(lambda: _sound_spans(folder, is_still_skipped))
+    spans = distributed.run_on_rank_zero(lambda: _valid_spans(folder, is_still_skipped))
     missing = np.ones(layout.items, bool)
     for span in spans:
         missing[span.start : span.stop] = False
@@ -70,25 +76,26 @@ def fill_shards(
     skipped: dict[int, str] = {}
     with distributed.failing_together():
         for span in sorted(spans, key=min):
-            skipped |= (reasons := _reasons(path := _path(folder, span)))
+            skipped |= (reasons := _skip_reasons(path := _path(folder, span)))
             if rows := len(span) - len(reasons):
                 arrays.append(mapped(path, rows, layout))
     return Shards(arrays, skipped)
 
 
 def mapped(path: Path, rows: int, layout: Layout) -> np.ndarray:
+    """Return a shard's rows as a read-only memory map."""
     return np.memmap(path, layout.dtype, "r", shape=(rows, layout.width))
 
 
 def rows_in(folder: Path, numbers: np.ndarray) -> list[Stored]:
-    """Where the rows of some items lie in a folder that this job does not hold."""
+    """Return where the rows of these items lie, in a folder that this job need not hold."""
 
     def look(span: range) -> Stored | None:
         path = _path(folder, span)
         (places,) = ((numbers >= span.start) & (numbers < span.stop)).nonzero()
         with suppress(OSError):  # another job may clear the cache
             if len(places) and is_intact(path):
-                skipped = sorted(_reasons(path))
+                skipped = sorted(_skip_reasons(path))
                 places = places[~np.isin(numbers[places], skipped)]
                 rows = numbers[places] - span.start - np.searchsorted(skipped, numbers[places])
                 return Stored(path, places, rows, len(span) - len(skipped))
@@ -107,18 +114,18 @@ def _path(folder: Path, span: range) -> Path:
     return folder / f"{span.start:010}-{span.stop:010}.bin"
 
 
-def _sound_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[range]:
-    """Those of the shards that can stay, in order. The others are removed."""
+def _valid_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[range]:
+    """Return the spans of the shards that can stay, in order, and remove the other shards."""
     found = _spans(folder)
     intact = parallel_map(is_intact, [_path(folder, span) for span in found])
     kept: list[range] = []
-    for span, is_sound in zip(found, intact, strict=True):
+    for span, is_whole in zip(found, intact, strict=True):
         path = _path(folder, span)
-        if not is_sound:
+        if not is_whole:
             log.warning(f"{path} is damaged, and is made again")
         # A rank that outlived its job may have written a span that another covers.
         is_new = not kept or span.start >= kept[-1].stop
-        if is_sound and is_new and all(map(is_still_skipped, _reasons(path))):
+        if is_whole and is_new and all(map(is_still_skipped, _skip_reasons(path))):
             kept.append(span)
         else:
             with suppress(FileNotFoundError):
@@ -127,8 +134,9 @@ def _sound_spans(folder: Path, is_still_skipped: Callable[[int], bool]) -> list[
 
 
 def _cut(numbers: np.ndarray, layout: Layout) -> Iterator[range]:
+    """Yield the spans of the shards that are to hold the items with these ``numbers``."""
     fitting = max(SHARD_BYTES // (layout.width * np.dtype(layout.dtype).itemsize), 1)
-    size = min(fitting, layout.rows or max(SHARD_ROWS, -(-layout.items // _SHARDS)))
+    size = min(fitting, layout.rows or max(SHARD_ROWS, -(-layout.items // _MOST_SHARDS)))
     if size > TASK_ROWS:
         size -= size % TASK_ROWS
     for run in np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1):
@@ -148,7 +156,8 @@ def _write(path: Path, span: range, items: Iterator[np.ndarray | str], layout: L
         file.write(text + len(text).to_bytes(_LENGTH_BYTES))
 
 
-def _reasons(path: Path) -> dict[int, str]:
+def _skip_reasons(path: Path) -> dict[int, str]:
+    """Return why each of a shard's skipped items has no row, by the item's number."""
     with path.open("rb") as file:
         end = file.seek(-_LENGTH_BYTES - CHECKSUM_BYTES, 2)
         length = int.from_bytes(file.read(_LENGTH_BYTES))

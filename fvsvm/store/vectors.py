@@ -1,4 +1,4 @@
-"""Many shards as one matrix, decoded a block at a time."""
+"""Many arrays of codes as one matrix of vectors, which is decoded a block at a time."""
 
 import copy
 import math
@@ -30,7 +30,10 @@ _COPIERS = {
 
 
 class Codes(NamedTuple):
-    """Those of some ``places`` in a block, from the column of codes ``first``."""
+    """The codes, under one codec, of the rows ``places`` of a block.
+
+    They start at the column ``first`` of the codes.
+    """
 
     places: np.ndarray
     codes: Tensor
@@ -38,38 +41,10 @@ class Codes(NamedTuple):
     first: int
 
 
-def decode(groups: Sequence[Codes]) -> Tensor:
-    blocks = [codec.to(codes.device).decode(codes, first) for _, codes, codec, first in groups]
-    if len(blocks) == 1:
-        return blocks[0]
-    widest = max(blocks, key=Tensor.element_size)
-    vectors = widest.new_empty(sum(map(len, blocks)), widest.shape[1])
-    for group, block in zip(groups, blocks, strict=True):
-        places = to_device(torch.from_numpy(group.places), block.device)
-        vectors.index_copy_(0, places, block.to(vectors.dtype))
-    return vectors
-
-
-def decode_into(out: Tensor, groups: Sequence[Codes], centre: Tensor) -> None:
-    for places, codes, codec, first in groups:
-        codec.to(codes.device).decode_into(out, places, codes, first, centre)
-
-
-def _is_plain(array: np.ndarray) -> bool:
-    kind = array.dtype
-    return kind.type.__name__ in _COPIERS and kind.isnative and array.flags.c_contiguous
-
-
-def _as_tensor(array: np.ndarray) -> Tensor:
-    if array.dtype.type.__name__ == "bfloat16":  # torch knows nothing of NumPy's
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
 class VectorSet:
-    """The rows of some arrays of codes, end to end. Each array comes with its codec.
+    """A matrix (N, D) whose rows lie in several arrays of codes, each with its codec.
 
-    With an ``index``, the set is just those rows.
+    The arrays are the ``parts``, laid end to end. With an ``index``, the set is just those rows.
     """
 
     def __init__(
@@ -82,14 +57,16 @@ class VectorSet:
         self._starts = np.cumsum([0, *(len(codes) for codes, _ in parts)])
         self._index = np.arange(self._starts[-1]) if index is None else index
         firsts: dict[Codec, int] = {}  # the first part that has each codec
-        self._kinds = np.array([firsts.setdefault(c, n) for n, (_, c) in enumerate(parts)], int)
+        self._codec_parts = np.array(
+            [firsts.setdefault(c, n) for n, (_, c) in enumerate(parts)], int
+        )
         self.nbytes = sum(codes.nbytes for codes, _ in parts)
         self._mapped = 0  # about the bytes that reading has mapped into memory
         self.group = math.lcm(*(codec.group for codec in firsts))  # columns that stay together
 
     @classmethod
     def of(cls, *arrays: np.ndarray) -> "VectorSet":
-        """From matrices of any numeric type, which are not copied."""
+        """Return the set of some matrices of any numeric type, which are not copied."""
         dimension = arrays[0].shape[1]
         codecs = {kind: Uncompressed(dimension, kind) for kind in {each.dtype for each in arrays}}
         return cls([(array, codecs[array.dtype]) for array in arrays], dimension)
@@ -98,29 +75,30 @@ class VectorSet:
         return len(self._index)
 
     def concat(self, *others: "VectorSet") -> "VectorSet":
-        """An array that several of the sets read is listed once."""
+        """Join sets. An array that several of them read is listed once."""
         sets = self, *others
         parts = list({id(part): part for each in sets for part in each.parts}.values())
         joined = VectorSet(parts, self.dimension)
-        return joined._with(np.concatenate([joined._stored_in_self(each) for each in sets]))
+        return joined._with(np.concatenate([joined._stored_rows_of(each) for each in sets]))
 
     def distinct(self) -> "VectorSet":
-        """Each row once, where it first stands."""
+        """Return the set with each stored row once, where it first stands."""
         return self.take(np.sort(np.unique(self._index, return_index=True)[1]))
 
     def find(self, subset: "VectorSet") -> np.ndarray:
-        """The rows of this set that hold the vectors of ``subset``."""
+        """Return the rows of this set that hold the vectors of ``subset``."""
         rows = np.empty(self._starts[-1], int)
         rows[self._index] = np.arange(len(self))
-        return rows[self._stored_in_self(subset)]
+        return rows[self._stored_rows_of(subset)]
 
-    def _stored_in_self(self, other: "VectorSet") -> np.ndarray:
-        """Where the rows of ``other`` lie in this set's arrays, which include its own."""
+    def _stored_rows_of(self, other: "VectorSet") -> np.ndarray:
+        """Return where the rows of ``other`` lie in this set's arrays, which include its own."""
         starts = {id(part): start for part, start in zip(self.parts, self._starts, strict=False)}
         shifts = np.array([starts[id(part)] for part in other.parts], int) - other._starts[:-1]
-        return other._index + shifts[other._owners(slice(None))]
+        return other._index + shifts[other._parts_of(slice(None))]
 
     def take(self, rows: np.ndarray | slice) -> "VectorSet":
+        """Return a view of these ``rows``."""
         return self._with(self._index[rows])
 
     def _with(self, index: np.ndarray) -> "VectorSet":
@@ -129,14 +107,16 @@ class VectorSet:
         return view
 
     def stored(self, rows: np.ndarray) -> np.ndarray:
-        """Where ``rows`` lie in the arrays, laid end to end."""
+        """Return where ``rows`` lie in the arrays, laid end to end."""
         return self._index[rows]
 
     def row_bytes(self, rows: np.ndarray) -> np.ndarray:
+        """Return the stored size of each of these ``rows``."""
         sizes = np.array([codes[:1].nbytes for codes, _ in self.parts], int)
-        return np.full(len(rows), sizes[0]) if len(set(sizes)) == 1 else sizes[self._owners(rows)]
+        return np.full(len(rows), sizes[0]) if len(set(sizes)) == 1 else sizes[self._parts_of(rows)]
 
-    def _owners(self, rows: np.ndarray | slice) -> np.ndarray:
+    def _parts_of(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Return the number of the part that holds each row."""
         return np.searchsorted(self._starts, self._index[rows], side="right") - 1
 
     def read(
@@ -146,8 +126,8 @@ class VectorSet:
         return decode(self.gather(rows, columns, torch.device(device)))
 
     def read_into(self, out: Tensor, rows: np.ndarray, columns: slice, centre: Tensor) -> None:
-        """``out[:] = read(rows, columns) - centre`` on a CPU. Plain vectors are copied once."""
-        owners = self._owners(rows)
+        """Set ``out`` to ``read(rows, columns) - centre`` on a CPU, copying plain vectors once."""
+        owners = self._parts_of(rows)
         arrays = {part: np.asarray(self.parts[part][0]) for part in np.unique(owners)}
         are_plain = all(map(_is_plain, arrays.values()))
         if not are_plain or out.dtype != torch.float32:
@@ -165,7 +145,7 @@ class VectorSet:
         self._note_read(len(rows), out[0].nbytes)
 
     def _note_read(self, rows: int, row_bytes: int) -> None:
-        """Keep the memory flat, however large the files are."""
+        """Count what was read, and unmap the files now and then to keep the memory flat."""
         self._mapped += rows * (row_bytes + _FAULT_BYTES)
         if min(self._mapped, self.nbytes) > MAPPED_BYTES:
             self._mapped = 0
@@ -175,8 +155,8 @@ class VectorSet:
     def gather(self, rows: np.ndarray, columns: slice, device: torch.device) -> list[Codes]:
         """Copy the codes of ``rows`` to a device, in one tensor for each codec."""
         start, stop, _ = columns.indices(self.dimension)
-        owners, found = self._owners(rows), []
-        within, kinds = self._index[rows] - self._starts[owners], self._kinds[owners]
+        owners, found = self._parts_of(rows), []
+        within, kinds = self._index[rows] - self._starts[owners], self._codec_parts[owners]
         for kind in np.unique(kinds):
             (places,), codec = (kinds == kind).nonzero(), self.parts[kind][1]
             span = slice(start // codec.group, stop // codec.group)
@@ -187,6 +167,8 @@ class VectorSet:
     def _copy(
         self, owners: np.ndarray, within: np.ndarray, span: slice, kind: type, device: torch.device
     ) -> Tensor:
+        """Copy to a device the ``span`` of the rows that lie ``within`` the parts ``owners``."""
+
         def picked(part: int, rows: np.ndarray) -> np.ndarray:
             codes = np.asarray(self.parts[part][0])[rows, span]
             self._note_read(len(rows), codes[0].nbytes)
@@ -225,9 +207,10 @@ class VectorSet:
         columns: slice = slice(None),
         share: float = 1,
     ) -> Tensor:
-        """X Xᵀ (N, N), summed over slabs of ``columns``, of this ``share`` of the usual width.
+        """Return X Xᵀ (N, N), where X is some ``columns`` of the vectors less the ``centre``.
 
-        Only the lower half is multiplied out.
+        It is summed over slabs of this ``share`` of the usual width. Only the lower half is
+        multiplied out.
         """
         count, rows = len(self), np.arange(len(self))
         kernel = torch.zeros(count, count, dtype=dtype, device=device)
@@ -244,3 +227,34 @@ class VectorSet:
         for top in range(_GRAM_ROWS, count, _GRAM_ROWS):
             kernel[:top, top : top + _GRAM_ROWS] = kernel[top : top + _GRAM_ROWS, :top].T
         return kernel
+
+
+def decode(groups: Sequence[Codes]) -> Tensor:
+    """Return the block (B, D) that these groups of codes make up."""
+    blocks = [codec.to(codes.device).decode(codes, first) for _, codes, codec, first in groups]
+    if len(blocks) == 1:
+        return blocks[0]
+    widest = max(blocks, key=Tensor.element_size)
+    vectors = widest.new_empty(sum(map(len, blocks)), widest.shape[1])
+    for group, block in zip(groups, blocks, strict=True):
+        places = to_device(torch.from_numpy(group.places), block.device)
+        vectors.index_copy_(0, places, block.to(vectors.dtype))
+    return vectors
+
+
+def decode_into(out: Tensor, groups: Sequence[Codes], centre: Tensor) -> None:
+    """Set ``out`` to ``decode(groups) - centre``."""
+    for places, codes, codec, first in groups:
+        codec.to(codes.device).decode_into(out, places, codes, first, centre)
+
+
+def _is_plain(array: np.ndarray) -> bool:
+    """Return True if a kernel can copy the array's rows as they lie."""
+    kind = array.dtype
+    return kind.type.__name__ in _COPIERS and kind.isnative and array.flags.c_contiguous
+
+
+def _as_tensor(array: np.ndarray) -> Tensor:
+    if array.dtype.type.__name__ == "bfloat16":  # torch knows nothing of NumPy's
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

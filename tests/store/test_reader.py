@@ -6,7 +6,6 @@ import torch
 
 from fvsvm import SVMClassifier
 from fvsvm.store import reader
-from fvsvm.store import vectors as vectors_module
 from fvsvm.store.codecs.base import Uncompressed
 from fvsvm.store.codecs.sq8 import ScalarQuantizer
 from fvsvm.store.reader import Reader, cuts_of, disk_order
@@ -24,7 +23,7 @@ def large(monkeypatch):
     monkeypatch.setattr(reader, "LARGE_BYTES", 1000)
     monkeypatch.setattr(reader, "WINDOW_BYTES", 800 * ROW)
     monkeypatch.setattr(reader, "_RUN_BYTES", (4 * ROW, 4 * ROW))
-    monkeypatch.setattr(vectors_module, "_PIECE_BYTES", 90 * ROW)
+    monkeypatch.setattr("fvsvm.store.vectors._PIECE_BYTES", 90 * ROW)
 
 
 @pytest.mark.usefixtures("large")

@@ -7,14 +7,13 @@ import pytest
 import torch
 
 from fvsvm import FvsvmError
-from fvsvm.pipeline.workspace import Workspace
+from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.store import shards
-from fvsvm.store import vectors as vectors_module
 from fvsvm.store.cache import Cache
 from fvsvm.store.codecs import pq
 from fvsvm.store.codecs.base import Uncompressed
 from fvsvm.store.codecs.pq import ProductQuantizer
-from fvsvm.store.compression import CompressionSettings
+from fvsvm.store.compression import QUANTIZERS, CompressionSettings
 from fvsvm.store.shards import Layout, fill_shards
 from fvsvm.store.vectors import VectorSet
 
@@ -120,7 +119,7 @@ def test_nan_is_not_quantized_silently(quantizer):
 @pytest.mark.parametrize(("count", "dimension"), [(255, 64), (1000, 60)])
 def test_what_faiss_cannot_train_is_refused_with_the_cure(count, dimension):
     with pytest.raises(FvsvmError, match="compression=sq8 or none"):
-        ProductQuantizer.require_trainable(count, dimension, 8)
+        ProductQuantizer.require_trainable(count, dimension, ratio=32)
 
 
 def test_auto_compresses_beyond_four_gigabytes():
@@ -128,6 +127,15 @@ def test_auto_compresses_beyond_four_gigabytes():
     assert auto.resolve(7600, 131072, "fisher").name == "none"
     found = [auto.resolve(7700, 131072, coder).name for coder in ("fisher", "bov", None)]
     assert found == ["pq", "sq8", "none"]
+
+
+@pytest.mark.parametrize("name", QUANTIZERS)
+def test_a_quantizer_has_the_size_that_it_states_and_is_restored_from_its_tensors(name, tmp_path):
+    settings, x = CompressionSettings(name, ratio=16), X[:, :16]
+    codec = settings.fit(VectorSet.of(x), 0, tmp_path)
+    codes = encode(codec, x)
+    assert codes.nbytes == settings.bytes_per_value() * x.size
+    np.testing.assert_array_equal(encode(settings.restore(codec.state_dict()), x), codes)
 
 
 def test_shards_hold_rows_in_order_and_list_the_skipped(tmp_path, monkeypatch):
@@ -157,7 +165,7 @@ def test_any_rows_and_columns_are_read_across_parts(mixed, device):
 
 
 def test_the_gram_matrix_is_summed_over_slabs(mixed, monkeypatch, device):
-    monkeypatch.setattr(vectors_module, "_GRAM_VALUES", 700 * 128)
+    monkeypatch.setattr("fvsvm.store.vectors._GRAM_VALUES", 700 * 128)
     vectors, matrix = mixed
     exact = matrix.astype(float)
     np.testing.assert_allclose(
@@ -176,7 +184,8 @@ def test_the_cache_makes_an_entry_once_and_keeps_unfinished_work(tmp_path):
                 raise KeyboardInterrupt
             return torch.tensor(len(made))
 
-        return Workspace(torch.device("cpu"), Cache(tmp_path)).fetch("results", inputs, make).item()
+        with open_workspace(torch.device("cpu"), Cache(tmp_path)) as workspace:
+            return workspace.fetch("results", inputs, make).item()
 
     for inputs in "ab":
         with pytest.raises(KeyboardInterrupt):

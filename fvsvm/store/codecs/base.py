@@ -1,4 +1,4 @@
-"""What every codec offers, and the one that changes nothing."""
+"""The interface of a codec, and the codec that changes nothing."""
 
 from abc import ABC, abstractmethod
 
@@ -11,7 +11,7 @@ from fvsvm.runtime.compute import to_device
 
 
 class Codec(nn.Module, ABC):
-    """Maps vectors (N, ``dimension``) to codes (N, ``dimension / group``) of ``code_dtype``."""
+    """A map from vectors (B, ``dimension``) to codes (B, ``dimension / group``), and back."""
 
     dimension: int
     group: int  # dimensions that one code stands for
@@ -28,7 +28,7 @@ class Codec(nn.Module, ABC):
     def decode_into(
         self, out: Tensor, places: np.ndarray, codes: Tensor, first: int, centre: Tensor
     ) -> None:
-        """``out[places] = decode(codes, first) - centre``, in the precision of ``out``."""
+        """Set ``out[places] = decode(codes, first) - centre``, in the precision of ``out``."""
         vectors = self.decode(codes, first).to(out.dtype)
         if len(places) == len(out):
             torch.sub(vectors, centre, out=out)
@@ -37,11 +37,11 @@ class Codec(nn.Module, ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Name the mapping, for the cache."""
+        """Return a hash of the codec's parameters, for the cache."""
 
 
 class Uncompressed(Codec):
-    """Half and double precision are read as they are, and any other ``dtype`` as float32."""
+    """The identity codec. Half and double precision are kept, and other types read as float32."""
 
     group = 1
 

@@ -21,13 +21,13 @@ from fvsvm.runtime.errors import FvsvmError
 BITS = 8
 _ITERATIONS = 10
 
-# From blocks of columns (N, M · group) to the centroids (M · 256 · group,) of each.
+# From blocks of columns (N, M · G) to the centroids (M · 256 · G,) of each.
 Trainer = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
 @contextmanager
 def faiss_trainer(group: int, seed: int) -> Iterator[Trainer]:
-    """It trains the blocks of one call side by side, each on one thread."""
+    """Start the process and yield its ``Trainer``, which gives each block of a call a thread."""
     command = [sys.executable, "-P", "-m", __name__, str(group), str(seed % (1 << 31))]
     paths = os.pathsep.join(map(str, sys.path))
     variables = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
@@ -62,7 +62,7 @@ def faiss_trainer(group: int, seed: int) -> Iterator[Trainer]:
 
 
 def _serve(group: int, seed: int) -> None:
-    """Until the other end of the pipes closes, as it does when that process is killed."""
+    """Train the blocks that come in until the pipe closes, as when the parent is killed."""
     import faiss
 
     # Left alone, faiss skips BLAS on problems this small and trains many times more slowly.

@@ -1,12 +1,10 @@
-"""MERGED: Product quantization (Jégou, Douze and Schmid): faiss trains the centroids.
-
-Decode product codes in torch, or on a GPU with a Triton kernel that has matched torch there.
-"""
+"""Product quantization, after Jégou, Douze and Schmid. faiss trains the centroids."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,80 +14,35 @@ from fvsvm.runtime.compute import parallel_for, prefetch, to_device, uses_cpu_ke
 from fvsvm.runtime.devices import is_gpu_full
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.logging import log, progress_bar
-from fvsvm.store.codecs.base import Codec
-from fvsvm.store.codecs.faiss_process import BITS, faiss_trainer
+from fvsvm.store.codecs.faiss_process import BITS, Trainer, faiss_trainer
+from fvsvm.store.codecs.quantizer import DEFAULT_RATIO, Quantizer
 from fvsvm.store.kernels.cpu import look_up, nearest
 from fvsvm.store.shards import Layout, fill_shards
 from fvsvm.store.vectors import VectorSet
 
 Decoder = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], None]
 # Rows and codes a row. Triton compiles one kernel for multiples of 16 codes, and one for the rest.
-_CHECKED = (19, 144), (11, 135)
-
-
-def decode_centred(
-    out: Tensor, places: Tensor, codes: Tensor, centroids: Tensor, centre: Tensor
-) -> None:
-    """The definition: ``out[places]`` becomes the centroids of ``codes``, less the ``centre``.
-
-    ``codes`` are (B, M), ``centroids`` (M, 256, group) and the ``centre`` (M · group,).
-    """
-    # On a GPU, `embedding`, `index_select` and a gather in two dimensions all launch a block of
-    # threads for each centroid. This gather takes a thread for each value.
-    picks = codes.long()[:, :, None, None].expand(-1, -1, 1, centroids.shape[2])
-    vectors = centroids.expand(len(codes), -1, -1, -1).gather(2, picks).flatten(1)
-    out.index_copy_(0, places, vectors - centre)
-
-
-@cache
-def decoder_for(device: torch.device, dtype: torch.dtype, group: int) -> Decoder:
-    if device.type != "cuda":
-        return decode_centred
-    try:
-        from fvsvm.store.kernels.gpu import decode_centred as kernel
-
-        if all(agrees(kernel, device, dtype, (*shape, group)) for shape in _CHECKED):
-            return kernel
-        fault = "its results are wrong"
-    except Exception as error:  # Triton may lack a C compiler or the card, or be missing itself
-        if is_gpu_full(error):
-            raise
-        fault = first_line(error)
-    log.warning(f"The Triton kernel for decoding cannot be used ({fault}): torch does it, slower")
-    return decode_centred
-
-
-def agrees(
-    decoder: Decoder, device: torch.device, dtype: torch.dtype, shape: tuple[int, int, int]
-) -> bool:
-    """Whether it gives the definition's bits for random codes, and leaves other rows alone."""
-    (rows, parts, group), random = shape, torch.Generator().manual_seed(0)
-    given = (
-        torch.randn(rows + 3, parts * group, generator=random, dtype=dtype),
-        torch.randperm(rows + 3, generator=random)[:rows],
-        torch.randint(256, (rows, parts), generator=random, dtype=torch.uint8),
-        torch.randn(parts, 256, group, generator=random, dtype=torch.float32),
-        torch.randn(parts * group, generator=random, dtype=dtype),
-    )
-    found, *rest = (each.to(device, copy=True) for each in given)
-    decoder(found, *rest)
-    decode_centred(*given)
-    return torch.equal(found.cpu(), given[0])
-
-
+_CHECKED_SHAPES = (19, 144), (11, 135)
 CENTROIDS = 1 << BITS
-_COLUMNS = 512  # trained at a time
+_COLUMNS = 512  # of a block, which is trained at a time
 _BLOCKS_IN_A_SHARD = 16
 _DISTANCES = 1 << 26  # held at a time on a GPU
 _PARTS = 2048  # sub-vectors coded at a time there, so that a smaller batch takes less memory
 
 
-class ProductQuantizer(Codec):
-    """Each run of ``group`` dimensions becomes the number of the nearest of its 256 centroids."""
+class ProductQuantizer(Quantizer):
+    """A codec that stores each of M sub-vectors, of G = ``group`` dimensions, as one byte.
 
+    Sub-vector x_m has its own 256 centroids c_m:
+
+        code_m = argmin_j ‖x_m − c_mj‖²
+        x_m    ≈ c_m[code_m]
+    """
+
+    name = "pq"
     code_dtype = np.uint8
-    centroids: Tensor  # (D / group, 256, group)
-    _table: Tensor  # (D / group, group + 1, 256): -2c, and |c|² in the last row
+    centroids: Tensor  # (M, 256, G)
+    _table: Tensor  # (M, G + 1, 256): -2c, and |c|² in the last row
 
     def __init__(self, centroids: Tensor) -> None:
         super().__init__()
@@ -100,8 +53,12 @@ class ProductQuantizer(Codec):
         self.dimension = len(centroids) * self.group
 
     @staticmethod
-    def require_trainable(count: int, dimension: int, group: int) -> None:
-        if dimension % group:
+    def bytes_per_value(ratio: int) -> float:
+        return 1 / _group_of(ratio)
+
+    @staticmethod
+    def require_trainable(count: int, dimension: int, ratio: int) -> None:
+        if dimension % (group := _group_of(ratio)):
             raise FvsvmError(
                 f"Product quantization needs a dimension that {group} divides, not {dimension}: "
                 "use compression=sq8 or none or, for photos and bags, make features.gaussians "
@@ -114,31 +71,23 @@ class ProductQuantizer(Codec):
             )
 
     @classmethod
-    def fit(cls, vectors: VectorSet, seed: int, work: Path, group: int = 8) -> "ProductQuantizer":
-        """Train on all of ``vectors``, a few columns at a time. Ranks share them out.
+    def fit(cls, vectors: VectorSet, seed: int, work: Path, ratio: int = DEFAULT_RATIO) -> Self:
+        """Find each sub-vector's centroids by k-means on all of ``vectors``.
 
-        The centroids gather in the folder ``work``, where an interrupted fit finds them again.
+        Blocks of columns are independent, so each is a row of shards in the folder ``work``.
+        ``fill_shards`` shares them among the ranks, and skips those that an interrupted fit saved.
         """
-        cls.require_trainable(len(vectors), vectors.dimension, group)
-        rows, width = np.arange(len(vectors)), min(_COLUMNS, vectors.dimension) * CENTROIDS
+        cls.require_trainable(len(vectors), vectors.dimension, ratio)
+        group, width = _group_of(ratio), min(_COLUMNS, vectors.dimension) * CENTROIDS
 
-        def read(numbers: np.ndarray) -> list[np.ndarray]:
-            spans = (slice(start, start + _COLUMNS) for start in (numbers * _COLUMNS).tolist())
-            return [vectors.read(rows, span).float().numpy() for span in spans]
-
-        def trained(numbers: np.ndarray) -> Iterator[np.ndarray]:
-            threads = torch.get_num_threads()
-            turns = np.split(numbers, range(threads, len(numbers), threads))
-            for columns in prefetch(map(read, turns), 1):
-                for centroids in train(columns):
-                    yield np.resize(centroids, width)  # the last block may be narrower
-
-        def blocks(numbers: np.ndarray) -> Iterable[np.ndarray]:
-            return progress_bar("Quantizer", "blocks", trained(numbers), len(numbers))
+        def rows(blocks: np.ndarray) -> Iterable[np.ndarray]:
+            trained = _train_blocks(vectors, blocks, train)
+            padded = (np.resize(each, width) for each in trained)  # the last block may be narrower
+            return progress_bar("Quantizer", "blocks", padded, len(blocks))
 
         layout = Layout(-(-vectors.dimension // _COLUMNS), width, np.float32, _BLOCKS_IN_A_SHARD)
         with faiss_trainer(group, seed) as train:
-            values = np.concatenate(fill_shards(work, layout, blocks).arrays).ravel()
+            values = np.concatenate(fill_shards(work, layout, rows).arrays).ravel()
         centroids = torch.tensor(values[: vectors.dimension * CENTROIDS])
         return cls(centroids.view(-1, CENTROIDS, group))
 
@@ -181,3 +130,72 @@ class ProductQuantizer(Codec):
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.centroids.numpy(force=True).data).hexdigest()
+
+
+def decode_centred(
+    out: Tensor, places: Tensor, codes: Tensor, centroids: Tensor, centre: Tensor
+) -> None:
+    """Set ``out[places]`` to the centroids of ``codes``, less the ``centre``. Kernels match this.
+
+    ``codes`` are (B, M), ``centroids`` (M, 256, G) and the ``centre`` (M · G,).
+    """
+    # On a GPU, `embedding`, `index_select` and a gather in two dimensions all launch a block of
+    # threads for each centroid. This gather takes a thread for each value.
+    picks = codes.long()[:, :, None, None].expand(-1, -1, 1, centroids.shape[2])
+    vectors = centroids.expand(len(codes), -1, -1, -1).gather(2, picks).flatten(1)
+    out.index_copy_(0, places, vectors - centre)
+
+
+@cache
+def decoder_for(device: torch.device, dtype: torch.dtype, group: int) -> Decoder:
+    """Return the Triton kernel if it matches ``decode_centred`` on this GPU, or else the latter."""
+    if device.type != "cuda":
+        return decode_centred
+    try:
+        from fvsvm.store.kernels.gpu import decode_centred as kernel
+
+        if all(agrees(kernel, device, dtype, (*shape, group)) for shape in _CHECKED_SHAPES):
+            return kernel
+        fault = "its results are wrong"
+    except Exception as error:  # Triton may lack a C compiler or the card, or be missing itself
+        if is_gpu_full(error):
+            raise
+        fault = first_line(error)
+    log.warning(f"The Triton kernel for decoding cannot be used ({fault}): torch does it, slower")
+    return decode_centred
+
+
+def agrees(
+    decoder: Decoder, device: torch.device, dtype: torch.dtype, shape: tuple[int, int, int]
+) -> bool:
+    """Return True if ``decoder`` gives the definition's bits, and leaves other rows alone."""
+    (rows, parts, group), random = shape, torch.Generator().manual_seed(0)
+    given = (
+        torch.randn(rows + 3, parts * group, generator=random, dtype=dtype),
+        torch.randperm(rows + 3, generator=random)[:rows],
+        torch.randint(256, (rows, parts), generator=random, dtype=torch.uint8),
+        torch.randn(parts, 256, group, generator=random, dtype=torch.float32),
+        torch.randn(parts * group, generator=random, dtype=dtype),
+    )
+    found, *rest = (each.to(device, copy=True) for each in given)
+    decoder(found, *rest)
+    decode_centred(*given)
+    return torch.equal(found.cpu(), given[0])
+
+
+def _group_of(ratio: int) -> int:
+    """Return G, for one byte to stand for ``ratio`` bytes of float32."""
+    return ratio // 4
+
+
+def _train_blocks(vectors: VectorSet, blocks: np.ndarray, train: Trainer) -> Iterator[np.ndarray]:
+    """Yield the centroids of each of these blocks of columns, training one on each thread."""
+    rows, threads = np.arange(len(vectors)), torch.get_num_threads()
+
+    def read(some: np.ndarray) -> list[np.ndarray]:
+        spans = (slice(start, start + _COLUMNS) for start in (some * _COLUMNS).tolist())
+        return [vectors.read(rows, span).float().numpy() for span in spans]
+
+    turns = np.split(blocks, range(threads, len(blocks), threads))
+    for columns in prefetch(map(read, turns), 1):
+        yield from train(columns)

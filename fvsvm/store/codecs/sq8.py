@@ -1,13 +1,15 @@
 """Scalar quantization to 8 bits."""
 
 import hashlib
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fvsvm.runtime.compute import uses_cpu_kernels
-from fvsvm.store.codecs.base import Codec
+from fvsvm.store.codecs.quantizer import DEFAULT_RATIO, Quantizer
 from fvsvm.store.vectors import VectorSet
 
 _LEVELS = 255
@@ -15,9 +17,14 @@ _ROWS = 64  # read at a time
 _SLACK = 0.25  # a range is widened by this share, for the values that the sample lacks
 
 
-class ScalarQuantizer(Codec):
-    """Each value becomes the nearest of 256 even steps over its dimension's range."""
+class ScalarQuantizer(Quantizer):
+    """A codec of one byte a value: the nearest of 256 even steps over its dimension's range.
 
+    code = round((x − low) / step)
+    x    ≈ low + code · step
+    """
+
+    name = "sq8"
     group = 1
     code_dtype = np.uint8
     low: Tensor  # (D,)
@@ -29,8 +36,15 @@ class ScalarQuantizer(Codec):
         self.register_buffer("step", step)
         self.dimension = len(low)
 
+    @staticmethod
+    def bytes_per_value(ratio: int) -> float:
+        return 1
+
     @classmethod
-    def fit(cls, vectors: VectorSet) -> "ScalarQuantizer":
+    def fit(
+        cls, vectors: VectorSet, seed: int = 0, work: Path | None = None, ratio: int = DEFAULT_RATIO
+    ) -> Self:
+        """Find each dimension's range, in one pass that needs nothing but the ``vectors``."""
         low, high = (torch.full((vectors.dimension,), each) for each in (torch.inf, -torch.inf))
         for rows in np.array_split(np.arange(len(vectors)), -(-len(vectors) // _ROWS)):
             block = vectors.read(rows).float()

@@ -1,4 +1,7 @@
-"""Coding and decoding, compiled for a CPU."""
+"""Product quantization and the copying of rows, as CPU kernels.
+
+``codecs/pq.py`` has the definitions. A vector has M sub-vectors of G dimensions each.
+"""
 
 from functools import partial, reduce
 from typing import Any
@@ -21,7 +24,7 @@ _u = np.uint64  # an unsigned index needs no test for a count from the end
 def _subtract_run(
     _: Any, values: Any, source: Any, centre: Any, out: Any, column: Any, axes: Any
 ) -> Any:
-    """``out[column:] = values[source:] - centre[column:]`` for ``len(axes)`` values at once.
+    """Compute ``out[column:] = values[source:] - centre[column:]`` for ``len(axes)`` values.
 
     Left to itself, LLVM takes them one by one, since the arrays might overlap.
     """
@@ -36,15 +39,15 @@ def _subtract_run(
         pair = builder.load(run(0, 1), align=4), builder.load(run(2, 4), align=4)
         builder.store(builder.fsub(*pair), run(3, 4), align=4)
 
-    is_sound = all(a.layout == "C" and a.dtype == types.float32 for a in (values, centre, out))
-    return (types.void(values, source, centre, out, column, axes), emit) if is_sound else None
+    is_valid = all(a.layout == "C" and a.dtype == types.float32 for a in (values, centre, out))
+    return (types.void(values, source, centre, out, column, axes), emit) if is_valid else None
 
 
 @intrinsic
 def _least_key(_: Any, x: Any, own: Any, columns: Any, axes: Any) -> Any:
-    """The least of 256 distances ``own + columns[-1] + x @ columns[:-1]``, each with its number.
+    """Return the least of 256 distances ``own + columns[-1] + x @ columns[:-1]``, with its index.
 
-    The number goes into the low bits, since positive floats sort as integers do. Left to itself,
+    The index goes into the low bits, since positive floats sort as integers do. Left to itself,
     LLVM unrolls this loop until ``x`` no longer stays in registers.
     """
 
@@ -84,13 +87,13 @@ def _least_key(_: Any, x: Any, own: Any, columns: Any, axes: Any) -> Any:
         least_of = cgutils.get_or_insert_function(builder.module, shape, name)
         return builder.call(least_of, [builder.load(best)])
 
-    is_sound = all(a.layout == "C" and a.dtype == types.float32 for a in (x, columns))
-    return (types.int32(x, types.float32, columns, axes), emit) if is_sound else None
+    is_valid = all(a.layout == "C" and a.dtype == types.float32 for a in (x, columns))
+    return (types.int32(x, types.float32, columns, axes), emit) if is_valid else None
 
 
 @intrinsic
 def _float_of(_: Any, bits: Any) -> Any:
-    """The float32 with the low 32 of these bits."""
+    """Return the float32 that has these 32 bits."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return builder.bitcast(given[0], ir.FloatType())
@@ -102,7 +105,9 @@ def _float_of(_: Any, bits: Any) -> Any:
 def nearest(
     vectors: np.ndarray, table: np.ndarray, axes: tuple[int, ...], codes: np.ndarray
 ) -> None:
-    """Fill ``codes`` (N, M) from ``vectors`` (N, M, G). ``table`` is (M, G + 1, 256).
+    """Fill ``codes`` (B, M) with the nearest centroids to ``vectors`` (B, M, G).
+
+    ``table`` (M, G + 1, 256) is that of ``ProductQuantizer``.
 
     ``axes`` has G items: a tuple's length is known to the compiler, which unrolls the sums.
     """
@@ -124,7 +129,7 @@ def look_up(
     out: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """``out[places] = decoded - centre``, in the columns of some consecutive ``parts``.
+    """Compute ``out[places] = decoded - centre``, in the columns of some consecutive ``parts``.
 
     ``codes`` is (N, M), ``centroids`` (M, 256, G), ``centre`` (M·G,) and ``out`` (B, M·G).
     """
@@ -142,7 +147,7 @@ def look_up(
 def copy_codes(
     source: np.ndarray, rows: np.ndarray, first: int, out: np.ndarray, places: np.ndarray
 ) -> None:
-    """``out[places] = source[rows, first:]``, which NumPy would copy twice."""
+    """Copy ``source[rows, first:]`` to ``out[places]``, which NumPy would do in two copies."""
     for n in range(len(rows)):
         values, codes = source[rows[n], first:], out[places[n]]
         for d in range(len(codes)):
@@ -158,7 +163,7 @@ def copy_rows(
     out: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """``out[places] = source[rows, first:] - centre``, for as many columns as ``out`` has."""
+    """Compute ``out[places] = source[rows, first:] - centre``, for the columns that ``out`` has."""
     for n in range(len(rows)):
         values, vector = source[rows[n], first:], out[places[n]]
         for d in range(len(vector)):
@@ -174,7 +179,7 @@ def copy_bfloat16_rows(
     out: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """Likewise from the bits of bfloat16, which are the upper half of a float32."""
+    """Do ``copy_rows`` from the bits of bfloat16, which are the upper half of a float32."""
     for n in range(len(rows)):
         values, vector = source[rows[n], first:], out[places[n]]
         for d in range(len(vector)):
@@ -190,7 +195,7 @@ def copy_float16_rows(
     out: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """Likewise from the bits of finite float16, a type that Numba lacks."""
+    """Do ``copy_rows`` from the bits of finite float16, a type that Numba lacks."""
     for n in range(len(rows)):
         values, vector = source[rows[n], first:], out[places[n]]
         for d in range(len(vector)):

@@ -1,4 +1,4 @@
-"""A GPU's kernel for product codes. ``_pq_decoding.py`` has its definition, and checks it."""
+"""The Triton kernel that decodes product codes. ``codecs/pq.py`` defines and checks it."""
 
 import torch
 import triton
@@ -11,7 +11,7 @@ ROWS, COLUMNS = 8, 512  # of a program's tile, whose 128 threads each take four 
 def decode_centred(
     out: Tensor, places: Tensor, codes: Tensor, centroids: Tensor, centre: Tensor
 ) -> None:
-    """``out`` must be contiguous."""
+    """Run ``pq.decode_centred`` as one kernel. ``out`` must be contiguous."""
     (rows, parts), group = codes.shape, centroids.shape[2]
     programs = triton.cdiv(rows, ROWS) * triton.cdiv(parts, COLUMNS // group)
     given = (each.contiguous() for each in (places, codes, centroids, centre))
@@ -32,7 +32,7 @@ def look_up(
     ROWS: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """It writes each value once.
+    """Decode one tile of ``ROWS`` rows and ``PARTS`` codes, writing each value once.
 
     Programs that run together go down the same columns, so those centroids stay in the cache, and
     the codebook too is read from memory only once.
