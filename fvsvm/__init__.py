@@ -1,5 +1,9 @@
 """Image classification with Fisher vectors and linear SVMs.
 
+``ImageClassifier`` learns from images, and ``SVMClassifier`` from vectors. ``ImageEncoder`` and
+``FisherVectorEncoder`` give vectors. ``load`` opens a saved ``Model``, and ``load_pickle`` an
+estimator that an earlier release pickled.
+
 The public surface is the names in ``__all__``, the commands (``python -m fvsvm.train``,
 ``fvsvm.predict``, ``fvsvm.evaluate``, ``fvsvm.extract``, ``fvsvm.fuse``, ``fvsvm.export``,
 ``fvsvm.study``, ``fvsvm.cache``) and their config keys. All else is private.
@@ -13,6 +17,7 @@ from fvsvm.runtime.errors import FvsvmError
 if TYPE_CHECKING:
     from fvsvm.estimators.encoders import FisherVectorEncoder, ImageEncoder
     from fvsvm.estimators.image_classifier import ImageClassifier
+    from fvsvm.estimators.migration import load_pickle
     from fvsvm.estimators.svm_classifier import SVMClassifier
     from fvsvm.model.model import Model, load
 
@@ -24,6 +29,7 @@ __all__ = [
     "Model",
     "SVMClassifier",
     "load",
+    "load_pickle",
 ]
 
 # Importing torch takes seconds, which `--help` should not pay.
@@ -34,6 +40,7 @@ _LAZY = {
     "Model": "fvsvm.model.model",
     "SVMClassifier": "fvsvm.estimators.svm_classifier",
     "load": "fvsvm.model.model",
+    "load_pickle": "fvsvm.estimators.migration",
 }
 
 

@@ -6,7 +6,6 @@ import pickle
 import shutil
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -186,17 +185,15 @@ def test_a_newer_run_is_refused_and_left_as_it_is():
 # Pickled estimators
 
 
-def unpickle(path):
-    """Open an estimator that an earlier release saved with pickle or joblib."""
-    return joblib.load(path) if path.suffix == ".joblib" else pickle.loads(path.read_bytes())
-
-
 PICKLES = FORMAT_2 / "pickles"
 OUTPUTS = dict(np.load(PICKLES / "outputs.npz"))
 
 
 def test_a_classifier_of_release_1_predicts_the_same():
-    svm, known = unpickle(FORMAT_1 / "classifier.pickle"), np.load(FORMAT_1 / "unpickled.npz")
+    svm, known = (
+        fvsvm.load_pickle(FORMAT_1 / "classifier.pickle"),
+        np.load(FORMAT_1 / "unpickled.npz"),
+    )
     assert isinstance(svm, fvsvm.SVMClassifier)
     assert_allclose(svm.decision_function(known["x"]), known["scores"], atol=1e-9)
     assert_allclose(svm.predict_proba(known["x"]), known["probabilities"], atol=1e-6)
@@ -204,7 +201,10 @@ def test_a_classifier_of_release_1_predicts_the_same():
 
 
 def test_an_encoder_of_release_1_transforms_the_same():
-    encoder, known = unpickle(FORMAT_1 / "encoder.pickle"), np.load(FORMAT_1 / "unpickled.npz")
+    encoder, known = (
+        fvsvm.load_pickle(FORMAT_1 / "encoder.pickle"),
+        np.load(FORMAT_1 / "unpickled.npz"),
+    )
     assert isinstance(encoder, fvsvm.FisherVectorEncoder)
     assert_allclose(encoder.transform(list(known["sets"])), known["vectors"], atol=1e-4)
 
@@ -222,7 +222,7 @@ def test_an_encoder_of_release_1_transforms_the_same():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_classifier_of_release_2_predicts_the_same(file, samples, tolerance):
-    classifier, name = unpickle(PICKLES / file), Path(file).stem
+    classifier, name = fvsvm.load_pickle(PICKLES / file), Path(file).stem
     scores, probabilities = classifier.decision_function(samples), classifier.predict_proba(samples)
     assert_allclose(scores, OUTPUTS[f"{name}.scores"], atol=tolerance)
     assert_allclose(probabilities, OUTPUTS[f"{name}.probabilities"], atol=tolerance)
@@ -230,7 +230,7 @@ def test_a_classifier_of_release_2_predicts_the_same(file, samples, tolerance):
 
 
 def test_a_classifier_of_release_2_keeps_its_attributes():
-    svm = unpickle(PICKLES / "classifier.pickle")
+    svm = fvsvm.load_pickle(PICKLES / "classifier.pickle")
     assert (svm.classes_.tolist(), svm.n_features_in_) == (["a", "b", "c"], 8)
     assert_allclose(svm.coef_, OUTPUTS["classifier.coef"], atol=1e-6)
     assert_allclose(svm.intercept_, OUTPUTS["classifier.intercept"], atol=1e-6)
@@ -240,7 +240,7 @@ def test_a_classifier_of_release_2_keeps_its_attributes():
     ("name", "samples"), [("classifier", OUTPUTS["x"]), ("image_classifier", PHOTOS)]
 )
 def test_a_classifier_of_release_2_is_saved_as_a_model(name, samples):
-    unpickle(PICKLES / f"{name}.pickle").save("model.safetensors")
+    fvsvm.load_pickle(PICKLES / f"{name}.pickle").save("model.safetensors")
     found = fvsvm.load("model.safetensors").predict_proba(samples)
     assert_allclose(found, OUTPUTS[f"{name}.probabilities"], atol=1e-3)
 
@@ -250,20 +250,20 @@ def test_a_classifier_of_release_2_is_saved_as_a_model(name, samples):
     [("image_encoder", PHOTOS), ("fisher_vector_encoder", list(OUTPUTS["bags"]))],
 )
 def test_an_encoder_of_release_2_transforms_the_same(name, samples):
-    found = unpickle(PICKLES / f"{name}.pickle").transform(samples)
+    found = fvsvm.load_pickle(PICKLES / f"{name}.pickle").transform(samples)
     assert_allclose(found, OUTPUTS[f"{name}.vectors"], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["partial_fit", "partial_fit_defaults"])
 def test_partial_fit_goes_on_from_a_pickle_of_release_2(name):
     """It was pickled after the first 45 rows."""
-    svm, x, y = unpickle(PICKLES / f"{name}.pickle"), OUTPUTS["x"], OUTPUTS["y"]
+    svm, x, y = fvsvm.load_pickle(PICKLES / f"{name}.pickle"), OUTPUTS["x"], OUTPUTS["y"]
     svm.partial_fit(x[45:], y[45:])
     assert_allclose(svm.decision_function(x), OUTPUTS[f"{name}.continued"], atol=1e-6)
 
 
 def test_an_unfitted_classifier_of_release_2_learns_the_same():
-    svm, x = unpickle(PICKLES / "unfitted.pickle"), OUTPUTS["x"]
+    svm, x = fvsvm.load_pickle(PICKLES / "unfitted.pickle"), OUTPUTS["x"]
     assert not hasattr(svm, "classes_")
     found = svm.fit(x, OUTPUTS["y"]).decision_function(x)
     assert_allclose(found, OUTPUTS["unfitted.scores"], atol=1e-6)
@@ -284,7 +284,47 @@ def test_an_unfitted_classifier_of_release_2_learns_the_same():
 )
 def test_a_pickle_has_a_value_for_every_argument(path, argument, value):
     """An argument that came later needs one too, or the pickle cannot be printed or cloned."""
-    assert clone(unpickle(path)).get_params()[argument] == value
+    assert clone(fvsvm.load_pickle(path)).get_params()[argument] == value
+
+
+# From format 3, pickle itself opens them. These were fitted on the samples of release 2.
+
+NEW_PICKLES = FORMAT_3 / "pickles"
+NEW_OUTPUTS = dict(np.load(NEW_PICKLES / "outputs.npz"))
+
+
+def unpickle(name):
+    return pickle.loads((NEW_PICKLES / f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "samples"),
+    [
+        ("classifier", "predict_proba", OUTPUTS["x"]),
+        ("partial_fit", "predict_proba", OUTPUTS["x"]),
+        ("image_classifier", "predict_proba", PHOTOS[::10]),
+        ("model", "predict_proba", PHOTOS[::10]),
+        ("image_encoder", "transform", PHOTOS[::10]),
+        ("fisher_vector_encoder", "transform", list(OUTPUTS["bags"])),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_pickle_of_format_3_gives_the_same(name, method, samples):
+    assert_allclose(getattr(unpickle(name), method)(samples), NEW_OUTPUTS[name], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["classifier", "partial_fit"])
+def test_partial_fit_goes_on_from_a_pickle_of_format_3(name):
+    svm, x, y = unpickle(name), OUTPUTS["x"], OUTPUTS["y"]
+    svm.partial_fit(x[45:], y[45:])
+    assert_allclose(svm.decision_function(x), NEW_OUTPUTS[f"{name}.continued"], atol=1e-6)
+
+
+@pytest.mark.parametrize("path", [PICKLES, NEW_PICKLES])
+def test_a_pickled_image_classifier_writes_its_report(path):
+    classifier = fvsvm.load_pickle(path / "image_classifier.pickle")
+    classifier.report(PHOTOS[::5], [photo.parent.name for photo in PHOTOS[::5]], "report.html")
+    assert "slanted" in Path("report.html").read_text("utf-8")
 
 
 # The weights that release 1 learned with explicit settings. The file holds the samples too.
@@ -341,7 +381,8 @@ def weights_of_the_command():
 @pytest.mark.parametrize("name", FITS)
 def test_the_classifier_learns_the_same_weights(name):
     svm = FITS[name]()
-    shift = np.asarray(svm._shift) if np.ndim(svm._shift) else 0  # for the classes' frequencies
+    shift = np.asarray(getattr(svm, "_shift", 0))  # for the classes' frequencies
+    shift = shift if shift.ndim else 0
     assert_allclose(np.c_[svm.coef_, svm.intercept_ - shift], WEIGHTS[name], rtol=0, atol=1e-9)
 
 

@@ -1,6 +1,7 @@
 """docs/reference.md has every public name and key, with the default that the code gives it."""
 
 import ast
+import doctest
 import inspect
 import re
 from collections import defaultdict
@@ -18,7 +19,7 @@ from fvsvm.runtime.files import CONF
 
 PAGE = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
 COMMANDS = [path.stem for path in sorted(Path(fvsvm.__file__).parent.glob("[a-z]*.py"))]
-CLASSES = [name for name in fvsvm.__all__ if name not in ("load", "FvsvmError")]
+CLASSES = [name for name in fvsvm.__all__ if name not in ("load", "load_pickle", "FvsvmError")]
 REQUIRED = inspect.Parameter.empty
 
 
@@ -75,7 +76,8 @@ def test_every_method_is_there_with_its_parameters(name):
 def test_every_attribute_is_there(name):
     kind = getattr(fvsvm, name)
     found = {key for key, member in vars(kind).items() if isinstance(member, property)}
-    found |= {*re.findall(r"self\.([a-z]\w*_)\b", inspect.getsource(kind))}
+    sources = [inspect.getsource(each) for each in vars(kind).values() if inspect.isfunction(each)]
+    found |= {*re.findall(r"self\.([a-z]\w*_)\b", "".join(sources))}
     if name == "SVMClassifier":  # scikit-learn's check of the input sets these
         found |= {"n_features_in_", "feature_names_in_"}
     assert {*first_column(name, "Attribute")} == found
@@ -90,6 +92,26 @@ def test_all_that_is_public_has_a_heading_and_a_docstring(name):
     assert f"\n## {name}\n" in PAGE
     members = {name: getattr(fvsvm, name)} | methods(name)
     assert [key for key, member in members.items() if not member.__doc__] == []
+
+
+PUBLIC = {name: getattr(fvsvm, name) for name in fvsvm.__all__ if name != "FvsvmError"}
+PUBLIC |= {f"{name}.{key}": each for name in CLASSES for key, each in methods(name).items()}
+PUBLIC["Explanation"] = Explanation
+
+
+@pytest.mark.parametrize("name", sorted({*PUBLIC} - {"Model"}))
+def test_a_docstring_describes_every_parameter(name):
+    entries = re.findall(r"^\**([\w, ]+) : ", inspect.getdoc(PUBLIC[name]), re.M)
+    described = ", ".join(entries).split(", ")
+    assert {*inspect.signature(PUBLIC[name]).parameters} - {"self"} <= {*described}
+
+
+@pytest.mark.parametrize("name", [n for n in PUBLIC if "." not in n or ">>>" in PUBLIC[n].__doc__])
+def test_the_example_in_a_docstring_runs(name):
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted
+    assert not failed
 
 
 def defaults(command, *choices):

@@ -1,4 +1,4 @@
-"""From an estimator's arguments to the settings that the commands have too."""
+"""Turn an estimator's arguments into the settings that the commands have too."""
 
 import dataclasses
 import re
@@ -23,8 +23,11 @@ _FLAGS = ("early_stopping", "shuffle", "replacement", "fit_intercept")
 def training_settings(
     svm: Any, classes: np.ndarray, *, multilabel: bool, dtype: str = "float32"
 ) -> tuple[LossSettings, SgdSettings]:
-    """Those of an ``SVMClassifier``. ``dtype`` is what its ``auto`` stands for."""
-    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in _arguments_of(svm).items()}
+    """Check an ``SVMClassifier``'s arguments, and return them as the trainer's settings.
+
+    ``dtype`` is what its ``dtype="auto"`` stands for.
+    """
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(svm).items()}
     require_one_of("loss", given["loss"], loss_schemas())
     AutoSettings("auto", beta=given["beta"], cost=given["cost"])  # checks both, whatever the loss
     for flag in _FLAGS:
@@ -43,7 +46,7 @@ def training_settings(
 
 
 def _class_weights(given: Any, names: list[Any]) -> tuple[float, ...]:
-    """From a dictionary, or from a weight for each class in order.
+    """Return a weight for each class, from a dictionary or from a sequence in their order.
 
     A key that is no class is passed over, since a fold may lack a rare one.
     """
@@ -70,7 +73,7 @@ def deadline_of(svm: Any) -> Deadline:
 
 
 def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of ``set_params``, with each ``features__<key>`` moved into ``features``."""
+    """Return the arguments of ``set_params``, each ``features__<key>`` moved into ``features``."""
     keys = {
         k.removeprefix("features__"): v for k, v in params.items() if k.startswith("features__")
     }
@@ -83,6 +86,7 @@ def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def seed_of(random_state: Any) -> int:
+    """Return the seed for a ``random_state``: the number itself, or one drawn from a generator."""
     if isinstance(random_state, int | np.integer) and random_state >= 0:
         return int(random_state)  # as the `seed` of the commands
     valid = random_state in (None, np.random) or isinstance(random_state, np.random.RandomState)
@@ -91,10 +95,10 @@ def seed_of(random_state: Any) -> int:
 
 
 @contextmanager
-def working(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Iterator[None]:
-    """Show progress if asked, and lose nothing to an error.
+def estimator_call(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Iterator[None]:
+    """Surround a public method: show progress if asked, and undo all changes after an error.
 
-    Errors name arguments in place of config keys, which have one of these ``prefixes``.
+    An error names arguments in place of config keys, which have one of these ``prefixes``.
     """
     before = dict(vars(estimator))
     try:
@@ -107,12 +111,8 @@ def working(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss") -> Ite
         raise
 
 
-def _arguments_of(svm: Any) -> dict[str, Any]:
-    """An old pickle has the later ones only from its class."""
-    return svm.get_params(deep=False) | vars(svm)
-
-
 def _fields_of(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the ``given`` values that are fields of a dataclass."""
     return {
         each.name: given[each.name] for each in dataclasses.fields(schema) if each.name in given
     }

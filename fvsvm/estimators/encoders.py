@@ -1,24 +1,22 @@
-"""MERGED: Fisher vectors of given descriptors, as a scikit-learn transformer.
-
-Images to vectors, as a scikit-learn transformer.
-"""
+"""The two scikit-learn transformers: from images to vectors, and from sets of descriptors."""
 
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from fvsvm.data.arrays.values import as_array
 from fvsvm.data.inputs import ImageInput
 from fvsvm.data.sources.bags import as_bag_list, read_bag
-from fvsvm.estimators.arguments import seed_of, with_feature_keys, working
-from fvsvm.estimators.samples import images_in, samples_of
+from fvsvm.estimators.arguments import estimator_call, seed_of, with_feature_keys
+from fvsvm.estimators.pickling import ENCODER, ENCODERS, PicklableEstimator
+from fvsvm.estimators.samples import read_image_list, samples_of
 from fvsvm.features.config import GRADIENTS, ChannelSettings
 from fvsvm.features.descriptors.base import Batch, GivenDescriptors
 from fvsvm.features.encoder import Encoder
@@ -34,14 +32,36 @@ from fvsvm.runtime.compute import computing, parallel_map
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
 
+# The arguments of a `FisherVectorEncoder` that are no `features.*` keys.
+_OWN_ARGUMENTS = ("gmm", "verbose", "random_state", "device")
 
-class ImageEncoder(TransformerMixin, BaseEstimator):
-    """Turns each image into one vector, as ``fvsvm.extract`` does.
 
-    The images ``X`` and ``features`` are as for ``ImageClassifier``, but ``features`` can neither
-    be ``auto`` nor set ``mirror``. ``random_state`` seeds the vocabulary, and ``device`` is
-    ``auto``, ``cpu``, ``cuda`` or ``cuda:<number>``.
+class ImageEncoder(TransformerMixin, PicklableEstimator):
+    """A transformer from each image to one vector, such as its Fisher vector.
+
+    The vectors are those that ``fvsvm.extract`` writes.
+
+    Parameters
+    ----------
+    features : str or dict, default="fv"
+        As for ``ImageClassifier``, but without ``"auto"`` and without the key ``mirror``.
+    random_state : int, RandomState or None, default=None
+        The vocabulary's seed. None draws one from NumPy's global generator.
+    device : str or torch.device, default="auto"
+        ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fvsvm
+    >>> images = np.random.default_rng(0).random((5, 48, 48))
+    >>> encoder = fvsvm.ImageEncoder({"preset": "fv_small", "gaussians": 2, "pca_dim": 8})
+    >>> encoder.fit_transform(images).shape  # 4 regions × 2 gradients × 2 Gaussians × 8
+    (5, 128)
     """
+
+    __module__ = "fvsvm"  # the name that a pickle stores
+    _converters: ClassVar = {"_encoders": ENCODERS}
 
     def __init__(
         self,
@@ -54,8 +74,23 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each channel's PCA and GMM."""
-        with working(self, verbose=False), open_workspace(find_device(self.device)) as workspace:
+        """Learn the vocabulary: each channel's PCA and GMM.
+
+        Parameters
+        ----------
+        X : images
+            The samples, as in ``ImageClassifier.fit``.
+        y : None
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        self : ImageEncoder
+        """
+        with (
+            estimator_call(self, verbose=False),
+            open_workspace(find_device(self.device)) as workspace,
+        ):
             settings = settings_of(self.features)
             wanted = "it in ImageClassifier, since a transformer gives one row for each image"
             require(not settings.mirror, "features.mirror", True, wanted)
@@ -67,24 +102,69 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
 
     @computing()
     def transform(self, X: Any) -> np.ndarray:
-        """Vectors (N, D), in float32. Several channels stand side by side."""
+        """Encode each sample as one vector.
+
+        Parameters
+        ----------
+        X : images
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        vectors : ndarray of shape (N, dimension), in float32
+            Several channels stand side by side.
+        """
         check_is_fitted(self)
         device = find_device(self.device)
-        return encode_to_matrix([each.to(device) for each in self._encoders], images_in(X))
+        return encode_to_matrix([each.to(device) for each in self._encoders], read_image_list(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Learn the vocabulary from these images, and return their vectors (N, D)."""
-        images = images_in(X)  # an iterator can be read only once
+        """Learn the vocabulary from these samples, and encode them.
+
+        Parameters
+        ----------
+        X : images
+            The samples, as in ``fit``.
+        y : None
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        vectors : ndarray of shape (N, dimension), in float32
+            Several channels stand side by side.
+        """
+        images = read_image_list(X)  # an iterator can be read only once
         return self.fit(images).transform(images)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """A name for each dimension (D,): ``imageencoder0`` and so on."""
+        """Name each dimension of the vectors.
+
+        Parameters
+        ----------
+        input_features : None
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        names : ndarray of shape (dimension,)
+            ``imageencoder0``, ``imageencoder1`` and so on.
+        """
         check_is_fitted(self)
         width = sum(encoder.dimension for encoder in self._encoders)
         return np.array([f"imageencoder{number}" for number in range(width)], object)
 
     def set_params(self, **params: Any) -> Self:
-        """``features__gaussians`` sets that key of ``features``."""
+        """Set arguments, as in scikit-learn.
+
+        Parameters
+        ----------
+        **params : dict
+            ``features__gaussians`` sets one key of ``features``.
+
+        Returns
+        -------
+        self : ImageEncoder
+        """
         return super().set_params(**with_feature_keys(self.features, params))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -97,20 +177,64 @@ class ImageEncoder(TransformerMixin, BaseEstimator):
         return tags
 
 
-_OWN = ("gmm", "verbose", "random_state", "device")  # the rest are `features.*` keys
+class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
+    """A transformer from each set of local descriptors to one Fisher vector.
 
-
-class FisherVectorEncoder(TransformerMixin, BaseEstimator):
-    """Turns each set of local descriptors into one Fisher vector.
-
-    ``X`` is a sequence of sets, of any lengths. A set is an array or tensor (T, D), or a pair of
-    that and its positions (T, 2), as y and x from 0 to 1. Without positions, the order stands for
-    y. Most arguments are ``features.*`` config keys, and docs/reference.md explains each.
     Images go to ``ImageEncoder``: here the rows of a grey one would pass for descriptors.
 
-    ``gmm`` is a fitted diagonal ``GaussianMixture`` to use as it is, with no PCA and no need to
-    fit. The vectors are then laid out and signed as those of scikit-image's ``fisher_vector``.
+    Parameters
+    ----------
+    gaussians : int, default=256
+        K, the Gaussians of the vocabulary.
+    pca_dim : int or None, default=64
+        The most dimensions that PCA keeps of a descriptor. None only centres it.
+    regions : str or sequence of str, default=("1x1",)
+        Grids over the positions, as rows × columns. Each cell adds a vector of its own.
+    gradients : str or sequence of str, default="auto"
+        Some of ``"weight"``, ``"mean"`` and ``"variance"``. ``"auto"`` is the last two, or all
+        three with ``gmm``.
+    power : float, default=0.5
+        α in sign(z) |z|^α. 1 changes nothing.
+    intra : bool, default=False
+        Give each Gaussian's values in a region unit length.
+    l2 : bool, default=True
+        Give each region unit length, and then the whole vector.
+    whiten : bool, default=False
+        Divide each axis of PCA by the root of its standard deviation, and then give the descriptor
+        unit length.
+    position : bool, default=False
+        Append y and x to each descriptor after PCA.
+    vocabulary_descriptors : int, default=1000000
+        The most descriptors that the vocabulary is learned from.
+    em_iterations : int, default=30
+        The most iterations of EM.
+    gmm : GaussianMixture or None, default=None
+        A fitted diagonal mixture to use as it is, with no PCA and no need to fit. The vectors are
+        then laid out and signed as those of scikit-image's ``fisher_vector``.
+    verbose : bool, default=False
+        Show the progress.
+    random_state : int, RandomState or None, default=None
+        The vocabulary's seed. None draws one from NumPy's global generator.
+    device : str or torch.device, default="auto"
+        ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        D, the number of values in a descriptor.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fvsvm
+    >>> random = np.random.default_rng(0)
+    >>> sets = [random.normal(size=(length, 5)) for length in (40, 90, 60)]
+    >>> fvsvm.FisherVectorEncoder(gaussians=3).fit_transform(sets).shape  # 2 K D
+    (3, 30)
     """
+
+    __module__ = "fvsvm"  # the name that a pickle stores
+    _converters: ClassVar = {"_encoder": ENCODER}
 
     def __init__(
         self,
@@ -148,41 +272,92 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the PCA and the GMM, unless ``gmm`` is given."""
-        with working(self, verbose=self.verbose, prefixes="features"):
-            encoder = self._learn(as_bag_list(X)) if self.gmm is None else self._adopt()
+        """Learn the vocabulary, a PCA and a GMM, unless ``gmm`` is given.
+
+        Parameters
+        ----------
+        X : sequence of N sets
+            A set is an array or tensor (T, D) of any length T, or a pair of that and its positions
+            (T, 2), as y and x from 0 to 1. Without positions, the order stands for y.
+        y : None
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        self : FisherVectorEncoder
+        """
+        with estimator_call(self, verbose=self.verbose, prefixes="features"):
+            encoder = (
+                self._fit_encoder(as_bag_list(X)) if self.gmm is None else self._encoder_of_gmm()
+            )
         self._encoder, self.n_features_in_ = encoder.cpu(), encoder.descriptor.dimension
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Vectors (N, dimension), in float32. An empty set, or None, gives zeros."""
+        """Encode each sample as one vector.
+
+        Parameters
+        ----------
+        X : sequence of N sets
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        vectors : ndarray of shape (N, dimension), in float32
+            An empty set, or None, gives zeros.
+        """
         check_is_fitted(self)
-        with working(self, verbose=self.verbose, prefixes="features"):
-            encoder = self._encoder if self.gmm is None else self._adopt()
+        with estimator_call(self, verbose=self.verbose, prefixes="features"):
+            encoder = self._encoder if self.gmm is None else self._encoder_of_gmm()
             if (device := find_device(self.device)).type != "cpu":
                 encoder = copy.deepcopy(encoder).to(device)
             sets = as_bag_list(X)
             vectors = np.empty((len(sets), encoder.dimension), np.float32)
 
             def code(number: int) -> Tensor:
-                descriptors, positions = _described(encoder.descriptor, sets, number)
+                descriptors, positions = _read_set(encoder.descriptor, sets, number)
                 return encoder.code(Batch.of([descriptors], [positions]))
 
             for row, vector in enumerate(parallel_map(code, range(len(sets)))):
                 vectors[row] = vector.numpy(force=True)
         coder: Any = encoder.coder
-        if self.gmm is not None and "variance" in coder.gradients:  # which comes last
+        if self.gmm is not None and "variance" in coder.gradients:
+            # scikit-image gives that gradient, which comes last, the other sign.
             by_region = vectors.reshape(len(sets), len(coder.regions.membership), coder.width)
             by_region[..., -self.gmm.means_.size :] *= -1
         return vectors
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Learn the vocabulary from these sets, and return their vectors (N, dimension)."""
+        """Learn the vocabulary from these samples, and encode them.
+
+        Parameters
+        ----------
+        X : sequence of N sets
+            The samples, as in ``fit``.
+        y : None
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        vectors : ndarray of shape (N, dimension), in float32
+            An empty set, or None, gives zeros.
+        """
         sets = as_bag_list(X)  # an iterator can be read only once
         return self.fit(sets).transform(sets)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """A name for each dimension: ``fishervectorencoder0`` and so on."""
+        """Name each dimension of the vectors.
+
+        Parameters
+        ----------
+        input_features : None
+            Not used. scikit-learn's pipelines pass it.
+
+        Returns
+        -------
+        names : ndarray of shape (dimension,)
+            ``fishervectorencoder0``, ``fishervectorencoder1`` and so on.
+        """
         width = self.transform([]).shape[1]
         return np.array([f"fishervectorencoder{n}" for n in range(width)], object)
 
@@ -190,30 +365,32 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         return self.gmm is not None or hasattr(self, "_encoder")
 
     def __sklearn_clone__(self) -> Self:
-        """Cloning would otherwise leave ``gmm`` unfitted."""
+        """Copy the arguments whole, since scikit-learn's way would leave ``gmm`` unfitted."""
         return type(self)(**copy.deepcopy(self.get_params(deep=False)))
 
     def _settings(self) -> ChannelSettings:
-        given = {k: v for k, v in self.get_params(deep=False).items() if k not in _OWN}
+        """Return the arguments as the ``features.*`` settings of one channel."""
+        given = {k: v for k, v in self.get_params(deep=False).items() if k not in _OWN_ARGUMENTS}
         given = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
         if given["gradients"] == "auto":
             given["gradients"] = ChannelSettings().gradients if self.gmm is None else GRADIENTS
         return ChannelSettings(**given)
 
-    def _learn(self, sets: list[Any]) -> Encoder:
+    def _fit_encoder(self, sets: list[Any]) -> Encoder:
+        """Learn the PCA and the GMM from the sets, and return their encoder."""
         settings = self._settings()
-        shapes = [np.shape(_pair(each)[0]) for each in sets]
+        shapes = [np.shape(_with_positions(each)[0]) for each in sets]
         if not (widths := [shape[1] for shape in shapes if len(shape) == 2 and all(shape)]):
             raise FvsvmError("X holds no descriptors: pass a list of arrays (T, D).")
         settings.dimension(widths[0])
         descriptor = GivenDescriptors(widths[0]).to(find_device(self.device))
         seed = seed_of(self.random_state)
-        describe = partial(parallel_map, partial(_described, descriptor, sets))
+        describe = partial(parallel_map, partial(_read_set, descriptor, sets))
         vocabulary = fit_vocabulary(describe, len(sets), descriptor, settings, seed)
         return vocabulary.encoder(descriptor, settings)
 
-    def _adopt(self) -> Encoder:
-        """About the mixture's centre, where float32 is precise enough."""
+    def _encoder_of_gmm(self) -> Encoder:
+        """Build the encoder of ``gmm``, about the mixture's centre so that float32 suffices."""
         gmm, wanted = self.gmm, "a fitted GaussianMixture with covariance_type='diag'"
         valid = getattr(gmm, "covariance_type", None) == "diag" and hasattr(gmm, "means_")
         require(valid, "gmm", type(gmm).__name__, wanted)
@@ -226,14 +403,16 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
         return vocabulary.encoder(GivenDescriptors(len(mean)), self._settings())
 
 
-def _pair(item: Any) -> tuple[Any, Any]:
+def _with_positions(item: Any) -> tuple[Any, Any]:
+    """Return a set's descriptors, and its positions or None."""
     if isinstance(item, tuple) and len(item) == 2 and (item[0] is None or np.ndim(item[0]) == 2):
         return item
     return item, None
 
 
-def _described(descriptor: Any, sets: list[Any], number: int) -> tuple[Tensor, Tensor]:
-    bag, given = _pair(sets[number])
+def _read_set(descriptor: Any, sets: list[Any], number: int) -> tuple[Tensor, Tensor]:
+    """Check one of the sets, and return its descriptors (T, D) and their positions (T, 2)."""
+    bag, given = _with_positions(sets[number])
     try:
         descriptors, positions = descriptor(read_bag(bag, descriptor.dimension))
     except FvsvmError as error:

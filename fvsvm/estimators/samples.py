@@ -1,12 +1,4 @@
-"""MERGED: A Python caller's images and labels, as the pipeline's samples.
-
-Keep a row's copies from validating it.
-
-Near-copies share a group. Equal rows become one with their summed weight, in an order that only
-content decides, so a weight of 3 gives the same model as three copies.
-
-A Python caller's vectors, labels and weights, as the datasets of a fit.
-"""
+"""Turn a user's vectors into the trainer's datasets, and a user's images into a manifest."""
 
 import dataclasses
 from collections import Counter
@@ -23,7 +15,7 @@ from fvsvm.data.arrays.values import as_array, as_numbers, as_stored, is_bfloat1
 from fvsvm.data.images.loading import ImageLike, LazyImage, as_image_list
 from fvsvm.data.labels import Label, Labels, first_few
 from fvsvm.data.manifest import Manifest, Sample
-from fvsvm.estimators.targets import relative
+from fvsvm.estimators.targets import relative_weights
 from fvsvm.evaluation.duplicates import find_vector_copies, join_groups
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
@@ -32,10 +24,17 @@ from fvsvm.training.folds import is_tiny
 from fvsvm.training.moments import TOO_FAR, find_outliers
 
 _WIDE = 1e4  # lists and whole numbers beyond this may have digits that float32 would lose
+_LEAST_COPIES = 1 / 20  # of the rows; with fewer, and equal weights, none are merged
+# Features with few values make rows equal by chance. Each is then a sample of its own, and folds
+# that held out all its equals would mislead. It shows in so many copies of the mean row,
+_CHANCE_COPIES = 10
+_CHANCE_CONFLICTS = 1 / 10  # or in this share of rows whose vector has another label too
+_FIRST_COLUMNS, _GROWTH = 8, 4  # the width of the first slab that is compared, and its growth
+_BLOCK_VALUES = 1 << 16  # that are hashed at a time
 
 
 def read_matrix(estimator: Any, X: Any, name: str = "X", *, reset: bool = False) -> np.ndarray:
-    """Floats (N, D), with scikit-learn's checks of the columns. Floats are not copied."""
+    """Return ``X`` as floats (N, D), after scikit-learn's checks. Floats are not copied."""
     X = as_stored(X) if isinstance(X, torch.Tensor) else X
     if name != "X" and np.ndim(X) == 2 and np.shape(X)[1] != estimator.n_features_in_:
         raise FvsvmError(
@@ -57,8 +56,10 @@ def read_matrix(estimator: Any, X: Any, name: str = "X", *, reset: bool = False)
     return x
 
 
-def weighed(x: np.ndarray, labels: Labels, weights: np.ndarray, first_id: int = 0) -> Dataset:
-    """Without the rows of no weight."""
+def weighted_dataset(
+    x: np.ndarray, labels: Labels, weights: np.ndarray, first_id: int = 0
+) -> Dataset:
+    """Return the rows as a dataset with these weights, without those of weight 0."""
     data = dataclasses.replace(Dataset.of(x, labels, first_id), weights=weights)
     return data if weights.all() else data.take(weights > 0)
 
@@ -73,33 +74,31 @@ def without_outliers(data: Dataset, name: str, first_id: int = 0) -> Dataset:
 
 
 def splits_of(train: Dataset, val: Dataset | None, *, refit: bool) -> Splits:
-    """Both have weights, on one scale. Equal weights become none."""
+    """Return the splits of a fit, from datasets whose weights are on one scale."""
     if val is None:
-        return Splits(evened(train))
-    whole = evened(train.concat(val))
-    train_part, val_part = evened(train), evened(val)
+        return Splits(with_relative_weights(train))
+    whole = with_relative_weights(train.concat(val))
+    train_part, val_part = with_relative_weights(train), with_relative_weights(val)
     if whole.weights is not None and train_part.weights is not None:  # folds may mix the two
         train_part = dataclasses.replace(train, weights=whole.weights[: len(train)])
         val_part = dataclasses.replace(val, weights=whole.weights[len(train) :])
     return Splits(train_part, val_part, whole if refit else None)
 
 
-def evened(data: Dataset) -> Dataset:
+def with_relative_weights(data: Dataset) -> Dataset:
+    """Scale a dataset's weights to at most 1, or drop them if they are equal."""
     assert data.weights is not None
-    return dataclasses.replace(data, weights=relative(data.weights))
+    return dataclasses.replace(data, weights=relative_weights(data.weights))
 
 
-_LEAST_COPIES = 1 / 20  # of the rows; with fewer, and equal weights, nothing changes
-# Features with few values make rows equal by chance. Each is then a sample of its own, and folds
-# that held out all its equals would mislead. It shows in so many copies of the mean row,
-_CHANCE_COPIES = 10
-_CHANCE_CONFLICTS = 1 / 10  # or in this share of rows whose vector has another label too
-_FIRST_COLUMNS, _GROWTH = 8, 4
-_BLOCK_VALUES = 1 << 16
+# Copies among the vectors
 
 
 def with_copies_grouped(train: Dataset, val: Dataset | None) -> Dataset:
-    """Join the groups of near-copies, unless ``val`` is so large that no fold is drawn."""
+    """Join the groups of near-copies, so that none validates another.
+
+    Nothing changes if ``val`` is so large that no fold is drawn.
+    """
     if val is not None and not is_tiny(val):
         return train
     copies = find_vector_copies(train.vectors, train.labels.strata())
@@ -112,14 +111,18 @@ def with_copies_grouped(train: Dataset, val: Dataset | None) -> Dataset:
 
 
 def merge_copies(data: Dataset, x: np.ndarray, *, grouped: bool) -> Dataset:
-    """``data`` has weights, and its ids are rows of ``x``. Copies in two groups stay apart."""
+    """Merge equal rows into one with their summed weight, in an order that only content decides.
+
+    A weight of 3 then gives the same model as three copies. ``data`` has weights, and its ids are
+    rows of ``x``. If it is ``grouped``, copies in two groups stay apart.
+    """
     assert data.weights is not None
-    fewest = _LEAST_COPIES * len(data) if relative(data.weights) is None else 0
+    fewest = _LEAST_COPIES * len(data) if relative_weights(data.weights) is None else 0
     if (vectors := _rank_rows(x, data.ids, fewest)) is None:
         return data
     labels = data.labels.values.reshape(len(data), -1)
-    samples = _refined(vectors, _hashes(labels, np.arange(len(data)), slice(None)))
-    ranks = _refined(samples, data.groups) if grouped else samples
+    samples = _break_ties(vectors, _row_hashes(labels, np.arange(len(data)), slice(None)))
+    ranks = _break_ties(samples, data.groups) if grouped else samples
     _, firsts = np.unique(ranks, return_index=True)
     conflicts = (samples.max() - vectors.max()) / (samples.max() + 1)
     by_chance = len(data) > _CHANCE_COPIES * len(firsts) or conflicts > _CHANCE_CONFLICTS
@@ -129,28 +132,28 @@ def merge_copies(data: Dataset, x: np.ndarray, *, grouped: bool) -> Dataset:
 
 
 def _rank_rows(x: np.ndarray, rows: np.ndarray, fewest: float) -> np.ndarray | None:
-    """Numbers (N,) that equal rows share, or None as soon as under ``fewest`` can be copies.
+    """Return numbers (N,) that equal rows share, or None if under ``fewest`` rows are copies.
 
     Ever wider slabs of columns are read, of only those rows that are still tied.
     """
     ranks, start, width = np.zeros(len(rows), int), 0, _FIRST_COLUMNS
     while start < x.shape[1] and (is_tied := np.bincount(ranks)[ranks] > 1).any():
         keys = np.zeros(len(rows), np.uint64)
-        keys[is_tied] = _hashes(x, rows[is_tied], slice(start, start + width))
+        keys[is_tied] = _row_hashes(x, rows[is_tied], slice(start, start + width))
         if np.count_nonzero(np.diff(np.sort(keys[is_tied])) == 0) < fewest:
             return None
-        ranks, start, width = _refined(ranks, keys), start + width, width * _GROWTH
+        ranks, start, width = _break_ties(ranks, keys), start + width, width * _GROWTH
     return ranks
 
 
-def _refined(ranks: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """New ranks from 0, in which ``keys`` break the ties."""
+def _break_ties(ranks: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return new ranks from 0, in which ``keys`` break the ties."""
     _, places = np.unique(keys, return_inverse=True)
     return np.unique(ranks * len(ranks) + places, return_inverse=True)[1]
 
 
-def _hashes(x: np.ndarray, rows: np.ndarray, columns: slice) -> np.ndarray:
-    """64 bits (N,) from each row's values, whatever their type."""
+def _row_hashes(x: np.ndarray, rows: np.ndarray, columns: slice) -> np.ndarray:
+    """Return a 64-bit hash (N,) of each row's values in these columns, whatever their type."""
     width = x[:0, columns].shape[1]
     factors = np.random.default_rng(0).integers(1 << 64, size=width, dtype=np.uint64) | 1
     hashes, step = np.empty(len(rows), np.uint64), max(_BLOCK_VALUES // width, 1)
@@ -162,8 +165,11 @@ def _hashes(x: np.ndarray, rows: np.ndarray, columns: slice) -> np.ndarray:
     return hashes
 
 
-def images_in(given: Any) -> list[ImageLike]:
-    """As ``as_image_list``, where one row is one sample, as everywhere in scikit-learn."""
+# Images
+
+
+def read_image_list(given: Any) -> list[ImageLike]:
+    """Return a user's images as a list, in which a row of an array or a table is one image."""
     if isinstance(given, set | frozenset):
         raise FvsvmError("A set of images has no order to match labels by: pass a list.")
     shape = tuple(getattr(given, "shape", ()))
@@ -181,8 +187,8 @@ def images_in(given: Any) -> list[ImageLike]:
 
 
 def samples_of(images: Any) -> list[Sample]:
-    """A path is called by itself, and any other image by its place."""
-    items: list[Any] = images_in(images)
+    """Return a user's images as samples, each named by its path or else by its place."""
+    items: list[Any] = read_image_list(images)
     if not items:
         raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
     return [
@@ -193,7 +199,7 @@ def samples_of(images: Any) -> list[Sample]:
 def manifest_of(
     samples: list[Sample], values: np.ndarray, names: Sequence[Label], split: str
 ) -> Manifest:
-    """All in one ``split``. ``values`` are class numbers (N,), or a label matrix (N, C)."""
+    """Return a manifest of one ``split``. ``values`` are class numbers (N,) or a matrix (N, C)."""
     text, count = Counter(map(str, names)).most_common(1)[0]
     if count > 1:
         raise FvsvmError(f"y has two classes that are both written {text}: use one type for it.")

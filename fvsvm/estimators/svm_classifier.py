@@ -1,40 +1,38 @@
-"""MERGED: The trainer as a scikit-learn estimator.
-
-From scores (N, C) to what a scikit-learn classifier returns.
-"""
+"""``SVMClassifier``: the trainer of linear classifiers as a scikit-learn estimator."""
 
 import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fvsvm.data.arrays.values import widened
 from fvsvm.data.hierarchy import read_costs
 from fvsvm.data.labels import Labels, meaning_of_minus_one, plain_marks
-from fvsvm.estimators.arguments import deadline_of, seed_of, training_settings, working
+from fvsvm.estimators.arguments import deadline_of, estimator_call, seed_of, training_settings
+from fvsvm.estimators.pickling import CALIBRATION, STREAM, TENSOR, TRAINED_ON, PicklableEstimator
 from fvsvm.estimators.samples import (
-    evened,
     merge_copies,
     read_matrix,
     splits_of,
-    weighed,
+    weighted_dataset,
     with_copies_grouped,
+    with_relative_weights,
     without_outliers,
 )
 from fvsvm.estimators.targets import (
+    class_names,
     classes_of,
     encode_targets,
-    names_of,
     read_groups,
     read_targets,
     read_weights,
-    relative,
-    weighed_targets,
+    relative_weights,
+    without_weightless_classes,
 )
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.inference import Channel, ScoreBlocks, block_rows
@@ -56,55 +54,115 @@ from fvsvm.svm.losses import contenders, loss_schemas
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.online import Stream, partial_fit
 
-
-def predictions(scores: ScoreBlocks, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
-    return scores.above_zero() if multilabel else classes[scores.best()]
+_CALIBRATION_SAMPLES = 1024  # of a `partial_fit` batch, on which its probabilities are calibrated
 
 
-@computing()
-def quality(
-    scores: ScoreBlocks,
-    classes: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    *,
-    multilabel: bool,
-) -> float:
-    """Accuracy or, for several labels, mean average precision."""
-    if not multilabel:
-        right = classes[scores.best()].astype(object) == targets.astype(object)
-        return float(np.average(right, weights=weights / weights.max()))
-    shaped = np.empty((scores.samples, len(classes)), np.int8)
-    labels = Labels.of(encode_targets(targets, classes, shaped, "y"), classes.tolist())
-    card, start = MetricAccumulator(evened(weighed(shaped, labels, weights))), 0
-    for block in scores.blocks:
-        if (counts := weights[start : start + len(block)] > 0).any():
-            card.add(torch.from_numpy(block[counts])[:, None])
-        start += len(block)
-    return card.metrics()["map"].item()
-
-
-_ROUGH_CALIBRATION = 1024  # samples of a `partial_fit` batch
-
-
-class SVMClassifier(ClassifierMixin, BaseEstimator):
+class SVMClassifier(ClassifierMixin, PicklableEstimator):
     """A linear SVM trained by SGD, which chooses its own settings on validation data.
 
-    The arguments are the config keys ``loss.*``, ``sgd.*`` and ``time_budget``, and
-    docs/reference.md explains each. ``X`` is an array, a tensor or a data frame (N, D). ``y`` is a
-    label for each row or, for several labels, a matrix (N, C) of 1 for yes, 0 for no and -1 for
-    ignore.
+    Most arguments are the config keys ``loss.*`` and ``sgd.*`` without their prefix.
+    docs/settings.md says what ``"auto"`` does for each.
 
-    Fitting sets ``classes_``, ``coef_`` (C, D), ``intercept_`` (C,), ``selected_`` (the settings
-    that were used) and ``n_iter_`` (the passes). Two classes share one row, as in scikit-learn.
+    Parameters
+    ----------
+    loss : str, default="ovr"
+        ``"ovr"`` (one-vs-rest), ``"mul"`` (multiclass), ``"rnk"`` (ranking), ``"war"`` (weighted
+        ranking), ``"softmax"`` or ``"squared_hinge"``. ``"auto"`` keeps the best of them.
+    beta : float or str, default="auto"
+        β, the negatives that ``"ovr"`` shows a class for each positive, or ``"all"``.
+    cost : str, default="auto"
+        The margin of ``"mul"``, ``"rnk"`` and ``"war"``: from ``hierarchy``, or ``"flat"`` for 1.
+    eta : float or str, default="auto"
+        The step size η.
+    weight_decay : float, str or None, default=None
+        The L2 penalty λ, or ``"auto"`` to search for it. None is 0, except for ranking on few
+        samples.
+    schedule : str, default="auto"
+        ``"constant"`` steps, or ``"decaying"`` ones, which need λ > 0.
+    batch_size : int, default=1
+        The samples in a step.
+    max_epochs : int, default=300
+        The most passes over the samples.
+    min_epochs : int or str, default="auto"
+        The earliest pass that may be kept.
+    early_stopping : bool, default=True
+        Keep the pass that validates best. False makes exactly ``max_epochs`` passes.
+    patience : int or str, default="auto"
+        The passes to wait for a gain.
+    min_delta : float, default=0.0
+        What a gain must exceed, as a fraction.
+    metric : str, default="auto"
+        What validation measures, such as ``"top1"``, ``"top1_per_class"`` or ``"map"``.
+    refit : bool or str, default="auto"
+        True trains the final model on ``X_val`` as well as ``X``.
+    class_weight : dict, str or None, default=None
+        A weight for each class, or ``"balanced"`` to draw all classes equally often.
+    hierarchy : str, os.PathLike or None, default=None
+        A file with the classes' hierarchy.
+    shuffle : bool, default=True
+        Take the samples in a new order in each pass.
+    replacement : bool, default=False
+        Draw the samples, or the negatives of ``"ovr"``, with replacement.
+    fit_intercept : bool, default=True
+        Learn a bias.
+    center : bool or str, default="auto"
+        Subtract the mean vector while training.
+    average : bool or str, default="auto"
+        Keep a running mean of the weights as the result.
+    precondition : str, default="auto"
+        Rescale the vectors while training: ``"whiten"``, ``"standardize"`` or ``"none"``.
+    dtype : str, default="auto"
+        ``"float32"`` or ``"float64"`` weights. ``"auto"`` takes the second only for such input.
+    time_budget : float or None, default=None
+        The seconds that ``fit`` may take.
+    verbose : bool, default=False
+        Show the progress.
+    random_state : int, RandomState or None, default=None
+        The seed. None draws one from NumPy's global generator.
+    device : str or torch.device, default="auto"
+        ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (C,)
+        The labels, in the order of the columns.
+    coef_ : ndarray of shape (C, D)
+        The weights, for the vectors as they were given. Two classes share one row.
+    intercept_ : ndarray of shape (C,)
+        The bias of each row of ``coef_``.
+    selected_ : dict
+        The settings that were used.
+    n_iter_ : int
+        The passes that the weights were trained for. It is 1 after ``partial_fit``.
+    n_features_in_ : int
+        D.
+    feature_names_in_ : ndarray of shape (D,)
+        The names of a data frame's columns, if they are text.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> import fvsvm
+    >>> X, y = load_iris(return_X_y=True)
+    >>> svm = fvsvm.SVMClassifier(loss="softmax", random_state=0).fit(X[::2], y[::2])
+    >>> svm.score(X[1::2], y[1::2]) > 0.9
+    True
+    >>> svm.coef_.shape
+    (3, 4)
     """
 
-    time_budget: float | None = None  # for pickles of release 1
-    cost: str = JointSettings.cost
-    precondition: str = SgdSettings.precondition
-    _trained_on: TrainedOn | None = None  # unknown after `partial_fit`
-    _shift: float | torch.Tensor = 0.0  # the part of the bias that `fit` added after SGD
-    _minus_one: str | None = "no"  # what it has meant in the label matrices of training
+    __module__ = "fvsvm"  # the name that a pickle stores
+    _converters: ClassVar = {
+        "_calibration": CALIBRATION,
+        "_shift": TENSOR,
+        "_stream": STREAM,
+        "_trained_on": TRAINED_ON,
+    }
+
+    _minus_one: str | None  # what -1 has meant in the label matrices of training
+    _shift: float | torch.Tensor  # the part of the bias that `fit` added after SGD, if it has run
+    _stream: Stream  # where `partial_fit` goes on from
+    _trained_on: TrainedOn | None  # unknown after `partial_fit`
 
     def __init__(
         self,
@@ -176,14 +234,30 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         *,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Train from zero. Without ``X_val``, settings are cross-validated and all of X is used.
+        """Choose the settings that are left at ``"auto"``, and train from zero on all of ``X``.
 
-        A row is drawn, and counts in validation and calibration, in proportion to its weight.
-        Near-copies, and rows with the same value in ``groups``, stay on one side of every fold.
-        ``X_val`` only chooses the settings, unless ``refit`` is true. ``sample_weight_val`` weighs
-        its rows, on the scale of ``sample_weight``.
+        Parameters
+        ----------
+        X : array, tensor or data frame of shape (N, D)
+            The vectors. They need no scaling.
+        y : array-like of shape (N,) or (N, C)
+            A label of any type for each row. For several labels, a matrix of 1 for yes, 0 for no
+            and -1 for ignore.
+        X_val, y_val : like X and y, default=None
+            The samples on which the settings are chosen. They train only if ``refit`` is true.
+            Without them, the settings are cross-validated.
+        sample_weight : array-like of shape (N,), default=None
+            A row is drawn, and counts in validation and calibration, in proportion to its weight.
+        groups : array-like of shape (N,), default=None
+            Rows with the same value stay on one side of every fold, as near-copies do.
+        sample_weight_val : array-like, default=None
+            The weights of the rows of ``X_val``, on the scale of ``sample_weight``.
+
+        Returns
+        -------
+        self : SVMClassifier
         """
-        with working(self, verbose=self.verbose):
+        with estimator_call(self, verbose=self.verbose):
             deadline = deadline_of(self)
             if (X_val is None) != (y_val is None):
                 raise FvsvmError("X_val and y_val go together: pass both, or neither.")
@@ -191,13 +265,14 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 raise FvsvmError("sample_weight_val weighs X_val: pass that too, or neither.")
             x = read_matrix(self, X, reset=True)
             targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
-            targets = weighed_targets(targets, weights)
+            targets = without_weightless_classes(targets, weights)
             self._minus_one, targets = meaning_of_minus_one(targets), plain_marks(targets)
             classes = classes_of(targets)
-            train, val = self._dataset(x, targets, classes, weights), None
+            train = self._dataset(x, targets, classes, weights)
             loss, sgd = self._settings(train, x, classes)
             if groups is not None:
                 train = dataclasses.replace(train, groups=read_groups(groups, len(x))[train.ids])
+            val = None
             if X_val is not None:
                 val = self._validation(X_val, y_val, sample_weight_val, train, classes)
             if sgd.has_open_steps() and sgd.shuffle:
@@ -215,22 +290,44 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
             seen = vector_checksums(train.vectors.concat(val.vectors) if val else train.vectors)
         self._trained_on = TrainedOn.of(VECTORS, seen)
         self._shift = torch.as_tensor(fitted.shift, dtype=fitted.bias.dtype).cpu()
-        self._adopt(classes, fitted.weight, fitted.bias, fitted.calibration, fitted.selected)
-        weight, bias = self._head
+        weight, bias = fitted.weight.cpu(), fitted.bias.cpu()
+        self._set_fitted(classes, weight, bias, fitted.calibration, fitted.selected)
         self._stream = fitted.stream._replace(weights=(weight, bias - self._shift))
         return self
 
     @computing()
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Make one pass over these samples. The first call needs all the ``classes``.
+        """Make one pass over these samples, from the weights so far.
 
-        ``sample_weight`` shares out the steps of this pass among them.
+        There is no search: ``"auto"`` is what an earlier ``fit`` chose, or else a first guess.
+
+        Parameters
+        ----------
+        X, y : array-like
+            A batch of samples and their labels, as in ``fit``.
+        classes : array-like of shape (C,), default=None
+            All the labels that will ever come. The first call needs them, unless ``y`` is a matrix.
+        sample_weight : array-like of shape (N,), default=None
+            The rows' shares in the steps of this pass.
+
+        Returns
+        -------
+        self : SVMClassifier
+
+        Examples
+        --------
+        >>> import fvsvm
+        >>> svm = fvsvm.SVMClassifier(random_state=0)
+        >>> for batch in [[[0, 0], [5, 0]], [[0, 1], [5, 1]]] * 5:
+        ...     svm = svm.partial_fit(batch, ["left", "right"], classes=["left", "right"])
+        >>> svm.predict([[6, 0]]).tolist()
+        ['right']
         """
-        with working(self, verbose=self.verbose):
+        with estimator_call(self, verbose=self.verbose):
             is_first = not hasattr(self, "classes_")
             x = read_matrix(self, X, reset=is_first)
             targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
-            targets = weighed_targets(targets, weights)
+            targets = without_weightless_classes(targets, weights)
             # A later batch may lack a 0 by chance, and must not change what -1 means.
             if is_first or meaning_of_minus_one(targets) == "ignore":
                 self._minus_one = meaning_of_minus_one(targets)
@@ -245,7 +342,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
                 classes = classes_of(targets) if is_first else self.classes_
             if not is_first and self._calibration.multilabel != (targets.ndim == 2):
                 raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
-            data = evened(self._dataset(x, targets, classes, weights))
+            data = with_relative_weights(self._dataset(x, targets, classes, weights))
             stream = Stream(seed_of(self.random_state)) if is_first else self._stream
             stream, candidate = partial_fit(
                 stream, data, *self._settings(data, x, classes), find_device(self.device)
@@ -254,42 +351,97 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         if stream.chosen:  # it follows a fit
             calibration, bias = self._calibration, bias + self._shift
         else:
-            sample = data.sample(_ROUGH_CALIBRATION)
+            sample = data.sample(_CALIBRATION_SAMPLES)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
             calibration = calibrate(scores, sample.labels, held_out=False, weights=sample.weights)
         self._stream, self._trained_on = stream, None
-        self._adopt(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
+        self._set_fitted(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Scores (N, C). For two classes, half the lead of the second one (N,)."""
+        """Score each row for each class.
+
+        Parameters
+        ----------
+        X : array, tensor or data frame of shape (N, D)
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        scores : ndarray of shape (N, C) or (N,)
+            Higher is more likely. With two classes, half of the second one's lead.
+        """
         scores = self._scores(X).gather()
         return scores[:, 1] if len(self.coef_) < len(self.classes_) else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's best class (N,). For several labels, 1 where a score is above 0 (N, C)."""
+        """Label each row.
+
+        Parameters
+        ----------
+        X : array, tensor or data frame of shape (N, D)
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        labels : ndarray of shape (N,) or (N, C)
+            The best class. With several labels, a matrix with 1 where a score is above 0.
+        """
         scores = self._scores(X)
-        return predictions(scores, self.classes_, multilabel=self._calibration.multilabel)
+        return predicted_labels(scores, self.classes_, multilabel=self._calibration.multilabel)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities (N, C), in the same order as the scores."""
-        scores, chances = self._scores(X), self._calibration.probabilities
-        return scores.gather(lambda block: chances(torch.from_numpy(block)).numpy())
+        """Estimate the calibrated probability of each class.
+
+        Parameters
+        ----------
+        X : array, tensor or data frame of shape (N, D)
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (N, C)
+            In the order of ``classes_``. A row sums to 1, unless there are several labels.
+        """
+        return self._scores(X).probabilities(self._calibration)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. For several labels, mean average precision."""
+        """Measure the accuracy or, with several labels, the mean average precision.
+
+        Parameters
+        ----------
+        X : array, tensor or data frame of shape (N, D)
+            The samples, as in ``fit``.
+        y : array-like of shape (N,) or (N, C)
+            Their true labels.
+        sample_weight : array-like of shape (N,), default=None
+            How much each row counts.
+
+        Returns
+        -------
+        score : float
+            From 0 to 1.
+        """
         scores = self._scores(X)
         targets = plain_marks(read_targets(y, scores.samples), self._minus_one)
         weights = read_weights(sample_weight, scores.samples)
         multilabel = self._calibration.multilabel
-        return quality(scores, self.classes_, targets, weights, multilabel=multilabel)
+        return default_score(scores, self.classes_, targets, weights, multilabel=multilabel)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file that ``fvsvm.load`` opens. An existing folder gets the usual name."""
+        """Write the model to a file that ``fvsvm.load`` and the commands open.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to write. An existing folder gets ``model.safetensors``.
+        """
         check_is_fitted(self)
-        weight, bias = map(torch.tensor, self._rows())
+        weight, bias = map(torch.tensor, self._class_rows())
         channels = [Channel(None, weight, bias)]
-        Model(names_of(self.classes_), channels, self._calibration, {}, self._trained_on).save(path)
+        Model(class_names(self.classes_), channels, self._calibration, {}, self._trained_on).save(
+            path
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -303,35 +455,37 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def _dataset(
         self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray, weights: np.ndarray
     ) -> Dataset:
+        """Return the training set, without rows of no weight or, if η is searched, far off."""
         costs = None if self.hierarchy is None else read_costs(self.hierarchy, classes.tolist())
         values = encode_targets(targets, classes, targets, "y")
-        data = weighed(x, Labels.of(values, names_of(classes), costs), weights)
+        data = weighted_dataset(x, Labels.of(values, class_names(classes), costs), weights)
         return without_outliers(data, "X") if is_one_of(self.eta, ["auto"]) else data
 
     def _validation(
         self, X_val: Any, y_val: Any, sample_weight: Any, train: Dataset, classes: np.ndarray
     ) -> Dataset:
-        """Without weights of its own, a row weighs as much as the mean row of ``train``."""
+        """Return the validation set. By default a row weighs as much as the mean training row."""
         assert train.weights is not None
         x = read_matrix(self, X_val, "X_val")
         weights = read_weights(sample_weight, len(x), name="sample_weight_val")
         if sample_weight is None:
-            are_equal = relative(train.weights) is None  # a mean of equal numbers may round
+            are_equal = relative_weights(train.weights) is None  # a mean of equal numbers may round
             weights *= train.weights[0] if are_equal else train.weights.mean()
-        targets = weighed_targets(read_targets(y_val, len(x), "_val"), weights)
+        targets = without_weightless_classes(read_targets(y_val, len(x), "_val"), weights)
         targets = plain_marks(targets, self._minus_one)
         values = encode_targets(targets, classes, train.labels.values, "y_val")
         labels = Labels.of(values, train.labels.names, train.labels.costs)
         first = max(train.ids.max(), train.groups.max()) + 1
-        return without_outliers(weighed(x, labels, weights, first), "X_val", first)
+        return without_outliers(weighted_dataset(x, labels, weights, first), "X_val", first)
 
     def _settings(
         self, data: Dataset, x: np.ndarray, classes: np.ndarray
     ) -> tuple[LossSettings, SgdSettings]:
+        """Return the arguments as the trainer's settings, for these samples."""
         dtype = "float64" if x.dtype == np.float64 else "float32"
         return training_settings(self, classes, multilabel=data.labels.multilabel, dtype=dtype)
 
-    def _adopt(
+    def _set_fitted(
         self,
         classes: np.ndarray,
         weight: torch.Tensor,
@@ -339,20 +493,52 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         calibration: Calibration,
         selected: dict[str, Any],
     ) -> None:
-        self._head, self._calibration = (weight.cpu(), bias.cpu()), calibration
-        rows = [part.numpy() for part in self._head]
+        """Set the fitted attributes. Two classes get one row, as in scikit-learn."""
+        self._calibration = calibration
+        rows = [weight.numpy(), bias.numpy()]
         if len(classes) == 2 and not calibration.multilabel:
             rows = [(part[1:] - part[:1]) / 2 for part in rows]
         self.classes_, (self.coef_, self.intercept_) = classes, rows
         self.selected_, self.n_iter_ = selected, selected["epochs"]
 
-    def _rows(self) -> list[np.ndarray]:
-        """W and the bias, with a row for each class."""
+    def _class_rows(self) -> list[np.ndarray]:
+        """Return ``coef_`` and ``intercept_`` with a row for each class, even if there are two."""
         rows = [self.coef_, self.intercept_]
         return rows if len(self.coef_) == len(self.classes_) else [np.r_[-r, r] for r in rows]
 
     def _scores(self, X: Any) -> ScoreBlocks:
+        """Prepare to score ``X`` by ``coef_`` and ``intercept_``, which a user may edit."""
         check_is_fitted(self)
-        x, (weight, bias) = read_matrix(self, X), self._rows()
+        x = read_matrix(self, X)
+        weight, bias = self._class_rows()
         cuts = cuts_of(len(x), block_rows(x.shape[1], len(bias)))
         return ScoreBlocks((widened(x[cut]) @ weight.T + bias for cut in cuts), len(x))
+
+
+def predicted_labels(scores: ScoreBlocks, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
+    """Return each sample's best class (N,) or, for several labels, a matrix (N, C) of 0 and 1."""
+    return scores.above_zero() if multilabel else classes[scores.best()]
+
+
+@computing()
+def default_score(
+    scores: ScoreBlocks,
+    classes: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    *,
+    multilabel: bool,
+) -> float:
+    """Return the weighted accuracy or, for several labels, the mean average precision."""
+    if not multilabel:
+        right = classes[scores.best()].astype(object) == targets.astype(object)
+        return float(np.average(right, weights=weights / weights.max()))
+    shaped = np.empty((scores.samples, len(classes)), np.int8)
+    labels = Labels.of(encode_targets(targets, classes, shaped, "y"), classes.tolist())
+    data = with_relative_weights(weighted_dataset(shaped, labels, weights))
+    accumulator, start = MetricAccumulator(data), 0
+    for block in scores.blocks:
+        if (has_weight := weights[start : start + len(block)] > 0).any():
+            accumulator.add(torch.from_numpy(block[has_weight])[:, None])
+        start += len(block)
+    return accumulator.metrics()["map"].item()

@@ -1,6 +1,6 @@
-"""MERGED: An estimator's ``sample_weight`` and ``groups``.
+"""Check and convert an estimator's ``y``, ``groups`` and ``sample_weight``.
 
-An estimator's ``y``, from labels of any type to class numbers or a label matrix.
+Labels of any type become class numbers (N,), or a label matrix (N, C) if a sample has several.
 """
 
 from contextlib import suppress
@@ -53,6 +53,7 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
 
 
 def _rows_with_missing(targets: np.ndarray) -> np.ndarray:
+    """Return the numbers of the rows that hold NaN, infinity or None."""
     if targets.dtype.kind in "fmM":
         return (~np.isfinite(targets)).nonzero()[0]
     if targets.dtype.kind in "OT":
@@ -60,8 +61,8 @@ def _rows_with_missing(targets: np.ndarray) -> np.ndarray:
     return np.empty(0, int)
 
 
-def distinct(targets: np.ndarray) -> np.ndarray:
-    """Sorted, or in the order of their first rows if they cannot be compared."""
+def unique_labels(targets: np.ndarray) -> np.ndarray:
+    """Return the labels that occur: sorted, or as they first come if they cannot be compared."""
     if targets.ndim == 2:
         return np.arange(targets.shape[1])
     if targets.dtype != object:
@@ -73,14 +74,15 @@ def distinct(targets: np.ndarray) -> np.ndarray:
 
 
 def classes_of(targets: np.ndarray) -> np.ndarray:
-    if len(classes := distinct(targets)) < 2:
+    """Return the classes of a training set. Refuse fewer than two, and too many."""
+    if len(classes := unique_labels(targets)) < 2:
         raise FvsvmError(f"y has only one class ({classes[0]}): a classifier needs at least two.")
     require_few_classes(len(classes), "y")
     return classes
 
 
-def names_of(classes: np.ndarray) -> list[Label]:
-    """As a model's file can hold them."""
+def class_names(classes: np.ndarray) -> list[Label]:
+    """Return the classes as a model's file can hold them: numbers, booleans or text."""
     return [
         name if type(name) in (str, int, float, bool) else str(name) for name in classes.tolist()
     ]
@@ -89,7 +91,7 @@ def names_of(classes: np.ndarray) -> list[Label]:
 def encode_targets(
     targets: np.ndarray, classes: np.ndarray, like: np.ndarray, name: str
 ) -> np.ndarray:
-    """Class numbers or a label matrix, in the form of the array ``like``."""
+    """Return class numbers (N,) or a label matrix (N, C), whichever the array ``like`` is."""
     if targets.ndim != like.ndim or targets.shape[1:] not in ((), classes.shape):
         form = "a label for each row" if like.ndim == 1 else f"a matrix of {len(classes)} columns"
         raise FvsvmError(f"{name} has shape {targets.shape}: as in training, it must be {form}.")
@@ -107,7 +109,7 @@ def encode_targets(
 
 
 def as_values(given: Any, name: str) -> np.ndarray:
-    """An array in which each label, or group, keeps its type."""
+    """Convert to a dense array, in which each label or group keeps its type."""
     if issparse(given):
         return given.toarray()
     if isinstance(given, torch.Tensor):
@@ -123,8 +125,11 @@ def as_values(given: Any, name: str) -> np.ndarray:
         ) from error
 
 
+# Groups and weights
+
+
 def read_groups(groups: Any, count: int, samples: str = "rows") -> np.ndarray:
-    """A number (N,) for each group, from values of any type."""
+    """Return the number (N,) of each sample's group, from values of any type."""
     numbers: dict[Any, int] = {}
     given = _one_each(groups, count, "groups", samples).tolist()
     for row, group in enumerate(given):
@@ -139,7 +144,7 @@ def read_groups(groups: Any, count: int, samples: str = "rows") -> np.ndarray:
 def read_weights(
     sample_weight: Any, count: int, samples: str = "rows", name: str = "sample_weight"
 ) -> np.ndarray:
-    """A copy (N,) in float64. None stands for ones."""
+    """Check the weights, and return a copy (N,) in float64. None stands for ones."""
     if sample_weight is None:
         return np.ones(count)
     weights = as_numbers(_one_each(sample_weight, count, name, samples))
@@ -153,15 +158,15 @@ def read_weights(
     return weights.astype(float)
 
 
-def relative(weights: np.ndarray) -> np.ndarray | None:
-    """With 1 for the largest, or None if those above 0 are equal."""
+def relative_weights(weights: np.ndarray) -> np.ndarray | None:
+    """Scale weights so that the largest is 1. Return None if all those above 0 are equal."""
     return None if weights[weights > 0].min() == weights.max() else weights / weights.max()
 
 
-def weighed_targets(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each row of no weight gets the label of one that counts, so that it brings no class.
+def without_weightless_classes(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Give each row of weight 0 the label of one that counts, so that it brings no class.
 
-    The other rows keep their numbers, by which messages call them.
+    No row is dropped, since messages call them by their numbers.
     """
     if weights.all():
         return targets
@@ -169,6 +174,7 @@ def weighed_targets(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _one_each(given: Any, count: int, name: str, samples: str) -> np.ndarray:
+    """Convert to an array (N,), and refuse any other shape."""
     values = as_values(given, name)
     if values.shape != (count,):
         raise FvsvmError(

@@ -36,7 +36,7 @@ ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extractio
 PICKLE_FORMAT = 3  # of the state of a pickled model or estimator
 NO_FINGERPRINTS = no_fingerprints()
 _CURE = f"give the folder of a training run, or its {FILE_NAME}"
-_IN_A_PICKLE, _PICKLE_CURE = "this pickle's model", "copy the pickle again"
+_IN_A_PICKLE, _PICKLE_CURE = "<pickled model>", "copy the pickle again"
 _RECORD = "trained_on."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
