@@ -1,1 +1,6 @@
-"""Private. Lists samples, labels and splits, and loads one image."""
+"""Find a data set's samples, labels and splits, and read its images.
+
+A source (``sources/``) lists a data set as a ``Manifest`` (``manifest``), and ``splits`` draws the
+splits that it lacks. Pixels are read only later, one image at a time (``images/``). ``tables/`` and
+``arrays/`` parse the files that the sources of lists, vectors and bags are given.
+"""

@@ -1,4 +1,4 @@
-"""Zip and tar files, whose members are listed once and then read from where they lie."""
+"""Read the members of zip and tar files in place, without unpacking them."""
 
 import gzip
 import io
@@ -30,47 +30,17 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, NotImplementedError, zlib.error
 _DECOMPRESS = "decompress it to a plain .tar file"
 
 
-def is_archive(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
-
-
-def archive_stem(name: str) -> str:
-    return next(name[: -len(suffix)] for suffix in _SUFFIXES if name.lower().endswith(suffix))
-
-
-def safe_name(name: str) -> str | None:
-    """As a path below some folder, or None if it would lead out of that."""
-    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-    return "/".join(parts) if parts and ".." not in parts and parts[0][1:] != ":" else None
-
-
-def open_archive(path: Path) -> "Archive":
-    return _open(path, _stamp_of(path))
-
-
-def _stamp_of(path: Path) -> str:
-    stat = path.stat()
-    return ascii([path.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
-
-
-@lru_cache(maxsize=4)  # a source may name several places in one archive
-def _open(path: Path, stamp: str) -> "Archive":
-    name = path.name.lower()
-    if name.endswith(_UNSEEKABLE):
-        raise FvsvmError(f"{path} cannot be read in place: use a .zip, .tar or .tar.gz file.")
-    if name.endswith(_ZIP):
-        return _Zip(path, stamp)
-    return _Tar(path, stamp, _Gzip(path) if name.endswith(_GZIP) else _Plain(path))
-
-
 class Archive(ABC):
-    """``files`` has what it takes to read each member. ``notes`` tell of any that are left out."""
+    """The listing of a zip or tar file, from which any member can be read.
+
+    ``files`` maps each member's name to what locates it. ``notes`` describe those left out.
+    """
 
     def __init__(self, path: Path, stamp: str) -> None:
         self.path, self.stamp = path, stamp
         self.files: dict[str, Any] = {}
         self.notes: list[str] = []
-        self._odd: list[str] = []
+        self._skipped: list[str] = []
         try:
             self._list()
         except _DAMAGE as error:
@@ -79,15 +49,15 @@ class Archive(ABC):
             raise FvsvmError(
                 f"{path} is damaged, or is no archive ({first_line(error)}): fetch it again."
             ) from error
-        if self._odd:
+        if self._skipped:
             self.notes.append(
                 f"Members of {path} that are links, or whose names lead outside it, are left out: "
-                f"{len(self._odd):,}, as {self._odd[0]!a}"
+                f"{len(self._skipped):,}, as {self._skipped[0]!a}"
             )
 
     @cached_property
     def folders(self) -> dict[str, set[str]]:
-        """The names in each, where the top one is called ''."""
+        """Return the names inside each folder. The top folder is called ''."""
         found: dict[str, set[str]] = defaultdict(set, {"": set()})
         for name in self.files:
             while name:
@@ -103,18 +73,18 @@ class Archive(ABC):
         return found
 
     def is_as_listed(self) -> bool:
-        """Of its file, or of that of the archive that it lies in."""
+        """Return True if its file, or the archive that holds it, is unchanged since listing."""
         file = next(filter(Path.is_file, (self.path, *self.path.parents)), None)
         return file is not None and self.stamp.startswith(_stamp_of(file))
 
     def inner(self, name: str) -> "Archive":
-        """A member that is an archive itself."""
+        """Open a member that is an archive itself. Only a plain tar inside a tar can be opened."""
         raise FvsvmError(f"{self.path / name} cannot be read in place: take it out of its archive.")
 
     def _add(self, name: str, entry: Any) -> None:
-        """An ``entry`` of None is no plain file. Of two with one name, the later counts."""
+        """Record a member, over any of the same name. An ``entry`` of None is no plain file."""
         if entry is None or (safe := safe_name(name)) is None:
-            self._odd.append(name)
+            self._skipped.append(name)
         else:
             self.files[safe] = entry
             require_within(len(self.files), MAX_MEMBERS, self.path, "members or more", "split it")
@@ -127,6 +97,41 @@ class Archive(ABC):
 
     @abstractmethod
     def _read(self, entry: Any) -> bytes: ...
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def archive_stem(name: str) -> str:
+    """Return an archive's name without its suffix, which may be double, as ``.tar.gz`` is."""
+    return next(name[: -len(suffix)] for suffix in _SUFFIXES if name.lower().endswith(suffix))
+
+
+def safe_name(name: str) -> str | None:
+    """Return a member's name as a relative path, or None if it leads out of the archive."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    return "/".join(parts) if parts and ".." not in parts and parts[0][1:] != ":" else None
+
+
+def open_archive(path: Path) -> "Archive":
+    """Return the archive at ``path``. A recent listing is reused unless the file has changed."""
+    return _open(path, _stamp_of(path))
+
+
+def _stamp_of(path: Path) -> str:
+    stat = path.stat()
+    return ascii([path.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+
+
+@lru_cache(maxsize=4)  # a source may name several places in one archive
+def _open(path: Path, stamp: str) -> Archive:
+    name = path.name.lower()
+    if name.endswith(_UNSEEKABLE):
+        raise FvsvmError(f"{path} cannot be read in place: use a .zip, .tar or .tar.gz file.")
+    if name.endswith(_ZIP):
+        return _Zip(path, stamp)
+    return _Tar(path, stamp, _Gzip(path) if name.endswith(_GZIP) else _Plain(path))
 
 
 class _Zip(Archive):
@@ -156,7 +161,7 @@ def _zip_file(path: Path, stamp: str) -> zipfile.ZipFile:
 
 
 class _Tar(Archive):
-    """From ``start`` to ``end`` of a file's bytes."""
+    """A tar archive that lies between the bytes ``start`` and ``end`` of ``source``."""
 
     def __init__(
         self, path: Path, stamp: str, source: "_Plain", start: int = 0, end: int | None = None
@@ -210,7 +215,7 @@ class _Tar(Archive):
 
 
 class _Plain:
-    """A file's bytes. None stays open, since a set may have thousands."""
+    """Random access to a file's bytes. It never stays open, since a set may have thousands."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -224,11 +229,11 @@ class _Plain:
             return file.read(size)
 
     def require_within_limits(self, offset: int) -> None:
-        """Refuse to go this far into it."""
+        """Refuse an ``offset`` that shows a decompression bomb. A plain file has no such limit."""
 
 
 class _Gzip(_Plain):
-    """Its bytes once decompressed. An index lets reading start near any of them."""
+    """Random access to a gzip file's decompressed bytes, through an index of seek points."""
 
     def __init__(self, path: Path) -> None:
         from indexed_gzip import IndexedGzipFile

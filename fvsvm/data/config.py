@@ -10,10 +10,13 @@ SPLITS = ("train", "val", "test")
 UNASSIGNED = ""
 LIST_FORMATS = ("coco", "parquet", "webdataset")  # other names for `data=list`
 BY_FOLDER, NO_GROUPS = "folder", "none"  # the values of `data.groups` that are no pattern
+MAX_SLICE = 1 << 20  # the largest number of a slice in a stack of images
 
 
 @dataclass(kw_only=True)
 class DataSettings:
+    """The ``data.*`` settings that all sources share: splits, groups, hierarchy and filters."""
+
     val_fraction: float = 0.2
     test_fraction: float = 0.2
     hierarchy: str | None = None

@@ -1,7 +1,4 @@
-"""MERGED: Groups of samples that belong together, such as a patient's, and how they are shared out.
-
-Each sample's group: from its path, or from an array beside it.
-"""
+"""Assign samples to groups, such as patients, and share whole groups out among splits or folds."""
 
 import re
 from collections.abc import Sequence
@@ -19,9 +16,13 @@ from fvsvm.runtime.logging import log
 
 _ALONE = "(alone) "  # begins the name of the group that a sample forms by itself
 
+_REFINED = 20_000  # more groups than this are balanced by the first pass
+_PASSES = 5
+_SINGLE = 0.95  # groups per sample, from which most samples count as single
+
 
 def with_groups(manifest: Manifest, names: Sequence[str | None]) -> Manifest:
-    """From the name of each sample's group. A sample with None is a group of its own."""
+    """Return the manifest with groups, from a name for each sample. None is a group of its own."""
     if all(name is None for name in names):
         return manifest
     given = [
@@ -35,7 +36,7 @@ def with_groups(manifest: Manifest, names: Sequence[str | None]) -> Manifest:
 
 
 def groups_from_paths(manifest: Manifest, rule: str) -> list[str | None]:
-    """By ``data.groups``, from the samples' paths below their root."""
+    """Return each sample's group, read from its path by ``rule``, the value of ``data.groups``."""
     if rule != BY_FOLDER:
         return [_matched(rule, sample.name) for sample in manifest.samples]
     strata = manifest.labels().strata()
@@ -52,7 +53,7 @@ def groups_from_paths(manifest: Manifest, rule: str) -> list[str | None]:
 
 
 def log_groups(manifest: Manifest) -> None:
-    """Say what was taken for the groups, so that a wrong rule shows."""
+    """Log the number of groups and an example, so that a wrong rule shows."""
     assert manifest.groups is not None
     names = [name for name in manifest.group_names if not name.startswith(_ALONE)]
     lone = len(manifest.group_names) - len(names)
@@ -64,50 +65,23 @@ def log_groups(manifest: Manifest) -> None:
     warn_of_lookalikes(names, "groups")
 
 
-def _matched(pattern: str, path: str) -> str:
-    found = re.search(normalize("NFC", pattern), normalize("NFC", path))
-    if not found or not found[1]:
-        raise FvsvmError(
-            f"data.groups={pattern} finds no group in {path}: change the pattern, whose first "
-            "brackets must match a part of every path."
-        )
-    return found[1]
-
-
-def _subfolder(path: str, label: object, split: str) -> str | None:
-    """The one below the class. Where the path does not name the class, the file's own folder."""
-    folders = normalize("NFC", path).split("/")[:-1]
-    if folders and SPLIT_NAMES.get(folders[0].lower()) == split:
-        folders = folders[1:]
-    own = str(label).split("/")  # a nested class is several folders
-    for start in range(len(folders) if label is not None else 0):
-        if folders[start : (end := start + len(own))] == own:
-            return folders[end] if folders[end:] else None
-    return "/".join(folders) or None
-
-
-_REFINED = 20_000  # more groups than this are balanced by the first pass
-_PASSES = 5
-_SINGLE = 0.95  # groups for each sample
-
-
 def are_mostly_single(groups: np.ndarray) -> bool:
-    """Whether so few samples share a group that a draw need not weigh the groups' sizes."""
+    """Return True if so few samples share a group that a draw need not weigh the groups' sizes."""
     return len(np.unique(groups)) >= _SINGLE * len(groups)
 
 
 def partition_groups(
-    groups: np.ndarray, strata: np.ndarray, shares: Sequence[float], lots: np.ndarray
+    groups: np.ndarray, strata: np.ndarray, shares: Sequence[float], random_keys: np.ndarray
 ) -> np.ndarray:
-    """The part (G,) of each group, such that each part has about its share of every class.
+    """Return the part (G,) of each group, such that each part has about its share of every class.
 
     ``groups`` (N,) are numbered from 0, and ``strata`` (N,) are the samples' classes. Groups that
-    hold most of a class go first, and those of like weight in the order of their ``lots`` (G,).
-    Each goes where it adds least to the squared error of the classes' shares.
+    hold most of a class go first, and those of like weight in the order of their ``random_keys``
+    (G,). Each goes where it adds least to the squared error of the classes' shares.
     """
     fractions = csr_array((1 / np.bincount(strata)[strata], (groups, strata)))
     heaviest = np.maximum.reduceat(fractions.data, fractions.indptr[:-1])
-    order = np.lexsort((lots, -np.round(np.log2(heaviest)))).tolist()
+    order = np.lexsort((random_keys, -np.round(np.log2(heaviest)))).tolist()
     starts, classes = fractions.indptr.tolist(), fractions.indices.tolist()
     values = fractions.data.tolist()
     sizes, parts = np.bincount(groups).tolist(), [-1] * len(order)
@@ -123,7 +97,7 @@ def partition_groups(
             held[parts[group]][each] += sign * value
 
     def best_part(group: int) -> int:
-        """A tie goes to the emptiest part, or small classes would all land in the first."""
+        """Break a tie for the emptiest part, or small classes would all land in the first."""
         own, costs = entries(group), []
         for has, load, share in zip(held, loads, shares, strict=True):
             cost = sum(value * (has[each] + value / 2) for each, value in own)
@@ -143,7 +117,29 @@ def partition_groups(
 
 
 def keep_every_class(is_held: np.ndarray, groups: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """The samples (N,) that stay held out, once each class has its first group for training."""
+    """Return ``is_held`` (N,) without the first group of each class that is wholly held out."""
     classes, firsts = np.unique(strata, return_index=True)
     would_vanish = ~np.isin(classes, strata[~is_held])
     return is_held & ~np.isin(groups, groups[firsts[would_vanish]])
+
+
+def _matched(pattern: str, path: str) -> str:
+    found = re.search(normalize("NFC", pattern), normalize("NFC", path))
+    if not found or not found[1]:
+        raise FvsvmError(
+            f"data.groups={pattern} finds no group in {path}: change the pattern, whose first "
+            "brackets must match a part of every path."
+        )
+    return found[1]
+
+
+def _subfolder(path: str, label: object, split: str) -> str | None:
+    """Return the folder below the class's, or the file's own if the path names no class."""
+    folders = normalize("NFC", path).split("/")[:-1]
+    if folders and SPLIT_NAMES.get(folders[0].lower()) == split:
+        folders = folders[1:]
+    own = str(label).split("/")  # a nested class is several folders
+    for start in range(len(folders) if label is not None else 0):
+        if folders[start : (end := start + len(own))] == own:
+            return folders[end] if folders[end:] else None
+    return "/".join(folders) or None

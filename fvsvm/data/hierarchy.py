@@ -1,6 +1,6 @@
-"""MERGED: A hierarchy of classes from a file, as the cost of taking one class for another.
+"""Read a hierarchy of classes, and turn it into the cost of mistaking one class for another.
 
-A hierarchy's file: a node and its parent on each line, or a table of classes and groups.
+Its file has a node and its parent on each line, or is a table of classes and their groups.
 """
 
 import graphlib
@@ -35,99 +35,13 @@ _REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments", "d
 
 Links: TypeAlias = list[tuple[str, str]]  # (child, parent)
 
-
-def group_links(pairs: Iterable[tuple[str, str]]) -> Links:
-    """Link classes to their groups, which are kept apart from classes of the same name."""
-    return sorted({(name, f"{group}\n") for name, group in pairs})  # no class ends in a line break
-
-
-def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
-    """Each (child, parent), and the names that stand alone on a line.
-
-    The first links may name no class, so a header or a title counts as one that leads nowhere.
-    """
-    texts = (re.sub(r"\s#\s.*", "", normalize("NFC", line)) for line in read_lines(path))
-    lines = ["" if line.lstrip()[:1] == "#" else line for line in texts]
-    table = read_table(path, lambda cells: LIKELY * bool(names.intersection(cells)), lines)
-    own = [c for c in table.columns if not _titles_groups(table.title(c))] or [0]
-    # An index column may hold the classes' numbers too, but it has no title.
-    child = max(own, key=lambda c: (len(names.intersection(table.values(c))), table.title(c) > ""))
-    parent = _parent_column(table, child, names)
-    is_numbered = (
-        "coarse" in words(table.title(parent)) and "".join(table.values(parent)).isdecimal()
-    )
-    if _titles_groups(table.title(parent)) and (is_numbered or len(table.columns) > 2):
-        for row in table.rows:
-            if row.cell(child) in names and not row.cell(parent):
-                raise table.error(row, "has no group: give each class one")
-        return group_links(zip(table.values(child), table.values(parent), strict=True)), set()
-
-    rows = split_rows(lines, table.separator, path)
-    links = [(r.cell(child), r.cell(parent)) for r in rows if r.cell(child) and r.cell(parent)]
-    nodes, first = names.union(*links), next((r.line for r in rows if len(r.cells) > 1), 0)
-    for row in rows:
-        others = {cell for c, cell in enumerate(row.cells) if c not in (child, parent)} - {""}
-        is_link = row.cell(child) in names or row.line > first
-        if "\n" in row.cell(child) + row.cell(parent):
-            raise table.error(row, "opens a quote: close it on that line")
-        if is_link and others and (table.separator == " " or _are_nodes(others, nodes)):
-            raise table.error(row, f"has {len(row.cells)} cells: {FORM}")
-        starts = {row.cells[0][: cut.start()] for cut in re.finditer(r"[\s;,]", row.cells[0])}
-        if (
-            len(row.cells) == 1
-            and row.line > first
-            and row.cells[0] not in nodes
-            and starts & nodes
-        ):
-            raise table.error(row, "has another separator: use one for all")
-    parents = {parent for child, parent in links if child in names}
-    if len(parents) > 1 and parents <= names and all(map(str.isdecimal, names)):
-        raise FvsvmError(
-            f"In {path} every parent has the number of a class: give the groups names or numbers "
-            "of their own, or put the header `class,coarse` above the columns."
-        )
-    return links, {cell for row in rows for cell in row.cells if cell in names}
-
-
-def _parent_column(table: Table, child: int, names: set[str]) -> int:
-    """It may come first, as in WordNet's lists. Any further column must be one of remarks."""
-    others = [c for c in table.columns if c != child and any(table.values(c))]
-    titled = [c for c in others if is_title(table.title(c), {"parent"}, LABEL_WORDS)]
-    if found := titled or [column for column in others if _titles_groups(table.title(column))]:
-        return found[0]
-    others = [c for c in others if _REMARK_WORDS.isdisjoint(words(table.title(c)))] or others
-    if len(others) < 2:
-        return others[0] if others else child + 1
-    rows = [row for row in table.rows if row.cell(child) in names and len(row.cells) > 1]
-    inner = set(table.values(child)) - names  # groups that have a parent of their own
-
-    def holds_parents(column: int) -> bool:
-        values = [row.cell(column) for row in rows]
-        is_shared = 1 < len(set(values)) < len(values)
-        return all(values) and bool(inner.intersection(values) if inner else is_shared)
-
-    if len(found := list(filter(holds_parents, others))) != 1:
-        cure = f"give it the title parent, and any remarks the title note; for more levels {FORM}"
-        raise table.doubt("the parents", found or others, cure)
-    return found[0]
-
-
-def _titles_groups(title: str) -> bool:
-    return is_title(title, GROUP_WORDS, LABEL_WORDS)
-
-
-def _are_nodes(cells: set[str], nodes: set[str]) -> bool:
-    """A number may be a row's own, or a count."""
-    return any(cell in nodes and not cell.isdecimal() for cell in cells)
-
-
 MAX_HEIGHT = 255
 
 Tree: TypeAlias = str | Links  # a file, or what a source has read itself
 
 
 def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.ndarray:
-    """The height (C, C) of each pair's lowest common ancestor, in uint8.
+    """Return the height (C, C) of each pair of classes' lowest common ancestor, in uint8.
 
     A node's height is its longest way down to one of ``classes``. It may have several parents, and
     nodes with no ancestor in common get one above all.
@@ -177,3 +91,91 @@ def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.n
         costs[np.ix_(members, members)] = heights[node]
     np.fill_diagonal(costs, 0)
     return costs
+
+
+def group_links(pairs: Iterable[tuple[str, str]]) -> Links:
+    """Link classes to their groups, which are kept apart from classes of the same name."""
+    return sorted({(name, f"{group}\n") for name, group in pairs})  # no class ends in a line break
+
+
+def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
+    """Return a file's (child, parent) links, and those of the class ``names`` that it mentions.
+
+    The first links may name no class, so a header or a title counts as one that leads nowhere.
+    """
+    texts = (re.sub(r"\s#\s.*", "", normalize("NFC", line)) for line in read_lines(path))
+    lines = ["" if line.lstrip()[:1] == "#" else line for line in texts]
+    table = read_table(path, lambda cells: LIKELY * bool(names.intersection(cells)), lines)
+    own = [c for c in table.columns if not _titles_groups(table.title(c))] or [0]
+    # An index column may hold the classes' numbers too, but it has no title.
+    child = max(own, key=lambda c: (len(names.intersection(table.values(c))), table.title(c) > ""))
+    parent = _parent_column(table, child, names)
+    is_numbered = (
+        "coarse" in words(table.title(parent)) and "".join(table.values(parent)).isdecimal()
+    )
+    if _titles_groups(table.title(parent)) and (is_numbered or len(table.columns) > 2):
+        for row in table.rows:
+            if row.cell(child) in names and not row.cell(parent):
+                raise table.error(row, "has no group: give each class one")
+        return group_links(zip(table.values(child), table.values(parent), strict=True)), set()
+
+    rows = split_rows(lines, table.separator, path)
+    links = [(r.cell(child), r.cell(parent)) for r in rows if r.cell(child) and r.cell(parent)]
+    nodes, first = names.union(*links), next((r.line for r in rows if len(r.cells) > 1), 0)
+    for row in rows:
+        others = {cell for c, cell in enumerate(row.cells) if c not in (child, parent)} - {""}
+        is_link = row.cell(child) in names or row.line > first
+        if "\n" in row.cell(child) + row.cell(parent):
+            raise table.error(row, "opens a quote: close it on that line")
+        if is_link and others and (table.separator == " " or _are_nodes(others, nodes)):
+            raise table.error(row, f"has {len(row.cells)} cells: {FORM}")
+        starts = {row.cells[0][: cut.start()] for cut in re.finditer(r"[\s;,]", row.cells[0])}
+        if (
+            len(row.cells) == 1
+            and row.line > first
+            and row.cells[0] not in nodes
+            and starts & nodes
+        ):
+            raise table.error(row, "has another separator: use one for all")
+    parents = {parent for child, parent in links if child in names}
+    if len(parents) > 1 and parents <= names and all(map(str.isdecimal, names)):
+        raise FvsvmError(
+            f"In {path} every parent has the number of a class: give the groups names or numbers "
+            "of their own, or put the header `class,coarse` above the columns."
+        )
+    return links, {cell for row in rows for cell in row.cells if cell in names}
+
+
+def _parent_column(table: Table, child: int, names: set[str]) -> int:
+    """Return the column of the parents, and refuse to guess among several.
+
+    It may come first, as in WordNet's lists. Any further column must be one of remarks.
+    """
+    others = [c for c in table.columns if c != child and any(table.values(c))]
+    titled = [c for c in others if is_title(table.title(c), {"parent"}, LABEL_WORDS)]
+    if found := titled or [column for column in others if _titles_groups(table.title(column))]:
+        return found[0]
+    others = [c for c in others if _REMARK_WORDS.isdisjoint(words(table.title(c)))] or others
+    if len(others) < 2:
+        return others[0] if others else child + 1
+    rows = [row for row in table.rows if row.cell(child) in names and len(row.cells) > 1]
+    inner = set(table.values(child)) - names  # groups that have a parent of their own
+
+    def holds_parents(column: int) -> bool:
+        values = [row.cell(column) for row in rows]
+        is_shared = 1 < len(set(values)) < len(values)
+        return all(values) and bool(inner.intersection(values) if inner else is_shared)
+
+    if len(found := list(filter(holds_parents, others))) != 1:
+        cure = f"give it the title parent, and any remarks the title note; for more levels {FORM}"
+        raise table.doubt("the parents", found or others, cure)
+    return found[0]
+
+
+def _titles_groups(title: str) -> bool:
+    return is_title(title, GROUP_WORDS, LABEL_WORDS)
+
+
+def _are_nodes(cells: set[str], nodes: set[str]) -> bool:
+    """Return True if any cell names a node. A number does not: it may be an index or a count."""
+    return any(cell in nodes and not cell.isdecimal() for cell in cells)

@@ -23,27 +23,30 @@ from fvsvm.runtime.logging import log
 
 
 class Input(ABC):
-    """Two are equal if a model of the one takes samples of the other."""
+    """The kind of sample that a model takes. Two are equal if their samples are interchangeable."""
 
     noun: ClassVar[str]
 
     @staticmethod
     def of(manifest: Manifest) -> "Input":
+        """Return the kind of the manifest's samples."""
         if manifest.matrices:
             return VectorInput(manifest.matrices.arrays[0].shape[1])
         return BagInput(manifest.bag_dimension) if manifest.bag_dimension else ImageInput()
 
     @abstractmethod
     def collect(self, given: Any) -> Any:
-        """The samples that a Python caller passes, as a sequence."""
+        """Return what a Python caller passes as a sequence of samples."""
 
     @abstractmethod
     def find(self, path: Path) -> tuple[Sequence[object], Any]:
-        """The names and the samples in a file or a folder, with no need of labels."""
+        """Return the names and the samples in a file or a folder, which needs no labels."""
 
 
 @dataclass(frozen=True)
 class ImageInput(Input):
+    """Images, with the size and the normalization at which the model reads them."""
+
     noun = "photos"
     max_pixels: int = field(default=MAX_PIXELS, compare=False)  # the most that is looked at
     reading: ImageNormalization = field(default=PLAIN, compare=False)
@@ -76,6 +79,8 @@ class ImageInput(Input):
 
 @dataclass(frozen=True)
 class BagInput(Input):
+    """Bags: a matrix of local descriptors (T, ``dimension``) for each sample."""
+
     noun = "bags"
     dimension: int
 
@@ -94,6 +99,8 @@ class BagInput(Input):
 
 @dataclass(frozen=True)
 class VectorInput(Input):
+    """Ready-made vectors, such as embeddings, which need no encoder."""
+
     noun = "vectors"
     dimension: int
 

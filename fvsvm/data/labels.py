@@ -1,6 +1,6 @@
-"""MERGED: Names that look alike, and are probably one that was typed in two ways.
+"""Hold the labels of N samples, with one class each or several, and check the classes' names.
 
-The labels of N samples: one class each, or several.
+A label matrix (N, C) holds targets: 1 for a label, 0 for none, and -1 for ignore.
 """
 
 import dataclasses
@@ -20,7 +20,10 @@ Label: TypeAlias = str | int | float | bool  # a class's name
 
 @dataclass(frozen=True, eq=False)
 class Labels(ABC):
-    """The classifier has the first ``classes`` of the ``names``, and gets the others wrong."""
+    """The labels of N samples, with the names of their classes.
+
+    The classifier knows the first ``classes`` of the ``names``, and gets the others wrong.
+    """
 
     multilabel: ClassVar[bool]
     values: np.ndarray
@@ -30,7 +33,7 @@ class Labels(ABC):
 
     @staticmethod
     def of(values: np.ndarray, names: Sequence[Label], costs: np.ndarray | None = None) -> "Labels":
-        """From class numbers (N,), or from a label matrix (N, C)."""
+        """Build labels from class numbers (N,), or from a label matrix (N, C)."""
         kind = SingleLabels if values.ndim == 1 else MultiLabels
         return kind(values, names, len(names), costs)
 
@@ -45,53 +48,54 @@ class Labels(ABC):
         return dataclasses.replace(self, values=values)
 
     def renumbered(self, names: Sequence[Label], classes: int, costs: np.ndarray | None) -> Self:
-        """For other ``names``, which match by their text: a list's ``7`` is an array's 7."""
+        """Return these labels numbered by other ``names``, matched as text, so that "7" is 7."""
         numbers = {str(name): number for number, name in enumerate(names)}
         moved = np.array([numbers[str(name)] for name in self.names], int)
         return type(self)(self._moved(moved, classes), names, classes, costs)
 
     def sizes(self) -> np.ndarray:
-        """The number of samples that have each class."""
+        """Return the number of samples (C,) that have each class."""
         return np.bincount(self.positives()[1], minlength=self.classes)
 
     def is_labelled(self) -> np.ndarray:
-        """Whether each sample has a class at all (N,)."""
+        """Return whether each sample has a class at all (N,)."""
         return np.bincount(self.positives()[0], minlength=len(self)) > 0
 
     @abstractmethod
-    def names_of(self, row: int) -> list[Label]: ...
+    def names_of(self, row: int) -> list[Label]:
+        """Return the names of one sample's classes."""
 
     @abstractmethod
     def positives(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sample and the class of every label."""
+        """Return the sample's index and the class's index of every positive label."""
 
     @abstractmethod
     def matrix(self, classes: slice) -> np.ndarray:
-        """Some columns of the label matrix: 1 for a label, 0 for none and -1 for ignore."""
+        """Return these columns of the label matrix: 1 for a label, 0 for none, -1 for ignore."""
 
     @abstractmethod
     def is_known(self) -> np.ndarray:
-        """Whether the classifier could get each sample right (N,)."""
+        """Return whether the classifier knows each sample's class, so could get it right (N,)."""
 
     @abstractmethod
     def strata(self) -> np.ndarray:
-        """The class (N,) by which a split is stratified."""
+        """Return the class (N,) by which each sample is stratified in a split."""
 
     @abstractmethod
     def signatures(self) -> np.ndarray:
-        """A number (N,) that samples share if they have the same labels."""
+        """Return a hash (N,) of each sample's labels, so that equal sets have equal numbers."""
 
     @abstractmethod
     def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The positives (C,) and the negatives (C,) of each class. ``weights`` have a mean of 1."""
+        """Count each class's positives (C,) and negatives (C,), by ``weights`` whose mean is 1."""
 
     @abstractmethod
     def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
-        """The values, once class c has become class ``numbers[c]``."""
+        """Return the values with each class c renumbered to ``numbers[c]``."""
 
 
 class SingleLabels(Labels):
-    """``values`` (N,) are class numbers."""
+    """One class for each sample: ``values`` (N,) are class numbers."""
 
     multilabel = False
 
@@ -122,7 +126,10 @@ class SingleLabels(Labels):
 
 
 class MultiLabels(Labels):
-    """``values`` (N, C) is the label matrix, with columns for the classifier's classes alone."""
+    """Any number of classes for each sample: ``values`` (N, C) is the label matrix.
+
+    It has columns only for the classes that the classifier knows.
+    """
 
     multilabel = True
 
@@ -140,7 +147,7 @@ class MultiLabels(Labels):
         return np.ones(len(self), bool)
 
     def strata(self) -> np.ndarray:
-        """A sample's rarest class, or C if it has none."""
+        """Return each sample's rarest class, or C if it has none."""
         by_rarity = np.argsort(self.sizes(), kind="stable")
         has = self.values[:, by_rarity] > 0
         return np.where(has.any(1), by_rarity[has.argmax(1)], self.classes)
@@ -156,14 +163,17 @@ class MultiLabels(Labels):
         return positives, np.einsum("n,nc->c", weights, self.values == 0)
 
     def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
-        """A class that the data does not mention is ignored."""
+        """Reorder the columns. A class that the data does not mention gets -1, for ignore."""
         values, is_kept = np.full((len(self), classes), -1, np.int8), numbers < classes
         values[:, numbers[is_kept]] = self.values[:, is_kept]
         return values
 
 
 def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
-    """Check a user's matrix. What its -1 means is left to ``plain_marks``."""
+    """Return a user's label matrix as int8, and refuse values other than 1, 0 and -1.
+
+    What its -1 means is left to ``plain_marks``.
+    """
     valid = np.isin(matrix, (-1, 0, 1)) if matrix.dtype.kind in "biuf" else np.zeros(matrix.shape)
     if not valid.all():
         row, column = np.argwhere(valid == 0)[0]
@@ -174,21 +184,24 @@ def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
     return np.ascontiguousarray(matrix, np.int8)
 
 
-def meaning_of_minus_one(marks: np.ndarray) -> str | None:
-    """``no`` in a label matrix with no 0, ``ignore`` in one with, and None if nothing is -1."""
-    if marks.ndim != 2 or marks.min(initial=0) == 0:
+def meaning_of_minus_one(targets: np.ndarray) -> str | None:
+    """Return what -1 means in a label matrix: "no" if it has no 0, else "ignore"; None if no -1."""
+    if targets.ndim != 2 or targets.min(initial=0) == 0:
         return None
-    return "no" if marks.all() else "ignore"
+    return "no" if targets.all() else "ignore"
 
 
-def plain_marks(marks: np.ndarray, minus_one: str | None = None) -> np.ndarray:
-    """With 0 for no. ``minus_one`` is what -1 means in other rows of the same data."""
-    is_signed = minus_one != "ignore" and meaning_of_minus_one(marks) == "no"
-    return marks.clip(0) if is_signed else marks
+def plain_marks(targets: np.ndarray, minus_one: str | None = None) -> np.ndarray:
+    """Return a label matrix with 0 for no, if it was written with +1 and -1.
+
+    ``minus_one`` is what -1 means in other rows of the same data.
+    """
+    is_signed = minus_one != "ignore" and meaning_of_minus_one(targets) == "no"
+    return targets.clip(0) if is_signed else targets
 
 
 def joined_names(*lists: Sequence[Label]) -> list[Label]:
-    """Those of the first list, then those that each other one adds. They match by their text."""
+    """Return the union of lists of class names, in order of appearance and matched as text."""
     named: dict[str, Label] = {}
     for names in lists:
         named |= {str(name): name for name in names if str(name) not in named}
@@ -196,17 +209,20 @@ def joined_names(*lists: Sequence[Label]) -> list[Label]:
 
 
 def first_few(names: Sequence[object]) -> str:
-    """The first few names, for a message."""
+    """Join the first five names for a message, and count the rest."""
     return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
 def are_ids(classes: int, samples: int) -> bool:
-    """Whether nearly every sample has a class of its own. A few samples show nothing."""
+    """Return True if nearly every sample has a class of its own. A few samples show nothing."""
     return samples >= 12 and classes > 0.9 * samples
 
 
 def lookalikes(names: Iterable[str]) -> str | None:
-    """Two names that differ only in case, spacing, a last period or how an accent is coded."""
+    """Quote two names that differ only in case, spacing, a last period or an accent's coding.
+
+    Return None if there are no such two.
+    """
     seen: dict[str, str] = {}
     for name in sorted(set(names)):
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
@@ -216,5 +232,6 @@ def lookalikes(names: Iterable[str]) -> str | None:
 
 
 def warn_of_lookalikes(names: Iterable[str], what: str = "classes") -> None:
+    """Warn of two names that are probably one, typed in two ways."""
     if pair := lookalikes(names):
         log.warning("%s are two %s. If they are one, spell them alike", pair, what)

@@ -1,7 +1,4 @@
-"""MERGED: Labels that cannot be meant, and would give a figure that says nothing.
-
-What a data source returns: samples, their labels and their splits.
-"""
+"""The ``Manifest``, which every data source returns: samples, their labels and their splits."""
 
 import hashlib
 import os
@@ -29,25 +26,16 @@ SPLIT_NAMES = {
 }
 SPLIT_NAMES |= {f"{name}_set": split for name, split in SPLIT_NAMES.items()}
 
-
-def split_in(path: str) -> str | None:
-    """The one that a word of this path names, as in ``val2017`` or ``data/train-00001.tar``."""
-    found = {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
-    return found.pop() if len(found) == 1 else None
-
-
-Marks = dict[str, int]  # one sample's, by class: 1 for a label, 0 for none, -1 for ignore
-
-
-class _Prefix(NamedTuple):
-    folder: str
-    title_length: int
+Targets = dict[str, int]  # one sample's, by class name: 1 for a label, 0 for none, -1 for ignore
 
 
 class Sample:
-    """``name`` is unique within its source, and the same wherever the source is kept."""
+    """One image, bag or vector of a data set: its name, and where to read it.
 
-    __slots__ = ("_source", "_stamp", "inode", "name")
+    ``name`` is unique within its source, and the same wherever the source is kept.
+    """
+
+    __slots__ = ("__weakref__", "_source", "_stamp", "inode", "name")
 
     def __init__(self, name: str, image: Path | np.ndarray | LazyImage | None) -> None:
         self.name, self._stamp = name, b""
@@ -56,7 +44,7 @@ class Sample:
 
     @classmethod
     def below(cls, root: Path, names: Iterable[str], title: str = "") -> list["Sample"]:
-        """Files that are named by their paths from ``root``, after a ``title``.
+        """Return samples for the files at ``root / name``, each named ``title + name``.
 
         Millions of ``Path`` objects would take long to make, and gigabytes to hold.
         """
@@ -68,20 +56,21 @@ class Sample:
 
     @property
     def image(self) -> Path | np.ndarray | LazyImage | None:
-        """Or a bag of descriptors. None for a ready-made vector."""
+        """Return the image or the bag of descriptors, unread. None for a ready-made vector."""
         return Path(self.path) if isinstance(self._source, _Prefix) else self._source
 
     @property
     def path(self) -> str:
-        """What tables and messages call the sample."""
+        """Return what tables and messages call the sample: its file's path, or else its name."""
         if isinstance(self._source, _Prefix):
             return self._source.folder + self.name[self._source.title_length :]
         return str(self._source) if isinstance(self._source, Path | LazyImage) else self.name
 
     def stamp(self) -> bytes:
-        """Name the image as it was when first asked, since a network's disk answers slowly.
+        """Return a hash of the file's path and stat, or of the contents if there is no file.
 
-        A file's change time is part of it, since tools can restore its size and modification time.
+        It is computed once, since a network's disk answers slowly. A file's change time is part of
+        it, since tools can restore its size and modification time.
         """
         if not self._stamp:
             self._stamp = hashlib.sha256(ascii(self._state()).encode()).digest()
@@ -103,18 +92,12 @@ class Sample:
         return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns  # noqa: PTH100
 
 
-def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:
-    return [image for sample in samples if (image := sample.image) is not None]
-
-
-def fingerprint(samples: Iterable[Sample]) -> str:
-    """Name an ordered list of images, for the cache."""
-    return hashlib.sha256(b"".join(sample.stamp() for sample in samples)).hexdigest()
-
-
 @dataclass(frozen=True, eq=False)
 class Matrices:
-    """Ready-made vectors. End to end, the arrays have a row for each sample, or are ``picked``."""
+    """Ready-made vectors, in arrays that are never joined.
+
+    End to end they have a row for each sample, unless ``picked`` selects the rows.
+    """
 
     arrays: list[np.ndarray]
     files: list[Path]
@@ -130,7 +113,7 @@ class Matrices:
 
 @dataclass(frozen=True)
 class Manifest:
-    """N samples over C classes.
+    """A listing of N samples over C classes, with their labels, splits and groups.
 
     ``label_matrix`` (N, C) is 1 where a sample has a label and -1 where a class is to ignore it.
     ``splits`` (N,) holds names from ``SPLITS``, or ``UNASSIGNED``.
@@ -142,7 +125,7 @@ class Manifest:
     splits: np.ndarray
     multilabel: bool = False
     matrices: Matrices | None = None
-    names_tell_labels: bool = True  # false where a label can change while its sample's name stays
+    names_imply_labels: bool = True  # false where a label can change while its sample's name stays
     bag_dimension: int | None = None  # D, if the samples are bags of local descriptors (T, D)
     hierarchy: Tree | None = None
     draw: dict[str, Any] | None = None  # the arguments with which missing splits were drawn
@@ -152,11 +135,11 @@ class Manifest:
     copies: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
     close_copies: int = 0  # how many of those pairs are beyond doubt
     joined_groups: np.ndarray | None = None  # (N,): if near-copies join any samples or groups
-    fingerprints: np.ndarray | None = None  # (N, 4), of images
+    fingerprints: np.ndarray | None = None  # (N, 4): see `images.fingerprints`
     skips_blanks: bool = False  # whether blank images are no more than strays in every class
-    folds: np.ndarray | None = None  # (N,): the one that scores each training sample, or -1
-    weights: np.ndarray | None = None  # (N,)
-    keeps_classes: bool = False  # whether the model has even those that no training sample has
+    folds: np.ndarray | None = None  # (N,): the fold that holds out each sample, or -1
+    weights: np.ndarray | None = None  # (N,): each sample's weight in the loss
+    keeps_classes: bool = False  # whether the model keeps classes that have no training sample
     left_out: Sequence[str] = ()  # a sentence for each kind of file that the source passed over
     masks: str | None = None  # a sentence on the masks that were left out, if any were
     # The name and class of each training file that is missing, or that is of no known type.
@@ -169,38 +152,39 @@ class Manifest:
     def of_single_labels(
         cls, samples: Sequence[Sample], labels: Sequence[str], splits: Sequence[str]
     ) -> "Manifest":
+        """Build a manifest from the name of each sample's class."""
         classes, columns = np.unique(labels, return_inverse=True)
         entries = np.ones(len(samples), np.int8), (np.arange(len(samples)), columns)
         return cls(list(samples), classes.tolist(), csr_array(entries), np.array(splits, "U5"))
 
     @classmethod
-    def of_marks(
+    def of_targets(
         cls,
         samples: Sequence[Sample],
-        marks: Sequence[Marks],
+        targets: Sequence[Targets],
         splits: Sequence[str],
         *,
         multilabel: bool,
     ) -> "Manifest":
-        """For labels that are listed apart from the samples."""
-        names: list[Label] = [*sorted({name for each in marks for name in each})]
+        """Build a manifest from each sample's targets, for labels that are listed apart from it."""
+        names: list[Label] = [*sorted({name for each in targets for name in each})]
         numbers = {name: number for number, name in enumerate(names)}
         matrix = csr_array(
             (
-                np.array([mark for each in marks for mark in each.values()], np.int8),
-                np.array([numbers[name] for each in marks for name in each], np.int64),
-                np.cumsum([0, *map(len, marks)]),
+                np.array([target for each in targets for target in each.values()], np.int8),
+                np.array([numbers[name] for each in targets for name in each], np.int64),
+                np.cumsum([0, *map(len, targets)]),
             ),
             shape=(len(samples), len(names)),
         )
         matrix.eliminate_zeros()
         matrix.sort_indices()
         parts = np.array(splits, "U5")
-        return cls(list(samples), names, matrix, parts, multilabel, names_tell_labels=False)
+        return cls(list(samples), names, matrix, parts, multilabel, names_imply_labels=False)
 
     @property
     def split_groups(self) -> np.ndarray | None:
-        """The groups (N,) that no drawn split or fold divides."""
+        """Return the groups (N,) that no drawn split or fold divides, near-copies included."""
         return self.groups if self.joined_groups is None else self.joined_groups
 
     @property
@@ -213,25 +197,25 @@ class Manifest:
         return Labels.of(values, self.classes)
 
     def classes_in(self, rows: np.ndarray) -> list[Label]:
-        """Those that these samples have."""
+        """Return the names of the classes that these samples have."""
         return [self.classes[c] for c in np.unique((self.label_matrix[rows] > 0).nonzero()[1])]
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
 
     def used_rows(self) -> np.ndarray:
-        """Those that are in any split."""
+        """Return the indexes of the samples that are in any split."""
         return np.flatnonzero(self.splits != UNASSIGNED)
 
     def with_splits(self, **rows: np.ndarray) -> "Manifest":
-        """With these rows in the splits that they are named by, and the others in none."""
+        """Return a copy with these splits, as in ``train=rows``, and other samples in none."""
         splits = np.full(len(self.samples), UNASSIGNED, "U5")
         for split, each in rows.items():
             splits[each] = split
         return replace(self, splits=splits)
 
     def only(self, rows: np.ndarray) -> "Manifest":
-        """These samples of a source's listing, with the classes and the groups that they have."""
+        """Return these rows of a source's listing, without the classes or groups they lack."""
         matrix, groups, names = self.label_matrix[rows], None, []
         columns = np.unique(matrix.indices)
         if self.groups is not None:
@@ -255,10 +239,10 @@ class Manifest:
         return [self.samples[row] for row in rows.tolist()]
 
     def listing(self) -> str:
-        """Name the list of samples in a way that survives copying or moving it."""
+        """Return a hash of the list of samples that survives copying or moving the data."""
         names = [sample.name for sample in self.samples]
         # Rows have only numbers for names, so it takes their labels to tell two sets apart.
-        is_enough = self.names_tell_labels and not self.matrices
+        is_enough = self.names_imply_labels and not self.matrices
         listing = digest(names if is_enough else [names, self._labelling()])
         if self.groups is None:
             return listing
@@ -266,19 +250,20 @@ class Manifest:
         return digest([listing, self.groups.tolist(), list(self.group_names)])
 
     def listing_of(self, split: str) -> str:
-        """Likewise for one split, whatever the others hold."""
+        """Return a hash of one split's list of samples, which also survives moving the data."""
         rows = self.rows(split)
         labels = self.label_matrix[rows].indices.tolist() if self.matrices else None
         return digest([[sample.name for sample in self.take(rows)], labels])
 
     def fingerprint(self) -> str:
-        """Name the samples as they are now, with their labels and splits."""
+        """Return a hash of the samples as they are now, with their labels, splits and folds."""
         files = self.matrices and self.matrices.fingerprint()
         labels = self.listing(), self.multilabel, self.splits.tolist()
         folds = [] if self.folds is None else [self.folds.tolist()]
         return digest([fingerprint(self.samples), files, *labels, *folds])
 
     def hierarchy_fingerprint(self) -> str | None:
+        """Return a hash of the hierarchy's contents, or None if there is no hierarchy."""
         if not isinstance(self.hierarchy, str):
             return digest(self.hierarchy) if self.hierarchy else None
         file = user_path(self.hierarchy)
@@ -290,22 +275,49 @@ class Manifest:
 
 
 def check_labels(manifest: Manifest) -> None:
-    """For training, once the splits are drawn."""
+    """Refuse to train on labels that seem to be ids, or that a held-out split does not share.
+
+    Either would give a figure that says nothing. Call it once the splits are drawn.
+    """
     count, classes = len(manifest.samples), manifest.classes
     is_gallery = (
         bool(manifest.draw and not manifest.draw["test_fraction"]) and not manifest.fold_count
     )
     if are_ids(len(classes), count) and not (manifest.multilabel or is_gallery):
         raise FvsvmError(
-            f"The {count:,} samples have {len(classes):,} classes ({first_few(classes)}), so the labels "
-            "seem to be ids: check where they come from, such as data.label_column or data.root. "
-            "If they are meant, add data.test_fraction=0."
+            f"The {count:,} samples have {len(classes):,} classes ({first_few(classes)}), so "
+            "the labels seem to be ids: check where they come from, such as data.label_column or "
+            "data.root. If they are meant, add data.test_fraction=0."
         )
     trained = manifest.classes_in(manifest.rows("train"))
     for split in ("val", "test") if trained else ():
         own = manifest.classes_in(manifest.rows(split))
         if own and set(own).isdisjoint(trained):
             raise FvsvmError(
-                f"No class of the {split} samples ({first_few(own)}) is among those of the training "
-                f"samples ({first_few(trained)}): label both alike, or leave the {split} samples out."
+                f"No class of the {split} samples ({first_few(own)}) is among those of the "
+                f"training samples ({first_few(trained)}): label both alike, or leave the {split} "
+                "samples out."
             )
+
+
+def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:
+    """Return the samples' images or bags, unread. Ready-made vectors have none."""
+    return [image for sample in samples if (image := sample.image) is not None]
+
+
+def fingerprint(samples: Iterable[Sample]) -> str:
+    """Return a hash of the samples' stamps, in order, as a key for the cache."""
+    return hashlib.sha256(b"".join(sample.stamp() for sample in samples)).hexdigest()
+
+
+def split_in(path: str) -> str | None:
+    """Return the one split that a path names, as ``val2017`` does, or None."""
+    found = {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+class _Prefix(NamedTuple):
+    """The folder that many samples share, and the length of the title that starts their names."""
+
+    folder: str
+    title_length: int

@@ -1,7 +1,4 @@
-"""MERGED: Find the files below a folder.
-
-A file or a folder, which may lie inside an archive: ``export.zip/train/_classes.csv``.
-"""
+"""Find files below a folder, where an archive counts as one: ``export.zip/train/cat/1.jpg``."""
 
 import io
 import os
@@ -17,15 +14,26 @@ import numpy as np
 
 from fvsvm.data.archives import Archive, is_archive, open_archive
 from fvsvm.data.images.decoding import PHOTO_SUFFIXES, holds_photo
-from fvsvm.data.images.loading import LazyImage, decoding
+from fvsvm.data.images.loading import LazyImage, as_unreadable
 from fvsvm.data.labels import first_few
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.logging import log
 
+_SYSTEM_NAMES = {
+    *("__MACOSX", "Icon\r", "@eaDir", "lost+found", "__pycache__"),
+    *("$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"),
+}
+# Files that often stand beside photos, and need not be opened.
+_SIDECAR_SUFFIXES = {".aae", ".cls", ".csv", ".db", ".json", ".jsonl", ".mat", ".md"}
+_SIDECAR_SUFFIXES |= {".parquet", ".tsv", ".txt", ".xml", ".xmp", ".yaml"}
+_PEEKED = 64 << 20  # bytes; a larger member with no photo's name is not opened
+
+PathParts = tuple[str, ...]  # of a path below some folder
+
 
 class Member(LazyImage):
-    """A place in an archive. It has as much of ``Path`` as the sources use."""
+    """A file or folder inside an archive, with as much of ``Path``'s interface as sources use."""
 
     __slots__ = ("archive", "inner")
 
@@ -77,7 +85,7 @@ class Member(LazyImage):
                 yield from (self / name).glob(rest) if rest else [self / name]
 
     def read_bytes(self) -> bytes:
-        with decoding(self):
+        with as_unreadable(self):
             if not self.is_file():
                 raise FvsvmError("it is not in its archive")
             return self.archive.read(self.inner)
@@ -98,35 +106,39 @@ class Member(LazyImage):
         return self.archive.is_as_listed()
 
 
-Place: TypeAlias = Path | Member
+AnyPath: TypeAlias = Path | Member
+_Folder = TypeVar("_Folder", Path, Member, AnyPath)
+_IsWanted = Callable[[AnyPath | os.DirEntry[str], str], bool]  # from a file and its suffix
 
 
-def locate(location: str | os.PathLike[str]) -> Place:
-    """An archive counts as a folder."""
+def locate(location: str | os.PathLike[str]) -> AnyPath:
+    """Return a user's path as a ``Member`` if it leads to or into an archive, or as a ``Path``."""
     path = user_path(location)
     for file in (path, *path.parents):
         if is_archive(file.name) and is_file(file):
-            return entered(file) / path.relative_to(file).as_posix()
+            return archive_root(file) / path.relative_to(file).as_posix()
     return path
 
 
-def entered(file: Place) -> Member:
-    """The top of this archive."""
+def archive_root(file: AnyPath) -> Member:
+    """Open an archive, and return its top folder."""
     return Member(open_archive(file) if isinstance(file, Path) else file.archive.inner(file.inner))
 
 
-def matching(folder: Place, pattern: str) -> list[Place]:
-    found: list[Place] = [*folder.glob(pattern)]
+def sorted_glob(folder: AnyPath, pattern: str) -> list[AnyPath]:
+    """Return what matches a glob ``pattern`` below ``folder``, sorted."""
+    found: list[AnyPath] = [*folder.glob(pattern)]
     return sorted(found, key=str)
 
 
-def is_file(place: Place) -> bool:
+def is_file(place: AnyPath) -> bool:
     if isinstance(place, Member):
         return place.is_file()
     return os.path.isfile(place)  # noqa: PTH113  # `Path.is_file` raises on too long a name
 
 
-def require_present(folder: Place, names: Sequence[str], cure: str) -> None:
+def require_present(folder: AnyPath, names: Sequence[str], cure: str) -> None:
+    """Refuse a list of files if any is missing from ``folder``."""
     if missing := [name for name in names if not is_file(folder / name)]:
         raise FvsvmError(
             f"{len(missing):,} of {len(names):,} listed files are missing from {folder} "
@@ -134,12 +146,13 @@ def require_present(folder: Place, names: Sequence[str], cure: str) -> None:
         )
 
 
-def notes_of(place: Place) -> list[str]:
-    """On what its archive leaves out."""
+def archive_notes(place: AnyPath) -> list[str]:
+    """Return the notes on members that were left out of the archive that ``place`` lies in."""
     return place.archive.notes if isinstance(place, Member) else []
 
 
-def existing_folder(location: str, wanted: str) -> Place:
+def existing_folder(location: str, wanted: str) -> AnyPath:
+    """Locate ``data.root``, and refuse all but a folder. ``wanted`` says what it should be."""
     root = locate(location)
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
@@ -147,33 +160,19 @@ def existing_folder(location: str, wanted: str) -> Place:
     return root
 
 
-_SYSTEM = {
-    *("__MACOSX", "Icon\r", "@eaDir", "lost+found", "__pycache__"),
-    *("$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"),
-}
-# Files that often stand beside photos, and need not be opened.
-_NOTES = {".aae", ".cls", ".csv", ".db", ".json", ".jsonl", ".mat", ".md", ".parquet", ".tsv"}
-_NOTES |= {".txt", ".xml", ".xmp", ".yaml"}
-_PEEKED = 64 << 20  # bytes; a larger member with no photo's name is not opened
-
-Parts = tuple[str, ...]  # of a path below some folder
-_Folder = TypeVar("_Folder", Path, Member, Place)
-_IsWanted = Callable[[Place | os.DirEntry[str], str], bool]  # from a file and its suffix
-
-
 def find_photos(
-    folder: Place, *, with_archives: bool = False, rest: list[Parts] | None = None
-) -> list[Parts]:
+    folder: AnyPath, *, with_archives: bool = False, rest: list[PathParts] | None = None
+) -> list[PathParts]:
     """Return the photos as ``find_files`` does, and add the other files to ``rest``.
 
     A file whose extension does not tell is judged by its contents. Where there are no photos,
     NumPy's files count if they have three axes.
     """
-    found, rest = list[Parts](), [] if rest is None else rest
-    others: list[Place] = []
+    found, rest = list[PathParts](), [] if rest is None else rest
+    others: list[AnyPath] = []
     for parts, entry in _files(folder):
-        if (suffix := _suffix(parts[-1])) in PHOTO_SUFFIXES or suffix in _NOTES:
-            (rest if suffix in _NOTES else found).append(parts)
+        if (suffix := _suffix(parts[-1])) in PHOTO_SUFFIXES or suffix in _SIDECAR_SUFFIXES:
+            (rest if suffix in _SIDECAR_SUFFIXES else found).append(parts)
             continue
         file = entry if isinstance(entry, Member) else Path(entry)
         if file.is_file() and (with_archives if is_archive(file.name) else _holds_photo(file)):
@@ -191,8 +190,8 @@ def find_photos(
     return found
 
 
-def find_files(folder: Place, *suffixes: str) -> list[Parts]:
-    """The parts of each file's path below ``folder``, sorted.
+def find_files(folder: AnyPath, *suffixes: str) -> list[PathParts]:
+    """Return the parts of the path of each file below ``folder`` that has such a suffix, sorted.
 
     Links are followed but for those that loop. Hidden and system entries are passed over.
     """
@@ -206,12 +205,13 @@ def subfolders(folder: _Folder) -> list[_Folder]:
 
 
 def children(folder: _Folder) -> list[_Folder]:
+    """Return a folder's files and subfolders by name, without hidden and system entries."""
     shown: list[_Folder] = [each for each in folder.glob("*") if _is_shown(each.name)]
     return sorted(shown, key=lambda each: each.name)
 
 
-def unwrapped(folder: Place, is_top: Callable[[Place], bool]) -> Place:
-    """An archive often holds one folder, with the set in that. Go down while it is no top yet."""
+def skip_wrapper_folders(folder: AnyPath, is_top: Callable[[AnyPath], bool]) -> AnyPath:
+    """Go down through an archive's lone folders, which often wrap a set, until ``is_top`` holds."""
     while isinstance(folder, Member) and not is_top(folder):
         if len(inside := subfolders(folder)) != 1:
             break
@@ -219,11 +219,12 @@ def unwrapped(folder: Place, is_top: Callable[[Place], bool]) -> Place:
     return folder
 
 
-def walk(folder: Place, is_wanted: _IsWanted) -> Iterator[Parts]:
+def walk(folder: AnyPath, is_wanted: _IsWanted) -> Iterator[PathParts]:
+    """Yield the parts of the path of each wanted file below ``folder``, in sorted order."""
     return (parts for parts, entry in _files(folder) if is_wanted(entry, _suffix(parts[-1])))
 
 
-def _files(folder: Place) -> Iterator[tuple[Parts, Member | os.DirEntry[str]]]:
+def _files(folder: AnyPath) -> Iterator[tuple[PathParts, Member | os.DirEntry[str]]]:
     if isinstance(folder, Path):
         yield from _walk(folder, (), ())
         return
@@ -235,8 +236,8 @@ def _files(folder: Place) -> Iterator[tuple[Parts, Member | os.DirEntry[str]]]:
 
 
 def _walk(
-    folder: Path, parts: Parts, above: tuple[Path, ...]
-) -> Iterator[tuple[Parts, os.DirEntry[str]]]:
+    folder: Path, parts: PathParts, above: tuple[Path, ...]
+) -> Iterator[tuple[PathParts, os.DirEntry[str]]]:
     real = folder.resolve()
     if any(seen.is_relative_to(real) for seen in above):
         return
@@ -254,14 +255,14 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _is_shown(name: str) -> bool:
-    return name[0] != "." and name not in _SYSTEM
+    return name[0] != "." and name not in _SYSTEM_NAMES
 
 
 def _suffix(name: str) -> str:
     return name[name.rfind(".") :].lower()
 
 
-def _holds_photo(file: Place) -> bool:
+def _holds_photo(file: AnyPath) -> bool:
     if isinstance(file, Path):
         return holds_photo(file)
     with suppress(FvsvmError):
@@ -269,7 +270,7 @@ def _holds_photo(file: Place) -> bool:
     return False
 
 
-def _holds_bands(file: Place) -> bool:
+def _holds_bands(file: AnyPath) -> bool:
     if file.suffix.lower() != ".npy":
         return False
     with suppress(ValueError, OSError, EOFError):

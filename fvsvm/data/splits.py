@@ -34,7 +34,7 @@ def draw_splits(
     wanted = {"test": test_fraction, "val": val_fraction}
     if missing := {split: share for split, share in wanted.items() if split not in splits}:
         (free,) = (splits == "train").nonzero()
-        if _goes_by_group(manifest):
+        if _draws_by_group(manifest):
             _draw_groups(splits, manifest, missing, seed)
         else:
             _draw_samples(splits, manifest, missing, seed)
@@ -43,18 +43,18 @@ def draw_splits(
 
 
 def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
-    """With all samples for training, each in one of ``count`` folds. A given test part stays."""
+    """Put each sample in one of ``count`` stratified folds, but for a given test part."""
     splits = np.where(manifest.splits == "test", "test", "train").astype("U5")
     pool = np.flatnonzero(splits == "train")
-    groups, lots = _groups_of(manifest, pool, seed)
+    groups, random_keys = _groups_of(manifest, pool, seed)
     what = "samples" if manifest.split_groups is None else "groups"
-    if len(lots) < count:
+    if len(random_keys) < count:
         raise FvsvmError(
-            f"data.folds={count} needs {count} {what} to train on, and there are {len(lots)}: "
-            "use fewer folds."
+            f"data.folds={count} needs {count} {what} to train on, and there are "
+            f"{len(random_keys)}: use fewer folds."
         )
     folds, strata = np.full(len(splits), -1), manifest.labels(pool).strata()
-    folds[pool] = partition_groups(groups, strata, [1 / count] * count, lots)[groups]
+    folds[pool] = partition_groups(groups, strata, [1 / count] * count, random_keys)[groups]
     if not manifest.multilabel:
         for fold in range(count):
             if len(np.unique(strata[folds[pool] != fold])) < 2 <= len(np.unique(strata)):
@@ -69,7 +69,7 @@ def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
 def extend_splits(
     manifest: Manifest, held: np.ndarray, *, val_fraction: float, test_fraction: float, seed: int
 ) -> Manifest:
-    """With the splits that its samples ``held`` (N,) before, where those are not ``UNASSIGNED``.
+    """Keep the splits that samples ``held`` (N,) before, and assign the ``UNASSIGNED`` ones.
 
     The other samples get the source's, or their near-copies', or fill each class's parts up to
     their fractions.
@@ -86,10 +86,10 @@ def extend_splits(
         of_group[groups[old]] = splits[old]
         is_copy = of_group[groups[free]] != UNASSIGNED
         splits[free[is_copy]], free = of_group[groups[free[is_copy]]], free[~is_copy]
-    if _goes_by_group(manifest):
-        _fill_up_groups(splits, manifest, free, missing, seed)
+    if _draws_by_group(manifest):
+        _top_up_groups(splits, manifest, free, missing, seed)
     else:
-        _fill_up(splits, manifest, free, missing, seed)
+        _top_up_samples(splits, manifest, free, missing, seed)
         _gather_copies(splits, manifest, free)
     return dataclasses.replace(manifest, splits=splits, draw=draw)
 
@@ -102,7 +102,7 @@ def origin_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
-    """With the splits of a model's training, if that was on exactly these samples."""
+    """Return the manifest with a model's training splits, or None if that had other samples."""
     drawn_by = manifest
     if "copies" not in origin:
         drawn_by = dataclasses.replace(manifest, joined_groups=None)
@@ -114,8 +114,12 @@ def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
     return None
 
 
-def _goes_by_group(manifest: Manifest) -> bool:
-    """A few near-copies follow the first of their group, which leaves the others' draw as it is."""
+def _draws_by_group(manifest: Manifest) -> bool:
+    """Return True if whole groups must be drawn, and not single samples.
+
+    A few near-copies instead follow the first of their group, which leaves the others' draw as it
+    is.
+    """
     joined = manifest.joined_groups
     return manifest.groups is not None or (joined is not None and not are_mostly_single(joined))
 
@@ -133,9 +137,12 @@ def _gather_copies(splits: np.ndarray, manifest: Manifest, free: np.ndarray) -> 
 
 
 def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
+    """Move the first of each class, by their random keys, from train to the ``missing`` splits."""
     labels = manifest.labels().strata()
-    lots = np.array([_lot(seed, sample.name) for sample in manifest.samples], np.uint64)
-    ranked = np.lexsort((lots, labels))
+    random_keys = np.array(
+        [_random_key(seed, sample.name) for sample in manifest.samples], np.uint64
+    )
+    ranked = np.lexsort((random_keys, labels))
     for split, fraction in missing.items():
         cap = MAX_VALIDATION if split == "val" else None
         pool = ranked[splits[ranked] == "train"]
@@ -143,13 +150,18 @@ def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, se
         splits[pool[_are_within(_quotas(counts, fraction, cap), counts)]] = split
 
 
-def _fill_up(
+def _top_up_samples(
     splits: np.ndarray, manifest: Manifest, free: np.ndarray, missing: Fractions, seed: int
 ) -> None:
-    """A part that has lost samples takes no more than its share of the ``free`` ones."""
+    """Move ``free`` samples from train to the ``missing`` splits, until those have their fractions.
+
+    A split that has lost samples takes no more than its share of the free ones.
+    """
     labels, classes = manifest.labels().strata(), len(manifest.classes) + 1
-    lots = np.array([_lot(seed, sample.name) for sample in manifest.take(free)], np.uint64)
-    ranked = free[np.lexsort((lots, labels[free]))]
+    random_keys = np.array(
+        [_random_key(seed, sample.name) for sample in manifest.take(free)], np.uint64
+    )
+    ranked = free[np.lexsort((random_keys, labels[free]))]
     for split, fraction in missing.items():
         is_shared = np.isin(splits, _shared_with(split, missing))
         whole, own = (
@@ -162,66 +174,75 @@ def _fill_up(
 
 
 def _are_within(quotas: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Which samples (N,) are among the first of their class, in a pool that is sorted by class."""
+    """Return which samples (N,) fall within their class's quota, in a pool sorted by class."""
     return np.arange(counts.sum()) < np.repeat(counts.cumsum() - counts + quotas, counts)
 
 
 def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
+    """Move whole groups from train to the ``missing`` splits."""
     for split, fraction in missing.items():
         pool = np.flatnonzero(splits == "train")
         if not (fraction and len(pool)):
             continue
         share = min(fraction, MAX_VALIDATION / len(pool)) if split == "val" else fraction
-        (groups, lots), strata = _groups_of(manifest, pool, seed), manifest.labels(pool).strata()
-        is_held = partition_groups(groups, strata, [1 - share, share], lots)[groups] == 1
+        (groups, random_keys), strata = (
+            _groups_of(manifest, pool, seed),
+            manifest.labels(pool).strata(),
+        )
+        is_held = partition_groups(groups, strata, [1 - share, share], random_keys)[groups] == 1
         splits[pool[keep_every_class(is_held, groups, strata)]] = split
 
 
-def _fill_up_groups(
+def _top_up_groups(
     splits: np.ndarray, manifest: Manifest, free: np.ndarray, missing: Fractions, seed: int
 ) -> None:
-    """Likewise, but for one group more, or those that come one at a time would all train."""
+    """Move whole groups of ``free`` samples from train to the ``missing`` splits.
+
+    A split may take one group more than its share, or groups that come one at a time would all
+    train.
+    """
     for split, fraction in missing.items():
         train = np.flatnonzero(splits == "train")
         if not (is_free := np.isin(train, free)).any():
             continue
-        groups, lots = _groups_of(manifest, train[is_free], seed)
+        groups, random_keys = _groups_of(manifest, train[is_free], seed)
         whole = fraction * np.isin(splits, _shared_with(split, missing)).sum()
         lacking = (min(whole, MAX_VALIDATION) if split == "val" else whole) - (
             splits == split
         ).sum()
-        share = min(lacking / len(groups), fraction + 1 / len(lots), 0.99)
+        share = min(lacking / len(groups), fraction + 1 / len(random_keys), 0.99)
         if share > 0:
             strata, is_held = manifest.labels(train).strata(), np.zeros_like(is_free)
-            is_held[is_free] = partition_groups(groups, strata[is_free], [1 - share, share], lots)[
-                groups
-            ]
+            is_held[is_free] = partition_groups(
+                groups, strata[is_free], [1 - share, share], random_keys
+            )[groups]
             every, _ = _groups_of(manifest, train, seed)
             splits[train[keep_every_class(is_held, every, strata)]] = split
 
 
 def _shared_with(split: str, missing: Fractions) -> list[str]:
-    """The splits of which this one is to be a fraction."""
+    """Return the splits of whose total this one is to be a fraction."""
     return ["train", *missing] if split == "test" else ["train", "val"]
 
 
 def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The group (N,) of each of these samples, numbered from 0, and each group's lot."""
+    """Return these samples' groups (N,), numbered from 0, and each group's random key (G,)."""
     numbers = rows if manifest.split_groups is None else manifest.split_groups[rows]
     _, firsts, groups = np.unique(numbers, return_index=True, return_inverse=True)
     if manifest.groups is None:
         names = [sample.name for sample in manifest.take(rows[firsts])]
     else:
         names = [manifest.group_names[number] for number in manifest.groups[rows[firsts]].tolist()]
-    return groups, np.array([_lot(seed, name) for name in names], np.uint64)
+    return groups, np.array([_random_key(seed, name) for name in names], np.uint64)
 
 
-def _lot(seed: int, name: str) -> int:
+def _random_key(seed: int, name: str) -> int:
+    """Return a 64-bit hash of the seed and a name, by which samples and groups are shuffled."""
     return int.from_bytes(hashlib.sha256(f"[{seed}, {json.dumps(name)}]".encode()).digest()[:8])
 
 
 def _quotas(counts: np.ndarray, fraction: float, cap: int | None) -> np.ndarray:
-    """How many samples each class gives up. It always keeps one to train on."""
+    """Return how many samples each class holds out. It always keeps one to train on."""
     quotas = np.minimum(np.floor(counts * fraction + 0.5), np.maximum(counts - 1, 0)).astype(int)
     if cap is not None and quotas.sum() > cap:
         return np.diff(quotas.cumsum() * cap // quotas.sum(), prepend=0)

@@ -1,3 +1,5 @@
+"""Zip and tar files are read in place, as folders are."""
+
 import io
 import tarfile
 from pathlib import Path

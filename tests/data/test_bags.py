@@ -1,3 +1,5 @@
+"""Bags of descriptors: a file for each, or packed into arrays."""
+
 from pathlib import Path
 
 import numpy as np

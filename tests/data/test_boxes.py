@@ -1,3 +1,5 @@
+"""Bounding boxes as samples, from tables, COCO, YOLO, VOC and CUB."""
+
 import json
 import re
 

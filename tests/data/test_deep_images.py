@@ -188,7 +188,15 @@ def test_heic_is_read_upright_or_asks_for_its_extra(monkeypatch):
         read("a.HEIC")
 
 
-def test_a_look_tells_the_size_and_whether_most_are_blank():
+def test_a_sample_is_read_once_for_its_statistics():
+    Image.fromarray(RGB).save("a.png")
+    listed = samples(["a.png"])
+    first = image_statistics(listed, PLAIN)
+    Path("a.png").unlink()
+    assert image_statistics(listed, PLAIN) == first != image_statistics(samples(["a.png"]), PLAIN)
+
+
+def test_statistics_give_the_size_and_whether_most_are_blank():
     Image.new("L", (3000, 2000), 9).save("a.jpg")
     assert image_statistics(samples(["a.jpg", "a.jpg", RGB]), PLAIN) == (6_000_000, True, False)
     assert image_statistics(samples(["a.jpg", RGB, RGB]), PLAIN) == (64 * 72, False, False)

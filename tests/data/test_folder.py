@@ -1,3 +1,5 @@
+"""Photos in class folders, and the splits that are drawn for them."""
+
 from collections import Counter
 
 import numpy as np

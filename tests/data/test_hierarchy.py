@@ -1,3 +1,5 @@
+"""A hierarchy's file, and the costs that follow from it."""
+
 from pathlib import Path
 
 import pytest

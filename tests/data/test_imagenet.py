@@ -1,3 +1,5 @@
+"""ImageNet's layouts and its files of labels."""
+
 import shutil
 from pathlib import Path
 

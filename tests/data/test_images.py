@@ -1,3 +1,5 @@
+"""Files, PIL images and arrays give the same upright pixels."""
+
 import io
 import struct
 import zlib
@@ -38,6 +40,17 @@ def test_exif_orientation_is_applied(orientation, name):
     Image.fromarray(STORED[orientation - 1]).save(name, exif=exif, **options)
     for image in (name, Image.open(name)):
         np.testing.assert_allclose(read(image), RGB / 255, atol=0.02 * (name == "a.jpg"))
+
+
+def test_a_photo_is_turned_though_its_other_tags_cannot_be_written_again():
+    entries = [(0x0112, 3, 1, struct.pack("<HH", 6, 0)), (0x011A, 2, 4, b"odd\0")]  # a text as dpi
+    tags = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + tags + bytes(4)
+    Image.fromarray(STORED[5]).save("a.png", exif=exif)
+    opened = Image.open("a.png")
+    for image in ("a.png", opened):
+        np.testing.assert_array_equal(read(image), RGB / 255)
+    np.testing.assert_array_equal(opened, STORED[5])
 
 
 def test_damaged_exif_does_not_cost_the_photo():

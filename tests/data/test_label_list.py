@@ -1,3 +1,5 @@
+"""A text file with a name on each line, and names that look alike."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Photos that a table lists with their labels."""
+
 import random
 import unicodedata
 from pathlib import Path

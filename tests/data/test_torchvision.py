@@ -1,3 +1,5 @@
+"""torchvision's sets, from small local copies."""
+
 import hashlib
 import inspect
 import pickle

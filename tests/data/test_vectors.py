@@ -1,3 +1,5 @@
+"""Ready-made vectors, and the labels beside them."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The PASCAL VOC layout."""
+
 import shutil
 from pathlib import Path
 

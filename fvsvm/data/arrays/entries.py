@@ -1,6 +1,6 @@
-"""MERGED: The arrays and text files at a path, whose names tell their roles and their splits.
+"""List the arrays and text files at a path, and tell their roles and splits by their names.
 
-Files that differ only in a number, as the shards of one array.
+Files that differ only in a number are the shards of one array.
 """
 
 import re
@@ -28,6 +28,18 @@ from fvsvm.runtime.formats import read_metrics, run_id_of
 _VERSIONS = "fold|seed|run|epoch|layer|v|version|view|aug"
 _NUMBER = re.compile(f"((?<![a-z])(?:{_VERSIONS})[-_ ]?[0-9]+)|[0-9]+")
 _SPARE_FILES = 256  # that a run may open besides
+
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+VECTOR_WORDS = {"x", "vectors", "embeddings", "embedding", "emb", "features", "feats", "data"}
+BAG_WORDS = {*VECTOR_WORDS, "descriptors", "bags"}
+LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
+LENGTH_WORDS = {"lengths", "counts"}
+INDEX_WORDS = {*LENGTH_WORDS, "offsets", "indptr"}
+ASIDE_WORDS = {"coords", "coordinates", "paths"}  # said of samples, but neither vectors nor labels
+_FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS}
+_FOLDER_WORDS |= {"embs", "embeds", "shards", "paths", "groups"}
+_PARTS = "|".join({*_FOLDER_WORDS, *SPLIT_NAMES, "set", "feat", "vecs", "imgs", "images", "lbls"})
+_GLUED = re.compile(f"({_PARTS})?({'|'.join(SPLIT_NAMES)})({_PARTS})?")
 
 
 class Shard(NamedTuple):
@@ -57,111 +69,6 @@ class Shard(NamedTuple):
         return [int(digits) for digits in re.findall("[0-9]+", self.place)]
 
 
-def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
-    """Those of each array, in the order of their numbers. Most arrays have just one."""
-    groups = defaultdict(list)
-    for shard in shards:
-        pattern = _NUMBER.sub(lambda found: found[1] or "0", shard.place.lower())
-        groups[pattern, shard.file.suffix.lower(), shard.name].append(shard)
-    found = []
-    for group in groups.values():
-        group.sort(key=lambda shard: shard.numbers)
-        found += [[shard] for shard in group] if _are_vectors_and_labels(group) else [group]
-    return found
-
-
-def _are_vectors_and_labels(group: list[Shard]) -> bool:
-    """As ``arr_0.npy`` and ``arr_1.npy`` are."""
-    arrays = [array for shard in group for array in shard.arrays]
-    if len(group) != 2 or len(arrays) != 2:
-        return False
-    return arrays[0].ndim != arrays[1].ndim and group[0].rows == group[1].rows
-
-
-def serial_numbers(shards: Sequence[Shard]) -> list[int]:
-    """Each one's own number: that which varies among the names."""
-    columns = zip(*(shard.numbers for shard in shards), strict=True)
-    varying = [list(column) for column in columns if len(set(column)) > 1]
-    if len(varying) > 1 or len(set(varying[0] if varying else [0])) < len(shards):
-        raise FvsvmError(
-            f"The numbers of the shards from {shards[0].title} to {shards[-1].file.name} do not "
-            "give one order: name them by a single count, as in emb_0, emb_1 and so on."
-        )
-    return varying[0] if varying else [0]
-
-
-def require_complete(shards: Sequence[Shard]) -> None:
-    """They are counted from 0 or 1, or named by their first rows."""
-    numbers, first = serial_numbers(shards), shards[0]
-    counted = list(range(min(numbers[0], 1), min(numbers[0], 1) + len(numbers)))
-    first_rows = [0, *accumulate(shard.rows for shard in shards[:-1])]
-    if numbers not in (counted, first_rows):
-        gap = int(np.not_equal(numbers, counted).argmax())
-        raise FvsvmError(
-            f"Shard number {counted[gap]} is missing before {shards[gap].title}: restore it, or "
-            "number the shards without a gap. If they are not parts of one array, keep just one."
-        )
-    total = re.search("[0-9][-_]?of[-_]?([0-9]+)", first.place.lower())
-    if total and int(total[1]) > len(shards):
-        raise FvsvmError(
-            f"{first.title} is one of {int(total[1]):,} shards, and there are {len(shards):,}: "
-            "restore the missing ones."
-        )
-
-
-def require_paired(own: Sequence[Shard], others: Sequence[Shard], counts: Sequence[int]) -> None:
-    """``own`` have a row for each of the samples in ``others``, which hold ``counts`` of them."""
-    if len(own) == 1 or len(others) == 1:
-        return
-    numbered = [dict(zip(serial_numbers(each), each, strict=True)) for each in (own, others)]
-    if lone := numbered[0].keys() ^ numbered[1].keys():
-        shard, rest = (numbered[0] | numbered[1])[min(lone)], own
-        if min(lone) in numbered[0]:
-            rest = others
-        raise FvsvmError(
-            f"{shard.title} has no partner among the shards from {rest[0].title} to "
-            f"{rest[-1].file.name}: give each shard one with the same number."
-        )
-    for shard, other, count in zip(own, others, counts, strict=True):
-        if shard.arrays and shard.rows != count:
-            raise FvsvmError(
-                f"{shard.title} has {shard.rows:,} rows for the {count:,} samples of "
-                f"{other.title}: shards with the same number must hold the same samples."
-            )
-
-
-def allow_mapping(files: int, folder: Path) -> None:
-    """Each map keeps its file open, so raise this process's own limit, as far as it may."""
-    if sys.platform == "win32" or files < 2:
-        return
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = files + psutil.Process().num_fds() + min(_SPARE_FILES, soft // 4)
-    if soft == resource.RLIM_INFINITY or needed <= soft:
-        return
-    try:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
-    except (OSError, ValueError) as error:
-        raise FvsvmError(
-            f"{folder} has {files:,} files to keep open, and the system's limit on open files is "
-            f"too low: raise it to {needed:,} (ulimit -n), or save fewer and larger shards."
-        ) from error
-
-
-_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
-VECTOR_WORDS = {"x", "vectors", "embeddings", "embedding", "emb", "features", "feats", "data"}
-BAG_WORDS = {*VECTOR_WORDS, "descriptors", "bags"}
-LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
-LENGTH_WORDS = {"lengths", "counts"}
-INDEX_WORDS = {*LENGTH_WORDS, "offsets", "indptr"}
-ASIDE_WORDS = {"coords", "coordinates", "paths"}  # said of samples, but neither vectors nor labels
-_FOLDER_WORDS = {*BAG_WORDS, *LABEL_WORDS, *INDEX_WORDS}
-_FOLDER_WORDS |= {"embs", "embeds", "shards", "paths", "groups"}
-_PARTS = "|".join({*_FOLDER_WORDS, *SPLIT_NAMES, "set", "feat", "vecs", "imgs", "images", "lbls"})
-_GLUED = re.compile(f"({_PARTS})?({'|'.join(SPLIT_NAMES)})({_PARTS})?")
-
-
 class ArrayEntry(NamedTuple):
     """An array or a text file, perhaps in shards. Its name's words tell its split and its role."""
 
@@ -187,7 +94,7 @@ class ArrayEntry(NamedTuple):
         return is_wide and not self.words & LABEL_WORDS
 
     def joined(self) -> np.ndarray:
-        """All shards as one array in memory, for what is small. Bytes become text."""
+        """Return all shards as one array in memory, for what is small. Bytes become text."""
         require_complete(self.shards)
         first, *rest = arrays = [_decoded(s, array) for s in self.shards for array in s.arrays]
         forms = {(each.shape[1:], each.dtype.kind == "U") for each in arrays if each.size}
@@ -207,20 +114,13 @@ class ArraySamples(NamedTuple):
         return sum(self.counts)
 
     def column(self, entry: ArrayEntry) -> np.ndarray:
-        """The values of another entry, which should have a row for each sample."""
+        """Return the values of another entry, which should have a row for each sample."""
         require_paired(entry.shards, self.entry.shards, self.counts)
         return entry.joined()
 
 
-def _decoded(shard: Shard, array: np.ndarray) -> np.ndarray:
-    try:
-        return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else as_array(array)
-    except UnicodeDecodeError as error:
-        raise FvsvmError(f"{shard.title} is not UTF-8 text: save it as UTF-8.") from error
-
-
 def read_entries(location: str, key: str) -> list[ArrayEntry]:
-    """What a file holds, or the files of a folder and of the subfolders that name a part of it."""
+    """Return the entries of a file, or of a folder and the subfolders that name a part of it."""
     root = user_path(location)
     if not root.exists():
         raise FvsvmError(f"{root} does not exist: set {key} to a file or folder that does.")
@@ -240,9 +140,168 @@ def read_entries(location: str, key: str) -> list[ArrayEntry]:
     return entries + _entries_of(others, root)
 
 
+def group_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
+    """Return the shards of each array, in the order of their numbers. Most arrays have just one."""
+    groups = defaultdict(list)
+    for shard in shards:
+        pattern = _NUMBER.sub(lambda found: found[1] or "0", shard.place.lower())
+        groups[pattern, shard.file.suffix.lower(), shard.name].append(shard)
+    found = []
+    for group in groups.values():
+        group.sort(key=lambda shard: shard.numbers)
+        found += [[shard] for shard in group] if _are_vectors_and_labels(group) else [group]
+    return found
+
+
+def serial_numbers(shards: Sequence[Shard]) -> list[int]:
+    """Return each shard's number: the one that varies among their names."""
+    columns = zip(*(shard.numbers for shard in shards), strict=True)
+    varying = [list(column) for column in columns if len(set(column)) > 1]
+    if len(varying) > 1 or len(set(varying[0] if varying else [0])) < len(shards):
+        raise FvsvmError(
+            f"The numbers of the shards from {shards[0].title} to {shards[-1].file.name} do not "
+            "give one order: name them by a single count, as in emb_0, emb_1 and so on."
+        )
+    return varying[0] if varying else [0]
+
+
+def require_complete(shards: Sequence[Shard]) -> None:
+    """Refuse a gap in shards that are counted from 0 or 1, or named by their first rows."""
+    numbers, first = serial_numbers(shards), shards[0]
+    counted = list(range(min(numbers[0], 1), min(numbers[0], 1) + len(numbers)))
+    first_rows = [0, *accumulate(shard.rows for shard in shards[:-1])]
+    if numbers not in (counted, first_rows):
+        gap = int(np.not_equal(numbers, counted).argmax())
+        raise FvsvmError(
+            f"Shard number {counted[gap]} is missing before {shards[gap].title}: restore it, or "
+            "number the shards without a gap. If they are not parts of one array, keep just one."
+        )
+    total = re.search("[0-9][-_]?of[-_]?([0-9]+)", first.place.lower())
+    if total and int(total[1]) > len(shards):
+        raise FvsvmError(
+            f"{first.title} is one of {int(total[1]):,} shards, and there are {len(shards):,}: "
+            "restore the missing ones."
+        )
+
+
+def require_paired(own: Sequence[Shard], others: Sequence[Shard], counts: Sequence[int]) -> None:
+    """Refuse ``own`` shards unless they match ``others``, which hold ``counts`` samples each."""
+    if len(own) == 1 or len(others) == 1:
+        return
+    numbered = [dict(zip(serial_numbers(each), each, strict=True)) for each in (own, others)]
+    if lone := numbered[0].keys() ^ numbered[1].keys():
+        shard, rest = (numbered[0] | numbered[1])[min(lone)], own
+        if min(lone) in numbered[0]:
+            rest = others
+        raise FvsvmError(
+            f"{shard.title} has no partner among the shards from {rest[0].title} to "
+            f"{rest[-1].file.name}: give each shard one with the same number."
+        )
+    for shard, other, count in zip(own, others, counts, strict=True):
+        if shard.arrays and shard.rows != count:
+            raise FvsvmError(
+                f"{shard.title} has {shard.rows:,} rows for the {count:,} samples of "
+                f"{other.title}: shards with the same number must hold the same samples."
+            )
+
+
+def allow_mapping(files: int, folder: Path) -> None:
+    """Raise this process's limit on open files, as far as it may, since each map keeps one."""
+    if sys.platform == "win32" or files < 2:
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = files + psutil.Process().num_fds() + min(_SPARE_FILES, soft // 4)
+    if soft == resource.RLIM_INFINITY or needed <= soft:
+        return
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    except (OSError, ValueError) as error:
+        raise FvsvmError(
+            f"{folder} has {files:,} files to keep open, and the system's limit on open files is "
+            f"too low: raise it to {needed:,} (ulimit -n), or save fewer and larger shards."
+        ) from error
+
+
 def is_part_folder(name: str) -> bool:
-    """Whether it is called after a split or a role, as ``train`` and ``img_emb`` are."""
+    """Return True if a folder is named for a split or a role, as ``train`` or ``img_emb`` is."""
     return name.lower() in SPLIT_NAMES or bool(words_of(name) & _FOLDER_WORDS)
+
+
+def words_of(name: str) -> set[str]:
+    """Split a name such as ``X_train``, ``trainX`` or ``Xtrain`` into words. ``latest`` is one."""
+    found: set[str] = set()
+    for word in title_words(name):
+        glued = _GLUED.fullmatch(word)
+        found.update(filter(None, glued.groups()) if glued else ["val" if word == "eval" else word])
+    return found
+
+
+def by_split(entries: list[ArrayEntry]) -> dict[str, list[ArrayEntry]]:
+    """Return the entries of each split that has a matrix. A lone matrix is all the data."""
+    groups = {s: [e for e in entries if e.split == s] for s in (UNASSIGNED, *SPLITS)}
+    groups = {split: found for split, found in groups.items() if any(e.is_matrix for e in found)}
+    return groups if len(groups) > 1 else {UNASSIGNED: entries}
+
+
+def holds_groups(entry: ArrayEntry) -> bool:
+    """Return True if an entry is called just groups, since ``age_groups`` may be anything."""
+    own = words_of(entry.shards[0].name) or entry.words
+    return own - {*SPLIT_NAMES, "part", "shard"} == {"groups"}
+
+
+def matrices_among(entries: list[ArrayEntry], words: set[str]) -> list[ArrayEntry]:
+    """Return the entries that may hold the samples: those called by these ``words``, if any is."""
+    matrices = [entry for entry in entries if entry.is_matrix]
+    matrices = [entry for entry in matrices if not entry.words & ASIDE_WORDS] or matrices
+    return [entry for entry in matrices if entry.words & words] or matrices
+
+
+def paths_among(entries: list[ArrayEntry], samples: ArraySamples) -> list[str] | None:
+    """Return what each row was made from, if an array called ``paths`` says."""
+    for entry in entries:
+        if "paths" in entry.words and not entry.is_text:
+            array = samples.column(entry)
+            if array.shape == (samples.total,):
+                return array.astype(str).tolist()
+    return None
+
+
+def splits_among(entries: list[ArrayEntry], samples: ArraySamples) -> list[str] | None:
+    """Return each row's split, if an array called ``splits`` gives them."""
+    for entry in entries:
+        if not entry.is_text and is_called(entry, {"split", "splits"}):
+            given = samples.column(entry).ravel()
+            names = [SPLIT_NAMES.get(str(name).lower(), "") for name in given]
+            if len(names) != samples.total or not all(names):
+                raise FvsvmError(
+                    f"{entry.title} must say train, val or test for each of {samples.total:,} rows."
+                )
+            return names
+    return None
+
+
+def is_called(entry: ArrayEntry, words: set[str]) -> bool:
+    """Return True if an entry's name is just one of these words. Its shards' files do not count."""
+    name = entry.shards[0].name
+    own = words_of(name) if name and len(entry.shards) > 1 else entry.words
+    return len(own) == 1 and own <= words
+
+
+def _are_vectors_and_labels(group: list[Shard]) -> bool:
+    """Return True for two arrays, such as ``arr_0.npy`` and ``arr_1.npy``, that are no shards."""
+    arrays = [array for shard in group for array in shard.arrays]
+    if len(group) != 2 or len(arrays) != 2:
+        return False
+    return arrays[0].ndim != arrays[1].ndim and group[0].rows == group[1].rows
+
+
+def _decoded(shard: Shard, array: np.ndarray) -> np.ndarray:
+    try:
+        return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else as_array(array)
+    except UnicodeDecodeError as error:
+        raise FvsvmError(f"{shard.title} is not UTF-8 text: save it as UTF-8.") from error
 
 
 def _is_lacking(place: str, entries: list[ArrayEntry]) -> bool:
@@ -269,65 +328,5 @@ def _entries_of(files: list[Path], root: Path) -> list[ArrayEntry]:
     return [ArrayEntry(words_of(f"{g[0].place} {g[0].name}"), g) for g in group_shards(shards)]
 
 
-def words_of(name: str) -> set[str]:
-    """Those of ``X_train``, ``trainX``, ``Xtrain`` or ``train/x``. ``latest`` is only one."""
-    found: set[str] = set()
-    for word in title_words(name):
-        glued = _GLUED.fullmatch(word)
-        found.update(filter(None, glued.groups()) if glued else ["val" if word == "eval" else word])
-    return found
-
-
 def _split_of(words: set[str]) -> str:
     return next((SPLIT_NAMES[word] for word in sorted(words) if word in SPLIT_NAMES), UNASSIGNED)
-
-
-def by_split(entries: list[ArrayEntry]) -> dict[str, list[ArrayEntry]]:
-    """The splits that have a matrix. A lone matrix is all the data, whatever it is called."""
-    groups = {s: [e for e in entries if e.split == s] for s in (UNASSIGNED, *SPLITS)}
-    groups = {split: found for split, found in groups.items() if any(e.is_matrix for e in found)}
-    return groups if len(groups) > 1 else {UNASSIGNED: entries}
-
-
-def holds_groups(entry: ArrayEntry) -> bool:
-    """By that word alone, since ``age_groups`` may be anything."""
-    own = words_of(entry.shards[0].name) or entry.words
-    return own - {*SPLIT_NAMES, "part", "shard"} == {"groups"}
-
-
-def matrices_among(entries: list[ArrayEntry], words: set[str]) -> list[ArrayEntry]:
-    """Those that may hold the samples: the ones called by these ``words``, if any is."""
-    matrices = [entry for entry in entries if entry.is_matrix]
-    matrices = [entry for entry in matrices if not entry.words & ASIDE_WORDS] or matrices
-    return [entry for entry in matrices if entry.words & words] or matrices
-
-
-def paths_among(entries: list[ArrayEntry], samples: ArraySamples) -> list[str] | None:
-    """What each row was made from, if an array called ``paths`` says."""
-    for entry in entries:
-        if "paths" in entry.words and not entry.is_text:
-            array = samples.column(entry)
-            if array.shape == (samples.total,):
-                return array.astype(str).tolist()
-    return None
-
-
-def splits_among(entries: list[ArrayEntry], samples: ArraySamples) -> list[str] | None:
-    """Each row's split, if an array called ``splits`` gives them."""
-    for entry in entries:
-        if not entry.is_text and is_called(entry, {"split", "splits"}):
-            given = samples.column(entry).ravel()
-            names = [SPLIT_NAMES.get(str(name).lower(), "") for name in given]
-            if len(names) != samples.total or not all(names):
-                raise FvsvmError(
-                    f"{entry.title} must say train, val or test for each of {samples.total:,} rows."
-                )
-            return names
-    return None
-
-
-def is_called(entry: ArrayEntry, words: set[str]) -> bool:
-    """By one of them alone. The name that its shards' files share does not count."""
-    name = entry.shards[0].name
-    own = words_of(name) if name and len(entry.shards) > 1 else entry.words
-    return len(own) == 1 and own <= words

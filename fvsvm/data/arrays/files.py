@@ -1,10 +1,7 @@
-"""MERGED: The arrays of one file, in any of the formats.
+"""Read the arrays of one file: NumPy's, safetensors, ``torch.save``'s or HDF5.
 
-The tensors and labels in a file of ``torch.save``. Nothing in it is executed.
-
-The datasets of an HDF5 file. No other file is ever read on its say.
-
-Arrays that cannot be mapped from their own file, since it holds them packed.
+Nothing in a file is executed, and no other file is ever read on its say. Large arrays that a file
+holds packed are unpacked to a temporary file, and mapped from there.
 """
 
 import errno
@@ -32,6 +29,42 @@ BLOCK_BYTES = 4 << 20  # unpacked at a time
 SMALL_BYTES = 16 << 20  # of an array that is simply read into memory
 AS_NPY = "save its arrays as .npy files, which are read from the disk"
 
+_MOST_MEMBERS = 10_000
+_FORM = 'save a dictionary such as {"features": tensor, "labels": labels}'
+
+_NOT_DAMAGE = (errno.EACCES, errno.ENOENT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
+# Networks are saved in these too, so such a file may have nothing to do with the data beside it.
+NETWORK_SUFFIXES = (".pt", ".pth", ".h5", ".hdf5")
+
+
+class MissingLibraryError(FvsvmError):
+    """The error for a missing package. It is no file's fault, so no file is skipped for it."""
+
+
+def read_arrays(path: Path) -> dict[str, Stored]:
+    """Return a file's arrays by name, mapped where possible. A lone array's name is empty."""
+    try:
+        arrays = READERS[path.suffix.lower()](path)
+    except (FvsvmError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # the parsers raise many types on damaged files
+        if isinstance(error, OSError) and error.errno in _NOT_DAMAGE:
+            raise
+        is_numpy = READERS[path.suffix.lower()] is _read_numpy
+        if is_numpy and "object" in str(error).lower() and "contains pickled" not in str(error):
+            raise FvsvmError(
+                f"{path} holds Python objects, which are never unpickled: save vectors as "
+                "numbers, and labels with np.array(labels, dtype=str)."
+            ) from error
+        raise FvsvmError(
+            f"{path} is damaged, or is not a {path.suffix} file: save it again."
+        ) from error
+    for stored in arrays.values():
+        for array in stored if isinstance(stored, list) else [stored]:
+            if array.ndim and not array.nbytes:  # no file's size bounds the rows of such a one
+                require_within(max(array.shape), MAX_DIMENSION, path, "empty rows", "save it again")
+    return arrays
+
 
 def require_unpackable(size: int, path: Path, cure: str = AS_NPY) -> None:
     """Refuse a file that would be read into memory, before any of it is."""
@@ -55,12 +88,8 @@ def unpack_to_disk(
         return np.memmap(file, dtype, "r", shape=shape)
 
 
-class MissingLibraryError(FvsvmError):
-    """It is no fault of a file, so no file is skipped for it."""
-
-
 def read_hdf5(path: Path) -> dict[str, Stored]:
-    """Those of numbers or text, by their paths, as in ``train/x``."""
+    """Return an HDF5 file's datasets of numbers or text, by their paths, as in ``train/x``."""
     h5py = _h5py(path)
     path.open("rb").close()  # h5py's own errors do not tell a missing file from a damaged one
     with h5py.File(path, "r", locking=False) as file:
@@ -77,6 +106,14 @@ def read_hdf5(path: Path) -> dict[str, Stored]:
                 own = whole[offset : offset + dataset.nbytes]
                 arrays[name] = own.view(dataset.dtype).reshape(dataset.shape)
         return arrays
+
+
+def read_torch(path: Path) -> dict[str, Stored]:
+    """Return the arrays in a file of ``torch.save``, by key. A lone tensor's name is empty."""
+    members = list(islice(_members(_load(path), "", path), _MOST_MEMBERS + 1))
+    if len(members) > _MOST_MEMBERS:
+        raise FvsvmError(f"{path} holds over {_MOST_MEMBERS:,} separate items: {_FORM}.")
+    return {name: stored for name, stored in members if stored is not None}
 
 
 def _h5py(path: Path) -> Any:
@@ -134,18 +171,6 @@ def _unpacked(h5py: Any, dataset: Any, path: Path) -> np.ndarray:
     step = max(BLOCK_BYTES * len(dataset) // dataset.nbytes // chunk, 1) * chunk
     blocks = (dataset[start : start + step] for start in range(0, len(dataset), step))
     return unpack_to_disk(blocks, dataset.dtype, dataset.shape, path)
-
-
-_MOST_MEMBERS = 10_000
-_FORM = 'save a dictionary such as {"features": tensor, "labels": labels}'
-
-
-def read_torch(path: Path) -> dict[str, Stored]:
-    """By their keys, as in ``train/x``. A lone tensor's name is empty."""
-    members = list(islice(_members(_load(path), "", path), _MOST_MEMBERS + 1))
-    if len(members) > _MOST_MEMBERS:
-        raise FvsvmError(f"{path} holds over {_MOST_MEMBERS:,} separate items: {_FORM}.")
-    return {name: stored for name, stored in members if stored is not None}
 
 
 def _load(path: Path) -> Any:
@@ -274,34 +299,6 @@ def _is_sample(value: Any) -> bool:
     return isinstance(value[1], str) or _is_number(value[1])
 
 
-_NOT_DAMAGE = (errno.EACCES, errno.ENOENT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
-
-
-def read_arrays(path: Path) -> dict[str, Stored]:
-    """By name, which is empty for a file that is one array. They are mapped where possible."""
-    try:
-        arrays = READERS[path.suffix.lower()](path)
-    except (FvsvmError, MemoryError, PermissionError):
-        raise
-    except Exception as error:  # the parsers raise many types on damaged files
-        if isinstance(error, OSError) and error.errno in _NOT_DAMAGE:
-            raise
-        is_numpy = READERS[path.suffix.lower()] is _read_numpy
-        if is_numpy and "object" in str(error).lower() and "contains pickled" not in str(error):
-            raise FvsvmError(
-                f"{path} holds Python objects, which are never unpickled: save vectors as "
-                "numbers, and labels with np.array(labels, dtype=str)."
-            ) from error
-        raise FvsvmError(
-            f"{path} is damaged, or is not a {path.suffix} file: save it again."
-        ) from error
-    for stored in arrays.values():
-        for array in stored if isinstance(stored, list) else [stored]:
-            if array.ndim and not array.nbytes:  # no file's size bounds the rows of such a one
-                require_within(max(array.shape), MAX_DIMENSION, path, "empty rows", "save it again")
-    return arrays
-
-
 def _read_safetensors(path: Path) -> dict[str, Stored]:
     require_unpackable(path.stat().st_size, path)
     with safe_open(path, "pt") as file:
@@ -324,7 +321,7 @@ def _read_numpy(path: Path) -> dict[str, Stored]:
 
 
 def _member(archive: Any, member: Any, path: Path) -> np.ndarray:
-    """Half precision is chosen for its size, so a large array of it stays out of memory."""
+    """Read an array of an npz file. A large one in half precision stays out of memory."""
     if member.file_size > SMALL_BYTES and member.filename.endswith(".npy"):
         with archive.zip.open(member) as file:
             if np.lib.format.read_magic(file) == (1, 0):
@@ -344,5 +341,3 @@ READERS: dict[str, Callable[[Path], dict[str, Stored]]] = {
     ".h5": read_hdf5,
     ".hdf5": read_hdf5,
 }
-# Networks are saved in these too, so such a file may have nothing to do with the data beside it.
-NETWORK_SUFFIXES = (".pt", ".pth", ".h5", ".hdf5")

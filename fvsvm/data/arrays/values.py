@@ -1,7 +1,4 @@
-"""MERGED: The checks on a matrix of vectors or descriptors.
-
-From a caller's tensors, tables and lists to NumPy's arrays.
-"""
+"""Convert a caller's tensors, tables and lists to NumPy, and check matrices of vectors."""
 
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -15,9 +12,13 @@ from fvsvm.runtime.machine import unmap
 
 Stored: TypeAlias = np.ndarray | list[np.ndarray]  # a file's array, or its list of matrices
 
+_BLOCK_VALUES = 1 << 20
+_SAMPLED_ROWS, _LOST = 64, 1e-3  # the second is a share of the variance
+_LARGEST = 1e18  # beyond this, a square leaves float32's range
+
 
 def as_stored(x: Any) -> np.ndarray:
-    """In its own precision, bfloat16 included. An array, or a CPU's tensor, is not copied."""
+    """Convert to an array of the same precision, bfloat16 included, with no copy on the CPU."""
     if not isinstance(x, torch.Tensor):
         return np.asarray(x)
     if x.dtype == torch.bfloat16:
@@ -29,7 +30,7 @@ def as_stored(x: Any) -> np.ndarray:
 
 
 def as_array(x: Any) -> np.ndarray:
-    """In one of NumPy's own types. For what is small, such as labels or one image."""
+    """Convert to an array of one of NumPy's own types. For what is small, such as one image."""
     array = as_stored(x)
     return array.astype(np.float32) if is_bfloat16(array) else array
 
@@ -43,12 +44,12 @@ def is_numeric(array: np.ndarray) -> bool:
 
 
 def widened(block: np.ndarray) -> np.ndarray:
-    """In float32 at least."""
+    """Return an array in float32, or as it is if its type is wider."""
     return np.asarray(block, np.result_type(block.dtype, np.float32))
 
 
 def as_numbers(array: np.ndarray) -> np.ndarray:
-    """Objects as floats, with NaN for the missing. pandas' nullable columns come as objects.
+    """Convert objects to floats, with NaN for the missing, as pandas' nullable columns need.
 
     Any other array is returned as it is, and so is one that holds more than numbers.
     """
@@ -61,20 +62,8 @@ def as_numbers(array: np.ndarray) -> np.ndarray:
 
 
 def is_missing(value: Any) -> bool:
-    """Whether a label or a group is None, NaN, NaT, pandas' NA or infinite."""
+    """Return True if a label or a group is None, NaN, NaT, pandas' NA or infinite."""
     return _is_null(value) or value in (np.inf, -np.inf)
-
-
-def _is_null(value: Any) -> bool:
-    try:
-        return bool(value is None or value != value)
-    except TypeError:  # pandas' NA is neither true nor false
-        return True
-
-
-_BLOCK_VALUES = 1 << 20
-_SAMPLED_ROWS, _LOST = 64, 1e-3  # the second is a share of the variance
-_LARGEST = 1e18  # beyond this, a square leaves float32's range
 
 
 def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> None:
@@ -108,6 +97,7 @@ def require_single_precision(x: np.ndarray, name: str) -> None:
 
 
 def require_finite(x: np.ndarray, name: str) -> None:
+    """Refuse NaN, infinity and values whose squares overflow, and name the first such row."""
     size = max(_BLOCK_VALUES // x.shape[1], 1)
     for start in range(0, 0 if x.dtype.kind in "biu" else len(x), size):
         unmap(x)
@@ -120,3 +110,10 @@ def require_finite(x: np.ndarray, name: str) -> None:
                 f"In {name}, row {start + row} holds {kind} (rows count from 0): remove or mend "
                 f"it, since values must be finite and within ±{_LARGEST:g}."
             )
+
+
+def _is_null(value: Any) -> bool:
+    try:
+        return bool(value is None or value != value)
+    except TypeError:  # pandas' NA is neither true nor false
+        return True

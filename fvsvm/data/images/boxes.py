@@ -1,4 +1,4 @@
-"""Boxes in an image, each of which is a sample."""
+"""Treat each bounding box of an image as a sample of its own."""
 
 import hashlib
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fvsvm.data.groups import with_groups
-from fvsvm.data.images.loading import LazyImage, decoding, read_raster
+from fvsvm.data.images.loading import LazyImage, as_unreadable, read_raster
 from fvsvm.data.images.pixels import Raster
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.runtime.errors import FvsvmError
@@ -24,6 +24,8 @@ _last = threading.local()  # an image's boxes follow each other, so a thread kee
 
 
 class Box(NamedTuple):
+    """A bounding box, by its corners."""
+
     left: float
     top: float
     right: float
@@ -33,7 +35,7 @@ class Box(NamedTuple):
 
     @classmethod
     def of(cls, numbers: Iterable[object], form: str = "xyxy", relative: bool = False) -> "Box":
-        """Raises ``ValueError`` unless there are four finite numbers."""
+        """Build a box from four finite numbers in one of ``FORMATS``, or raise ``ValueError``."""
         a, b, c, d = values = [float(str(each)) for each in numbers]
         if not all(map(math.isfinite, values)):
             raise ValueError("a number is not finite")
@@ -42,13 +44,15 @@ class Box(NamedTuple):
         return cls(a, b, c, d, relative) if form == "xyxy" else cls(a, b, a + c, b + d, relative)
 
     def __str__(self) -> str:
-        """As a media fragment, by which a browser shows a part of an image."""
+        """Return the box as a media fragment, by which a browser shows a part of an image."""
         sides = self.left, self.top, self.right - self.left, self.bottom - self.top
         unit, scale = ("percent:", 100) if self.is_relative else ("", 1)
         return f"{FRAGMENT}{unit}{','.join(f'{scale * side:g}' for side in sides)}"
 
 
 class Crop(LazyImage):
+    """The part of an image inside a box, which is cut out when it is read."""
+
     __slots__ = ("box", "whole")
 
     def __init__(self, whole: Sample, box: Box) -> None:
@@ -68,11 +72,13 @@ class Crop(LazyImage):
             _last.checksum, _last.summed = hashlib.sha256(encoded).digest(), self.whole.stamp()
         return bytes(_last.checksum) + str(self.box).encode()
 
-    def raster(self, max_pixels: int, exact: bool, number: int | None = None) -> Raster:
-        with decoding(self):
-            if getattr(_last, "key", None) != (key := (self.whole.stamp(), exact, number)):
+    def raster(self, max_pixels: int, exact: bool, slice_number: int | None = None) -> Raster:
+        with as_unreadable(self):
+            if getattr(_last, "key", None) != (key := (self.whole.stamp(), exact, slice_number)):
                 assert self.whole.image is not None
-                _last.raster = read_raster(self.whole.image, MAX_PIXELS, exact, number=number)
+                _last.raster = read_raster(
+                    self.whole.image, MAX_PIXELS, exact, slice_number=slice_number
+                )
                 _last.key = key
             values = _last.raster.values
             return _last.raster._replace(values=self._cut(values).copy(), shrunk_from=0)
@@ -94,14 +100,15 @@ class Crop(LazyImage):
 
 
 def cropped(whole: Sample, box: Box) -> Sample:
+    """Return the sample that is this box of an image."""
     return Sample(f"{whole.name}{box}", Crop(whole, box))
 
 
 def manifest_of_boxes(rows: Sequence[tuple[Sample, Box, str, str]], root: object) -> Manifest:
-    """From each box's image, place, label and split. The boxes of an image are a group."""
+    """Build a manifest from rows of (image, box, label, split). An image's boxes are a group."""
     if not rows:
         raise FvsvmError(f"{root} has no boxes: check data.root.")
     wholes, boxes, labels, splits = zip(*rows, strict=True)
     log.info(f"Each of {len(rows):,} boxes is a sample")
     manifest = Manifest.of_single_labels([*map(cropped, wholes, boxes)], labels, splits)
-    return with_groups(replace(manifest, names_tell_labels=False), [each.name for each in wholes])
+    return with_groups(replace(manifest, names_imply_labels=False), [each.name for each in wholes])

@@ -1,9 +1,4 @@
-"""MERGED: The images that a Python caller passes, as a list whose items are read when they are needed.
-
-How many unreadable samples a run puts up with.
-
-Turn a file, its bytes, a PIL image or an array into pixels.
-"""
+"""Read a path, encoded bytes, a PIL image or an array as pixels, and count unreadable ones."""
 
 import hashlib
 import io
@@ -41,9 +36,15 @@ from fvsvm.runtime.logging import log
 
 _SMALL_BYTES = 1 << 16  # of a file that takes longer to open again than to read whole
 
+Encoded: TypeAlias = bytes | bytearray | memoryview
+
+_FEW = 10  # so many unreadable samples never stop a run
+
+_NARROWEST = 8  # pixels, of the grey images in a stack; a shorter last axis holds channels
+
 
 class UnreadableImageError(FvsvmError):
-    """A file that gives no pixels."""
+    """The error for an image or a bag that cannot be read, which a run may skip."""
 
     def __init__(self, path: object, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.")
@@ -60,63 +61,71 @@ class LazyImage(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Name its contents, for the cache."""
+        """Return a key for the cache, which changes when the contents do."""
 
     @abstractmethod
-    def contents(self) -> "Path | Encoded | np.ndarray":
-        """What it is known by, wherever it is kept: its file, that file's bytes, or its values."""
+    def contents(self) -> Path | Encoded | np.ndarray:
+        """Return what identifies it wherever it is kept: its file, its bytes, or its values."""
 
     def is_as_listed(self) -> bool:
-        """Whether the file that holds it is still as it was then."""
+        """Return True if the file that holds it has not changed since it was listed."""
         return True
 
     def title(self) -> str:
-        """Its name within the file that holds it."""
+        """Return its name within the file that holds it."""
         return str(self)
 
-    def raster(self, max_pixels: int, exact: bool, number: int | None = None) -> Raster:
-        with decoding(self):
-            return read_raster(self.contents(), max_pixels, exact, Path(str(self)).suffix, number)
+    def raster(self, max_pixels: int, exact: bool, slice_number: int | None = None) -> Raster:
+        """Return its stored values, as ``read_raster`` does."""
+        with as_unreadable(self):
+            return read_raster(
+                self.contents(), max_pixels, exact, Path(str(self)).suffix, slice_number
+            )
 
 
-Encoded: TypeAlias = bytes | bytearray | memoryview
 ImageLike: TypeAlias = (
     str | os.PathLike[str] | Encoded | Image.Image | np.ndarray | torch.Tensor | LazyImage
 )
 
 
 def read_pixels(
-    image: ImageLike, max_pixels: int, reading: ImageNormalization = PLAIN
+    image: ImageLike, max_pixels: int, normalization: ImageNormalization = PLAIN
 ) -> np.ndarray:
     """Return upright pixels (H, W, channels): uint8, or float32 with black at 0 and white at 1.
 
     An image far larger than ``max_pixels`` may come at a reduced size.
     """
-    raster = raster_for(image, max_pixels, reading)
-    with decoding(_name_of(image)):
-        pixels = to_pixels(raster, reading)
-        if reading.skips_blanks and is_blank(pixels):
+    raster = raster_for(image, max_pixels, normalization)
+    with as_unreadable(_name_of(image)):
+        pixels = to_pixels(raster, normalization)
+        if normalization.skips_blanks and is_blank(pixels):
             raise FvsvmError(BLANK)
     return pixels
 
 
-def raster_for(image: ImageLike, max_pixels: int, reading: ImageNormalization) -> Raster:
-    """Return as many of an image's stored values as this ``reading`` needs."""
-    raster = read_raster(image, max_pixels, reading.is_exact, number=reading.slice)
-    if raster.is_coarse and reading.strict:
-        return read_raster(image, max_pixels, True, number=reading.slice)
+def raster_for(image: ImageLike, max_pixels: int, normalization: ImageNormalization) -> Raster:
+    """Return as many of an image's stored values as this ``normalization`` needs."""
+    raster = read_raster(
+        image, max_pixels, normalization.is_exact, slice_number=normalization.slice
+    )
+    if raster.is_coarse and normalization.strict:
+        return read_raster(image, max_pixels, True, slice_number=normalization.slice)
     return raster
 
 
 def read_raster(
-    image: ImageLike, max_pixels: int, exact: bool, suffix: str = "", number: int | None = None
+    image: ImageLike,
+    max_pixels: int,
+    exact: bool,
+    suffix: str = "",
+    slice_number: int | None = None,
 ) -> Raster:
-    """Return the stored values of an image, or of slice ``number`` of a stack.
+    """Return the stored values of an image, or of one slice of a stack, counted from 1.
 
     ``exact`` keeps all bands and all bits. Bytes may come with their file's ``suffix``.
     """
     if isinstance(image, LazyImage):
-        return image.raster(max_pixels, exact, number)
+        return image.raster(max_pixels, exact, slice_number)
     if isinstance(image, torch.Tensor | np.ndarray):
         return from_array(as_array(image))
     if not isinstance(image, str | os.PathLike | Encoded | Image.Image):
@@ -124,110 +133,21 @@ def read_raster(
             f"A {type(image).__name__} is no image: pass paths, PIL images, arrays, encoded bytes "
             "or binary files."
         )
-    with decoding(_name_of(image)):
+    with as_unreadable(_name_of(image)):
         if isinstance(image, Image.Image):
-            return _from_open_image(image, max_pixels, exact, number)
+            return _from_open_image(image, max_pixels, exact, slice_number)
         if isinstance(image, Encoded):
-            return decode(io.BytesIO(image), suffix.lower(), max_pixels, exact, number)
+            return decode(io.BytesIO(image), suffix.lower(), max_pixels, exact, slice_number)
         path = image if isinstance(image, Path) else Path(image)
         if not stat.S_ISREG((status := path.stat()).st_mode):  # a pipe would never end
             raise FvsvmError("not a file")
         is_small = status.st_size < _SMALL_BYTES and path.suffix
         file = io.BytesIO(path.read_bytes()) if is_small else path
-        return decode(file, path.suffix.lower(), max_pixels, exact, number)
-
-
-def _from_open_image(
-    image: Image.Image, max_pixels: int, exact: bool, number: int | None
-) -> Raster:
-    """A caller who has moved on to a later frame has picked that one."""
-    if image.tell():
-        return from_pillow(image, max_pixels, exact)
-    file = Path(os.fsdecode(getattr(image, "filename", "") or ""))
-    index, slices = find_frame(image, file if file.is_file() else None, number)
-    if index:
-        image.seek(index)
-        frame = image.copy()
-        image.seek(0)
-    return from_pillow(frame if index else image, max_pixels, exact)._replace(slices=slices)
-
-
-@contextmanager
-def decoding(name: object) -> Iterator[None]:
-    """Whatever fails within makes the image of this name unreadable."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except UnreadableImageError as error:
-        raise UnreadableImageError(name, error.reason) from error
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError(name, _over_pillows_limit()) from error
-    except Exception as error:  # the decoders raise many types on damaged files
-        reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
-        raise UnreadableImageError(name, reason or type(error).__name__) from error
-
-
-def _over_pillows_limit() -> str:
-    """Its readers of WebP and GIF check it themselves. It is the program's to raise."""
-    if (limit := 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)) >= MAX_PIXELS:
-        return TOO_MANY_PIXELS
-    cure = "shrink it, or raise PIL.Image.MAX_IMAGE_PIXELS"
-    return f"it is over Pillow's limit of {limit:,} pixels; {cure}"
-
-
-def _name_of(image: ImageLike) -> object:
-    if isinstance(image, Image.Image):
-        return getattr(image, "filename", "") or "a PIL image"
-    if isinstance(image, torch.Tensor | np.ndarray):
-        return "an array"
-    return "encoded bytes" if isinstance(image, Encoded) else image
-
-
-_FEW = 10  # so many never stop a run
-
-
-class Tolerance:
-    """Counts each of a run's ``samples`` once, whichever stages fail to read it."""
-
-    def __init__(self, samples: int = 0, share: float = 1.0) -> None:
-        self._samples, self._share = samples, share
-        self.reasons: dict[str, str] = {}  # by path
-        self._faults: dict[str, str] = {}
-
-    def note(self, path: str, reason: str) -> None:
-        """Stop the run as soon as it is certain that they are too many."""
-        self.reasons[path] = reason
-        if reason != BLANK:  # which is no sign of a damaged set
-            self._faults[path] = reason
-        count = len(self._faults)
-        if self._share < 1 and count > max(_FEW, round(self._share * self._samples, 6)):
-            reasons = dict(self._faults)  # other threads go on adding
-            ((usual, _),) = Counter(reasons.values()).most_common(1)
-            example = min(path for path, why in reasons.items() if why == usual)
-            raise FvsvmError(
-                f"At least {count:,} of {self._samples:,} files cannot be read, which is over "
-                f"{self._share * 100:g}% ({example}: {usual}): mend them, or add max_unreadable=1 "
-                "to skip and list them all."
-            )
-
-
-class NoTolerance(Tolerance):
-    """For Python, whose caller has no list of skipped files to look at."""
-
-    def note(self, path: str, reason: str) -> None:
-        if reason != BLANK:
-            raise UnreadableImageError(path, reason)
-        if path not in self.reasons:
-            log.warning(f"{path} is left out, since {reason}")
-        super().note(path, reason)
-
-
-_NARROWEST = 8  # pixels, of the grey images in a stack; a shorter last axis holds channels
+        return decode(file, path.suffix.lower(), max_pixels, exact, slice_number)
 
 
 def as_image_list(images: Any, bands: int = 0) -> list[ImageLike]:
-    """Accept one image, an iterable or indexable set of them, or a stack (N, H, W[, channels]).
+    """List one image, a set of them, or a stack (N, H, W[, channels]), without reading any.
 
     An array of three axes is one image if it has the ``bands`` that a model is known to take.
     """
@@ -246,7 +166,101 @@ def as_image_list(images: Any, bands: int = 0) -> list[ImageLike]:
     ]
 
 
+@contextmanager
+def as_unreadable(name: object) -> Iterator[None]:
+    """Turn any failure inside the block into an ``UnreadableImageError`` for this ``name``."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except UnreadableImageError as error:
+        raise UnreadableImageError(name, error.reason) from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(name, _over_pillows_limit()) from error
+    except Exception as error:  # the decoders raise many types on damaged files
+        reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
+        raise UnreadableImageError(name, reason or type(error).__name__) from error
+
+
+class Tolerance:
+    """A count of unreadable samples, which stops a run when they exceed a ``share`` of all.
+
+    Each sample counts once, whichever stages fail to read it.
+    """
+
+    def __init__(self, samples: int = 0, share: float = 1.0) -> None:
+        self._samples, self._share = samples, share
+        self.reasons: dict[str, str] = {}  # by path
+        self._faults: dict[str, str] = {}
+
+    def note(self, path: str, reason: str) -> None:
+        """Record an unreadable sample, and raise as soon as they are surely too many."""
+        self.reasons[path] = reason
+        if reason != BLANK:  # which is no sign of a damaged set
+            self._faults[path] = reason
+        count = len(self._faults)
+        if self._share < 1 and count > max(_FEW, round(self._share * self._samples, 6)):
+            reasons = dict(self._faults)  # other threads go on adding
+            ((usual, _),) = Counter(reasons.values()).most_common(1)
+            example = min(path for path, why in reasons.items() if why == usual)
+            raise FvsvmError(
+                f"At least {count:,} of {self._samples:,} files cannot be read, which is over "
+                f"{self._share * 100:g}% ({example}: {usual}): mend them, or add max_unreadable=1 "
+                "to skip and list them all."
+            )
+
+
+class NoTolerance(Tolerance):
+    """A tolerance that raises at the first unreadable sample, and only warns of a blank one.
+
+    It is for Python, whose caller has no list of skipped files to look at.
+    """
+
+    def note(self, path: str, reason: str) -> None:
+        if reason != BLANK:
+            raise UnreadableImageError(path, reason)
+        if path not in self.reasons:
+            log.warning(f"{path} is left out, since {reason}")
+        super().note(path, reason)
+
+
+def _from_open_image(
+    image: Image.Image, max_pixels: int, exact: bool, slice_number: int | None
+) -> Raster:
+    """Read a caller's PIL image. One that has been moved to a later frame gives that frame."""
+    if image.tell():
+        return from_pillow(image, max_pixels, exact)
+    file = Path(os.fsdecode(getattr(image, "filename", "") or ""))
+    index, slices = find_frame(image, file if file.is_file() else None, slice_number)
+    if index:
+        image.seek(index)
+        frame = image.copy()
+        image.seek(0)
+    return from_pillow(frame if index else image, max_pixels, exact)._replace(slices=slices)
+
+
+def _over_pillows_limit() -> str:
+    """Word the refusal by Pillow's own limit, which its readers of WebP and GIF check.
+
+    That limit is the calling program's to raise.
+    """
+    if (limit := 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)) >= MAX_PIXELS:
+        return TOO_MANY_PIXELS
+    cure = "shrink it, or raise PIL.Image.MAX_IMAGE_PIXELS"
+    return f"it is over Pillow's limit of {limit:,} pixels; {cure}"
+
+
+def _name_of(image: ImageLike) -> object:
+    if isinstance(image, Image.Image):
+        return getattr(image, "filename", "") or "a PIL image"
+    if isinstance(image, torch.Tensor | np.ndarray):
+        return "an array"
+    return "encoded bytes" if isinstance(image, Encoded) else image
+
+
 class _Item(LazyImage):
+    """An item of a caller's list, array or dataset, which is fetched when it is read."""
+
     __slots__ = ("_images", "_index", "_lock")
 
     def __init__(self, images: Any, index: int, lock: threading.Lock) -> None:
@@ -255,12 +269,12 @@ class _Item(LazyImage):
     def __str__(self) -> str:
         return f"images[{self._index}]"
 
-    def raster(self, max_pixels: int, exact: bool, number: int | None = None) -> Raster:
+    def raster(self, max_pixels: int, exact: bool, slice_number: int | None = None) -> Raster:
         with self._lock:
             image = self._fetch()
             if isinstance(image, Image.Image):
-                return self._read(image, max_pixels, exact, number)
-        return self._read(image, max_pixels, exact, number)
+                return self._read(image, max_pixels, exact, slice_number)
+        return self._read(image, max_pixels, exact, slice_number)
 
     def fingerprint(self) -> str:
         with self._lock:
@@ -299,10 +313,10 @@ class _Item(LazyImage):
         return _without_file(item, self._index)
 
     def _read(
-        self, image: ImageLike, max_pixels: int, exact: bool, number: int | None = None
+        self, image: ImageLike, max_pixels: int, exact: bool, slice_number: int | None = None
     ) -> Raster:
         try:
-            return read_raster(image, max_pixels, exact, number=number)
+            return read_raster(image, max_pixels, exact, slice_number=slice_number)
         except UnreadableImageError as error:
             raise UnreadableImageError(self, f"{error.path}: {error.reason}") from error
         except FvsvmError as error:
@@ -310,7 +324,7 @@ class _Item(LazyImage):
 
 
 def _without_file(item: Any, index: int) -> Any:
-    """A file becomes all its bytes, and is left where it stood so that it can be passed again."""
+    """Return an open file's bytes, and leave it where it stood for reuse. Other items pass."""
     if not _is_file(item):
         return item
     name = f"images[{index}]"
@@ -339,6 +353,7 @@ def _is_image(item: object) -> bool:
 
 
 def _is_one(images: Any) -> bool:
+    """Return True for a single image, and False for a collection of them."""
     if isinstance(images, np.ndarray | torch.Tensor):
         return images.ndim in (0, 2) or (images.ndim == 3 and _has_channels(tuple(images.shape)))
     if isinstance(images, str) or _is_image(images):
@@ -365,14 +380,14 @@ def _has_channels(shape: tuple[int, ...]) -> bool:
 
 
 def _has_channels_first(shape: Sequence[int]) -> bool:
-    """As torchvision's tensors have."""
+    """Return True for a shape (channels, H, W), as torchvision's tensors have."""
     if len(shape) != 3:
         return False
     return has_bands_first(tuple(shape)) or (shape[0] in (1, 3, 4) and min(shape[1:]) >= _NARROWEST)
 
 
 def _is_indexable(images: Any) -> bool:
-    """Whether to leave the items where they are. pandas would index by label, not by position."""
+    """Return True if items can be fetched later by position. pandas would index by label."""
     if isinstance(images, list | tuple | Mapping | IterableDataset) or hasattr(images, "iloc"):
         return False
     if isinstance(images, np.ndarray) and images.ndim == 1:  # of paths or of objects

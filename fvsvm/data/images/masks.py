@@ -22,13 +22,15 @@ _HUMP, _NUMBER = re.compile("(?<=[a-z])(?=[A-Z])"), re.compile(r"\d+")
 _FEW_COLORS, _MOST_COLORS = 8, 256
 _FLAT = 0.8  # the share of a mask's pixels that equal their neighbours, if it has soft edges
 _PURE = 0.95  # the share that is nearly black or white, if JPEG has added its noise
-_POLLED = 25  # files that stand for many
+_SAMPLED = 25  # files that stand for many
 _SERIES = 6  # patterns of names, the most frequent, that are held against each other
 _JPEG = (".jpg", ".jpeg")
 _SIDE = 128  # pixels that are looked at, along each side
 
 
-class _Look(NamedTuple):
+class _Appearance(NamedTuple):
+    """What a grid of an image's pixels shows. A flat image has few colours, as a mask does."""
+
     shape: tuple[int, ...]
     colors: int
     is_grey: bool
@@ -42,8 +44,8 @@ def without_masks(manifest: Manifest) -> Manifest:
     by_stem = defaultdict(list)
     for name in files:
         by_stem[_stem(name)].append(name)
-    class_words = {word for name in manifest.classes for word in _words(str(name))}
-    named = {name: words for name in files if (words := _words(name))}
+    class_words = {word for name in manifest.classes for word in _mask_words(str(name))}
+    named = {name: words for name in files if (words := _mask_words(name))}
     usual = [each for name, each in files.items() if name not in named] if named else []
     has_photos = bool(usual) and not _are_flat(usual)
 
@@ -55,27 +57,27 @@ def without_masks(manifest: Manifest) -> Manifest:
         return [] if name.lower().endswith(_JPEG) else [n for n in by_stem[stem] if n != name]
 
     def is_mask(name: str) -> bool:
-        if (own := _look(files[name])) is None or not (twins := twins_of(name)):
+        if (own := _appearance(files[name])) is None or not (twins := twins_of(name)):
             return bool(own and own.is_flat)
         is_named = len(named.get(name, ())) > len(named.get(twins[0], ()))
         if is_named and own.is_flat:
             return True
         if not (own.is_flat or (is_named and own.is_grey)):
             return False
-        looks = (_look(files[twin]) for twin in twins)
-        alike = [each for each in looks if each and each.shape == own.shape]
+        appearances = (_appearance(files[twin]) for twin in twins)
+        alike = [each for each in appearances if each and each.shape == own.shape]
         if own.is_flat and not all(each.is_flat for each in alike):
             return True
         if any(is_named or own.colors <= _FEW_COLORS < each.colors for each in alike):
             pattern = f"*{name[len(_stem(twins[0])) :]}"
-            raise _doubt(f"{name} may be the mask of {twins[0]}", pattern)
+            raise _ambiguity_error(f"{name} may be the mask of {twins[0]}", pattern)
         return False
 
     for column, label in enumerate(manifest.classes if has_photos and class_words else ()):
-        if _words(str(label)):
+        if _mask_words(str(label)):
             own = [owners[row] for row in manifest.label_matrix[:, [column]].nonzero()[0]]
             if all(each.name in named for each in own) and _are_flat(own):
-                raise _doubt(f"The class {label} seems to hold masks", str(label))
+                raise _ambiguity_error(f"The class {label} seems to hold masks", str(label))
     suspects = [
         name
         for name in files
@@ -88,7 +90,7 @@ def without_masks(manifest: Manifest) -> Manifest:
         return manifest
     kept = manifest.only(np.flatnonzero([each.name not in masks for each in owners]))
     if gone := set(manifest.classes) - set(kept.classes):
-        raise _doubt(f"The class {min(gone)} seems to hold masks", str(min(gone)))
+        raise _ambiguity_error(f"The class {min(gone)} seems to hold masks", str(min(gone)))
     return replace(kept, masks=f"Masks are left out: {len(masks):,}, as {min(masks)}.")
 
 
@@ -102,21 +104,22 @@ def _refuse_flat_series(manifest: Manifest) -> None:
     large = sorted(series.items(), key=lambda each: -len(each[1]))[:_SERIES]
     for (pattern, masks), (_, photos) in permutations(large, 2):
         if len(shared := [key for key in masks if key in photos]) > max(0.9 * len(masks), 2):
-            mask, photo = (_look(each[shared[0]]) for each in (masks, photos))
+            mask, photo = (_appearance(each[shared[0]]) for each in (masks, photos))
             if not (mask and photo and mask.shape == photo.shape) or photo.is_flat:
                 continue
             if mask.is_flat and _are_flat([*masks.values()]):
                 first, second = masks[shared[0]].name, photos[shared[0]].name
-                raise _doubt(f"{first} may be the mask of {second}", pattern)
+                raise _ambiguity_error(f"{first} may be the mask of {second}", pattern)
 
 
 def _file_of(sample: Sample) -> Sample:
+    """Return the sample of the whole image, if this one is a box in it."""
     image = sample.image if FRAGMENT in sample.name else None  # which takes time to make
     return image.whole if isinstance(image, Crop) else sample
 
 
-def _words(name: str) -> list[str]:
-    """Return those of its words that stand for a mask."""
+def _mask_words(name: str) -> list[str]:
+    """Return the words of a name that stand for a mask, such as ``gt`` or ``seg``."""
     return _WORD.findall(f"/{_HUMP.sub('_', name).lower()}")
 
 
@@ -124,7 +127,8 @@ def _stem(name: str) -> str:
     return name[:end] if (end := name.rfind(".")) > name.rfind("/") else name
 
 
-def _doubt(problem: str, pattern: str) -> FvsvmError:
+def _ambiguity_error(problem: str, pattern: str) -> FvsvmError:
+    """Return the error for files that may be either masks or photos."""
     return FvsvmError(
         f"{problem}: leave such files out with 'data.exclude=[{pattern}]', or if they are photos, "
         "rename them or list them for data=list."
@@ -132,14 +136,14 @@ def _doubt(problem: str, pattern: str) -> FvsvmError:
 
 
 def _are_flat(samples: list[Sample]) -> bool:
-    """Return True if nearly all of them look like masks."""
-    drawn = np.random.default_rng(0).permutation(len(samples))[:_POLLED]
-    looks = [look for number in drawn if (look := _look(samples[number]))]
-    return sum(each.is_flat for each in looks) > 0.9 * len(looks)
+    """Return True if nearly all of a random few of these samples look like masks."""
+    drawn = np.random.default_rng(0).permutation(len(samples))[:_SAMPLED]
+    appearances = [appearance for number in drawn if (appearance := _appearance(samples[number]))]
+    return sum(each.is_flat for each in appearances) > 0.9 * len(appearances)
 
 
-def _look(sample: Sample) -> _Look | None:
-    """Return None for an unreadable file."""
+def _appearance(sample: Sample) -> _Appearance | None:
+    """Describe an image's colours, or return None if it is unreadable."""
     try:
         values = read_raster(images_of([sample])[0], MAX_PIXELS, exact=False).values
     except UnreadableImageError:
@@ -151,4 +155,4 @@ def _look(sample: Sample) -> _Look | None:
     is_binary = is_grey and 240 <= some.max() <= 255 and is_pure.mean() > _PURE
     is_smooth = colors <= _MOST_COLORS and is_even.sum() > _FLAT * is_even.size
     is_flat = bool(colors <= _FEW_COLORS or is_binary or is_smooth)
-    return _Look(values.shape[:2], colors, is_grey, is_flat)
+    return _Appearance(values.shape[:2], colors, is_grey, is_flat)

@@ -1,16 +1,19 @@
-"""How a model takes an image's stored values. The default suits any everyday photo."""
+"""The settings by which a model turns an image's stored values into pixels."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from fvsvm.data.config import MAX_SLICE
 from fvsvm.data.labels import first_few
 from fvsvm.runtime.limits import MAX_BANDS, MAX_TILE
 
 
 @dataclass(frozen=True)
 class ImageNormalization:
+    """The bands, slice and range of values that a model reads. The default suits plain photos."""
+
     bands: tuple[int, ...] = ()  # counted from 1; none for the grey or RGB picture
     band_count: int = 0  # that an image must have, if bands are picked
     # The values of black and white in 16-bit and float images: one pair, or one for each band.
@@ -36,11 +39,12 @@ class ImageNormalization:
 
     @classmethod
     def restore(cls, spec: Mapping[str, Any]) -> Self:
+        """Rebuild it from a saved ``spec``, or raise ``ValueError`` if that is unsound."""
         ranges = tuple((float(low), float(high)) for low, high in spec.get("ranges", ()))
         found = cls(**{**spec, "bands": tuple(spec.get("bands", ())), "ranges": ranges})
         counts = [(band, found.band_count + 1) for band in found.bands]
         counts += [(len(found.bands) or 1, MAX_BANDS), (found.tile or 1, MAX_TILE)]
-        counts += [] if found.slice is None else [(found.slice, 1 << 20)]
+        counts += [] if found.slice is None else [(found.slice, MAX_SLICE)]
         is_sound = (
             all(type(count) is int and 1 <= count <= most for count, most in counts)
             and len(ranges) in (0, 1, len(found.bands))
@@ -53,12 +57,12 @@ class ImageNormalization:
         return found
 
     def spec(self) -> dict[str, Any]:
-        """What differs from the default."""
+        """Return the fields that differ from the default, to save with a model."""
         return {key: value for key, value in asdict(self).items() if value != getattr(PLAIN, key)}
 
     @property
     def is_exact(self) -> bool:
-        """Whether it needs all of a file's bands, at their full depth."""
+        """Return True if it needs all of a file's bands, at their full depth."""
         return bool(self.bands or self.ranges)
 
 

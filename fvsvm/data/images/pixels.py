@@ -1,14 +1,11 @@
-"""MERGED: From stored values of any depth, bands and transparency to the pixels that descriptors see.
-
-An image's values as they are stored, with what its file says of them.
-"""
+"""Turn stored values of any depth, bands and transparency into the pixels that descriptors see."""
 
 import math
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from fvsvm.data.images.normalization import ImageNormalization
 from fvsvm.runtime.errors import FvsvmError
@@ -18,18 +15,21 @@ STRAIGHT, PREMULTIPLIED = "straight", "premultiplied"
 _LARGE = 1 << 25  # pixels, past which an image is shrunk before it becomes an array of floats
 FEW_BANDS = 16  # an axis up to this long may be one of bands
 _NEAR_WHITE, _NEARLY_ALL = 0.9, 0.9
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+
+WHITES = (1, 255, 4095, 65535)  # the value of white in floats, and in 8, 12 and 16 bits
+PICK_A_SLICE = "train with features.slice=1 or another, or save each stack as one image"
+BLANK = "it is blank"  # the reason for which such an image is skipped
+BLANK_LEVELS = 8  # the most grey levels that a blank image spans
+_NO_DATA = 1e38  # maps mark a missing pixel with the largest or the least float
+_SLACK = 1e-3  # the overshoot that rounding leaves in a converted or resized image
+# What lies a little outside the learned range keeps its detail, as does an image far outside.
+_DARKEST, _BRIGHTEST, _FARTHEST = -1, 2, 100
+_SAMPLED = 4093  # values of a band, for its median
 
 
 class Raster(NamedTuple):
+    """An image's values as they are stored, with what its file says of them."""
+
     values: np.ndarray  # (H, W, channels), upright
     colors: int  # the first 1 or 3 channels are a grey or RGB picture, or with 0 none are
     alpha: str = ""  # its kind, if the last channel is said to be opacity
@@ -49,15 +49,40 @@ class Raster(NamedTuple):
         return self.shrunk_from or math.prod(self.values.shape[:2])
 
 
-def slice_index(number: int | None, slices: int) -> int:
-    """Return the index of slice ``number``. A plain image stands for any slice."""
-    if slices > 1 and (number or 1) > slices:
-        raise FvsvmError(f"it has only {slices} slices, and features.slice is {number}")
-    return min(number or 1, slices) - 1
+def to_pixels(raster: Raster, normalization: ImageNormalization) -> np.ndarray:
+    """Return pixels (H, W, channels): uint8, or float32 with black at 0 and white at 1."""
+    if raster.slices > 1 and normalization.strict and not normalization.slice:
+        raise FvsvmError(f"It is a stack of {raster.slices} slices or frames: {PICK_A_SLICE}.")
+    raster = _pick_bands(raster, normalization) if normalization.bands else _grey_or_rgb(raster)
+    if raster.values.dtype == np.uint8 and normalization.nodata is not None and not raster.alpha:
+        raster = raster._replace(values=_fill_missing(raster.values, normalization.nodata))
+    values = raster.values[..., : raster.bands]
+    if values.dtype == np.uint8 and not (raster.alpha or raster.is_inverted):
+        return values
+    if raster.values.dtype == np.uint8 and (raster.bands, raster.alpha) == (3, STRAIGHT):
+        return np.asarray(flatten_alpha(Image.fromarray(raster.values)))
+    pixels = _scale(raster._replace(values=values), normalization)
+    pixels = 1 - pixels if raster.is_inverted else pixels
+    if not raster.alpha:
+        return pixels
+    opacity = _scale_by_own_depth(raster.values[..., -1:].astype(np.float32))
+    if (background := pick_background(pixels, opacity, 1)) is None:
+        return pixels
+    if raster.alpha == PREMULTIPLIED:
+        return np.minimum(pixels + background * (1 - opacity), 1)
+    return background - opacity * (background - pixels)
+
+
+def to_pillow(pixels: np.ndarray) -> Image.Image:
+    """Return pixels as an 8-bit RGB image to show. Of more bands, the first three are shown."""
+    pixels = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
+    if pixels.dtype != np.uint8:
+        pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
+    return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
 
 
 def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
-    """Unless it must be ``exact``, transparency in 8 bits is laid over its ground at once."""
+    """Return a PIL image's upright raster. Unless ``exact``, 8-bit alpha is flattened at once."""
     image = _upright(image)
     if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these to white
         return _deep_grey(np.asarray(image)[..., None], image.info.get("transparency"))
@@ -65,7 +90,7 @@ def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
         front = image.convert("LA").convert("RGBA") if image.mode == "La" else image.convert("RGBA")
         if exact:
             return Raster(np.asarray(front), 3, STRAIGHT)
-        image = over_ground(front)
+        image = flatten_alpha(front)
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
     if (area := image.width * image.height) > max(_LARGE, 16 * max_pixels):
@@ -74,7 +99,7 @@ def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
 
 
 def from_array(array: np.ndarray, *, has_bands_last: bool = False) -> Raster:
-    """From what a caller passes. Nothing ambiguous is guessed at."""
+    """Return the raster of an array (H, W) or (H, W, channels), and refuse an ambiguous shape."""
     values = array[..., None] if array.ndim == 2 else array
     is_image = values.ndim == 3 and values.size and values.dtype.kind in "biuf"
     is_image = is_image and (has_bands_last or not has_bands_first(values.shape))
@@ -86,13 +111,27 @@ def from_array(array: np.ndarray, *, has_bands_last: bool = False) -> Raster:
     return Raster(values, values.shape[2] if values.shape[2] in (1, 3) else 0, is_array=True)
 
 
+def is_blank(pixels: np.ndarray) -> bool:
+    """Return True if pixels (H, W, channels) are of one colour, but for some noise in 8 bits."""
+    levels = BLANK_LEVELS if pixels.dtype == np.uint8 else 0
+    return all(np.ptp(some, (0, 1)).max() <= levels for some in (pixels[::32, ::32], pixels))
+
+
+def slice_index(slice_number: int | None, slices: int) -> int:
+    """Return the index of a slice that is counted from 1. A plain image stands for any slice."""
+    if slices > 1 and (slice_number or 1) > slices:
+        raise FvsvmError(f"it has only {slices} slices, and features.slice is {slice_number}")
+    return min(slice_number or 1, slices) - 1
+
+
 def has_bands_first(shape: tuple[int, ...]) -> bool:
+    """Return True if a shape of three axes looks like (bands, H, W)."""
     first, second, last = shape
     return last > 4 and (4 * first <= min(second, last) or first < second == last)
 
 
 def band_axis(shape: tuple[int, ...]) -> int | None:
-    """0 or 2 for a file's array of three axes, or None if its shape does not tell."""
+    """Return the axis of the bands in a file's array, 0 or 2, or None if its shape is unclear."""
     first, second, last = shape
     if last <= 4 or first == second:
         return 2
@@ -102,25 +141,18 @@ def band_axis(shape: tuple[int, ...]) -> int | None:
     return axis if shape[axis] <= max(FEW_BANDS, min(second, shape[2 - axis]) / 2) else None
 
 
-def _deep_grey(values: np.ndarray, clear: int | None) -> Raster:
-    """From (H, W, 1), in which one value may stand for transparent."""
-    if clear is None:
-        return Raster(values, 1)
-    return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
-
-
-def over_ground(front: Image.Image) -> Image.Image:
-    """RGBA in 8 bits, by the rule of ``ground_of``."""
+def flatten_alpha(front: Image.Image) -> Image.Image:
+    """Lay an 8-bit RGBA image over white or black, by ``pick_background``, and return RGB."""
     values = np.asarray(front)
-    if (ground := ground_of(values[..., :3], values[..., 3:], 255)) is None:
+    if (background := pick_background(values[..., :3], values[..., 3:], 255)) is None:
         return front.convert("RGB")
-    image = Image.new("RGB", front.size, "white" if ground else "black")
+    image = Image.new("RGB", front.size, "white" if background else "black")
     image.paste(front, mask=front)
     return image
 
 
-def ground_of(colors: np.ndarray, opacity: np.ndarray, white: float) -> int | None:
-    """1 for white, or 0 for black if what is drawn would vanish on white.
+def pick_background(colors: np.ndarray, opacity: np.ndarray, white: float) -> int | None:
+    """Pick a transparent image's background: 1 for white, or 0 if it would vanish on white.
 
     None if all is clear or all is opaque, so that the colours stand as they are.
     """
@@ -130,15 +162,45 @@ def ground_of(colors: np.ndarray, opacity: np.ndarray, white: float) -> int | No
     return int(opacity[is_light].sum(dtype=float) < _NEARLY_ALL * opacity.sum(dtype=float))
 
 
-def turned(values: np.ndarray, orientation: int | None) -> np.ndarray:
-    """Upright, from (H, W, channels) that are stored in an EXIF orientation."""
+def orient_array(values: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Return values (H, W, channels) upright, from the EXIF ``orientation`` they are stored in."""
     values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
     values = values[::-1] if orientation in (3, 4, 7, 8) else values
     return values[:, ::-1] if orientation in (2, 3, 6, 7) else values
 
 
+def with_nans(raster: Raster, nodata: float | None) -> np.ndarray:
+    """Return a copy of a raster's values in float32, with NaN for those that are missing."""
+    with np.errstate(over="ignore"):
+        values = raster.values.astype(np.float32)
+        values[abs(values) > _NO_DATA] = np.nan
+        for missing in {raster.nodata, nodata} - {None}:
+            values[values == np.float32(missing)] = np.nan
+    return values
+
+
+def is_unit_range(values: np.ndarray) -> bool:
+    """Return True for booleans, and for floats that lie between 0 and 1 but for rounding."""
+    kind = values.dtype.kind
+    return kind == "b" or (kind == "f" and values.min() >= -_SLACK and values.max() <= 1 + _SLACK)
+
+
+def opaque_value(opacity: np.ndarray) -> int:
+    """Return the value at which this alpha channel would be opaque."""
+    if opacity.dtype == np.uint8:
+        return 255
+    return next((white for white in WHITES if white == opacity.max()), 1)
+
+
+def _deep_grey(values: np.ndarray, clear: int | None) -> Raster:
+    """Return the raster of values (H, W, 1), where the value ``clear`` stands for transparent."""
+    if clear is None:
+        return Raster(values, 1)
+    return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
+
+
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's ``exif_transpose`` also writes the other tags again, and fails on odd ones."""
+    """Load an image, and return it turned as its EXIF says. The original is not turned."""
     # Loading turns a TIFF, and drops its tag. Given the file's name, Pillow would map the file into
     # memory with the sides of the turned image, and scramble it.
     name = vars(image).get("filename")
@@ -147,86 +209,21 @@ def _upright(image: Image.Image) -> Image.Image:
         image.load()
     finally:
         vars(image).update({"filename": name} if name else {})
-    with suppress(Exception):  # a damaged tag leaves the pixels as good as they were
-        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    # Pillow turns the pixels and then rewrites the other tags, which fails on odd ones. In place,
+    # the turn survives that. Tags that cannot be read at all leave the pixels as they are.
+    with suppress(Exception):
+        if (orientation := image.getexif().get(ExifTags.Base.Orientation, 1)) != 1:
+            image = image.copy()
+            image.getexif()[ExifTags.Base.Orientation] = orientation  # a copy has only saved tags
+            ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
-WHITES = (1, 255, 4095, 65535)
-PICK_A_SLICE = "train with features.slice=1 or another, or save each stack as one image"
-BLANK, BLANK_LEVELS = "it is blank", 8  # a reason to skip an image, and the most that it spans
-_NO_DATA = 1e38  # maps mark a missing pixel with the largest or the least float
-_SLACK = 1e-3  # the overshoot that rounding leaves in a converted or resized image
-# What lies a little outside the learned range keeps its detail, as does an image far outside.
-_DARKEST, _BRIGHTEST, _FARTHEST = -1, 2, 100
-_SAMPLED = 4093  # values of a band, for its median
-
-
-def to_pixels(raster: Raster, reading: ImageNormalization) -> np.ndarray:
-    """(H, W, channels) of uint8, or of float32 with black at 0 and white at 1."""
-    if raster.slices > 1 and reading.strict and not reading.slice:
-        raise FvsvmError(f"It is a stack of {raster.slices} slices or frames: {PICK_A_SLICE}.")
-    raster = _picked(raster, reading) if reading.bands else _picture(raster)
-    if raster.values.dtype == np.uint8 and reading.nodata is not None and not raster.alpha:
-        raster = raster._replace(values=_filled(raster.values, reading.nodata))
-    values = raster.values[..., : raster.bands]
-    if values.dtype == np.uint8 and not (raster.alpha or raster.is_inverted):
-        return values
-    if raster.values.dtype == np.uint8 and (raster.bands, raster.alpha) == (3, STRAIGHT):
-        return np.asarray(over_ground(Image.fromarray(raster.values)))
-    pixels = _scaled(raster._replace(values=values), reading)
-    pixels = 1 - pixels if raster.is_inverted else pixels
-    if not raster.alpha:
-        return pixels
-    opacity = _by_own_values(raster.values[..., -1:].astype(np.float32))
-    if (ground := ground_of(pixels, opacity, 1)) is None:
-        return pixels
-    if raster.alpha == PREMULTIPLIED:
-        return np.minimum(pixels + ground * (1 - opacity), 1)
-    return ground - opacity * (ground - pixels)
-
-
-def is_blank(pixels: np.ndarray) -> bool:
-    """Whether pixels (H, W, channels) are all of one colour, but for a little noise in 8 bits."""
-    levels = BLANK_LEVELS if pixels.dtype == np.uint8 else 0
-    return all(np.ptp(some, (0, 1)).max() <= levels for some in (pixels[::32, ::32], pixels))
-
-
-def with_gaps(raster: Raster, nodata: float | None) -> np.ndarray:
-    """A copy of its values in float32, with NaN for those that are missing."""
-    with np.errstate(over="ignore"):
-        values = raster.values.astype(np.float32)
-        values[abs(values) > _NO_DATA] = np.nan
-        for mark in {raster.nodata, nodata} - {None}:
-            values[values == np.float32(mark)] = np.nan
-    return values
-
-
-def runs_to_one(values: np.ndarray) -> bool:
-    kind = values.dtype.kind
-    return kind == "b" or (kind == "f" and values.min() >= -_SLACK and values.max() <= 1 + _SLACK)
-
-
-def white_of(opacity: np.ndarray) -> int:
-    """The value at which this channel would be opaque."""
-    if opacity.dtype == np.uint8:
-        return 255
-    return next((white for white in WHITES if white == opacity.max()), 1)
-
-
-def to_pillow(pixels: np.ndarray) -> Image.Image:
-    """For showing, in RGB of 8 bits. Of more bands, the first three are shown."""
-    pixels = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
-    if pixels.dtype != np.uint8:
-        pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
-    return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-
-
-def _picture(raster: Raster) -> Raster:
-    """Its grey or RGB, with any alpha."""
+def _grey_or_rgb(raster: Raster) -> Raster:
+    """Keep a raster's grey or RGB channels, with any alpha, and refuse one that has neither."""
     values = raster.values
     if raster.is_array and raster.bands == 4:  # no file says what the fourth is
-        if values[..., 3].max() == white_of(values[..., 3]):
+        if values[..., 3].max() == opaque_value(values[..., 3]):
             return raster._replace(colors=3, alpha=STRAIGHT)
         raise FvsvmError(
             "Its fourth channel is nowhere opaque, so it is no alpha, and the model takes grey or "
@@ -242,47 +239,57 @@ def _picture(raster: Raster) -> Raster:
     return raster._replace(values=values[..., [*range(raster.colors), *[-1] * bool(raster.alpha)]])
 
 
-def _picked(raster: Raster, reading: ImageNormalization) -> Raster:
-    """An alpha channel that is picked is a band like any other."""
-    values, channels = raster.values, [band - 1 for band in reading.bands]
-    if raster.bands == 1 and reading.band_count == 3 and max(channels) < 3:  # grey among colour
+def _pick_bands(raster: Raster, normalization: ImageNormalization) -> Raster:
+    """Keep the bands that the model takes. An alpha channel that is picked is a plain band."""
+    values, channels = raster.values, [band - 1 for band in normalization.bands]
+    if (
+        raster.bands == 1 and normalization.band_count == 3 and max(channels) < 3
+    ):  # grey among colour
         channels = [0] * len(channels)
-    elif reading.band_count not in (raster.bands, values.shape[2]) or (
+    elif normalization.band_count not in (raster.bands, values.shape[2]) or (
         max(channels) >= values.shape[2]
     ):
         raise FvsvmError(
             f"It has {values.shape[2]} bands, and the model takes images of "
-            f"{max(reading.band_count, *reading.bands)}: give all images the same bands."
+            f"{max(normalization.band_count, *normalization.bands)}: give all images the same "
+            "bands."
         )
     alpha = raster.alpha if raster.bands not in channels else ""
     return raster._replace(values=values[..., channels + [-1] * bool(alpha)], alpha=alpha)
 
 
-def _filled(values: np.ndarray, nodata: float) -> np.ndarray:
-    """In 8 bits, where one band alone often has that value, a gap has it in all."""
+def _fill_missing(values: np.ndarray, nodata: float) -> np.ndarray:
+    """Fill missing 8-bit pixels with the mean colour.
+
+    A pixel is missing only if all its bands are ``nodata``, since one alone often has that value.
+    """
     is_gap = (values == nodata).all(2, keepdims=True)
     if is_gap.all() or not is_gap.any():
         return values
     return np.where(is_gap, values.mean((0, 1), where=~is_gap).round().astype(np.uint8), values)
 
 
-def _scaled(raster: Raster, reading: ImageNormalization) -> np.ndarray:
+def _scale(raster: Raster, normalization: ImageNormalization) -> np.ndarray:
+    """Return the values in float32 with black at 0 and white at 1, by any learned range."""
     values = raster.values
     if values.dtype == np.uint8:
         return values / np.float32(255)
-    if not _has_range(values, reading):
-        if raster.is_array and runs_to_one(values):
+    if not _has_range(values, normalization):
+        if raster.is_array and is_unit_range(values):
             return values.astype(np.float32, copy=False)
         if raster.is_array and values.dtype.type != np.uint16:
             raise FvsvmError(
                 f"An image of {values.dtype} from {values.min()} to {values.max()} has no known "
                 "white: use uint8, uint16, or floats from 0 to 1."
             )
-        values = np.nan_to_num(with_gaps(raster, reading.nodata), copy=False)
-        if reading.strict:
+        values = np.nan_to_num(with_nans(raster, normalization.nodata), copy=False)
+        if normalization.strict:
             _require_known_depth(float(values.min()), float(values.max()))
-        return _by_own_values(values)
-    pixels, (low, high) = with_gaps(raster, reading.nodata), np.array(reading.ranges, "f4").T
+        return _scale_by_own_depth(values)
+    pixels, (low, high) = (
+        with_nans(raster, normalization.nodata),
+        np.array(normalization.ranges, "f4").T,
+    )
     pixels -= low
     pixels /= high - low
     for band in pixels.transpose(2, 0, 1):
@@ -298,17 +305,20 @@ def _scaled(raster: Raster, reading: ImageNormalization) -> np.ndarray:
     return pixels
 
 
-def _has_range(values: np.ndarray, reading: ImageNormalization) -> bool:
-    """A range of whole numbers says nothing of floats from 0 to 1, nor theirs of whole numbers."""
-    if not reading.ranges or values.dtype == bool:
+def _has_range(values: np.ndarray, normalization: ImageNormalization) -> bool:
+    """Return True if the learned range applies to these values.
+
+    A range of whole numbers says nothing of floats from 0 to 1, nor theirs of whole numbers.
+    """
+    if not normalization.ranges or values.dtype == bool:
         return False
-    if reading.integers:
-        return not runs_to_one(values)
-    return values.dtype.kind == "f" or not runs_to_one(np.array(reading.ranges))
+    if normalization.integers:
+        return not is_unit_range(values)
+    return values.dtype.kind == "f" or not is_unit_range(np.array(normalization.ranges))
 
 
 def _require_known_depth(low: float, high: float) -> None:
-    """Values that fill under a quarter of 12 or 16 bits may be dark, or have 10 or 14 bits."""
+    """Refuse values that fill under a quarter of 12 or 16 bits: dark, or of 10 or 14 bits."""
     fits = high <= 255 or any(white / 4 < high <= white for white in WHITES)
     if not fits or low < -high / 4:
         raise FvsvmError(
@@ -317,8 +327,8 @@ def _require_known_depth(low: float, high: float) -> None:
         )
 
 
-def _by_own_values(values: np.ndarray) -> np.ndarray:
-    """Cameras store 8 or 12 bits in 16, so with no range the values must tell the depth."""
+def _scale_by_own_depth(values: np.ndarray) -> np.ndarray:
+    """Scale to 0..1 by the depth that the values suggest: cameras store 8 or 12 bits in 16."""
     low, high = min(float(values.min()), 0), float(values.max())
     fitting = (white for white in WHITES if high <= white and (white == 1 or white < 17 * high))
     span = next(fitting, high) - low

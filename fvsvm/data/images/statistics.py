@@ -1,23 +1,25 @@
-"""What some of a set's images tell of all: their size, their bands and their range of values."""
+"""Estimate the size, bands and range of values of a set's images, from a random few of them."""
 
 import io
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PIL import ImageChops, ImageOps
 
 from fvsvm.data.images.boxes import Crop
-from fvsvm.data.images.decoding import has_bytes, open_everyday
+from fvsvm.data.images.decoding import is_8_bit, open_with_pillow
 from fvsvm.data.images.loading import (
     ImageLike,
     LazyImage,
     UnreadableImageError,
-    decoding,
+    as_unreadable,
     raster_for,
     read_pixels,
     read_raster,
@@ -28,11 +30,11 @@ from fvsvm.data.images.pixels import (
     STRAIGHT,
     WHITES,
     Raster,
-    runs_to_one,
+    is_unit_range,
+    opaque_value,
     to_pillow,
     to_pixels,
-    white_of,
-    with_gaps,
+    with_nans,
 )
 from fvsvm.data.manifest import Sample, images_of
 from fvsvm.runtime.compute import parallel_map
@@ -41,23 +43,28 @@ from fvsvm.runtime.limits import MAX_PIXELS
 
 _FEW, _MANY = 25, 200  # images; many only where there is a range to learn
 _MANY_VALUES = 1 << 29  # in all of those
-_GLANCE = 128**2  # pixels, at which a JPEG is decoded
+_PREVIEW_PIXELS = 128**2  # pixels, at which a JPEG is decoded
 _VALUES = 2048  # of each band of an image
 _TAIL, _ODD_IMAGES = 0.001, 0.05  # shares at each end: of an image, and of the set
-_FLAT = 1 / 255
+_FLAT = 1 / 255  # one grey level, in floats
 _OPENED = 2000  # files whose headers are read, for the kinds among them
 _ROUNDING, _STRAY_PIXELS = 2, 0.001  # grey levels, and the share that may differ by more
 
 T = TypeVar("T")
 
+# Several stages of a run ask about the same samples. Answers go when their sample does.
+_MEASURED: WeakKeyDictionary[Sample, dict[Hashable, Any]] = WeakKeyDictionary()
+
 
 class ImageStatistics(NamedTuple):
+    """What a random few of a set's images are like."""
+
     pixels: int  # of the median image, or 0 if none can be read
     is_blank: bool  # whether most come out in one flat colour
     is_sliced: bool  # whether any is a stack, of which the first slice is taken unasked
 
 
-class _Stored(NamedTuple):
+class _RasterSummary(NamedTuple):
     """An image's form, and some of its values."""
 
     bands: int
@@ -69,61 +76,6 @@ class _Stored(NamedTuple):
     kind: str  # of its type, with "b" for bytes
     values: np.ndarray  # (T, channels), with NaN for the missing; the first two are the extremes
     nodata: float | None = None  # of a file in 8 bits, which counts only if the model has it
-
-
-def image_statistics(
-    images: Sequence[Sample], reading: ImageNormalization, count: int = _FEW
-) -> ImageStatistics:
-    def look(image: ImageLike) -> tuple[int, bool, bool]:
-        pixels = to_pixels(raster := raster_for(image, _GLANCE, reading), reading)
-        is_flat = np.ptp(pixels, axis=(0, 1)).max() < (1 if pixels.dtype == np.uint8 else _FLAT)
-        return raster.area, bool(is_flat), raster.slices > 1 and not reading.slice
-
-    found = _poll(look, images, count) or [(0, False, False)]
-    areas, flat, sliced = zip(*found, strict=True)
-    is_blank = 2 * sum(flat) > len(found)
-    if is_blank and count < min(len(images), _MANY):  # it may have been the luck of the draw
-        return image_statistics(images, reading, _MANY)
-    return ImageStatistics(median_low(areas), is_blank, any(sliced))
-
-
-def usual_pixels(images: Sequence[Sample]) -> int:
-    areas = _poll(lambda image: read_raster(image, _GLANCE, exact=False).area, images, _FEW)
-    return median_low(areas or [0])
-
-
-def beyond_rgb(images: Sequence[Sample]) -> str:
-    """Name what any of these images has that Pillow's ``convert("RGB")`` loses, or return ""."""
-    jpegs, others = list[Sample](), list[Sample]()
-    for each in images:
-        (jpegs if each.name.lower().endswith((".jpg", ".jpeg")) else others).append(each)
-    found = _poll(_beyond_rgb, others, _OPENED) + _poll(_beyond_rgb, jpegs, _MANY)
-    return max(found, default="")
-
-
-def _beyond_rgb(image: ImageLike) -> str:
-    (image,) = images_of([image.whole]) if isinstance(image, Crop) else [image]
-    contents = image.contents() if isinstance(image, LazyImage) else image
-    if isinstance(contents, np.ndarray):
-        if contents.shape[2:] != (4,):
-            return ""
-        has_alpha, plain = True, to_pillow(read_pixels(contents[..., :3], MAX_PIXELS))
-    else:
-        file = contents if isinstance(contents, Path) else io.BytesIO(contents)  # type: ignore[arg-type]
-        if (opened := open_everyday(file)) is None:  # so Pillow raises, and gives no wrong pixels
-            return ""
-        with opened:
-            has_alpha = opened.has_transparency_data
-            if not has_alpha and has_bytes(opened):
-                return ""
-            # By way of RGBA, or Pillow would warn of a palette's transparency.
-            plain = ImageOps.exif_transpose(opened).convert("RGBA").convert("RGB")
-    own = to_pillow(read_pixels(image, MAX_PIXELS, ImageNormalization(slice=1, strict=True)))
-    if own.size == plain.size:
-        differences = np.asarray(ImageChops.difference(own, plain))
-        if (differences > _ROUNDING).mean() <= _STRAY_PIXELS:
-            return ""
-    return "transparency" if has_alpha else "more than 8 bits"
 
 
 def fit_normalization(
@@ -139,10 +91,13 @@ def fit_normalization(
     With no ``bands`` given, all are taken if the descriptor takes ``any_bands``.
     """
 
-    def describe(image: ImageLike) -> _Stored:
-        return _stored(read_raster(image, _GLANCE, exact=True, number=number), nodata)
+    def describe(image: ImageLike) -> _RasterSummary:
+        return _summarize(
+            read_raster(image, _PREVIEW_PIXELS, exact=True, slice_number=number), nodata
+        )
 
-    if not (found := _poll(describe, images, _FEW)):
+    # With no key, since the summaries of deep images are too large to keep.
+    if not (found := _measure_some(describe, images, _FEW)):
         return ImageNormalization(slice=number)
     stacks = [each.slices for each in found if each.slices > 1]
     if not number and 2 * len(stacks) > len(found):
@@ -159,51 +114,139 @@ def fit_normalization(
         )
     if nodata is None:
         nodata, _ = Counter(each.nodata for each in found).most_common(1)[0]
-    reading = ImageNormalization(tuple(bands), count if bands else 0, nodata=nodata, slice=number)
+    normalization = ImageNormalization(
+        tuple(bands), count if bands else 0, nodata=nodata, slice=number
+    )
     kinds = Counter(each.kind for each in found if each.is_deep)
     if kinds.total() < min(2, len(found)):  # a stray one sets no range
-        return reading
+        return normalization
     if (affordable := min(_MANY_VALUES // found[0].size, _MANY)) > _FEW:
-        found = _poll(describe, images, affordable)
+        found = _measure_some(describe, images, affordable)
     ((kind, _),) = kinds.most_common(1)
     alike = [each for each in found if each.kind == kind and each.channels >= max(bands, default=0)]
-    ranges = [_range([each.values[:, [band - 1]] for each in alike]) for band in bands]
-    ranges = ranges or [_range([each.values[:, : each.colors or 3] for each in alike])]
-    return replace(reading, ranges=tuple(ranges), integers=kind == "i")
+    ranges = [_fit_range([each.values[:, [band - 1]] for each in alike]) for band in bands]
+    ranges = ranges or [_fit_range([each.values[:, : each.colors or 3] for each in alike])]
+    return replace(normalization, ranges=tuple(ranges), integers=kind == "i")
 
 
-def _poll(describe: Callable[[ImageLike], T], images: Sequence[Sample], count: int) -> list[T]:
-    """Of the same ones in every run, but for those that cannot be read."""
+def image_statistics(
+    images: Sequence[Sample], normalization: ImageNormalization, count: int = _FEW
+) -> ImageStatistics:
+    """Return the median size of ``count`` images, and whether they are blank or sliced.
 
-    def one(number: int) -> T | None:
-        try:
-            with decoding(number):
-                (image,) = images_of([images[number]])
-                return describe(image)
-        except UnreadableImageError:
-            return None
+    Blank means exactly flat here, since it can stop a training. ``pixels.is_blank`` only skips a
+    stray image, and so allows for noise.
+    """
+
+    def measure(image: ImageLike) -> tuple[int, bool, bool]:
+        pixels = to_pixels(
+            raster := raster_for(image, _PREVIEW_PIXELS, normalization), normalization
+        )
+        is_flat = np.ptp(pixels, axis=(0, 1)).max() < (1 if pixels.dtype == np.uint8 else _FLAT)
+        return raster.area, bool(is_flat), raster.slices > 1 and not normalization.slice
+
+    key = replace(normalization, tile=None, beyond_rgb="", skips_blanks=False)  # unused here
+    found = _measure_some(measure, images, count, key) or [(0, False, False)]
+    areas, flat, sliced = zip(*found, strict=True)
+    is_blank = 2 * sum(flat) > len(found)
+    if is_blank and count < min(len(images), _MANY):  # it may have been the luck of the draw
+        return image_statistics(images, normalization, _MANY)
+    return ImageStatistics(median_low(areas), is_blank, any(sliced))
+
+
+def usual_pixels(images: Sequence[Sample]) -> int:
+    """Return the median number of pixels of a few images, or 0 if none can be read."""
+    areas = _measure_some(
+        lambda image: read_raster(image, _PREVIEW_PIXELS, exact=False).area,
+        images,
+        _FEW,
+        key="area",
+    )
+    return median_low(areas or [0])
+
+
+def beyond_rgb(images: Sequence[Sample]) -> str:
+    """Name what any of these images has that Pillow's ``convert("RGB")`` loses, or return ""."""
+    jpegs, others = list[Sample](), list[Sample]()
+    for each in images:
+        (jpegs if each.name.lower().endswith((".jpg", ".jpeg")) else others).append(each)
+    found = _measure_some(_beyond_rgb, others, _OPENED, key="beyond_rgb")
+    found += _measure_some(_beyond_rgb, jpegs, _MANY, key="beyond_rgb")
+    return max(found, default="")
+
+
+def _measure_some(
+    measure: Callable[[ImageLike], T], images: Sequence[Sample], count: int, key: Hashable = None
+) -> list[T]:
+    """Measure ``count`` random images, the same in every run, and skip the unreadable ones.
+
+    With a ``key`` that names the measurement, no sample is read a second time for it.
+    """
+
+    def one(sample: Sample) -> T | None:
+        known = {} if key is None else _MEASURED.setdefault(sample, {})
+        if key not in known:
+            with suppress(UnreadableImageError), as_unreadable(sample.name):
+                (image,) = images_of([sample])
+                known[key] = measure(image)
+        return known.get(key)
 
     numbers = np.random.default_rng(0).permutation(len(images))[:count].tolist()
-    return [each for each in parallel_map(one, numbers) if each is not None]
+    found = parallel_map(one, [images[number] for number in numbers])
+    return [each for each in found if each is not None]
 
 
-def _stored(raster: Raster, nodata: float | None) -> _Stored:
+def _beyond_rgb(image: ImageLike) -> str:
+    (image,) = images_of([image.whole]) if isinstance(image, Crop) else [image]
+    contents = image.contents() if isinstance(image, LazyImage) else image
+    if isinstance(contents, np.ndarray):
+        if contents.shape[2:] != (4,):
+            return ""
+        has_alpha, plain = True, to_pillow(read_pixels(contents[..., :3], MAX_PIXELS))
+    else:
+        file = contents if isinstance(contents, Path) else io.BytesIO(contents)  # type: ignore[arg-type]
+        if (
+            opened := open_with_pillow(file)
+        ) is None:  # so Pillow raises, and gives no wrong pixels
+            return ""
+        with opened:
+            has_alpha = opened.has_transparency_data
+            if not has_alpha and is_8_bit(opened):
+                return ""
+            # By way of RGBA, or Pillow would warn of a palette's transparency.
+            plain = ImageOps.exif_transpose(opened).convert("RGBA").convert("RGB")
+    own = to_pillow(read_pixels(image, MAX_PIXELS, ImageNormalization(slice=1, strict=True)))
+    if own.size == plain.size:
+        differences = np.asarray(ImageChops.difference(own, plain))
+        if (differences > _ROUNDING).mean() <= _STRAY_PIXELS:
+            return ""
+    return "transparency" if has_alpha else "more than 8 bits"
+
+
+def _summarize(raster: Raster, nodata: float | None) -> _RasterSummary:
+    """Return a raster's form, with a random few of its values if they are deeper than 8 bits."""
     values = raster.values
-    if raster.is_array and raster.bands == 4 and values[..., 3].min() == white_of(values[..., 3]):
+    if (
+        raster.is_array
+        and raster.bands == 4
+        and values[..., 3].min() == opaque_value(values[..., 3])
+    ):
         raster = raster._replace(colors=3, alpha=STRAIGHT)  # RGBA that is opaque all over
     form = raster.bands, values.shape[2], raster.colors, values.size
     if values.dtype in (np.uint8, bool):
-        mark = raster.nodata if raster.nodata in range(256) else None
-        return _Stored(*form, False, raster.slices, "b", np.empty(0), mark)
-    flat = with_gaps(raster, nodata).reshape(-1, values.shape[2])
+        own_nodata = raster.nodata if raster.nodata in range(256) else None
+        return _RasterSummary(*form, False, raster.slices, "b", np.empty(0), own_nodata)
+    flat = with_nans(raster, nodata).reshape(-1, values.shape[2])
     picks = flat[np.random.default_rng(0).integers(len(flat), size=_VALUES)]
     some = np.vstack([np.fmin.reduce(flat), np.fmax.reduce(flat), picks])
-    is_deep = not (raster.is_array and runs_to_one(values))
-    return _Stored(*form, is_deep, raster.slices, "f" if values.dtype.kind == "f" else "i", some)
+    is_deep = not (raster.is_array and is_unit_range(values))
+    return _RasterSummary(
+        *form, is_deep, raster.slices, "f" if values.dtype.kind == "f" else "i", some
+    )
 
 
-def _range(images: list[np.ndarray]) -> tuple[float, float]:
-    """The values of black and white, which a hot pixel, a fill value or an odd image do not move.
+def _fit_range(images: list[np.ndarray]) -> tuple[float, float]:
+    """Return the values of black and white, unmoved by a hot pixel, a fill value or an odd image.
 
     They are the extremes, without those that lie further from the usual span than it is wide.
     """

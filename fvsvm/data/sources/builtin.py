@@ -1,7 +1,4 @@
-"""MERGED: torchvision's classification sets, with their own splits.
-
-The handwritten digits that ship in scikit-learn (E. Alpaydin and C. Kaynak, UCI).
-"""
+"""The sources that libraries provide: scikit-learn's digits, and torchvision's data sets."""
 
 import dataclasses
 import inspect
@@ -14,15 +11,19 @@ import numpy as np
 from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.data.paths import existing_folder
-from fvsvm.data.sources.base import Source
+from fvsvm.data.sources.base import Source, register
 from fvsvm.data.sources.torchvision_sets import SETS
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
 
 
+@register("digits")
 @dataclass
 class Digits(Source):
-    """1,797 images of 8×8 pixels, which the encoder enlarges as it does any small image."""
+    """The handwritten digits that ship in scikit-learn (E. Alpaydin and C. Kaynak, UCI).
+
+    They are 1,797 images of 8×8 pixels, which the encoder enlarges as it does any small image.
+    """
 
     def read(self) -> Manifest:
         from sklearn.datasets import load_digits
@@ -34,8 +35,11 @@ class Digits(Source):
         return Manifest.of_single_labels(samples, labels, [UNASSIGNED] * len(samples))
 
 
+@register("torchvision", *map(str.lower, SETS))
 @dataclass
 class Torchvision(Source):
+    """One of torchvision's classification sets, with its own splits."""
+
     dataset: str | None = None
     root: str = ""
     download: bool = False
@@ -77,7 +81,7 @@ class Torchvision(Source):
                 f"The copy of {name} in {root} is empty: remove it and fetch it again."
             )
         manifest = Manifest.of_single_labels(samples, labels, self.published_splits(splits))
-        return dataclasses.replace(manifest, names_tell_labels=False)
+        return dataclasses.replace(manifest, names_imply_labels=False)
 
     def _open(self, root: Path, arguments: dict[str, Any]) -> Any:
         import torchvision
@@ -107,7 +111,7 @@ class Torchvision(Source):
 
 
 def _class_names(dataset: Any) -> list[str]:
-    """By their numbers, or nothing where the set has no distinct names."""
+    """Return a set's class names in order of their numbers, or [] if they are not distinct."""
     given = getattr(dataset, "classes", None) or getattr(dataset, "categories", [])
     if len(numbers := getattr(dataset, "class_to_idx", {})) == len(given):
         given = sorted(

@@ -1,4 +1,4 @@
-"""The text files of CUB-200-2011, which NABirds has too. Each line starts with an image's id."""
+"""``data=cub``: the layout of CUB-200-2011 and NABirds."""
 
 from dataclasses import dataclass, replace
 
@@ -6,8 +6,15 @@ from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.boxes import Box, manifest_of_boxes
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest, Sample
-from fvsvm.data.paths import Place, existing_folder, is_file, notes_of, require_present, unwrapped
-from fvsvm.data.sources.base import Source
+from fvsvm.data.paths import (
+    AnyPath,
+    archive_notes,
+    existing_folder,
+    is_file,
+    require_present,
+    skip_wrapper_folders,
+)
+from fvsvm.data.sources.base import Source, register
 from fvsvm.data.tables.table import read_lines
 from fvsvm.runtime.errors import FvsvmError, require
 
@@ -15,8 +22,11 @@ LABELS = "image_class_labels.txt"
 _SPLITS = {"1": "train", "0": "test"}
 
 
+@register("cub")
 @dataclass
 class Cub(Source):
+    """A folder of images, beside text files in which each line starts with an image's id."""
+
     root: str = ""
     boxes: bool = False
 
@@ -26,10 +36,10 @@ class Cub(Source):
 
     def read(self) -> Manifest:
         given = existing_folder(self.root, "the folder that holds images.txt")
-        root = unwrapped(given, lambda folder: is_file(folder / LABELS))
+        root = skip_wrapper_folders(given, lambda folder: is_file(folder / LABELS))
         paths = _by_id(root / "images.txt")
-        ids = [each for each in paths if self.selection.keeps(paths[each])]
-        self.selection.require_some(len(ids))
+        ids = [each for each in paths if self.path_filter.keeps(paths[each])]
+        self.path_filter.require_some(len(ids))
         folder, names = root / "images", [paths[each] for each in ids]
         require_present(folder, names, "fetch the whole set again")
         samples = [Sample(name, folder / name) for name in names]
@@ -44,11 +54,11 @@ class Cub(Source):
             manifest = manifest_of_boxes([*zip(samples, boxes, labels, splits, strict=True)], root)
         else:
             manifest = Manifest.of_single_labels(samples, labels, splits)
-        return replace(manifest, names_tell_labels=False, left_out=notes_of(root))
+        return replace(manifest, names_imply_labels=False, left_out=archive_notes(root))
 
 
-def _by_id(file: Place) -> dict[str, str]:
-    """The rest of each line."""
+def _by_id(file: AnyPath) -> dict[str, str]:
+    """Return the rest of each line of a file, by the id that starts it."""
     if not is_file(file):
         raise FvsvmError(f"There is no file at {file}: set data.root to the whole set's folder.")
     found: dict[str, str] = {}
@@ -59,14 +69,14 @@ def _by_id(file: Place) -> dict[str, str]:
     return found
 
 
-def _values(file: Place, ids: list[str]) -> list[str]:
+def _values(file: AnyPath, ids: list[str]) -> list[str]:
     found = _by_id(file)
     if missing := sorted(set(ids) - found.keys()):
         raise FvsvmError(f"{file} has no line for some ids ({first_few(missing)}): add them.")
     return [found[each] for each in ids]
 
 
-def _boxes(file: Place, ids: list[str]) -> list[Box]:
+def _boxes(file: AnyPath, ids: list[str]) -> list[Box]:
     values = _values(file, ids)
     try:
         return [Box.of(each.split(), "xywh") for each in values]

@@ -1,6 +1,6 @@
-"""MERGED: Photos in one folder per class, with or without train/, val/ and test/ above them.
+"""``data=folder``: photos in one folder per class, with or without train/, val/ and test/ above.
 
-The photos below a folder, which may lie in archives: one for all, or one a class or a shard.
+The photos may lie in archives: one for all, one for each class, or shards.
 """
 
 import re
@@ -14,17 +14,17 @@ from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.labels import Label, first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample, split_in
 from fvsvm.data.paths import (
-    Parts,
-    Place,
+    AnyPath,
+    PathParts,
+    archive_notes,
+    archive_root,
     children,
-    entered,
     existing_folder,
     find_photos,
-    notes_of,
+    skip_wrapper_folders,
     subfolders,
-    unwrapped,
 )
-from fvsvm.data.sources.base import Source, marked_layouts, other_source
+from fvsvm.data.sources.base import Source, detect_layouts, register, suggest_source
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.formats import CONFIG
 from fvsvm.runtime.logging import log, progress_bar
@@ -32,18 +32,25 @@ from fvsvm.runtime.logging import log, progress_bar
 _QUIET = 20  # so many archives need no progress bar
 _DEPTH = 2  # as in a tar file of tar files
 
+_STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
+_NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
+_LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/train/cat/1{2}"
+
 
 @dataclass
-class Files:
-    """``found`` has the parts of each one's name, sorted. Most are paths below the ``root``."""
+class FileListing:
+    """The files below a folder, with those in further archives as if they were unpacked.
 
-    root: Place
-    found: list[Parts]
-    members: dict[str, Place] = field(default_factory=dict)  # by name, those in further archives
+    ``found`` has the parts of each sample's name, sorted. Most are paths below the ``root``.
+    """
+
+    root: AnyPath
+    found: list[PathParts]
+    members: dict[str, AnyPath] = field(default_factory=dict)  # by name, those in further archives
     left_out: list[str] = field(default_factory=list)
-    others: list[Parts] = field(default_factory=list)  # the files that are no samples
+    others: list[PathParts] = field(default_factory=list)  # the files that are no samples
 
-    def place(self, name: str) -> Place:
+    def place(self, name: str) -> AnyPath:
         return self.members.get(name) or self.root / name
 
     def samples(self, names: list[str], title: str = "") -> list[Sample]:
@@ -52,69 +59,11 @@ class Files:
         return [Sample(title + name, self.place(name)) for name in names]
 
 
-def list_photos(root: Place, depth: int = _DEPTH) -> Files:
-    """Archives are opened where they stand in for photos, and passed over beside them."""
-    others: list[Parts] = []
-    every = find_photos(root, with_archives=depth > 0, rest=others)
-    files = Files(root, [parts for parts in every if not is_archive(parts[-1])], others=others)
-    files.left_out += notes_of(root)
-    if len(files.found) == len(every):
-        return files
-    filled = {_scope(parts) for parts in files.found if len(parts) > 1}
-    beside = defaultdict(list)
-    for parts in every:
-        if is_archive(parts[-1]):
-            beside[_scope(parts) in filled, parts[:-1]].append(parts[-1])
-    for (is_spare, folder), names in beside.items():
-        if is_spare:
-            log.info(f"Archives beside the photos are passed over, as {names[0]}")
-            files.others += [(*folder, name) for name in names]
-            continue
-        are_shards = len({re.sub(r"\d+", "", name) for name in names if not split_in(name)}) < 2
-        for name in progress_bar("Archives", "files", names) if len(names) > _QUIET else names:
-            inner = list_photos(entered(root / "/".join((*folder, name))), depth - 1)
-            _add(files, inner, folder, archive_stem(name), are_shards)
-    files.found = sorted(set(files.found))
-    return files
-
-
-def _scope(parts: Parts) -> str:
-    """Its split's folder, or else all of the root."""
-    return SPLIT_NAMES.get(parts[0].lower(), "") if len(parts) > 1 else ""
-
-
-def _add(files: Files, inner: Files, folder: Parts, stem: str, is_shard: bool) -> None:
-    """An archive is a folder of its own name, unless it is a shard that holds class folders."""
-    every = inner.found or inner.others
-    tops = {parts[0] if len(parts) > 1 else "" for parts in every}
-    skipped = int(tops == {stem})
-    is_flat = all(len(parts) == 1 + skipped for parts in every)
-    has_splits = all(top.lower() in SPLIT_NAMES for top in tops)
-    above: Parts
-    if has_splits:
-        above, skipped = (), 0
-    elif (split := split_in(stem)) and not folder:
-        above = (stem if stem.lower() in SPLIT_NAMES else split,)
-    else:
-        above = (stem,) if is_flat or not is_shard else ()
-    for parts in inner.found:
-        name = "/".join(own := (*folder, *above, *parts[skipped:]))
-        place = inner.place("/".join(parts))
-        if files.members.setdefault(name, place) is not place:
-            own = (*own[:-1], f"{stem}-{own[-1]}")  # shards may each count from 0
-            files.members["/".join(own)] = place
-        files.found.append(own)
-    files.others += [(*folder, *above, *parts[skipped:]) for parts in inner.others]
-    files.left_out += inner.left_out
-
-
-_STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
-_NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
-_LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/train/cat/1{2}"
-
-
+@register("folder")
 @dataclass
 class Folder(Source):
+    """Photos that are labelled by their folders. With ``nested``, each subfolder is a class."""
+
     finds_photos = True
     root: str = ""
     nested: bool = False
@@ -126,7 +75,7 @@ class Folder(Source):
     def read(self) -> Manifest:
         files = self._files()
         manifest = label_by_folder(files, nested=self.nested)
-        layouts, classes = marked_layouts(files.root), manifest.classes
+        layouts, classes = detect_layouts(files.root), manifest.classes
         are_splits = len(classes) > 1 and all(str(name).lower() in SPLIT_NAMES for name in classes)
         is_other = layouts and (len(classes) < 2 or _NO_CLASSES.intersection(classes))
         if are_splits or is_other or "webdataset" in layouts:
@@ -138,7 +87,7 @@ class Folder(Source):
                 "directly in folders called train and test, or rename them if they are classes."
             )
         if layouts:
-            log.warning(f"The folders give the labels. {other_source(self.name, self.root)}")
+            log.warning(f"The folders give the labels. {suggest_source(self.name, self.root)}")
         above = 1 + bool(manifest.splits[0])
         names = (sample.name for sample in manifest.samples)
         if not self.nested and (deep := next((n for n in names if n.count("/") > above), None)):
@@ -149,43 +98,57 @@ class Folder(Source):
         return manifest
 
     def unlabelled(self) -> Manifest | None:
-        """The photos, if there are no class folders. Their labels are empty, and all are train."""
+        """Return the photos as train, with empty labels, or None if there are class folders."""
         files = self._files()
         if not (found := files.found) or any(len(parts) > 1 for parts in found):
             return None
         samples = files.samples([name for (name,) in found])
         return Manifest.of_single_labels(samples, [""] * len(found), ["train"] * len(found))
 
-    def _files(self) -> Files:
+    def _files(self) -> FileListing:
         given = existing_folder(self.root, "the folder of your photos")
-        files = list_photos(unwrapped(given, _holds_classes))
-        if self.selection:
-            files.found = [parts for parts in files.found if self.selection.keeps("/".join(parts))]
-            self.selection.require_some(len(files.found))
+        files = list_photos(skip_wrapper_folders(given, _holds_classes))
+        if self.path_filter:
+            files.found = [
+                parts for parts in files.found if self.path_filter.keeps("/".join(parts))
+            ]
+            self.path_filter.require_some(len(files.found))
         return files
 
 
-def _split_pair(classes: list[Label]) -> list[str]:
-    """Two that differ only in the name of a split, as seg_train and seg_test do."""
-    by_rest: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for name in map(str, classes):
-        if split := split_in(name):
-            pieces = re.split("([a-z]+)", name.lower())
-            by_rest[tuple(each for each in pieces if each not in SPLIT_NAMES)][split] = name
-    pairs = (own for own in by_rest.values() if "train" in own and len(own) > 1)
-    return [*next(pairs, {}).values()][:2]
+def list_photos(root: AnyPath, depth: int = _DEPTH) -> FileListing:
+    """List the photos below ``root``, and those in archives down to this ``depth``.
 
-
-def _holds_classes(folder: Place) -> bool:
-    """Or splits. If not, it may only wrap the folder that does."""
-    names = [
-        each.name.lower() for each in children(folder) if each.is_dir() or is_archive(each.name)
-    ]
-    return len(names) != 1 or names[0] in SPLIT_NAMES
+    Archives are opened where they stand in for photos, and passed over beside them.
+    """
+    others: list[PathParts] = []
+    every = find_photos(root, with_archives=depth > 0, rest=others)
+    files = FileListing(
+        root, [parts for parts in every if not is_archive(parts[-1])], others=others
+    )
+    files.left_out += archive_notes(root)
+    if len(files.found) == len(every):
+        return files
+    filled = {_split_folder_of(parts) for parts in files.found if len(parts) > 1}
+    beside = defaultdict(list)
+    for parts in every:
+        if is_archive(parts[-1]):
+            beside[_split_folder_of(parts) in filled, parts[:-1]].append(parts[-1])
+    for (is_spare, folder), names in beside.items():
+        if is_spare:
+            log.info(f"Archives beside the photos are passed over, as {names[0]}")
+            files.others += [(*folder, name) for name in names]
+            continue
+        are_shards = len({re.sub(r"\d+", "", name) for name in names if not split_in(name)}) < 2
+        for name in progress_bar("Archives", "files", names) if len(names) > _QUIET else names:
+            inner = list_photos(archive_root(root / "/".join((*folder, name))), depth - 1)
+            _add_archive(files, inner, folder, archive_stem(name), are_shards)
+    files.found = sorted(set(files.found))
+    return files
 
 
 def label_by_folder(
-    files: Files, what: str = "photos", suffix: str = ".jpg", *, nested: bool = False
+    files: FileListing, what: str = "photos", suffix: str = ".jpg", *, nested: bool = False
 ) -> Manifest:
     """Take each file's class, and any split, from the parts of its path below the root."""
     root, found = files.root, files.found
@@ -196,7 +159,7 @@ def label_by_folder(
         for name in sorted(unlabelled)
     ]
 
-    def place_of(parts: Parts) -> tuple[str | None, str]:
+    def place_of(parts: PathParts) -> tuple[str | None, str]:
         """Return its split, if it has one, and its class, which is empty if it has none."""
         split = SPLIT_NAMES.get(parts[0].lower()) if has_splits else UNASSIGNED
         return split, "/".join(parts[has_splits:-1][: None if nested else 1])
@@ -239,11 +202,65 @@ def label_by_folder(
         if parts[0] not in runs
     ]
     left_out = files.left_out + left_out
-    return replace(manifest, names_tell_labels=not nested, left_out=left_out, lost=lost)
+    return replace(manifest, names_imply_labels=not nested, left_out=left_out, lost=lost)
+
+
+def _split_folder_of(parts: PathParts) -> str:
+    """Return the split whose folder holds this path, or "" for the root."""
+    return SPLIT_NAMES.get(parts[0].lower(), "") if len(parts) > 1 else ""
+
+
+def _add_archive(
+    files: FileListing, inner: FileListing, folder: PathParts, stem: str, is_shard: bool
+) -> None:
+    """Add an archive's listing to ``files``, as a folder of the archive's own name.
+
+    A shard that holds class folders adds no folder of its own.
+    """
+    every = inner.found or inner.others
+    tops = {parts[0] if len(parts) > 1 else "" for parts in every}
+    skipped = int(tops == {stem})
+    is_flat = all(len(parts) == 1 + skipped for parts in every)
+    has_splits = all(top.lower() in SPLIT_NAMES for top in tops)
+    above: PathParts
+    if has_splits:
+        above, skipped = (), 0
+    elif (split := split_in(stem)) and not folder:
+        above = (stem if stem.lower() in SPLIT_NAMES else split,)
+    else:
+        above = (stem,) if is_flat or not is_shard else ()
+    for parts in inner.found:
+        name = "/".join(own := (*folder, *above, *parts[skipped:]))
+        place = inner.place("/".join(parts))
+        if files.members.setdefault(name, place) is not place:
+            own = (*own[:-1], f"{stem}-{own[-1]}")  # shards may each count from 0
+            files.members["/".join(own)] = place
+        files.found.append(own)
+    files.others += [(*folder, *above, *parts[skipped:]) for parts in inner.others]
+    files.left_out += inner.left_out
+
+
+def _split_pair(classes: list[Label]) -> list[str]:
+    """Return two classes that differ only in a split's name, as seg_train and seg_test do."""
+    by_rest: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in map(str, classes):
+        if split := split_in(name):
+            pieces = re.split("([a-z]+)", name.lower())
+            by_rest[tuple(each for each in pieces if each not in SPLIT_NAMES)][split] = name
+    pairs = (own for own in by_rest.values() if "train" in own and len(own) > 1)
+    return [*next(pairs, {}).values()][:2]
+
+
+def _holds_classes(folder: AnyPath) -> bool:
+    """Return True if a folder holds classes or splits, and False if it may be a mere wrapper."""
+    names = [
+        each.name.lower() for each in children(folder) if each.is_dir() or is_archive(each.name)
+    ]
+    return len(names) != 1 or names[0] in SPLIT_NAMES
 
 
 def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:
-    """Test folders with no subfolders, or with one that only stands in for the classes."""
+    """Return the test folders with no subfolders, or with one that only stands in for classes."""
     inside: dict[str, set[str]] = defaultdict(set)
     for parts in found:
         if len(parts) > 1:
@@ -257,7 +274,7 @@ def _unlabelled_tests(found: list[tuple[str, ...]]) -> set[str]:
     }
 
 
-def _has_split_folders(root: Place, found: list[tuple[str, ...]]) -> bool:
+def _has_split_folders(root: AnyPath, found: list[tuple[str, ...]]) -> bool:
     """Tell a folder of splits from one with a class that happens to be called "train"."""
     tops = {parts[0] for parts in found if len(parts) > 1}
     named = {top for top in tops if top.lower() in SPLIT_NAMES}

@@ -1,9 +1,7 @@
-"""MERGED: ImageNet's layout: a folder for each training class, and flat folders with a file of labels.
+"""``data=imagenet``: a folder for each training class, and flat folders with a file of labels.
 
-The files that label ImageNet's flat folders, and the two ways in which they number classes.
-
-The development kit counts from 1, in an order of its own. Caffe, and most code since, counts the
-sorted WordNet ids (wnids) from 0.
+Those files number the classes in two ways. The development kit counts from 1, in an order of its
+own. Caffe, and most code since, counts the sorted WordNet ids (wnids) from 0.
 """
 
 import dataclasses
@@ -18,16 +16,16 @@ from fvsvm.data.config import SPLITS
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest
 from fvsvm.data.paths import (
-    Place,
+    AnyPath,
+    archive_notes,
+    archive_root,
     children,
-    entered,
     existing_folder,
     locate,
-    matching,
-    notes_of,
-    unwrapped,
+    skip_wrapper_folders,
+    sorted_glob,
 )
-from fvsvm.data.sources.base import Source
+from fvsvm.data.sources.base import Source, register
 from fvsvm.data.sources.folder import list_photos
 from fvsvm.data.tables.table import SURE, Row, read_table
 from fvsvm.runtime.errors import FvsvmError, require
@@ -36,11 +34,80 @@ from fvsvm.runtime.logging import log
 _WNID = re.compile(r"n\d{8}")
 _KIT_MAPPINGS = ("meta.mat", "map_clsloc.txt")
 
+_INSIDE = ("", "Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")  # the last two are Kaggle's
+_LABEL_FILES = {
+    "val": (
+        "LOC_val_solution.csv",
+        "val.txt",
+        "val/val_annotations.txt",
+        "*validation_ground_truth.txt",
+        "*devkit*/data/*validation_ground_truth.txt",
+    ),
+    "test": ("*test_ground_truth.txt", "*devkit*/data/*test_ground_truth.txt"),
+}
+
+
+@register("imagenet")
+@dataclass
+class ImageNet(Source):
+    """ImageNet or Tiny ImageNet, unpacked or in archives, as published or as Kaggle has it."""
+
+    root: str = ""
+    labels: str | None = None
+    test_labels: str | None = None
+    mapping: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.root), "data.root", "''", "the folder that holds train and val")
+
+    def location(self) -> str | None:
+        return None if self.labels else self.root
+
+    def read(self) -> Manifest:
+        given_root = existing_folder(self.root, "the folder that holds train and val")
+        root = skip_wrapper_folders(given_root, lambda folder: (folder / "train").is_dir())
+        folders = _split_folders(root)
+        samples, labels, splits = [], [], []
+        classes: list[str] = []
+        left_out, lost = archive_notes(root), []
+        for split in SPLITS:
+            given = {"val": self.labels, "test": self.test_labels}.get(split)
+            if split not in folders and given:
+                raise FvsvmError(f"{root} has no {split} folder for {given}: check data.root.")
+            if split not in folders:
+                continue
+            folder = folders[split]
+            files = list_photos(archive_root(folder) if folder.is_file() else folder)
+            found, left_out = files.found, left_out + files.left_out
+            if split == "train" or not _is_flat(found):
+                names = _folder_labels(folder, found)
+            elif file := _given(given, split) or _label_file(root, split):
+                mapping = _given(self.mapping, "mapping")
+                names = label_photos([parts[-1] for parts in found], file, mapping, classes)
+            elif split == "val":
+                raise FvsvmError(f"The photos in {folder} have no labels: add data.labels=<file>.")
+            else:
+                log.info("The test photos are left out, since data.test_labels is not set")
+                continue
+            if split == "train":
+                classes = sorted(set(names))
+                lost = [("/".join((split, *each)), each[0]) for each in files.others if each[1:]]
+            samples += files.samples([*map("/".join, found)], f"{split}/")
+            labels += names
+            splits += [split] * len(found)
+        if not samples:
+            raise FvsvmError(f"{root} holds no labelled photos: check data.root.")
+        manifest = Manifest.of_single_labels(samples, labels, self.published_splits(splits))
+        return dataclasses.replace(
+            manifest, names_imply_labels=False, left_out=[*dict.fromkeys(left_out)], lost=lost
+        )
+
 
 def label_photos(
-    photos: list[str], file: Place, mapping: Place | None, classes: list[str]
+    photos: list[str], file: AnyPath, mapping: AnyPath | None, classes: list[str]
 ) -> list[str]:
-    """The wnid of each of the sorted ``photos``. ``classes`` are the sorted training folders."""
+    """Return the wnid of each of the sorted ``photos``, given the sorted training ``classes``."""
     known = set(classes)
 
     def is_label(cell: str) -> bool:
@@ -64,14 +131,56 @@ def label_photos(
     wnids = _numbering(file, mapping, classes, is_from_kit=is_bare and "0" not in labels)
     if unknown := sorted({label for label in labels if label not in wnids}):
         raise FvsvmError(
-            f"{file} has numbers that fit none of {len(wnids):,} classes ({first_few(unknown)}): set "
-            "data.mapping to the list of wnids that it counts, such as the kit's meta.mat."
+            f"{file} has numbers that fit none of {len(wnids):,} classes ({first_few(unknown)}): "
+            "set data.mapping to the list of wnids that it counts, such as the kit's meta.mat."
         )
     return [wnids[label] for label in labels]
 
 
-def _rows(file: Place, is_label: Callable[[str], object]) -> list[Row]:
-    """With each cell's first word, since Kaggle's file has boxes after the wnid."""
+def _split_folders(root: AnyPath) -> dict[str, AnyPath]:
+    """Return each split's folder, or else the archive that stands for it."""
+    for inside in _INSIDE:
+        inner = children(root / inside) if (root / inside).is_dir() else []
+        archives = {archive_stem(each.name): each for each in inner if is_archive(each.name)}
+        places = archives | {each.name: each for each in inner if each.is_dir()}
+        named = {re.sub(r"^ilsvrc\d+_img_", "", name.lower()): places[name] for name in places}
+        if found := {SPLIT_NAMES[name]: f for name, f in named.items() if name in SPLIT_NAMES}:
+            return found
+    raise FvsvmError(
+        f"{root} has no train or val folder: put them there, as train/<wnid>/<name>.JPEG and "
+        "val/<name>.JPEG, or the archives that hold them."
+    )
+
+
+def _is_flat(found: list[tuple[str, ...]]) -> bool:
+    return bool(found) and all(parts[:-1] in ((), ("images",)) for parts in found)
+
+
+def _folder_labels(folder: AnyPath, found: list[tuple[str, ...]]) -> list[str]:
+    if not found:
+        raise FvsvmError(f"{folder} holds no photos: fill it, or remove it.")
+    if strays := [parts[0] for parts in found if len(parts) == 1]:
+        raise FvsvmError(
+            f"{len(strays):,} photos in {folder} are in no class folder, as {strays[0]}: "
+            "move each into the folder of its class."
+        )
+    return [parts[0] for parts in found]
+
+
+def _given(location: str | None, role: str) -> AnyPath | None:
+    file = locate(location) if location else None
+    if file and not file.is_file():
+        key = {"val": "labels", "test": "test_labels"}.get(role, role)
+        raise FvsvmError(f"There is no file at {file}: check data.{key}.")
+    return file
+
+
+def _label_file(root: AnyPath, split: str) -> AnyPath | None:
+    return next((f for pattern in _LABEL_FILES[split] for f in sorted_glob(root, pattern)), None)
+
+
+def _rows(file: AnyPath, is_label: Callable[[str], object]) -> list[Row]:
+    """Return a file's rows with each cell's first word, since Kaggle's has boxes after the wnid."""
 
     def first_words(cells: list[str]) -> list[str]:
         return [cell.split()[0] for cell in cells if cell]
@@ -80,7 +189,7 @@ def _rows(file: Place, is_label: Callable[[str], object]) -> list[Row]:
     return [Row(line, first_words(cells)) for line, cells in table.rows]
 
 
-def _by_name(photos: list[str], rows: list[Row], file: Place) -> list[str]:
+def _by_name(photos: list[str], rows: list[Row], file: AnyPath) -> list[str]:
     labels: dict[str, str] = {}
     for row in rows:
         if labels.setdefault(_stem(row.cells[0]), row.cells[1]) != row.cells[1]:
@@ -104,8 +213,9 @@ def _stem(name: str) -> str:
 
 
 def _numbering(
-    file: Place, mapping: Place | None, classes: list[str], *, is_from_kit: bool
+    file: AnyPath, mapping: AnyPath | None, classes: list[str], *, is_from_kit: bool
 ) -> dict[str, str]:
+    """Return the wnid of each class number, from a mapping file or else the sorted ``classes``."""
     if is_from_kit and not mapping:
         mapping = next((f for name in _KIT_MAPPINGS if (f := file.parent / name).is_file()), None)
     if mapping:
@@ -120,8 +230,8 @@ def _numbering(
     return wnids
 
 
-def _read_mapping(file: Place) -> dict[str, str]:
-    """Lines with a wnid and a number, in either order, or else wnids that count from 0."""
+def _read_mapping(file: AnyPath) -> dict[str, str]:
+    """Read wnids by number, from lines with both in any order, or with wnids counted from 0."""
     pairs = []
     for row in _rows(file, _WNID.fullmatch):
         if wnid := next(filter(_WNID.fullmatch, row.cells[:2]), None):
@@ -132,7 +242,7 @@ def _read_mapping(file: Place) -> dict[str, str]:
     return {str(number if is_numbered else n): wnid for n, (number, wnid) in enumerate(pairs)}
 
 
-def _read_kit(file: Place) -> dict[str, str]:
+def _read_kit(file: AnyPath) -> dict[str, str]:
     from scipy.io import loadmat
 
     try:
@@ -144,112 +254,3 @@ def _read_kit(file: Place) -> dict[str, str]:
         raise FvsvmError(
             f"{file} is damaged, or is not the development kit's meta.mat: unpack the kit again."
         ) from error
-
-
-_INSIDE = ("", "Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")  # the last two are Kaggle's
-_LABEL_FILES = {
-    "val": (
-        "LOC_val_solution.csv",
-        "val.txt",
-        "val/val_annotations.txt",
-        "*validation_ground_truth.txt",
-        "*devkit*/data/*validation_ground_truth.txt",
-    ),
-    "test": ("*test_ground_truth.txt", "*devkit*/data/*test_ground_truth.txt"),
-}
-
-
-@dataclass
-class ImageNet(Source):
-    root: str = ""
-    labels: str | None = None
-    test_labels: str | None = None
-    mapping: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the folder that holds train and val")
-
-    def location(self) -> str | None:
-        return None if self.labels else self.root
-
-    def read(self) -> Manifest:
-        given_root = existing_folder(self.root, "the folder that holds train and val")
-        root = unwrapped(given_root, lambda folder: (folder / "train").is_dir())
-        folders = _split_folders(root)
-        samples, labels, splits = [], [], []
-        classes: list[str] = []
-        left_out, lost = notes_of(root), []
-        for split in SPLITS:
-            given = {"val": self.labels, "test": self.test_labels}.get(split)
-            if split not in folders and given:
-                raise FvsvmError(f"{root} has no {split} folder for {given}: check data.root.")
-            if split not in folders:
-                continue
-            folder = folders[split]
-            files = list_photos(entered(folder) if folder.is_file() else folder)
-            found, left_out = files.found, left_out + files.left_out
-            if split == "train" or not _is_flat(found):
-                names = _folder_labels(folder, found)
-            elif file := _given(given, split) or _label_file(root, split):
-                mapping = _given(self.mapping, "mapping")
-                names = label_photos([parts[-1] for parts in found], file, mapping, classes)
-            elif split == "val":
-                raise FvsvmError(f"The photos in {folder} have no labels: add data.labels=<file>.")
-            else:
-                log.info("The test photos are left out, since data.test_labels is not set")
-                continue
-            if split == "train":
-                classes = sorted(set(names))
-                lost = [("/".join((split, *each)), each[0]) for each in files.others if each[1:]]
-            samples += files.samples([*map("/".join, found)], f"{split}/")
-            labels += names
-            splits += [split] * len(found)
-        if not samples:
-            raise FvsvmError(f"{root} holds no labelled photos: check data.root.")
-        manifest = Manifest.of_single_labels(samples, labels, self.published_splits(splits))
-        return dataclasses.replace(
-            manifest, names_tell_labels=False, left_out=[*dict.fromkeys(left_out)], lost=lost
-        )
-
-
-def _split_folders(root: Place) -> dict[str, Place]:
-    """Or the archives that stand for them. A folder counts before an archive."""
-    for inside in _INSIDE:
-        inner = children(root / inside) if (root / inside).is_dir() else []
-        archives = {archive_stem(each.name): each for each in inner if is_archive(each.name)}
-        places = archives | {each.name: each for each in inner if each.is_dir()}
-        named = {re.sub(r"^ilsvrc\d+_img_", "", name.lower()): places[name] for name in places}
-        if found := {SPLIT_NAMES[name]: f for name, f in named.items() if name in SPLIT_NAMES}:
-            return found
-    raise FvsvmError(
-        f"{root} has no train or val folder: put them there, as train/<wnid>/<name>.JPEG and "
-        "val/<name>.JPEG, or the archives that hold them."
-    )
-
-
-def _is_flat(found: list[tuple[str, ...]]) -> bool:
-    return bool(found) and all(parts[:-1] in ((), ("images",)) for parts in found)
-
-
-def _folder_labels(folder: Place, found: list[tuple[str, ...]]) -> list[str]:
-    if not found:
-        raise FvsvmError(f"{folder} holds no photos: fill it, or remove it.")
-    if strays := [parts[0] for parts in found if len(parts) == 1]:
-        raise FvsvmError(
-            f"{len(strays):,} photos in {folder} are in no class folder, as {strays[0]}: "
-            "move each into the folder of its class."
-        )
-    return [parts[0] for parts in found]
-
-
-def _given(location: str | None, role: str) -> Place | None:
-    file = locate(location) if location else None
-    if file and not file.is_file():
-        key = {"val": "labels", "test": "test_labels"}.get(role, role)
-        raise FvsvmError(f"There is no file at {file}: check data.{key}.")
-    return file
-
-
-def _label_file(root: Place, split: str) -> Place | None:
-    return next((f for pattern in _LABEL_FILES[split] for f in matching(root, pattern)), None)

@@ -1,4 +1,4 @@
-"""Photos named in lists, with their labels: text, JSON, parquet, or WebDataset's shards."""
+"""``data=list``: photos named in tables with their labels: text, JSON, parquet or WebDataset."""
 
 import os
 from collections import Counter, defaultdict
@@ -6,14 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fvsvm.data.config import SPLITS
+from fvsvm.data.config import LIST_FORMATS, SPLITS
 from fvsvm.data.groups import with_groups
 from fvsvm.data.hierarchy import Links, Tree, group_links
 from fvsvm.data.images.boxes import cropped
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
-from fvsvm.data.paths import Member, Place, existing_folder, is_file, locate, notes_of, subfolders
-from fvsvm.data.sources.base import Source
+from fvsvm.data.paths import (
+    AnyPath,
+    Member,
+    archive_notes,
+    existing_folder,
+    is_file,
+    locate,
+    subfolders,
+)
+from fvsvm.data.sources.base import Source, register
 from fvsvm.data.tables.files import METADATA, find_tables, read_samples
 from fvsvm.data.tables.labels import read_class_names
 from fvsvm.data.tables.locator import Locator, names_photo
@@ -23,8 +31,11 @@ from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 
+@register("list", *LIST_FORMATS)
 @dataclass
 class PhotoList(ColumnSettings, Source):
+    """Photos or boxes that tables list: one for each split, or those of a published set."""
+
     train: str | None = None
     val: str | None = None
     test: str | None = None
@@ -50,7 +61,7 @@ class PhotoList(ColumnSettings, Source):
     def tree(self) -> Tree | None:
         return self._links or super().tree()
 
-    def tell(self, listed: Manifest) -> None:
+    def log_labels(self, listed: Manifest) -> None:
         kind = "with several labels among" if listed.multilabel else "of"
         log.info(f"{len(listed.samples):,} samples {kind} the classes {first_few(listed.classes)}")
 
@@ -62,25 +73,27 @@ class PhotoList(ColumnSettings, Source):
         self._lost: list[tuple[str, str]] = []
         is_given = self.train or self.val or self.test
         listed = self._from_lists() if is_given else self._from_set()
-        entries = [entry for entry in listed if self.selection.keeps(entry.image.name)]
-        self.selection.require_some(len(entries))
+        entries = [entry for entry in listed if self.path_filter.keeps(entry.image.name)]
+        self.path_filter.require_some(len(entries))
         if self.classes:
-            names = read_class_names(locate(self.classes), {k for e in entries for k in e.marks})
-            entries = [e._replace(marks={names[k]: v for k, v in e.marks.items()}) for e in entries]
+            names = read_class_names(locate(self.classes), {k for e in entries for k in e.targets})
+            entries = [
+                e._replace(targets={names[k]: v for k, v in e.targets.items()}) for e in entries
+            ]
         entries = self._merged(self._present(entries))
-        odd = next((entry for entry in entries if list(entry.marks.values()) != [1]), None)
+        odd = next((entry for entry in entries if list(entry.targets.values()) != [1]), None)
         if odd and self.several_labels is False:
             raise FvsvmError(
                 f"The photo on {odd.place} has not exactly one label: "
                 "give it one, or set data.several_labels=true."
             )
         if self.parent_column is not None:
-            self._links = group_links((name, e.parent) for e in entries for name in e.marks)
+            self._links = group_links((name, e.parent) for e in entries for name in e.targets)
         images, splits = _distinct_images(entries), [str(entry.split) for entry in entries]
         pairs = list(zip(entries, images, strict=True))
-        manifest = Manifest.of_marks(
+        manifest = Manifest.of_targets(
             [cropped(image, entry.box) if entry.box else image for entry, image in pairs],
-            [entry.marks for entry in entries],
+            [entry.targets for entry in entries],
             splits if is_given else self.published_splits(splits),
             multilabel=self.several_labels is True or odd is not None,
         )
@@ -89,7 +102,10 @@ class PhotoList(ColumnSettings, Source):
         return with_groups(manifest, groups)
 
     def _from_lists(self) -> Iterator[ListEntry]:
-        """One list of all splits may stand for any of them, and as `train` for those with none."""
+        """Yield the entries of ``data.train``, ``data.val`` and ``data.test``.
+
+        One list of all splits may stand for any of them, and as ``train`` for those with none.
+        """
         for key in filter(lambda key: getattr(self, key), SPLITS):
             if not (place := locate(getattr(self, key))).exists():
                 raise FvsvmError(f"{place} does not exist: set data.{key} to a list of samples.")
@@ -113,8 +129,8 @@ class PhotoList(ColumnSettings, Source):
                     entries = _named_from(root, entries)
                 yield from entries
 
-    def _tables(self, place: Place, key: str) -> dict[str, list[list[Place]]]:
-        self._notes += notes_of(place)
+    def _tables(self, place: AnyPath, key: str) -> dict[str, list[list[AnyPath]]]:
+        self._notes += archive_notes(place)
         if not (found := find_tables(place)):
             raise FvsvmError(
                 f"{place} holds no metadata file, parquet file or shard: set {key} to a list of "
@@ -123,7 +139,12 @@ class PhotoList(ColumnSettings, Source):
         return found
 
     def _entries(
-        self, files: list[Place], split: str, root: Place | None, *, may_be_withheld: bool = False
+        self,
+        files: list[AnyPath],
+        split: str,
+        root: AnyPath | None,
+        *,
+        may_be_withheld: bool = False,
     ) -> list[ListEntry]:
         suffix = f".{self.suffix.lstrip('.')}" if self.suffix else ""
         locator = Locator(root or files[0].parent, suffix)
@@ -138,11 +159,11 @@ class PhotoList(ColumnSettings, Source):
             inside = subfolders(root)
             table.roots += inside if len(inside) == 1 else []
         entries = self.entries_of(table, locator)
-        self._notes += table.notes + notes_of(locator.root)
+        self._notes += table.notes + archive_notes(locator.root)
         return [entry._replace(split=entry.split or split) for entry in entries]
 
     def _present(self, entries: list[ListEntry]) -> list[ListEntry]:
-        """Those whose files exist."""
+        """Return the entries whose files exist, and refuse the others unless ``skip_missing``."""
         images = (entry.image.image for entry in entries)
         found = [not isinstance(image, Path | Member) or is_file(image) for image in images]
         missing = [entry for entry, exists in zip(entries, found, strict=True) if not exists]
@@ -155,7 +176,7 @@ class PhotoList(ColumnSettings, Source):
         if self.skip_missing and any(found):
             self._notes.append(f"{problem}, and are left out")
             for entry in (each for each in missing if each.split == "train"):
-                self._lost += [(entry.image.name, k) for k, v in entry.marks.items() if v == 1]
+                self._lost += [(entry.image.name, k) for k, v in entry.targets.items() if v == 1]
             return [entry for entry, exists in zip(entries, found, strict=True) if exists]
         cure = "mend the list, or add data.skip_missing=true"
         if not any(found) and self.root:
@@ -166,12 +187,12 @@ class PhotoList(ColumnSettings, Source):
         raise FvsvmError(f"{problem}. The first was sought at {str(first)[:400]}: {cure}.")
 
     def _merged(self, entries: list[ListEntry]) -> list[ListEntry]:
-        """One for each file or box of a split. Several lines may give it several labels."""
+        """Merge the entries of each file or box of a split, which may give it several labels."""
         merged: dict[tuple[object, ...], ListEntry] = {}
         repeats = []
         for entry in entries:
             # Published sets have a few boxes that two annotators gave different classes.
-            label = entry.box and self.several_labels is not True and tuple(entry.marks)
+            label = entry.box and self.several_labels is not True and tuple(entry.targets)
             first = merged.setdefault((entry.split, entry.image.path, entry.box, label), entry)
             if first is entry:
                 continue
@@ -180,11 +201,11 @@ class PhotoList(ColumnSettings, Source):
                     f"{entry.image.name} has one group on line {first.line} and another on "
                     f"{entry.place}: give it one."
                 )
-            if first.marks == entry.marks:
+            if first.targets == entry.targets:
                 repeats.append(entry.place)
             elif self.several_labels is True:
-                first.marks.update(
-                    {k: v for k, v in entry.marks.items() if first.marks.get(k) != 1}
+                first.targets.update(
+                    {k: v for k, v in entry.targets.items() if first.targets.get(k) != 1}
                 )
             else:
                 raise FvsvmError(
@@ -196,8 +217,8 @@ class PhotoList(ColumnSettings, Source):
         return list(merged.values())
 
 
-def _named_from(root: Place, entries: list[ListEntry]) -> list[ListEntry]:
-    """By their paths below it. One table for all may leave the splits to their folders."""
+def _named_from(root: AnyPath, entries: list[ListEntry]) -> list[ListEntry]:
+    """Name entries by their paths below ``root``, whose folders may also give the splits."""
 
     def named(image: Sample) -> Sample:
         if not isinstance(image.image, Path | Member):
@@ -221,7 +242,10 @@ def _is_unlabelled(table: Table) -> bool:
 
 
 def _distinct_images(entries: list[ListEntry]) -> list[Sample]:
-    """Lists in different folders may use the same name, and two lists may share a file."""
+    """Return each entry's sample under a unique name, and warn of files in two splits.
+
+    Lists in different folders may use the same name.
+    """
     splits = defaultdict(set)
     for entry in entries:
         splits[entry.image.path].add(entry.split)

@@ -53,6 +53,7 @@ class Part(NamedTuple):
 
 
 def unpack(entries: list[ArrayEntry], location: str) -> list[Part]:
+    """Cut the arrays of each split into their bags."""
     groups = by_split(entries)
     first, *rest = parts = [_part(split, found, location) for split, found in groups.items()]
     for part in rest:
@@ -65,6 +66,7 @@ def unpack(entries: list[ArrayEntry], location: str) -> list[Part]:
 
 
 def label_packed(source: ArraySource) -> Manifest:
+    """Return the manifest of a source whose bags are packed into arrays."""
     source.require_groups_by_split(entries := read_entries(source.root, "data.root"))
     parts = unpack(entries, source.root)
     labels, samples, splits, groups = [], [], [], []
@@ -73,14 +75,14 @@ def label_packed(source: ArraySource) -> Manifest:
         groups += source.groups_of(part.split, part.others, part.samples)
         samples += list(map(Sample, part.names, part.bags))
         splits += splits_among(part.others, part.samples) or [part.split] * len(part.bags)
-    classes, marks, several = source.marks_of(labels, parts[0].others)
+    classes, targets, several = source.targets_of(labels, parts[0].others)
     manifest = Manifest(
         samples,
         classes,
-        marks,
+        targets,
         np.array(splits, "U5"),
         several,
-        names_tell_labels=False,
+        names_imply_labels=False,
         bag_dimension=parts[0].dimension,
     )
     return with_groups(manifest, groups)
@@ -118,7 +120,7 @@ def _bags_in(shard: Shard) -> int:
 
 
 def _dimension(entry: ArrayEntry, *, is_indexed: bool) -> int:
-    """That of all its shards, which must be able to hold bags."""
+    """Return the dimension of all of an entry's shards, and refuse any that cannot hold bags."""
     first = entry.shards[0]
     for shard in entry.shards:
         array = shard.arrays[0]
@@ -186,7 +188,7 @@ def _cut(arrays: list[np.ndarray], lengths: np.ndarray, title: str) -> list[np.n
 
 
 def _rows(arrays: list[np.ndarray], starts: list[int], first: int, end: int) -> np.ndarray:
-    """A view, unless the rows lie in several shards."""
+    """Return these rows of the joined arrays: a view, unless they lie in several shards."""
     shards = range(bisect_right(starts, first) - 1, bisect_left(starts, end))
     pieces = [arrays[n][max(first - starts[n], 0) : end - starts[n]] for n in shards]
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [arrays[0][:0]])

@@ -1,29 +1,12 @@
-"""The data sources, by the ``name`` in their YAML file."""
+"""``SOURCES``: every data source in this folder, by the ``name`` in its YAML file."""
 
-from fvsvm.data.config import LIST_FORMATS
-from fvsvm.data.sources.bags import Bags
-from fvsvm.data.sources.base import Source
-from fvsvm.data.sources.builtin import Digits, Torchvision
-from fvsvm.data.sources.cub import Cub
-from fvsvm.data.sources.folder import Folder
-from fvsvm.data.sources.imagenet import ImageNet
-from fvsvm.data.sources.lists import PhotoList
-from fvsvm.data.sources.torchvision_sets import SETS
-from fvsvm.data.sources.vectors import Vectors
-from fvsvm.data.sources.voc import Voc
-from fvsvm.data.sources.yolo import Yolo
+import importlib
+import pkgutil
 
-SOURCES: dict[str, type[Source]] = {
-    "bags": Bags,
-    "cub": Cub,
-    "digits": Digits,
-    "folder": Folder,
-    "imagenet": ImageNet,
-    "list": PhotoList,
-    "torchvision": Torchvision,
-    "vectors": Vectors,
-    "voc": Voc,
-    "yolo": Yolo,
-    **dict.fromkeys(LIST_FORMATS, PhotoList),
-    **{name.lower(): Torchvision for name in SETS},
-}
+from fvsvm.data import sources
+from fvsvm.data.sources.base import REGISTERED
+
+for _module in pkgutil.iter_modules(sources.__path__):  # each registers its sources when imported
+    importlib.import_module(f"{sources.__name__}.{_module.name}")
+
+SOURCES = dict(sorted(REGISTERED.items()))

@@ -1,4 +1,4 @@
-"""torchvision's classification sets, and how each is opened. ``--help`` reads it, without torch."""
+"""How to open each of torchvision's classification sets. ``--help`` reads this, without torch."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,7 +14,7 @@ def _indexed(dataset: Any) -> Items:
 
 
 def _transposed(dataset: Any) -> Items:
-    """EMNIST is stored column by column, and torchvision leaves it so."""
+    """Yield EMNIST's images upright: it is stored by columns, and torchvision leaves it so."""
     return (
         (image.numpy().T, int(y)) for image, y in zip(dataset.data, dataset.targets, strict=True)
     )
@@ -28,6 +28,8 @@ def _caltech(folder: str, name: str) -> Callable[[Any], Items]:
 
 
 class _Set(NamedTuple):
+    """How to open one data set, and the features that suit it."""
+
     splits: dict[str, dict[str, Any]]  # the arguments that open each
     options: tuple[str, ...] = ()  # those that are the user's to choose
     items: Callable[[Any], Items] = _indexed  # another, if indexing would decode a file

@@ -1,7 +1,4 @@
-"""MERGED: Ready-made vectors, such as embeddings.
-
-What the sources of vectors and of bags share: labels that lie beside arrays.
-"""
+"""``data=vectors``: ready-made vectors, such as embeddings, with their labels beside them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +28,7 @@ from fvsvm.data.arrays.values import is_missing, require_matrix, require_single_
 from fvsvm.data.groups import with_groups
 from fvsvm.data.labels import Label, as_label_matrix, first_few, meaning_of_minus_one, plain_marks
 from fvsvm.data.manifest import Manifest, Matrices, Sample
-from fvsvm.data.sources.base import Source
+from fvsvm.data.sources.base import Source, register
 from fvsvm.data.tables.labels import read_class_names, read_group_names, read_label_sets, read_names
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
@@ -41,6 +38,8 @@ from fvsvm.runtime.logging import log
 
 @dataclass
 class ArraySource(Source):
+    """The base of the sources of vectors and of bags: it reads labels that lie beside arrays."""
+
     root: str = ""
     labels: str | None = None
     classes: str | None = None
@@ -55,7 +54,7 @@ class ArraySource(Source):
     def labels_of(
         self, split: str, beside: list[ArrayEntry], samples: ArraySamples
     ) -> np.ndarray | list[Any]:
-        """Those of the ``samples`` of one split, from the entries ``beside`` them."""
+        """Return the labels of one split's ``samples``, from the entries ``beside`` them."""
         if self.labels and split:
             raise FvsvmError(
                 f"{self.root} holds several splits, and data.labels names one file: leave it out, "
@@ -73,8 +72,8 @@ class ArraySource(Source):
         if found and sorted(entry.split for entry in found) != sorted(splits):
             wanted = ", ".join(f"groups_{split}".rstrip("_") for split in splits)
             raise FvsvmError(
-                f"The groups in {first_few([entry.title for entry in found])} do not fit the splits: "
-                f"give {wanted}, or add data.groups=none."
+                f"The groups in {first_few([entry.title for entry in found])} do not fit the "
+                f"splits: give {wanted}, or add data.groups=none."
             )
 
     def groups_of(
@@ -123,7 +122,7 @@ class ArraySource(Source):
         return found[0]
 
     def _read_text(self, entry: ArrayEntry, samples: ArraySamples) -> np.ndarray | list[Any]:
-        """Names (N,), or the marks of each sample by name."""
+        """Names (N,), or the targets of each sample by name."""
         counts, titles = [samples.total], [samples.entry.title]
         if len(entry.shards) > 1:
             if len(samples.counts) == 1:
@@ -143,7 +142,7 @@ class ArraySource(Source):
         return found if self.several_labels is True else np.array(found)
 
     def _read_array(self, entry: ArrayEntry, samples: ArraySamples) -> np.ndarray:
-        """Names (N,), or marks (N, C)."""
+        """Names (N,), or targets (N, C)."""
         array, count = samples.column(entry), samples.total
         what = f"{self.name} in {samples.entry.title}"
         if array.ndim not in (1, 2) or len(array) != count:
@@ -163,18 +162,18 @@ class ArraySource(Source):
             return array.astype(np.int64)
         return array if array.dtype.kind in "biu" else np.array(array.tolist()).astype(str)
 
-    def marks_of(
+    def targets_of(
         self, labels: list[Any], entries: list[ArrayEntry]
     ) -> tuple[list[Label], csr_array, bool]:
-        """Join the splits' labels. Return the classes, the marks and whether there are several."""
+        """Join the splits' labels. Return the classes, the targets and whether multilabel."""
         if all(isinstance(part, list) for part in labels):
             sets = [each for part in labels for each in part]
             names: list[Label] = sorted({name for each in sets for name in each})
             numbers = {name: number for number, name in enumerate(names)}
-            marks = np.zeros((len(sets), len(names)), np.int8)
+            targets = np.zeros((len(sets), len(names)), np.int8)
             for row, each in enumerate(sets):
-                marks[row, [numbers[name] for name in each]] = list(each.values())
-            return names, csr_array(marks), True
+                targets[row, [numbers[name] for name in each]] = list(each.values())
+            return names, csr_array(targets), True
         if any(isinstance(part, list) or part.shape[1:] != labels[0].shape[1:] for part in labels):
             raise FvsvmError(f"The splits in {self.root} have labels of different forms: use one.")
         minus_one = "ignore" if "ignore" in map(meaning_of_minus_one, labels) else None
@@ -203,15 +202,11 @@ class ArraySource(Source):
         return [names[number] for number in numbers]
 
 
-def _group_name(value: object) -> str | None:
-    """One split may have saved as 7.0 what another has as 7."""
-    if is_missing(value) or value == "":
-        return None
-    return str(value).removesuffix(".0") if type(value) is float else str(value)
-
-
+@register("vectors")
 @dataclass
 class Vectors(ArraySource):
+    """A matrix with a row for each sample, or one for each split, perhaps in shards."""
+
     def read(self) -> Manifest:
         entries = read_entries(self.root, "data.root")
         self.require_groups_by_split(entries)
@@ -231,15 +226,22 @@ class Vectors(ArraySource):
             numbered = (f"{split}/{n}".lstrip("/") for n in range(rows.total))
             samples += [Sample(name, None) for name in paths_among(found, rows) or numbered]
             splits += splits_among(found, rows) or [split] * rows.total
-        classes, marks, several = self.marks_of(labels, entries)
+        classes, targets, several = self.targets_of(labels, entries)
         matrices = Matrices(arrays, files)
-        manifest = Manifest(samples, classes, marks, np.array(splits, "U5"), several, matrices)
+        manifest = Manifest(samples, classes, targets, np.array(splits, "U5"), several, matrices)
         return with_groups(manifest, groups)
 
 
 def read_vectors(path: str, dimension: int) -> Matrices:
-    """The one matrix of a file or folder, with no need of labels."""
+    """Return the one matrix of a file or folder, which needs no labels."""
     return _checked(_find_vectors(read_entries(path, "input"), path), dimension)
+
+
+def _group_name(value: object) -> str | None:
+    """Return a group's name as text, in which 7.0 is 7, or None if it is missing."""
+    if is_missing(value) or value == "":
+        return None
+    return str(value).removesuffix(".0") if type(value) is float else str(value)
 
 
 def _find_vectors(entries: list[ArrayEntry], root: str) -> ArrayEntry:

@@ -1,4 +1,4 @@
-"""The PASCAL VOC layout, for its classification task."""
+"""``data=voc``: the PASCAL VOC layout, for its classification task."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,9 +11,16 @@ from xml.etree.ElementTree import Element
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.images.boxes import Box, manifest_of_boxes
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Manifest, Marks, Sample, split_in
-from fvsvm.data.paths import Place, existing_folder, is_file, matching, notes_of, require_present
-from fvsvm.data.sources.base import Source
+from fvsvm.data.manifest import Manifest, Sample, Targets, split_in
+from fvsvm.data.paths import (
+    AnyPath,
+    archive_notes,
+    existing_folder,
+    is_file,
+    require_present,
+    sorted_glob,
+)
+from fvsvm.data.sources.base import Source, register
 from fvsvm.data.sources.folder import list_photos
 from fvsvm.data.tables.table import read_lines
 from fvsvm.runtime.errors import FvsvmError, require
@@ -21,18 +28,21 @@ from fvsvm.runtime.logging import log
 
 _SETS = "ImageSets/Main"
 _SIDES = "xmin", "ymin", "xmax", "ymax"
-_MARKS = {"1": 1, "-1": 0, "0": -1}  # VOC writes 0 where every object of the class is difficult
+_TARGETS = {"1": 1, "-1": 0, "0": -1}  # VOC writes 0 where every object of the class is difficult
 
 
 class _Photo(NamedTuple):
     sample: Sample
-    annotation: Place
-    marks: Marks
+    annotation: AnyPath
+    targets: Targets
     split: str
 
 
+@register("voc")
 @dataclass
 class Voc(Source):
+    """Photos with VOC's lists or XML files. With ``boxes``, each object is a sample."""
+
     finds_photos = True
     root: str = ""
     year: int | None = None
@@ -44,14 +54,14 @@ class Voc(Source):
 
     def read(self) -> Manifest:
         given = existing_folder(self.root, "the path of VOCdevkit")
-        below = [given, *matching(given, "VOC*"), *matching(given, "VOCdevkit/VOC*")]
+        below = [given, *sorted_glob(given, "VOC*"), *sorted_glob(given, "VOCdevkit/VOC*")]
         years = [folder for folder in below if (folder / _SETS).is_dir()]
         self._lost: list[tuple[str, str]] = []
         if years:
-            photos, notes = _listed(self._year(given, years)), notes_of(given)
+            photos, notes = _listed(self._year(given, years)), archive_notes(given)
         else:
             photos, notes = self._unlisted(given)
-        samples, files, marks, splits = map(list, zip(*photos, strict=True))
+        samples, files, targets, splits = map(list, zip(*photos, strict=True))
         splits = self.published_splits(splits)
         if self.boxes:
             objects = [
@@ -61,24 +71,24 @@ class Voc(Source):
             ]
             manifest = manifest_of_boxes(objects, given)
         else:
-            manifest = Manifest.of_marks(samples, marks, splits, multilabel=True)
+            manifest = Manifest.of_targets(samples, targets, splits, multilabel=True)
         return replace(manifest, left_out=notes, lost=self._lost)
 
-    def _year(self, root: Place, found: list[Place]) -> Place:
+    def _year(self, root: AnyPath, found: list[AnyPath]) -> AnyPath:
         chosen = [each for each in found if str(self.year or "") in each.absolute().name]
         if len(chosen) != 1:
             names = first_few([folder.absolute().name for folder in found])
             raise FvsvmError(f"{root} holds {names}: choose one with data.year, or data.root.")
         return chosen[0]
 
-    def _unlisted(self, root: Place) -> tuple[list[_Photo], list[str]]:
-        """As labelling tools export them: a file beside each photo, or in a folder beside its.
+    def _unlisted(self, root: AnyPath) -> tuple[list[_Photo], list[str]]:
+        """Return the photos that have an XML file, and notes on what is left out.
 
-        Also the notes on what is left out.
+        Labelling tools export no lists, but put that file beside the photo or in a folder nearby.
         """
         files, photos = list_photos(root), []
-        names = [name for name in map("/".join, files.found) if self.selection.keeps(name)]
-        self.selection.require_some(len(names))
+        names = [name for name in map("/".join, files.found) if self.path_filter.keeps(name)]
+        self.path_filter.require_some(len(names))
         for sample in files.samples(names):
             own = PurePosixPath(sample.name).with_suffix(".xml")
             apart = (own.parent.parent / each / own.name for each in ("annotations", "Annotations"))
@@ -97,25 +107,26 @@ class Voc(Source):
             is_alone = name.endswith(".xml") and PurePosixPath(name).stem not in stems
             if is_alone and split_in(name.rpartition("/")[0]) in (None, "train"):
                 with suppress(FvsvmError):  # it may be no annotation
-                    marks = _read_annotation(root / name)
-                    self._lost += [(name, label) for label in marks if marks[label] == 1]
+                    targets = _read_annotation(root / name)
+                    self._lost += [(name, label) for label in targets if targets[label] == 1]
         return photos, files.left_out
 
 
-def _listed(root: Place) -> list[_Photo]:
+def _listed(root: AnyPath) -> list[_Photo]:
+    """Return the photos that the lists in ``ImageSets/Main`` name."""
     sets = {split: _read_set(root, split) for split in SPLITS}
     if not sets["train"]:
         both = _read_set(root, "trainval")
-        sets["train"] = {name: marks for name, marks in both.items() if name not in sets["val"]}
+        sets["train"] = {name: targets for name, targets in both.items() if name not in sets["val"]}
     photos = [
         _Photo(
             Sample(f"JPEGImages/{n}.jpg", root / f"JPEGImages/{n}.jpg"),
             root / f"Annotations/{n}.xml",
-            marks,
+            targets,
             split,
         )
         for split in SPLITS
-        for n, marks in sets[split].items()
+        for n, targets in sets[split].items()
     ]
     if not photos:
         raise FvsvmError(
@@ -127,20 +138,20 @@ def _listed(root: Place) -> list[_Photo]:
     return photos
 
 
-def _read_set(root: Place, name: str) -> dict[str, Marks]:
-    """Each image's marks, from the lists by class or else from its annotation."""
-    images: dict[str, Marks] = {}
-    for file in matching(root / _SETS, f"[!.]*_{name}.txt"):
+def _read_set(root: AnyPath, name: str) -> dict[str, Targets]:
+    """Return each image's targets, from the lists by class or else from its annotation."""
+    images: dict[str, Targets] = {}
+    for file in sorted_glob(root / _SETS, f"[!.]*_{name}.txt"):
         label = file.stem.removesuffix(f"_{name}")
         for number, line in enumerate(read_lines(file), 1):
             if not (cells := line.split()):
                 continue
-            if len(cells) != 2 or cells[1] not in _MARKS:
+            if len(cells) != 2 or cells[1] not in _TARGETS:
                 raise FvsvmError(
                     f"Line {number} of {file} is {line.strip()[:60]!r}: "
                     "write an image's name, and then 1, -1 or 0 for difficult."
                 )
-            images.setdefault(cells[0], {})[label] = _MARKS[cells[1]]
+            images.setdefault(cells[0], {})[label] = _TARGETS[cells[1]]
     if not _has_labels(images) and (file := root / _SETS / f"{name}.txt").is_file():
         images = _annotated(root, [line.strip() for line in read_lines(file) if line.strip()], name)
     if images and not _has_labels(images):
@@ -149,11 +160,11 @@ def _read_set(root: Place, name: str) -> dict[str, Marks]:
     return images
 
 
-def _has_labels(images: dict[str, Marks]) -> bool:
-    return any(1 in marks.values() for marks in images.values())
+def _has_labels(images: dict[str, Targets]) -> bool:
+    return any(1 in targets.values() for targets in images.values())
 
 
-def _annotated(root: Place, names: list[str], set_name: str) -> dict[str, Marks]:
+def _annotated(root: AnyPath, names: list[str], set_name: str) -> dict[str, Targets]:
     files = {name: root / "Annotations" / f"{name}.xml" for name in names}
     missing = [file.name for file in files.values() if not file.is_file()]
     if set_name == "test" and 2 * len(missing) > len(files):  # withheld since 2008, all but a few
@@ -166,15 +177,18 @@ def _annotated(root: Place, names: list[str], set_name: str) -> dict[str, Marks]
     return {name: _read_annotation(file) for name, file in files.items()}
 
 
-def _read_annotation(file: Place) -> Marks:
-    marks: Marks = {}
+def _read_annotation(file: AnyPath) -> Targets:
+    targets: Targets = {}
     for label, is_difficult, _ in _objects(_parsed(file), file):
-        marks[label] = max(marks.get(label, -1), -1 if is_difficult else 1)
-    return marks
+        targets[label] = max(targets.get(label, -1), -1 if is_difficult else 1)
+    return targets
 
 
-def _read_boxes(file: Place) -> Iterator[tuple[str, Box]]:
-    """But for the difficult objects. VOC counts pixels from 1, and includes the last."""
+def _read_boxes(file: AnyPath) -> Iterator[tuple[str, Box]]:
+    """Yield the class and box of each object that is not difficult.
+
+    VOC counts pixels from 1, and includes the last.
+    """
     annotation, size = _parsed(file), None
     with suppress(ValueError):
         width, height = (float(annotation.findtext(f"size/{n}", "")) for n in ("width", "height"))
@@ -188,7 +202,7 @@ def _read_boxes(file: Place) -> Iterator[tuple[str, Box]]:
             yield label, box._replace(left=box.left - 1, top=box.top - 1, size=size)
 
 
-def _parsed(file: Place) -> Element:
+def _parsed(file: AnyPath) -> Element:
     text = file.read_bytes()
     try:
         return ElementTree.fromstring(text)
@@ -196,8 +210,8 @@ def _parsed(file: Place) -> Element:
         raise FvsvmError(f"{file} is not valid XML ({error}): mend it.") from error
 
 
-def _objects(annotation: Element, file: Place) -> Iterator[tuple[str, bool, Element]]:
-    """Each one's class, whether it is difficult, and its element."""
+def _objects(annotation: Element, file: AnyPath) -> Iterator[tuple[str, bool, Element]]:
+    """Yield each object's class, whether it is difficult, and its element."""
     for each in annotation.findall("object"):
         if not (label := each.findtext("name", "").strip()):
             raise FvsvmError(f"An object in {file} has no name: give it its class.")

@@ -1,4 +1,4 @@
-"""YOLO's layout: a text file of boxes for each image, and a list of the classes' names."""
+"""``data=yolo``: a text file of boxes for each image, and a list of the classes' names."""
 
 import re
 from collections import defaultdict
@@ -12,9 +12,9 @@ import yaml
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.images.boxes import RELATIVE_LIMIT, Box, manifest_of_boxes
 from fvsvm.data.manifest import Manifest, split_in
-from fvsvm.data.paths import Place, is_file, locate, matching, unwrapped
-from fvsvm.data.sources.base import Source
-from fvsvm.data.sources.folder import Files, list_photos
+from fvsvm.data.paths import AnyPath, is_file, locate, skip_wrapper_folders, sorted_glob
+from fvsvm.data.sources.base import Source, register
+from fvsvm.data.sources.folder import FileListing, list_photos
 from fvsvm.data.tables.labels import read_class_names
 from fvsvm.data.tables.table import read_lines
 from fvsvm.runtime.errors import FvsvmError, first_line, require
@@ -27,8 +27,11 @@ _FORM = (
 )
 
 
+@register("yolo")
 @dataclass
 class Yolo(Source):
+    """A detection set in YOLO's layout, of which each box is a sample."""
+
     finds_photos = True
     root: str = ""
     classes: str | None = None
@@ -40,22 +43,22 @@ class Yolo(Source):
     def read(self) -> Manifest:
         if not (given := locate(self.root)).exists():
             raise FvsvmError(f"{given} does not exist: set data.root to the set's folder.")
-        root = given.parent if given.is_file() else unwrapped(given, _is_top)
-        found = map(_read_yaml, [given] if given.is_file() else matching(root, "*.y*ml"))
-        about = next((each for each in found if {"names", "train"} & each.keys()), {})
-        if given.is_file() and (elsewhere := root / str(about.get("path", "."))).is_dir():
+        root = given.parent if given.is_file() else skip_wrapper_folders(given, _is_top)
+        found = map(_read_yaml, [given] if given.is_file() else sorted_glob(root, "*.y*ml"))
+        config = next((each for each in found if {"names", "train"} & each.keys()), {})
+        if given.is_file() and (elsewhere := root / str(config.get("path", "."))).is_dir():
             root = elsewhere
         files = list_photos(root)
-        splits = _splits(root, about, [*map("/".join, files.found)])
-        names = [name for name in splits if self.selection.keeps(name)]
-        self.selection.require_some(len(names))
+        splits = _splits(root, config, [*map("/".join, files.found)])
+        names = [name for name in splits if self.path_filter.keeps(name)]
+        self.path_filter.require_some(len(names))
         rows, bare = [], 0
         for image in files.samples(names):
-            boxes = list(_read_boxes(_labels_file(root, image.name), "kpt_shape" in about))
+            boxes = list(_read_boxes(_labels_file(root, image.name), "kpt_shape" in config))
             rows += [(image, box, label, splits[image.name]) for label, box in boxes]
             bare += not boxes
-        lost = list(_without_images(files, "kpt_shape" in about))
-        titles = self._names(root, about, {row[2] for row in rows} | {label for _, label in lost})
+        lost = list(_without_images(files, "kpt_shape" in config))
+        titles = self._names(root, config, {row[2] for row in rows} | {label for _, label in lost})
         manifest = manifest_of_boxes([(i, b, titles[k], s) for i, b, k, s in rows], root)
         counts = {"with no boxes": bare, "that no split lists": len(files.found) - len(splits)}
         notes = [
@@ -64,9 +67,9 @@ class Yolo(Source):
         lost = [(name, titles[label]) for name, label in lost]
         return replace(manifest, left_out=[*files.left_out, *notes], lost=lost)
 
-    def _names(self, root: Place, about: dict[str, Any], labels: set[str]) -> dict[str, str]:
-        file = next((each for pattern in _NAME_FILES for each in matching(root, pattern)), None)
-        given = about.get("names")
+    def _names(self, root: AnyPath, config: dict[str, Any], labels: set[str]) -> dict[str, str]:
+        file = next((each for pattern in _NAME_FILES for each in sorted_glob(root, pattern)), None)
+        given = config.get("names")
         if self.classes or (file and not isinstance(given, list | dict)):
             return read_class_names(locate(self.classes or str(file)), labels, has_header=False)
         if not isinstance(given, list | dict):
@@ -81,26 +84,26 @@ class Yolo(Source):
         return {label: str(names[label]) for label in labels}
 
 
-def _is_top(folder: Place) -> bool:
-    return any(matching(folder, pattern) for pattern in ("*.yaml", "images", *_NAME_FILES[:3]))
+def _is_top(folder: AnyPath) -> bool:
+    return any(sorted_glob(folder, pattern) for pattern in ("*.yaml", "images", *_NAME_FILES[:3]))
 
 
-def _read_yaml(file: Place) -> dict[str, Any]:
-    """All as text, since a class may be called no or 007."""
+def _read_yaml(file: AnyPath) -> dict[str, Any]:
+    """Read a YAML file with all values as text, since a class may be called no or 007."""
     try:
-        about = yaml.load("\n".join(read_lines(file)), yaml.BaseLoader)
+        config = yaml.load("\n".join(read_lines(file)), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise FvsvmError(f"{file} is not valid YAML ({first_line(error)}): mend it.") from error
-    return about if isinstance(about, dict) else {}
+    return config if isinstance(config, dict) else {}
 
 
-def _splits(root: Place, about: dict[str, Any], names: list[str]) -> dict[str, str]:
-    """By image: as the YAML file or lists such as train.txt have them, or else by its folder."""
+def _splits(root: AnyPath, config: dict[str, Any], names: list[str]) -> dict[str, str]:
+    """Return each image's split: by the YAML file, by lists such as train.txt, or by its folder."""
     found: dict[str, str] = {}
     for split in SPLITS:  # the first counts, since some sets give one list for train and val
-        given = about.get(split) or f"{split}.txt"
+        given = config.get(split) or f"{split}.txt"
         for entry in map(str, given if isinstance(given, list) else [given]):
-            if not (own := _images_of(root, entry, names)) and about.get(split):
+            if not (own := _images_of(root, entry, names)) and config.get(split):
                 log.warning(
                     f"The YAML file gives {entry} for {split}, and {root} has no images there"
                 )
@@ -111,8 +114,8 @@ def _splits(root: Place, about: dict[str, Any], names: list[str]) -> dict[str, s
     return by_folder | found
 
 
-def _images_of(root: Place, entry: str, names: list[str]) -> list[str]:
-    """Those in this folder, or in this list."""
+def _images_of(root: AnyPath, entry: str, names: list[str]) -> list[str]:
+    """Return those of the ``names`` that lie in the folder ``entry``, or that this file lists."""
     if (place := next((end for end in _ends(entry) if (root / end).exists()), None)) is None:
         return []
     if not is_file(root / place):
@@ -127,12 +130,12 @@ def _images_of(root: Place, entry: str, names: list[str]) -> list[str]:
 
 
 def _ends(path: str) -> list[str]:
-    """The longest first. Its start may lie on another machine."""
+    """Return a path's endings, the longest first, since its start may lie on another machine."""
     parts = [part for part in re.split(r"[/\\]", path.strip()) if part not in ("", ".", "..")]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _without_images(files: Files, has_keypoints: bool) -> Iterator[tuple[str, str]]:
+def _without_images(files: FileListing, has_keypoints: bool) -> Iterator[tuple[str, str]]:
     """Yield the name and each class of the training label files whose images are missing."""
     stems = {parts[-1].rpartition(".")[0] or parts[-1] for parts in files.found}
     for *folders, own in files.others:
@@ -143,15 +146,15 @@ def _without_images(files: Files, has_keypoints: bool) -> Iterator[tuple[str, st
                 yield from [(name, k) for k, _ in _read_boxes(files.root / name, has_keypoints)]
 
 
-def _labels_file(root: Place, image: str) -> Place:
-    """In the folder labels that stands for the folder images, or else beside the image."""
+def _labels_file(root: AnyPath, image: str) -> AnyPath:
+    """Return an image's file of boxes: under labels/ in place of images/, or else beside it."""
     beside = f"{image.rpartition('.')[0] or image}.txt"
     apart = root / re.sub(r"^(.*/|)images/", r"\1labels/", beside)
     return apart if is_file(apart) else root / beside
 
 
-def _read_boxes(file: Place, has_keypoints: bool) -> Iterator[tuple[str, Box]]:
-    """A polygon gives the box around it."""
+def _read_boxes(file: AnyPath, has_keypoints: bool) -> Iterator[tuple[str, Box]]:
+    """Yield the class number and the box on each line. A polygon gives the box around it."""
     for number, line in enumerate(read_lines(file) if is_file(file) else (), 1):
         if not (cells := line.split()):
             continue

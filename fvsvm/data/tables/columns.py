@@ -1,8 +1,6 @@
-"""MERGED: The boxes in a list: which columns hold them, and in what form.
+"""Find which columns of a table hold the paths, the split, the labels and the boxes.
 
-Which columns of a list hold the paths, the split and the labels.
-
-One is taken unasked only if a single reading fits both the titles and the values.
+A column is taken unasked only if a single reading fits both the titles and the values.
 """
 
 import json
@@ -15,7 +13,7 @@ from typing import Any
 from fvsvm.data.images.boxes import FORMATS, RELATIVE_LIMIT, Box
 from fvsvm.data.labels import are_ids
 from fvsvm.data.manifest import SPLIT_NAMES
-from fvsvm.data.tables.labels import SEVERAL, hold_marks, mark_of, values_in
+from fvsvm.data.tables.labels import SEVERAL, hold_targets, target_of, values_in
 from fvsvm.data.tables.locator import Locator
 from fvsvm.data.tables.table import (
     LABEL_WORDS,
@@ -48,8 +46,24 @@ _BOOKKEEPING = {*_LABEL_STUDIO, "agreement", "created_at", "id", "lead_time", "u
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
 _CHOOSE = "choose with data.label_column, as a title, a position or several in [brackets]"
 
+# With no form, the titles do not tell whether x and y are the corner or the centre.
+_TITLES = {
+    "xmin ymin xmax ymax": "xyxy",
+    "x1 y1 x2 y2": "xyxy",
+    "x0 y0 x1 y1": "xyxy",
+    "left top right bottom": "xyxy",
+    "xmin ymin w h": "xywh",
+    "left top w h": "xywh",
+    "xcenter ycenter w h": "cxcywh",
+    "cx cy w h": "cxcywh",
+    "x y w h": None,
+    "": None,  # one column, called bbox or box
+}
+_SIZES = ("imagew", "imageh"), ("imgw", "imgh"), ("w", "h")
+
 
 def path_column(table: Table, locator: Locator) -> int:
+    """Return the column that holds the images or their paths, and refuse to guess among several."""
     found = list(table.images) or _naming_photos(table, locator)
     path_words = PATH_WORDS - {"id"} if locator.suffix else PATH_WORDS  # it may count the rows
     titled = [column for column in found if table.title(column)]
@@ -59,27 +73,11 @@ def path_column(table: Table, locator: Locator) -> int:
     return found[0]
 
 
-def _naming_photos(table: Table, locator: Locator) -> list[int]:
-    def grade(cell: str) -> int:
-        return max(locator._replace(root=root).grade(cell) for root in (locator.root, *table.roots))
-
-    grades = {
-        c: [grade(cell) for cell in {row.cell(c) for row in table.rows[:SAMPLED]} if cell]
-        for c in table.columns[:SAMPLED]
-    }
-    best = max((max(each, default=0) for each in grades.values()), default=0)
-    if not best or (best < SURE and locator.suffix):
-        more = "" if locator.suffix else " For names with no extension add data.suffix=.jpg."
-        raise FvsvmError(
-            f"{table.file} names no photo in {locator.root.absolute()}: write a path and a label "
-            f"on each line, and check data.root.{more}"
-        )
-    most = max(each.count(best) for each in grades.values())
-    return [column for column, each in grades.items() if 2 * each.count(best) > most]
-
-
 def split_column(table: Table, free: Iterable[int]) -> int | None:
-    """One of train, val and test, whatever its title, if it has more than one of them."""
+    """Return the column that holds train, val and test, or None.
+
+    It may have any title if it has more than one of them.
+    """
     found = []
     for column in free:
         title = set(words(table.title(column)))
@@ -96,21 +94,24 @@ def split_column(table: Table, free: Iterable[int]) -> int | None:
 
 
 def splits_of(table: Table, column: int) -> list[str]:
-    """From their names, or from the flags of a column such as ``is_valid``."""
+    """Return each row's split, from its name or from the flag in a column such as ``is_valid``."""
     flagged = [SPLIT_NAMES[word] for word in words(table.title(column)) if word in SPLIT_NAMES]
     by_flag: dict[int | None, str] = (
         {1: flagged[0], 0: "test" if flagged[0] == "train" else "train"} if flagged else {}
     )
     splits = []
     for row, cell in zip(table.rows, table.values(column), strict=True):
-        if not (split := SPLIT_NAMES.get(cell.lower()) or by_flag.get(mark_of(cell))):
+        if not (split := SPLIT_NAMES.get(cell.lower()) or by_flag.get(target_of(cell))):
             raise table.error(row, f"has the split {cell[:40]!r}: use train, val or test")
         splits.append(split)
     return splits
 
 
 def require_even(table: Table) -> None:
-    """A cell too many may be the rest of a label, and with no header so may one in all others."""
+    """Refuse a row with an unusual number of cells.
+
+    A cell too many may be the rest of a label, and with no header so may one in all other rows.
+    """
     usual = len(table.header) or Counter(len(row.cells) for row in table.rows).most_common(1)[0][0]
     for row in table.rows:
         if len(row.cells) > usual or (1 < len(row.cells) < usual and not table.header):
@@ -122,7 +123,7 @@ def require_even(table: Table) -> None:
 
 
 def label_columns(table: Table, free: Collection[int], *, several: bool) -> list[int]:
-    """Among the ``free`` ones. ``several`` if a photo is said to have several labels."""
+    """Return the ``free`` columns that hold the labels, ``several`` to a photo or one."""
     filled = [column for column in free if any(table.values(column))]
     if not filled:
         raise FvsvmError(
@@ -154,30 +155,16 @@ def label_columns(table: Table, free: Collection[int], *, several: bool) -> list
     return found
 
 
-def _not_ruled_out(table: Table, titled: list[int], several: bool) -> list[int]:
-    """Where no title is a label's. A part of one counts if the values agree."""
-
-    def may_be(column: int) -> bool:
-        values = table.values(column)
-        if several:
-            return any(re.search(r"[,;|\[]", value) for value in values)
-        return any(values) and _may_be_labels(values)
-
-    fitting = list(filter(may_be, titled))
-    if len(fitting) == 1 and LABEL_WORDS & set(words(table.title(fitting[0]))):
-        return fitting
-    ids = [c for c in titled if is_title(table.title(c), NUMBER_WORDS | {"unnamed"}, {"level"})]
-    ids = [column for column in ids if len(set(table.values(column))) == len(table.rows)]
-    return [column for column in titled if any(table.values(column)) and column not in ids]
-
-
 def label_columns_by_place(table: Table, free: list[int], paths: int, several: bool) -> list[int]:
-    """With no header they follow the path, since a column before it is more often an index."""
+    """Return the columns of labels in a table with no header.
+
+    They follow the path, since a column before it is more often an index.
+    """
     filled = [column for column in free if any(table.values(column))]
     if len(filled) < 2:
         return label_columns(table, free, several=several)
     first, *rest = columns = [column for column in filled if column > paths] or filled[::-1]
-    if len(columns) > 2 and hold_marks(table, columns):
+    if len(columns) > 2 and hold_targets(table, columns):
         raise FvsvmError(
             f"{table.file} seems to have a column of marks for each class: add a header that "
             "names the classes, or set data.label_column."
@@ -205,68 +192,8 @@ def label_columns_by_place(table: Table, free: list[int], paths: int, several: b
     return [first]
 
 
-def _are_classes(table: Table, titled: list[int], named: list[int], several: bool) -> bool:
-    """Whether they are a column of 0 and 1 for each class, and not one label beside some flags."""
-    marked = [column for column in titled if hold_marks(table, [column])]
-    flags = [column for column in marked if _is_flag(words(table.title(column)))]
-    # A class may be called y, target or tag, and hardly label or class.
-    is_label = any({"label", "labels", "class"} & {*words(table.title(c))} for c in named)
-    if len(titled) < 2 or not hold_marks(table, titled):
-        if not is_label and set(named) & set(marked) and len(marked) - len(flags) > 1:
-            raise table.doubt("the labels", titled, _CHOOSE)
-        return False
-    if table.file.name == "_classes.csv":  # Roboflow's has no other columns
-        return True
-    ones = {[mark_of(row.cell(column)) for column in titled].count(1) for row in table.rows}
-    if ones == {1} and (len(titled) > 2 or not named or table.title(named[0]).lower() == "y"):
-        return True
-    if len(named) == 1 and (is_label or (flags and len(titled) - len(flags) == 1)):
-        return False
-    has_split = any(_NO_CLASSES.intersection(words(table.title(column))) for column in titled)
-    if not several and (has_split or 0 < len(flags) < len(titled) or len(named) == 1):
-        raise table.doubt("the labels", titled, f"{_CHOOSE}, or {SEVERAL}")
-    return True
-
-
-def _is_flag(title: list[str]) -> bool:
-    return title[:1] in (["is"], ["has"]) or not _NO_CLASSES.isdisjoint(title)
-
-
-def _may_be_labels(values: list[str]) -> bool:
-    """They are not ids, and not measurements."""
-    distinct = set(values)
-    fractions = [v for v in distinct if _NUMBER.fullmatch(v) and float(v) % 1]
-    return not are_ids(len(distinct), len(values)) and len(fractions) < max(len(values) / 4, 12)
-
-
-def _follows(table: Table, column: int, other: int) -> bool:
-    """Whether a row's value in the ``other`` column tells that in this one."""
-    values = table.values(other)
-    return len(set(zip(values, table.values(column), strict=True))) == len(set(values))
-
-
-def _are_one(table: Table, first: int, second: int) -> bool:
-    return _follows(table, first, second) and _follows(table, second, first)
-
-
-# With no form, the titles do not tell whether x and y are the corner or the centre.
-_TITLES = {
-    "xmin ymin xmax ymax": "xyxy",
-    "x1 y1 x2 y2": "xyxy",
-    "x0 y0 x1 y1": "xyxy",
-    "left top right bottom": "xyxy",
-    "xmin ymin w h": "xywh",
-    "left top w h": "xywh",
-    "xcenter ycenter w h": "cxcywh",
-    "cx cy w h": "cxcywh",
-    "x y w h": None,
-    "": None,  # one column, called bbox or box
-}
-_SIZES = ("imagew", "imageh"), ("imgw", "imgh"), ("w", "h")
-
-
 def box_columns(table: Table, choice: Any, form: str) -> tuple[list[int], str]:
-    """By ``data.boxes`` and ``data.box_format``. No columns if the table has no boxes."""
+    """Return the columns of the boxes, if any, and their format, by ``data.boxes`` and ``form``."""
     titles = [*map(_plain, table.header)]
     if isinstance(choice, list):
         columns = [table.column(each, "data.boxes") for each in choice]
@@ -278,7 +205,7 @@ def box_columns(table: Table, choice: Any, form: str) -> tuple[list[int], str]:
                 raise table.doubt("the boxes", table.columns, "name four in data.boxes=[…]")
             return [], ""
         columns, known = [titles.index(title) for title in found.split(" ")], _TITLES[found]
-        if all(mark_of(cell) is not None for column in columns for cell in table.values(column)):
+        if all(target_of(cell) is not None for column in columns for cell in table.values(column)):
             return [], ""  # they are classes
         cells = (cell for column in columns for cell in table.values(column))
         if len(columns) == 1 and all(len(values_in(cell)) < 4 for cell in cells):
@@ -293,7 +220,7 @@ def box_columns(table: Table, choice: Any, form: str) -> tuple[list[int], str]:
 
 
 def size_columns(table: Table, boxes: Sequence[int]) -> list[int]:
-    """Those of the width and the height of the image that the boxes were drawn on, if any."""
+    """Return any columns with the width and height of the image that the boxes were drawn on."""
     titles = {
         _plain(table.title(column)): column for column in table.columns if column not in boxes
     }
@@ -301,7 +228,7 @@ def size_columns(table: Table, boxes: Sequence[int]) -> list[int]:
 
 
 def read_boxes(table: Table, columns: list[int], form: str) -> list[Box]:
-    """They count in pixels, unless all lie between 0 and 1."""
+    """Return each row's box. Boxes count in pixels, unless all lie between 0 and 1."""
     boxes, sizes = [], size_columns(table, columns)
     for row in table.rows:
         cells = [row.cell(column) for column in columns]
@@ -322,7 +249,7 @@ def read_boxes(table: Table, columns: list[int], form: str) -> list[Box]:
 
 
 def with_rectangles_apart(table: Table) -> Table:
-    """Label Studio lists an image's boxes in one cell, in percent. Give each a row."""
+    """Give each box a row, where Label Studio lists an image's boxes in one cell, in percent."""
     marked = (c for c in table.columns if any('"rectanglelabels"' in v for v in table.values(c)))
     if (column := next(marked, None)) is None or not table.header:
         return table
@@ -341,8 +268,91 @@ def with_rectangles_apart(table: Table) -> Table:
     return Table(table.file, [*table.header, "xmin", "ymin", "xmax", "ymax"], rows)
 
 
+def _naming_photos(table: Table, locator: Locator) -> list[int]:
+    def grade(cell: str) -> int:
+        return max(locator._replace(root=root).grade(cell) for root in (locator.root, *table.roots))
+
+    grades = {
+        c: [grade(cell) for cell in {row.cell(c) for row in table.rows[:SAMPLED]} if cell]
+        for c in table.columns[:SAMPLED]
+    }
+    best = max((max(each, default=0) for each in grades.values()), default=0)
+    if not best or (best < SURE and locator.suffix):
+        more = "" if locator.suffix else " For names with no extension add data.suffix=.jpg."
+        raise FvsvmError(
+            f"{table.file} names no photo in {locator.root.absolute()}: write a path and a label "
+            f"on each line, and check data.root.{more}"
+        )
+    most = max(each.count(best) for each in grades.values())
+    return [column for column, each in grades.items() if 2 * each.count(best) > most]
+
+
+def _not_ruled_out(table: Table, titled: list[int], several: bool) -> list[int]:
+    """Return the columns that may hold labels, where no whole title says so.
+
+    A part of a title counts if the values agree.
+    """
+
+    def may_be(column: int) -> bool:
+        values = table.values(column)
+        if several:
+            return any(re.search(r"[,;|\[]", value) for value in values)
+        return any(values) and _may_be_labels(values)
+
+    fitting = list(filter(may_be, titled))
+    if len(fitting) == 1 and LABEL_WORDS & set(words(table.title(fitting[0]))):
+        return fitting
+    ids = [c for c in titled if is_title(table.title(c), NUMBER_WORDS | {"unnamed"}, {"level"})]
+    ids = [column for column in ids if len(set(table.values(column))) == len(table.rows)]
+    return [column for column in titled if any(table.values(column)) and column not in ids]
+
+
+def _are_classes(table: Table, titled: list[int], named: list[int], several: bool) -> bool:
+    """Whether they are a column of 0 and 1 for each class, and not one label beside some flags."""
+    marked = [column for column in titled if hold_targets(table, [column])]
+    flags = [column for column in marked if _is_flag(words(table.title(column)))]
+    # A class may be called y, target or tag, and hardly label or class.
+    is_label = any({"label", "labels", "class"} & {*words(table.title(c))} for c in named)
+    if len(titled) < 2 or not hold_targets(table, titled):
+        if not is_label and set(named) & set(marked) and len(marked) - len(flags) > 1:
+            raise table.doubt("the labels", titled, _CHOOSE)
+        return False
+    if table.file.name == "_classes.csv":  # Roboflow's has no other columns
+        return True
+    ones = {[target_of(row.cell(column)) for column in titled].count(1) for row in table.rows}
+    if ones == {1} and (len(titled) > 2 or not named or table.title(named[0]).lower() == "y"):
+        return True
+    if len(named) == 1 and (is_label or (flags and len(titled) - len(flags) == 1)):
+        return False
+    has_split = any(_NO_CLASSES.intersection(words(table.title(column))) for column in titled)
+    if not several and (has_split or 0 < len(flags) < len(titled) or len(named) == 1):
+        raise table.doubt("the labels", titled, f"{_CHOOSE}, or {SEVERAL}")
+    return True
+
+
+def _is_flag(title: list[str]) -> bool:
+    return title[:1] in (["is"], ["has"]) or not _NO_CLASSES.isdisjoint(title)
+
+
+def _may_be_labels(values: list[str]) -> bool:
+    """Return True if these values look like neither ids nor measurements."""
+    distinct = set(values)
+    fractions = [v for v in distinct if _NUMBER.fullmatch(v) and float(v) % 1]
+    return not are_ids(len(distinct), len(values)) and len(fractions) < max(len(values) / 4, 12)
+
+
+def _follows(table: Table, column: int, other: int) -> bool:
+    """Whether a row's value in the ``other`` column tells that in this one."""
+    values = table.values(other)
+    return len(set(zip(values, table.values(column), strict=True))) == len(set(values))
+
+
+def _are_one(table: Table, first: int, second: int) -> bool:
+    return _follows(table, first, second) and _follows(table, second, first)
+
+
 def _plain(title: str) -> str:
-    """As ``xmin`` for ``bbox_x_min``, and ``w`` for ``Width``."""
+    """Normalize a title: ``bbox_x_min`` becomes ``xmin``, and ``Width`` becomes ``w``."""
     plain = re.sub(r"[\W_]", "", title.lower()).replace("centre", "center")
     plain = plain.replace("width", "w").replace("height", "h")
     return re.sub("^(bb|bounding|b)?box", "", plain) if plain else "?"

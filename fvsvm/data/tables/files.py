@@ -1,10 +1,7 @@
-"""MERGED: A list of samples in any of its formats, and those that a published set holds.
+"""Find the tables of a published set, and read a table in any of its formats.
 
-WebDataset's shards as a table. Members that differ only in their extensions are one sample.
-
-Parquet files as a table. Images inside them are read a row group at a time.
-
-COCO's file of objects, as a table with a row for each box.
+Images inside parquet files are read a row group at a time. In WebDataset's shards, members that
+differ only in their extensions are one sample.
 """
 
 import json
@@ -20,19 +17,68 @@ from typing import Any
 
 from fvsvm.data.archives import is_archive, safe_name
 from fvsvm.data.images.decoding import PHOTO_SUFFIXES
-from fvsvm.data.images.loading import LazyImage, decoding
+from fvsvm.data.images.loading import LazyImage, as_unreadable
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Sample, split_in
-from fvsvm.data.paths import Member, Place, entered, matching, walk
+from fvsvm.data.paths import AnyPath, Member, archive_root, sorted_glob, walk
 from fvsvm.data.tables.locator import Locator, names_photo
 from fvsvm.data.tables.table import SURE, Row, Table, read_lines, read_table, table_of
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.limits import MAX_MEMBER_BYTES, MAX_ROW_GROUP_BYTES, MAX_SAMPLES, require_within
 from fvsvm.runtime.logging import log, progress_bar
 
+_KEPT_GROUPS, _KEPT_BYTES = 32, 1 << 30
+_WITHHELD = object()  # in place of a label
+_REWRITE = "write it again with row_group_size=100"
 
-def read_coco(file: Place, contents: dict[str, Any]) -> Table:
-    """A crowd's box holds many objects, and is left out."""
+_CLASSES = ("cls", "class", "label")
+_TEXTS = (*_CLASSES, "labels", "txt")  # extensions, which become columns
+_QUIET = 20  # so many shards need no progress bar
+
+# As Hugging Face, Roboflow and COCO call the lists that lie among the photos.
+METADATA = re.compile(
+    r"metadata\.(csv|jsonl|parquet)|_(classes|annotations)\.csv|_annotations\.coco\.json"
+    r"|instances_\w+\.json"
+)
+
+
+def find_tables(root: AnyPath) -> dict[str, list[list[AnyPath]]]:
+    """Return the files of each table below ``root``, by split. With no split named, it is train."""
+    if root.is_file():
+        return {"train": [[root]]}
+    named = list(walk(root, lambda file, _: bool(METADATA.fullmatch(file.name))))
+    shards = [] if named else list(walk(root, _is_shard))
+    if not (named or shards) and len(lone := sorted_glob(root, "[!.]*.json")) == 1:
+        return {"train": [lone]}  # as Label Studio's result.json
+    if not (named or shards) and is_archive(root.name):
+        return {"train": [[root]]}
+    found: dict[str, list[AnyPath]] = defaultdict(list)
+    for parts in named or [p for p in shards if p[-1].lower().endswith(".parquet")] or shards:
+        found[split_in("/".join(parts)) or ""].append(root / "/".join(parts))
+    if found.keys() > {""}:
+        log.warning(f"Files that name no split are passed over: {first_few(found.pop(''))}")
+    for files in found.values() if not named else ():
+        _require_one_set(files)
+    return {s or "train": [[f] for f in own] if named else [own] for s, own in found.items()}
+
+
+def read_samples(files: Sequence[AnyPath], locator: Locator) -> Table:
+    """Read a table in the format that its suffix names. Several ``files`` are its shards."""
+    file = files[0]
+    if is_archive(file.name):
+        return read_shards(files)
+    if file.suffix.lower() == ".parquet":
+        return read_parquet(files)
+    if file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return _read_json(file)
+    table = read_table(file, lambda cells: max(map(locator.grade, cells)))
+    if table.separator == " ":
+        table.rows = [_rejoin_path(row, locator) for row in table.rows]
+    return table
+
+
+def read_coco(file: AnyPath, contents: dict[str, Any]) -> Table:
+    """Return COCO's objects as a table with a row for each box. Boxes of crowds are left out."""
     records = []
     try:
         images = {each["id"]: each for each in contents["images"]}
@@ -61,13 +107,11 @@ def read_coco(file: Place, contents: dict[str, Any]) -> Table:
     return table
 
 
-_KEPT_GROUPS, _KEPT_BYTES = 32, 1 << 30
-_WITHHELD = object()  # in place of a label
-_REWRITE = "write it again with row_group_size=100"
+def read_parquet(files: Sequence[AnyPath]) -> Table:
+    """Read parquet files as one table, with Hugging Face's numbered labels as their names.
 
-
-def read_parquet(files: Sequence[Place]) -> Table:
-    """Hugging Face's numbered labels get their names. A row that it marks with -1 has none."""
+    A row with the label -1 has none, and is left out.
+    """
     groups, notes = _RowGroups(), []
     records = [record for file in files for record in _records(file, groups)]
     labelled = [record for record in records if _WITHHELD not in record.values()]
@@ -78,13 +122,45 @@ def read_parquet(files: Sequence[Place]) -> Table:
     return table
 
 
-def parquet_images(file: Place) -> list[LazyImage]:
-    """Those of its one column of images, whatever their labels."""
+def parquet_images(file: AnyPath) -> list[LazyImage]:
+    """Return the images of a parquet file's one column of images, whatever their labels."""
     table = table_of(file, _records(file, _RowGroups()))
     named = [column for column in table.images if table.title(column) == "image"]
     if len(columns := named or list(table.images)) > 1:
         raise table.doubt("the images", columns, "call one of them image")
     return [image for column in columns for image in table.images[column].values()]
+
+
+def read_shards(files: Sequence[AnyPath]) -> Table:
+    """Read WebDataset's shards as a table: a column for each kind of member and each JSON key."""
+    records: list[dict[str, Any]] = []
+    notes, damaged = [], []
+    for file in progress_bar("Shards", "files", files) if len(files) > _QUIET else files:
+        top = file if isinstance(file, Member) and file.is_dir() else archive_root(file)
+        notes += top.archive.notes
+        samples = defaultdict(list)
+        for *folders, name in walk(top, lambda *_: True):
+            samples[(*folders, name.partition(".")[0])].append(top / "/".join((*folders, name)))
+        for members in samples.values():
+            try:
+                records.append(_record(members))
+            except (ValueError, RecursionError):
+                damaged.append(members[0])
+    width = max(map(len, records), default=0)
+    whole = [r for r in records if _has_image(r) and (len(r) > 1 or width == 1)]
+    for key in _CLASSES:
+        named, kept = ({str(r[key]) for r in each if key in r} for each in (records, whole))
+        if whole and named > kept:
+            raise FvsvmError(
+                f"No sample with the {key} {first_few(sorted(named - kept))} has an image in "
+                f"{first_few(files)}: make the shards again, with their images or without them."
+            )
+    if lost := len(records) - len(whole) + len(damaged):
+        example = f", as {damaged[0]}" if damaged else ""
+        notes.append(f"Samples with a damaged or missing member are left out: {lost:,}{example}")
+    table = table_of(files[0] if len(files) == 1 else files[0].parent, whole)
+    table.notes += notes
+    return table
 
 
 class _DamagedError(FvsvmError):
@@ -109,7 +185,7 @@ def _opened(file: Path) -> Iterator[Any]:
         ) from error
 
 
-def _records(file: Place, groups: "_RowGroups") -> list[dict[str, Any]]:
+def _records(file: AnyPath, groups: "_RowGroups") -> list[dict[str, Any]]:
     if not isinstance(file, Path):
         raise FvsvmError(f"{file} cannot be read in place: take it out of its archive.")
     with _opened(file) as parquet:
@@ -118,7 +194,7 @@ def _records(file: Place, groups: "_RowGroups") -> list[dict[str, Any]]:
 
 
 def _columns(file: Path, parquet: Any, groups: "_RowGroups") -> dict[str, list[Any]]:
-    """Those of images, of plain values and of lists of them."""
+    """Return the columns of images, of plain values and of lists of them, by title."""
     from pyarrow import types
 
     def is_bytes(kind: Any) -> bool:
@@ -155,7 +231,10 @@ def _values(parquet: Any, column: str) -> list[Any]:
 
 
 def _class_names(parquet: Any) -> dict[str, list[str]]:
-    """By column. Classes that share a name, as two of ImageNet's do, get their numbers too."""
+    """Return Hugging Face's class names, by column.
+
+    Classes that share a name, as two of ImageNet's do, get their numbers too.
+    """
     about = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     found = {}
     for title, feature in about.get("info", {}).get("features", {}).items():
@@ -175,7 +254,7 @@ def _named(value: Any, names: list[str] | None) -> Any:
 
 
 class _RowGroups:
-    """The last few that were read, for all shards and all threads."""
+    """A cache of the last few parquet row groups that were read, for all shards and threads."""
 
     def __init__(self) -> None:
         self._lock, self._largest = threading.Lock(), 0
@@ -187,7 +266,7 @@ class _RowGroups:
             self._largest, self._read = size, lru_cache(maxsize=kept)(self._load)
 
     def read(self, file: Path, column: str, group: int) -> Any:
-        """Its values, or why it has none, which is kept too."""
+        """Return a row group's column, or the reason why it is damaged, which is cached too."""
         with self._lock:
             return self._read(file, column, group)
 
@@ -203,6 +282,8 @@ class _RowGroups:
 
 
 class _Cell(LazyImage):
+    """An image in a cell of a parquet file."""
+
     __slots__ = ("_column", "_groups", "_name", "_place")
 
     def __init__(
@@ -218,12 +299,12 @@ class _Cell(LazyImage):
         return self._name
 
     def fingerprint(self) -> str:
-        """A row may have only the path of a file, in place of its bytes."""
+        """Include any file beside it, since a row may have only a path in place of the bytes."""
         stamp = Sample("", self._beside).stamp().hex() if os.path.lexists(self._beside) else ""
         return f"{self._column[1:]} {self._place}{stamp}"
 
     def is_as_listed(self) -> bool:
-        """Of a file beside it, that is not known."""
+        """Return False also if its image may be a file beside it, whose changes are unknown."""
         file, _, stamp = self._column
         return Sample("", file).stamp().hex() == stamp and not os.path.lexists(self._beside)
 
@@ -233,50 +314,13 @@ class _Cell(LazyImage):
 
     def contents(self) -> bytes | Path:
         (file, column, _), (group, row) = self._column, self._place
-        with decoding(self):
+        with as_unreadable(self):
             if isinstance(values := self._groups.read(file, column, group), str):
                 raise FvsvmError(values)
             encoded = values[row].as_py()
             if encoded is not None and len(encoded) > MAX_MEMBER_BYTES:
                 raise FvsvmError(f"it is over the limit of {MAX_MEMBER_BYTES:,} bytes")
         return self._beside if encoded is None else encoded
-
-
-_CLASSES = ("cls", "class", "label")
-_TEXTS = (*_CLASSES, "labels", "txt")  # extensions, which become columns
-_QUIET = 20  # so many shards need no progress bar
-
-
-def read_shards(files: Sequence[Place]) -> Table:
-    """A column for each kind of image and of text, and for each key of a sample's JSON."""
-    records: list[dict[str, Any]] = []
-    notes, damaged = [], []
-    for file in progress_bar("Shards", "files", files) if len(files) > _QUIET else files:
-        top = file if isinstance(file, Member) and file.is_dir() else entered(file)
-        notes += top.archive.notes
-        samples = defaultdict(list)
-        for *folders, name in walk(top, lambda *_: True):
-            samples[(*folders, name.partition(".")[0])].append(top / "/".join((*folders, name)))
-        for members in samples.values():
-            try:
-                records.append(_record(members))
-            except (ValueError, RecursionError):
-                damaged.append(members[0])
-    width = max(map(len, records), default=0)
-    whole = [r for r in records if _has_image(r) and (len(r) > 1 or width == 1)]
-    for key in _CLASSES:
-        named, kept = ({str(r[key]) for r in each if key in r} for each in (records, whole))
-        if whole and named > kept:
-            raise FvsvmError(
-                f"No sample with the {key} {first_few(sorted(named - kept))} has an image in "
-                f"{first_few(files)}: make the shards again, with their images or without them."
-            )
-    if lost := len(records) - len(whole) + len(damaged):
-        example = f", as {damaged[0]}" if damaged else ""
-        notes.append(f"Samples with a damaged or missing member are left out: {lost:,}{example}")
-    table = table_of(files[0] if len(files) == 1 else files[0].parent, whole)
-    table.notes += notes
-    return table
 
 
 def _record(members: list[Member]) -> dict[str, Any]:
@@ -300,65 +344,23 @@ def _has_image(record: dict[str, Any]) -> bool:
     return any(isinstance(value, Member) for value in record.values())
 
 
-# As Hugging Face, Roboflow and COCO call the lists that lie among the photos.
-METADATA = re.compile(
-    r"metadata\.(csv|jsonl|parquet)|_(classes|annotations)\.csv|_annotations\.coco\.json"
-    r"|instances_\w+\.json"
-)
-
-
-def find_tables(root: Place) -> dict[str, list[list[Place]]]:
-    """By split, the files of each table. Those that name no split are for training."""
-    if root.is_file():
-        return {"train": [[root]]}
-    named = list(walk(root, lambda file, _: bool(METADATA.fullmatch(file.name))))
-    shards = [] if named else list(walk(root, _is_shard))
-    if not (named or shards) and len(lone := matching(root, "[!.]*.json")) == 1:
-        return {"train": [lone]}  # as Label Studio's result.json
-    if not (named or shards) and is_archive(root.name):
-        return {"train": [[root]]}
-    found: dict[str, list[Place]] = defaultdict(list)
-    for parts in named or [p for p in shards if p[-1].lower().endswith(".parquet")] or shards:
-        found[split_in("/".join(parts)) or ""].append(root / "/".join(parts))
-    if found.keys() > {""}:
-        log.warning(f"Files that name no split are passed over: {first_few(found.pop(''))}")
-    for files in found.values() if not named else ():
-        _require_one_set(files)
-    return {s or "train": [[f] for f in own] if named else [own] for s, own in found.items()}
-
-
-def read_samples(files: Sequence[Place], locator: Locator) -> Table:
-    """Several ``files`` are the shards of one table."""
-    file = files[0]
-    if is_archive(file.name):
-        return read_shards(files)
-    if file.suffix.lower() == ".parquet":
-        return read_parquet(files)
-    if file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return _read_json(file)
-    table = read_table(file, lambda cells: max(map(locator.grade, cells)))
-    if table.separator == " ":
-        table.rows = [_rejoin_path(row, locator) for row in table.rows]
-    return table
-
-
-def _is_shard(file: Place | os.DirEntry[str], suffix: str) -> bool:
+def _is_shard(file: AnyPath | os.DirEntry[str], suffix: str) -> bool:
     return suffix == ".parquet" or is_archive(file.name)
 
 
-def _require_one_set(files: list[Place]) -> None:
-    """A repository may hold the same samples in several forms."""
+def _require_one_set(files: list[AnyPath]) -> None:
+    """Refuse files that are no shards of one table: a repository may hold several forms."""
     kinds = {re.sub(r"-[0-9a-f]{16}|\d+", "", file.name): file for file in files}
     folders = {str(file.parent): file for file in files}
     if len(odd := folders if len(folders) > 1 else kinds) > 1:
         raise FvsvmError(
-            f"{first_few([*odd.values()])} are no shards of one table: set data.root to a folder that "
-            "holds only one for each split, or name a file with data.train."
+            f"{first_few([*odd.values()])} are no shards of one table: set data.root to a "
+            "folder that holds only one for each split, or name a file with data.train."
         )
 
 
-def _read_json(file: Place) -> Table:
-    """COCO's file, a list of objects, or an object on each line."""
+def _read_json(file: AnyPath) -> Table:
+    """Read COCO's file, a list of objects, or an object on each line."""
     lines = read_lines(file)
     is_lines = file.suffix.lower() != ".json"
     records: Any = []
@@ -383,7 +385,7 @@ def _read_json(file: Place) -> Table:
 
 
 def _rejoin_path(row: Row, locator: Locator) -> Row:
-    """Where spaces separate, a path that comes first may have some of its own."""
+    """Join a row's first cells again, if the spaces of a path were taken for separators."""
     end = next((n for n, cell in enumerate(row.cells, 1) if names_photo(cell)), 0)
     if end > 1 and locator.grade(path := " ".join(row.cells[:end])) == SURE:
         return Row(row.line, [path, *row.cells[end:]])

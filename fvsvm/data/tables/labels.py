@@ -1,9 +1,4 @@
-"""MERGED: The names of numbered labels: from a table of both, or from lines that count from 0.
-
-A text file with a line for each sample.
-
-What the cells in a table's columns of labels mean.
-"""
+"""Parse labels: in a table's cells, in a text file with a line a sample, or as names of numbers."""
 
 import functools
 import json
@@ -15,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Marks
-from fvsvm.data.paths import Place
+from fvsvm.data.manifest import Targets
+from fvsvm.data.paths import AnyPath
 from fvsvm.data.tables.table import (
     LABEL_WORDS,
     NUMBER_WORDS,
@@ -34,18 +29,20 @@ from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 SEVERAL = "set data.several_labels=true if a photo may have several labels"
-_MARK_WORDS = {"true": 1, "false": 0, "": 0, "?": -1}
+_TARGET_WORDS = {"true": 1, "false": 0, "": 0, "?": -1}
 _IGNORE = "?"
 _NUMPY = re.compile(r"np\.\w+\(([^()]*)\)")  # as NumPy 2 prints a value: np.int64(1)
 _LIST_END = r"""\[['"]|['"]\]|^\[[^\]]*$"""  # what is left of one that was cut short or added to
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
+_NAME_TITLES = {"name", "names", "class", "classes", "category", "label", "labels"}
 
-def read_labels(table: Table, columns: list[int], several: Any, separator: str) -> list[Marks]:
-    """Each row's marks. ``separator`` is a pattern, for within a cell."""
-    if len(columns) > 1 and all(map(table.title, columns)) and hold_marks(table, columns):
+
+def read_labels(table: Table, columns: list[int], several: Any, separator: str) -> list[Targets]:
+    """Return each row's targets. ``separator`` is the pattern that splits a cell's labels."""
+    if len(columns) > 1 and all(map(table.title, columns)) and hold_targets(table, columns):
         return _from_matrix(table, columns)
-    if len(columns) == 1 and (vectors := marks_by_place(table.values(columns[0]))):
+    if len(columns) == 1 and (vectors := targets_by_position(table.values(columns[0]))):
         return vectors
 
     @functools.cache
@@ -53,17 +50,17 @@ def read_labels(table: Table, columns: list[int], several: Any, separator: str) 
         found = listed_labels(cell, is_sure=several is True)
         return re.split(f"{separator}|\n", cell) if found is None else found
 
-    def marks(row: Row) -> Marks:
+    def targets(row: Row) -> Targets:
         try:
-            return marks_of(part for column in columns for part in parts(row.cell(column)))
+            return targets_of(part for column in columns for part in parts(row.cell(column)))
         except ValueError as error:
             raise table.error(row, f"has {error}: write its labels as a, b or [a, b]") from error
 
     labels = table.values(columns[0])
     if several is True or len(columns) > 1:
-        return list(map(marks, table.rows))
+        return list(map(targets, table.rows))
     firsts = dict(zip(labels[::-1], table.rows[::-1], strict=True))
-    split = {label: marks(row) for label, row in firsts.items()}
+    split = {label: targets(row) for label, row in firsts.items()}
     if lists := {label for label in firsts if listed_labels(label) is not None}:
         for label, row in firsts.items():
             if label not in lists and re.search(_LIST_END, label):
@@ -91,11 +88,11 @@ def read_labels(table: Table, columns: list[int], several: Any, separator: str) 
     return [{label: 1} for label in labels]
 
 
-def marks_by_place(cells: Sequence[str]) -> list[Marks] | None:
-    """If all are vectors of marks, as ``[0, 1, 0]`` is. Their classes count from 0."""
+def targets_by_position(cells: Sequence[str]) -> list[Targets] | None:
+    """Return targets for classes counted from 0, if all cells are vectors such as ``[0, 1, 0]``."""
     vectors = {}
     for cell in dict.fromkeys(cells):
-        vectors[cell] = [*map(mark_of, values_in(_NUMPY.sub(r"\1", cell)))]
+        vectors[cell] = [*map(target_of, values_in(_NUMPY.sub(r"\1", cell)))]
         if None in vectors[cell] or not 1 < len(vectors[cell]) == len(vectors[cells[0]]):
             return None
     kept = (1, -1) if any(0 in each for each in vectors.values()) else (1,)
@@ -103,12 +100,12 @@ def marks_by_place(cells: Sequence[str]) -> list[Marks] | None:
 
 
 def values_in(cell: str) -> list[str]:
-    """Those of a vector, with or without brackets and commas."""
+    """Split a vector's text into its values, with or without brackets and commas."""
     return re.findall(r"[^\s,;\[\]()]+", cell)
 
 
 def listed_labels(cell: str, *, is_sure: bool = False) -> list[str] | None:
-    """Those of a list as JSON, Python or NumPy writes it, or None if the cell is no list."""
+    """Return the labels of a list as JSON, Python or NumPy writes it, or None if it is no list."""
     if cell[:1] + cell[-1:] not in ("[]", "{}", "()"):
         return None
     cell = _NUMPY.sub(r"\1", cell)
@@ -129,50 +126,32 @@ def listed_labels(cell: str, *, is_sure: bool = False) -> list[str] | None:
     return inner.split(",") if is_sure or (cell[0] == "[" and "," in inner) else None
 
 
-def marks_of(labels: Iterable[str]) -> Marks:
-    """1 for each, or -1 for one that is written as ``?name``."""
+def targets_of(labels: Iterable[str]) -> Targets:
+    """Return the target 1 for each label, or -1 for one that is written as ``?name``."""
     named = (label.strip() for label in labels)
-    marks = {each.removeprefix(_IGNORE).strip(): -1 if each[:1] == _IGNORE else 1 for each in named}
-    return {name: mark for name, mark in marks.items() if name}
+    targets = {
+        each.removeprefix(_IGNORE).strip(): -1 if each[:1] == _IGNORE else 1 for each in named
+    }
+    return {name: target for name, target in targets.items() if name}
 
 
 @functools.lru_cache(maxsize=256)
-def mark_of(text: str) -> int | None:
+def target_of(text: str) -> int | None:
+    """Return the target that a cell states, 1, 0 or -1, or None if it states none."""
     try:
         return int(value) if (value := float(text)) in (-1, 0, 1) else None
     except ValueError:
-        return _MARK_WORDS.get(text.lower())
+        return _TARGET_WORDS.get(text.lower())
 
 
-def hold_marks(table: Table, columns: list[int]) -> bool:
-    """Whether nearly all cells do, so that a mistyped mark is reported and is no class."""
-    filled = [mark_of(cell) for column in columns for cell in table.values(column) if cell]
+def hold_targets(table: Table, columns: list[int]) -> bool:
+    """Return True if nearly all cells are targets, so that a typo is reported and is no class."""
+    filled = [target_of(cell) for column in columns for cell in table.values(column) if cell]
     return 4 * filled.count(None) < len(filled)
 
 
-def _from_matrix(table: Table, columns: list[int]) -> list[Marks]:
-    """A column for each class. One of just 1 and -1 has its negatives written as -1."""
-    classes = [table.title(column) for column in columns]
-    if twice := [name for name, count in Counter(classes).items() if count > 1]:
-        raise FvsvmError(f"{table.file} has two columns called {twice[0]}: rename or remove one.")
-    used = {cell for column in columns for cell in table.values(column)}
-    ignores = any(mark_of(cell) == 0 or cell == _IGNORE for cell in used)
-    found: list[Marks] = [{} for _ in table.rows]
-    for row, marks in zip(table.rows, found, strict=True):
-        for name, column in zip(classes, columns, strict=True):
-            if (mark := mark_of(row.cell(column))) is None:
-                raise table.error(
-                    row,
-                    f"has {row.cell(column)[:40]!r} under {name}: write 1 for yes, 0 for no or -1 "
-                    "for ignore, or choose the columns with data.label_column",
-                )
-            if mark == 1 or (mark and ignores):
-                marks[name] = mark
-    return found
-
-
 def read_names(path: Path, count: int, what: str, *, whole_lines: bool) -> list[str]:
-    """One name from each of ``count`` lines. Unless ``whole_lines``, a separator is refused."""
+    """Read a name from each of ``count`` lines. Unless ``whole_lines``, refuse a separator."""
     names = []
     header, lines = _lines(path, count, what)
     if len(_split(header, path)) > 1 and whole_lines:
@@ -194,19 +173,70 @@ def read_names(path: Path, count: int, what: str, *, whole_lines: bool) -> list[
 
 
 def read_group_names(path: Path) -> list[str]:
-    """One from each line that is not empty, below any header that is called group."""
+    """Read a group from each line that is not empty, below any header that is called group."""
     names = [name for line in read_lines(path) if (name := line.strip().strip(SEPARATORS + ' "'))]
     return names[1:] if names[:1] and names[0].lower() in ("group", "groups") else names
 
 
-def read_label_sets(path: Path, count: int, what: str) -> list[Marks]:
+def read_label_sets(path: Path, count: int, what: str) -> list[Targets]:
+    """Read the targets of ``count`` samples, from a line of several labels each."""
     lines = [line for _, line in _lines(path, count, what)[1]]
-    sets = marks_by_place([line.strip('"') for line in lines])
-    return sets or [marks_of(_split(line, path)) for line in lines]
+    sets = targets_by_position([line.strip('"') for line in lines])
+    return sets or [targets_of(_split(line, path)) for line in lines]
+
+
+def read_class_names(
+    path: AnyPath, labels: Collection[str], *, has_header: bool | None = None
+) -> dict[str, str]:
+    """Return the name of each numbered label, from a table of both or lines that count from 0.
+
+    ``has_header`` is false for a format that never has one.
+    """
+    if not path.is_file():
+        raise FvsvmError(f"There is no file at {path}: check data.classes.")
+    lines, labels = read_lines(path), set(labels)
+    by_number = {_number(label): label for label in sorted(labels)}
+
+    def label_of(cell: str) -> str:
+        return cell if cell in labels else by_number.get(_number(cell), cell)
+
+    table = read_table(path, lambda row: SURE * any(label_of(c) in labels for c in row), lines)
+    names = _by_id(table, labels, label_of) or _by_place(path, lines, labels, has_header)
+    if missing := sorted(label for label in labels if not names.get(label)):
+        raise FvsvmError(
+            f"{path} has no name for some labels ({first_few(missing)}): give a line for each "
+            "label, counted from 0, or a table with the columns id and name."
+        )
+    seen: dict[str, str] = {}
+    for label in labels:
+        if seen.setdefault(names[label], label) != label:
+            raise FvsvmError(f"{path} lists {names[label]} twice: give each class its own name.")
+    return names
+
+
+def _from_matrix(table: Table, columns: list[int]) -> list[Targets]:
+    """Return each row's targets from a column for each class. With only 1 and -1, -1 is no."""
+    classes = [table.title(column) for column in columns]
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise FvsvmError(f"{table.file} has two columns called {twice[0]}: rename or remove one.")
+    used = {cell for column in columns for cell in table.values(column)}
+    ignores = any(target_of(cell) == 0 or cell == _IGNORE for cell in used)
+    found: list[Targets] = [{} for _ in table.rows]
+    for row, targets in zip(table.rows, found, strict=True):
+        for name, column in zip(classes, columns, strict=True):
+            if (target := target_of(row.cell(column))) is None:
+                raise table.error(
+                    row,
+                    f"has {row.cell(column)[:40]!r} under {name}: write 1 for yes, 0 for no or -1 "
+                    "for ignore, or choose the columns with data.label_column",
+                )
+            if target == 1 or (target and ignores):
+                targets[name] = target
+    return found
 
 
 def _split(line: str, path: Path) -> list[str]:
-    """At the first separator outside quotes, or as a list in brackets."""
+    """Split a line at the first separator outside quotes, or as a list in brackets."""
     separator = next((c for c in "".join(line.split('"')[::2]) if c in SEPARATORS), "\t")
     cells = [cell for row in split_rows([line], separator, path) for cell in row.cells if cell]
     try:
@@ -246,37 +276,8 @@ def _lines(path: Path, count: int, what: str) -> tuple[str, list[tuple[int, str]
     )
 
 
-_NAME_TITLES = {"name", "names", "class", "classes", "category", "label", "labels"}
-
-
-def read_class_names(
-    path: Place, labels: Collection[str], *, has_header: bool | None = None
-) -> dict[str, str]:
-    """``has_header`` is false for a format that never has one."""
-    if not path.is_file():
-        raise FvsvmError(f"There is no file at {path}: check data.classes.")
-    lines, labels = read_lines(path), set(labels)
-    by_number = {_number(label): label for label in sorted(labels)}
-
-    def label_of(cell: str) -> str:
-        return cell if cell in labels else by_number.get(_number(cell), cell)
-
-    table = read_table(path, lambda row: SURE * any(label_of(c) in labels for c in row), lines)
-    names = _by_id(table, labels, label_of) or _by_place(path, lines, labels, has_header)
-    if missing := sorted(label for label in labels if not names.get(label)):
-        raise FvsvmError(
-            f"{path} has no name for some labels ({first_few(missing)}): give a line for each label, "
-            "counted from 0, or a table with the columns id and name."
-        )
-    seen: dict[str, str] = {}
-    for label in labels:
-        if seen.setdefault(names[label], label) != label:
-            raise FvsvmError(f"{path} lists {names[label]} twice: give each class its own name.")
-    return names
-
-
 def _by_id(table: Table, labels: set[str], label_of: Callable[[str], str]) -> dict[str, str]:
-    """Empty unless a column has ids. In ``1 red fox`` only the first word can be one."""
+    """Return names by a column of ids, or {} if there is none. In ``1 red fox`` the id is first."""
     is_words = table.separator == " " and len(table.header) != len(table.columns)
 
     def merit(column: int) -> tuple[bool, ...]:
@@ -300,9 +301,9 @@ def _by_id(table: Table, labels: set[str], label_of: Callable[[str], str]) -> di
 
 
 def _by_place(
-    path: Place, lines: list[str], labels: set[str], has_header: bool | None
+    path: AnyPath, lines: list[str], labels: set[str], has_header: bool | None
 ) -> dict[str, str]:
-    """With no header of several columns, a name may hold commas."""
+    """Return names by their lines' numbers. With no header of columns, a name may hold commas."""
     rows = read_table(path, lambda _: 0, lines).rows  # all, since a name may look like an id
     top = next((r for r in rows[:5] if any(map(_is_name_title, r.cells))), None)
     top = None if has_header is False else top

@@ -1,4 +1,4 @@
-"""From a list's cells to the files that they name."""
+"""Find the files that a table's cells name, even if the table was written on another machine."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from fvsvm.data.images.decoding import PHOTO_SUFFIXES
-from fvsvm.data.paths import Place, is_file
+from fvsvm.data.paths import AnyPath, is_file
 from fvsvm.data.tables.table import LIKELY, SAMPLED, SURE
 from fvsvm.runtime.logging import log
 
@@ -18,7 +18,9 @@ _DEEPEST = 12  # folders that may be dropped
 
 
 class Locator(NamedTuple):
-    root: Place
+    """A rule that turns the text of a cell into the path of a file."""
+
+    root: AnyPath
     suffix: str = ""
     dropped: int | None = None  # leading folders of each path, if they start elsewhere
     is_uploaded: bool = False
@@ -32,21 +34,21 @@ class Locator(NamedTuple):
         name = _UPLOADED.sub("", name) if self.is_uploaded else name
         return name if name.endswith(self.suffix) else name + self.suffix
 
-    def path(self, cell: str) -> Place:
-        """macOS codes an accent in one way in a file's name, and in another in typed text."""
+    def path(self, cell: str) -> AnyPath:
+        """Return the file that a cell names, trying both ways in which macOS codes accents."""
         name = self.name(cell)
         forms = () if name.isascii() else (name, normalize("NFC", name), normalize("NFD", name))
         return self.root / next((form for form in forms if is_file(self.root / form)), name)
 
     def grade(self, cell: str) -> int:
-        """How sure it is that this cell names a photo."""
+        """Return how sure it is that this cell names a photo: 0, ``LIKELY`` or ``SURE``."""
         if is_file(self.path(cell)):
             return SURE
         is_numbered = self.suffix and re.fullmatch(r"\S*\d\S*", cell)
         return LIKELY if is_numbered or names_photo(cell) else 0
 
-    def fitted(self, cells: Sequence[str], roots: Sequence[Place] = ()) -> "Locator":
-        """One that finds these paths, if this finds none: in other ``roots``, or by their ends."""
+    def fitted(self, cells: Sequence[str], roots: Sequence[AnyPath] = ()) -> "Locator":
+        """Return a locator that finds these paths: this, or one by other ``roots`` or path ends."""
         some = cells[:: len(cells) // SAMPLED + 1]
         if not some or any(self.grade(cell) == SURE for cell in some):
             return self
@@ -57,8 +59,8 @@ class Locator(NamedTuple):
                 return other
         return self
 
-    def _others(self, roots: Sequence[Place], is_rooted: bool) -> Iterator["Locator"]:
-        """The longest ends first."""
+    def _others(self, roots: Sequence[AnyPath], is_rooted: bool) -> Iterator["Locator"]:
+        """Yield the locators to try, with those that keep most of each path first."""
         yield from (self._replace(root=root) for root in roots)
         for is_uploaded in (False, True) if is_rooted else ():
             for dropped in range(1, _DEEPEST):

@@ -1,11 +1,11 @@
-"""From one table to the samples that it lists."""
+"""Turn the rows of one table into the samples that it lists."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fvsvm.data.images.boxes import FORMATS, Box
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Marks, Sample
+from fvsvm.data.manifest import Sample, Targets
 from fvsvm.data.tables.columns import (
     box_columns,
     label_columns,
@@ -29,9 +29,11 @@ _SEPARATORS = {"auto": "[,;|]", "comma": ",", "semicolon": ";", "bar": r"\|", "s
 
 
 class ListEntry(NamedTuple):
+    """One row of a table: a sample, with its targets, split and group."""
+
     image: Sample
     box: Box | None
-    marks: Marks
+    targets: Targets
     split: str | None  # unless the table has only one
     parent: str
     group: str | None
@@ -73,7 +75,7 @@ class ColumnSettings:
             require(valid or is_unset, f"data.{key}", value, "a title, or a position from 1")
 
     def entries_of(self, table: Table, locator: Locator) -> list[ListEntry]:
-        """Say which columns were taken."""
+        """Return an entry for each row, and log which columns were taken for what."""
         table = with_rectangles_apart(table)
         taken = self._columns(table, locator)
         boxes, form = box_columns(table, self.boxes, self.box_format)
@@ -85,19 +87,19 @@ class ColumnSettings:
         splits = splits_of(table, taken["split"]) if "split" in taken else []
         roles = {"path": [taken["path"]], "label": columns, "split": []}
         roles |= {role: [column] for role, column in taken.items()}
-        _tell(table, roles | {"box": boxes} if has_boxes else roles)
+        _log_columns(table, roles | {"box": boxes} if has_boxes else roles)
         images, none = _images(table, taken["path"], locator), [None] * len(labels)
         places = read_boxes(table, boxes, form) if has_boxes else none
         own_splits = splits if len(set(splits)) > 1 else none
         entries = []
-        for row, image, box, marks, split in zip(
+        for row, image, box, targets, split in zip(
             table.rows, images, places, labels, own_splits, strict=True
         ):
             cells = {role: row.cell(column) for role, column in taken.items()}
             if empty := [role for role, cell in cells.items() if not cell]:
                 raise table.error(row, f"has no {empty[0]}: give it one, or remove the line")
             parent, group = cells.get("parent", ""), cells.get("group")
-            entries.append(ListEntry(image, box, marks, split, parent, group, table, row.line))
+            entries.append(ListEntry(image, box, targets, split, parent, group, table, row.line))
         return entries
 
     def _columns(self, table: Table, locator: Locator) -> dict[str, int]:
@@ -121,8 +123,8 @@ class ColumnSettings:
 
     def _labels(
         self, table: Table, taken: dict[str, int], boxes: list[int]
-    ) -> tuple[list[int], list[Marks]]:
-        """Their columns, and each row's marks."""
+    ) -> tuple[list[int], list[Targets]]:
+        """Their columns, and each row's targets."""
         is_implied = self.several_labels == "auto" and self.label_separator != "auto"
         several = True if is_implied else self.several_labels
         free = sorted(set(table.columns) - {*taken.values(), *boxes, *table.images})
@@ -152,7 +154,7 @@ def _images(table: Table, column: int, locator: Locator) -> list[Sample]:
 
 
 def _drop_bare_images(table: Table, boxes: list[int]) -> None:
-    """An export lists an image with no objects on a row with no box."""
+    """Drop the rows with no box, on which an export lists the images with no objects."""
     boxed = [row for row in table.rows if any(map(row.cell, boxes))]
     if not boxed:
         raise FvsvmError(f"{table.file} has no box on any row: add data.boxes=false.")
@@ -161,7 +163,7 @@ def _drop_bare_images(table: Table, boxes: list[int]) -> None:
     table.rows = boxed
 
 
-def _tell(table: Table, roles: dict[str, list[int]]) -> None:
+def _log_columns(table: Table, roles: dict[str, list[int]]) -> None:
     taken = (
         f"{role}: {first_few([*map(table.name, own)]) or 'none'}" for role, own in roles.items()
     )

@@ -1,4 +1,4 @@
-"""The one reader of tables, as editors and spreadsheets save them.
+"""Read a text table as editors and spreadsheets save it, and find its separator and header.
 
 Its caller knows a row of data on sight. That tells the separator, and what stands above the first
 such row is a title or the header.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from fvsvm.data.images.loading import LazyImage
 from fvsvm.data.labels import first_few
-from fvsvm.data.paths import Place
+from fvsvm.data.paths import AnyPath
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_TEXT_BYTES, require_within
 
@@ -43,13 +43,15 @@ class Row(NamedTuple):
 
 @dataclass
 class Table:
-    file: Place
+    """Rows of text cells from a file of any format, with their header."""
+
+    file: AnyPath
     header: list[str]  # empty if there is none
     rows: list[Row]
     separator: str = ""
     unit: str = "Line"  # what its rows' numbers count
     images: dict[int, dict[int, LazyImage]] = field(default_factory=dict)  # by column and row
-    roots: list[Place] = field(default_factory=list)  # where else its paths may start
+    roots: list[AnyPath] = field(default_factory=list)  # where else its paths may start
     notes: list[str] = field(default_factory=list)  # on rows that were left out
 
     @cached_property
@@ -57,7 +59,7 @@ class Table:
         return range(max([len(self.header), *(len(row.cells) for row in self.rows)]))
 
     def column(self, choice: int | str, key: str) -> int:
-        """The one with this title, or at this position from 1."""
+        """Return the index of the column with this title, or at this position from 1."""
         titles, text = [_plain(title) for title in self.header], _plain(str(choice))
         if isinstance(choice, int) and choice - 1 in self.columns:
             return choice - 1
@@ -84,7 +86,7 @@ class Table:
         return FvsvmError(f"{self.unit} {row.line} of {self.file} {problem}.")
 
     def doubt(self, what: str, columns: Iterable[int], cure: str) -> FvsvmError:
-        """Show the columns that may hold something, each with its first values."""
+        """Return the error for columns that may each hold ``what``, with their first values."""
         firsts = {c: [v[:30] for v in dict.fromkeys(self.values(c)) if v][:3] for c in columns}
         shown = [f"{self.name(c)} ({', '.join(values)})" for c, values in firsts.items()]
         more = f" and {len(shown) - 12} more" if shown[12:] else ""
@@ -94,7 +96,7 @@ class Table:
         )
 
 
-def read_lines(path: Place) -> list[str]:
+def read_lines(path: AnyPath) -> list[str]:
     require_within(path.stat().st_size, MAX_TEXT_BYTES, path, "bytes", "check that it is the list")
     try:
         text = path.read_text("utf-8-sig")
@@ -106,8 +108,8 @@ def read_lines(path: Place) -> list[str]:
     return text.removesuffix("\n").split("\n")
 
 
-def read_table(file: Place, grade: Grade, lines: list[str] | None = None) -> Table:
-    """Without title lines, ``#`` comments, empty rows and repeats of the header."""
+def read_table(file: AnyPath, grade: Grade, lines: list[str] | None = None) -> Table:
+    """Read a text table, without title lines, ``#`` comments, empty rows and repeated headers."""
     lines = read_lines(file) if lines is None else lines
 
     def merit(separator: str) -> tuple[int, ...]:
@@ -132,8 +134,8 @@ def read_table(file: Place, grade: Grade, lines: list[str] | None = None) -> Tab
     return Table(file, header[1:] if is_remark else header, body, separator)
 
 
-def table_of(file: Place, records: Sequence[Mapping[str, Any]]) -> Table:
-    """From the rows of a format that has types. An image's cell holds its name."""
+def table_of(file: AnyPath, records: Sequence[Mapping[str, Any]]) -> Table:
+    """Build a table from the records of a typed format. An image's cell holds its name."""
     header = list(dict.fromkeys(key for record in records for key in record))
     table = Table(file, header, [], unit="Row")
     for number, record in enumerate(records, 1):
@@ -171,8 +173,8 @@ def _header(above: list[Row], below: list[Row]) -> tuple[list[str], int]:
     return header, len(above)
 
 
-def split_rows(lines: Iterable[str], separator: str, path: Place) -> list[Row]:
-    """The rows that hold something. Cells keep their columns, and a quoted one may span lines."""
+def split_rows(lines: Iterable[str], separator: str, path: AnyPath) -> list[Row]:
+    """Return the rows that hold something. Cells keep their columns, and quotes may span lines."""
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
     try:
@@ -191,12 +193,12 @@ def split_rows(lines: Iterable[str], separator: str, path: Place) -> list[Row]:
 
 
 def words(title: str) -> list[str]:
-    """Those of a column's title, such as ``Class Name``, ``class_name`` or ``className``."""
+    """Split a title such as ``Class Name``, ``class_name`` or ``className`` into its words."""
     return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title).lower())
 
 
 def is_title(title: str, role: Set[str], also: Set[str] = frozenset()) -> bool:
-    """Whether the whole of it names this role, as ``class_id`` does and ``age_class`` does not."""
+    """Return True if a whole title names this role, as ``class_id`` does and ``age_class`` not."""
     own = set(words(title))
     return bool(own & role) and own <= role | also | _FILLERS
 
