@@ -2,6 +2,7 @@ import contextlib
 import gc
 import io
 import json
+import logging
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -96,12 +97,24 @@ class Result(NamedTuple):
     err: str
 
 
+@contextlib.contextmanager
+def _keeping_root_logger():
+    """Undo the logging that Hydra sets up for a config that does not turn it off, as a run's."""
+    level, handlers = logging.root.level, [*logging.root.handlers]
+    try:
+        yield
+    finally:
+        logging.root.setLevel(level)
+        logging.root.handlers[:] = handlers
+
+
 def run(command, *arguments):
     """Run a command in this process, which saves importing torch and Lightning each time."""
     status, out, err = 0, io.StringIO(), io.StringIO()
     with (
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
+        _keeping_root_logger(),
         # Hydra composes the whole config once more only to read `hydra.mode`, which none sets.
         patch.object(Hydra, "get_mode", lambda *_, **__: None),
     ):

@@ -47,7 +47,7 @@ def literal(value: Any, kept: str = "(?!)") -> Any:
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return nested settings as one mapping, with keys such as ``sgd.eta``."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
