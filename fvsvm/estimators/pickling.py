@@ -60,7 +60,7 @@ class PicklableEstimator(BaseEstimator):
             if attributes.get(name) is not None:
                 attributes[name] = converter.load(attributes[name])
         # An argument that was added after the pickle was made gets its default.
-        vars(self).update(_default_arguments(type(self)) | state["arguments"] | attributes)
+        self.__dict__.update(_default_arguments(type(self)) | state["arguments"] | attributes)
 
 
 def _default_arguments(kind: type) -> dict[str, Any]:

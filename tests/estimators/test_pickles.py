@@ -167,3 +167,10 @@ def test_partial_fit_goes_on_from_release_1():
 def test_the_oldest_protocol_of_pickle_opens():
     svm = fvsvm.load_pickle(OLD / "release_2_protocol_0.pickle")
     assert_allclose(svm.predict_proba(X), OUTPUTS["classifier.probabilities"], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_joblibs_workers_fit_and_return_a_classifier():
+    svm = SVMClassifier(max_epochs=2, random_state=0)
+    (found,) = joblib.Parallel(2)([joblib.delayed(svm.fit)(X, Y)])
+    assert_allclose(found.partial_fit(X, Y).coef_, fitted().partial_fit(X, Y).coef_, atol=1e-9)
