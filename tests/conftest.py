@@ -52,7 +52,7 @@ def device(request, monkeypatch):
 @pytest.fixture(autouse=True, scope="session")
 def _kernels_from_the_start():
     """Or the path that a test's photos take would depend on the tests before it."""
-    kernels.compiles()
+    kernels.uses_numba()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -145,17 +145,30 @@ def test_the_example_server_labels_an_upload():
 
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
     names = {"pad": pad, "avg_pool2d": avg_pool2d} | vars(losses) | vars(patches) | vars(pyramid)
+    monkeypatch.setitem(losses.LOSSES, "all_rivals", None)  # so that it is taken out again
     for block in blocks("development", "python"):
         exec(block, names)
-    monkeypatch.setitem(losses.LOSSES, "all", names["AllRivals"])
     x, y = blobs(signal=0.6)
-    svm = fvsvm.SVMClassifier(loss="all", max_epochs=3, random_state=0)
+    svm = fvsvm.SVMClassifier(loss="all_rivals", max_epochs=3, random_state=0)
     assert svm.fit(x[:200], y[:200], x[200:300], y[200:300]).score(x[300:], y[300:]) > 0.9
     monkeypatch.setitem(encoder.DESCRIPTORS, "brightness", names["Brightness"])
     monkeypatch.setattr(config, "DESCRIPTOR_NAMES", ("brightness",))
     metrics = train(trained.photos, "run", "cache", "features.descriptors=[brightness]")
     assert metrics["test"]["top1"] > 0.8
     assert fvsvm.load("run").predict(stripes(0.0, 99)) == ["across"]
+
+
+@pytest.mark.parametrize("page", ["development", "method"])
+def test_the_code_that_a_page_points_to_is_there(page):
+    text, package = PAGES[page].read_text("utf-8"), Path(fvsvm.__file__).parent
+    files = re.findall(r"`((?:\w+/)+\w+\.py)`", text)
+    assert files
+    assert [f for f in files if not ((package / f).exists() or (package.parent / f).exists())] == []
+    for name, file in re.findall(r"`([\w.]+)` (?:in|of) `((?:\w+/)+\w+\.py)`", text):
+        source = (package / file).read_text("utf-8")
+        assert all(re.search(rf"(def |class |\n){part}\b", source) for part in name.split(".")), (
+            name
+        )
 
 
 def test_every_setting_is_documented():

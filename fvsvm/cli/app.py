@@ -26,7 +26,7 @@ from fvsvm.runtime.errors import (
     PrintableStream,
     error_message,
     interrupted,
-    is_host_full,
+    is_host_oom,
     printable,
 )
 from fvsvm.runtime.files import CONF
@@ -64,6 +64,9 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     if "features" in catalog.groups_of(name):
         arguments = with_default_preset(arguments)
     if name == "train":
+        for key, _, value in (each.partition("=") for each in arguments):
+            if key == "loss":
+                catalog.register_loss(value)
         with _one_line_errors(name):
             arguments = with_earlier_source(arguments)
     # Hydra reads `sys.argv`, and without this variable prints errors itself, at length.
@@ -94,7 +97,7 @@ def _one_line_errors(command: str) -> Iterator[None]:
             print("Error:", *lines, file=sys.stderr)
         raise SystemExit(1) from error
     except (MemoryError, RuntimeError) as error:
-        if not is_host_full(error):
+        if not is_host_oom(error):
             raise
         cure = "free some, or use fewer threads or dimensions (features.gaussians)"
         print(f"Error: Out of memory: {cure}.", file=sys.stderr)

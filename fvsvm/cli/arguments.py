@@ -10,7 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from fvsvm.features.config import FOR_TILES
+from fvsvm.features.config import TILE_PRESET
 
 # The settings that name what a run reads.
 INPUT_KEYS = (
@@ -71,7 +71,7 @@ def with_default_preset(arguments: list[str]) -> list[str]:
     if is_chosen("features", arguments) or "features.tile" not in keys:
         return arguments
     at = next(n for n, each in enumerate(arguments) if each.startswith("features.tile"))
-    return [*arguments[:at], f"features={FOR_TILES}", *arguments[at:]]
+    return [*arguments[:at], f"features={TILE_PRESET}", *arguments[at:]]
 
 
 def for_hydra(argument: str) -> str:

@@ -30,6 +30,15 @@ def register() -> None:
         ConfigStore.instance().store(name, config, group or None)
 
 
+def register_loss(name: str) -> None:
+    """Tell Hydra of a loss that has no file in ``conf/loss``, if there is one of this name."""
+    if name not in choices("loss"):
+        from fvsvm.svm.losses import loss_schemas  # which imports torch
+
+        if schema := loss_schemas().get(name):
+            ConfigStore.instance().store(name, asdict(schema(name)), "loss")
+
+
 def choices(group: str, *, written_only: bool = False) -> list[str]:
     """Return the names in a config group, such as ``loss``.
 

@@ -29,9 +29,9 @@ from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.duplicates import with_copies
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.clock import require_budget
-from fvsvm.runtime.compute import limit_threads
 from fvsvm.runtime.errors import FvsvmError, require, require_between, require_one_of
 from fvsvm.runtime.files import digest, user_path
+from fvsvm.runtime.threads import limit_threads
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import SgdSettings

@@ -10,9 +10,10 @@ from omegaconf import DictConfig
 from fvsvm.cli.config import build
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import load
-from fvsvm.runtime.compute import computing, limit_threads
+from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, require, require_between
 from fvsvm.runtime.files import require_replaceable, require_writable, user_path, writing_output
+from fvsvm.runtime.threads import limit_threads
 
 _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from fvsvm.cli.config import FuseCommand, build
 from fvsvm.cli.job import Job
 from fvsvm.cli.summary import format_summary
-from fvsvm.model.io import FILE_NAME, model_checksum
+from fvsvm.model.io import MODEL_FILE, model_checksum
 from fvsvm.model.model import load
 from fvsvm.pipeline.datasets import require_same_kind
 from fvsvm.pipeline.fuse import FusionPlan
@@ -27,7 +27,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     for name, model in zip(command.models, models, strict=True):
         require_same_kind(model, listed, name)
     inputs = [*map(model_checksum, models)], listed.fingerprint(), listed.hierarchy_fingerprint()
-    folder = job.open_folder("fused", listed, inputs, [REPORT, FILE_NAME, PREDICTIONS])
+    folder = job.open_folder("fused", listed, inputs, [REPORT, MODEL_FILE, PREDICTIONS])
 
     def fuse() -> dict[str, Any]:
         with job.workspace() as workspace:

@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fvsvm.cli.arguments import command_line, literal
 from fvsvm.cli.config import RunCommand, build, cache_path
-from fvsvm.data.images.loading import Tolerance
+from fvsvm.data.images.loading import UnreadableLimit
 from fvsvm.data.manifest import Manifest
 from fvsvm.pipeline.earlier_run import UpdateFile
 from fvsvm.pipeline.reporting import write_result
@@ -22,7 +22,7 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline, Stopwatch
 from fvsvm.runtime.errors import FvsvmError, SharedError
 from fvsvm.runtime.files import digest, user_path
-from fvsvm.runtime.formats import STATE
+from fvsvm.runtime.formats import UPDATE_FILE
 from fvsvm.store.cache import Cache
 
 
@@ -82,9 +82,9 @@ class Job:
         except (FvsvmError, OmegaConfBaseException):  # its release had other keys or values
             return False
 
-    def tolerance(self, manifest: Manifest) -> Tolerance:
+    def tolerance(self, manifest: Manifest) -> UnreadableLimit:
         """Return the tolerance for unreadable files among the samples that are in a split."""
-        return Tolerance(len(manifest.used_rows()), self._command.max_unreadable)
+        return UnreadableLimit(len(manifest.used_rows()), self._command.max_unreadable)
 
     @contextmanager
     def workspace(
@@ -129,7 +129,7 @@ class Job:
             root = getattr(self._command.source(), "root", None)
             write_result(files, result, manifest, metrics, title=title, command=typed, root=root)
             if update_file:
-                update_file.save(files[STATE])
+                update_file.save(files[UPDATE_FILE])
             return metrics
 
         return self.write(fill)

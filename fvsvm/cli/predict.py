@@ -20,12 +20,12 @@ from fvsvm.data.labels import Label
 from fvsvm.data.manifest import Sample
 from fvsvm.model.explain import (
     TileEvidence,
+    column_to_explain,
     explain,
-    explainable_column,
     has_tiles,
-    scores_or_evidence,
+    score_with_tiles,
 )
-from fvsvm.model.inference import best_classes, encoders_of, predicting
+from fvsvm.model.inference import best_classes, encoders_of, prediction_context
 from fvsvm.model.model import Model, load
 from fvsvm.pipeline.warnings import warn_of_images
 from fvsvm.runtime.compute import computing
@@ -98,7 +98,7 @@ def run(config: DictConfig) -> None:
         warn_of_images(descriptors, some)
 
     def answers() -> Iterator[_Answer]:
-        results = scores_or_evidence(model.channels, samples)
+        results = score_with_tiles(model.channels, samples)
         counted = progress_bar("Labels", unit, results, len(samples))
         for number, (found, name) in enumerate(zip(counted, names, strict=True)):
             if isinstance(found, UnreadableImageError):
@@ -116,7 +116,7 @@ def run(config: DictConfig) -> None:
             found = sorted(found, key=lambda answer: answer.certainty)
         return (row for answer in found for row in answer.rows)
 
-    with predicting(model.channels, samples):
+    with prediction_context(model.channels, samples):
         if not command.output:
             write_csv(sys.stdout, header, rows())
         else:
@@ -162,7 +162,7 @@ def _heat_map_writer(
 ) -> Callable[[Any, Any], None]:
     """Return a function that saves a photo's heat map, at the photo's own path below the input."""
     channels, classes = model.channels, model.classes
-    column = explainable_column(channels, classes, command.heat_map_class)
+    column = column_to_explain(channels, classes, command.heat_map_class)
     source, folder = user_path(command.input), user_path(command.heat_maps or "")
     if folder.resolve().is_relative_to(source.resolve()):
         raise FvsvmError(

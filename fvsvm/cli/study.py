@@ -10,7 +10,7 @@ from fvsvm.cli.config import ExtractCommand, build, build_named
 from fvsvm.cli.job import Job
 from fvsvm.data.config import SPLITS
 from fvsvm.data.manifest import Manifest, check_labels
-from fvsvm.data.splits import draw_splits, origin_of
+from fvsvm.data.splits import draw_splits, split_provenance
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import open_csv, write_csv
@@ -79,7 +79,7 @@ def run(config: DictConfig) -> dict[str, Any]:
                     command.with_copies(listed, workspace), **command.split_arguments()
                 )
                 _require_suitable(drawn)
-                name += [command.features_fingerprint(), origin_of(drawn)]
+                name += [command.features_fingerprint(), split_provenance(drawn)]
             else:
                 name += [asdict(study)]
             found = study.run(Lab(drawn, features, sgd, command.seed, workspace, name))

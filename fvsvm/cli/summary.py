@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fvsvm.evaluation.names import figure_order, shown_metrics
+from fvsvm.evaluation.names import shown_metrics, splits_to_show
 from fvsvm.evaluation.report.page import update_notes
 
 _COLUMNS = {
@@ -26,7 +26,7 @@ _LISTED = 5  # of the skipped samples
 
 def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) -> str:
     """Return a run's table of accuracies, with its warnings, its choices and its files."""
-    splits = {name: metrics[name] for name in figure_order(metrics, ("val", "cv", "test"))}
+    splits = {name: metrics[name] for name in splits_to_show(metrics, ("val", "cv", "test"))}
     common = [key for key in _COLUMNS if all(key in each for each in filter(None, splits.values()))]
     classes, multilabel = metrics.get("classes", math.inf), metrics.get("several_labels", False)
     columns = {key: _COLUMNS[key] for key in shown_metrics(common, classes, multilabel=multilabel)}

@@ -18,7 +18,7 @@ from fvsvm.cli.update import with_earlier_settings
 from fvsvm.data.manifest import Manifest, check_labels
 from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.features.presets import Candidates
-from fvsvm.model.io import FILE_NAME
+from fvsvm.model.io import MODEL_FILE
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.earlier_run import EarlierRun, UpdateFile
 from fvsvm.pipeline.identity import SampleTable
@@ -32,7 +32,7 @@ from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import digest, user_path
-from fvsvm.runtime.formats import CONFIG, STATE
+from fvsvm.runtime.formats import CONFIG, UPDATE_FILE
 from fvsvm.training.config import Observers
 
 
@@ -55,9 +55,9 @@ def run(config: DictConfig) -> dict[str, Any]:
             data = draft.fingerprint()
             other_files = earlier.fingerprint() if earlier else command.feature_files_fingerprint()
             inputs = data, draft.hierarchy_fingerprint(), other_files
-        files = [REPORT, FILE_NAME, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
+        files = [REPORT, MODEL_FILE, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
         title = f"{source.name}-{settings.loss.name}"
-        folder = job.open_folder(title, draft, inputs, [*files, STATE], optional=[SUSPECTS])
+        folder = job.open_folder(title, draft, inputs, [*files, UPDATE_FILE], optional=[SUSPECTS])
 
         def train() -> dict[str, Any]:
             config.output_dir = literal(str(folder.path))  # callbacks and loggers may refer to it

@@ -72,7 +72,7 @@ class Archive(ABC):
             raise FvsvmError("its archive is cut short")
         return found
 
-    def is_as_listed(self) -> bool:
+    def is_unchanged(self) -> bool:
         """Return True if its file, or the archive that holds it, is unchanged since listing."""
         file = next(filter(Path.is_file, (self.path, *self.path.parents)), None)
         return file is not None and self.stamp.startswith(_stamp_of(file))

@@ -172,7 +172,7 @@ class MultiLabels(Labels):
 def as_label_matrix(matrix: np.ndarray, name: str) -> np.ndarray:
     """Return a user's label matrix as int8, and refuse values other than 1, 0 and -1.
 
-    What its -1 means is left to ``plain_marks``.
+    What its -1 means is left to ``binary_targets``.
     """
     valid = np.isin(matrix, (-1, 0, 1)) if matrix.dtype.kind in "biuf" else np.zeros(matrix.shape)
     if not valid.all():
@@ -191,7 +191,7 @@ def meaning_of_minus_one(targets: np.ndarray) -> str | None:
     return "no" if targets.all() else "ignore"
 
 
-def plain_marks(targets: np.ndarray, minus_one: str | None = None) -> np.ndarray:
+def binary_targets(targets: np.ndarray, minus_one: str | None = None) -> np.ndarray:
     """Return a label matrix with 0 for no, if it was written with +1 and -1.
 
     ``minus_one`` is what -1 means in other rows of the same data.
@@ -200,7 +200,7 @@ def plain_marks(targets: np.ndarray, minus_one: str | None = None) -> np.ndarray
     return targets.clip(0) if is_signed else targets
 
 
-def joined_names(*lists: Sequence[Label]) -> list[Label]:
+def union_of_names(*lists: Sequence[Label]) -> list[Label]:
     """Return the union of lists of class names, in order of appearance and matched as text."""
     named: dict[str, Label] = {}
     for names in lists:

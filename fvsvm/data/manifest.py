@@ -93,7 +93,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class Matrices:
+class VectorArrays:
     """Ready-made vectors, in arrays that are never joined.
 
     End to end they have a row for each sample, unless ``picked`` selects the rows.
@@ -124,7 +124,7 @@ class Manifest:
     label_matrix: csr_array
     splits: np.ndarray
     multilabel: bool = False
-    matrices: Matrices | None = None
+    matrices: VectorArrays | None = None
     names_imply_labels: bool = True  # false where a label can change while its sample's name stays
     bag_dimension: int | None = None  # D, if the samples are bags of local descriptors (T, D)
     hierarchy: Tree | None = None
@@ -249,7 +249,7 @@ class Manifest:
         # Groups change the draw, and so release 1, which has none, never takes it for its own.
         return digest([listing, self.groups.tolist(), list(self.group_names)])
 
-    def listing_of(self, split: str) -> str:
+    def split_listing_hash(self, split: str) -> str:
         """Return a hash of one split's list of samples, which also survives moving the data."""
         rows = self.rows(split)
         labels = self.label_matrix[rows].indices.tolist() if self.matrices else None

@@ -102,8 +102,8 @@ class Member(LazyImage):
     def fingerprint(self) -> str:
         return self.archive.stamp + self.inner
 
-    def is_as_listed(self) -> bool:
-        return self.archive.is_as_listed()
+    def is_unchanged(self) -> bool:
+        return self.archive.is_unchanged()
 
 
 AnyPath: TypeAlias = Path | Member

@@ -94,20 +94,20 @@ def extend_splits(
     return dataclasses.replace(manifest, splits=splits, draw=draw)
 
 
-def origin_of(manifest: Manifest) -> dict[str, Any]:
-    """Return what ``redraw`` needs to draw the manifest's splits again."""
+def split_provenance(manifest: Manifest) -> dict[str, Any]:
+    """Return what ``reproduce_splits`` needs to draw the manifest's splits again."""
     joined = manifest.joined_groups
     copies = {} if joined is None else {"copies": digest(joined.tolist())}
     return {"listing": manifest.listing(), "draw": manifest.draw} | copies
 
 
-def redraw(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
+def reproduce_splits(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest | None:
     """Return the manifest with a model's training splits, or None if that had other samples."""
     drawn_by = manifest
     if "copies" not in origin:
         drawn_by = dataclasses.replace(manifest, joined_groups=None)
     for listed in [drawn_by] if manifest.groups is None else [drawn_by, drawn_by.ungrouped()]:
-        own = origin_of(listed)
+        own = split_provenance(listed)
         if all(own.get(key) == origin.get(key) for key in ("listing", "copies")):
             drawn = draw_splits(listed, **origin["draw"])
             return dataclasses.replace(manifest, splits=drawn.splits, draw=drawn.draw)

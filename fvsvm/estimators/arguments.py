@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fvsvm.runtime.clock import Deadline, require_budget
-from fvsvm.runtime.compute import computing, within_cores
+from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, is_one_of, is_positive, require, require_one_of
 from fvsvm.runtime.logging import logging_to_stderr
+from fvsvm.runtime.threads import limiting_own_threads
 from fvsvm.svm.config import AutoSettings, LossSettings
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import SgdSettings
@@ -102,7 +103,7 @@ def estimator_call(estimator: Any, *, verbose: bool, prefixes: str = "sgd|loss")
     """
     before = dict(vars(estimator))
     try:
-        with logging_to_stderr(bool(verbose)), within_cores(), computing():
+        with logging_to_stderr(bool(verbose)), limiting_own_threads(), computing():
             yield
     except BaseException as error:
         estimator.__dict__ = before

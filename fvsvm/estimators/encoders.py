@@ -22,15 +22,16 @@ from fvsvm.features.descriptors.base import Batch, GivenDescriptors
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.gmm import Gmm
 from fvsvm.features.pca import Pca
-from fvsvm.features.presets import settings_of
+from fvsvm.features.presets import parse_preset
 from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary
 from fvsvm.model.encoding import encode_to_matrix
 from fvsvm.pipeline.encoders import EncoderPlan
 from fvsvm.pipeline.warnings import warn_of_images
 from fvsvm.pipeline.workspace import open_workspace
-from fvsvm.runtime.compute import computing, parallel_map
+from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.threads import parallel_map
 
 # The arguments of a `FisherVectorEncoder` that are no `features.*` keys.
 _OWN_ARGUMENTS = ("gmm", "verbose", "random_state", "device")
@@ -91,7 +92,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
             estimator_call(self, verbose=False),
             open_workspace(find_device(self.device)) as workspace,
         ):
-            settings = settings_of(self.features)
+            settings = parse_preset(self.features)
             wanted = "it in ImageClassifier, since a transformer gives one row for each image"
             require(not settings.mirror, "features.mirror", True, wanted)
             samples = samples_of(X)

@@ -10,7 +10,7 @@ import torch
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fvsvm.data.labels import first_few, meaning_of_minus_one, plain_marks
+from fvsvm.data.labels import binary_targets, first_few, meaning_of_minus_one
 from fvsvm.data.manifest import Manifest
 from fvsvm.estimators.arguments import (
     deadline_of,
@@ -32,7 +32,7 @@ from fvsvm.estimators.targets import (
     relative_weights,
     unique_labels,
 )
-from fvsvm.features.presets import features_of
+from fvsvm.features.presets import parse_features
 from fvsvm.model.inference import ScoreBlocks
 from fvsvm.model.model import Model
 from fvsvm.pipeline.config import Settings
@@ -140,11 +140,11 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
             svm = SVMClassifier() if self.svm is None else self.svm
             require(isinstance(svm, SVMClassifier), "svm", type(svm).__name__, "an SVMClassifier")
             deadline = deadline_of(svm)
-            features = features_of(self.features)
+            features = parse_features(self.features)
             compression = CompressionSettings(self.compression)
             samples = samples_of(images)
             targets = read_targets(y, len(samples), samples="images")
-            self._minus_one, targets = meaning_of_minus_one(targets), plain_marks(targets)
+            self._minus_one, targets = meaning_of_minus_one(targets), binary_targets(targets)
             classes = classes_of(targets)
             values = encode_targets(targets, classes, targets, "y")
             manifest = manifest_of(samples, values, class_names(classes), "train")
@@ -314,7 +314,7 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
 
     def _targets(self, y: Any, count: int) -> np.ndarray:
         """Check the labels of images to be scored, which must have the form that training had."""
-        targets = plain_marks(read_targets(y, count, samples="images"), self._minus_one)
+        targets = binary_targets(read_targets(y, count, samples="images"), self._minus_one)
         if self.model_.calibration.multilabel:
             return encode_targets(targets, self.classes_, np.empty((0, len(self.classes_))), "y")
         if targets.ndim != 1:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fvsvm.data.arrays.values import widened
 from fvsvm.data.hierarchy import read_costs
-from fvsvm.data.labels import Labels, meaning_of_minus_one, plain_marks
+from fvsvm.data.labels import Labels, binary_targets, meaning_of_minus_one
 from fvsvm.estimators.arguments import deadline_of, estimator_call, seed_of, training_settings
 from fvsvm.estimators.pickling import CALIBRATION, STREAM, TENSOR, TRAINED_ON, PicklableEstimator
 from fvsvm.estimators.samples import (
@@ -47,10 +47,10 @@ from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, is_one_of
 from fvsvm.store.dataset import Dataset
 from fvsvm.store.index import vector_checksums
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import JointSettings, LossSettings, OneVsRestSettings
-from fvsvm.svm.losses import contenders, loss_schemas
+from fvsvm.svm.losses import candidate_losses, loss_schemas
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.online import Stream, partial_fit
 
@@ -266,7 +266,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
             x = read_matrix(self, X, reset=True)
             targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
             targets = without_weightless_classes(targets, weights)
-            self._minus_one, targets = meaning_of_minus_one(targets), plain_marks(targets)
+            self._minus_one, targets = meaning_of_minus_one(targets), binary_targets(targets)
             classes = classes_of(targets)
             train = self._dataset(x, targets, classes, weights)
             loss, sgd = self._settings(train, x, classes)
@@ -331,7 +331,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
             # A later batch may lack a 0 by chance, and must not change what -1 means.
             if is_first or meaning_of_minus_one(targets) == "ignore":
                 self._minus_one = meaning_of_minus_one(targets)
-            targets = plain_marks(targets, self._minus_one or "ignore")
+            targets = binary_targets(targets, self._minus_one or "ignore")
             if is_first and classes is None and targets.ndim == 1:
                 raise FvsvmError("classes must be passed on the first call to partial_fit.")
             if classes is not None and targets.ndim == 1:
@@ -423,7 +423,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
             From 0 to 1.
         """
         scores = self._scores(X)
-        targets = plain_marks(read_targets(y, scores.samples), self._minus_one)
+        targets = binary_targets(read_targets(y, scores.samples), self._minus_one)
         weights = read_weights(sample_weight, scores.samples)
         multilabel = self._calibration.multilabel
         return default_score(scores, self.classes_, targets, weights, multilabel=multilabel)
@@ -449,7 +449,9 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         known = is_one_of(self.loss, loss_schemas())
-        tags.classifier_tags.multi_label = known and bool(contenders(self.loss, multilabel=True))
+        tags.classifier_tags.multi_label = known and bool(
+            candidate_losses(self.loss, multilabel=True)
+        )
         return tags
 
     def _dataset(
@@ -472,7 +474,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
             are_equal = relative_weights(train.weights) is None  # a mean of equal numbers may round
             weights *= train.weights[0] if are_equal else train.weights.mean()
         targets = without_weightless_classes(read_targets(y_val, len(x), "_val"), weights)
-        targets = plain_marks(targets, self._minus_one)
+        targets = binary_targets(targets, self._minus_one)
         values = encode_targets(targets, classes, train.labels.values, "y_val")
         labels = Labels.of(values, train.labels.names, train.labels.costs)
         first = max(train.ids.max(), train.groups.max()) + 1
@@ -511,7 +513,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         check_is_fitted(self)
         x = read_matrix(self, X)
         weight, bias = self._class_rows()
-        cuts = cuts_of(len(x), block_rows(x.shape[1], len(bias)))
+        cuts = block_slices(len(x), block_rows(x.shape[1], len(bias)))
         return ScoreBlocks((widened(x[cut]) @ weight.T + bias for cut in cuts), len(x))
 
 

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from torch import Tensor
 
 from fvsvm.store.dataset import sample_rows
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.store.vectors import VectorSet
 
 # Sketches of vectors.
@@ -57,7 +57,7 @@ class Copies(NamedTuple):
     distances: np.ndarray = np.empty(0)  # (P,), as shares of the limit for a near-copy
 
     @classmethod
-    def of_equal(cls, keys: np.ndarray) -> "Copies":
+    def from_equal_keys(cls, keys: np.ndarray) -> "Copies":
         """Pair each sample with the first that has the same key (N,). A key of 0 matches none."""
         _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
         (later,) = ((firsts[places] != np.arange(len(keys))) & (keys != 0)).nonzero()
@@ -78,7 +78,7 @@ class Copies(NamedTuple):
         """Drop the pairs that are not close, except within a class that has many near-copies."""
         is_paired = np.bincount(self.pairs.ravel(), minlength=len(classes)) > 0
         first, second = self.pairs.T
-        is_likely = abound(is_paired, classes)[first] & (classes[first] == classes[second])
+        is_likely = has_many_copies(is_paired, classes)[first] & (classes[first] == classes[second])
         return Copies(*(each[self.is_close() | is_likely] for each in self))
 
 
@@ -99,13 +99,17 @@ def find_vector_copies(vectors: VectorSet, classes: np.ndarray) -> Copies:
     factors = np.random.default_rng(0).integers(1 << 62, size=usual.shape[1]) | 1
     sketches = torch.empty(len(rows), usual.shape[1], dtype=torch.float16)
     keys = np.empty(len(rows), np.int64)
-    for cut in cuts_of(len(rows), _BLOCK):
+    for cut in block_slices(len(rows), _BLOCK):
         block = _columns(vectors, rows[cut])
         block = _count_sketch(block.sub_(centre.to(block)), scales).float()
         keys[cut] = block.numpy().view(np.int32) @ factors + 1
         sketches[cut] = block.clamp_(-1e4, 1e4)
     limits = copy_limits(sketches, classes, falloff=_FALLOFF)
-    return Copies.of_equal(keys).union(find_copies(sketches, classes, limits)).confirmed(classes)
+    return (
+        Copies.from_equal_keys(keys)
+        .union(find_copies(sketches, classes, limits))
+        .confirmed(classes)
+    )
 
 
 def copy_limits(
@@ -166,7 +170,7 @@ def connect(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1][groups].astype(int)
 
 
-def abound(has_copy: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def has_many_copies(has_copy: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return whether each sample's class (N,) has more near-copies than lookalikes explain."""
     return (np.bincount(classes, has_copy) >= _ABUNDANT * np.bincount(classes))[classes]
 
@@ -184,7 +188,7 @@ def _limits(
         last = len(others) - 1
         low, high = np.minimum([_RANKS, 2 * _RANKS], np.ceil(_FARTHEST * last)).astype(int)
         ranks[members] = low * len(members) / len(others)
-        for rows in (members[cut] for cut in cuts_of(len(members), _BLOCK)):
+        for rows in (members[cut] for cut in block_slices(len(members), _BLOCK)):
             distances = np.sort(_distances(sketches, rows, others))
             near[rows] = distances[:, low]
             if (high > low).all():
@@ -245,7 +249,7 @@ def _leaves(
     depth = math.ceil(math.log2(len(rows) / _LEAF))
     trees = min(trees, depth + 1)
     first, second = (_take(sketches, each) for each in random.choice(rows, (2, trees * depth)))
-    blocks = (_take(sketches, rows[cut]) for cut in cuts_of(len(rows), _BLOCK))
+    blocks = (_take(sketches, rows[cut]) for cut in block_slices(len(rows), _BLOCK))
     places = torch.cat([block @ (first - second).T for block in blocks]).numpy()
     for levels in places.T.reshape(trees, depth, -1):
         parts = [np.arange(len(rows))]

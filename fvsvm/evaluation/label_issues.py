@@ -47,53 +47,55 @@ class Mistakes(NamedTuple):
         return missed.tolist(), extra.tolist()
 
 
-def mistakes_of(card: MetricAccumulator) -> Mistakes:
+def find_mistakes(meter: MetricAccumulator) -> Mistakes:
     """Return the mistakes of a single classifier."""
-    labels, confidence = card.labels, None
+    labels, confidence = meter.labels, None
     if labels.multilabel:
-        missed, extra, worst = _multilabel_errors(card)
+        missed, extra, worst = _multilabel_errors(meter)
         doubts = np.abs(worst)
     else:
-        guesses = card.column("predicted")[:, 0]
+        guesses = meter.column("predicted")[:, 0]
         (wrong,) = (guesses != labels.values).nonzero()
         missed, extra = (wrong, labels.values[wrong]), (wrong, guesses[wrong])
-        doubts = worst = card.column("score")[:, 0]
-        if card.has("confidence"):  # which a model of several labels does not give
-            doubts, confidence = -label_support(card), card.column("confidence")[:, 0]
+        doubts = worst = meter.column("score")[:, 0]
+        if meter.has("confidence"):  # which a model of several labels does not give
+            doubts, confidence = -label_support(meter), meter.column("confidence")[:, 0]
     rows = np.union1d(missed[0], extra[0])
-    rows, shape = rows[np.argsort(-doubts[rows], kind="stable")], (card.count, len(labels.names))
+    rows, shape = rows[np.argsort(-doubts[rows], kind="stable")], (meter.count, len(labels.names))
     lacked, added = (csr_array((np.ones_like(at[0]), at), shape)[rows] for at in (missed, extra))
     return Mistakes(
         rows, lacked, added, worst[rows], None if confidence is None else confidence[rows]
     )
 
 
-def label_support(card: MetricAccumulator) -> np.ndarray:
+def label_support(meter: MetricAccumulator) -> np.ndarray:
     """Return the probability (N,) of each sample's label, divided by its class's mean of that.
 
     The division keeps a hard class from filling the list. A class that the model lacks is no fault
     of the labels, and gets infinity.
     """
-    own, classes = card.column("own")[:, 0], card.labels.values
+    own, classes = meter.column("own")[:, 0], meter.labels.values
     usual = (np.bincount(classes, own) + own.mean()) / (np.bincount(classes) + 1)  # smoothed
-    return np.where(card.labels.is_known(), own / usual[classes].clip(min=1e-300), np.inf)
+    return np.where(meter.labels.is_known(), own / usual[classes].clip(min=1e-300), np.inf)
 
 
-def label_probabilities(card: MetricAccumulator, vectors: Sequence[VectorSet]) -> np.ndarray | None:
+def label_probabilities(
+    meter: MetricAccumulator, vectors: Sequence[VectorSet]
+) -> np.ndarray | None:
     """Return each label's leave-one-out probability (N,), or None if that does not suit the data.
 
     This is for small sets, where a fold's model lacks too many samples. ``vectors`` has those of
     each channel. Ridge regression scores a sample from all the others whose labels are trusted, and
     logistic regression turns those scores into probabilities.
     """
-    labels = card.labels
-    is_suitable = 2 * labels.classes**2 <= card.count <= _MAX_SAMPLES
-    if labels.multilabel or not are_mostly_single(card.data.groups) or not is_suitable:
+    labels = meter.labels
+    is_suitable = 2 * labels.classes**2 <= meter.count <= _MAX_SAMPLES
+    if labels.multilabel or not are_mostly_single(meter.data.groups) or not is_suitable:
         return None
     from sklearn.linear_model import LogisticRegression
 
-    y, is_right = labels.values, card.column("rank")[:, 0] == 0
-    is_trusted = is_right | (label_support(card) >= _MIN_SUPPORT)
+    y, is_right = labels.values, meter.column("rank")[:, 0] == 0
+    is_trusted = is_right | (label_support(meter) >= _MIN_SUPPORT)
     kernel = np.mean([_kernel(each) for each in vectors], axis=0)
     scores = _leave_one_out(kernel, np.eye(labels.classes)[y], is_trusted)
     is_accurate = np.mean(scores.argmax(1) == y) >= is_right.mean() - _SLACK
@@ -104,11 +106,11 @@ def label_probabilities(card: MetricAccumulator, vectors: Sequence[VectorSet]) -
     return model.predict_proba(scores)[np.arange(len(y)), y]
 
 
-def _multilabel_errors(card: MetricAccumulator) -> tuple[Cells, Cells, np.ndarray]:
+def _multilabel_errors(meter: MetricAccumulator) -> tuple[Cells, Cells, np.ndarray]:
     """Return the missed and extra labels, and each sample's wrong score (N,) farthest from 0."""
-    worst, missed, extra = np.zeros(card.count), [], []
-    for some, table in card.table.by_class():
-        truth, scores = card.labels.matrix(some), table[:, 0]
+    worst, missed, extra = np.zeros(meter.count), [], []
+    for some, table in meter.table.by_class():
+        truth, scores = meter.labels.matrix(some), table[:, 0]
         is_missed, is_extra = (truth > 0) & (scores <= 0), (truth == 0) & (scores > 0)
         missed.append(np.argwhere(is_missed) + np.array([0, some.start]))
         extra.append(np.argwhere(is_extra) + np.array([0, some.start]))

@@ -22,7 +22,8 @@ _BINS = 15  # of confidence, for the calibration error
 class MetricAccumulator:
     """Collects the scores of a dataset under M classifiers, and computes their metrics.
 
-    It keeps only what the metrics need: a few columns with a row for each sample.
+    The code calls one a meter. It keeps only what the metrics need, a few columns with a row
+    for each sample:
 
     - ``row``: the sample's row in the dataset.
     - ``predicted`` and ``score``: the best class and its score. A tie goes to the lower class.
@@ -31,7 +32,7 @@ class MetricAccumulator:
     - ``guesses`` and ``leaders``: the best five classes, for costs and for several labels.
 
     Mean average precision needs every score, in ``table``. It is computed ``with_map`` or for
-    several labels. ``guesses_only`` leaves out both that and the costs.
+    several labels. ``predictions_only`` leaves out both that and the costs.
     """
 
     def __init__(
@@ -40,12 +41,12 @@ class MetricAccumulator:
         *,
         with_map: bool = False,
         with_costs: bool = True,
-        guesses_only: bool = False,
+        predictions_only: bool = False,
         probabilities: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self._data, self.count, labels = data, 0, data.labels
-        self._with_map = (with_map or labels.multilabel) and not guesses_only
-        self._costs = labels.costs if with_costs and not guesses_only else None
+        self._with_map = (with_map or labels.multilabel) and not predictions_only
+        self._costs = labels.costs if with_costs and not predictions_only else None
         self._probabilities = None if labels.multilabel else probabilities
         self.table = ScoreTable()  # empty without mean average precision
         # Allocated once, since small pieces that outlive large blocks would fragment the heap.
@@ -92,7 +93,7 @@ class MetricAccumulator:
                 self._columns[name] = np.empty((len(self._data), *values.shape[1:]), values.dtype)
             self._columns[name][cut] = values
 
-    def take_over(self, part: "MetricAccumulator") -> None:
+    def append(self, part: "MetricAccumulator") -> None:
         """Append an accumulator of the next samples, all of which have scores."""
         start = self.count
         for block in part.blocks():
@@ -100,14 +101,14 @@ class MetricAccumulator:
 
     def part(self, is_kept: np.ndarray) -> "MetricAccumulator":
         """Return an accumulator of the scored samples that the mask (N,) selects."""
-        card = copy.copy(self)
-        card._data, card.count, card.table = self.data.take(is_kept), 0, ScoreTable()
-        card._columns, card._block_rows = {}, []
+        meter = copy.copy(self)
+        meter._data, meter.count, meter.table = self.data.take(is_kept), 0, ScoreTable()
+        meter._columns, meter._block_rows = {}, []
         for cut, block in zip(self._block_rows, self.blocks(), strict=True):
             if count := int(is_kept[cut].sum()):
                 kept = {name: values[is_kept[cut]] for name, values in block.items()}
-                card.extend(kept | {"row": card.count + np.arange(count)})
-        return card
+                meter.extend(kept | {"row": meter.count + np.arange(count)})
+        return meter
 
     def blocks(self) -> Iterator[dict[str, np.ndarray]]:
         """Yield what was kept of each block, by column, in the form that ``extend`` takes."""
@@ -115,7 +116,7 @@ class MetricAccumulator:
             kept = {name: column[cut] for name, column in self._columns.items()}
             yield kept | ({"table": self.table.block(number)} if self._with_map else {})
 
-    def revise(self, name: str, values: np.ndarray) -> None:
+    def set_column(self, name: str, values: np.ndarray) -> None:
         """Replace a column (N,) of a single classifier."""
         self.column(name)[:, 0] = values
 

@@ -20,19 +20,21 @@ def headline_split(present: Iterable[str]) -> str | None:
     return next((split for split in SPLIT_TITLES if split in names), None)
 
 
-def is_flattered(whole: Mapping[str, Any], rest: Mapping[str, Any] | None) -> bool:
+def is_inflated_by_copies(whole: Mapping[str, Any], rest: Mapping[str, Any] | None) -> bool:
     """Return whether copies raise a split's metrics, or leave no ``rest`` without copies."""
     key = "map" if "macro_f1" in whole else "top1"
     return rest is None or whole[key] - rest[key] >= _VISIBLE_CHANGE
 
 
-def figure_order(metrics: Mapping[str, Any], splits: Iterable[str]) -> list[str]:
+def splits_to_show(metrics: Mapping[str, Any], splits: Iterable[str]) -> list[str]:
     """Return the splits to show. A split without copies leads, if the copies raise its metrics."""
     leading, others = list[str](), list[str]()
     for split in filter(metrics.get, splits):
         others.append(split)
         if (name := split + WITHOUT_COPIES) in metrics:
-            (leading if is_flattered(metrics[split], metrics[name]) else others).append(name)
+            (leading if is_inflated_by_copies(metrics[split], metrics[name]) else others).append(
+                name
+            )
     return leading + others
 
 

@@ -34,7 +34,7 @@ from fvsvm.features.descriptors.network import NetworkFeatures, odd_size
 from fvsvm.features.descriptors.patches import CELLS, DensePatches
 from fvsvm.features.descriptors.sift import ANGLES, CLIP, EPSILON, DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricPatches, SymmetricSift
-from fvsvm.runtime.errors import FvsvmError, first_line, is_host_full
+from fvsvm.runtime.errors import FvsvmError, first_line, is_host_oom
 
 _TINY = 1e-30
 
@@ -215,7 +215,7 @@ def _export_network(features: NetworkFeatures) -> onnx.GraphProto:
         if others := {node.op_type for node in graph.node if node.domain}:
             raise ValueError(f"{min(others)} is no standard operator")
     except Exception as error:  # the exporter raises many types
-        if is_host_full(cause := error.__cause__ or error):
+        if is_host_oom(cause := error.__cause__ or error):
             raise cause from None
         raise FvsvmError(
             f"Torch cannot export the network {spec['architecture']} ({first_line(cause)}): "

@@ -11,7 +11,7 @@ from PIL import Image
 
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
-from fvsvm.runtime.errors import FvsvmError, first_line, is_host_full
+from fvsvm.runtime.errors import FvsvmError, first_line, is_host_oom
 from fvsvm.runtime.logging import log
 
 # Between them they are enlarged, kept, shrunk, stretched to hold a patch, and short of levels.
@@ -40,7 +40,7 @@ def check(file: Path, model: Model, threads: int) -> list[float]:
                 raise ValueError(f"its results for {title} are {difference:.0%} off the model's")
             differences.append(difference)
     except Exception as error:  # ONNX Runtime raises many types
-        if is_host_full(error):
+        if is_host_oom(error):
             raise MemoryError from error
         raise FvsvmError(
             f"The ONNX file failed its check, and was not kept ({first_line(error)}): upgrade "

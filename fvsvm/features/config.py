@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fvsvm.data.config import MAX_SLICE
 from fvsvm.runtime.errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm.runtime.limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
@@ -23,7 +24,7 @@ CODER_NAMES = (*_VALUES_PER_GAUSSIAN, "mean")
 NETWORK_KEYS = ("network", "weights", "input_size", "layer", "tokens")
 TOKENS = ("class", "patches", "max")
 AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
-FOR_TILES = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
+TILE_PRESET = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
 POOLINGS = ("spots", "max", "mean")
 TILE_REGIONS = ["1x1", "3x1"]  # the three stripes stand for dark, plain and bright patches
 IMAGE_KEYS = ("bands", "nodata", "slice", "tile")
@@ -101,7 +102,7 @@ class ChannelSettings(SiftSettings):
         super().__post_init__()
         self.bands = None if self.bands is None else _parse_bands(self.bands)
         if self.slice is not None:
-            require_between("features.slice", self.slice, 1, 1 << 20)
+            require_between("features.slice", self.slice, 1, MAX_SLICE)
         if self.tile is not None:
             require_between("features.tile", self.tile, max(4 * self.cell_size, 32), MAX_TILE)
         require_one_of("features.pooling", self.pooling, (AUTO, *POOLINGS))

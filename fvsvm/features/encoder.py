@@ -51,8 +51,6 @@ class Encoder(nn.Module):
     steps make the vector of a tile, and an image's vector joins each pooling of its tiles.
     """
 
-    poolings: tuple[str, ...] = ()  # the default for release 1's pickles, which lack it
-
     def __init__(
         self,
         descriptor: Descriptor,
@@ -79,7 +77,7 @@ class Encoder(nn.Module):
     def name(self) -> str:
         return " ".join((self.descriptor.name, *self.poolings))
 
-    def pooled_by(self, *poolings: str) -> "Encoder":
+    def with_poolings(self, *poolings: str) -> "Encoder":
         """Return an encoder that shares these parts, and has other ``poolings``."""
         return Encoder(self.descriptor, self.pca, self.coder, self.position, poolings)
 
@@ -150,11 +148,11 @@ class Encoder(nn.Module):
             name, settings = spec[role]["name"], spec[role]["settings"]
             if name not in kinds:
                 raise FvsvmError(f"This fvsvm has no {role} called {name!r}: upgrade fvsvm.")
-            return kinds[name].restore(with_prefix(tensors, f"{role}."), **settings)
+            return kinds[name].restore(strip_prefix(tensors, f"{role}."), **settings)
 
-        pca = Pca(**with_prefix(tensors, "pca.")) if "pca.mean" in tensors else None
+        pca = Pca(**strip_prefix(tensors, "pca.")) if "pca.mean" in tensors else None
         descriptor, poolings = part("descriptor", DESCRIPTORS), spec.get("poolings", ())
-        descriptor.read_as(ImageNormalization.restore(spec.get("reading", {})))
+        descriptor.set_normalization(ImageNormalization.restore(spec.get("reading", {})))
         encoder = cls(descriptor, pca, part("coder", CODERS), spec.get("position", False), poolings)
         if not encoder._is_consistent():
             raise ValueError("the parts of its encoder do not fit each other")
@@ -197,8 +195,10 @@ def joined(encoders: Sequence[Encoder]) -> list[Encoder]:
     for encoder in encoders:
         before = found[-1].poolings if found and encoder.poolings else ()
         is_new = before and set(before).isdisjoint(encoder.poolings)
-        if is_new and fingerprint_of(found[-1].pooled_by()) == fingerprint_of(encoder.pooled_by()):
-            encoder = found.pop().pooled_by(*before, *encoder.poolings)
+        if is_new and fingerprint_of(found[-1].with_poolings()) == fingerprint_of(
+            encoder.with_poolings()
+        ):
+            encoder = found.pop().with_poolings(*before, *encoder.poolings)
         found.append(encoder)
     return found
 
@@ -216,6 +216,6 @@ def with_position(descriptors: Tensor, positions: Tensor) -> Tensor:
     return torch.cat([descriptors, positions.to(descriptors.dtype) - 0.5], dim=-1)
 
 
-def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def strip_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Return the tensors whose names start with ``prefix``, under the rest of their names."""
     return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}

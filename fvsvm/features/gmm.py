@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fvsvm.features.kernels import compiles
-from fvsvm.runtime.compute import linear, parallel_map, uses_cpu_kernels
+from fvsvm.features.kernels import uses_numba
+from fvsvm.runtime.compute import linear, uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, exact_products
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import progress_bar
+from fvsvm.runtime.threads import parallel_map
 
 if TYPE_CHECKING:
     from fvsvm.features.kernels.gmm import Mixture
@@ -93,7 +94,7 @@ class Gmm(nn.Module):
         """
         if not uses_cpu_kernels(x):
             return self.dense_statistics(x, zones, zone_count, threshold)
-        run = self._sparse_statistics if compiles() else self._chunked_statistics
+        run = self._sparse_statistics if uses_numba() else self._chunked_statistics
         return run(x, zones, zone_count, threshold)
 
     def dense_statistics(

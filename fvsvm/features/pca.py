@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fvsvm.features.kernels import compiles
-from fvsvm.runtime.compute import parallel_map, uses_cpu_kernels
+from fvsvm.features.kernels import uses_numba
+from fvsvm.runtime.compute import uses_cpu_kernels
+from fvsvm.runtime.threads import parallel_map
 
 if TYPE_CHECKING:
     from fvsvm.features.kernels.panels import Panels
@@ -41,7 +42,7 @@ class Pca(nn.Module):
     def forward(self, descriptors: Tensor) -> Tensor:
         if self.axes is None:
             return descriptors - self.mean
-        if uses_cpu_kernels(descriptors) and compiles():
+        if uses_cpu_kernels(descriptors) and uses_numba():
             from fvsvm.features.kernels.panels import project, scale_to_unit
 
             projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from fvsvm.features.config import AUTO, FOR_TILES, NETWORK_KEYS, FeatureSettings, require_known_keys
+from fvsvm.features.config import (
+    AUTO,
+    NETWORK_KEYS,
+    TILE_PRESET,
+    FeatureSettings,
+    require_known_keys,
+)
 from fvsvm.runtime.errors import FvsvmError, is_one_of, require, require_one_of
 from fvsvm.runtime.files import CONF
 
@@ -72,12 +78,12 @@ class Candidates(NamedTuple):
         return FeatureSettings(**keys | {k: v for k, v in self.changes.items() if k not in unfit})
 
 
-def features_of(features: object) -> FeatureSettings | Candidates:
+def parse_features(features: object) -> FeatureSettings | Candidates:
     """Return the settings of a preset's name, or of a dictionary of ``preset`` and changes."""
     given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
     wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
     require(isinstance(given, dict), "features", features, wanted)
-    name = given.pop("preset", FOR_TILES if given.get("tile") else "fv")
+    name = given.pop("preset", TILE_PRESET if given.get("tile") else "fv")
     require_one_of("features", name, [AUTO, *_names()])
     if name == AUTO:
         return Candidates.of(given)
@@ -85,9 +91,9 @@ def features_of(features: object) -> FeatureSettings | Candidates:
     return FeatureSettings(**_preset(name) | given)
 
 
-def settings_of(features: object) -> FeatureSettings:
-    """Return ``features_of``, but refuse ``auto``, which needs labels to compare presets by."""
-    return require_preset(features_of(features))
+def parse_preset(features: object) -> FeatureSettings:
+    """Return ``parse_features``, but refuse ``auto``, which needs labels to compare presets by."""
+    return require_preset(parse_features(features))
 
 
 def require_preset(features: FeatureSettings | Candidates) -> FeatureSettings:

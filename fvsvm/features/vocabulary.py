@@ -11,13 +11,14 @@ from torch import Tensor
 
 from fvsvm.features.config import ChannelSettings
 from fvsvm.features.descriptors.base import Descriptor
-from fvsvm.features.encoder import CODERS, Encoder, with_position, with_prefix
+from fvsvm.features.encoder import CODERS, Encoder, strip_prefix, with_position
 from fvsvm.features.gmm import Gmm, fit_gmm, require_enough
 from fvsvm.features.pca import Pca, fit_pca
 from fvsvm.runtime.checkpoints import Checkpoints
-from fvsvm.runtime.compute import parallel_map, to_device
-from fvsvm.runtime.errors import NONE_READABLE, FvsvmError
+from fvsvm.runtime.compute import to_device
+from fvsvm.runtime.errors import NO_READABLE_SAMPLES, FvsvmError
 from fvsvm.runtime.logging import progress_bar
+from fvsvm.runtime.threads import parallel_map
 
 MAX_SAMPLES = 4096  # to draw descriptors from, unless they have too few
 _MAX_VALUES = 1 << 28  # in all the descriptors that are drawn
@@ -46,7 +47,7 @@ class Vocabulary(NamedTuple):
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor]) -> "Vocabulary":
-        return cls(Pca(**with_prefix(tensors, "pca.")), Gmm(**with_prefix(tensors, "gmm.")))
+        return cls(Pca(**strip_prefix(tensors, "pca.")), Gmm(**strip_prefix(tensors, "gmm.")))
 
     def encoder(self, descriptor: Descriptor, settings: ChannelSettings) -> Encoder:
         """Return the encoder of this vocabulary, with the coder that the ``settings`` name."""
@@ -131,5 +132,5 @@ def _draw(describe: Describer, count: int, wanted: int, seed: int) -> list[Tenso
         if (filled := filled + taken) == wanted:
             break
     if not drawn:
-        raise FvsvmError(NONE_READABLE)
+        raise FvsvmError(NO_READABLE_SAMPLES)
     return [whole[:filled] for whole in drawn]

@@ -22,9 +22,10 @@ from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.descriptors.base import Batch, Descriptor, GivenDescriptors, Staged
 from fvsvm.features.encoder import Encoder, joined
 from fvsvm.features.tiling import Pool, tile_boxes
-from fvsvm.runtime.compute import computing, map_for, parallel_map, prefetch, uses_cpu_kernels
+from fvsvm.runtime.compute import computing, map_on_device, uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, free_memory
 from fvsvm.runtime.limits import MAX_PIXELS
+from fvsvm.runtime.threads import parallel_map, prefetch
 
 _LARGEST_BATCH = 128  # samples
 _MEMORY_SHARE = 0.3  # of a GPU's free memory, that a batch may take
@@ -68,7 +69,7 @@ def encode_images(
     return _map_on_device(encode, encoder.descriptor, images, encoder.batch_bytes, mirror)
 
 
-def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:
+def encode_channels(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:
     """Yield each image's vectors under all the encoders as one row, or why it has none."""
     streams = [encode_images(encoder, images) for encoder in joined(encoders)]
     for parts in zip(*streams, strict=True):
@@ -80,7 +81,7 @@ def encode_side_by_side(encoders: Sequence[Encoder], images: Sequence[ImageLike]
 def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> np.ndarray:
     """Return the vectors (N, D). A blank image gets zeros, and an unreadable one raises."""
     vectors = np.empty((len(images), sum(each.dimension for each in encoders)), np.float32)
-    rows = raise_unreadable(encode_side_by_side(encoders, images), blank=np.zeros(1))
+    rows = raise_unreadable(encode_channels(encoders, images), blank=np.zeros(1))
     for row, vector in enumerate(rows):
         vectors[row] = vector
     return vectors
@@ -89,7 +90,7 @@ def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -
 # Reading samples, and passing on the errors of those that cannot be read
 
 
-def input_of(descriptor: Descriptor) -> ImageInput | BagInput:
+def input_kind(descriptor: Descriptor) -> ImageInput | BagInput:
     """Return the kind of sample that a descriptor takes, which knows how to read one."""
     if isinstance(descriptor, GivenDescriptors):
         return BagInput(descriptor.dimension)
@@ -102,7 +103,7 @@ def read_input(
 ) -> np.ndarray | UnreadableImageError:
     """Return a sample's pixels or its bag, or the error that says why it has none."""
     try:
-        pixels = input_of(descriptor).read(sample)
+        pixels = input_kind(descriptor).read(sample)
     except UnreadableImageError as error:
         return error
     return pixels[:, ::-1] if mirror else pixels
@@ -157,7 +158,7 @@ def _encode_on_cpu(
 ) -> Iterator[Row]:
     """Split the images into tasks, each of which one thread reads and encodes."""
     threads = torch.get_num_threads()
-    if (length := encoder.descriptor.cpu_task) > 1:
+    if (length := encoder.descriptor.cpu_batch_size) > 1:
         if isinstance(images, Sized) and not for_shards:
             length = min(length, len(images) // threads or 1)
         encode, tasks = _encode_by_network, batched(images, length)
@@ -320,7 +321,7 @@ def _tile_vectors(encoder: Encoder, images: Iterable[ImageLike], mirror: bool) -
         blocks = size.map(lambda cut: encoder.code_tiles(tiles[cut]).numpy(force=True), len(tiles))
         return [*known, *chain.from_iterable(blocks)]
 
-    return chain.from_iterable(map_for(encoder.device, run, tasks()))
+    return chain.from_iterable(map_on_device(encoder.device, run, tasks()))
 
 
 # Descriptors alone, from which a vocabulary is learned
@@ -331,9 +332,9 @@ def describe_images(
 ) -> Iterator[tuple[Tensor, Tensor] | UnreadableImageError]:
     """Yield each sample's descriptors (T, D) and their positions (T, 2), or why it has none."""
     if descriptor.reading.tile:
-        return map_for(descriptor.device, partial(_describe_some_tiles, descriptor), images)
+        return map_on_device(descriptor.device, partial(_describe_some_tiles, descriptor), images)
     if uses_cpu_kernels(descriptor.device):
-        tasks = batched(images, descriptor.cpu_task)
+        tasks = batched(images, descriptor.cpu_batch_size)
         return chain.from_iterable(parallel_map(lambda t: _describe_task(descriptor, t), tasks))
 
     def describe(staged: list[Staged]) -> list[tuple[Tensor, Tensor]]:
@@ -346,7 +347,7 @@ def _describe_task(
     descriptor: Descriptor, images: list[ImageLike], mirror: bool = False
 ) -> list[tuple[Tensor, Tensor] | UnreadableImageError]:
     """Describe one thread's images on a CPU."""
-    if descriptor.cpu_task == 1:
+    if descriptor.cpu_batch_size == 1:
         pixels = [read_input(descriptor, image, mirror) for image in images]
         return map_readable(lambda each: map(descriptor, each), pixels)
     staged = [_read_and_stage(descriptor, image, mirror) for image in images]

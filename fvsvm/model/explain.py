@@ -16,7 +16,7 @@ from fvsvm.data.images.pixels import to_pillow
 from fvsvm.data.inputs import ImageInput
 from fvsvm.data.labels import Label, first_few
 from fvsvm.features.encoder import joined
-from fvsvm.model.encoding import TiledVector, encode_images, encode_tiled, input_of
+from fvsvm.model.encoding import TiledVector, encode_images, encode_tiled, input_kind
 from fvsvm.model.inference import Channel, encoders_of, score_samples, score_vectors
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
@@ -90,12 +90,12 @@ def explain(
 ) -> Explanation:
     """Take one of an image's scores apart: that in ``column``, or else the best.
 
-    ``found`` is what ``scores_or_evidence`` gave for the image.
+    ``found`` is what ``score_with_tiles`` gave for the image.
     """
     scores = found.scores if isinstance(found, TileEvidence) else found
     column = int(scores.argmax()) if column is None else column
     pieces = [
-        encoder.attribute(input_of(encoder.descriptor).read(image), share * weight[column])
+        encoder.attribute(input_kind(encoder.descriptor).read(image), share * weight[column])
         for encoder, weight, _, share in channels
         if encoder is not None and not encoder.poolings
     ]
@@ -119,7 +119,7 @@ def explain(
     return Explanation(label, score, bias, parts, boxes, heat, picture)
 
 
-def explainable_column(
+def column_to_explain(
     channels: Sequence[Channel], classes: Sequence[Label], label: Label | None
 ) -> int | None:
     """Return the label's column. Refuse a model that sees no patches, and a class that it lacks."""
@@ -142,7 +142,7 @@ def has_tiles(channels: Sequence[Channel]) -> bool:
     return any(encoder.poolings for encoder in encoders_of(channels))
 
 
-def scores_or_evidence(
+def score_with_tiles(
     channels: Sequence[Channel], samples: Any
 ) -> Iterator[np.ndarray | TileEvidence | UnreadableImageError]:
     """Yield each sample's scores (C,), or its ``TileEvidence`` if the model has tiles."""

@@ -15,16 +15,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.data.images.statistics import usual_pixels
+from fvsvm.data.images.statistics import median_pixels
 from fvsvm.data.inputs import BagInput, ImageInput, Input, VectorInput
-from fvsvm.data.manifest import Matrices, Sample
+from fvsvm.data.manifest import Sample, VectorArrays
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.kernels import quick_start
 from fvsvm.model.encoding import (
     Row,
     batched,
-    encode_side_by_side,
-    input_of,
+    encode_channels,
+    input_kind,
     map_readable,
     raise_unreadable,
 )
@@ -52,7 +52,7 @@ class Channel(NamedTuple):
     @property
     def input(self) -> Input:
         """The kind of sample that it takes, which is the same for all channels of a model."""
-        return input_of(self.encoder.descriptor) if self.encoder else VectorInput(self.dimension)
+        return input_kind(self.encoder.descriptor) if self.encoder else VectorInput(self.dimension)
 
     @property
     def dimension(self) -> int:
@@ -94,7 +94,7 @@ class ScoreBlocks(NamedTuple):
             blank = np.full_like(channels[0].bias.numpy(force=True), BLANK_SCORE)
             rows = raise_unreadable(score_samples(channels, samples), blank)
             blocks = map(np.array, batched(rows, _BATCH))
-        return cls(blocks, len(samples), partial(predicting, channels, samples))
+        return cls(blocks, len(samples), partial(prediction_context, channels, samples))
 
     @computing()
     def gather(self, reduce: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
@@ -135,8 +135,8 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
 
     ``samples`` are images, bags, or a matrix of vectors.
     """
-    if isinstance(samples, np.ndarray | Matrices):
-        for matrix in samples.arrays if isinstance(samples, Matrices) else [samples]:
+    if isinstance(samples, np.ndarray | VectorArrays):
+        for matrix in samples.arrays if isinstance(samples, VectorArrays) else [samples]:
             yield from chain.from_iterable(score_matrix(channels, matrix))
         return
 
@@ -144,7 +144,7 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
         matrix = torch.from_numpy(np.array(vectors, np.float32))
         return score_vectors(channels, [matrix]).numpy(force=True)
 
-    for rows in batched(encode_side_by_side(encoders_of(channels), samples), _BATCH):
+    for rows in batched(encode_channels(encoders_of(channels), samples), _BATCH):
         yield from map_readable(score, rows)
 
 
@@ -186,7 +186,7 @@ def encoders_of(channels: Sequence[Channel]) -> list[Encoder]:
     return [channel.encoder for channel in channels if channel.encoder is not None]
 
 
-def predicting(channels: Sequence[Channel], samples: Any) -> AbstractContextManager[None]:
+def prediction_context(channels: Sequence[Channel], samples: Any) -> AbstractContextManager[None]:
     """Return the context in which to score a user's samples: for a few, no kernel is compiled."""
 
     def pixels_of_each() -> int:
@@ -201,5 +201,5 @@ def _pixels_seen(taken: Input, samples: Any) -> int:
         return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
     if taken.max_pixels <= _PHOTO_PIXELS:
         return max(taken.max_pixels, _LEAST_PIXELS)
-    usual = usual_pixels([Sample("", image) for image in samples[:_MEASURED_IMAGES]])
+    usual = median_pixels([Sample("", image) for image in samples[:_MEASURED_IMAGES]])
     return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)

@@ -22,7 +22,7 @@ from torch import Tensor
 from fvsvm.data.arrays.files import require_unpackable
 from fvsvm.data.images.fingerprints import COLUMNS, no_fingerprints
 from fvsvm.data.labels import Label
-from fvsvm.features.encoder import Encoder, with_prefix
+from fvsvm.features.encoder import Encoder, strip_prefix
 from fvsvm.model.inference import Channel
 from fvsvm.runtime.devices import is_out_of_memory
 from fvsvm.runtime.errors import FvsvmError
@@ -31,11 +31,11 @@ from fvsvm.runtime.formats import MODEL_FORMAT, require_known_format
 from fvsvm.runtime.limits import require_few_classes
 from fvsvm.svm.calibration import Calibration
 
-FILE_NAME = "model.safetensors"
+MODEL_FILE = "model.safetensors"
 ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extraction
 PICKLE_FORMAT = 3  # of the state of a pickled model or estimator
 NO_FINGERPRINTS = no_fingerprints()
-_CURE = f"give the folder of a training run, or its {FILE_NAME}"
+_CURE = f"give the folder of a training run, or its {MODEL_FILE}"
 _IN_A_PICKLE, _PICKLE_CURE = "<pickled model>", "copy the pickle again"
 _RECORD = "trained_on."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
@@ -114,12 +114,12 @@ class HasParts(Protocol):
 
 def write_model(model: HasParts, path: Path) -> None:
     """Write a model's file. An existing folder gets one under the usual name."""
-    write_tensors(path / FILE_NAME if path.is_dir() else path, *_pack_model(model._parts))
+    write_tensors(path / MODEL_FILE if path.is_dir() else path, *_pack_model(model._parts))
 
 
 def read_model(path: Path) -> ModelParts:
     """Read a model's file, or the one in a run's folder, onto the CPU."""
-    file = path / FILE_NAME if path.is_dir() else path
+    file = path / MODEL_FILE if path.is_dir() else path
     if not file.is_file():
         raise FvsvmError(f"There is no model at {file}: {_CURE}.")
     header, tensors = read_tensors(file, _CURE)
@@ -172,12 +172,12 @@ def _pack_model(parts: ModelParts) -> tuple[Header, dict[str, Tensor]]:
 def _unpack_model(header: Header, tensors: Mapping[str, Tensor]) -> ModelParts:
     require_few_classes(len(header["classes"]), "It")
     channels = [
-        _channel(spec, with_prefix(tensors, f"channels.{number}."), header["classes"])
+        _channel(spec, strip_prefix(tensors, f"channels.{number}."), header["classes"])
         for number, spec in enumerate(header["channels"])
     ]
     calibration = Calibration(*(header["calibration"][key] for key in _CALIBRATION_KEYS))
     _check_model(header, channels, calibration)
-    record = TrainedOn.restore(with_prefix(tensors, _RECORD))
+    record = TrainedOn.restore(strip_prefix(tensors, _RECORD))
     return ModelParts(header["classes"], channels, calibration, header["origin"], record)
 
 
@@ -185,7 +185,7 @@ def _channel(spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[
     """Build one channel, and check its weights against its encoder and the classes."""
     encoder, weight, bias = None, tensors["weight"], tensors["bias"]
     if spec["encoder"] is not None:
-        encoder = Encoder.restore(spec["encoder"], with_prefix(tensors, "encoder."))
+        encoder = Encoder.restore(spec["encoder"], strip_prefix(tensors, "encoder."))
     columns = encoder.dimension if encoder else weight.shape[-1]
     if weight.shape != (len(classes), columns) or bias.shape != (len(classes),):
         raise ValueError("the weights do not fit the classes and the encoder")
@@ -245,7 +245,7 @@ def load_encoders(path: str, device: torch.device) -> list[Encoder]:
 def encoders_file(path: str) -> Path:
     """Return the file that holds the encoders of a model, a run or an extraction."""
     given = user_path(path)
-    for file in (given, given / FILE_NAME, given / ENCODERS):
+    for file in (given, given / MODEL_FILE, given / ENCODERS):
         if file.is_file():
             return file
     raise FvsvmError(f"There is no model at {given}: set features.from_model to a run's folder.")
@@ -277,7 +277,7 @@ def _unpack_encoders(header: Header, tensors: Mapping[str, Tensor]) -> list[Enco
     if None in specs:
         raise FvsvmError("It was trained on vectors, and has no features to reuse.")
     return [
-        Encoder.restore(spec, with_prefix(tensors, f"channels.{number}.encoder."))
+        Encoder.restore(spec, strip_prefix(tensors, f"channels.{number}.encoder."))
         for number, spec in enumerate(specs)
     ]
 

@@ -9,11 +9,17 @@ import torch
 from torch import Tensor
 
 from fvsvm.data.arrays.values import is_bfloat16
-from fvsvm.data.labels import Label, joined_names
+from fvsvm.data.labels import Label, union_of_names
 from fvsvm.features.encoder import fingerprint_of
 from fvsvm.model.encoding import encode_to_matrix, raise_unreadable
-from fvsvm.model.explain import Explanation, explain, explainable_column, scores_or_evidence
-from fvsvm.model.inference import Channel, ScoreBlocks, best_classes, encoders_of, predicting
+from fvsvm.model.explain import Explanation, column_to_explain, explain, score_with_tiles
+from fvsvm.model.inference import (
+    Channel,
+    ScoreBlocks,
+    best_classes,
+    encoders_of,
+    prediction_context,
+)
 from fvsvm.model.io import (
     PICKLE_FORMAT,
     ModelParts,
@@ -156,7 +162,7 @@ class Model:
         """
         samples = self.channels[0].input.collect(x)
         if encoders := encoders_of(self.channels):
-            with predicting(self.channels, samples):
+            with prediction_context(self.channels, samples):
                 return encode_to_matrix(encoders, samples)
         return samples.astype(np.float32) if is_bfloat16(samples) else samples
 
@@ -263,11 +269,11 @@ class Model:
         explanation : Explanation
             Each patch's part of the score, and a heat map of them as its ``picture``.
         """
-        column = explainable_column(self.channels, self.classes, label)
+        column = column_to_explain(self.channels, self.classes, label)
         if len(images := self.channels[0].input.collect(image)) != 1:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
-        with predicting(self.channels, images):
-            (found,) = raise_unreadable(scores_or_evidence(self.channels, images))
+        with prediction_context(self.channels, images):
+            (found,) = raise_unreadable(score_with_tiles(self.channels, images))
             return explain(self.channels, self.classes, images[0], found, column)
 
     def _move(self, device: torch.device) -> None:
@@ -307,12 +313,12 @@ def trained_on(model: Model) -> TrainedOn | None:
     return model._parts.trained_on
 
 
-def with_record(model: Model, origin: dict[str, Any], record: TrainedOn | None) -> Model:
+def with_training_record(model: Model, origin: dict[str, Any], record: TrainedOn | None) -> Model:
     """Return the same classifier with another ``origin`` and record of its training samples."""
     return Model(model.classes, model.channels, model.calibration, origin, record)
 
 
-def blend(models: Sequence[Model], fusion: Fusion) -> Model:
+def fuse_models(models: Sequence[Model], fusion: Fusion) -> Model:
     """Join models into one, whose score is the sum of theirs as ``fusion`` weighs them.
 
     Channels with the same encoder become one, so that a sample is encoded once.
@@ -322,8 +328,8 @@ def blend(models: Sequence[Model], fusion: Fusion) -> Model:
     members = zip(models, fusion.shares.tolist(), fusion.gains, fusion.shifts, strict=True)
     for model, share, gain, shift in members:
         for encoder, weight, bias, part in model.channels:
-            weight = widen(weight, model, classes) * gain.to(weight)[:, None]
-            bias = widen(bias, model, classes) * gain.to(bias) + shift.to(bias)
+            weight = expand_to_classes(weight, model, classes) * gain.to(weight)[:, None]
+            bias = expand_to_classes(bias, model, classes) * gain.to(bias) + shift.to(bias)
             channel = Channel(encoder, weight, bias, share * part)
             key = None if encoder is None else fingerprint_of(encoder)
             channels[key] = _merged(channels[key], channel) if key in channels else channel
@@ -342,10 +348,10 @@ def _merged(first: Channel, second: Channel) -> Channel:
 
 def all_classes(models: Sequence[Model]) -> list[Label]:
     """Return the classes that any of the models has."""
-    return joined_names(*(model.classes for model in models))
+    return union_of_names(*(model.classes for model in models))
 
 
-def widen(values: Tensor, model: Model, classes: Sequence[Label]) -> Tensor:
+def expand_to_classes(values: Tensor, model: Model, classes: Sequence[Label]) -> Tensor:
     """Spread ``values``, a row for each of the model's classes, over the rows of ``classes``.
 
     The rows of the classes that the model lacks are zero.

@@ -19,7 +19,7 @@ from fvsvm.pipeline.plan import RunPlan
 from fvsvm.pipeline.vectors import Extractor, quantize, quantizer_of, require_aligned
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
-from fvsvm.runtime.errors import NONE_READABLE, FvsvmError
+from fvsvm.runtime.errors import NO_READABLE_SAMPLES, FvsvmError
 from fvsvm.runtime.files import digest
 from fvsvm.store.codecs.base import Codec
 from fvsvm.store.compression import fits_uncompressed
@@ -71,13 +71,15 @@ def encode_splits(
         for number, (encoder, codec) in enumerate(zip_longest(encoders, codecs)):
             later = images * len(joined(encoders[number:])) - 1  # for each training sample
             descriptor = encoder.descriptor
-            descriptor.read_as(replace(descriptor.reading, skips_blanks=manifest.skips_blanks))
+            descriptor.set_normalization(
+                replace(descriptor.reading, skips_blanks=manifest.skips_blanks)
+            )
             extractor = Extractor(encoder, manifest, workspace, borrows=bool(codecs))
             channels.append(ChannelData(encoder, _stored(extractor, settings, codec, later)))
     require_aligned(manifest, [each.splits.train for each in channels])
     require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])
     if not len(readable := channels[0].splits.train.ids):
-        raise FvsvmError(NONE_READABLE)
+        raise FvsvmError(NO_READABLE_SAMPLES)
     numbering = ClassIndex(
         manifest, trainable_classes(manifest, readable, workspace.tolerance.reasons)
     )

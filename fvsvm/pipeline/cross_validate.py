@@ -48,22 +48,22 @@ def out_of_fold(
         trained = train_channels(rest, settings, own, inherited=from_zero)
         model = _on_scale(trained.model, final.calibration)
         parts.append(score_stored(model, "cv", held_out, new))
-    first, *others = (cards[0].data for cards in parts)
+    first, *others = (meters[0].data for meters in parts)
     joined = new(first.concat(*others))
-    for cards in parts:
-        for whole, part in zip(joined, cards, strict=True):
-            whole.take_over(part)
+    for meters in parts:
+        for whole, part in zip(joined, meters, strict=True):
+            whole.append(part)
     return joined
 
 
-def recheck_labels(card: MetricAccumulator, channels: Sequence[ChannelData]) -> None:
+def recheck_labels(meter: MetricAccumulator, channels: Sequence[ChannelData]) -> None:
     """Give out-of-fold scores better probabilities of their labels, which order the suspects."""
     sets = [channel.seen() for channel in channels]
-    vectors = [data.vectors.take(np.searchsorted(data.ids, card.data.ids)) for data in sets]
+    vectors = [data.vectors.take(np.searchsorted(data.ids, meter.data.ids)) for data in sets]
     if (
-        found := distributed.run_on_rank_zero(lambda: label_probabilities(card, vectors))
+        found := distributed.run_on_rank_zero(lambda: label_probabilities(meter, vectors))
     ) is not None:
-        card.revise("own", found)
+        meter.set_column("own", found)
 
 
 def _on_scale(model: Model, calibration: Calibration) -> Model:

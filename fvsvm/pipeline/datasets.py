@@ -7,7 +7,7 @@ import numpy as np
 from fvsvm.data.arrays.values import require_matrix
 from fvsvm.data.hierarchy import read_costs
 from fvsvm.data.inputs import Input, VectorInput
-from fvsvm.data.labels import Label, first_few, joined_names
+from fvsvm.data.labels import Label, first_few, union_of_names
 from fvsvm.data.manifest import Manifest
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
@@ -42,7 +42,7 @@ class ClassIndex:
 
     def __init__(self, manifest: Manifest, classes: Sequence[Label]) -> None:
         self._manifest, self.classes = manifest, list(classes)
-        self._names = joined_names(classes, manifest.classes)
+        self._names = union_of_names(classes, manifest.classes)
         self._costs = read_costs(manifest.hierarchy, self._names) if manifest.hierarchy else None
 
     def __call__(self, data: Dataset) -> Dataset:

@@ -16,7 +16,7 @@ from fvsvm.data.images.fingerprints import (
     checksums_of,
     fingerprints_of,
     sketch_images,
-    views_of,
+    sketch_vectors,
 )
 from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.inputs import BagInput
@@ -24,23 +24,23 @@ from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest, Sample, images_of
 from fvsvm.evaluation.duplicates import (
     Copies,
-    abound,
     connect,
     copy_limits,
     find_copies,
     find_vector_copies,
+    has_many_copies,
     join_groups,
 )
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import SPLIT_TITLES, WITHOUT_COPIES
 from fvsvm.pipeline.datasets import vectors_of
 from fvsvm.pipeline.hashing import CachedTable, has_changed
-from fvsvm.pipeline.warnings import RunWarning, flatters, with_and_without
+from fvsvm.pipeline.warnings import RunWarning, inflates_figure, with_and_without
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
-from fvsvm.runtime.compute import parallel_map
 from fvsvm.runtime.logging import log, progress_bar
-from fvsvm.store.reader import cuts_of
+from fvsvm.runtime.threads import parallel_map
+from fvsvm.store.reader import block_slices
 from fvsvm.store.vectors import VectorSet
 
 _TASK, _QUIET = 32, 50  # images for one thread, and the tasks that need no progress bar
@@ -89,7 +89,9 @@ def _image_copies(sketches: np.ndarray, classes: np.ndarray) -> tuple[Copies, np
         limits = copy_limits(units := _unit_vectors(view), classes)
         return find_copies(units, classes, limits * view.any(1))  # a flat image is like none
 
-    found = Copies.of_equal(checksums_of(sketches)).union(*parallel_map(search, views_of(sketches)))
+    found = Copies.from_equal_keys(checksums_of(sketches)).union(
+        *parallel_map(search, sketch_vectors(sketches))
+    )
     radii = copy_limits(_unit_vectors(sketches[:, LAYOUT]), classes, least=_RESAVED)
     return found.confirmed(classes), fingerprints_of(sketches, radii)
 
@@ -104,7 +106,7 @@ def _sketches(manifest: Manifest, workspace: Workspace) -> np.ndarray:
     keys = workspace.keys(manifest.samples).keys if workspace.cache else None
 
     def read(rows: np.ndarray) -> np.ndarray:
-        cuts = cuts_of(len(rows), _TASK)
+        cuts = block_slices(len(rows), _TASK)
         tasks = parallel_map(lambda cut: sketch_images(images_of(manifest.take(rows[cut]))), cuts)
         counted = (
             progress_bar("Copies", "blocks", tasks, len(cuts)) if len(cuts) > _QUIET else tasks
@@ -143,12 +145,12 @@ class Leaks:
         self,
         manifest: Manifest,
         split: str,
-        card: MetricAccumulator,
+        meter: MetricAccumulator,
         seen: np.ndarray | None = None,
     ) -> None:
         """``seen`` are the ids that trained the model, unless the manifest's splits tell."""
-        self._manifest, self._split, self._card = manifest, split, card
-        count, ids = len(manifest.samples), card.data.ids
+        self._manifest, self._split, self._meter = manifest, split, meter
+        count, ids = len(manifest.samples), meter.data.ids
         if split == "cv" and manifest.folds is not None:
             self._sides = manifest.folds + 1
         else:
@@ -161,7 +163,7 @@ class Leaks:
             self._crosses(connect(np.arange(count), manifest.copies[:stop]), ids)
             for stop in (None, manifest.close_copies)
         )
-        self.is_copy = is_close | (is_loose & abound(is_loose, card.labels.strata()))
+        self.is_copy = is_close | (is_loose & has_many_copies(is_loose, meter.labels.strata()))
         self.is_akin = np.zeros(len(ids), bool)
         if manifest.groups is not None:
             self.is_akin = self._crosses(manifest.groups, ids)
@@ -171,39 +173,39 @@ class Leaks:
         """Return the near-copies (P, 2) that cross the split, the held-out sample first."""
         sides = self._sides[pairs := self._manifest.copies]
         crosses = sides.all(1) & (sides[:, 0] != sides[:, 1])
-        crosses &= np.isin(pairs, self._card.data.ids[self.is_copy]).any(1)
+        crosses &= np.isin(pairs, self._meter.data.ids[self.is_copy]).any(1)
         return np.where(sides[:, :1] > sides[:, 1:], pairs, pairs[:, ::-1])[crosses]
 
-    def clean_card(self) -> dict[str, MetricAccumulator]:
-        """Return the card of the other samples under its name, or none if nothing leaks."""
+    def clean_meter(self) -> dict[str, MetricAccumulator]:
+        """Return the meter of the other samples under its name, or none if nothing leaks."""
         is_known = self.is_copy | self.is_akin | self.is_seen
-        return {self._split + WITHOUT_COPIES: self._card.part(~is_known)} if is_known.any() else {}
+        return {self._split + WITHOUT_COPIES: self._meter.part(~is_known)} if is_known.any() else {}
 
     def warnings(self) -> Iterator[RunWarning]:
         """Yield a warning for each kind of leak, with the figure without it."""
-        card, is_akin = self._card, self.is_akin & ~self.is_seen
-        whole = f"of the {card.count:,} {SPLIT_TITLES[self._split]} samples"
+        meter, is_akin = self._meter, self.is_akin & ~self.is_seen
+        whole = f"of the {meter.count:,} {SPLIT_TITLES[self._split]} samples"
         if self.is_seen.any():
             yield RunWarning(
                 "trained_on",
-                f"The model was trained on {self.is_seen.sum():,} of these {card.count:,} samples, "
-                f"or on copies of them. {with_and_without(card, self.is_seen)}",
+                f"The model was trained on {self.is_seen.sum():,} of these {meter.count:,} "
+                f"samples, or on copies of them. {with_and_without(meter, self.is_seen)}",
             )
         if is_akin.any() and (groups := self._manifest.groups) is not None:
             names = [
-                self._manifest.group_names[g] for g in np.unique(groups[card.data.ids[is_akin]])
+                self._manifest.group_names[g] for g in np.unique(groups[meter.data.ids[is_akin]])
             ]
             yield RunWarning(
                 "shared_groups",
                 f"{is_akin.sum():,} {whole} share a group with the training data "
-                f"({first_few(names)}). {with_and_without(card, is_akin)}",
+                f"({first_few(names)}). {with_and_without(meter, is_akin)}",
             )
-        if flatters(card, is_copy := self.is_copy & ~is_akin & ~self.is_seen):
+        if inflates_figure(meter, is_copy := self.is_copy & ~is_akin & ~self.is_seen):
             place = "another fold" if self._split == "cv" else "the training data"
             yield RunWarning(
                 "leak",
                 f"{is_copy.sum():,} {whole} have a near-copy in {place}. "
-                f"{with_and_without(card, is_copy)}",
+                f"{with_and_without(meter, is_copy)}",
             )
 
     def _crosses(self, groups: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ from torch import Tensor
 from fvsvm.data.images.fingerprints import no_fingerprints
 from fvsvm.data.manifest import Manifest, Sample, fingerprint
 from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.features.encoder import with_prefix
-from fvsvm.model.io import FILE_NAME, read_tensors, write_tensors
+from fvsvm.features.encoder import strip_prefix
+from fvsvm.model.io import MODEL_FILE, read_tensors, write_tensors
 from fvsvm.model.model import load
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex
@@ -26,8 +26,8 @@ from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import score_samples
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
-from fvsvm.runtime.files import as_written, user_path
-from fvsvm.runtime.formats import FORMAT_VERSION, STATE, run_id_of, training_metrics
+from fvsvm.runtime.files import unescape_cell, user_path
+from fvsvm.runtime.formats import FORMAT_VERSION, UPDATE_FILE, run_id_of, training_metrics
 from fvsvm.training.warm_start import WarmStart
 
 _ROUNDING = 0.01  # of the largest score: the most by which another release's scores differ
@@ -43,7 +43,7 @@ class UpdateFile:
     @classmethod
     def of(cls, result: Result, samples: SampleTable, *, run: str, job: str) -> "UpdateFile":
         """``run`` is the run's name, and ``job`` that under which the cache notes its entries."""
-        samples = samples.with_guesses(result.held_out())
+        samples = samples.with_predictions(result.held_out())
         tensors = {f"samples.{name}": each for name, each in samples.tensors().items()}
         for number, (channel, fitted) in enumerate(zip(result.channels, result.fits, strict=True)):
             _, codec = channel.splits.train.vectors.parts[0]
@@ -64,9 +64,9 @@ class EarlierRun:
 
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, user_path(name)
-        self.metrics, self.model = training_metrics(self.folder), load(self.folder / FILE_NAME)
+        self.metrics, self.model = training_metrics(self.folder), load(self.folder / MODEL_FILE)
         self._file: UpdateFile | None = None
-        if (path := self.folder / STATE).exists():
+        if (path := self.folder / UPDATE_FILE).exists():
             found = UpdateFile(*read_tensors(path, "copy it again, or delete it"))
             if found.header["run"] == run_id_of(self.folder):  # or release 1 has replaced its run
                 self._file = found
@@ -76,7 +76,7 @@ class EarlierRun:
 
     def fingerprint(self) -> str:
         """Return a name for its model file as that is now."""
-        return fingerprint([Sample("", self.folder / FILE_NAME)])
+        return fingerprint([Sample("", self.folder / MODEL_FILE)])
 
     @property
     def preset(self) -> str | None:
@@ -92,7 +92,7 @@ class EarlierRun:
     def samples(self, listed: Manifest, now: SampleTable, workspace: Workspace) -> SampleTable:
         """Return its samples. Without an update file they are looked up among today's."""
         if self._file:
-            return SampleTable.restore(with_prefix(self._file.tensors, "samples."))
+            return SampleTable.restore(strip_prefix(self._file.tensors, "samples."))
         rows = _read_predictions(self.folder / PREDICTIONS)
         places = _find_by_path(rows, listed)
         self._require_test_samples(rows, places, listed, workspace)
@@ -107,14 +107,14 @@ class EarlierRun:
         channels, tensors = [], self._file.tensors if self._file else {}
         has_val = "folds" not in self.metrics and self.metrics["samples"]["val"]
         for number, metrics in enumerate(self.metrics.get("channels") or [self.metrics]):
-            own, final, tuned = with_prefix(tensors, f"channels.{number}."), None, None
+            own, final, tuned = strip_prefix(tensors, f"channels.{number}."), None, None
             weight = self.model.channels[number].weight.cpu()
             if own and (norm := _norm(weight)):
                 final = weight * (own["norm"] / norm).item(), own["bias"]
                 tuned = None if settings.sgd.refit and has_val else final
             if "tuned.weight" in own:
                 tuned = own["tuned.weight"], own["tuned.bias"]
-            quantizer = with_prefix(own, "quantizer.")
+            quantizer = strip_prefix(own, "quantizer.")
             channels.append(
                 Inherited(
                     {"precondition": "none"} | metrics["selected"],  # which release 1 lacks
@@ -131,22 +131,22 @@ class EarlierRun:
         tests = np.flatnonzero([row.split == "test" and np.isfinite(row.score) for row in rows])
         part = listed.with_splits(test=places[tests][places[tests] >= 0])
         data, model = ClassIndex(part, self.model.classes).dataset("test"), self.model
-        (card,) = score_samples(
+        (meter,) = score_samples(
             model.to(workspace.device),
             "old test",
             data,
             part,
             workspace,
-            lambda each: [MetricAccumulator(each, guesses_only=True)],
+            lambda each: [MetricAccumulator(each, predictions_only=True)],
         )
         scores = np.full(len(listed.samples) + 1, np.inf)  # the last is for a sample that is gone
-        scores[card.data.ids] = card.column("score")[:, 0]
+        scores[meter.data.ids] = meter.column("score")[:, 0]
         saved = np.array([rows[row].score for row in tests.tolist()])
         is_lost = abs(scores[places[tests]] - saved) > _ROUNDING * abs(saved).max(initial=0)
         if is_lost.any():
             raise FvsvmError(
-                f"{self.name} has no {STATE}, so it knows its test samples only by their places, "
-                f"and {is_lost.sum():,} have moved, changed or gone, as "
+                f"{self.name} has no {UPDATE_FILE}, so it knows its test samples only by their "
+                f"places, and {is_lost.sum():,} have moved, changed or gone, as "
                 f"{rows[tests[is_lost][0]].path}: put them back for one update, or retrain."
             )
 
@@ -170,7 +170,7 @@ class _Row(NamedTuple):
 def _read_predictions(file: Path) -> list[_Row]:
     try:
         with file.open(encoding="utf-8-sig", newline="") as text:
-            cells = ({k: as_written(v) for k, v in row.items()} for row in csv.DictReader(text))
+            cells = ({k: unescape_cell(v) for k, v in row.items()} for row in csv.DictReader(text))
             return [
                 _Row(c["path"], c["split"], c["label"], c["predicted"], float(c["score"] or "nan"))
                 for c in cells

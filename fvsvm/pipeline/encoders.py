@@ -19,7 +19,7 @@ from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
 from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
 from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary, sample_bytes
-from fvsvm.model.encoding import describe_images, input_of
+from fvsvm.model.encoding import describe_images, input_kind
 from fvsvm.model.io import load_encoders
 from fvsvm.pipeline.datasets import require_input
 from fvsvm.pipeline.workspace import Workspace
@@ -47,7 +47,7 @@ class EncoderPlan:
             self._saved = load_encoders(settings.from_model, device)
             self.dimensions = [encoder.dimension for encoder in self._saved]
             self.coders = [encoder.coder.name for encoder in self._saved]
-            require_input(input_of(self._saved[0].descriptor), given, settings.from_model)
+            require_input(input_kind(self._saved[0].descriptor), given, settings.from_model)
             log.info(f"The features are those of {settings.from_model}, whatever the preset says")
         else:
             self._channels = [(d.to(device), own) for d, own in _channels(settings, given, samples)]
@@ -64,7 +64,7 @@ class EncoderPlan:
         lost = beyond_rgb(samples)
         for descriptor in self.descriptors():
             number = descriptor.reading.slice or settings.slice  # saved encoders take it too
-            descriptor.read_as(replace(descriptor.reading, slice=number, beyond_rgb=lost))
+            descriptor.set_normalization(replace(descriptor.reading, slice=number, beyond_rgb=lost))
         readings = {descriptor.reading for descriptor, _ in self._channels}
         if readings and all(image_statistics(samples, reading).is_blank for reading in readings):
             raise FvsvmError(
@@ -86,7 +86,9 @@ class EncoderPlan:
         with workspace.stopwatch.stage("vocabulary"):
             for descriptor, settings in self._channels:
                 encoder = _learn(descriptor, settings, workspace, self._samples, seed)
-                learned += [encoder.pooled_by(each) for each in settings.poolings()] or [encoder]
+                learned += [encoder.with_poolings(each) for each in settings.poolings()] or [
+                    encoder
+                ]
         return self._saved or learned
 
 
@@ -115,7 +117,7 @@ def _channels(
     for name in settings.descriptors:
         descriptor = DESCRIPTORS[name].of(own := settings.channel(name))
         learned = reading(tuple(own.bands or ()), own.nodata, own.slice, descriptor.takes_any_bands)
-        descriptor.read_as(replace(learned, tile=own.tile, strict=True))
+        descriptor.set_normalization(replace(learned, tile=own.tile, strict=True))
         channels.append((descriptor, own))
     return channels
 

@@ -8,7 +8,7 @@ import numpy as np
 from fvsvm.data.images.fingerprints import match_fingerprints
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest
-from fvsvm.data.splits import draw_splits, redraw
+from fvsvm.data.splits import draw_splits, reproduce_splits
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.model import Model, trained_on
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
@@ -49,14 +49,14 @@ class Test(NamedTuple):
         places, is_near = match_fingerprints(manifest.fingerprints[new], record.fingerprints)
         return cls(manifest, np.r_[seen, new[places >= 0]], near=new[is_near])
 
-    def leaks(self, model: Model, card: MetricAccumulator) -> Leaks:
+    def leaks(self, model: Model, meter: MetricAccumulator) -> Leaks:
         """Return what the model knew of the scored samples beforehand."""
         seen, record = np.empty(0, int) if self.seen is None else self.seen, trained_on(model)
-        found = Leaks(self.manifest, "test", card, seen)
+        found = Leaks(self.manifest, "test", meter, seen)
         if self.near is not None:
-            found.is_copy |= np.isin(card.data.ids, self.near)
+            found.is_copy |= np.isin(meter.data.ids, self.near)
         if record and self.manifest.groups is not None:
-            found.is_akin |= np.isin(group_checksums(self.manifest, card.data.ids), record.groups)
+            found.is_akin |= np.isin(group_checksums(self.manifest, meter.data.ids), record.groups)
         return found
 
     def warnings(self, model: Model) -> Iterator[RunWarning]:
@@ -86,24 +86,24 @@ def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
     numbering.warn_of_unknown("test")
     with workspace.stopwatch.stage("scoring"):
         data = numbering.dataset("test")
-        (card,) = score_samples(
+        (meter,) = score_samples(
             model, "test", data, manifest, workspace, accumulator_factory(model)
         )
-    if not card.count and test.left_out:
+    if not meter.count and test.left_out:
         raise SharedError(
             "The model was trained on all the samples that can be read: add split=all."
         )
-    if not card.count:
+    if not meter.count:
         raise SharedError("None of the samples can be read: check their files.")
-    cards = {"test": card}
-    skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
-    leaks, warnings = [test.leaks(model, card)], [*test.warnings(model)]
-    return Result(model, cards, skipped=skipped, warnings=warnings, leaks=leaks)
+    meters = {"test": meter}
+    skipped = find_skipped(manifest, ids_of(meters), workspace.tolerance)
+    leaks, warnings = [test.leaks(model, meter)], [*test.warnings(model)]
+    return Result(model, meters, skipped=skipped, warnings=warnings, leaks=leaks)
 
 
 def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> Test:
     """Return the samples that the setting ``split`` stands for."""
-    own = redraw(manifest, model.origin)
+    own = reproduce_splits(manifest, model.origin)
     rows = _test_rows(manifest, own, split, draw)
     found = manifest.classes_in(rows)
     if set(map(str, found)).isdisjoint(map(str, model.classes)):

@@ -19,7 +19,7 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import SharedError
 from fvsvm.runtime.formats import FORMAT_VERSION
 from fvsvm.store.dataset import Dataset
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 
 GROUPS = "groups.npy"
 _FILES = ("vectors.npy", "labels.npy", "paths.npy", "splits.npy", "classes.npy", ENCODERS)
@@ -93,6 +93,6 @@ def _write_vectors(path: Path, shape: tuple[int, int], splits: Iterable[list[Dat
         np.lib.format.write_array_header_1_0(file, header)
         for channels in splits:
             rows = np.arange(len(channels[0]))
-            for cut in cuts_of(len(rows), _BLOCK):
+            for cut in block_slices(len(rows), _BLOCK):
                 blocks = [data.vectors.read(rows[cut]).numpy() for data in channels]
                 file.write(np.hstack(blocks).data)

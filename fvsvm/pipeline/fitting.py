@@ -11,7 +11,7 @@ from torch import Tensor
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import BY_SAMPLE
 from fvsvm.model.inference import Channel
-from fvsvm.model.model import Model, blend
+from fvsvm.model.model import Model, fuse_models
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.scoring import AccumulatorFactory
@@ -33,29 +33,29 @@ class Trained(NamedTuple):
     fits: Sequence[FitResult]
     fusion: Fusion | None
 
-    def val_cards(self, splits: Splits, new: AccumulatorFactory) -> list[MetricAccumulator]:
+    def val_meters(self, splits: Splits, new: AccumulatorFactory) -> list[MetricAccumulator]:
         """Return the scores of the validation set: the model's, and then each channel's."""
         blocks = zip(*(each.val_scores() for each in self.fits), strict=True)
         return self._filled(new(splits.val or splits.train.take(slice(0))), blocks)
 
-    def tuning_cards(self, new: AccumulatorFactory) -> list[MetricAccumulator]:
-        """Like ``val_cards``, for the samples that chose the settings, which may be folds'."""
+    def tuning_meters(self, new: AccumulatorFactory) -> list[MetricAccumulator]:
+        """Like ``val_meters``, for the samples that chose the settings, which may be folds'."""
         validation = self.fits[0].validation
         if not validation.held_out:
             return new(validation.data.take(slice(0)))
         return self._filled(new(validation.data), [[each.validation.scores for each in self.fits]])
 
     def _filled(
-        self, cards: list[MetricAccumulator], blocks: Iterable[Sequence[Tensor]]
+        self, meters: list[MetricAccumulator], blocks: Iterable[Sequence[Tensor]]
     ) -> list[MetricAccumulator]:
-        """Add blocks to the cards. A block has each channel's scores (B, C)."""
+        """Add blocks to the meters. A block has each channel's scores (B, C)."""
         for parts in blocks:
             every = parts
             if self.fusion is not None:
                 every = [self.fusion.apply(parts), *self.fusion.rescale(parts)]
-            for card, scores in zip(cards, every, strict=False):
-                card.add(scores[:, None])
-        return cards
+            for meter, scores in zip(meters, every, strict=False):
+                meter.add(scores[:, None])
+        return meters
 
 
 class Inherited(NamedTuple):
@@ -129,7 +129,7 @@ def train_channels(
         Model(classes, [Channel(encoder, each.weight, each.bias)], each.calibration, {})
         for (encoder, _), each in zip(channels, fits, strict=True)
     ]
-    return Trained(members[0] if fusion is None else blend(members, fusion), fits, fusion)
+    return Trained(members[0] if fusion is None else fuse_models(members, fusion), fits, fusion)
 
 
 def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:

@@ -8,9 +8,16 @@ import torch
 
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest
-from fvsvm.data.splits import draw_splits, origin_of, redraw
+from fvsvm.data.splits import draw_splits, reproduce_splits, split_provenance
 from fvsvm.model.io import TrainedOn
-from fvsvm.model.model import Model, all_classes, blend, trained_on, widen, with_record
+from fvsvm.model.model import (
+    Model,
+    all_classes,
+    expand_to_classes,
+    fuse_models,
+    trained_on,
+    with_training_record,
+)
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
 from fvsvm.pipeline.evaluate import Test
 from fvsvm.pipeline.identity import record_of
@@ -40,7 +47,7 @@ class FusionPlan:
     ) -> None:
         self._names, self._models = names, models
         require_hierarchy_fits(listed)
-        self._own = [redraw(listed, model.origin) for model in models]
+        self._own = [reproduce_splits(listed, model.origin) for model in models]
         self.manifest, rows = self._split(listed, draw)
         self._scored = self.manifest.with_splits(val=rows, test=self.manifest.rows("test"))
         self._numbering = ClassIndex(self._scored, classes := all_classes(models))
@@ -56,7 +63,7 @@ class FusionPlan:
         if unseen := sorted(set(map(str, classes)) - set(map(str, listed.classes_in(rows)))):
             log.warning(f"The weights come from data that lacks some classes: {first_few(unseen)}")
         refits = [model.origin.get("refit_on", []) for model in models]
-        self._refit_on, own = sorted(set().union(*refits)), self.manifest.listing_of("val")
+        self._refit_on, own = sorted(set().union(*refits)), self.manifest.split_listing_hash("val")
         seen = [
             name
             for name, model, drawn, on in zip(names, models, self._own, refits, strict=True)
@@ -71,25 +78,27 @@ class FusionPlan:
 
     def fuse(self, workspace: Workspace) -> tuple[Result, Manifest]:
         """Join the models. Return the result, and the manifest with the splits that were scored."""
-        manifest, cards = self._scored, {}
+        manifest, meters = self._scored, {}
         with workspace.stopwatch.stage("fusion"):
             fusion = self._weigh(workspace)
-            origin = origin_of(self.manifest) | {"refit_on": self._refit_on}
+            origin = split_provenance(self.manifest) | {"refit_on": self._refit_on}
             records = [
                 *map(trained_on, self._models),
                 record_of(manifest, self._weighed.ids, workspace),
             ]
-            model = with_record(blend(self._models, fusion), origin, TrainedOn.joined(records))
+            model = with_training_record(
+                fuse_models(self._models, fusion), origin, TrainedOn.joined(records)
+            )
         with workspace.stopwatch.stage("scoring"):
             for split in ("val", "test") if self._is_held_out else ("test",):
                 data, new = self._numbering.dataset(split), accumulator_factory(model)
-                (cards[split],) = score_samples(model, split, data, manifest, workspace, new)
+                (meters[split],) = score_samples(model, split, data, manifest, workspace, new)
         shares = zip(self._names, fusion.shares.tolist(), strict=True)
         details: dict[str, Any] = {} if self._is_held_out else {"val": None}
         details["models"] = [{"name": name, "share": share} for name, share in shares]
-        skipped = find_skipped(manifest, ids_of(cards), workspace.tolerance)
-        result = Result(model, cards, skipped=skipped, details=details)
-        if cards["test"].count:
+        skipped = find_skipped(manifest, ids_of(meters), workspace.tolerance)
+        result = Result(model, meters, skipped=skipped, details=details)
+        if meters["test"].count:
             self._add_leaks(result)
         return result, manifest
 
@@ -108,7 +117,7 @@ class FusionPlan:
         result.warnings = list(dict.fromkeys(found))
         near = np.concatenate([seen, *(t.near for t in tests if t.near is not None)])
         result.leaks = [
-            Test(self._scored, seen, near=near).leaks(result.model, result.cards["test"])
+            Test(self._scored, seen, near=near).leaks(result.model, result.meters["test"])
         ]
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:
@@ -137,11 +146,16 @@ class FusionPlan:
         require_aligned(self._scored, readable)
         if not len(readable[0]):
             raise FvsvmError("None of the validation samples can be read: check their files.")
-        scores = [widen(t.T, model, classes).T for t, model in zip(tables, models, strict=True)]
+        scores = [
+            expand_to_classes(t.T, model, classes).T
+            for t, model in zip(tables, models, strict=True)
+        ]
         fusion = learn_fusion(
             scores,
             [model.calibration.slope for model in models],
-            torch.stack([widen(torch.ones(len(m.classes)), m, classes) > 0 for m in models]),
+            torch.stack(
+                [expand_to_classes(torch.ones(len(m.classes)), m, classes) > 0 for m in models]
+            ),
             labels := readable[0].labels,
             held_out=self._is_held_out,
         )

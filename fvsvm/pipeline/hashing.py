@@ -17,11 +17,11 @@ from fvsvm.data.images.boxes import Crop
 from fvsvm.data.images.loading import LazyImage, UnreadableImageError
 from fvsvm.data.manifest import Sample
 from fvsvm.runtime import distributed
-from fvsvm.runtime.compute import parallel_map
 from fvsvm.runtime.logging import progress_bar
+from fvsvm.runtime.threads import parallel_map
 from fvsvm.store.cache import Cache
 from fvsvm.store.index import KEY_BYTES, as_keys, find, read_table, write_table
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 
 KINDS = "", "files", "arrays"  # of what was summed. The first is for an unreadable sample
 # The checksums of an unreadable file and of an empty one, which is no copy of another.
@@ -38,7 +38,7 @@ _PIECE = 1 << 18  # files that are read between two savings
 Read = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-class Keyed(NamedTuple):
+class ContentKeys(NamedTuple):
     """A 128-bit content hash, or key, for each of N samples.
 
     A key's first half is the checksum that models record, or 0 for an unreadable sample.
@@ -63,17 +63,17 @@ class _Summed(NamedTuple):
     is_settled: bool = True
 
 
-def read_keys(samples: Sequence[Sample]) -> tuple[Keyed, np.ndarray]:
+def read_keys(samples: Sequence[Sample]) -> tuple[ContentKeys, np.ndarray]:
     """Return the samples' keys, and whether each file (N,) is old enough to trust its stat."""
     return _read(samples, _keyed)
 
 
-def read_checksums(samples: Sequence[Sample]) -> Keyed:
+def read_checksums(samples: Sequence[Sample]) -> ContentKeys:
     """Return a 64-bit content hash for each sample, as the first half of its key."""
     return _read(samples, _summed)[0]
 
 
-def stamps_of(samples: Sequence[Sample]) -> np.ndarray:
+def stat_hashes(samples: Sequence[Sample]) -> np.ndarray:
     """Return a hash (N, 2) of each file's stat. Its inode tells two folders that swapped names."""
     stamps = as_keys(sample.stamp() for sample in samples)
     stamps[:, 1] ^= np.array([sample.inode for sample in samples], np.uint64).view(np.int64)
@@ -86,7 +86,7 @@ def has_changed(sample: Sample, key: np.ndarray) -> bool:
     whole = image.whole if isinstance(image, Crop) else sample
     now = Sample("", source := whole.image)
     if isinstance(source, LazyImage):
-        is_untouched = source.is_as_listed()
+        is_untouched = source.is_unchanged()
     else:
         is_untouched = not isinstance(source, Path) or (
             now.stamp() == whole.stamp() and now.inode == whole.inode
@@ -97,13 +97,15 @@ def has_changed(sample: Sample, key: np.ndarray) -> bool:
     return bool((as_keys([_keyed(again).key]) != key).any())
 
 
-def _read(samples: Sequence[Sample], read: Callable[[Sample], _Summed]) -> tuple[Keyed, np.ndarray]:
-    cuts = cuts_of(len(samples), _TASK)
+def _read(
+    samples: Sequence[Sample], read: Callable[[Sample], _Summed]
+) -> tuple[ContentKeys, np.ndarray]:
+    cuts = block_slices(len(samples), _TASK)
     tasks = parallel_map(lambda cut: [*map(read, samples[cut])], cuts)
     counted = progress_bar("Checksums", "blocks", tasks, len(cuts)) if len(cuts) > _QUIET else tasks
     found = [each for task in counted for each in task]
     kinds = np.array([KINDS.index(each.kind) for each in found], np.int64)
-    keyed = Keyed(as_keys(each.key for each in found), kinds)
+    keyed = ContentKeys(as_keys(each.key for each in found), kinds)
     return keyed, np.array([each.is_settled for each in found], bool)
 
 
@@ -201,10 +203,10 @@ class SampleKeys(CachedTable):
     def __init__(self, cache: Cache | None) -> None:
         super().__init__(cache, "checksums", 3)
 
-    def of(self, samples: Sequence[Sample]) -> Keyed:
+    def of(self, samples: Sequence[Sample]) -> ContentKeys:
         def read(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             keyed, is_settled = read_keys([samples[number] for number in numbers.tolist()])
             return np.c_[*keyed], is_settled
 
-        table = self.lookup(stamps_of(samples), read)
-        return Keyed(table[:, :2], table[:, 2])
+        table = self.lookup(stat_hashes(samples), read)
+        return ContentKeys(table[:, :2], table[:, 2])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.images.boxes import Crop
-from fvsvm.data.images.fingerprints import are_near, match_fingerprints, no_fingerprints
+from fvsvm.data.images.fingerprints import are_near_copies, match_fingerprints, no_fingerprints
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.io import NO_FINGERPRINTS, TrainedOn
@@ -110,12 +110,12 @@ class SampleTable(NamedTuple):
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.tensor(column) for name, column in self._asdict().items()}
 
-    def with_guesses(self, cards: Mapping[str, MetricAccumulator]) -> Self:
+    def with_predictions(self, meters: Mapping[str, MetricAccumulator]) -> Self:
         """Return the table with the predictions of held-out samples. Of two, the first counts."""
         predicted = self.predicted.copy()
-        for card in reversed(list(cards.values())):
-            names = name_checksums(card.labels.names)
-            predicted[card.data.ids] = names[card.column("predicted")[:, 0].astype(int)]
+        for meter in reversed(list(meters.values())):
+            names = name_checksums(meter.labels.names)
+            predicted[meter.data.ids] = names[meter.column("predicted")[:, 0].astype(int)]
         return self._replace(predicted=predicted)
 
     def take(self, rows: np.ndarray) -> "SampleTable":
@@ -155,7 +155,7 @@ class SampleTable(NamedTuple):
         found = match_fingerprints(now.fingerprints[unknown], own.fingerprints[lost])
         by_print[unknown] = np.r_[lost, -1][found.places]
         by_name = find(now.names, own.names)
-        is_resaved = (by_name >= 0) & are_near(now.fingerprints, own.fingerprints[by_name])
+        is_resaved = (by_name >= 0) & are_near_copies(now.fingerprints, own.fingerprints[by_name])
         claim(np.where(is_resaved, by_name, -1))  # before one of its near-copies can take its row
         claim(by_print)
         has_passed = np.isin(order[by_name], rows)  # to another sample, as its own is elsewhere

@@ -119,7 +119,7 @@ def training_needs(
     train, val, test = (len(manifest.rows(split)) for split in SPLITS)
     sgd, kind, ranks = settings.sgd, plan.compression.name, distributed.world_size()
     widest, total, samples = max(plan.dimensions), sum(plan.dimensions), train + val + test
-    per_value = {"none": 4, "sq8": 1, "pq": 4 / plan.compression.ratio}[kind]
+    per_value = plan.compression.bytes_per_value()
     trained = (train + val * sgd.refit) * (1 + settings.mirrors)
     cache = codebooks = 4.0 * CENTROIDS * total * (kind == "pq")
     for dimension in plan.dimensions if plan.features else ():

@@ -19,16 +19,16 @@ from fvsvm.data.images.pixels import to_pillow
 from fvsvm.data.inputs import ImageInput, Input
 from fvsvm.data.labels import Label
 from fvsvm.data.manifest import Manifest, images_of
-from fvsvm.evaluation.label_issues import mistakes_of
+from fvsvm.evaluation.label_issues import find_mistakes
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import render_report
 from fvsvm.model.inference import encoders_of
-from fvsvm.model.io import FILE_NAME as MODEL
+from fvsvm.model.io import MODEL_FILE as MODEL
 from fvsvm.pipeline.duplicates import conflicts_in
 from fvsvm.pipeline.private_paths import PathCleaner
 from fvsvm.pipeline.result import Result
-from fvsvm.runtime.compute import parallel_map
 from fvsvm.runtime.files import open_csv, write_csv
+from fvsvm.runtime.threads import parallel_map
 
 _LOSSLESS_PIXELS = 32 * 32  # a JPEG of so few would be larger than a PNG
 REPORT, PREDICTIONS, CURVES = "report.html", "predictions.csv", "curves.json"
@@ -62,7 +62,7 @@ def write_result(
     with open_csv(files[PREDICTIONS]) as file:
         splits = result.listed().items()
         rows = (
-            row for split, card in splits for row in _rows(split, card, manifest, result.skipped)
+            row for split, meter in splits for row in _rows(split, meter, manifest, result.skipped)
         )
         write_csv(file, _COLUMNS if manifest.folds is None else (*_COLUMNS, "fold"), rows)
     if SUSPECTS in files:
@@ -98,14 +98,16 @@ def write_report(
 
 
 def _rows(
-    split: str, card: MetricAccumulator, manifest: Manifest, skipped: Mapping[int, str]
+    split: str, meter: MetricAccumulator, manifest: Manifest, skipped: Mapping[int, str]
 ) -> Rows:
     """Yield the lines of ``predictions.csv`` for one split. Those that folds scored say ``cv``."""
-    rows, known, folds = manifest.rows(split), card.labels, manifest.folds
+    rows, known, folds = manifest.rows(split), meter.labels, manifest.folds
     labels = manifest.labels(rows).renumbered(known.names, known.classes, None)
-    order, is_cv = card.data.ids.argsort(), folds is not None and split == "train"
-    outcomes = zip(card.column("predicted")[order, 0], card.column("score")[order, 0], strict=True)
-    has_score = np.isin(rows, card.data.ids)
+    order, is_cv = meter.data.ids.argsort(), folds is not None and split == "train"
+    outcomes = zip(
+        meter.column("predicted")[order, 0], meter.column("score")[order, 0], strict=True
+    )
+    has_score = np.isin(rows, meter.data.ids)
     for number, row in enumerate(rows.tolist()):
         start = manifest.samples[row].path, "cv" if is_cv else split, _cell(labels.names_of(number))
         end = () if folds is None else (folds[row] + 1 if is_cv else "",)
@@ -118,8 +120,8 @@ def _rows(
 
 def _suspects(result: Result, manifest: Manifest) -> Rows:
     """Yield the out-of-fold mistakes, and then the other samples that a near-copy contradicts."""
-    card = result.cards["cv"]
-    mistakes, labels, ids = mistakes_of(card), card.labels, card.data.ids
+    meter = result.meters["cv"]
+    mistakes, labels, ids = find_mistakes(meter), meter.labels, meter.data.ids
     chances = mistakes.chances(*result.model.calibration[:2])
     for number, row in enumerate(mistakes.rows.tolist()):
         missed, extra = ([labels.names[c] for c in each] for each in mistakes.classes(number))
@@ -129,7 +131,7 @@ def _suspects(result: Result, manifest: Manifest) -> Rows:
     contradicted = np.flatnonzero(np.isin(ids, conflicts_in(manifest)))
     for row in np.setdiff1d(contradicted, mistakes.rows).tolist():
         own = labels.names_of(row)
-        chance = "" if labels.multilabel else f"{card.column('confidence')[row, 0]:.6g}"
+        chance = "" if labels.multilabel else f"{meter.column('confidence')[row, 0]:.6g}"
         yield manifest.samples[ids[row]].path, _cell(own), _cell(own), chance
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fvsvm.data.images.loading import Tolerance
+from fvsvm.data.images.loading import UnreadableLimit
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import SPLIT_TITLES, headline_split
@@ -26,11 +26,11 @@ _PAIRS = 200  # of near-copies, in the metrics
 class Result:
     """A model with its scores, and all else that a run's files tell.
 
-    ``cards`` are the model's by split, and ``alone`` those of each of several channels.
+    ``meters`` are the model's by split, and ``alone`` those of each of several channels.
     """
 
     model: Model
-    cards: dict[str, MetricAccumulator]
+    meters: dict[str, MetricAccumulator]
     fits: Sequence[FitResult] = ()  # one for each channel, if the model was trained here
     alone: Sequence[Mapping[str, MetricAccumulator]] = ()
     channels: Sequence[ChannelData] = ()  # their vectors, which last as long as the workspace
@@ -41,16 +41,18 @@ class Result:
     leaks: list[Leaks] = field(default_factory=list)  # of the headline split, and of the test
 
     def held_out(self) -> dict[str, MetricAccumulator]:
-        """Return the cards of the held-out splits that have any sample."""
-        return {s: self.cards[s] for s in SPLIT_TITLES if s in self.cards and self.cards[s].count}
+        """Return the meters of the held-out splits that have any sample."""
+        return {
+            s: self.meters[s] for s in SPLIT_TITLES if s in self.meters and self.meters[s].count
+        }
 
     def headline(self) -> str | None:
         """Return the split whose figure leads the summary."""
         return headline_split(self.held_out())
 
     def without_copies(self) -> dict[str, MetricAccumulator]:
-        """Return the cards of the samples that are truly new, for each split that leaks."""
-        return {name: card for each in self.leaks for name, card in each.clean_card().items()}
+        """Return the meters of the samples that are truly new, for each split that leaks."""
+        return {name: meter for each in self.leaks for name, meter in each.clean_meter().items()}
 
     def near_copies(self, manifest: Manifest) -> dict[str, np.ndarray]:
         """Return the pairs (P, 2) that cross a split, and those whose labels differ."""
@@ -58,32 +60,35 @@ class Result:
         return {"leaks": np.concatenate(leaks), "conflicts": conflicts_in(manifest)}
 
     def listed(self) -> dict[str, MetricAccumulator]:
-        """Return the cards that together have each sample once, by the manifest's splits."""
-        if "cv" in self.cards:
-            return {"train": self.cards["cv"], "test": self.cards["test"]}
-        return self.cards
+        """Return the meters that together have each sample once, by the manifest's splits."""
+        if "cv" in self.meters:
+            return {"train": self.meters["cv"], "test": self.meters["test"]}
+        return self.meters
 
     def readable(self) -> dict[str, np.ndarray]:
         """Return the ids of each split's readable samples, whether they were scored or not."""
         ids = ids_of(self.listed())
-        if "train" in self.cards:
+        if "train" in self.meters:
             ids["train"] = self.channels[0].splits.train.originals().ids
         return ids
 
     def metrics(self, manifest: Manifest, seconds: dict[str, float]) -> dict[str, Any]:
         """Return the contents of ``metrics.json``."""
         warnings = [warning for each in self.leaks for warning in each.warnings()]
-        warnings += [*self.warnings, *data_warnings(self.model, self.cards, manifest, self.skipped)]
-        ids = self.readable() | {s: c.data.ids for s, c in self.cards.items() if s != "train"}
-        metrics = _summaries(self.cards) | {"warnings": [each._asdict() for each in warnings]}
+        warnings += [
+            *self.warnings,
+            *data_warnings(self.model, self.meters, manifest, self.skipped),
+        ]
+        ids = self.readable() | {s: c.data.ids for s, c in self.meters.items() if s != "train"}
+        metrics = _summaries(self.meters) | {"warnings": [each._asdict() for each in warnings]}
         if clean := self.without_copies():
-            metrics |= {name: card.summary() for name, card in clean.items()}
-            metrics["new_samples"] = {name: card.count for name, card in clean.items()}
+            metrics |= {name: meter.summary() for name, meter in clean.items()}
+            metrics["new_samples"] = {name: meter.count for name, meter in clean.items()}
         metrics |= self.choices() | self.details
         if manifest.folds is not None:
             metrics["folds"] = {"count": manifest.fold_count, "shared": self._shared()}
         if (groups := manifest.split_groups) is not None:
-            metrics["groups"] = {s: len(np.unique(groups[ids[s]])) for s in self.cards}
+            metrics["groups"] = {s: len(np.unique(groups[ids[s]])) for s in self.meters}
         pairs = self.near_copies(manifest).items()
         metrics["near_copies"] = {name: _paths(manifest, each[:_PAIRS]) for name, each in pairs}
         return metrics | {
@@ -105,9 +110,9 @@ class Result:
             channels = self.model.channels
             metrics["channels"] = [
                 {"name": encoder.name, "share": channel.share}
-                | _summaries(cards)
+                | _summaries(meters)
                 | _choices(fitted)
-                for encoder, channel, cards, fitted in zip(
+                for encoder, channel, meters, fitted in zip(
                     encoders_of(channels), channels, self.alone, self.fits, strict=True
                 )
             ]
@@ -133,7 +138,7 @@ def _paths(manifest: Manifest, pairs: np.ndarray) -> list[list[str]]:
 
 
 def find_skipped(
-    manifest: Manifest, kept: Mapping[str, np.ndarray], tolerance: Tolerance
+    manifest: Manifest, kept: Mapping[str, np.ndarray], tolerance: UnreadableLimit
 ) -> dict[int, str]:
     """Return why each row of these splits that is not among their ``kept`` ids was skipped."""
     missing = [np.setdiff1d(manifest.rows(split), ids).tolist() for split, ids in kept.items()]
@@ -144,12 +149,12 @@ def list_skipped(manifest: Manifest, skipped: Mapping[int, str]) -> list[dict[st
     return [{"path": manifest.samples[row].path, "reason": why} for row, why in skipped.items()]
 
 
-def ids_of(cards: Mapping[str, MetricAccumulator]) -> dict[str, np.ndarray]:
-    return {split: card.data.ids for split, card in cards.items()}
+def ids_of(meters: Mapping[str, MetricAccumulator]) -> dict[str, np.ndarray]:
+    return {split: meter.data.ids for split, meter in meters.items()}
 
 
-def _summaries(cards: Mapping[str, MetricAccumulator]) -> dict[str, Any]:
-    return {split: cards[split].summary() for split in ("val", "cv", "test") if split in cards}
+def _summaries(meters: Mapping[str, MetricAccumulator]) -> dict[str, Any]:
+    return {split: meters[split].summary() for split in ("val", "cv", "test") if split in meters}
 
 
 def _choices(fitted: FitResult) -> dict[str, Any]:

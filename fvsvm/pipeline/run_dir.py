@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from fvsvm.data.labels import first_few
-from fvsvm.model.io import FILE_NAME as MODEL
+from fvsvm.model.io import MODEL_FILE as MODEL
 from fvsvm.model.io import read_tensors
 from fvsvm.runtime import distributed
 from fvsvm.runtime.errors import FvsvmError
@@ -27,7 +27,7 @@ from fvsvm.runtime.files import (
     replacing,
     require_writable,
 )
-from fvsvm.runtime.formats import CONFIG, METRICS, RUN_MARK, STATE, read_metrics, run_id_of
+from fvsvm.runtime.formats import CONFIG, METRICS, RUN_MARK, UPDATE_FILE, read_metrics, run_id_of
 from fvsvm.runtime.logging import log, quiet
 
 _LOCK = ".fvsvm-lock"
@@ -59,7 +59,7 @@ class RunDir:
         self._identity, self._overwrite = identity, overwrite
         self.files = [*files, METRICS, CONFIG]
         # What a run that it replaces may have written, and this one does not.
-        self._outdated = [name for name in (*optional, STATE) if name not in files]
+        self._outdated = [name for name in (*optional, UPDATE_FILE) if name not in files]
         self._damaged: set[str] = set()
 
     def run_once(
@@ -106,7 +106,9 @@ class RunDir:
             return None
         metrics = read_metrics(self.path)
         self._require_same_run()
-        is_complete = {*self.present_files(), STATE} >= {*self.files}  # an update can do without
+        is_complete = {*self.present_files(), UPDATE_FILE} >= {
+            *self.files
+        }  # an update can do without
         return metrics if metrics and is_complete and self._has_sound_model() else None
 
     def _require_same_run(self) -> None:

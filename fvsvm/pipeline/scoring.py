@@ -12,7 +12,7 @@ from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.manifest import Manifest, Sample, images_of
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import Encoder
-from fvsvm.model.encoding import batched, encode_side_by_side
+from fvsvm.model.encoding import batched, encode_channels
 from fvsvm.model.inference import Channel, encoders_of, score_by_channel, score_vectors
 from fvsvm.model.model import Model
 from fvsvm.pipeline.vectors import Extractor, require_aligned
@@ -24,7 +24,7 @@ from fvsvm.runtime.files import digest
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.store.compression import fits_uncompressed
 from fvsvm.store.dataset import Dataset, sample_rows
-from fvsvm.store.reader import Reader, cuts_of
+from fvsvm.store.reader import Reader, block_slices
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.config import DEVICE_BLOCK
 
@@ -34,14 +34,14 @@ _TIMED_SAMPLES, _TIMED_ROWS = 24, 1024  # on which encoding and scoring are time
 _QUIET = 200  # so many blocks need no progress bar
 
 _Blocks = Iterator[tuple[Tensor, np.ndarray]]  # scores (B, channels, C), and their rows of the data
-# Makes a dataset's empty cards: one for the whole scores, and perhaps one for each channel's.
+# Makes a dataset's empty meters: one for the whole scores, and perhaps one for each channel's.
 AccumulatorFactory = Callable[[Dataset], list[MetricAccumulator]]
 
 
 def accumulator_factory(
     model: Model, *, with_map: bool = False, by_channel: bool = False
 ) -> AccumulatorFactory:
-    """Return what makes a dataset's empty cards: the model's, and perhaps each channel's."""
+    """Return what makes a dataset's empty meters: the model's, and perhaps each channel's."""
     probabilities = None if model.calibration.multilabel else model.calibration.probabilities
 
     def new(data: Dataset) -> list[MetricAccumulator]:
@@ -58,10 +58,10 @@ def score_stored(
     """Score stored vectors: a dataset for each channel, or one that has theirs side by side."""
     block = _block_size(model)
     with distributed.failing_together():
-        cards = retry_on_oom(
+        meters = retry_on_oom(
             lambda: _tally(new(stored[0]), _from_store(model, title, stored, block)), block.halve
         )
-    return _joined(cards, new(stored[0]))
+    return _joined(meters, new(stored[0]))
 
 
 def score_samples(
@@ -80,28 +80,28 @@ def score_samples(
 
     def score(piece: range) -> tuple[list[list[dict[str, Tensor]]], dict[int, str]]:
         reasons: dict[int, str] = {}
-        cards = _tally(new(data), _streamed(model, data, piece, manifest, workspace, reasons))
-        saved = [[{k: torch.tensor(v) for k, v in b.items()} for b in c.blocks()] for c in cards]
+        meters = _tally(new(data), _streamed(model, data, piece, manifest, workspace, reasons))
+        saved = [[{k: torch.tensor(v) for k, v in b.items()} for b in c.blocks()] for c in meters]
         return saved, reasons
 
-    own, cards, unreadable = range(len(data))[distributed.shard(len(data))], new(data), {}
+    own, meters, unreadable = range(len(data))[distributed.shard(len(data))], new(data), {}
     sums = [(each.weight.sum().item(), each.bias.sum().item()) for each in model.channels]
     with (
         distributed.failing_together(),
         progress_bar(f"Vectors ({title})", "samples", total=len(own)) as bar,
     ):
-        for piece in (own[cut] for cut in cuts_of(len(own), _PIECE)):
+        for piece in (own[cut] for cut in block_slices(len(own), _PIECE)):
             saved, reasons = workspace.checkpoints.remember(
                 digest([title, sums, piece.start]), partial(score, piece)
             )
-            for card, blocks in zip(cards, saved, strict=True):
+            for meter, blocks in zip(meters, saved, strict=True):
                 for block in blocks:
-                    card.extend({name: values.numpy() for name, values in block.items()})
+                    meter.extend({name: values.numpy() for name, values in block.items()})
             unreadable.update(reasons)
             bar.update(len(piece))
     every = [pair for each in distributed.all_gather(unreadable) for pair in each.items()]
     workspace.note_unreadable((manifest.samples[row], reason) for row, reason in every)
-    return _joined(cards, new(data))
+    return _joined(meters, new(data))
 
 
 def seconds_to_score(stored: Sequence[Dataset], device: torch.device) -> float:
@@ -119,9 +119,9 @@ def seconds_to_score(stored: Sequence[Dataset], device: torch.device) -> float:
 def seconds_to_encode(encoders: Sequence[Encoder], samples: Sequence[Sample]) -> float:
     """Measure the time to encode one sample, on a few of these and without the cache."""
     images = images_of([samples[row] for row in sample_rows(len(samples), _TIMED_SAMPLES)])
-    list(encode_side_by_side(encoders, images[:1]))  # loads the kernels
+    list(encode_channels(encoders, images[:1]))  # loads the kernels
     start = time.perf_counter()
-    list(encode_side_by_side(encoders, images))
+    list(encode_channels(encoders, images))
     return (time.perf_counter() - start) / len(images)
 
 
@@ -190,28 +190,28 @@ def _block_size(model: Model) -> BlockSize:
 def _from_store(model: Model, title: str, stored: Sequence[Dataset], block: BlockSize) -> _Blocks:
     channels, count = model.channels, len(stored[0])
     rows, device = np.arange(count)[distributed.shard(count)], channels[0].bias.device
-    cuts = cuts_of(len(rows), block.rows)
+    cuts = block_slices(len(rows), block.rows)
     readers = [Reader(d.vectors, device, share=block.share).blocks(rows, cuts) for d in stored]
     counted = progress_bar(f"Scores ({title})", "blocks", cuts) if len(cuts) > _QUIET else cuts
     for cut, *vectors in zip(counted, *readers, strict=True):
         yield score_vectors(channels, vectors), rows[cut]
 
 
-def _tally(cards: list[MetricAccumulator], blocks: _Blocks) -> list[MetricAccumulator]:
+def _tally(meters: list[MetricAccumulator], blocks: _Blocks) -> list[MetricAccumulator]:
     for block, rows in blocks:
         parts = block.sum(1, keepdim=True), *block.split(1, 1)
-        for card, scores in zip(cards, parts, strict=False):
-            card.add(scores, rows)
-    return cards
+        for meter, scores in zip(meters, parts, strict=False):
+            meter.add(scores, rows)
+    return meters
 
 
 def _joined(
     own: list[MetricAccumulator], empty: list[MetricAccumulator]
 ) -> list[MetricAccumulator]:
-    """Gather each rank's cards into the ``empty`` ones."""
+    """Gather each rank's meters into the ``empty`` ones."""
     if distributed.world_size() == 1:
         return own
-    for card, part in zip(empty, own, strict=True):
+    for meter, part in zip(empty, own, strict=True):
         for block in distributed.relay(part.blocks()):
-            card.extend(block)
+            meter.extend(block)
     return empty

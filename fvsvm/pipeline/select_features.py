@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm.data.images.statistics import usual_pixels
+from fvsvm.data.images.statistics import median_pixels
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import PRECISIONS
@@ -62,7 +62,7 @@ def train_with(
 
 
 class _Trial(NamedTuple):
-    card: MetricAccumulator  # of the samples that tuned it
+    meter: MetricAccumulator  # of the samples that tuned it
     metric: str
     milliseconds: float  # to encode a sample
     encoding: float  # seconds that the whole run would still need for its vectors,
@@ -87,7 +87,7 @@ class _Comparison:
         self._settings = settings._replace(sgd=replace(settings.sgd, refit=False))
         self._workspace = workspace
         is_bags = bool(manifest.bag_dimension)
-        pixels = 0 if is_bags else usual_pixels(manifest.take(manifest.used_rows()))
+        pixels = 0 if is_bags else median_pixels(manifest.take(manifest.used_rows()))
         count = len(self._thinned.used_rows())
         self._presets = candidates.suited(count, is_bags=is_bags, pixels=pixels)
         self._trials: dict[str, _Trial] = {}
@@ -155,7 +155,7 @@ class _Comparison:
             if features.network and features.network in str(error):
                 self._lacking[features.network] = str(error)
             return str(error)
-        if not trial.card.count:
+        if not trial.meter.count:
             raise FvsvmError(
                 "features=auto has no validation samples to compare presets on: name a preset, or "
                 "keep data.val_fraction above 0 and sgd.early_stopping true."
@@ -186,10 +186,10 @@ class _Comparison:
 
         assert result.trained is not None
         metric = result.fits[0].curves["metric"]
-        (card,) = result.trained.tuning_cards(
+        (meter,) = result.trained.tuning_meters(
             accumulator_factory(result.model, with_map=metric in PRECISIONS)
         )
-        return _Trial(card, metric, *distributed.run_on_rank_zero(costs), bool(deadline.cuts))
+        return _Trial(meter, metric, *distributed.run_on_rank_zero(costs), bool(deadline.cuts))
 
     def _time_left(self) -> float:
         return distributed.broadcast(self._workspace.deadline.seconds_left())
@@ -206,14 +206,16 @@ class _Comparison:
 
     def _common(self) -> np.ndarray:
         """Return the ids that validated every preset. A quick search has fewer folds."""
-        ids = [trial.card.data.ids for trial in self._trials.values()]
+        ids = [trial.meter.data.ids for trial in self._trials.values()]
         return reduce(np.intersect1d, ids) if ids else np.empty(0, int)
 
     def _values(self) -> dict[str, float]:
         """Return each preset's metric on the samples that validated them all."""
         common, weights, values = self._common(), self._settings.sgd.class_weights(), {}
-        for name, (card, metric, *_) in self._trials.items():
-            values[name] = card.part(np.isin(card.data.ids, common)).metrics(weights)[metric].item()
+        for name, (meter, metric, *_) in self._trials.items():
+            values[name] = (
+                meter.part(np.isin(meter.data.ids, common)).metrics(weights)[metric].item()
+            )
         return distributed.broadcast(values)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fvsvm.data.manifest import Manifest
-from fvsvm.data.splits import origin_of
+from fvsvm.data.splits import split_provenance
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import PRECISIONS
-from fvsvm.model.model import with_record
+from fvsvm.model.model import with_training_record
 from fvsvm.pipeline.channels import ChannelData, encode_splits, storage_of
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.cross_validate import out_of_fold, recheck_labels
@@ -73,18 +73,20 @@ def train_model(
             inherited=inherited,
         )
     origin = {"updated": True} if inherited else _origin(manifest, settings)
-    trained = trained._replace(model=with_record(trained.model, origin, record))
+    trained = trained._replace(model=with_training_record(trained.model, origin, record))
 
     result = _score(trained, channels, manifest, settings, workspace, inherited)
     if detailed:
         with stopwatch.stage("scoring"):
             if manifest.folds is None:
-                result.cards = {"train": _predict_training(result, inherited)} | result.cards
+                result.meters = {"train": _predict_training(result, inherited)} | result.meters
             compression = plan.compression.name
             storage = storage_of(channels, manifest, compression, workspace)
             result.details = {"compression": compression, "storage": storage}
-    shown = [(s, card) for s, card in result.held_out().items() if s in (result.headline(), "test")]
-    result.leaks = [Leaks(manifest, split, card) for split, card in shown]
+    shown = [
+        (s, meter) for s, meter in result.held_out().items() if s in (result.headline(), "test")
+    ]
+    result.leaks = [Leaks(manifest, split, meter) for split, meter in shown]
     result.skipped = find_skipped(manifest, result.readable(), workspace.tolerance)
     return _with_cuts(result, workspace)
 
@@ -102,12 +104,12 @@ def train_on_vectors(
         trained = train_channels(channels, settings, workspace, with_objective=with_objective)
     with_map = settings.sgd.metric in PRECISIONS
     with workspace.stopwatch.stage("scoring"):
-        (val,) = trained.val_cards(splits, lambda d: [MetricAccumulator(d, with_map=with_map)])
-        cards = {"val": val}
+        (val,) = trained.val_meters(splits, lambda d: [MetricAccumulator(d, with_map=with_map)])
+        meters = {"val": val}
         if splits.test:
             new = accumulator_factory(trained.model, with_map=with_map)
-            (cards["test"],) = score_stored(trained.model, "test", [splits.test], new)
-    return _with_cuts(Result(trained.model, cards, trained.fits), workspace)
+            (meters["test"],) = score_stored(trained.model, "test", [splits.test], new)
+    return _with_cuts(Result(trained.model, meters, trained.fits), workspace)
 
 
 def _seconds_after_training(
@@ -143,18 +145,18 @@ def _score(
     """Score the validation samples or the folds, and the test samples."""
     model, with_map = trained.model, settings.sgd.metric in PRECISIONS
     new = accumulator_factory(model, with_map=with_map, by_channel=True)
-    cards: dict[str, list[MetricAccumulator]] = {}  # the model's, and then each channel's
+    meters: dict[str, list[MetricAccumulator]] = {}  # the model's, and then each channel's
     if (folds := manifest.folds) is not None:
         with workspace.stopwatch.stage("folds"):
-            cards["val"] = trained.tuning_cards(new)
-            cards["cv"] = out_of_fold(channels, folds, settings, model, new, workspace, inherited)
-            recheck_labels(cards["cv"][0], channels)
+            meters["val"] = trained.tuning_meters(new)
+            meters["cv"] = out_of_fold(channels, folds, settings, model, new, workspace, inherited)
+            recheck_labels(meters["cv"][0], channels)
     with workspace.stopwatch.stage("scoring"):
         if folds is None:
-            cards["val"] = trained.val_cards(channels[0].splits, new)
+            meters["val"] = trained.val_meters(channels[0].splits, new)
         data = ClassIndex(manifest, model.classes).dataset("test")
-        cards["test"] = score_samples(model, "test", data, manifest, workspace, new)
-    own = [dict(zip(cards, each, strict=True)) for each in zip(*cards.values(), strict=True)]
+        meters["test"] = score_samples(model, "test", data, manifest, workspace, new)
+    own = [dict(zip(meters, each, strict=True)) for each in zip(*meters.values(), strict=True)]
     return Result(model, own[0], trained.fits, own[1:], channels, trained)
 
 
@@ -163,10 +165,10 @@ def _predict_training(result: Result, inherited: Sequence[Inherited]) -> MetricA
     stored = [channel.splits.train.originals() for channel in result.channels]
     if inherited:
         stored = [data.take(np.isin(data.ids, inherited[0].warm_start.new_ids)) for data in stored]
-    (card,) = score_stored(
-        result.model, "train", stored, lambda d: [MetricAccumulator(d, guesses_only=True)]
+    (meter,) = score_stored(
+        result.model, "train", stored, lambda d: [MetricAccumulator(d, predictions_only=True)]
     )
-    return card
+    return meter
 
 
 def _with_cuts(result: Result, workspace: Workspace) -> Result:
@@ -180,5 +182,5 @@ def _origin(manifest: Manifest, settings: Settings) -> dict[str, Any]:
     """Return what lets ``evaluate`` and ``fuse`` draw the same splits again."""
     if manifest.draw is None:
         return {}
-    refit_on = [manifest.listing_of("val")] if settings.sgd.refit else []
-    return origin_of(manifest) | {"refit_on": refit_on}
+    refit_on = [manifest.split_listing_hash("val")] if settings.sgd.refit else []
+    return split_provenance(manifest) | {"refit_on": refit_on}

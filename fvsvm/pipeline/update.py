@@ -12,7 +12,7 @@ from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.manifest import Manifest
 from fvsvm.data.splits import draw_folds, extend_splits
 from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.evaluation.report.page import what_changed
+from fvsvm.evaluation.report.page import describe_changes
 from fvsvm.model.io import TrainedOn
 from fvsvm.model.model import Model, trained_on
 from fvsvm.pipeline.config import Settings
@@ -85,21 +85,21 @@ class Changes:
             "removed": int(self._before.present.sum()) - kept,
         }
 
-    def common(self, card: MetricAccumulator) -> np.ndarray:
-        """Return which (N,) of a card's samples the earlier run held out too, unchanged."""
+    def common(self, meter: MetricAccumulator) -> np.ndarray:
+        """Return which (N,) of a meter's samples the earlier run held out too, unchanged."""
         return (self._match.is_kept & ~self._is_changed & (self._then.predicted != 0))[
-            card.data.ids
+            meter.data.ids
         ]
 
-    def movement(self, card: MetricAccumulator) -> dict[str, Any]:
+    def movement(self, meter: MetricAccumulator) -> dict[str, Any]:
         """Return top-1 before and after on such samples, by today's labels."""
-        labels, guesses = card.labels, self._then.predicted[card.data.ids]
+        labels, guesses = meter.labels, self._then.predicted[meter.data.ids]
         rows, classes = labels.positives()
         was_right = (
             np.bincount(rows, guesses[rows] == name_checksums(labels.names)[classes], len(labels))
             > 0
         )
-        is_right = card.column("rank")[:, 0] == 0
+        is_right = meter.column("rank")[:, 0] == 0
         return {
             "metric": "top1",
             "before": was_right.mean().item(),
@@ -159,7 +159,7 @@ def update_model(
         before = earlier.samples(listed, now, workspace)
         changes = Changes(name, before, now, are_vectors=bool(listed.matrices))
         manifest = changes.split(listed, draw, folds)
-    log.info(what_changed(name, changes.counts()))
+    log.info(describe_changes(name, changes.counts()))
 
     settings = settings._replace(
         features=settings.features and replace(settings.features, from_model=str(earlier.folder)),
@@ -192,15 +192,15 @@ def _compare(
 ) -> dict[str, Any] | None:
     """Return the figure before and after, on the first split that both runs held samples of."""
     for split, whole in result.held_out().items():
-        if not (card := whole.part(changes.common(whole))).count:
+        if not (meter := whole.part(changes.common(whole))).count:
             continue
-        found = {"split": split, "samples": card.count}
-        if not (card.labels.multilabel and split == "test"):
-            return found | changes.movement(card)
-        part = manifest.with_splits(test=card.data.ids)
+        found = {"split": split, "samples": meter.count}
+        if not (meter.labels.multilabel and split == "test"):
+            return found | changes.movement(meter)
+        part = manifest.with_splits(test=meter.data.ids)
         data, new = ClassIndex(part, old.classes).dataset("test"), accumulator_factory(old)
         with workspace.stopwatch.stage("scoring"):
-            (old_card,) = score_samples(old, "old test", data, part, workspace, new)
-        before, after = (each.metrics()["map"].item() for each in (old_card, card))
+            (old_meter,) = score_samples(old, "old test", data, part, workspace, new)
+        before, after = (each.metrics()["map"].item() for each in (old_meter, meter))
         return found | {"metric": "map", "before": before, "after": after}
     return None

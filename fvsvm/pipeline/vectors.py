@@ -16,15 +16,15 @@ from fvsvm.model.encoding import Row, encode_images, read_input
 from fvsvm.pipeline.hashing import has_changed
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
-from fvsvm.runtime.compute import map_for
-from fvsvm.runtime.errors import NONE_READABLE, FvsvmError, SharedError
+from fvsvm.runtime.compute import map_on_device
+from fvsvm.runtime.errors import NO_READABLE_SAMPLES, FvsvmError, SharedError
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.store.cache import Cache
 from fvsvm.store.codecs.base import Codec, Uncompressed
 from fvsvm.store.compression import TRAINING_VECTORS, CompressionSettings
 from fvsvm.store.dataset import Dataset
 from fvsvm.store.index import RowIndex
-from fvsvm.store.reader import Reader, cuts_of
+from fvsvm.store.reader import Reader, block_slices
 from fvsvm.store.shards import Layout, fill_shards, mapped
 from fvsvm.store.vectors import VectorSet
 
@@ -79,7 +79,9 @@ class Extractor:
 
         index = self._index(recipe, data, codec) if self.borrows else None
         name = Cache.name_of([recipe, self._fingerprint(data)]) if index else ""
-        if not index or not (lent := distributed.run_on_rank_zero(lambda: index.borrowable(name))):
+        if not index or not (
+            lent := distributed.run_on_rank_zero(lambda: index.reusable_rows(name))
+        ):
             return own_entry(data)
         layout, places = _layout(len(data), codec), np.concatenate([e.places for e in lent])
         shards = [_decoding([mapped(e.path, e.size, layout)], codec).take(e.rows) for e in lent]
@@ -104,7 +106,7 @@ class Extractor:
             title, after = "Vectors (quantizer)", (1 + later) * len(data) / len(chosen) - 1
             exact = self._encode(work / "sample", title, chosen, self._uncompressed, later=after)
             if not len(exact):
-                raise SharedError(NONE_READABLE)
+                raise SharedError(NO_READABLE_SAMPLES)
             codec = kind.fit(exact.vectors, seed, work / "centroids")
             self.extract("Codes", chosen, codec, exact=exact)
             return codec.cpu().state_dict()
@@ -145,7 +147,7 @@ class Extractor:
         keys = self.workspace.keys(samples).keys if self.workspace.cache else None
         columns = slice(None)
         if exact is None and len(encoder.poolings) == 1:  # one pass over the tiles serves each one
-            both = Extractor(encoder.pooled_by(*POOLINGS), self.manifest, self.workspace)
+            both = Extractor(encoder.with_poolings(*POOLINGS), self.manifest, self.workspace)
             exact = both.extract(title, data, mirror=mirror, later=later)
             columns = both.encoder.columns()[encoder.poolings[0]]
 
@@ -239,11 +241,11 @@ def _coded(
     device: torch.device,
     columns: slice = slice(None),
 ) -> Iterator[np.ndarray]:
-    cuts = cuts_of(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
+    cuts = block_slices(len(rows), max(_BLOCK_VALUES // vectors.dimension, 16))
     reader = Reader(vectors, device, share=1 / 16)  # rows that are in order need no long windows
     blocks, encode = reader.blocks(rows, cuts), codec.to(device).encode
     own = (block[:, columns].contiguous() for block in blocks)
-    for block in map_for(device, lambda block: encode(block.float()).numpy(force=True), own):
+    for block in map_on_device(device, lambda block: encode(block.float()).numpy(force=True), own):
         yield from block
 
 

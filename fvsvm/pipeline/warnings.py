@@ -10,9 +10,9 @@ from fvsvm.data.inputs import ImageInput
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, is_flattered
+from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, is_inflated_by_copies
 from fvsvm.features.descriptors.base import Descriptor
-from fvsvm.model.encoding import input_of
+from fvsvm.model.encoding import input_kind
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
 from fvsvm.runtime.clock import Deadline
@@ -32,7 +32,7 @@ def image_warnings(
     descriptors: Sequence[Descriptor], samples: Sequence[Sample]
 ) -> Iterator[tuple[str, str]]:
     """Yield a kind and a message for each way in which the features miss what the images show."""
-    inputs = [each for each in map(input_of, descriptors) if isinstance(each, ImageInput)]
+    inputs = [each for each in map(input_kind, descriptors) if isinstance(each, ImageInput)]
     if not inputs:
         return
     closest = max(inputs, key=lambda each: each.max_pixels)
@@ -67,15 +67,15 @@ class RunWarning(NamedTuple):
 
 def data_warnings(
     model: Model,
-    cards: Mapping[str, MetricAccumulator],
+    meters: Mapping[str, MetricAccumulator],
     manifest: Manifest,
     skipped: Mapping[int, str],
 ) -> Iterator[RunWarning]:
     """Yield the warnings about the data that any command's result may need."""
     yield from _untrained(model, manifest)
     yield from _few_groups(manifest)
-    if split := headline_split(split for split, card in cards.items() if card.count):
-        yield from _untested(cards[split], split)
+    if split := headline_split(split for split, meter in meters.items() if meter.count):
+        yield from _untested(meters[split], split)
     if skipped:
         row, reason = next(iter(skipped.items()))
         yield RunWarning(
@@ -104,24 +104,24 @@ def cut_short(deadline: Deadline, stopped_in: int | None) -> Iterator[RunWarning
         )
 
 
-def _figure_of(card: MetricAccumulator) -> tuple[str, float]:
+def _figure_of(meter: MetricAccumulator) -> tuple[str, float]:
     """Return the name and the value of the figure by which samples are compared with others."""
-    key, name = ("map", "mAP") if card.labels.multilabel else ("top1", "Top-1")
-    return name, card.metrics()[key].item()
+    key, name = ("map", "mAP") if meter.labels.multilabel else ("top1", "Top-1")
+    return name, meter.metrics()[key].item()
 
 
-def flatters(card: MetricAccumulator, is_tainted: np.ndarray) -> bool:
-    """Return whether these (N,) of a card's samples raise its figure."""
-    whole = card.summary() if is_tainted.any() else None
-    return whole is not None and is_flattered(whole, card.part(~is_tainted).summary())
+def inflates_figure(meter: MetricAccumulator, is_tainted: np.ndarray) -> bool:
+    """Return whether these (N,) of a meter's samples raise its figure."""
+    whole = meter.summary() if is_tainted.any() else None
+    return whole is not None and is_inflated_by_copies(whole, meter.part(~is_tainted).summary())
 
 
-def with_and_without(card: MetricAccumulator, is_tainted: np.ndarray) -> str:
-    """Return a sentence with the figure on all of a card's samples, and on the rest."""
-    name, whole = _figure_of(card)
+def with_and_without(meter: MetricAccumulator, is_tainted: np.ndarray) -> str:
+    """Return a sentence with the figure on all of a meter's samples, and on the rest."""
+    name, whole = _figure_of(meter)
     if is_tainted.all():
         return f"None is left to check the {whole:.1%} against."
-    rest = card.part(~is_tainted)
+    rest = meter.part(~is_tainted)
     _, without = _figure_of(rest)
     return f"{name} is {whole:.1%} with them, and {without:.1%} on the other {rest.count:,}."
 
@@ -159,8 +159,8 @@ def _few_groups(manifest: Manifest) -> Iterator[RunWarning]:
         )
 
 
-def _untested(card: MetricAccumulator, split: str) -> Iterator[RunWarning]:
-    labels = card.labels
+def _untested(meter: MetricAccumulator, split: str) -> Iterator[RunWarning]:
+    labels = meter.labels
     pairs = zip(labels.names[: labels.classes], labels.sizes(), strict=False)
     if absent := [name for name, size in pairs if not size]:
         cure = " data.folds=5 scores every sample." if split != "cv" else ""

@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from fvsvm.data.images.loading import NoTolerance, Tolerance
+from fvsvm.data.images.loading import RaiseOnUnreadable, UnreadableLimit
 from fvsvm.data.manifest import Sample
-from fvsvm.pipeline.hashing import Keyed, SampleKeys
+from fvsvm.pipeline.hashing import ContentKeys, SampleKeys
 from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline, Stopwatch
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest, require_writable
-from fvsvm.store.cache import Cache, remove_own
+from fvsvm.store.cache import Cache, remove_cache_files
 
 _CHECKPOINT_VERSION = 5  # raise it with any change to what training saves
 
@@ -31,8 +31,8 @@ class Workspace:
     device: torch.device
     cache: Cache | None  # that outlasts the run
     store: Callable[[], Cache]  # that cache, or else a temporary one
-    keys: Callable[[Sequence[Sample]], Keyed]  # hashes the samples' contents, each once
-    tolerance: Tolerance  # for unreadable samples
+    keys: Callable[[Sequence[Sample]], ContentKeys]  # hashes the samples' contents, each once
+    tolerance: UnreadableLimit  # for unreadable samples
     stopwatch: Stopwatch
     deadline: Deadline
     output: Path | None  # the run's folder, if it has one
@@ -105,7 +105,7 @@ def open_workspace(
     device: torch.device,
     cache: Cache | None = None,
     *,
-    tolerance: Tolerance | None = None,
+    tolerance: UnreadableLimit | None = None,
     stopwatch: Stopwatch | None = None,
     deadline: Deadline = NO_DEADLINE,
     output: Path | None = None,
@@ -125,7 +125,7 @@ def open_workspace(
             folder = tempfile.TemporaryDirectory(prefix="fvsvm-", ignore_cleanup_errors=True)
             return Cache(Path(exits.enter_context(folder)))
 
-        tolerance, stopwatch = tolerance or NoTolerance(), stopwatch or Stopwatch()
+        tolerance, stopwatch = tolerance or RaiseOnUnreadable(), stopwatch or Stopwatch()
         keys = SampleKeys(cache).of
         workspace = Workspace(
             device, cache, store, keys, tolerance, stopwatch, deadline, output, check_resources
@@ -141,7 +141,7 @@ def open_workspace(
 
 def _remove_work(folder: Path) -> None:
     with suppress(OSError):  # Windows cannot remove a shard that is still mapped
-        remove_own(folder)
+        remove_cache_files(folder)
 
 
 def _require_shared(folder: Path) -> None:

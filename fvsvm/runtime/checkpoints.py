@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from fvsvm.runtime.files import is_intact, with_checksum
+from fvsvm.runtime.files import is_intact, writing_with_crc
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Checkpoints(NamedTuple):
         """Save a state whole, with a checksum."""
         if self.folder is None:
             return
-        with with_checksum(self.folder / f"{name}.pt") as file:
+        with writing_with_crc(self.folder / f"{name}.pt") as file:
             try:
                 torch.save(state, file)
             except RuntimeError as error:  # torch hides a full disk behind an error of its own

@@ -1,20 +1,14 @@
-"""How numerical work runs: compiled kernels, copies to a device, and pools of threads."""
+"""How numerical work runs: compiled kernels, matrix products and copies to a device."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
-from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from fvsvm.runtime.devices import explaining_full_gpu, full_precision
-from fvsvm.runtime.machine import cores
-from fvsvm.runtime.threads import set_own_threads
+from fvsvm.runtime.threads import parallel_map
 
 HAS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # and nothing wider
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -25,7 +19,6 @@ _ONEDNN_ROWS, _ONEDNN_WORK = 512, 1 << 26
 # Samples that a network's thread takes together. Shards hold whole tasks, so that a resumed run
 # makes the batches of an unbroken one.
 TASK_ROWS = 16
-_THREAD_WORK = 1 << 20  # values, which take a few times as long as waking a thread
 _RANDOM_FUNCTIONS = ("rand", "randn", "normal_", "uniform_", "kaiming_uniform_", "trunc_normal_")
 
 T = TypeVar("T")
@@ -85,7 +78,7 @@ def computing() -> Iterator[None]:
         yield
 
 
-def empty_for(device: torch.device, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def pinned_empty(device: torch.device, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """Allocate host memory, pinned if it is bound for a GPU, so that its copy need not wait."""
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
@@ -95,106 +88,14 @@ def to_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
 
 
-def limit_threads(threads: int | None) -> None:
-    """Bound the pools of torch, BLAS and OpenMP. fvsvm's own pools follow torch's.
-
-    Torch starts with a thread for each of the machine's cores, even in a container that has few.
-    """
-    if threads is not None or torch.get_num_threads() > cores():
-        from threadpoolctl import threadpool_limits
-
-        threads = min(threads or torch.get_num_threads(), cores())
-        threadpool_limits(threads)
-        torch.set_num_threads(threads)
-
-
-@contextmanager
-def within_cores() -> Iterator[None]:
-    """Keep this thread's torch to the allowed cores for a while, and leave other threads alone."""
-    before, allowed = torch.get_num_threads(), cores()
-    if before <= allowed:
-        yield
-        return
-    try:
-        set_own_threads(allowed)
-        yield
-    finally:
-        set_own_threads(before)
-
-
-class _Pool(ThreadPoolExecutor):
-    """A pool whose tasks see their caller's context variables, and use ``torch_threads``."""
-
-    def __init__(self, workers: int, torch_threads: int) -> None:
-        super().__init__(workers, "fvsvm", set_own_threads, (torch_threads,))
-
-    def submit(self, function: Callable[..., R], /, *given: Any, **named: Any) -> Future[R]:
-        return super().submit(copy_context().run, function, *given, **named)
-
-
-def prefetch(items: Iterable[T], depth: int = 2) -> Iterator[T]:
-    """Make the next few items on another thread, while the consumer works on this one."""
-    iterator, end = iter(items), object()
-    pool = _Pool(1, torch.get_num_threads())
-    pending = deque(pool.submit(next, iterator, end) for _ in range(depth))
-    try:
-        while (item := pending.popleft().result()) is not end:
-            pending.append(pool.submit(next, iterator, end))
-            yield cast(T, item)
-            del item
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-@cache
-def _workers(count: int, process: int) -> ThreadPoolExecutor:
-    """Return a lasting pool. A forked ``process`` lacks its parent's threads, so it has its own."""
-    return ThreadPoolExecutor(count, "fvsvm")
-
-
-def parallel_for(run: Callable[[slice], R], count: int, work: float) -> list[R]:
-    """Cut ``range(count)`` into a part for each thread, and ``run`` a kernel on all at once.
-
-    ``work`` is about the number of values that they touch in all. Little of it wakes few threads.
-    """
-    threads = torch.get_num_threads()
-    parts = max(int(min(threads, count, work / _THREAD_WORK)), 1)
-    own, *rest = (slice(count * n // parts, count * (n + 1) // parts) for n in range(parts))
-    others = [_workers(threads - 1, os.getpid()).submit(run, part) for part in rest]
-    return [run(own), *(each.result() for each in others)]
-
-
-def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Map in order over ``torch.get_num_threads()`` threads, a few items ahead of the consumer.
-
-    Torch is single-threaded inside a worker, so results do not depend on the number of threads.
-    """
-    return _map_on(torch.get_num_threads(), function, items)  # the caller's, not the consumer's
-
-
-def map_for(device: torch.device, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_on_device(
+    device: torch.device, function: Callable[[T], R], items: Iterable[T]
+) -> Iterator[R]:
     """Map in order: on every thread where compiled kernels do the work, and in turn on a GPU."""
     return parallel_map(function, items) if uses_cpu_kernels(device) else map(function, items)
 
 
-def _map_on(threads: int, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    if threads == 1:
-        yield from map(function, items)
-        return
-    pool = _Pool(threads, 1)
-    pending: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 3 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-class OwnGenerator(TorchFunctionMode):
+class LocalRngMode(TorchFunctionMode):
     """A context in which this thread draws initial weights from a generator of its own.
 
     ``fork_rng`` would rewind the global one, under the program's other threads too.

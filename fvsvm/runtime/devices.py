@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from fvsvm.runtime.errors import FvsvmError, first_line, is_host_full
+from fvsvm.runtime.errors import FvsvmError, first_line, is_host_oom
 from fvsvm.runtime.logging import log
 from fvsvm.runtime.machine import available_memory
 
@@ -33,8 +33,8 @@ if hasattr(os, "register_at_fork"):  # a thread that held the lock would not liv
 def find_device(name: str | torch.device) -> torch.device:
     """Turn ``auto``, ``cpu``, ``cuda`` or ``cuda:1`` into a device that works."""
     device = named_device(name)
-    if fault := fault_of(device):
-        return give_up_gpu(fault, is_auto=name == "auto")
+    if fault := device_fault(device):
+        return fall_back_to_cpu(fault, is_auto=name == "auto")
     return device
 
 
@@ -55,7 +55,7 @@ def named_device(name: str | torch.device) -> torch.device:
     return torch.device("cuda", int(index or 0))
 
 
-def fault_of(device: torch.device) -> str | None:
+def device_fault(device: torch.device) -> str | None:
     """Return why a small product fails on a device, or None. Torch lists cards it cannot use."""
     if device.type != "cuda":
         return None
@@ -67,7 +67,7 @@ def fault_of(device: torch.device) -> str | None:
     return None
 
 
-def give_up_gpu(fault: str, *, is_auto: bool) -> torch.device:
+def fall_back_to_cpu(fault: str, *, is_auto: bool) -> torch.device:
     """Fall back on the CPU with a warning, or refuse if the faulty GPU was asked for."""
     if not is_auto:
         raise FvsvmError(
@@ -86,7 +86,7 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + spare
 
 
-def whole_memory(device: torch.device) -> int:
+def gpu_total_memory(device: torch.device) -> int:
     """Return all of a GPU's bytes. Unlike the free ones, they are the same in every run."""
     return torch.cuda.mem_get_info(device)[1]
 
@@ -95,7 +95,7 @@ class GpuFullError(FvsvmError, torch.OutOfMemoryError):
     """The GPU is out of memory. It is torch's error too, for programs that catch that one."""
 
 
-def is_gpu_full(error: BaseException) -> bool:
+def is_gpu_oom(error: BaseException) -> bool:
     """Return whether an error means a full GPU. CUDA, cuBLAS and cuDNN each have their own."""
     says_so = re.search("CUDA.* out of memory|STATUS_.*ALLOC.*_FAILED", str(error))
     return isinstance(error, torch.OutOfMemoryError) or bool(says_so)
@@ -103,7 +103,7 @@ def is_gpu_full(error: BaseException) -> bool:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Return whether an error means a full GPU or host, for which no file or rank is to blame."""
-    return is_gpu_full(error) or is_host_full(error)
+    return is_gpu_oom(error) or is_host_oom(error)
 
 
 @contextmanager
@@ -112,7 +112,7 @@ def explaining_full_gpu() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, GpuFullError) or not is_gpu_full(error):
+        if isinstance(error, GpuFullError) or not is_gpu_oom(error):
             raise
         raise GpuFullError(
             "The GPU is out of memory: free some of it, use fewer dimensions "
@@ -126,7 +126,7 @@ def retry_on_oom(work: Callable[[], T], shrink: Callable[[], bool]) -> T:
         try:
             return work()
         except RuntimeError as error:
-            if not (is_gpu_full(error) and shrink()):
+            if not (is_gpu_oom(error) and shrink()):
                 raise
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any, TextIO
 
-NONE_READABLE = "None of the training samples can be read: check their files."
+NO_READABLE_SAMPLES = "None of the training samples can be read: check their files."
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
@@ -35,7 +35,7 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".:") or type(error).__name__
 
 
-def is_host_full(error: BaseException) -> bool:
+def is_host_oom(error: BaseException) -> bool:
     """Return whether an error means that the host's memory has run out."""
     says_so = re.search("can't allocate memory|bad_alloc", str(error))
     return isinstance(error, MemoryError) or bool(says_so)

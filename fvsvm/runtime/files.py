@@ -1,7 +1,7 @@
 """Writing files whole and never over somebody's work, with the paths and hashes that it takes.
 
 ``replacing`` is the one atomic write. ``writing_output`` adds the care for a user's edits, and
-``with_checksum`` the CRC by which the cache finds damage. ``write_csv`` writes every table.
+``writing_with_crc`` the CRC by which the cache finds damage. ``write_csv`` writes every table.
 """
 
 import csv
@@ -27,7 +27,9 @@ from fvsvm.runtime.logging import log
 _PACKAGE = Path(__file__).parents[1]  # a wheel has conf/ inside it, and a checkout beside it
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-ASIDE = ".fvsvm-aside-"  # begins the name of a hidden folder that holds an unfinished file
+TEMPORARY_PREFIX = (
+    ".fvsvm-aside-"  # begins the name of a hidden folder that holds an unfinished file
+)
 CHECKSUM_BYTES = 4  # of the CRC-32 that ends a file of the cache
 _READ_BYTES = 1 << 20
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")  # to a spreadsheet
@@ -110,7 +112,7 @@ def remove_abandoned(folder: Path, name: str | None = None) -> None:
     """
     from filelock import FileLock
 
-    for aside in list(folder.glob(f"{ASIDE}*")):
+    for aside in list(folder.glob(f"{TEMPORARY_PREFIX}*")):
         with suppress(OSError):  # its writer lives or has just finished, or it is another user's
             begun = {each.name for each in aside.iterdir()} - {_LOCK}
             is_young = not begun and time.time() - aside.stat().st_mtime < _UNLOCKED_SECONDS
@@ -122,12 +124,12 @@ def remove_abandoned(folder: Path, name: str | None = None) -> None:
 
 def _own_prefix() -> str:
     """Return the start of the names of this machine's folders aside."""
-    return f"{ASIDE}{digest(platform.node())[:8]}-"
+    return f"{TEMPORARY_PREFIX}{digest(platform.node())[:8]}-"
 
 
 def remove_leftovers(folder: Path) -> None:
     """Remove what a killed process had begun in a folder. The caller holds that folder's lock."""
-    for aside in list(folder.glob(f"{ASIDE}*")):
+    for aside in list(folder.glob(f"{TEMPORARY_PREFIX}*")):
         shutil.rmtree(aside, ignore_errors=True)
 
 
@@ -207,7 +209,7 @@ class _SummingWriter(io.BufferedWriter):
 
 
 @contextmanager
-def with_checksum(path: Path) -> Iterator[BinaryIO]:
+def writing_with_crc(path: Path) -> Iterator[BinaryIO]:
     """Yield a file to write from start to end, which then appears at ``path``, whole.
 
     It ends in a CRC-32 of its contents, its name and its folder's name, which ``is_intact`` checks.
@@ -219,7 +221,7 @@ def with_checksum(path: Path) -> Iterator[BinaryIO]:
 
 
 def is_intact(path: Path) -> bool:
-    """Return whether a file is there, and as ``with_checksum`` wrote it."""
+    """Return whether a file is there, and as ``writing_with_crc`` wrote it."""
     try:
         with path.open("rb") as file:
             size, crc = file.seek(0, os.SEEK_END) - CHECKSUM_BYTES, _crc_of_name(path)
@@ -248,6 +250,6 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
         writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row)
 
 
-def as_written(cell: str) -> str:
+def unescape_cell(cell: str) -> str:
     """Return the text that ``write_csv`` was given for a cell, without its added apostrophe."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

@@ -9,7 +9,7 @@ from fvsvm.runtime.errors import FvsvmError
 FORMAT_VERSION = 1  # of a folder, whose model states its own
 MODEL_FORMAT = 3
 CONFIG, METRICS = "config.yaml", "metrics.json"
-STATE = "update.safetensors"  # which the runs of earlier releases lack
+UPDATE_FILE = "update.safetensors"  # which the runs of earlier releases lack
 RUN_MARK = "# run "  # begins the config, before the run's id
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fvsvm.runtime.errors import is_positive, require
-from fvsvm.runtime.files import ASIDE, CHECKSUM_BYTES, digest, remove_leftovers
+from fvsvm.runtime.files import CHECKSUM_BYTES, TEMPORARY_PREFIX, digest, remove_leftovers
 from fvsvm.runtime.logging import format_bytes, log
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
@@ -182,7 +182,7 @@ def size_of(entry: Path) -> int:
     return total
 
 
-def remove_own(folder: Path) -> None:
+def remove_cache_files(folder: Path) -> None:
     """Remove the cache's own files below a folder, and the folders that are then empty."""
     for file in _cache_files(folder):
         file.unlink(missing_ok=True)
@@ -220,7 +220,7 @@ def _is_cache_file(path: Path) -> bool:
 
     A checkpoint has a common name, and is known by the checksum that follows torch's bytes.
     """
-    if path.parent.name.startswith(ASIDE) or _CACHE_FILE.fullmatch(path.name):
+    if path.parent.name.startswith(TEMPORARY_PREFIX) or _CACHE_FILE.fullmatch(path.name):
         return True
     if path.suffix != ".pt" or not path.is_file():
         return False
@@ -230,6 +230,6 @@ def _is_cache_file(path: Path) -> bool:
 
 
 def _remove(entry: Path) -> None:
-    remove_own(entry)
+    remove_cache_files(entry)
     with suppress(OSError):  # Windows keeps a file that is open
         entry.with_suffix(".lock").unlink()

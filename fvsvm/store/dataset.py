@@ -82,7 +82,7 @@ class Dataset:
         """Return True if any group has several samples."""
         return len(np.unique(self.groups)) < len(np.unique(self.ids))
 
-    def favours_classes(self) -> bool:
+    def weights_shift_classes(self) -> bool:
         """Return True if the weights move a twentieth of their sum between classes."""
         if self.weights is None:
             return False

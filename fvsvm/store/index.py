@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fvsvm.runtime.compute import parallel_map
-from fvsvm.runtime.files import CHECKSUM_BYTES, is_intact, with_checksum
+from fvsvm.runtime.files import CHECKSUM_BYTES, is_intact, writing_with_crc
+from fvsvm.runtime.threads import parallel_map
 from fvsvm.store.cache import Cache
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.store.shards import Layout, Stored, rows_in
 from fvsvm.store.vectors import VectorSet
 
@@ -41,7 +41,7 @@ class RowIndex:
         if len(self._keys) and not is_intact(entry / self._name):
             write_table(entry / self._name, self._keys)
 
-    def borrowable(self, own: str) -> list[Stored]:
+    def reusable_rows(self, own: str) -> list[Stored]:
         """Return the rows that can be read in place in other entries, each for one item.
 
         An entry counts only if at least half of its rows are wanted. None does if the items already
@@ -116,7 +116,7 @@ def vector_checksums(vectors: VectorSet) -> np.ndarray:
         block = vectors.read(rows[cut]).numpy().astype(np.float32, copy=False)
         return [checksum_of(row) for row in block]
 
-    cuts = cuts_of(len(rows), max(_TASK_VALUES // vectors.dimension, 1))
+    cuts = block_slices(len(rows), max(_TASK_VALUES // vectors.dimension, 1))
     tasks = parallel_map(some, cuts) if len(cuts) > 1 else map(some, cuts)
     return np.array([each for task in tasks for each in task], np.int64)
 
@@ -133,7 +133,7 @@ def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def write_table(path: Path, table: np.ndarray) -> None:
     """Write a table of int64, followed by its checksum."""
-    with with_checksum(path) as file:
+    with writing_with_crc(path) as file:
         file.write(table.astype("<i8").tobytes())
 
 

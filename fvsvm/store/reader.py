@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.runtime.compute import prefetch, to_device, uses_cpu_kernels
+from fvsvm.runtime.compute import to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import free_memory
+from fvsvm.runtime.threads import prefetch
 from fvsvm.store.vectors import Codes, VectorSet, decode, decode_into
 
 LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache
@@ -125,7 +126,7 @@ class Window:
         return picked
 
 
-def cuts_of(count: int, size: int) -> list[slice]:
+def block_slices(count: int, size: int) -> list[slice]:
     """Return the slices that cut ``count`` rows into blocks of ``size``."""
     return [slice(start, start + size) for start in range(0, count, size)]
 

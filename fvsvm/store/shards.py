@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fvsvm.runtime import distributed
-from fvsvm.runtime.compute import TASK_ROWS, parallel_map
-from fvsvm.runtime.files import CHECKSUM_BYTES, is_intact, with_checksum
+from fvsvm.runtime.compute import TASK_ROWS
+from fvsvm.runtime.files import CHECKSUM_BYTES, is_intact, writing_with_crc
 from fvsvm.runtime.logging import log
+from fvsvm.runtime.threads import parallel_map
 
 SHARD_BYTES = 256 << 20
 # A killed run loses a shard, so it should be short. But each open one takes a file descriptor.
@@ -146,7 +147,7 @@ def _cut(numbers: np.ndarray, layout: Layout) -> Iterator[range]:
 
 def _write(path: Path, span: range, items: Iterator[np.ndarray | str], layout: Layout) -> None:
     reasons = {}
-    with with_checksum(path) as file:
+    with writing_with_crc(path) as file:
         for number in span:
             if isinstance(item := next(items), str):
                 reasons[number] = item

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.runtime.compute import empty_for, parallel_for, to_device
+from fvsvm.runtime.compute import pinned_empty, to_device
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.runtime.machine import MAPPED_BYTES, unmap
+from fvsvm.runtime.threads import parallel_for
 from fvsvm.store.codecs.base import Codec, Uncompressed
 from fvsvm.store.kernels.cpu import copy_bfloat16_rows, copy_codes, copy_float16_rows, copy_rows
 
@@ -191,7 +192,7 @@ class VectorSet:
         step = max(_PIECE_BYTES // max(codes[0].nbytes, 1), 1)
         for start in range(0, len(codes), step):
             target = codes[piece := slice(start, start + step)]
-            host = target if target.is_cpu else empty_for(device, target.shape, dtype)
+            host = target if target.is_cpu else pinned_empty(device, target.shape, dtype)
             values: np.ndarray = host.view(torch.uint8).numpy().view(kind)
             # One thread cannot feed a GPU. A CPU's other threads are busy with the steps.
             work = 0 if target.is_cpu else values.size

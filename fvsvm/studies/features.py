@@ -11,7 +11,7 @@ from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.store.dataset import Dataset, Splits
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.store.vectors import VectorSet
 from fvsvm.studies.figures import Panel
 from fvsvm.studies.lab import (
@@ -46,9 +46,9 @@ class NormalisationStudy(Study):
         def train(changes: Row) -> Row:
             result = lab.run_pipeline(descriptors=self.descriptors, **_PLAIN | changes)
             names = [encoder.descriptor.name for encoder in encoders_of(result.model.channels)]
-            tests = dict(zip(names, (cards["test"] for cards in result.alone), strict=False))
-            tests["fused" if tests else names[0]] = result.cards["test"]
-            found = {name: accuracies(card)["top1"] for name, card in tests.items()}
+            tests = dict(zip(names, (meters["test"] for meters in result.alone), strict=False))
+            tests["fused" if tests else names[0]] = result.meters["test"]
+            found = {name: accuracies(meter)["top1"] for name, meter in tests.items()}
             return {"top1": [*found.values()][-1], "by_channel": found}
 
         trials = []
@@ -115,7 +115,7 @@ def hashed(splits: Splits, ratio: int, seed: int) -> Splits:
     def fold(data: Dataset) -> Dataset:
         rows = np.arange(len(data))
         folded = torch.zeros(len(rows), width)
-        for cut in cuts_of(len(rows), _BLOCK):
+        for cut in block_slices(len(rows), _BLOCK):
             folded[cut].index_add_(1, buckets, data.vectors.read(rows[cut]).float() * signs)
         return data.with_vectors(VectorSet.of(folded.numpy()))
 

@@ -90,7 +90,7 @@ class Lab:
             result = train_on_vectors(splits, settings, workspace)
         (fitted,) = result.fits
         return {
-            **accuracies(result.cards["test"]),
+            **accuracies(result.meters["test"]),
             "seconds": workspace.stopwatch.elapsed("sgd"),
             "samples": len(splits.train),
             "dimension": splits.train.vectors.dimension,
@@ -182,9 +182,9 @@ class Study(ABC):
         """Run each trial through ``lab.trial``, and return the tables and the figure."""
 
 
-def accuracies(card: MetricAccumulator) -> dict[str, float]:
+def accuracies(meter: MetricAccumulator) -> dict[str, float]:
     """Return top-1 and top-5 as the paper gives them: means over the classes, in percent."""
-    metrics = card.metrics()
+    metrics = meter.metrics()
     return {k: 100 * metrics[f"{k}_per_class"].item() for k in ("top1", "top5")}
 
 

@@ -14,7 +14,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.store.dataset import Dataset, Splits
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.studies.figures import Panel
 from fvsvm.studies.lab import (
     ACCURACY_TITLE,
@@ -134,8 +134,8 @@ _BATCH_SOLVERS: dict[str, tuple[str, Callable[..., Head]]] = {
 
 
 def _accuracies(head: Head, data: Dataset) -> dict[str, float]:
-    card, rows = MetricAccumulator(data), np.arange(len(data))
+    meter, rows = MetricAccumulator(data), np.arange(len(data))
     weight, bias = map(torch.tensor, head)
-    for cut in cuts_of(len(rows), _BLOCK):
-        card.add(torch.addmm(bias, data.vectors.read(rows[cut]).to(weight), weight.T)[:, None])
-    return accuracies(card)
+    for cut in block_slices(len(rows), _BLOCK):
+        meter.add(torch.addmm(bias, data.vectors.read(rows[cut]).to(weight), weight.T)[:, None])
+    return accuracies(meter)

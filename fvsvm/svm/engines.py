@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.runtime.compute import parallel_for
 from fvsvm.runtime.devices import exact_products, fast_products
+from fvsvm.runtime.threads import parallel_for
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.kernels.hinge import Work
 from fvsvm.svm.kernels.products import add_block, add_sparse_product, lanes_of, score_block
@@ -59,7 +59,7 @@ def iterate(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None
     start, gram = weights.products(inputs)
     eta, decay = svm.schedule.advance(len(labels), start.dtype)
     score_change = None
-    if loss.repeats and svm.counts.replacement:
+    if loss.handles_replacement and svm.counts.replacement:
         score_change = _by_class(svm, eta * (gram.diagonal()[:, None] + gain))
     rule = loss.rule(Visits(labels, draw(keys, loss.draws_per_sample), start.dtype, score_change))
 

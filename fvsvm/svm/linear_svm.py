@@ -131,8 +131,8 @@ class LinearSvm(nn.Module):
     ) -> None:
         """Take an SGD step on each sample in order, or on each minibatch.
 
-        ``keys`` (B,) come from ``sampler.plan_pass``. The engine and the block size change only the
-        speed.
+        ``keys`` (B,) come from ``sampler.epoch_order``. The engine and the block size change only
+        the speed.
         """
         start = 0
         while start < len(labels):

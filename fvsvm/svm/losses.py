@@ -68,7 +68,7 @@ class Visits(NamedTuple):
     labels: Tensor  # (B,), or (B, C) of 1, 0 and -1 (ignore) for several labels
     draws: Tensor  # (B, draws_per_sample): uniform integers below 2 ** DRAW_BITS
     dtype: torch.dtype  # of the scores
-    # (B, M, C): how far one step moves the sample's own score. Given only where a loss `repeats`.
+    # (B, M, C): how far one step moves the sample's own score. Only for `handles_replacement`.
     score_change: Tensor | None = None
 
 
@@ -92,7 +92,7 @@ class Loss(nn.Module, ABC):
     # Whether labels may be a matrix (B, C) of 1, 0 and -1 (ignore).
     multilabel: ClassVar[bool] = False
     # Whether it draws with replacement itself, so that a pass still visits each sample once.
-    repeats: ClassVar[bool] = False
+    handles_replacement: ClassVar[bool] = False
     # Whether each class trains without regard to the others, so that threads can share classes.
     by_class: ClassVar[bool] = False
     # Whether A varies smoothly with the scores. Each sample then steps every class.
@@ -156,7 +156,7 @@ class Loss(nn.Module, ABC):
         return 1.0
 
     @staticmethod
-    def least_passes(classes: int) -> int:
+    def min_epochs_with_decay(classes: int) -> int:
         """Return the fewest passes in which weight decay widens the margin, if it ``stalls``."""
         return 40
 
@@ -167,7 +167,7 @@ class Loss(nn.Module, ABC):
         positive = labels[:, None, None] == torch.arange(self.classes, device=labels.device)
         return positive, ~positive
 
-    def _indicator(self, classes: Tensor, dtype: torch.dtype) -> Tensor:
+    def one_hot(self, classes: Tensor, dtype: torch.dtype) -> Tensor:
         """Return one-hot rows (B, M or 1, C) for ``classes`` (B, M or 1)."""
         rows = torch.zeros(*classes.shape, self.classes, dtype=dtype, device=classes.device)
         return rows.scatter_(2, classes[..., None], 1)
@@ -196,7 +196,7 @@ class OneVsRest(Loss):
     """
 
     Settings = OneVsRestSettings
-    multilabel = repeats = by_class = True
+    multilabel = handles_replacement = by_class = True
     default_eta = 0.1
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(run_ovr)
@@ -294,9 +294,9 @@ class JointLoss(Loss):
         """Return Δ(y, c) (B, 1, C)."""
         if len(self.costs):
             return self.costs[labels][:, None].to(dtype)
-        return 1 - self._indicator(labels[:, None], dtype)
+        return 1 - self.one_hot(labels[:, None], dtype)
 
-    def _triplets(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def triplet_hinges(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return L_tri for every class (B, M, C)."""
         own = _gather(scores, labels[:, None])
         return (scores + self._margins(labels, scores.dtype) - own).relu_()
@@ -320,11 +320,11 @@ class Multiclass(JointLoss):
 
     def rule(self, visits: Visits) -> Rule:
         labels, _, dtype, _ = visits
-        truth, margins = self._indicator(labels[:, None], dtype), self._margins(labels, dtype)
-        return lambda scores: truth - self._indicator((scores + margins).argmax(2), dtype)
+        truth, margins = self.one_hot(labels[:, None], dtype), self._margins(labels, dtype)
+        return lambda scores: truth - self.one_hot((scores + margins).argmax(2), dtype)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return self._triplets(scores, labels).amax(2)
+        return self.triplet_hinges(scores, labels).amax(2)
 
 
 @register_loss("rnk")
@@ -348,19 +348,19 @@ class Ranking(JointLoss):
     def rule(self, visits: Visits) -> Rule:
         labels, draws, dtype, _ = visits
         rivals = other_classes(draws, labels, self.classes)
-        direction = self._indicator(labels[:, None], dtype) - self._indicator(rivals, dtype)
+        direction = self.one_hot(labels[:, None], dtype) - self.one_hot(rivals, dtype)
         violations = self._violations(visits, rivals)
         return lambda scores: direction * violations(scores)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return self._triplets(scores, labels).sum(2) / (self.classes - 1)
+        return self.triplet_hinges(scores, labels).sum(2) / (self.classes - 1)
 
     @staticmethod
     def default_decay(classes: int, **axis_values: float) -> float:
         return 3 / (classes - 1)
 
     @staticmethod
-    def least_passes(classes: int) -> int:
+    def min_epochs_with_decay(classes: int) -> int:
         return max(3 * (classes - 1), 40)  # a sample meets a given rival once in C − 1 passes
 
 
@@ -390,18 +390,18 @@ class WeightedRanking(JointLoss):
     def rule(self, visits: Visits) -> Rule:
         labels, draws, dtype, _ = visits
         rivals = other_classes(draws, labels, self.classes)
-        truth, weights = self._indicator(labels[:, None], dtype), self.constants[0, 0].to(dtype)
+        truth, weights = self.one_hot(labels[:, None], dtype), self.constants[0, 0].to(dtype)
         violations = self._violations(visits, rivals)
 
         def coefficients(scores: Tensor) -> Tensor:
             found, first = violations(scores).max(2)  # the first of equals
-            rival = self._indicator(rivals.gather(1, first), dtype)
+            rival = self.one_hot(rivals.gather(1, first), dtype)
             return (truth - rival) * (found * weights[first])[..., None]
 
         return coefficients
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        triplets = self._triplets(scores, labels)
+        triplets = self.triplet_hinges(scores, labels)
         rank = (triplets > 0).sum(2).clamp(min=1)
         return self.harmonic[rank - 1].to(scores.dtype) * triplets.sum(2) / rank
 
@@ -459,7 +459,7 @@ def loss_schemas() -> dict[str, type[LossSettings]]:
     return {name: loss.Settings for name, loss in LOSSES.items()} | {"auto": AutoSettings}
 
 
-def contenders(name: str, *, multilabel: bool) -> list[str]:
+def candidate_losses(name: str, *, multilabel: bool) -> list[str]:
     """Return the losses that ``name`` stands for (all, for ``auto``) and that suit the labels."""
     names = list(LOSSES) if name == "auto" else [name]
     return [each for each in names if LOSSES[each].multilabel or not multilabel]

@@ -11,7 +11,7 @@ from torch import Tensor
 from fvsvm.svm.kernels.hinge import DRAW_BITS, GOLDEN, MIXERS, split_mix
 
 
-def plan_pass(
+def epoch_order(
     seed: int,
     epoch: int,
     count: int,

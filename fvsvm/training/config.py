@@ -4,7 +4,7 @@ This imports neither torch nor Lightning, so that ``--help`` stays quick.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,13 +104,6 @@ class SgdSettings:
         """Return whether a loss that needs weight decay gets it unasked."""
         is_open = self.weight_decay is None and self.eta == "auto" and self.schedule == "auto"
         return is_open and self.early_stopping
-
-    def identity(self) -> dict[str, Any]:
-        """For a run's name, which settings that are left alone must not change between releases."""
-        keys = asdict(self) | ({"weight_decay": 0} if self.weight_decay is None else {})
-        if self.precondition == "auto":
-            del keys["precondition"]
-        return keys
 
     def centers(self) -> bool:
         """Return whether SGD sees the vectors less their mean."""

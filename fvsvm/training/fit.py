@@ -13,7 +13,7 @@ from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Dataset, Splits
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import LossSettings
 from fvsvm.svm.weights import Weights
@@ -55,7 +55,7 @@ class TunedWeights(NamedTuple):
         """Yield the scores (B, C) of ``val``, in blocks that are the same for every channel."""
         space, rows = self.space, self.space.rows_of(self.val.vectors)
         size = _BLOCK if space.block.share == 1 else _SHORT_BLOCK
-        scores = map(self.weights, space.inputs(rows, cuts_of(len(rows), size)))
+        scores = map(self.weights, space.inputs(rows, block_slices(len(rows), size)))
         while pieces := list(islice(scores, _BLOCK // size)):
             yield torch.cat(pieces)
 

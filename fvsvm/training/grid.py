@@ -65,7 +65,7 @@ class Grid:
 
         η moves by the steps in ``etas``, and β and the like only if ``widely``.
         """
-        if self.races_alone(point):
+        if self.needs_own_round(point):
             return []  # its neighbours give the class means too
         moved, stride = [], 1 + self._is_brief
         if point.eta is not None:
@@ -81,7 +81,7 @@ class Grid:
             ]
         return self._usable(moved)
 
-    def races_alone(self, point: Point) -> bool:
+    def needs_own_round(self, point: Point) -> bool:
         """Return True for a quick search's class means, which need a round of their own."""
         return self._is_isotropic and point.eta == self._class_means
 
@@ -155,9 +155,11 @@ class Grids:
     """A ``Grid`` for each loss that ``loss=auto`` tries, or for the one loss that is given."""
 
     def __init__(self, plan: TrainingPlan, counts: ClassCounts) -> None:
-        self.counts, names = counts, plan.contenders(multilabel=counts.multilabel)
+        self.counts, names = counts, plan.candidate_losses(multilabel=counts.multilabel)
         methods = {name if len(names) > 1 else None: plan.for_loss(name) for name in names}
-        self._grids = {name: Grid(each, each.priced(counts)) for name, each in methods.items()}
+        self._grids = {
+            name: Grid(each, each.with_own_costs(counts)) for name, each in methods.items()
+        }
 
     def start(self) -> list[Point]:
         """Return the first points. All losses but the first enter with their best guess alone."""
@@ -175,7 +177,7 @@ class Grids:
     def next_round(self, waiting: list[Point]) -> list[Point]:
         """Return the first of these points, as far as they can train side by side."""
         rounds = groupby(
-            waiting, lambda each: (each.loss, self._grids[each.loss].races_alone(each))
+            waiting, lambda each: (each.loss, self._grids[each.loss].needs_own_round(each))
         )
         return list(next(rounds)[1])
 

@@ -13,7 +13,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnv
 from lightning.fabric.strategies import DDPStrategy
 
 from fvsvm.runtime import distributed
-from fvsvm.runtime.devices import fault_of, give_up_gpu
+from fvsvm.runtime.devices import device_fault, fall_back_to_cpu
 from fvsvm.runtime.errors import FvsvmError, SharedError
 from fvsvm.runtime.logging import quiet
 from fvsvm.training.lightning import quiet_lightning
@@ -71,11 +71,11 @@ def _agreed(own: torch.device, *, is_auto: bool) -> torch.device:
     """Return this rank's GPU if every rank's works, and otherwise the CPU or an error."""
     if "cuda" not in distributed.all_gather(own.type):
         return own
-    faults = distributed.all_gather(fault_of(own) if own.type == "cuda" else "there is no GPU")
+    faults = distributed.all_gather(device_fault(own) if own.type == "cuda" else "there is no GPU")
     for rank, fault in enumerate(faults):
         if fault:
             try:
-                return give_up_gpu(f"On rank {rank}, {fault}", is_auto=is_auto)
+                return fall_back_to_cpu(f"On rank {rank}, {fault}", is_auto=is_auto)
             except FvsvmError as error:
                 raise SharedError(*error.args) from None
     return own

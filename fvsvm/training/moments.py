@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.store.dataset import Dataset, sample_rows
-from fvsvm.store.reader import cuts_of
+from fvsvm.store.reader import block_slices
 from fvsvm.store.vectors import VectorSet
 
 _VALUES = 1 << 26  # measured at most, in no fewer than
@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     samples: int
     mean: Tensor  # (D,), in float64
     variance: float  # the mean of ‖x − mean‖²
-    variances: Tensor | None = None  # (D,): its part in each column. Release 1's pickles lack it
+    variances: Tensor  # (D,): its part in each column
 
     @classmethod
     def of(cls, vectors: VectorSet) -> "Moments":
@@ -52,11 +52,10 @@ class Moments(NamedTuple):
         samples, gap = self.samples + other.samples, other.mean - self.mean
         share = other.samples / samples
         variance = (1 - share) * (self.variance + share * gap.square().sum().item())
-        joined = Moments(samples, self.mean + share * gap, variance + share * other.variance)
-        if self.variances is None or other.variances is None:
-            return joined
-        variances = (1 - share) * (self.variances + share * gap.square())
-        return joined._replace(variances=variances + share * other.variances)
+        variances = (1 - share) * (self.variances + share * gap.square()) + share * other.variances
+        return Moments(
+            samples, self.mean + share * gap, variance + share * other.variance, variances
+        )
 
     def squared_norm(self, *, centred: bool) -> float:
         """Return the mean of ‖x‖² over the vectors that SGD sees."""
@@ -66,12 +65,10 @@ class Moments(NamedTuple):
                 f"The vectors have a length of about {whole**0.5:.0e}: "
                 f"scale them to between {_NORMS[0]:g} and {_NORMS[1]:g}."
             )
-        return (self.variance if centred and self._varies(whole) else whole) or 1.0
+        return (self.variance if centred and self._varies() else whole) or 1.0
 
-    def _varies(self, whole: float) -> bool:
+    def _varies(self) -> bool:
         """Return whether the vectors differ by more than rounding noise."""
-        if self.variances is None:
-            return self.variance > 1e-12 * whole
         return bool((self.variances > ROUNDING * self.mean.square()).any())
 
 
@@ -80,7 +77,7 @@ def find_outliers(data: Dataset) -> np.ndarray:
     vectors, rows = data.vectors, np.arange(len(data))
     centre = vectors.read(sample_rows(len(rows), _MEDIAN_ROWS)).median(0).values
     distances = np.empty(len(rows))
-    for cut in cuts_of(len(rows), max(_OUTLIER_BLOCK_VALUES // vectors.dimension, 1)):
+    for cut in block_slices(len(rows), max(_OUTLIER_BLOCK_VALUES // vectors.dimension, 1)):
         distances[cut] = torch.linalg.vector_norm(vectors.read(rows[cut]) - centre, dim=1).numpy()
     usual, strata = np.quantile(distances, _MOST, method="lower"), data.labels.strata()
     is_far = distances > (FAR * usual or np.inf)

@@ -14,7 +14,7 @@ from torch import Tensor
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.store.dataset import Dataset
 from fvsvm.svm.config import AutoSettings, LossSettings
-from fvsvm.svm.losses import LOSSES, ClassCounts, Loss, contenders
+from fvsvm.svm.losses import LOSSES, ClassCounts, Loss, candidate_losses
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.moments import Moments
 from fvsvm.training.preconditioner import KINDS
@@ -92,7 +92,7 @@ class TrainingPlan:
         if not (are_few and self.loss.name != "auto" and loss.stalls and sgd.may_decay()):
             return replace(self, sgd=replace(sgd, weight_decay=sgd.weight_decay or 0))
         sgd = replace(sgd, weight_decay="auto", schedule="decaying")
-        passes = loss.least_passes(classes)
+        passes = loss.min_epochs_with_decay(classes)
         if sgd.patience == sgd.min_epochs == "auto":
             sgd = replace(sgd, min_epochs=passes, patience=max(passes, sgd.patience_for(samples)))
         return replace(self, sgd=sgd)
@@ -107,9 +107,9 @@ class TrainingPlan:
         work = self.sgd.patience_for(samples) * samples * each
         return replace(self, is_brief=bool(is_large(samples, classes) and work >= _EXPENSIVE))
 
-    def contenders(self, *, multilabel: bool) -> list[str]:
+    def candidate_losses(self, *, multilabel: bool) -> list[str]:
         """Return the losses to try. The likeliest is first, so that the others are soon dropped."""
-        names = contenders(self.loss.name, multilabel=multilabel)
+        names = candidate_losses(self.loss.name, multilabel=multilabel)
         likeliest = "softmax" if self.is_preconditioned else "ovr"
         return sorted(names, key=lambda name: name != likeliest)
 
@@ -135,7 +135,7 @@ class TrainingPlan:
     @property
     def loss_class(self) -> type[Loss]:
         """The class of the loss, or of the first that ``loss=auto`` tries."""
-        return LOSSES[self.contenders(multilabel=False)[0]]
+        return LOSSES[self.candidate_losses(multilabel=False)[0]]
 
     @property
     def squared_norm(self) -> float:
@@ -179,7 +179,7 @@ class TrainingPlan:
         counts = ClassCounts.of(labels, self.visit_rates(data))
         return counts._replace(costs=costs, replacement=self.sgd.replacement)
 
-    def priced(self, counts: ClassCounts) -> ClassCounts:
+    def with_own_costs(self, counts: ClassCounts) -> ClassCounts:
         """Return the counts without the hierarchy's costs, if this loss takes none."""
         return counts if self._has_costs else counts._replace(costs=None)
 
@@ -190,7 +190,7 @@ class TrainingPlan:
 
 def require_suited(loss: LossSettings, sgd: SgdSettings, *, multilabel: bool) -> None:
     """Refuse a loss or class weights that cannot serve several labels for a sample."""
-    if not contenders(loss.name, multilabel=multilabel):
+    if not candidate_losses(loss.name, multilabel=multilabel):
         raise FvsvmError(
             f"loss={loss.name} needs one label per sample, and these have several labels or "
             "ignore marks: use loss=ovr, softmax or squared_hinge."

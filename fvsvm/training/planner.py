@@ -46,7 +46,7 @@ def make_plan(
         seed,
         batch_size=min(sgd.batch_size, len(train)),
         with_objective=with_objective,
-        is_weighted=any(part and part.favours_classes() for part in (train, splits.val)),
+        is_weighted=any(part and part.weights_shift_classes() for part in (train, splits.val)),
         is_update=warm_start is not None,
     ).for_shape(len(train), classes)
     if sgd.may_precondition() and train.vectors.dimension > SHORT:

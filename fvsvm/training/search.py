@@ -61,4 +61,4 @@ def _round_size(trial: Trial) -> int:
     """Return how many candidates fit in memory. Dropping one copies the rest, hence a spare set."""
     copies = len(trial.folds) * (1 + trial.plan.averages) + 1
     classes = trial.folds[0].train.labels.classes
-    return max(trial.space.search_bytes() // (copies * classes * trial.space.row_bytes()), 1)
+    return max(int(trial.space.search_bytes() // (copies * classes * trial.space.row_bytes())), 1)

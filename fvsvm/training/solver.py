@@ -22,7 +22,7 @@ from fvsvm.store.dataset import Dataset, Splits, sample_rows
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import ClassCounts
-from fvsvm.svm.sampler import plan_pass
+from fvsvm.svm.sampler import epoch_order
 from fvsvm.svm.weights import Weights
 from fvsvm.training.plan import SCORE_COST, SHORT, TrainingPlan
 from fvsvm.training.spaces import Space
@@ -77,7 +77,7 @@ class Solver:
         bias_feature = loss.bias_feature * plan.squared_norm**0.5
         self.svm = LinearSvm(
             loss,
-            plan.class_counts(data) if counts is None else plan.priced(counts),
+            plan.class_counts(data) if counts is None else plan.with_own_costs(counts),
             candidates,
             space.zero_weights(len(candidates) * data.labels.classes),
             batch_size=plan.batch_size,
@@ -103,12 +103,12 @@ class Solver:
     def begin_epoch(self, epoch: int) -> None:
         """Draw the epoch's order. ``step`` must then get the ``blocks`` in turn, from the first."""
         sgd, seed, data = self._plan.sgd, self._plan.seed, self._data
-        order, keys = plan_pass(
+        order, keys = epoch_order(
             seed,
             epoch,
             len(data),
             shuffle=sgd.shuffle,
-            replacement=sgd.replacement and not self._plan.loss_class.repeats,
+            replacement=sgd.replacement and not self._plan.loss_class.handles_replacement,
             rates=self._visit_rates,
         )
         visited, rows = order.numpy(), self.space.rows_of(data.vectors)

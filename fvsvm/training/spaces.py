@@ -15,10 +15,10 @@ from torch import Tensor
 
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import to_device, uses_cpu_kernels
-from fvsvm.runtime.devices import BlockSize, free_memory, whole_memory
+from fvsvm.runtime.devices import BlockSize, free_memory, gpu_total_memory
 from fvsvm.runtime.machine import total_memory
 from fvsvm.store.dataset import Dataset
-from fvsvm.store.reader import Reader, cuts_of, disk_order
+from fvsvm.store.reader import Reader, block_slices, disk_order
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm.config import DEVICE_BLOCK
 from fvsvm.svm.weights import DenseWeights, GramWeights, ShardedWeights, Weights
@@ -57,7 +57,7 @@ def held_bytes(stored: float) -> float:
 
 def _gpu_memory(device: torch.device) -> int:
     """Return all of a GPU's memory, so that runs repeat, unless other programs hold much of it."""
-    return min(whole_memory(device), int(_CROWDED * free_memory(device)))
+    return min(gpu_total_memory(device), int(_CROWDED * free_memory(device)))
 
 
 class Space(ABC):
@@ -108,7 +108,7 @@ class Space(ABC):
     def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
         """Yield rows of the data with their scores (B, M, C), in blocks that fit a CPU's cache."""
         most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
-        cuts = cuts_of(len(data), min(self.block.rows, max(most // len(weights.bias), 128)))
+        cuts = block_slices(len(data), min(self.block.rows, max(most // len(weights.bias), 128)))
         for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
             yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
 
@@ -195,7 +195,7 @@ class DenseSpace(Space):
         if not uses_cpu_kernels(self.device) or count * self.row_bytes() > self._room():
             return None
         held = torch.empty(count, self.columns.stop - self.columns.start, dtype=self.dtype)
-        cuts = cuts_of(count, min(self.rows_at_a_time(), 1024))
+        cuts = block_slices(count, min(self.rows_at_a_time(), 1024))
         for cut, block in zip(cuts, self._read(np.arange(count), cuts), strict=True):
             held[cut] = block
         return held.numpy()
@@ -268,7 +268,7 @@ class PreconditioningSpace(DenseSpace):
     So no preconditioner has seen the samples that validate it.
     """
 
-    def __init__(self, plain: DenseSpace, kind: str, variances: Tensor | None) -> None:
+    def __init__(self, plain: DenseSpace, kind: str, variances: Tensor) -> None:
         super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
         self._kind, self._variances = kind, variances
         self._spaces: dict[Dataset, PreconditionedSpace] = {}
@@ -319,7 +319,7 @@ class GramSpace(Space):
         dense, coefficients = self._dense, weights.coefficients
         used = coefficients.any(0).nonzero()[:, 0]
         matrix = coefficients.new_zeros(len(coefficients), self.columns.stop - self.columns.start)
-        cuts = cuts_of(len(used), dense.block.rows)
+        cuts = block_slices(len(used), dense.block.rows)
         for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
             matrix.addmm_(coefficients[:, used[cut]], block)
         return matrix

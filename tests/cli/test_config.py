@@ -20,7 +20,7 @@ from fvsvm.cli.config import EvaluateCommand, TrainCommand, build
 from fvsvm.cli.predict import PredictCommand
 from fvsvm.data.sources.registry import SOURCES
 from fvsvm.features.config import FeatureSettings
-from fvsvm.features.presets import features_of
+from fvsvm.features.presets import parse_features
 from fvsvm.runtime.files import CONF, digest
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.config import OneVsRestSettings
@@ -108,7 +108,7 @@ def test_the_commands_and_the_estimator_have_the_defaults_of_the_dataclasses():
 @pytest.mark.parametrize("preset", catalog.choices("features"))
 def test_python_reads_a_preset_as_the_command_does(preset):
     expected = build(TrainCommand, composed("train", f"features={preset}")).wanted_features
-    assert repr(features_of(preset)) == repr(expected)  # 1 is not 1.0 in a hash
+    assert repr(parse_features(preset)) == repr(expected)  # 1 is not 1.0 in a hash
 
 
 def assert_refused(result, *words):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fvsvm import ImageClassifier
-from fvsvm.pipeline.reporting import PathCleaner
+from fvsvm.pipeline.private_paths import PathCleaner
 from tests.conftest import NO_SEARCH, TINY, run, train, write_photos
 
 HOME = "secret (v1.2 of) it's"

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 import fvsvm
-from fvsvm.features.presets import settings_of
+from fvsvm.features.presets import parse_preset
 from fvsvm.model import encoding
 from tests.conftest import TINY, run, run_training, stripes, train
 from tests.data.sets import packed, write
@@ -91,7 +91,7 @@ def test_validation_weighs_the_poolings_after_one_pass_over_the_tiles(tiled):
     [({"tile": 64}, 32), ({"tile": 64, "preset": "fv"}, 256), ({"tile": None}, 256)],
 )
 def test_tiles_take_the_small_preset_unless_one_is_named(given, gaussians):
-    assert settings_of(given).gaussians == gaussians
+    assert parse_preset(given).gaussians == gaussians
     words = [
         f"features.{key}={value or 'null'}".replace(".preset", "") for key, value in given.items()
     ]

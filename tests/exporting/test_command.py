@@ -18,7 +18,7 @@ from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.descriptors.base import GivenDescriptors
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.inference import Channel
-from fvsvm.model.model import blend
+from fvsvm.model.model import fuse_models
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.fusion import Fusion
 from tests.conftest import run
@@ -89,7 +89,7 @@ def test_a_fused_model_has_the_classes_of_both():
     models = [fvsvm.load(FORMAT_1), model_of(encoders(descriptors="color"))]
     count = sum(len(model.classes) for model in models)
     gains, shifts = torch.rand(2, 2, count, generator=torch.Generator().manual_seed(0))
-    blend(models, Fusion(torch.tensor([0.3, 0.7]), gains, shifts, Calibration(2.0))).save(".")
+    fuse_models(models, Fusion(torch.tensor([0.3, 0.7]), gains, shifts, Calibration(2.0))).save(".")
     session, fused = exported("."), fvsvm.load(".")
     assert classes_of(session) == fused.classes
     assert len(fused.classes) == count

@@ -7,7 +7,7 @@ import torch
 
 from fvsvm.cli import catalog
 from fvsvm.exporting.model import require_exportable, to_onnx
-from fvsvm.features.presets import settings_of
+from fvsvm.features.presets import parse_preset
 from fvsvm.svm.calibration import Calibration
 from tests.exporting.models import assert_agree, encoders, model_of, photo, session_of
 
@@ -21,7 +21,7 @@ def both():
     return encoders("fv_best", descriptors="sift+color", **sizes)
 
 
-@pytest.mark.parametrize("preset", [p for p in PRESETS if not settings_of(p).network])
+@pytest.mark.parametrize("preset", [p for p in PRESETS if not parse_preset(p).network])
 def test_each_preset_gives_its_scores(preset):
     model = model_of(encoders(preset))
     session = session_of(model)

@@ -45,7 +45,7 @@ def test_a_thin_line_beside_the_centre_is_oriented_by_its_place(kind, plain, wid
 
 def test_colour_takes_any_bands(device):
     descriptor, pixels = SymmetricColor(**AS_IS).to(device), noise(58, bands=5)
-    descriptor.read_as(ImageNormalization(bands=(1, 2, 3, 4, 5), band_count=5))
+    descriptor.set_normalization(ImageNormalization(bands=(1, 2, 3, 4, 5), band_count=5))
     found = grid(descriptor, pixels)
     assert found.shape[2] == 160
     torch.testing.assert_close(found, grid(descriptor, pixels[:, ::-1]).flip(1))

@@ -19,7 +19,7 @@ from fvsvm.store.codecs.pq import ProductQuantizer
 from fvsvm.store.kernels import gpu as gpu_module
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm import weights
-from fvsvm.training import search, spaces
+from fvsvm.training import spaces
 from fvsvm.training.trial import Trial
 from tests.conftest import run, stripes
 from tests.gpu import pretend
@@ -208,7 +208,7 @@ def the_search_trains_as_many_candidates_as_the_card_holds():
         with (
             patch.object(Trial, "start", noted),
             patch.object(spaces, "total_memory", lambda: 1),  # the host's
-            patch.object(spaces, "whole_memory", return_value=2 * held * candidate),
+            patch.object(spaces, "gpu_total_memory", return_value=2 * held * candidate),
         ):
             svm.set_params(average=True).fit(x[:200], y[:200], x[200:], y[200:])
     assert sizes == {1: 1, 2: 2, 100: 4}, sizes
@@ -257,7 +257,7 @@ def a_search_goes_on_after_a_kill_or_starts_again_on_a_smaller_card():
     for folder, room, said in (("same", 1 << 30, "Going on after"), ("smaller", 1, "starts again")):
         with patch.object(Trial, "begin_epoch", interrupted):
             assert _train(*settings, f"output_dir={folder}").status == 130
-        with patch.object(search, "gpu_search_bytes", return_value=room):
+        with patch.object(spaces, "search_bytes", return_value=room):
             result = _train(*settings, f"output_dir={folder}")
         assert (result.status, said in result.err) == (0, True), result.err
     assert _train(*settings, "output_dir=unbroken").status == 0

@@ -39,7 +39,7 @@ def accuracy_with_a_forgotten_device(device):
         columns = torch.arange(3)  # lacks device=classes.device
         return (classes[..., None] == columns).to(dtype)
 
-    with patch("fvsvm.svm.losses.Loss._indicator", side_effect=indicator) as planted:
+    with patch("fvsvm.svm.losses.Loss.one_hot", side_effect=indicator) as planted:
         found = accuracy(device)
     assert planted.called
     return found

@@ -43,7 +43,7 @@ def test_slurm_limits_the_memory_and_the_threads(monkeypatch):
         monkeypatch.setenv(f"SLURM_{key}", value)
     assert machine.total_memory() == 6 * GB
     torch.set_num_threads(2)
-    with compute.within_cores():
+    with compute.limiting_own_threads():
         assert torch.get_num_threads() == 1
     assert torch.get_num_threads() == 2
 

@@ -9,7 +9,7 @@ import torch
 import fvsvm
 from fvsvm.features import kernels
 from fvsvm.features.descriptors.sift import DenseSift
-from fvsvm.model.inference import predicting
+from fvsvm.model.inference import prediction_context
 from tests.conftest import stripes
 from tests.exporting.models import encoders, model_of
 from tests.runtime.programs import FORMAT_1, FORMAT_2, output_of
@@ -81,8 +81,8 @@ def test_a_vector_depends_on_neither_its_batch_nor_the_threads(trained, start_af
 def test_a_servers_first_hundred_photos_get_the_kernels_however_small(start_afresh):
     model = model_of(encoders("fv_tiny", descriptors="sift"))
     start_afresh(2_000_000)
-    with predicting(model.channels, [None] * 100):
-        assert kernels.compiles()
+    with prediction_context(model.channels, [None] * 100):
+        assert kernels.uses_numba()
 
 
 @pytest.mark.parametrize(

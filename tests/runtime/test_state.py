@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import fvsvm
-from fvsvm.runtime import compute
+from fvsvm.runtime import threads as pools
 from tests.conftest import stripes
 from tests.problems import blobs
 from tests.runtime.programs import FORMAT_1, output_of
@@ -57,7 +57,7 @@ def test_eight_threads_predict_at_once_and_change_nothing(trained):
 
 
 def test_threads_fit_at_once_as_each_would_alone(monkeypatch):
-    monkeypatch.setattr(compute, "cores", lambda: 2)
+    monkeypatch.setattr(pools, "cores", lambda: 2)
     torch.set_num_threads(3)
     x, y = blobs(200, 3, 8, signal=1)
 
@@ -77,7 +77,7 @@ def test_a_thread_that_starts_during_the_work_gets_the_programs_own_count():
             return torch.get_num_threads(), pool.submit(torch.get_num_threads).result()
 
     torch.set_num_threads(3)
-    assert set(compute.parallel_map(of_worker_and_of_new_thread, range(6))) == {(1, 3)}
+    assert set(pools.parallel_map(of_worker_and_of_new_thread, range(6))) == {(1, 3)}
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])

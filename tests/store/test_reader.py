@@ -8,7 +8,7 @@ from fvsvm import SVMClassifier
 from fvsvm.store import reader
 from fvsvm.store.codecs.base import Uncompressed
 from fvsvm.store.codecs.sq8 import ScalarQuantizer
-from fvsvm.store.reader import Reader, cuts_of, disk_order
+from fvsvm.store.reader import Reader, block_slices, disk_order
 from fvsvm.store.vectors import VectorSet
 from tests.problems import blobs
 
@@ -41,7 +41,7 @@ def test_windows_give_what_a_plain_read_gives(memory, device, monkeypatch):
     vectors = VectorSet(parts, D).take(np.arange(N)[::-1])
     rows = np.random.default_rng(1).integers(N, size=5000)
     expected = vectors.read(rows, slice(4, 11))
-    blocks = Reader(vectors, device, slice(4, 11), keep=True).blocks(rows, cuts_of(5000, 70))
+    blocks = Reader(vectors, device, slice(4, 11), keep=True).blocks(rows, block_slices(5000, 70))
     torch.testing.assert_close(torch.cat(list(blocks)).cpu(), expected)
 
 
@@ -54,7 +54,7 @@ def test_no_more_than_a_window_is_read_ahead(monkeypatch):
         return gather(self, rows, *rest)
 
     monkeypatch.setattr(VectorSet, "gather", counted)
-    blocks = Reader(VectorSet.of(X), torch.device("cpu")).blocks(np.arange(N), cuts_of(N, 100))
+    blocks = Reader(VectorSet.of(X), torch.device("cpu")).blocks(np.arange(N), block_slices(N, 100))
     next(blocks)
     assert sum(sizes) <= 1600
     assert len(list(blocks)) == 79

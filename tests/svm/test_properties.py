@@ -11,7 +11,7 @@ from fvsvm.svm.config import Candidate
 from fvsvm.svm.engines import iterate, loop, sweep, tiles
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
-from fvsvm.svm.sampler import plan_pass
+from fvsvm.svm.sampler import epoch_order
 from fvsvm.svm.weights import DenseWeights, GramWeights
 from tests.strategies import seeded
 
@@ -45,7 +45,7 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         weights = GramWeights(rows, x @ x.T) if gram else DenseWeights(rows, dimension, x.dtype)
         svm = LinearSvm(LOSSES[loss], class_counts, candidates, weights, bias_feature=0.3)
         for epoch in range(2):
-            order, keys = plan_pass(seed, epoch, count)
+            order, keys = epoch_order(seed, epoch, count)
             svm.step(inputs[order], torch.tensor(y)[order], keys, engine=engine, block_size=size)
         return svm(inputs)
 

@@ -15,7 +15,7 @@ from fvsvm.svm.config import Candidate
 from fvsvm.svm.engines import iterate, loop, sweep, tiles
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
-from fvsvm.svm.sampler import draw, plan_pass
+from fvsvm.svm.sampler import draw, epoch_order
 from fvsvm.svm.weights import DenseWeights, GramWeights
 from tests.conftest import needs_cuda
 
@@ -45,7 +45,7 @@ ENGINES = [
 def visits(passes=PASSES):
     """Each visit's sample, and its draws as uniform numbers in [0, 1)."""
     for epoch in range(passes):
-        order, keys = plan_pass(5, epoch, N)
+        order, keys = epoch_order(5, epoch, N)
         yield from zip(order.tolist(), draw(keys, C).numpy() / 2**31, strict=True)
 
 
@@ -122,7 +122,7 @@ def build(loss, candidates, space="dense", dtype=torch.float64, option=None, **o
 def run_passes(svm, inputs, device="cpu", labels=Y, epochs=range(PASSES), **options):
     svm.to(device)
     for epoch in epochs:
-        order, keys = plan_pass(5, epoch, N)
+        order, keys = epoch_order(5, epoch, N)
         block = inputs[order], torch.tensor(labels)[order], keys
         svm.step(*(each.to(device) for each in block), **options)
     return weights_of(svm.cpu())
@@ -264,7 +264,7 @@ def test_a_minibatch_step_is_an_autograd_step_on_the_mean_loss(loss, beta, size,
     svm, inputs = build(loss, [Candidate(eta, decay, beta)], batch_size=40, bias_feature=feature)
     w = torch.tensor(np.random.default_rng(1).normal(size=(C, D + 1)), requires_grad=True)
     svm.weights.matrix[:], svm.weights.bias[:] = w.detach()[:, :D], w.detach()[:, D] * feature
-    order, keys = (part[:size] for part in plan_pass(5, 0, N))
+    order, keys = (part[:size] for part in epoch_order(5, 0, N))
     svm.to(device).step(*(t.to(device) for t in (inputs[order], torch.tensor(Y)[order], keys)))
 
     losses = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.runtime import compute
+from fvsvm.runtime import threads as pools
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.engines import loop
 from fvsvm.svm.kernels.products import add_gram
@@ -22,7 +22,7 @@ def test_the_half_gram_matrix_is_the_whole_one(shape):
 
 
 def test_threads_share_the_classes_and_a_sampled_pass_asks_for_few_scores(monkeypatch):
-    monkeypatch.setattr(compute, "_THREAD_WORK", 1)
+    monkeypatch.setattr(pools, "_THREAD_WORK", 1)
     (x, y), found = blobs(1000, 50, 30), []
     for threads in (1, 3):
         torch.set_num_threads(threads)

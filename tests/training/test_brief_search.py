@@ -26,8 +26,8 @@ TRAIN, VAL = DATA.take(slice(1000)), DATA.take(slice(1000, 2000))
 
 @pytest.fixture
 def large(monkeypatch):
-    monkeypatch.setattr(folds, "_LARGE_SAMPLES", 500)
-    monkeypatch.setattr(plan, "_DEAR", 0)
+    monkeypatch.setattr(plan, "_LARGE_SAMPLES", 500)
+    monkeypatch.setattr(plan, "_EXPENSIVE", 0)
 
 
 def run(loss="ovr", val=VAL, checkpoints=None, **settings):
@@ -138,17 +138,22 @@ def test_a_thinned_search_hands_its_weights_on(monkeypatch, caplog):
 def test_no_bar_counts_toward_passes_that_are_not_made(is_large, monkeypatch, request):
     if is_large:
         request.getfixturevalue("large")
-    promised, made, expect, end = [], [], trial_module.Pacer.expect, trial_module.Pacer.end
+    promised, made, expect, end = (
+        [],
+        [],
+        trial_module._EpochBar.expect,
+        trial_module._EpochBar.close,
+    )
 
-    def ended(pacer):
-        made.append((max(promised), round(pacer._bar.n)))
+    def ended(bar):
+        made.append((max(promised), round(bar._bar.n)))
         promised.clear()
-        end(pacer)
+        end(bar)
 
     monkeypatch.setattr(
-        trial_module.Pacer, "expect", lambda p, n, *m: promised.append(n) or expect(p, n, *m)
+        trial_module._EpochBar, "expect", lambda p, n, *m: promised.append(n) or expect(p, n, *m)
     )
-    monkeypatch.setattr(trial_module.Pacer, "end", ended)
+    monkeypatch.setattr(trial_module._EpochBar, "close", ended)
     with logging_to_stderr():
         run("mul")
     totals, counts = np.transpose(made)

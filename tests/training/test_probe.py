@@ -133,7 +133,7 @@ def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
 
 def test_vectors_that_are_not_held_give_the_same_model(monkeypatch):
     held = classifier().fit(X[:300] * UNITS, Y[:300])
-    monkeypatch.setattr(spaces, "held_room", lambda _: 0)
+    monkeypatch.setattr(spaces, "held_bytes", lambda _: 0)
     np.testing.assert_allclose(classifier().fit(X[:300] * UNITS, Y[:300]).coef_, held.coef_, 1e-6)
 
 

@@ -12,7 +12,7 @@ from fvsvm.store.dataset import Splits
 from fvsvm.svm.config import Candidate, JointSettings, OneVsRestSettings
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.training import folds as folds_module
-from fvsvm.training import planner, search
+from fvsvm.training import planner, spaces
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.fit import fit
 from fvsvm.training.pruning import Curve, Pruner, StoppingRule
@@ -87,7 +87,9 @@ def test_scaling_the_input_changes_nothing(scale, loss, settings):
 def test_a_small_memory_budget_runs_rounds_and_finds_the_same_model(monkeypatch):
     whole, sizes, start = run(), [], Trial.start
     monkeypatch.setattr(Trial, "start", lambda trial, c: sizes.append(len(c)) or start(trial, c))
-    monkeypatch.setattr(search, "search_bytes", lambda: 2 * 3 * 12 * 40 * 8)  # three copies of two
+    monkeypatch.setattr(
+        spaces, "search_bytes", lambda _: 2 * 3 * 12 * 40 * 8
+    )  # three copies of two
     torch.testing.assert_close(run()[:2], whole[:2])
     assert max(sizes) == 2 < len(sizes)
 
@@ -189,7 +191,7 @@ def test_a_round_frees_its_weights_without_the_cycle_collector(monkeypatch):
         return weights
 
     monkeypatch.setattr(DenseSpace, "zero_weights", watched)
-    monkeypatch.setattr(search, "search_bytes", lambda: 1)
+    monkeypatch.setattr(spaces, "search_bytes", lambda _: 1)
     gc.disable()
     try:
         run(loss="mul", max_epochs=1)

@@ -80,7 +80,7 @@ def sketch_images(images: Sequence[ImageLike]) -> np.ndarray:
     return np.hstack([*map(_quantized, parts), ends])
 
 
-def views_of(sketches: np.ndarray) -> Iterator[np.ndarray]:
+def sketch_vectors(sketches: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the vectors (N, d) by whose angles images are compared. A flat one has zeros."""
     yield from (sketches[:, part] for part in (LAYOUT, _SPECTRUM, _EDGES))
     sizes = abs(sketches[:, LAYOUT]).view(np.uint8).reshape(-1, _COSINES, _COSINES)
@@ -112,7 +112,7 @@ def checksums_of(sketches: np.ndarray) -> np.ndarray:
     return sketches[:, CHECKSUM].copy().view("<i8")[:, 0]
 
 
-def are_near(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+def are_near_copies(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return whether each of the ``wanted`` (N,) is a near-copy of the ``known`` one in its row."""
     return _distances(wanted.T, known.T) < _NO_MATCH
 

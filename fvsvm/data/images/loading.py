@@ -67,7 +67,7 @@ class LazyImage(ABC):
     def contents(self) -> Path | Encoded | np.ndarray:
         """Return what identifies it wherever it is kept: its file, its bytes, or its values."""
 
-    def is_as_listed(self) -> bool:
+    def is_unchanged(self) -> bool:
         """Return True if the file that holds it has not changed since it was listed."""
         return True
 
@@ -182,7 +182,7 @@ def as_unreadable(name: object) -> Iterator[None]:
         raise UnreadableImageError(name, reason or type(error).__name__) from error
 
 
-class Tolerance:
+class UnreadableLimit:
     """A count of unreadable samples, which stops a run when they exceed a ``share`` of all.
 
     Each sample counts once, whichever stages fail to read it.
@@ -210,7 +210,7 @@ class Tolerance:
             )
 
 
-class NoTolerance(Tolerance):
+class RaiseOnUnreadable(UnreadableLimit):
     """A tolerance that raises at the first unreadable sample, and only warns of a blank one.
 
     It is for Python, whose caller has no list of skipped files to look at.

@@ -11,9 +11,9 @@ import numpy as np
 from fvsvm.data.images.boxes import FRAGMENT, Crop
 from fvsvm.data.images.loading import UnreadableImageError, read_raster
 from fvsvm.data.manifest import Manifest, Sample, images_of
-from fvsvm.runtime.compute import parallel_map
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
+from fvsvm.runtime.threads import parallel_map
 
 _WORDS = "ma?sk|gt|ground_?truth|seg(?:mentation)?|label|ann(?:otation)?|trimap"
 _WORD = re.compile(f"[^a-z]((?:{_WORDS})s?)(?![a-z])")

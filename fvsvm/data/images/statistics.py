@@ -37,9 +37,9 @@ from fvsvm.data.images.pixels import (
     with_nans,
 )
 from fvsvm.data.manifest import Sample, images_of
-from fvsvm.runtime.compute import parallel_map
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
+from fvsvm.runtime.threads import parallel_map
 
 _FEW, _MANY = 25, 200  # images; many only where there is a range to learn
 _MANY_VALUES = 1 << 29  # in all of those
@@ -154,7 +154,7 @@ def image_statistics(
     return ImageStatistics(median_low(areas), is_blank, any(sliced))
 
 
-def usual_pixels(images: Sequence[Sample]) -> int:
+def median_pixels(images: Sequence[Sample]) -> int:
     """Return the median number of pixels of a few images, or 0 if none can be read."""
     areas = _measure_some(
         lambda image: read_raster(image, _PREVIEW_PIXELS, exact=False).area,

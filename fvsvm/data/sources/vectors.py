@@ -26,8 +26,14 @@ from fvsvm.data.arrays.entries import (
 from fvsvm.data.arrays.files import READERS
 from fvsvm.data.arrays.values import is_missing, require_matrix, require_single_precision
 from fvsvm.data.groups import with_groups
-from fvsvm.data.labels import Label, as_label_matrix, first_few, meaning_of_minus_one, plain_marks
-from fvsvm.data.manifest import Manifest, Matrices, Sample
+from fvsvm.data.labels import (
+    Label,
+    as_label_matrix,
+    binary_targets,
+    first_few,
+    meaning_of_minus_one,
+)
+from fvsvm.data.manifest import Manifest, Sample, VectorArrays
 from fvsvm.data.sources.base import Source, register
 from fvsvm.data.tables.labels import read_class_names, read_group_names, read_label_sets, read_names
 from fvsvm.runtime.errors import FvsvmError, require
@@ -177,7 +183,7 @@ class ArraySource(Source):
         if any(isinstance(part, list) or part.shape[1:] != labels[0].shape[1:] for part in labels):
             raise FvsvmError(f"The splits in {self.root} have labels of different forms: use one.")
         minus_one = "ignore" if "ignore" in map(meaning_of_minus_one, labels) else None
-        joined = np.concatenate([plain_marks(part, minus_one) for part in labels])
+        joined = np.concatenate([binary_targets(part, minus_one) for part in labels])
         if joined.ndim == 2:
             is_one_hot = joined.min() >= 0 and (joined.sum(1) == 1).all()
             several = self.several_labels is True or not is_one_hot
@@ -227,12 +233,12 @@ class Vectors(ArraySource):
             samples += [Sample(name, None) for name in paths_among(found, rows) or numbered]
             splits += splits_among(found, rows) or [split] * rows.total
         classes, targets, several = self.targets_of(labels, entries)
-        matrices = Matrices(arrays, files)
+        matrices = VectorArrays(arrays, files)
         manifest = Manifest(samples, classes, targets, np.array(splits, "U5"), several, matrices)
         return with_groups(manifest, groups)
 
 
-def read_vectors(path: str, dimension: int) -> Matrices:
+def read_vectors(path: str, dimension: int) -> VectorArrays:
     """Return the one matrix of a file or folder, which needs no labels."""
     return _checked(_find_vectors(read_entries(path, "input"), path), dimension)
 
@@ -257,7 +263,7 @@ def _find_vectors(entries: list[ArrayEntry], root: str) -> ArrayEntry:
     return found[0]
 
 
-def _checked(entry: ArrayEntry, dimension: int | None) -> Matrices:
+def _checked(entry: ArrayEntry, dimension: int | None) -> VectorArrays:
     require_complete(entry.shards)
     rows, arrays = sum(shard.rows for shard in entry.shards), []
     require_within(rows, MAX_SAMPLES, entry.title, "rows", "use a part of them")
@@ -271,4 +277,4 @@ def _checked(entry: ArrayEntry, dimension: int | None) -> Matrices:
         raise FvsvmError(f"{entry.title} has no rows: give a matrix with one for each sample.")
     if len(entry.shards) > 1:
         log.info(f"{entry.title} are {len(entry.shards):,} shards of one matrix")
-    return Matrices(arrays, [shard.file for shard in entry.shards])
+    return VectorArrays(arrays, [shard.file for shard in entry.shards])

@@ -303,7 +303,7 @@ class _Cell(LazyImage):
         stamp = Sample("", self._beside).stamp().hex() if os.path.lexists(self._beside) else ""
         return f"{self._column[1:]} {self._place}{stamp}"
 
-    def is_as_listed(self) -> bool:
+    def is_unchanged(self) -> bool:
         """Return False also if its image may be a file beside it, whose changes are unknown."""
         file, _, stamp = self._column
         return Sample("", file).stamp().hex() == stamp and not os.path.lexists(self._beside)

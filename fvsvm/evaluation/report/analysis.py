@@ -41,9 +41,11 @@ class Coverage(NamedTuple):
     interval: tuple[float, float] | None
 
 
-def intervals(card: MetricAccumulator, metrics: dict[str, float]) -> dict[str, tuple[float, float]]:
+def intervals(
+    meter: MetricAccumulator, metrics: dict[str, float]
+) -> dict[str, tuple[float, float]]:
     """Return each metric's 95% interval. Groups and uneven classes count as fewer samples."""
-    labels, groups = card.labels, card.data.groups
+    labels, groups = meter.labels, meter.data.groups
     rows, classes = labels.positives()
     if not len(rows):
         return {}
@@ -56,22 +58,22 @@ def intervals(card: MetricAccumulator, metrics: dict[str, float]) -> dict[str, t
     counts |= {"macro_f1": even, "micro_f1": effective_count(np.ones(len(rows)), units)}
     found = {name: wilson(metrics[name], counts[name]) for name in counts if name in metrics}
     if "hierarchical_cost" in metrics:
-        low, high = mean_interval(card.sample_costs()[:, 0], groups)
+        low, high = mean_interval(meter.sample_costs()[:, 0], groups)
         # With no error in the sample there is no spread, but an error would cost at least 1.
         found["hierarchical_cost"] = max(low, 0), max(high, wilson(0, plain)[1])
     return found
 
 
-def by_class(card: MetricAccumulator, mistakes: Mistakes) -> ClassMetrics:
-    labels, count = card.labels, len(card.labels.names)
+def by_class(meter: MetricAccumulator, mistakes: Mistakes) -> ClassMetrics:
+    labels, count = meter.labels, len(meter.labels.names)
     rows, classes = labels.positives()
     sizes = np.bincount(classes, minlength=count)
     missed, extra = mistakes.missed.sum(0), mistakes.extra.sum(0)
-    units, members = np.unique(card.data.groups[rows] * count + classes, return_counts=True)
+    units, members = np.unique(meter.data.groups[rows] * count + classes, return_counts=True)
     with np.errstate(invalid="ignore"):
         values = (sizes - missed) / sizes
         if labels.multilabel:
-            areas = (each.area[0] for each in precision_curves(card.table, labels))
+            areas = (each.area[0] for each in precision_curves(meter.table, labels))
             values[sizes > 0] = np.concatenate([[], *areas])
         lows, highs = wilson(values, sizes**2 / np.bincount(units % count, members**2, count))
         precisions = (sizes - missed) / (sizes - missed + extra)
@@ -85,35 +87,37 @@ def confusions(mistakes: Mistakes, sizes: np.ndarray) -> Confusions:
     return Confusions(pairs.row[order], pairs.col[order], pairs.data[order])
 
 
-def coverage_of_samples(card: MetricAccumulator, thresholds: Sequence[float]) -> list[Coverage]:
+def coverage_of_samples(meter: MetricAccumulator, thresholds: Sequence[float]) -> list[Coverage]:
     """Return, for each threshold, the accuracy of the samples that are at least that confident."""
-    confidence, is_right = card.column("confidence")[:, 0], card.column("rank")[:, 0] == 0
+    confidence, is_right = meter.column("confidence")[:, 0], meter.column("rank")[:, 0] == 0
     found = []
     for threshold in thresholds:
         if (is_kept := confidence >= threshold).any():
             accuracy = is_right[is_kept].mean()
-            interval = wilson(accuracy, effective_count(is_kept, card.data.groups))
+            interval = wilson(accuracy, effective_count(is_kept, meter.data.groups))
             found.append(Coverage(threshold, is_kept.sum(), is_kept.mean(), accuracy, interval))
     return found
 
 
-def accuracy_by_coverage(card: MetricAccumulator, steps: int) -> np.ndarray:
+def accuracy_by_coverage(meter: MetricAccumulator, steps: int) -> np.ndarray:
     """Return the accuracy (steps,) of the most confident samples, at even steps up to all."""
-    order = np.argsort(-card.column("confidence")[:, 0], kind="stable")
-    counts = np.ceil(np.arange(1, steps + 1) * card.count / steps).astype(int)
-    return (card.column("rank")[order, 0] == 0).cumsum()[counts - 1] / counts
+    order = np.argsort(-meter.column("confidence")[:, 0], kind="stable")
+    counts = np.ceil(np.arange(1, steps + 1) * meter.count / steps).astype(int)
+    return (meter.column("rank")[order, 0] == 0).cumsum()[counts - 1] / counts
 
 
-def coverage_of_labels(card: MetricAccumulator, least_scores: dict[float, float]) -> list[Coverage]:
+def coverage_of_labels(
+    meter: MetricAccumulator, least_scores: dict[float, float]
+) -> list[Coverage]:
     """Return precision and recall for several labels. ``least_scores`` is by probability."""
     given, right = np.zeros((2, len(least_scores)), int)
-    for some, scores in card.table.by_class():
-        truth = card.labels.matrix(some)
+    for some, scores in meter.table.by_class():
+        truth = meter.labels.matrix(some)
         for number, least in enumerate(least_scores.values()):
             own = truth[scores[:, 0] >= least]
             given[number] += (own >= 0).sum()
             right[number] += (own > 0).sum()
-    total = max(card.labels.sizes().sum(), 1)
+    total = max(meter.labels.sizes().sum(), 1)
     rows = zip(least_scores, given, right, strict=True)
     return [
         Coverage(p, count, hits / total, hits / count, None) for p, count, hits in rows if count

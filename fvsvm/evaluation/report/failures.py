@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from fvsvm.evaluation.average_precision import precision_curves
-from fvsvm.evaluation.label_issues import mistakes_of
+from fvsvm.evaluation.label_issues import find_mistakes
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report import analysis, gallery
 from fvsvm.evaluation.report.charts import Chart, View
@@ -33,14 +33,14 @@ class Failures:
     """
 
     def __init__(
-        self, card: MetricAccumulator, photos: gallery.Photos, logits: tuple[float, float]
+        self, meter: MetricAccumulator, photos: gallery.Photos, logits: tuple[float, float]
     ) -> None:
-        self._card, labels = card, card.labels
-        mistakes = mistakes_of(card)
-        self._by_class = found = analysis.by_class(card, mistakes)
+        self._meter, labels = meter, meter.labels
+        mistakes = find_mistakes(meter)
+        self._by_class = found = analysis.by_class(meter, mistakes)
         self._pairs = analysis.confusions(mistakes, found.sizes)
         pairs = list(zip(*(column[:_PAIRS].tolist() for column in self._pairs), strict=True))
-        ids, confidence = card.data.ids[mistakes.rows], mistakes.chances(*logits)
+        ids, confidence = meter.data.ids[mistakes.rows], mistakes.chances(*logits)
         order = gallery.round_robin(mistakes, [pair[:2] for pair in pairs])
         order = np.r_[np.arange(min(len(order), _SUSPECTS)), order[order >= _SUSPECTS]]
         start, entries = gallery.list_mistakes(mistakes, order, ids, confidence, photos)
@@ -63,17 +63,17 @@ class Failures:
             "suspects": [(e[0], start + e[1], *e[2:]) for e in entries[:_SUSPECTS]],
             "matrix": self._matrix(),
             "density": self._density(),
-            "precisions": self._precisions() if card.table.shape[0] else None,
+            "precisions": self._precisions() if meter.table.shape[0] else None,
         } | self._coverage(*logits)
 
     def _classes(self) -> np.ndarray:
         """Return the model's classes, and any other that has samples."""
         sizes = self._by_class.sizes
-        return np.flatnonzero((sizes > 0) | (np.arange(len(sizes)) < self._card.labels.classes))
+        return np.flatnonzero((sizes > 0) | (np.arange(len(sizes)) < self._meter.labels.classes))
 
     def _rows(self) -> list[list[Any]]:
         """Return the table of classes, the worst first. ``classes.js`` names its columns."""
-        found, classes, costs = self._by_class, self._classes(), self._card.labels.costs
+        found, classes, costs = self._by_class, self._classes(), self._meter.labels.costs
         classes = classes[np.lexsort((-found.sizes[classes], found.values[classes]))][:_CLASSES]
         distances = (
             np.full(len(found.sizes), np.nan) if costs is None else analysis.mean_costs(costs)
@@ -92,7 +92,7 @@ class Failures:
     def _matrix(self) -> View | None:
         """Return the confusion matrix, or None for many classes or several labels."""
         classes, found = self._classes().tolist(), self._by_class
-        if self._card.labels.multilabel or len(classes) > _MATRIX:
+        if self._meter.labels.multilabel or len(classes) > _MATRIX:
             return None
         counts = {(t, g): count for t, g, count in zip(*self._pairs, strict=True)}
         counts |= {(c, c): found.sizes[c] - found.missed[c] for c in classes}
@@ -104,24 +104,24 @@ class Failures:
 
     def _coverage(self, slope: float, offset: float) -> View:
         """Return how accuracy rises when unsure predictions are withheld."""
-        card = self._card
-        if card.labels.multilabel:
+        meter = self._meter
+        if meter.labels.multilabel:
             least = {each: (logit(each) - offset) / slope for each in _THRESHOLDS}
-            return {"answered": analysis.coverage_of_labels(card, least)}
-        if not card.has("confidence"):
+            return {"answered": analysis.coverage_of_labels(meter, least)}
+        if not meter.has("confidence"):
             return {}
         # The best of C classes has at least 1 / C.
-        thresholds = [0, *(each for each in _THRESHOLDS if each > 1 / card.labels.classes)]
-        curve = (100 * analysis.accuracy_by_coverage(card, _STEPS)).tolist()
+        thresholds = [0, *(each for each in _THRESHOLDS if each > 1 / meter.labels.classes)]
+        curve = (100 * analysis.accuracy_by_coverage(meter, _STEPS)).tolist()
         chart = Chart((0, 100), (max(min(*curve, 95), 0), 100))
         return {
-            "answered": analysis.coverage_of_samples(card, thresholds),
+            "answered": analysis.coverage_of_samples(meter, thresholds),
             "coverage": (chart, chart.line(curve)),
         }
 
     def _density(self) -> View | None:
         """Return how far apart in the hierarchy the errors lie, or None without one."""
-        if (costs := self._card.labels.costs) is None:
+        if (costs := self._meter.labels.costs) is None:
             return None
         of_errors, of_pairs = analysis.shares_by_height(costs, self._pairs)
         heights = np.arange(1, len(of_pairs) + 1)
@@ -133,17 +133,17 @@ class Failures:
 
     def _precisions(self) -> list[View]:
         """Return precision-recall curves, for classes at even steps from best to worst."""
-        card, chart = self._card, Chart((0, 100), (0, 100), 228, 190)
-        parts = precision_curves(card.table, card.labels, _STEPS)
+        meter, chart = self._meter, Chart((0, 100), (0, 100), 228, 190)
+        parts = precision_curves(meter.table, meter.labels, _STEPS)
         found = [
             (a.item(), c) for area, curves in parts for a, c in zip(*area, *curves, strict=True)
         ]
-        (classes,) = card.labels.sizes().nonzero()
+        (classes,) = meter.labels.sizes().nonzero()
         order = np.argsort([-area for area, _ in found], kind="stable")
         picks = np.linspace(0, len(order) - 1, min(len(order), _PRECISION_CURVES)).round()
         return [
             {
-                "name": card.labels.names[classes[n]],
+                "name": meter.labels.names[classes[n]],
                 "area": found[n][0],
                 "chart": chart,
                 "line": chart.line((100 * found[n][1]).tolist(), 0, 100 / _STEPS),

@@ -9,7 +9,7 @@ import numpy as np
 
 from fvsvm.data.labels import first_few
 from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.evaluation.names import SPLIT_TITLES, figure_order, headline_split, shown_metrics
+from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, shown_metrics, splits_to_show
 from fvsvm.evaluation.report import analysis, gallery
 from fvsvm.evaluation.report.charts import fit_view
 from fvsvm.evaluation.report.failures import Failures
@@ -24,26 +24,26 @@ def render_report(
     command: str | None,
     metrics: dict[str, Any],
     curves: Sequence[dict[str, Any]],
-    cards: Mapping[str, MetricAccumulator],
+    meters: Mapping[str, MetricAccumulator],
     photos: gallery.Photos,
     *,
     logits: tuple[float, float] = (1, 0),
     copies: Mapping[str, np.ndarray] | None = None,
 ) -> str:
-    """Return the report's HTML, with the mistakes of the most reliable split in ``cards``.
+    """Return the report's HTML, with the mistakes of the most reliable split in ``meters``.
 
     ``curves`` has an entry for each channel. ``logits`` has the slope and the offset that turn
     scores into logits. ``copies`` has the pairs (P, 2) of ``leaks`` and of ``conflicts``, the
     closest first.
     """
-    split, channels = headline_split(cards), metrics.get("channels") or [metrics]
-    failures = Failures(cards[split], photos, logits) if split else None
+    split, channels = headline_split(meters), metrics.get("channels") or [metrics]
+    failures = Failures(meters[split], photos, logits) if split else None
     leaks, conflicts = (
         (copies or {}).get(n, np.empty((0, 2), int)) for n in ("leaks", "conflicts")
     )
     spread = np.unique(np.linspace(0, len(leaks) - 1, min(len(leaks), _COPIES)).astype(int))
     pairs = {"leaks": leaks[spread], "conflicts": conflicts[:_COPIES]}
-    names = [name for name in figure_order(metrics, SPLIT_TITLES) if name in cards]
+    names = [name for name in splits_to_show(metrics, SPLIT_TITLES) if name in meters]
     view = {
         "title": title,
         "command": command,
@@ -52,7 +52,7 @@ def render_report(
         "multilabel": metrics["several_labels"],
         "split": split,
         "split_titles": SPLIT_TITLES,
-        "figures": {name: _figures(cards[name], metrics[name]) for name in names},
+        "figures": {name: _figures(meters[name], metrics[name]) for name in names},
         "fits": [fit_view(own, channel) for own, channel in zip(curves, channels, strict=False)],
         "skipped": metrics["skipped"][:_SKIPPED],
         "photos": photos,
@@ -79,7 +79,7 @@ def update_notes(update: Mapping[str, Any] | None) -> list[str]:
     """Return sentences on the ``update`` entry of a run's metrics: what changed, to what effect."""
     if update is None:
         return []
-    changes = f"{what_changed(update['of'], update)}."
+    changes = f"{describe_changes(update['of'], update)}."
     for kind in ("new", "removed"):
         if names := update[f"{kind}_classes"]:
             changes += f" {kind.capitalize()} classes: {first_few(names)}."
@@ -95,15 +95,15 @@ def update_notes(update: Mapping[str, Any] | None) -> list[str]:
     return [changes, f"{moved}."]
 
 
-def what_changed(name: str, counts: Mapping[str, Any]) -> str:
+def describe_changes(name: str, counts: Mapping[str, Any]) -> str:
     """Return a line that counts the samples that have changed since the run ``name``."""
     found = [f"{counts[kind]:,} {kind}" for kind in _CHANGES if counts[kind]]
     return f"Samples since {name}: {', '.join(found) or 'no change'}"
 
 
-def _figures(card: MetricAccumulator, values: Any) -> dict[str, tuple[float, float, float]]:
+def _figures(meter: MetricAccumulator, values: Any) -> dict[str, tuple[float, float, float]]:
     """Return each metric to show, with the two ends of its interval."""
-    found, labels = analysis.intervals(card, values) if card.count else {}, card.labels
+    found, labels = analysis.intervals(meter, values) if meter.count else {}, meter.labels
     names = shown_metrics(found, labels.classes, multilabel=labels.multilabel)
     return {name: (values[name], *found[name]) for name in names}
 

@@ -13,7 +13,7 @@ from fvsvm.features.coders.base import TINY, GmmCoder
 from fvsvm.features.config import GRADIENTS
 from fvsvm.features.descriptors.base import Batch
 from fvsvm.features.gmm import POSTERIOR_THRESHOLD, Gmm
-from fvsvm.features.kernels import compiles
+from fvsvm.features.kernels import uses_numba
 from fvsvm.runtime.compute import uses_cpu_kernels
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class FisherCoder(GmmCoder):
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the vectors as ``Coder.forward`` defines them, on a CPU by kernels."""
-        if uses_cpu_kernels(batch.descriptors) and self.power in (0.5, 1) and compiles():
+        if uses_cpu_kernels(batch.descriptors) and self.power in (0.5, 1) and uses_numba():
             return self._forward_compiled(batch)
         return super().forward(batch)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fvsvm.data.labels import first_few
 from fvsvm.features.config import TOKENS
-from fvsvm.runtime.compute import OwnGenerator
+from fvsvm.runtime.compute import LocalRngMode
 from fvsvm.runtime.errors import FvsvmError, first_line, require, require_between
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.logging import log
@@ -46,7 +46,7 @@ def create_network(name: str, weights: str | None, **options: Any) -> Any:
     """Return a network without its classifier. Only without ``weights`` is it downloaded."""
     timm = import_timm()
     try:
-        with OwnGenerator():
+        with LocalRngMode():
             network = timm.create_model(name, pretrained=not weights, num_classes=0, **options)
     except Exception as error:  # the hub's client raises many types
         raise FvsvmError(

@@ -46,7 +46,7 @@ class Descriptor(nn.Module):
 
     name: ClassVar[str]
     # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
-    cpu_task: ClassVar[int] = 1
+    cpu_batch_size: ClassVar[int] = 1
     takes_any_bands: ClassVar[bool] = False  # or else only grey and RGB
     reading = PLAIN  # how an image's file becomes the pixels that it is given
     dimension: int
@@ -66,7 +66,7 @@ class Descriptor(nn.Module):
         """Build the descriptor that a channel's ``settings`` ask for."""
         raise NotImplementedError
 
-    def read_as(self, reading: ImageNormalization) -> None:
+    def set_normalization(self, reading: ImageNormalization) -> None:
         """Set how its images are read, or refuse bands that it cannot take."""
         if len(reading.bands) not in (0, 1, 3) and not self.takes_any_bands:
             raise FvsvmError(

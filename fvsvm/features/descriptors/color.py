@@ -21,8 +21,8 @@ class DenseColor(DensePatches):
     takes_any_bands = True
     dimension = CELLS**2 * 2 * 3
 
-    def read_as(self, reading: ImageNormalization) -> None:
-        super().read_as(reading)
+    def set_normalization(self, reading: ImageNormalization) -> None:
+        super().set_normalization(reading)
         self.dimension = CELLS**2 * 2 * (len(reading.bands) or 3)
 
     def planes(self, pixels: np.ndarray) -> Tensor:

@@ -24,7 +24,7 @@ from fvsvm.features.descriptors.backbones import (
 )
 from fvsvm.features.descriptors.base import Batch, Descriptor, Staged
 from fvsvm.features.descriptors.pyramid import resize, to_rgb, working_size
-from fvsvm.runtime.compute import TASK_ROWS, OwnGenerator, empty_for, to_device, uses_cpu_kernels
+from fvsvm.runtime.compute import TASK_ROWS, LocalRngMode, pinned_empty, to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import exact_products, is_out_of_memory
 from fvsvm.runtime.errors import FvsvmError, first_line, require, require_between
 
@@ -44,7 +44,7 @@ class NetworkFeatures(Descriptor):
 
     name = "cnn"
     # A network may round by the size of its batch, so the tasks are the same in every run.
-    cpu_task = TASK_ROWS
+    cpu_batch_size = TASK_ROWS
     mean: Tensor
     std: Tensor
 
@@ -172,7 +172,7 @@ class NetworkFeatures(Descriptor):
                 f"The saved weights do not fit timm's {name}: install the version of timm that "
                 "the model was trained with."
             )
-        with OwnGenerator():
+        with LocalRngMode():
             network = create()
         network.load_state_dict(weights)
         return cls(network, **spec)
@@ -227,7 +227,7 @@ class NetworkFeatures(Descriptor):
             count = min(max(_CPU_PIXELS // (shape[0] * shape[1]), 1), _CPU_IMAGES)
         for start in range(0, len(levels), count):
             some = levels[start : start + count]
-            images = empty_for(self.device, (len(some), *shape), torch.float32)
+            images = pinned_empty(self.device, (len(some), *shape), torch.float32)
             np.stack(some, out=images.numpy())
             maps = self.feature_maps(
                 (images.to(self.device, non_blocking=True) - self.mean) / self.std
@@ -276,7 +276,7 @@ def odd_size(stride: int) -> tuple[int, int]:
 def _set_input_size(network: Any, size: Sequence[int]) -> bool:
     """Fit a transformer's position embeddings to the size. Return whether it has any."""
     if has_positions := hasattr(network, "set_input_size"):
-        with OwnGenerator():
+        with LocalRngMode():
             network.set_input_size(img_size=tuple(size))
     return has_positions
 

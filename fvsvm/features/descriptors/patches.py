@@ -19,8 +19,8 @@ from fvsvm.features.descriptors.pyramid import (
     resize_stack,
     working_size,
 )
-from fvsvm.features.kernels import compiles
-from fvsvm.runtime.compute import empty_for, to_device, uses_cpu_kernels
+from fvsvm.features.kernels import uses_numba
+from fvsvm.runtime.compute import pinned_empty, to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import exact_products
 
 CELLS = 4  # along each side of a patch
@@ -61,7 +61,7 @@ class DensePatches(Descriptor):
             return super().describe_samples(samples)
         stacked = np.concatenate(samples) if len(samples) > 1 else samples[0]
         planes = self.planes(stacked).unflatten(0, (len(samples), -1)).contiguous().numpy()
-        if compiles():
+        if uses_numba():
             resized, describe = resize_compiled, self.describe_compiled
         else:
             resized, describe = _resize_uncompiled, self._describe_uncompiled
@@ -85,7 +85,7 @@ class DensePatches(Descriptor):
     def describe_batch(self, staged: Sequence[Staged]) -> Batch:
         """Describe images of any sizes, padded to one. Patches in the padding are masked."""
         device, shape = self.device, np.max([top.shape for (top,) in staged], axis=0)
-        tops = empty_for(device, (len(staged), *shape.tolist()), torch.float32)
+        tops = pinned_empty(device, (len(staged), *shape.tolist()), torch.float32)
         sizes = np.ones((self.settings.scales, len(staged), 2), int)  # 1 × 1 holds no patch
         for number, (padded, (top,)) in enumerate(zip(tops.numpy(), staged, strict=True)):
             (height, width), own = top.shape[:2], self._level_sizes(top.shape)

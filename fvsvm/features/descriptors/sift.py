@@ -11,7 +11,7 @@ from torch.nn.functional import conv2d, normalize, pad
 from fvsvm.features.config import SiftSettings
 from fvsvm.features.descriptors.patches import CELLS, DensePatches
 from fvsvm.features.descriptors.pyramid import to_grey
-from fvsvm.runtime.compute import OwnGenerator
+from fvsvm.runtime.compute import LocalRngMode
 
 ANGLES = 8
 DIMENSION = ANGLES * CELLS * CELLS
@@ -72,5 +72,5 @@ def _kornia() -> Any:
     """Return Kornia's dense SIFT, of which only the votes of each pixel are used."""
     from kornia.feature import DenseSIFTDescriptor
 
-    with OwnGenerator():
+    with LocalRngMode():
         return DenseSIFTDescriptor(num_ang_bins=ANGLES)

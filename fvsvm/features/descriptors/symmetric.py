@@ -30,8 +30,8 @@ class SymmetricPatches(DensePatches):
         super().__init__(**settings)
         self._register_buffers()
 
-    def read_as(self, reading: ImageNormalization) -> None:
-        super().read_as(reading)
+    def set_normalization(self, reading: ImageNormalization) -> None:
+        super().set_normalization(reading)
         self._register_buffers()
 
     def cell_order(self) -> Tensor:

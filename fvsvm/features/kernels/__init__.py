@@ -29,7 +29,7 @@ def quick_start(count: int, pixels_of_each: Callable[[], int]) -> Iterator[None]
         _IS_QUICK.reset(token)
 
 
-def compiles() -> bool:
+def uses_numba() -> bool:
     """Return True if a Numba kernel should do the work at hand, and False if torch should.
 
     Once a kernel has run, the kernels do all later work too.

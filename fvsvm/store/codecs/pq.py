@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.runtime.compute import parallel_for, prefetch, to_device, uses_cpu_kernels
-from fvsvm.runtime.devices import is_gpu_full
+from fvsvm.runtime.compute import to_device, uses_cpu_kernels
+from fvsvm.runtime.devices import is_gpu_oom
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.logging import log, progress_bar
+from fvsvm.runtime.threads import parallel_for, prefetch
 from fvsvm.store.codecs.faiss_process import BITS, Trainer, faiss_trainer
 from fvsvm.store.codecs.quantizer import DEFAULT_RATIO, Quantizer
 from fvsvm.store.kernels.cpu import look_up, nearest
@@ -158,7 +159,7 @@ def decoder_for(device: torch.device, dtype: torch.dtype, group: int) -> Decoder
             return kernel
         fault = "its results are wrong"
     except Exception as error:  # Triton may lack a C compiler or the card, or be missing itself
-        if is_gpu_full(error):
+        if is_gpu_oom(error):
             raise
         fault = first_line(error)
     log.warning(f"The Triton kernel for decoding cannot be used ({fault}): torch does it, slower")

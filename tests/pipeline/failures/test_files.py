@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from fvsvm import FvsvmError
-from fvsvm.data.images.loading import Tolerance
+from fvsvm.data.images.loading import UnreadableLimit
 from fvsvm.model.io import write_tensors
 from fvsvm.pipeline import vectors
 from fvsvm.pipeline.workspace import open_workspace
@@ -134,7 +134,7 @@ def test_a_run_whose_model_is_damaged_is_not_finished(trained):
     [(30, 0.05, 10), (1000, 0.05, 50), (100, 0.29, 29), (99, 0, 10)],
 )
 def test_unreadable_files_must_pass_both_the_share_and_ten(samples, share, allowed):
-    tolerance = Tolerance(samples, share)
+    tolerance = UnreadableLimit(samples, share)
     for number in [*range(allowed)] * 2:
         tolerance.note(f"{number}.jpg", "empty file")
     with pytest.raises(FvsvmError, match=rf"{allowed + 1} of {samples:,} .*0\.jpg: empty file"):

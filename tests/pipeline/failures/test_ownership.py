@@ -125,7 +125,7 @@ def test_a_run_that_is_interrupted_as_its_files_move_in_resumes(moved, monkeypat
 
 def test_the_files_of_a_run_without_checksums_are_backed_up():
     before = contents(shutil.copytree(FORMAT_1 / "run", "run"))
-    assert "holds a run with other settings" in train().err
+    assert "holds a run of an earlier release" in train().err
     assert train("overwrite=true").status == train("overwrite=true").status == 0
     backups = {name[:-4]: data for name, data in contents("run").items() if name.endswith(".bak")}
     assert backups == before

@@ -18,7 +18,7 @@ from fvsvm.store.codecs import pq
 from fvsvm.store.dataset import Splits
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm.losses import LOSSES
-from fvsvm.training import loop, search
+from fvsvm.training import loop, spaces
 from fvsvm.training.config import Observers, SgdSettings
 from fvsvm.training.fit import fit
 from fvsvm.training.trial import Trial
@@ -114,7 +114,7 @@ def assert_same_fit(found, expected):
     ids=lambda problem: "-".join(problem),
 )
 def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
-    monkeypatch.setattr(search, "search_bytes", lambda: 100_000)  # several rounds
+    monkeypatch.setattr(spaces, "search_bytes", lambda _: 100_000)  # several rounds
     run, passes = fitter(**problem), Fuse(monkeypatch, Trial, "begin_epoch")
     expected, needed = run(NO_CHECKPOINTS), passes.calls
     passes.calls, passes.every = 0, 3
@@ -140,7 +140,7 @@ def test_a_damaged_checkpoint_is_made_again(dimension, monkeypatch, tmp_path):
     with pytest.raises(CutShortError):
         run(Checkpoints(tmp_path))
     files = list(tmp_path.rglob("*.pt"))
-    assert len(files) == 3
+    assert len(files) == (3 if dimension == 1500 else 2)  # the plan, the search, a Gram matrix
     for file in files:
         data = bytearray(file.read_bytes())
         data[len(data) // 2 : len(data) // 2 + 64] = bytes(range(64))

@@ -156,7 +156,8 @@ def test_the_default_follows_the_disk_and_spares_the_last_run(monkeypatch):
         monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: usage._replace(free=free))
         with job(name) as workspace:
             is_cached(workspace, name)
-    assert [is_cached(job("look"), name) for name in "abc"] == [False, False, True]
+    with job("look") as look:
+        assert [is_cached(look, name) for name in "abc"] == [False, False, True]
 
 
 def test_a_run_is_whole_under_a_limit_of_zero(trained):
