@@ -71,9 +71,9 @@ def tiled(tmp_path_factory):
         frame(number).save(base / f"frames/sound/{number}.png")
         frame(100 + number, random.integers(0, 170, 2)).save(base / f"frames/flawed/{number}.png")
     (base / "frames/sound/cut.png").write_bytes(b"\x89PNG")
-    counted, boxes = [], encoding.tile_boxes
+    counted, pool = [], encoding.Pool
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(encoding, "tile_boxes", lambda *given: counted.append(1) or boxes(*given))
+        patch.setattr(encoding, "Pool", lambda *given: counted.append(1) or pool(*given))
         metrics = train(base / "frames", base / "run", base / "cache", "features.tile=48")
     return base, metrics, len(counted)
 

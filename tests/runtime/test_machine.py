@@ -3,7 +3,7 @@ import psutil
 import pytest
 import torch
 
-from fvsvm.runtime import compute, machine
+from fvsvm.runtime import machine, threads
 
 GB = 1 << 30
 
@@ -43,7 +43,7 @@ def test_slurm_limits_the_memory_and_the_threads(monkeypatch):
         monkeypatch.setenv(f"SLURM_{key}", value)
     assert machine.total_memory() == 6 * GB
     torch.set_num_threads(2)
-    with compute.limiting_own_threads():
+    with threads.limiting_own_threads():
         assert torch.get_num_threads() == 1
     assert torch.get_num_threads() == 2
 
