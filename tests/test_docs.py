@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -144,7 +145,12 @@ def test_the_example_server_labels_an_upload():
 
 
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
-    names = {"pad": pad, "avg_pool2d": avg_pool2d} | vars(losses) | vars(patches) | vars(pyramid)
+    names = (
+        {"__name__": __name__, "dataclass": dataclass, "pad": pad, "avg_pool2d": avg_pool2d}
+        | vars(losses)
+        | vars(patches)
+        | vars(pyramid)
+    )
     monkeypatch.setitem(losses.LOSSES, "all_rivals", None)  # so that it is taken out again
     for block in blocks("development", "python"):
         exec(block, names)

@@ -66,7 +66,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
     if name == "train":
         for key, _, value in (each.partition("=") for each in arguments):
             if key == "loss":
-                catalog.register_loss(value)
+                catalog.register_losses(value)
         with _one_line_errors(name):
             arguments = with_earlier_source(arguments)
     # Hydra reads `sys.argv`, and without this variable prints errors itself, at length.

@@ -30,13 +30,14 @@ def register() -> None:
         ConfigStore.instance().store(name, config, group or None)
 
 
-def register_loss(name: str) -> None:
-    """Tell Hydra of a loss that has no file in ``conf/loss``, if there is one of this name."""
-    if name not in choices("loss"):
+def register_losses(wanted: str) -> None:
+    """If the ``wanted`` loss has no file in ``conf/loss``, tell Hydra of all those without one."""
+    if wanted not in (written := choices("loss")):
         from fvsvm.svm.losses import loss_schemas  # which imports torch
 
-        if schema := loss_schemas().get(name):
-            ConfigStore.instance().store(name, asdict(schema(name)), "loss")
+        for name, schema in loss_schemas().items():
+            if name not in written:
+                ConfigStore.instance().store(name, asdict(schema(name)), "loss")
 
 
 def choices(group: str, *, written_only: bool = False) -> list[str]:

@@ -29,12 +29,15 @@ def training_settings(
     ``dtype`` is what its ``dtype="auto"`` stands for.
     """
     given = {k: v.item() if isinstance(v, np.generic) else v for k, v in vars(svm).items()}
-    require_one_of("loss", given["loss"], loss_schemas())
+    keys = loss_keys(svm.loss)
+    require_one_of("loss", keys["name"], loss_schemas())
     AutoSettings("auto", beta=given["beta"], cost=given["cost"])  # checks both, whatever the loss
     for flag in _FLAGS:
         require(given[flag] in (True, False), flag, given[flag], "True or False")
-    schema = loss_schemas()[given["loss"]]
-    loss = schema(given["loss"], **_fields_of(schema, given))  # such as beta
+    schema = loss_schemas()[keys["name"]]
+    known = [each.name for each in dataclasses.fields(schema)]
+    require(keys.keys() <= {*known}, "loss", svm.loss, f"only the keys {', '.join(known)}")
+    loss = schema(**_fields_of(schema, given) | keys)  # such as beta
     require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
     given["refit"] = given["refit"] not in ("auto", False)
     if is_one_of(svm.dtype, ["auto"]):
@@ -44,6 +47,11 @@ def training_settings(
         require(not multilabel, "class_weight", svm.class_weight, wanted)
         given["class_weight"] = _class_weights(svm.class_weight, classes.tolist())
     return loss, SgdSettings(**_fields_of(SgdSettings, given))
+
+
+def loss_keys(loss: Any) -> dict[str, Any]:
+    """Return the ``loss.*`` keys of the argument ``loss``, which is a name or a dictionary."""
+    return {"name": None, **loss} if isinstance(loss, Mapping) else {"name": loss}
 
 
 def _class_weights(given: Any, names: list[Any]) -> tuple[float, ...]:

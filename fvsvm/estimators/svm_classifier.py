@@ -13,7 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from fvsvm.data.arrays.values import widened
 from fvsvm.data.hierarchy import read_costs
 from fvsvm.data.labels import Labels, binary_targets, meaning_of_minus_one
-from fvsvm.estimators.arguments import deadline_of, estimator_call, seed_of, training_settings
+from fvsvm.estimators.arguments import (
+    deadline_of,
+    estimator_call,
+    loss_keys,
+    seed_of,
+    training_settings,
+)
 from fvsvm.estimators.pickling import CALIBRATION, STREAM, TENSOR, TRAINED_ON, PicklableEstimator
 from fvsvm.estimators.samples import (
     merge_copies,
@@ -65,9 +71,10 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
 
     Parameters
     ----------
-    loss : str, default="ovr"
+    loss : str or dict, default="ovr"
         ``"ovr"`` (one-vs-rest), ``"mul"`` (multiclass), ``"rnk"`` (ranking), ``"war"`` (weighted
         ranking), ``"softmax"`` or ``"squared_hinge"``. ``"auto"`` keeps the best of them.
+        A dictionary gives the ``loss.*`` keys, as in ``{"name": "ovr", "beta": 4}``.
     beta : float or str, default="auto"
         β, the negatives that ``"ovr"`` shows a class for each positive, or ``"all"``.
     cost : str, default="auto"
@@ -167,7 +174,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
     def __init__(
         self,
         *,
-        loss: str = "ovr",
+        loss: str | Mapping[str, Any] = "ovr",
         beta: float | str = OneVsRestSettings.beta,
         cost: str = JointSettings.cost,
         eta: float | str = SgdSettings.eta,
@@ -448,10 +455,9 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        known = is_one_of(self.loss, loss_schemas())
-        tags.classifier_tags.multi_label = known and bool(
-            candidate_losses(self.loss, multilabel=True)
-        )
+        name = loss_keys(self.loss)["name"]
+        known = is_one_of(name, loss_schemas())
+        tags.classifier_tags.multi_label = known and bool(candidate_losses(name, multilabel=True))
         return tags
 
     def _dataset(

@@ -16,8 +16,10 @@ from fvsvm.data.images.pixels import to_pillow
 from fvsvm.data.inputs import ImageInput
 from fvsvm.data.labels import Label, first_few
 from fvsvm.features.encoder import joined
-from fvsvm.model.encoding import TiledVector, encode_images, encode_tiled, input_kind
+from fvsvm.model.batching import input_kind
+from fvsvm.model.encoding import encode_images
 from fvsvm.model.inference import Channel, encoders_of, score_samples, score_vectors
+from fvsvm.model.tiles import TiledVector, encode_tiled
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
 

@@ -20,14 +20,8 @@ from fvsvm.data.inputs import BagInput, ImageInput, Input, VectorInput
 from fvsvm.data.manifest import Sample, VectorArrays
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.kernels import quick_start
-from fvsvm.model.encoding import (
-    Row,
-    batched,
-    encode_channels,
-    input_kind,
-    map_readable,
-    raise_unreadable,
-)
+from fvsvm.model.batching import Row, batched, input_kind, map_readable
+from fvsvm.model.encoding import encode_channels, raise_unreadable
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.machine import unmap
 from fvsvm.svm.calibration import Calibration

@@ -19,7 +19,7 @@ from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
 from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
 from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary, sample_bytes
-from fvsvm.model.encoding import describe_images, input_kind
+from fvsvm.model.batching import describe_images, input_kind
 from fvsvm.model.io import load_encoders
 from fvsvm.pipeline.datasets import require_input
 from fvsvm.pipeline.workspace import Workspace

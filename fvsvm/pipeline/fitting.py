@@ -137,7 +137,7 @@ def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:
     chosen, keys = dict(selected), dataclasses.asdict(settings.loss)
     keys |= {"name": chosen.pop("loss", settings.loss.name), "beta": chosen.pop("beta")}
     schema = loss_schemas()[keys["name"]]
-    loss = schema(**{each.name: keys[each.name] for each in dataclasses.fields(schema)})
+    loss = schema(**{f.name: keys[f.name] for f in dataclasses.fields(schema) if f.name in keys})
     epochs = chosen.pop("epochs")
     sgd = dataclasses.replace(settings.sgd, max_epochs=epochs, min_epochs=epochs, **chosen)
     return settings._replace(loss=loss, sgd=sgd)

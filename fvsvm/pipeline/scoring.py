@@ -12,7 +12,8 @@ from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.manifest import Manifest, Sample, images_of
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import Encoder
-from fvsvm.model.encoding import batched, encode_channels
+from fvsvm.model.batching import batched
+from fvsvm.model.encoding import encode_channels
 from fvsvm.model.inference import Channel, encoders_of, score_by_channel, score_vectors
 from fvsvm.model.model import Model
 from fvsvm.pipeline.vectors import Extractor, require_aligned

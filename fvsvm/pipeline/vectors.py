@@ -12,7 +12,8 @@ from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.manifest import Manifest, images_of
 from fvsvm.features.config import POOLINGS
 from fvsvm.features.encoder import Encoder, fingerprint_of
-from fvsvm.model.encoding import Row, encode_images, read_input
+from fvsvm.model.batching import Row, read_input
+from fvsvm.model.encoding import encode_images
 from fvsvm.pipeline.hashing import has_changed
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed

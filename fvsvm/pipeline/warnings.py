@@ -12,7 +12,7 @@ from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, is_inflated_by_copies
 from fvsvm.features.descriptors.base import Descriptor
-from fvsvm.model.encoding import input_kind
+from fvsvm.model.batching import input_kind
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
 from fvsvm.runtime.clock import Deadline

@@ -29,7 +29,7 @@ from fvsvm.svm.weights import SPARSE_DENSITY, DenseWeights, KernelArrays, Weight
 # The rounds of `iterate` that a block is expected to need: at first, and at most.
 INITIAL_ROUNDS, _MAX_ROUNDS = 8, 256
 _ROUNDING = 16  # smooth steps have settled within this many last bits of a block's longest step
-_TILE_SAMPLES = 64  # in each short sweep of `tiles`
+_SMALL_SWEEP_SAMPLES = 64  # in each short sweep of `small_sweep`
 
 
 class SgdState(Protocol):
@@ -149,7 +149,7 @@ def sweep(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
         svm.weights.scale(sizes.decay[-1])
 
 
-def tiles(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+def small_sweep(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     """Take the steps in short sweeps with compiled products, which beat torch's for a small W."""
     sizes, rule = svm.schedule.advance(len(labels), inputs.dtype), svm.loss.compiled
     work = _make_work(
@@ -157,7 +157,8 @@ def tiles(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     )
     matrix, x, is_smooth = work.table, work.source, svm.loss.smooth
     table, gram = (
-        np.empty((rows, _TILE_SAMPLES), x.dtype) for rows in (len(matrix), _TILE_SAMPLES)
+        np.empty((rows, _SMALL_SWEEP_SAMPLES), x.dtype)
+        for rows in (len(matrix), _SMALL_SWEEP_SAMPLES)
     )
     steps, lanes = (
         np.empty(table.shape[::-1] if is_smooth else table.shape, x.dtype),
@@ -165,8 +166,11 @@ def tiles(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     )
     assert rule is not None
     work = work._replace(table=table, source=gram, steps=steps)
-    for start in range(0, len(x), _TILE_SAMPLES):
-        block, part = x[start : start + _TILE_SAMPLES], work.part(start, start + _TILE_SAMPLES)
+    for start in range(0, len(x), _SMALL_SWEEP_SAMPLES):
+        block, part = (
+            x[start : start + _SMALL_SWEEP_SAMPLES],
+            work.part(start, start + _SMALL_SWEEP_SAMPLES),
+        )
         score_block(matrix, block, lanes, table, gram)
         steps.fill(0)
         rule(part)

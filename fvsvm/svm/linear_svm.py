@@ -1,30 +1,36 @@
 """The torch module that joins a loss, a schedule and weights, and takes SGD steps."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fvsvm.runtime.compute import uses_cpu_kernels
-from fvsvm.svm.config import DEVICE_BLOCK, DEVICE_SCORES, Candidate
-from fvsvm.svm.engines import INITIAL_ROUNDS, Engine, iterate, loop, minibatch, sweep, tiles
+from fvsvm.svm.config import DEVICE_BLOCK, DEVICE_SCORES, Candidate, LossSettings
+from fvsvm.svm.engines import INITIAL_ROUNDS, Engine, iterate, loop, minibatch, small_sweep, sweep
 from fvsvm.svm.losses import ClassCounts, Loss
 from fvsvm.svm.schedule import Schedule
 from fvsvm.svm.weights import DenseWeights, ShardedWeights, Weights
 
 _AVERAGE_POWER = 3  # in the mean of the weights, step t counts about as t to this power
-_LOOP_VALUES = 1 << 22  # the most entries of the decay P (B, M·C) in a block of `loop` or `tiles`
+_LOOP_VALUES = (
+    1 << 22
+)  # the most entries of the decay P (B, M·C) in a block of `loop` or `small_sweep`
 
 # The measured costs by which `LinearSvm.engine` chooses. They change the speed, and not the steps.
 _LOOP_COST = 20  # a score from `loop` takes as long as this many from a matrix product
 _CLASS_LOOP_COST = 4  # the same, for a loss that goes class by class
 _LOOP_PRODUCTS = 50_000  # `loop` wins anyway when a sample needs this few multiplications
-_TILED_DIMENSION, _TILED_VALUES = 4096, 1 << 19  # the most columns and entries of W for `tiles`
+_SMALL_DIMENSION, _SMALL_VALUES = (
+    4096,
+    1 << 19,
+)  # the most columns and entries of W for `small_sweep`
 # For so small a W, in units of one multiplication in a matrix product:
 _CACHED_LOOP_COST = 6  # a multiplication in `loop`
-_SCORE_COSTS = 500, 300  # applying the rule to a score, in `loop` and in `tiles`
-_TILED_CALLS = 50_000  # a sample's share of the Gram matrix and the calls of `tiles`
+_SCORE_COSTS = 500, 300  # applying the rule to a score, in `loop` and in `small_sweep`
+_SMALL_SWEEP_CALLS = 50_000  # a sample's share of the Gram matrix and the calls of `small_sweep`
 
 
 class LinearSvm(nn.Module):
@@ -41,6 +47,7 @@ class LinearSvm(nn.Module):
         candidates: Sequence[Candidate],
         weights: Weights,
         *,
+        loss_settings: LossSettings | None = None,
         batch_size: int = 1,
         bias_feature: float = 0.0,
         average: bool = False,
@@ -48,7 +55,7 @@ class LinearSvm(nn.Module):
         super().__init__()
         self.weights, self.batch_size, self.bias_gain = weights, batch_size, bias_feature**2
         self.averaged = weights.take(slice(None)) if average else None
-        self._loss_class = loss
+        self._make_loss = partial(loss, settings=loss_settings)
         self.mean_steps = 0  # the steps taken at the last snapshot
         self.rounds = INITIAL_ROUNDS  # see `engines.SgdState`
         self._set_candidates(counts, candidates, taken=0)
@@ -58,7 +65,7 @@ class LinearSvm(nn.Module):
     ) -> None:
         """Build the loss and the schedule for ``candidates``, after ``taken`` steps."""
         self.counts, self.candidates, device = counts, list(candidates), self.weights.bias.device
-        self.loss = self._loss_class(counts, candidates)
+        self.loss = self._make_loss(counts, candidates)
         self.schedule = Schedule(candidates, self.loss.decay_share, self.loss.classes).to(device)
         self.schedule.taken = taken
         self.loss.to(device)
@@ -137,7 +144,9 @@ class LinearSvm(nn.Module):
         start = 0
         while start < len(labels):
             chosen, size = engine or self.engine(), block_size or self.block_size()
-            if chosen in (loop, tiles) and not block_size:  # they have no Gram matrix to keep small
+            if (
+                chosen in (loop, small_sweep) and not block_size
+            ):  # they have no Gram matrix to keep small
                 size = max(_LOOP_VALUES // len(self.weights.bias), size)
             if self.batch_size == 1:
                 size = self.schedule.longest_block(size)
@@ -168,10 +177,10 @@ class LinearSvm(nn.Module):
             return sweep if self.loss.smooth else loop
         rows, dimension = self.weights.matrix.shape
         threads = torch.get_num_threads()
-        if dimension <= _TILED_DIMENSION and rows * dimension * min(threads, 2) <= _TILED_VALUES:
+        if dimension <= _SMALL_DIMENSION and rows * dimension * min(threads, 2) <= _SMALL_VALUES:
             by_loop = self.scores_needed * (_CACHED_LOOP_COST * dimension + _SCORE_COSTS[0])
-            calls = _TILED_CALLS * (len(self.candidates) if self.loss.smooth else 1)
-            return loop if by_loop <= rows * (dimension + _SCORE_COSTS[1]) + calls else tiles
+            calls = _SMALL_SWEEP_CALLS * (len(self.candidates) if self.loss.smooth else 1)
+            return loop if by_loop <= rows * (dimension + _SCORE_COSTS[1]) + calls else small_sweep
         if self.loss.smooth:
             return sweep
         by_loop = _LOOP_COST * self.scores_needed / min(threads, len(self.candidates))

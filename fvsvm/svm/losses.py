@@ -77,8 +77,8 @@ class SearchAxis(NamedTuple):
 
     values: list[float]  # the search moves on from a winner to its neighbours in this list
     first: list[float]  # the first round's values, led by the best guess
-    cheap: float  # the one first value where a pass is expensive
-    quick: list[float]  # the first round's values under a preconditioner
+    brief: float  # the one first value of a brief search, which a large set gets
+    quick: list[float]  # the first values of a quick search, which preconditioned vectors get
 
 
 class Loss(nn.Module, ABC):
@@ -87,7 +87,7 @@ class Loss(nn.Module, ABC):
     The rest has defaults. ``register_loss`` then makes it a value of the setting ``loss``.
     """
 
-    # The dataclass of its `loss.*` keys.
+    # The dataclass of its `loss.*` keys. `self.settings` has their values.
     Settings: ClassVar[type[LossSettings]] = LossSettings
     # Whether labels may be a matrix (B, C) of 1, 0 and -1 (ignore).
     multilabel: ClassVar[bool] = False
@@ -106,8 +106,7 @@ class Loss(nn.Module, ABC):
     # The bias is the unregularised weight of a constant feature of this value. Beside vectors of
     # unit length the feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
-    # A CPU kernel that takes the same steps as `rule`. Without one, the torch engine runs. A
-    # subclass that changes `rule` must not inherit its parent's kernel: set this to None.
+    # A CPU kernel that takes the same steps as `rule`. Without one, the torch engine runs.
     compiled: Callable[[Work], None] | None = None
 
     # `__init__` sets these, and a subclass may replace them.
@@ -117,8 +116,11 @@ class Loss(nn.Module, ABC):
     costs: Tensor  # Δ(y, c) (C, C) in uint8; no rows if every wrong class costs 1
     decay_share: Tensor  # λ_c / λ (M or 1, C or 1): each class's share of the weight decay
 
-    def __init__(self, counts: ClassCounts, candidates: Sequence[Candidate]) -> None:
+    def __init__(
+        self, counts: ClassCounts, candidates: Sequence[Candidate], settings: Any = None
+    ) -> None:
         super().__init__()
+        self.settings = settings or self.Settings(type(self).__name__)
         self.classes = len(counts.positives)
         self.draws_per_sample = 0
         self.scores_per_sample = self.classes
@@ -129,6 +131,11 @@ class Loss(nn.Module, ABC):
         }
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
+
+    def __init_subclass__(cls) -> None:
+        """Keep a subclass that changes ``rule`` from running its parent's kernel."""
+        if "rule" in vars(cls) and "compiled" not in vars(cls):
+            cls.compiled = None
 
     def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
         """Return the coefficients A (B, M, C) of a step on each sample."""
@@ -147,7 +154,7 @@ class Loss(nn.Module, ABC):
 
     @staticmethod
     def axes(settings: Any, counts: ClassCounts) -> dict[str, SearchAxis]:
-        """Return the values to search for each setting of its own, by its ``Candidate`` field."""
+        """Return the values to search for ``beta``, the one such setting that a candidate has."""
         return {}
 
     @staticmethod
@@ -160,7 +167,7 @@ class Loss(nn.Module, ABC):
         """Return the fewest passes in which weight decay widens the margin, if it ``stalls``."""
         return 40
 
-    def _label_masks(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def label_masks(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the masks (B, 1, C) of each sample's positive and negative classes."""
         if labels.ndim == 2:
             return labels[:, None] > 0, labels[:, None] == 0
@@ -202,8 +209,10 @@ class OneVsRest(Loss):
     compiled = staticmethod(run_ovr)
     negative_rates: Tensor  # (M, C): how often, in a pass, a negative is shown to each class
 
-    def __init__(self, counts: ClassCounts, candidates: Sequence[Candidate]) -> None:
-        super().__init__(counts, candidates)
+    def __init__(
+        self, counts: ClassCounts, candidates: Sequence[Candidate], settings: Any = None
+    ) -> None:
+        super().__init__(counts, candidates, settings)
         betas = torch.tensor([candidate.beta for candidate in candidates], dtype=torch.float64)
         # A class that has no positive yet still needs negatives, or its score of 0 would lead.
         rates = betas[:, None] * counts.positives.clamp(min=1) / counts.negatives.clamp(min=1)
@@ -226,15 +235,15 @@ class OneVsRest(Loss):
     def rule(self, visits: Visits) -> Rule:
         if self.constants.shape[2] > 1:
             return self._rule_with_replacement(visits)
-        positive, negative = self._label_masks(visits.labels)
-        if self.draws_per_sample:  # β acts here: only the negatives that are drawn take a step
+        positive, negative = self.label_masks(visits.labels)
+        if self.draws_per_sample:  # β acts here, and likewise in the CPU's `run_ovr`
             negative = negative & (visits.draws[:, None] < self.constants[..., 0])
         signs = positive.to(visits.dtype) - negative.to(visits.dtype)
         return lambda scores: signs * (signs * scores < 1)
 
     def _rule_with_replacement(self, visits: Visits) -> Rule:
         """Return the rule under which a negative steps as often as it is drawn."""
-        positive, negative = self._label_masks(visits.labels)
+        positive, negative = self.label_masks(visits.labels)
         negated_draws = -visits.draws.T.double().expand(len(self.constants), -1, -1).contiguous()
         showings = torch.searchsorted(-self.constants, negated_draws).permute(2, 0, 1)
         drawn = (showings * negative).to(visits.dtype)
@@ -249,7 +258,7 @@ class OneVsRest(Loss):
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return the sum over classes of equation 13, or of equation 4 for β = all."""
-        positive, negative = (side.to(scores.dtype) for side in self._label_masks(labels))
+        positive, negative = (side.to(scores.dtype) for side in self.label_masks(labels))
         rates, share = self.negative_rates.to(scores.dtype), self.decay_share.to(scores.dtype)
         hinges = (scores * (negative - positive)).add_(1).relu_()
         return (hinges * (negative * rates).add_(positive).div_(share)).sum(2)
@@ -340,8 +349,10 @@ class Ranking(JointLoss):
     default_eta, step_multiplier = 0.1, 1.5
     compiled = staticmethod(run_rnk)
 
-    def __init__(self, counts: ClassCounts, candidates: Sequence[Candidate]) -> None:
-        super().__init__(counts, candidates)
+    def __init__(
+        self, counts: ClassCounts, candidates: Sequence[Candidate], settings: Any = None
+    ) -> None:
+        super().__init__(counts, candidates, settings)
         self.draws_per_sample = 1
         self.scores_per_sample = 2
 
@@ -379,8 +390,10 @@ class WeightedRanking(JointLoss):
     compiled = staticmethod(run_war)
     harmonic: Tensor  # (C − 1,): the harmonic numbers ℓ_1, ℓ_2 and so on
 
-    def __init__(self, counts: ClassCounts, candidates: Sequence[Candidate]) -> None:
-        super().__init__(counts, candidates)
+    def __init__(
+        self, counts: ClassCounts, candidates: Sequence[Candidate], settings: Any = None
+    ) -> None:
+        super().__init__(counts, candidates, settings)
         k = torch.arange(1, self.classes)
         self.register_buffer("harmonic", (1 / k.double()).cumsum(0), persistent=False)
         self.draws_per_sample = self.classes - 1
@@ -418,7 +431,7 @@ class Softmax(Loss):
     compiled = staticmethod(run_softmax)
 
     def rule(self, visits: Visits) -> Rule:
-        positive, negative = self._label_masks(visits.labels)
+        positive, negative = self.label_masks(visits.labels)
         truth = positive.to(visits.dtype)
         if visits.labels.ndim == 2:
             is_counted = positive | negative
@@ -426,7 +439,7 @@ class Softmax(Loss):
         return lambda scores: truth - scores.softmax(2)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        positive, negative = self._label_masks(labels)
+        positive, negative = self.label_masks(labels)
         if labels.ndim == 2:
             return -(logsigmoid(scores.where(positive, -scores)) * (positive | negative)).sum(2)
         return scores.logsumexp(2) - (scores * positive).sum(2)
@@ -445,7 +458,7 @@ class SquaredHinge(Loss):
     compiled = staticmethod(run_squared_hinge)
 
     def rule(self, visits: Visits) -> Rule:
-        positive, negative = (side.to(visits.dtype) for side in self._label_masks(visits.labels))
+        positive, negative = (side.to(visits.dtype) for side in self.label_masks(visits.labels))
         signs = positive - negative
         slopes, one = 2 * signs, signs.new_ones(1)
         return lambda scores: slopes * one.addcmul(signs, scores, value=-1).relu_()

@@ -54,7 +54,7 @@ class Grid:
     def start(self) -> list[Point]:
         """Return the points of the first round. The first is the best guess without validation."""
         firsts = (
-            axis.quick if self._is_quick else [axis.cheap] if self._is_brief else axis.first
+            axis.quick if self._is_quick else [axis.brief] if self._is_brief else axis.first
             for axis in self._axes.values()
         )
         of_loss = [dict(zip(self._axes, values, strict=True)) for values in product(*firsts)]

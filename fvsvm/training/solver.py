@@ -80,6 +80,7 @@ class Solver:
             plan.class_counts(data) if counts is None else plan.with_own_costs(counts),
             candidates,
             space.zero_weights(len(candidates) * data.labels.classes),
+            loss_settings=plan.loss,
             batch_size=plan.batch_size,
             bias_feature=bias_feature if plan.sgd.fit_intercept else 0.0,
             average=plan.averages,

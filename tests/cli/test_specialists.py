@@ -11,7 +11,7 @@ from PIL import Image
 
 import fvsvm
 from fvsvm.features.presets import parse_preset
-from fvsvm.model import encoding
+from fvsvm.model import tiles
 from tests.conftest import TINY, run, run_training, stripes, train
 from tests.data.sets import packed, write
 
@@ -71,9 +71,9 @@ def tiled(tmp_path_factory):
         frame(number).save(base / f"frames/sound/{number}.png")
         frame(100 + number, random.integers(0, 170, 2)).save(base / f"frames/flawed/{number}.png")
     (base / "frames/sound/cut.png").write_bytes(b"\x89PNG")
-    counted, pool = [], encoding.Pool
+    counted, pool = [], tiles.Pool
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(encoding, "Pool", lambda *given: counted.append(1) or pool(*given))
+        patch.setattr(tiles, "Pool", lambda *given: counted.append(1) or pool(*given))
         metrics = train(base / "frames", base / "run", base / "cache", "features.tile=48")
     return base, metrics, len(counted)
 

@@ -13,7 +13,7 @@ from fvsvm import FvsvmError, ImageClassifier, SVMClassifier
 from fvsvm.cli import app
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.tiling import Pool
-from fvsvm.model import encoding
+from fvsvm.model import tiles
 from fvsvm.pipeline import scoring
 from fvsvm.runtime import clock as clock_module
 from fvsvm.runtime.clock import Deadline, OverBudgetError
@@ -120,7 +120,7 @@ def test_the_poolings_of_tiles_take_the_time_of_one_pass(photos, clock, monkeypa
         clock.now += 10
         return Pool(*shape)
 
-    monkeypatch.setattr(encoding, "Pool", slow_pool)
+    monkeypatch.setattr(tiles, "Pool", slow_pool)
     result = run_training(photos, "run", "cache", "time_budget=100", "features.tile=48")
     assert 250 < int(re.search(r"take about (\d+) s", result.err)[1]) < 350
 

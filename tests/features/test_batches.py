@@ -12,7 +12,7 @@ from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricSift
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.gmm import Gmm
 from fvsvm.features.pca import fit_pca
-from fvsvm.model import encoding
+from fvsvm.model import batching
 from fvsvm.model.encoding import encode_images
 from tests.conftest import stripes
 
@@ -40,7 +40,7 @@ def test_the_stream_keeps_its_order_and_its_errors(memory, device, monkeypatch, 
     gmm = Gmm(torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone())
     encoder = Encoder(sift, pca, FisherCoder(gmm, ["1x1", "3x1"], power=1))
     expected = [2 * encoder([image])[0] for image in IMAGES]
-    monkeypatch.setattr(encoding, "free_memory", lambda device: memory)
+    monkeypatch.setattr(batching, "free_memory", lambda device: memory)
     images = [IMAGES[0], tmp_path / "absent.jpg", *IMAGES[1:]]
     rows = list(encode_images(encoder.to(device), images, lambda vectors: 2 * vectors))
     assert isinstance(rows.pop(1), UnreadableImageError)

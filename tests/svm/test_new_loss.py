@@ -4,60 +4,81 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from hydra.core.config_store import ConfigStore
 
-from fvsvm import SVMClassifier
-from fvsvm.svm.config import AutoSettings, JointSettings
-from fvsvm.svm.losses import LOSSES, JointLoss, candidate_losses, register_loss
-from tests.conftest import train
+from fvsvm import FvsvmError, SVMClassifier
+from fvsvm.svm.config import AutoSettings, LossSettings
+from fvsvm.svm.losses import LOSSES, Loss, SquaredHinge, candidate_losses, register_loss
+from tests.conftest import run, train
 from tests.problems import blobs
 
+X, Y = blobs(signal=0.6)
+FIXED = {"beta": "all", "max_epochs": 3, "early_stopping": False, "random_state": 0}
 
-class AllRivals(JointLoss):
+
+@dataclass
+class MarginSettings(LossSettings):
+    margin: float = 1.0
+
+
+class Hinge(Loss):
+    Settings = MarginSettings
     default_eta = 0.01
 
+    def signs(self, labels, dtype):
+        positive, negative = self.label_masks(labels)
+        return positive.to(dtype) - negative.to(dtype)
+
     def rule(self, visits):
-        truth = self.one_hot(visits.labels[:, None], visits.dtype)
-
-        def coefficients(scores):
-            rivals = (self.triplet_hinges(scores, visits.labels) > 0).to(scores.dtype)
-            return truth * rivals.sum(2, keepdim=True) - rivals
-
-        return coefficients
+        signs = self.signs(visits.labels, visits.dtype)
+        return lambda scores: signs * (signs * scores < self.settings.margin)
 
     def value(self, scores, labels):
-        return self.triplet_hinges(scores, labels).sum(2)
+        margins = self.signs(labels, scores.dtype) * scores
+        return (self.settings.margin - margins).clamp(min=0).sum(2)
 
 
 @pytest.fixture(autouse=True)
 def _registered():
     with patch.dict(LOSSES), patch.dict(ConfigStore.instance().repo):
-        register_loss("all_rivals")(AllRivals)
+        register_loss("hinge")(Hinge)
         yield
 
 
-def test_a_registered_loss_trains_through_the_estimator():
-    x, y = blobs(signal=0.6)
-    svm = SVMClassifier(loss="all_rivals", max_epochs=3, random_state=0)
-    assert svm.fit(x[:200], y[:200], x[200:300], y[200:300]).score(x[300:], y[300:]) > 0.9
+def test_it_gets_its_settings_from_the_estimator():
+    """Twice the margin and twice the step give twice the weights."""
+    narrow = SVMClassifier(loss="hinge", eta=0.01, **FIXED).fit(X, Y)
+    wide = SVMClassifier(loss={"name": "hinge", "margin": 2}, eta=0.02, **FIXED).fit(X, Y)
+    assert narrow.score(X, Y) > 0.9
+    np.testing.assert_allclose(wide.coef_, 2 * narrow.coef_, atol=1e-6)
 
 
-def test_a_registered_loss_needs_no_config_file(trained):
-    metrics = train(trained.photos, "run", trained.cache, "loss=all_rivals", "sgd.max_epochs=3")
-    assert metrics["test"]["top1"] == 1
-    assert "name: all_rivals" in Path("run/config.yaml").read_text()
+@pytest.mark.parametrize("loss", [{"name": "hinge", "marjin": 2}, {"margin": 2}])
+def test_keys_that_it_lacks_are_refused(loss):
+    with pytest.raises(FvsvmError, match="loss="):
+        SVMClassifier(loss=loss).fit(X, Y)
 
 
-def test_auto_tries_a_registered_loss_where_it_suits_the_labels():
-    assert "all_rivals" in candidate_losses("auto", multilabel=False)
-    assert "all_rivals" not in candidate_losses("auto", multilabel=True)
+def test_it_needs_no_config_file(trained):
+    given = "loss=hinge", "loss.margin=2", "sgd.max_epochs=3"
+    assert train(trained.photos, "run", trained.cache, *given)["test"]["top1"] == 1
+    assert "margin: 2" in Path("run/config.yaml").read_text()
+    assert run("train", "update=run", "output_dir=new").status == 0
+    assert "hinge, mul" in run("train", "loss=hinje").err
 
 
-def test_auto_leaves_a_new_setting_at_its_default():
-    @dataclass
-    class MarginSettings(JointSettings):
-        margin: float = 2.0
+def test_auto_tries_it_with_its_defaults_where_it_suits_the_labels():
+    assert "hinge" in candidate_losses("auto", multilabel=False)
+    assert "hinge" not in candidate_losses("auto", multilabel=True)
+    assert AutoSettings("auto").of("hinge", MarginSettings) == MarginSettings("hinge", margin=1)
 
-    found = AutoSettings("auto", cost="flat").of("all_rivals", MarginSettings)
-    assert found == MarginSettings("all_rivals", cost="flat", margin=2.0)
+
+def test_a_subclass_with_another_rule_does_not_run_its_parents_kernel():
+    @register_loss("idle")
+    class Idle(SquaredHinge):
+        def rule(self, visits):
+            return lambda scores: 0 * scores
+
+    assert not SVMClassifier(loss="idle", eta=0.01, **FIXED).fit(X, Y).coef_.any()

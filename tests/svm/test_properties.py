@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fvsvm.data.labels import Labels
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.engines import iterate, loop, sweep, tiles
+from fvsvm.svm.engines import iterate, loop, small_sweep, sweep
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
 from fvsvm.svm.sampler import epoch_order
@@ -50,5 +50,8 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         return svm(inputs)
 
     expected = scores(iterate, 1)  # one sample at a time, by the definition
-    for engine, gram in (*((each, False) for each in (iterate, sweep, loop, tiles)), (loop, True)):
+    for engine, gram in (
+        *((each, False) for each in (iterate, sweep, loop, small_sweep)),
+        (loop, True),
+    ):
         assert scores(engine, block, gram) == pytest.approx(expected, abs=1e-8)

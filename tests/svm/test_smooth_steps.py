@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from fvsvm import FvsvmError, SVMClassifier
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.engines import iterate, sweep, tiles
+from fvsvm.svm.engines import iterate, small_sweep, sweep
 from fvsvm.svm.kernels.products import add_block, lanes_of, score_block
 from tests.svm.test_steps import (
     ENGINES,
@@ -67,7 +67,7 @@ def test_engines_take_the_steps_of_a_one_sample_loop(loss, option, engine, space
         assert_same(found, [each[: count * C] for each in by_autograd(loss, option)], 1e-10)
 
 
-@pytest.mark.parametrize("engine", [iterate, tiles])
+@pytest.mark.parametrize("engine", [iterate, small_sweep])
 def test_float32_with_its_own_exponential_agrees_to_rounding(engine):
     svm, inputs = build("softmax", CANDIDATES, dtype=torch.float32, bias_feature=0.37)
     assert_same(run_passes(svm, inputs, engine=engine), by_autograd("softmax", None), 5e-6)

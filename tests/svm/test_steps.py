@@ -12,7 +12,7 @@ from sklearn.linear_model import SGDClassifier
 from fvsvm import FvsvmError
 from fvsvm.data.labels import Labels
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.engines import iterate, loop, sweep, tiles
+from fvsvm.svm.engines import iterate, loop, small_sweep, sweep
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
 from fvsvm.svm.sampler import draw, epoch_order
@@ -33,7 +33,7 @@ ENGINES = [
     (iterate, "dense", "cpu"),
     (sweep, "dense", "cpu"),
     (loop, "dense", "cpu"),
-    (tiles, "dense", "cpu"),
+    (small_sweep, "dense", "cpu"),
     (iterate, "gram", "cpu"),
     (sweep, "gram", "cpu"),
     (loop, "gram", "cpu"),
@@ -207,7 +207,7 @@ def test_candidates_side_by_side_train_as_they_do_alone(loss, engine, space, whe
     assert_same(run_passes(svm, inputs, where, engine=engine), [np.concatenate(a) for a in alone])
 
 
-@pytest.mark.parametrize("engine", [iterate, sweep, loop, tiles])
+@pytest.mark.parametrize("engine", [iterate, sweep, loop, small_sweep])
 def test_strong_decay_does_not_overflow_float32(engine):
     candidate = Candidate(0.9, 1.0, math.inf)  # P would be 1e-90 at the end of one block
     svm, inputs = build("ovr", [candidate], dtype=torch.float32, bias_feature=0.1)
