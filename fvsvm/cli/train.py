@@ -75,7 +75,15 @@ def run(config: DictConfig) -> dict[str, Any]:
                 deadline=deadline,
             ) as workspace:
                 if earlier:
-                    trained = _update(earlier, command, listed, settings, workspace, observers)
+                    trained = update_model(
+                        earlier,
+                        command.with_copies(listed, workspace),
+                        settings,
+                        workspace,
+                        draw=command.split_arguments(),
+                        folds=source.folds,
+                        observers=observers,
+                    )
                 else:
                     check_settings(command.wanted_features, draft, settings, workspace)
                     trained = _train(command, listed, settings, workspace, observers)
@@ -133,26 +141,6 @@ def _train(
     )
     with workspace.stopwatch.stage("data"):
         return TrainingRun(result, manifest, SampleTable.of(manifest, workspace))
-
-
-def _update(
-    earlier: EarlierRun,
-    command: TrainCommand,
-    listed: Manifest,
-    settings: Settings,
-    workspace: Workspace,
-    observers: Observers,
-) -> TrainingRun:
-    """Train on from the earlier run, whose samples keep their splits."""
-    return update_model(
-        earlier,
-        command.with_copies(listed, workspace),
-        settings,
-        workspace,
-        draw=command.split_arguments(),
-        folds=command.source().folds,
-        observers=observers,
-    )
 
 
 def _observers(command: TrainCommand, folder: Path) -> Observers:

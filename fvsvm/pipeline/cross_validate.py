@@ -17,7 +17,6 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.calibration import Calibration
-from fvsvm.training.warm_start import WarmStart
 
 
 def out_of_fold(
@@ -35,8 +34,9 @@ def out_of_fold(
     on the scale of the ``final`` model, so that those of all folds can be ranked together.
     """
     numbers, parts = np.unique(folds[channels[0].splits.train.ids]).tolist(), []
-    # The earlier weights of an update have seen every fold.
-    from_zero = [each._replace(warm_start=WarmStart(each.warm_start.new_ids)) for each in inherited]
+    if inherited:  # whose weights have seen every fold, and whose passes need no validation
+        inherited = [each.from_zero() for each in inherited]
+        settings = settings._replace(sgd=replace(settings.sgd, early_stopping=False))
     for place, number in enumerate(numbers, 1):
         log.info(f"Fold {place} of {len(numbers)}")
         rest, held_out = [], []
@@ -45,7 +45,7 @@ def out_of_fold(
             rest.append(ChannelData(encoder, Splits(data.take(~is_held))))
             held_out.append(data.take(is_held).originals())
         own = replace(workspace, deadline=workspace.deadline.share(1 / (len(numbers) - place + 1)))
-        trained = train_channels(rest, settings, own, inherited=from_zero)
+        trained = train_channels(rest, settings, own, inherited=inherited)
         model = _on_scale(trained.model, final.calibration)
         parts.append(score_stored(model, "cv", held_out, new))
     first, *others = (meters[0].data for meters in parts)

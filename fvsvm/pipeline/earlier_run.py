@@ -30,7 +30,7 @@ from fvsvm.runtime.files import unescape_cell, user_path
 from fvsvm.runtime.formats import FORMAT_VERSION, UPDATE_FILE, run_id_of, training_metrics
 from fvsvm.training.warm_start import WarmStart
 
-_ROUNDING = 0.01  # of the largest score: the most by which another release's scores differ
+_ROUNDING = 1e-3  # of the largest score: the most by which another release's scores differ
 
 
 @dataclass
@@ -106,13 +106,15 @@ class EarlierRun:
         """
         channels, tensors = [], self._file.tensors if self._file else {}
         has_val = "folds" not in self.metrics and self.metrics["samples"]["val"]
+        # An update that was cut short has made fewer passes than its settings say.
+        is_whole = not ("update" in self.metrics and self.metrics.get("cut_short"))
         for number, metrics in enumerate(self.metrics.get("channels") or [self.metrics]):
             own, final, tuned = strip_prefix(tensors, f"channels.{number}."), None, None
             weight = self.model.channels[number].weight.cpu()
-            if own and (norm := _norm(weight)):
+            if own and is_whole and (norm := _norm(weight)):
                 final = weight * (own["norm"] / norm).item(), own["bias"]
                 tuned = None if settings.sgd.refit and has_val else final
-            if "tuned.weight" in own:
+            if final and "tuned.weight" in own:
                 tuned = own["tuned.weight"], own["tuned.bias"]
             quantizer = strip_prefix(own, "quantizer.")
             channels.append(
@@ -127,13 +129,13 @@ class EarlierRun:
     def _require_test_samples(
         self, rows: Sequence["_Row"], places: np.ndarray, listed: Manifest, workspace: Workspace
     ) -> None:
-        """Refuse unless each test sample has its old path and score. A moved one might train."""
+        """Refuse unless each test sample has its old path and result. A moved one might train."""
         tests = np.flatnonzero([row.split == "test" and np.isfinite(row.score) for row in rows])
         part = listed.with_splits(test=places[tests][places[tests] >= 0])
         data, model = ClassIndex(part, self.model.classes).dataset("test"), self.model
         (meter,) = score_samples(
             model.to(workspace.device),
-            "old test",
+            "earlier test",
             data,
             part,
             workspace,
@@ -141,8 +143,12 @@ class EarlierRun:
         )
         scores = np.full(len(listed.samples) + 1, np.inf)  # the last is for a sample that is gone
         scores[meter.data.ids] = meter.column("score")[:, 0]
+        best = np.zeros(len(scores), np.int64)
+        classes = meter.column("predicted")[:, 0].astype(int)
+        best[meter.data.ids] = name_checksums(model.classes)[classes]
         saved = np.array([rows[row].score for row in tests.tolist()])
         is_lost = abs(scores[places[tests]] - saved) > _ROUNDING * abs(saved).max(initial=0)
+        is_lost |= best[places[tests]] != name_checksums(row.predicted for row in rows)[tests]
         if is_lost.any():
             raise FvsvmError(
                 f"{self.name} has no {UPDATE_FILE}, so it knows its test samples only by their "

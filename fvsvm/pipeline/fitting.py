@@ -65,6 +65,10 @@ class Inherited(NamedTuple):
     codec: Codec | None  # its quantizer, unless that must be learned again
     warm_start: WarmStart
 
+    def from_zero(self) -> "Inherited":
+        """Return it without the weights and the quantizer."""
+        return Inherited(self.selected, None, WarmStart(self.warm_start.new_ids))
+
 
 def train_channels(
     channels: Sequence[ChannelData],

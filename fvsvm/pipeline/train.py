@@ -34,7 +34,8 @@ from fvsvm.runtime import distributed
 from fvsvm.store.dataset import Splits
 from fvsvm.training.config import Observers
 
-_WRITING_SECONDS, _ROW_SECONDS = 2.0, 3e-5  # of a run's files, and of a sample's row in them
+_WRITING_SECONDS = 2.0  # of a run's files, unless the budget is too short for a run that large
+_ROW_SECONDS = 3e-5  # of a sample's row in them
 
 
 def train_model(
@@ -69,7 +70,7 @@ def train_model(
             settings,
             replace(workspace, deadline=workspace.deadline.share(1 / (1 + manifest.fold_count))),
             observers=observers,
-            with_objective=detailed,
+            with_objective=detailed and not inherited,
             inherited=inherited,
         )
     origin = {"updated": True} if inherited else _origin(manifest, settings)
@@ -127,11 +128,11 @@ def _seconds_after_training(
     with workspace.stopwatch.stage("scoring"):
         each = seconds_to_score([channel.splits.train for channel in channels], workspace.device)
     seconds += each * (samples + len(manifest.rows("val")))  # calibration scores those again
-    seconds += writes * (_WRITING_SECONDS + _ROW_SECONDS * samples)
     with distributed.failing_together():
         if workspace.cache:  # without one, a refusal would lose the vectors
             workspace.deadline.require(seconds)
-    return seconds
+    writing = min(_WRITING_SECONDS, workspace.deadline.seconds_left() / 5) + _ROW_SECONDS * samples
+    return seconds + writes * max(writing, 0)
 
 
 def _score(

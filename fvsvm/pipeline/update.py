@@ -18,7 +18,6 @@ from fvsvm.model.model import Model, trained_on
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, require_same_kind
 from fvsvm.pipeline.earlier_run import EarlierRun
-from fvsvm.pipeline.fitting import Inherited
 from fvsvm.pipeline.identity import TEST, SampleTable, name_checksums, split_numbers
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples
@@ -28,7 +27,6 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 from fvsvm.training.config import Observers
-from fvsvm.training.warm_start import WarmStart
 
 
 class Changes:
@@ -169,7 +167,7 @@ def update_model(
     # Weights and centroids are sums of their samples, from which none can be taken out again.
     if changes.has_removal(trained_on(old)):
         log.info("Samples that trained it are gone or changed, so training starts from zero")
-        inherited = [Inherited(c.selected, None, WarmStart(changes.new_ids())) for c in inherited]
+        inherited = [each.from_zero() for each in inherited]
     result = train_model(
         manifest, settings, workspace, observers=observers, detailed=True, inherited=inherited
     )

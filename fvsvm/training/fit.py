@@ -123,7 +123,7 @@ def fit(
     state = distributed.run_on_rank_zero(lambda: checkpoints.remember("plan", plan_state))
     plan = TrainingPlan.restore(loss, state)
     folds, space = plan_folds(splits, plan), _make_space(plan, splits, device, checkpoints)
-    if deadline.is_set and not are_watching(observers):
+    if (deadline.is_set or warm_start) and not are_watching(observers):
         observers = None  # Lightning takes seconds to import
     runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
 

@@ -106,7 +106,7 @@ class SvmModule(LightningModule):
 
 def run_round(trial: Trial, checkpointer: Checkpointer, observers: Observers, saved: State) -> None:
     """Train the trial's candidate to its end. ``saved`` is the state of a loop cut short."""
-    loop, device, epochs = _LoopState(saved), trial.space.device, trial.pruner.rule.max_epochs
+    loop, device, epochs = _LoopState(saved), trial.space.device, trial.max_epochs
     # The trial logs how many epochs its rule still allows, so the callback needs no patience.
     stopping = EarlyStopping(EPOCHS_LEFT, patience=epochs + 1, stopping_threshold=1)
     callbacks: list[Callback] = [

@@ -88,6 +88,9 @@ class Runner:
         whole = self.splits.refit or self.splits.train
         earlier = self.warm_start and self.warm_start.final
         self.space = self.space.for_training(self.splits.train)  # a refit keeps its preconditioner
+        # An update that is cut short still has the earlier model, which no other trial can match.
+        if earlier and not self.plan.uses_gram:
+            tuned = None
         if tuned is None or not self.deadline.has_passed():
             if tuned and self._refits_warm(whole, epochs) and not are_watching(observers):
                 # The samples that are new to these weights catch up by two visits a pass.
@@ -102,7 +105,7 @@ class Runner:
             if not final.is_cut:
                 return final.best[0], made
             if tuned is None:
-                self.deadline.cut(f"training stopped in pass {final.epoch} of {epochs}")
+                self.deadline.cut(f"training stopped in pass {final.epoch} of {final.max_epochs}")
                 return final.best[0], made
         self.deadline.cut("the model was not refitted with the samples that were held out")
         return tuned.best[0], epochs
@@ -175,9 +178,13 @@ class Runner:
         return trial
 
     def _for_folds(self) -> Deadline:
-        """Leave time for the trial on a tiny validation set, which costs as much as one fold."""
+        """Return the folds' deadline, which leaves time for the trials that must follow them.
+
+        That on a tiny validation set costs as much as one fold. An update's replay gets half.
+        """
         has_trial = self.folds.cross_validated and self.splits.val is not None
-        return self.deadline.share(1 - has_trial / (1 + max(len(self.folds.tuning), 1)))
+        share = 1 - has_trial / (1 + max(len(self.folds.tuning), 1))
+        return self.deadline.share(1 / 2 if self.warm_start else share)
 
     def _refits_warm(self, whole: Dataset, epochs: int) -> bool:
         """Return whether the refit goes on from the tuned weights.

@@ -102,7 +102,7 @@ class Trial:
         ends_epoch = is_last_fold and block == self.solvers[fold].blocks[-1]
         # Validation needs every fold to have begun, and a last epoch that is whole was not cut.
         has_begun = self.epoch > 0 or is_last_fold
-        is_whole = ends_epoch and self.epoch + 1 == self.pruner.rule.max_epochs
+        is_whole = ends_epoch and self.epoch + 1 == self.max_epochs
         if has_begun and not is_whole:
             self.is_cut = True
             for solver in self.solvers:
@@ -198,6 +198,10 @@ class Trial:
             self._make_solvers()
             for solver, each in zip(self.solvers, saved, strict=True):
                 solver.svm.restore(each)
+
+    @property
+    def max_epochs(self) -> int:
+        return self.pruner.rule.max_epochs
 
     @property
     def _epoch_steps(self) -> int:

@@ -22,6 +22,7 @@ from tests.conftest import run_training, train
 from tests.problems import blobs
 
 X, Y = blobs(3000, 10, 60, signal=0.4)
+STEP = Solver.step
 
 
 @pytest.fixture
@@ -123,6 +124,11 @@ def test_the_poolings_of_tiles_take_the_time_of_one_pass(photos, clock, monkeypa
     monkeypatch.setattr(tiles, "Pool", slow_pool)
     result = run_training(photos, "run", "cache", "time_budget=100", "features.tile=48")
     assert 250 < int(re.search(r"take about (\d+) s", result.err)[1]) < 350
+
+
+def test_a_short_budget_that_suffices_is_neither_refused_nor_cut(trained, clock, monkeypatch):
+    monkeypatch.setattr(Solver, "step", STEP)  # which then takes no time
+    assert train(trained.photos, "run", trained.cache, "time_budget=1")["cut_short"] == []
 
 
 def test_a_hopeless_budget_is_refused_before_the_vocabulary(photos):

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import fvsvm
+from fvsvm.runtime.clock import Deadline
+from fvsvm.training import lightning
 from fvsvm.training.solver import Solver
 from fvsvm.training.trial import Trial
 from tests.conftest import run
@@ -137,6 +139,31 @@ def test_an_update_that_is_cut_short_goes_on_to_the_same_model(monkeypatch):
     _, cuts = until_done(lambda: update("old", "cut", "checkpoint_share=1"))
     assert (epochs.calls, cuts > 0) == (whole, True)
     assert torch.equal(*(fvsvm.load(each).channels[0].weight for each in ("whole", "cut")))
+
+
+@pytest.mark.parametrize("setting", ["data.val_fraction=0", "data.val_fraction=0.2"])
+def test_a_deadline_that_cuts_an_update_does_not_lose_the_model(setting, monkeypatch):
+    x, y = blobs(9000, 30, signal=0.3)
+    on_vectors("old", x[:2970], y[:2970], "sgd.eta=0.001", "sgd.max_epochs=20", setting)
+    save(x[:3000], y[:3000])
+    with monkeypatch.context() as patch:
+        patch.setattr(Deadline, "has_passed", lambda deadline: deadline.is_set)
+        assert update("old", "cut", "time_budget=100")["cut_short"]
+    update("cut", "next")
+    old, cut, following = (accuracy(each, x[3000:], y[3000:]) for each in ("old", "cut", "next"))
+    assert min(cut, following) > old - 0.01
+
+
+def test_an_update_trains_each_fold_once_and_not_in_lightnings_loop(monkeypatch):
+    x, y = blobs(300)
+    on_vectors("old", x[:280], y[:280], "data.folds=3", *FIXED)
+    save(x, y)
+    rounds, loops = Fuse(monkeypatch, Trial, "start"), Fuse(monkeypatch, lightning, "run_round")
+    update("old", "new")
+    assert (rounds.calls, loops.calls) == (
+        2 + 3,
+        0,
+    )  # the model's calibration and replay, the folds
 
 
 def test_updates_of_two_runs_fuse():
