@@ -2,7 +2,8 @@
 
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import CacheCommand, build, cache_path
+from fvsvm.cli.config import CacheCommand, cache_path
+from fvsvm.cli.schema import build
 from fvsvm.runtime.logging import format_bytes
 from fvsvm.store.cache import KINDS, Cache, size_of
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import torch
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import build
+from fvsvm.cli.schema import build
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import load
 from fvsvm.runtime.compute import computing

@@ -5,8 +5,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import ExtractCommand, build
+from fvsvm.cli.config import ExtractCommand
 from fvsvm.cli.job import Job
+from fvsvm.cli.schema import build
 from fvsvm.cli.summary import format_summary
 from fvsvm.data.manifest import Manifest
 from fvsvm.data.sources.folder import Folder

@@ -5,8 +5,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import FuseCommand, build
+from fvsvm.cli.config import FuseCommand
 from fvsvm.cli.job import Job
+from fvsvm.cli.schema import build
 from fvsvm.cli.summary import format_summary
 from fvsvm.model.io import MODEL_FILE, model_checksum
 from fvsvm.model.model import load

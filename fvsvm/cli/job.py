@@ -10,7 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fvsvm.cli.arguments import command_line, literal
-from fvsvm.cli.config import RunCommand, build, cache_path
+from fvsvm.cli.config import RunCommand, cache_path
+from fvsvm.cli.schema import build
 from fvsvm.data.images.loading import UnreadableLimit
 from fvsvm.data.manifest import Manifest
 from fvsvm.pipeline.earlier_run import UpdateFile

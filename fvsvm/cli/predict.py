@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import Command, build
+from fvsvm.cli.schema import Command, build
 from fvsvm.data.images.loading import ImageLike, UnreadableImageError
 from fvsvm.data.inputs import ImageInput
 from fvsvm.data.labels import Label
@@ -25,9 +25,9 @@ from fvsvm.model.explain import (
     has_tiles,
     score_with_tiles,
 )
+from fvsvm.model.image_warnings import warn_of_images
 from fvsvm.model.inference import best_classes, encoders_of, prediction_context
 from fvsvm.model.model import Model, load
-from fvsvm.pipeline.warnings import warn_of_images
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, require, require_between
 from fvsvm.runtime.files import (

@@ -6,8 +6,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fvsvm.cli.config import ExtractCommand, build, build_named
+from fvsvm.cli.config import ExtractCommand
 from fvsvm.cli.job import Job
+from fvsvm.cli.schema import build, build_named
 from fvsvm.data.config import SPLITS
 from fvsvm.data.manifest import Manifest, check_labels
 from fvsvm.data.splits import draw_splits, split_provenance

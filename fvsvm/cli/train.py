@@ -11,8 +11,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from fvsvm.cli.app import START
 from fvsvm.cli.arguments import literal
-from fvsvm.cli.config import TrainCommand, build
+from fvsvm.cli.config import TrainCommand
 from fvsvm.cli.job import Job
+from fvsvm.cli.schema import build
 from fvsvm.cli.summary import format_summary
 from fvsvm.cli.update import with_earlier_settings
 from fvsvm.data.manifest import Manifest, check_labels

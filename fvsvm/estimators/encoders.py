@@ -25,8 +25,8 @@ from fvsvm.features.pca import Pca
 from fvsvm.features.presets import parse_preset
 from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary
 from fvsvm.model.encoding import encode_to_matrix
+from fvsvm.model.image_warnings import warn_of_images
 from fvsvm.pipeline.encoders import EncoderPlan
-from fvsvm.pipeline.warnings import warn_of_images
 from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import find_device

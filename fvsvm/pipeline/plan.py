@@ -13,10 +13,10 @@ from fvsvm.data.config import SPLITS
 from fvsvm.data.inputs import Input
 from fvsvm.data.manifest import Manifest
 from fvsvm.features.config import FeatureSettings
+from fvsvm.model.image_warnings import warn_of_images
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline.encoders import EncoderPlan
-from fvsvm.pipeline.warnings import warn_of_images
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
 from fvsvm.runtime.devices import CPU, free_memory

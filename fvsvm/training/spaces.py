@@ -202,8 +202,9 @@ class DenseSpace(Space):
 
     def gram(self) -> Tensor:
         """Return the Gram matrix (N, N) of this rank's columns."""
-        given = self.dtype, self.device, self.centre, self.columns, self.block.share
-        return self.vectors.gram(*given)
+        given = self.dtype, self.device, self.centre, self.columns
+        # A slab has every row, so it must narrow faster than a block shortens.
+        return self.vectors.gram(*given, share=self.block.share**2)
 
     def _room(self) -> float:
         """Return the bytes that ``_held`` may take."""

@@ -16,8 +16,9 @@ from omegaconf import OmegaConf
 import fvsvm
 from fvsvm.cli import catalog
 from fvsvm.cli.arguments import for_hydra
-from fvsvm.cli.config import EvaluateCommand, TrainCommand, build
+from fvsvm.cli.config import EvaluateCommand, TrainCommand
 from fvsvm.cli.predict import PredictCommand
+from fvsvm.cli.schema import build
 from fvsvm.data.sources.registry import SOURCES
 from fvsvm.features.config import FeatureSettings
 from fvsvm.features.presets import parse_features

@@ -17,7 +17,7 @@ from fvsvm.data.images.normalization import PLAIN, ImageNormalization
 from fvsvm.data.images.statistics import fit_normalization, image_statistics
 from fvsvm.data.manifest import Sample
 from fvsvm.features.descriptors.sift import DenseSift
-from fvsvm.pipeline.warnings import image_warnings
+from fvsvm.model.image_warnings import image_warnings
 from tests.conftest import stripes
 
 RANDOM = np.random.default_rng(0)

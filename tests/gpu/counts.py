@@ -60,7 +60,8 @@ def settled_blocks(loss, decay=0.0, codec="none", space="resident", batch_size=1
     ):
         where = GramSpace if space == "gram" else DenseSpace
         with patch.object(where, "rows_at_a_time", lambda _: BLOCK):
-            own = where(data.vectors, torch.float32, pretend.GPU, plan.centre)
+            own = DenseSpace(data.vectors, torch.float32, pretend.GPU, plan.centre)
+            own = GramSpace(own, own.gram()) if where is GramSpace else own
             solver = Solver(plan, own, data, [candidate])
         for epoch in range(2):
             solver.begin_epoch(epoch)
