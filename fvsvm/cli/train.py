@@ -21,7 +21,7 @@ from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.features.presets import Candidates
 from fvsvm.model.io import MODEL_FILE
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.earlier_run import EarlierRun, UpdateFile
+from fvsvm.pipeline.earlier_run import EarlierRun, UpdateFile, save_grams
 from fvsvm.pipeline.identity import SampleTable
 from fvsvm.pipeline.reporting import CURVES, PREDICTIONS, REPORT, SUSPECTS
 from fvsvm.pipeline.select_features import check_settings, train_with
@@ -90,6 +90,7 @@ def run(config: DictConfig) -> dict[str, Any]:
                     trained = _train(command, listed, settings, workspace, observers)
                 result, manifest, samples = trained
                 with job.stopwatch.stage("sgd"):
+                    save_grams(result, folder.run_id, workspace)
                     update_file = UpdateFile.of(result, samples, run=folder.run_id, job=cache_job)
                 return job.write_result(result, manifest, update_file)
 

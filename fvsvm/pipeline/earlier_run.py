@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import unescape_cell, user_path
 from fvsvm.runtime.formats import FORMAT_VERSION, UPDATE_FILE, run_id_of, training_metrics
+from fvsvm.store.gram import SavedGram, is_worth_keeping
+from fvsvm.training.spaces import GramSpace
 from fvsvm.training.warm_start import WarmStart
 
 _ROUNDING = 1e-3  # of the largest score: the most by which another release's scores differ
@@ -57,6 +59,20 @@ class UpdateFile:
 
     def save(self, path: Path) -> None:
         write_tensors(path, self.header, self.tensors)
+
+
+def save_grams(result: Result, run: str, workspace: Workspace) -> None:
+    """Keep each channel's Gram matrix in the cache, for an update of the run with this id."""
+    for number, space in enumerate(fitted.space for fitted in result.fits):
+        if isinstance(space, GramSpace) and is_worth_keeping(space.vectors, space.device):
+            _cached_gram(run, number, workspace, space.to_save)
+
+
+def _cached_gram(
+    run: str | None, channel: int, workspace: Workspace, make: Callable[[], Sequence[Tensor]] = list
+) -> SavedGram | None:
+    found = workspace.fetch_on_rank_zero("results", ["gram", run, channel], lambda _: [*make()])
+    return SavedGram(*found) if found else None
 
 
 class EarlierRun:
@@ -98,7 +114,9 @@ class EarlierRun:
         self._require_test_samples(rows, places, listed, workspace)
         return _table_of(rows, places, listed, now)
 
-    def channels(self, settings: Settings, new_ids: np.ndarray) -> list[Inherited]:
+    def channels(
+        self, settings: Settings, new_ids: np.ndarray, workspace: Workspace
+    ) -> list[Inherited]:
         """Return what each channel hands on. The weights are as SGD left them.
 
         Without an update file, fusion's scale and the shift of the bias cannot be undone, so there
@@ -117,11 +135,12 @@ class EarlierRun:
             if final and "tuned.weight" in own:
                 tuned = own["tuned.weight"], own["tuned.bias"]
             quantizer = strip_prefix(own, "quantizer.")
+            gram = _cached_gram(run_id_of(self.folder), number, workspace)
             channels.append(
                 Inherited(
                     {"precondition": "none"} | metrics["selected"],  # which release 1 lacks
                     settings.compression.restore(quantizer) if quantizer else None,
-                    WarmStart(new_ids, self.model.classes, final, tuned),
+                    WarmStart(new_ids, self.model.classes, final, tuned, gram),
                 )
             )
         return channels

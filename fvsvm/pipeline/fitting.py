@@ -67,7 +67,7 @@ class Inherited(NamedTuple):
 
     def from_zero(self) -> "Inherited":
         """Return it without the weights and the quantizer."""
-        return Inherited(self.selected, None, WarmStart(self.warm_start.new_ids))
+        return Inherited(self.selected, None, self.warm_start._replace(final=None, tuned=None))
 
 
 def train_channels(

@@ -163,7 +163,7 @@ def update_model(
         features=settings.features and replace(settings.features, from_model=str(earlier.folder)),
         compression=replace(settings.compression, name=earlier.metrics["compression"]),
     )
-    inherited = earlier.channels(settings, changes.new_ids())
+    inherited = earlier.channels(settings, changes.new_ids(), workspace)
     # Weights and centroids are sums of their samples, from which none can be taken out again.
     if changes.has_removal(trained_on(old)):
         log.info("Samples that trained it are gone or changed, so training starts from zero")

@@ -13,6 +13,7 @@ from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.gram import SavedGram, is_worth_keeping
 from fvsvm.store.reader import block_slices
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import LossSettings
@@ -73,6 +74,7 @@ class FitResult(NamedTuple):
     tuned: TunedWeights | None  # if there are validation samples
     stream: Stream  # for `partial_fit` to go on from, but for the weights
     stopped_in: int | None  # the pass in which a callback ended training
+    space: Space
 
     def shifted(self, shift: Tensor, calibration: Calibration) -> "FitResult":
         """Return the result with ``shift`` (C,) added to the bias, and to every score."""
@@ -122,7 +124,8 @@ def fit(
     # A plan depends on the machine, so other ranks and a resumed run take the first one.
     state = distributed.run_on_rank_zero(lambda: checkpoints.remember("plan", plan_state))
     plan = TrainingPlan.restore(loss, state)
-    folds, space = plan_folds(splits, plan), _make_space(plan, splits, device, checkpoints)
+    folds = plan_folds(splits, plan)
+    space = _make_space(plan, splits, device, checkpoints, warm_start and warm_start.gram)
     if (deadline.is_set or warm_start) and not are_watching(observers):
         observers = None  # Lightning takes seconds to import
     runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
@@ -175,17 +178,25 @@ def fit(
         TunedWeights(space, on_val.best[0], splits.val) if on_val and splits.val else None,
         stream,
         runner.stopped_in,
+        space,
     )
 
 
 def _make_space(
-    plan: TrainingPlan, splits: Splits, device: torch.device, checkpoints: Checkpoints
+    plan: TrainingPlan,
+    splits: Splits,
+    device: torch.device,
+    checkpoints: Checkpoints,
+    saved: SavedGram | None,
 ) -> Space:
     dense = DenseSpace(splits.fitted_vectors(), plan.dtype, device, plan.centre)
     if plan.is_preconditioned:
         return PreconditioningSpace(dense, plan.sgd.precondition, plan.moments.variances)
     if not plan.uses_gram:
         return dense
+    if saved and is_worth_keeping(dense.vectors, device):
+        extended = distributed.run_on_rank_zero(lambda: saved.extended(dense.vectors, dense.centre))
+        return GramSpace(dense, extended.kernel, extended)
     with distributed.failing_together():
         name = f"gram-{distributed.rank()}"
         own = checkpoints.remember(name, lambda: retrying(dense, dense.gram))

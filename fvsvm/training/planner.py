@@ -9,6 +9,7 @@ import torch
 
 from fvsvm.runtime.logging import quiet
 from fvsvm.store.dataset import Splits
+from fvsvm.store.gram import is_worth_keeping
 from fvsvm.svm.config import LossSettings
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.folds import Folds, plan_folds
@@ -60,8 +61,10 @@ def make_plan(
     if plan.searches and plan.is_quick:
         plan = replace(plan, is_isotropic=is_isotropic(train, plan.sgd.precondition))
 
-    count, dimension = len(splits.fitted_vectors()), train.vectors.dimension
-    uses_gram = (
+    vectors = splits.fitted_vectors()
+    count, dimension = len(vectors), vectors.dimension
+    has_gram = bool(warm_start and warm_start.gram and is_worth_keeping(vectors, device))
+    uses_gram = has_gram or (
         not plan.is_preconditioned
         and gram_fits(count, dimension, getattr(torch, sgd.dtype).itemsize, device)
         and _is_gram_cheaper(plan, splits, folds, warm_start)

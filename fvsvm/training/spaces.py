@@ -18,6 +18,7 @@ from fvsvm.runtime.compute import to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, free_memory, gpu_total_memory
 from fvsvm.runtime.machine import total_memory
 from fvsvm.store.dataset import Dataset
+from fvsvm.store.gram import SavedGram
 from fvsvm.store.reader import Reader, block_slices, disk_order
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm.config import DEVICE_BLOCK
@@ -293,9 +294,13 @@ class PreconditioningSpace(DenseSpace):
 class GramSpace(Space):
     """W is a sum of the vectors, and a step needs only their Gram matrix ``kernel`` (N, N)."""
 
-    def __init__(self, dense: DenseSpace, kernel: Tensor) -> None:
+    def __init__(self, dense: DenseSpace, kernel: Tensor, saved: SavedGram | None = None) -> None:
         super().__init__(dense.vectors, dense.dtype, dense.device, dense.centre)
-        self._dense, self._kernel = dense, kernel
+        self._dense, self._kernel, self._saved = dense, kernel, saved
+
+    def to_save(self) -> SavedGram:
+        """Return the matrix with its vectors' checksums, for an update."""
+        return self._saved or SavedGram.of(self.vectors, self.centre, self._kernel)
 
     def shrink(self) -> bool:
         return self._dense.shrink() | super().shrink()

@@ -14,6 +14,7 @@ import torch
 
 from fvsvm.data.labels import Label
 from fvsvm.store.dataset import Dataset, stratified_sample
+from fvsvm.store.gram import SavedGram
 from fvsvm.training.plan import TrainingPlan
 from fvsvm.training.solver import InitialWeights
 from fvsvm.training.spaces import DenseSpace, Linear
@@ -37,6 +38,7 @@ class WarmStart(NamedTuple):
     classes: Sequence[Label] = ()  # the rows of its weights
     final: Linear | None = None
     tuned: Linear | None = None  # from before the refit, so they have seen no validation sample
+    gram: SavedGram | None = None  # of its vectors, if the cache still has that
 
     def replayed_share(self, data: Dataset) -> float:
         """Return the share of a whole fit's passes that the old samples of ``data`` get."""

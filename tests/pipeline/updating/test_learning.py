@@ -8,6 +8,7 @@ import torch
 
 import fvsvm
 from fvsvm.runtime.clock import Deadline
+from fvsvm.store.vectors import VectorSet
 from fvsvm.training import lightning
 from fvsvm.training.solver import Solver
 from fvsvm.training.trial import Trial
@@ -190,10 +191,22 @@ def test_in_gram_space_an_update_gives_the_model_of_a_fresh_fit():
     give(220)
     chosen = results("old", *given, *FIXED)["overrides"].split()
     give(260)
-    assert "Gram matrix" in update("old", "new")["said"]
+    assert "Gram matrix" in update("old", "new", "cache_dir=empty")["said"]
     results("fresh", *given, *chosen)
     weights = [fvsvm.load(each).channels[0].weight for each in ("new", "fresh")]
     torch.testing.assert_close(*weights)
+
+
+def test_the_gram_matrix_is_extended_to_what_an_empty_cache_gives(monkeypatch):
+    x, y = blobs(200, dimension=5000, signal=0.1)
+    on_vectors("old", x[10:170] + 0.1, y[10:170], *FIXED)
+    save(np.delete(x, 50, 0) + 0.1, np.delete(y, 50))
+    whole = Fuse(monkeypatch, VectorSet, "gram")
+    update("old", "new")
+    assert whole.calls == 0
+    update("old", "slow", "cache_dir=empty")
+    scores = [fvsvm.load(each).decision_function(x + 0.1) for each in ("new", "slow")]
+    np.testing.assert_allclose(*scores, atol=1e-3)
 
 
 def test_among_the_vectors_an_update_replays_few_of_the_old_samples(monkeypatch):
