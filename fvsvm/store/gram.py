@@ -31,7 +31,7 @@ class SavedGram(NamedTuple):
         return cls(torch.from_numpy(vector_checksums(vectors)), centre, kernel)
 
     def extended(self, vectors: VectorSet, centre: Tensor | None) -> "SavedGram":
-        """Return the matrix of these vectors about this centre. Only new rows are multiplied out."""
+        """Return the matrix of these vectors about this centre, computing only new rows."""
         centre = torch.zeros_like(self.centre) if centre is None else centre
         checksums = vector_checksums(vectors)
         places = find(checksums, self.checksums.numpy())
