@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -146,7 +145,7 @@ def test_the_example_server_labels_an_upload():
 
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):
     names = (
-        {"__name__": __name__, "dataclass": dataclass, "pad": pad, "avg_pool2d": avg_pool2d}
+        {"__name__": __name__, "pad": pad, "avg_pool2d": avg_pool2d}
         | vars(losses)
         | vars(patches)
         | vars(pyramid)

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, is_one_of, is_positive, require, require_one_of
 from fvsvm.runtime.logging import logging_to_stderr
 from fvsvm.runtime.threads import limiting_own_threads
-from fvsvm.svm.config import AutoSettings, LossSettings
+from fvsvm.svm.config import AutoSettings, JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import SgdSettings
 
@@ -37,7 +38,9 @@ def training_settings(
     schema = loss_schemas()[keys["name"]]
     known = [each.name for each in dataclasses.fields(schema)]
     require(keys.keys() <= {*known}, "loss", svm.loss, f"only the keys {', '.join(known)}")
-    loss = schema(**_fields_of(schema, given) | keys)  # such as beta
+    for base in filter(partial(issubclass, schema), (OneVsRestSettings, JointSettings)):
+        keys = _fields_of(base, given) | keys  # the arguments `beta` and `cost`
+    loss = schema(**keys)
     require(given["refit"] in ("auto", True, False), "refit", svm.refit, "auto, True or False")
     given["refit"] = given["refit"] not in ("auto", False)
     if is_one_of(svm.dtype, ["auto"]):

@@ -200,7 +200,10 @@ class Leaks:
                 f"{is_akin.sum():,} {whole} share a group with the training data "
                 f"({first_few(names)}). {with_and_without(meter, is_akin)}",
             )
-        if inflates_figure(meter, is_copy := self.is_copy & ~is_akin & ~self.is_seen):
+        is_copy = (self.is_copy & ~is_akin)[~self.is_seen]
+        if self.is_seen.any() and is_copy.any():  # which would hide what the copies do to the rest
+            meter = meter.part(~self.is_seen)
+        if inflates_figure(meter, is_copy):
             place = "another fold" if self._split == "cv" else "the training data"
             yield RunWarning(
                 "leak",

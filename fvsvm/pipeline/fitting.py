@@ -139,7 +139,9 @@ def train_channels(
 def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:
     """Return the settings that repeat a fit which ``selected`` these values, with no search."""
     chosen, keys = dict(selected), dataclasses.asdict(settings.loss)
-    keys |= {"name": chosen.pop("loss", settings.loss.name), "beta": chosen.pop("beta")}
+    keys["name"] = chosen.pop("loss", settings.loss.name)
+    if (beta := chosen.pop("beta")) is not None:
+        keys["beta"] = beta
     schema = loss_schemas()[keys["name"]]
     loss = schema(**{f.name: keys[f.name] for f in dataclasses.fields(schema) if f.name in keys})
     epochs = chosen.pop("epochs")

@@ -184,6 +184,8 @@ def register_loss(name: str) -> Callable[[_LossClass], _LossClass]:
     """Return a class decorator that offers a loss as ``loss=name``, and to ``loss=auto``."""
 
     def register(loss: _LossClass) -> _LossClass:
+        if not hasattr(loss, "default_eta") or "__dataclass_fields__" not in vars(loss.Settings):
+            raise TypeError(f"{loss.__name__} needs a default_eta, and a @dataclass as Settings")
         LOSSES[name] = loss
         return loss
 
@@ -197,9 +199,11 @@ class OneVsRest(Loss):
       L = Σ_c max(0, 1 − t_c s_c), over the positives and the drawn negatives   (equations 4, 13)
 
     A class with N_c positives draws each negative at the rate β N_c / (N − N_c), so a sample is
-    read once a pass for all classes. That is a Bernoulli draw or, with replacement, a Poisson
-    count. The paper decays a class only on its own N_c (1 + β) steps of a pass, which
-    ``decay_share`` spreads over all N.
+    read once a pass for all classes. That is a Bernoulli draw, with a rate of 1 at most, or with
+    replacement a Poisson count.
+
+    The paper decays a class only on its own N_c (1 + β) steps of a pass, which ``decay_share``
+    spreads over all N.
     """
 
     Settings = OneVsRestSettings

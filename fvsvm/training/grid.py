@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.losses import ClassCounts
@@ -25,12 +25,12 @@ class Point(NamedTuple):
 
     eta: int | None  # None: the given η, or else Bottou's
     decay: int | None  # None: the given λ, or 0 if it is `auto`
-    loss_values: dict[str, float]  # a value on each of the loss's own axes, such as β
+    loss_values: dict[str, float]  # β, if the loss has it
     loss: str | None = None  # its name, where several race
 
 
 class Grid:
-    """The candidates of one loss, on axes of η, λ and the loss's own settings, such as β.
+    """The candidates of one loss, on axes of η, λ and, if the loss has it, β.
 
     η is in units of 1 / ‖x‖² and λ in units of ‖x‖² / N, so the vectors' scale has no effect.
     """
@@ -98,8 +98,8 @@ class Grid:
             eta = _rounded(middle * _FACTOR**point.eta / self._norm)
         elif eta == "auto":
             eta, decaying = _rounded(bottou_eta(decay, self._norm), 6), True
-        beta = point.loss_values.get("beta")
-        return Candidate(float(eta), float(decay), beta, decaying)
+        values: dict[str, Any] = point.loss_values
+        return Candidate(float(eta), float(decay), decaying=decaying, **values)
 
     def _along_decay(self, of_loss: list[dict[str, float]]) -> list[Point]:
         """Return the first points with λ > 0, whose steps by default decay from Bottou's η."""

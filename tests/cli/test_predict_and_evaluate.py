@@ -117,7 +117,7 @@ def test_evaluate_knows_training_photos_after_a_move_a_renaming_and_an_addition(
     assert outcome() == (held_out | {"50.pngdown"}, ["left_out"])
     everything = evaluate(trained.folder, photos, "split=all", output="all")
     assert "trained on 24 of these 31 samples" in everything.out
-    assert outcome("all")[1][0] == "trained_on"
+    assert outcome("all")[1] == ["trained_on"]
 
 
 def test_evaluate_warns_of_a_new_photo_from_a_trained_group(photos):

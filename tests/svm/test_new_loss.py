@@ -9,6 +9,7 @@ import pytest
 from hydra.core.config_store import ConfigStore
 
 from fvsvm import FvsvmError, SVMClassifier
+from fvsvm.estimators.arguments import training_settings
 from fvsvm.svm.config import AutoSettings, LossSettings
 from fvsvm.svm.losses import LOSSES, Loss, SquaredHinge, candidate_losses, register_loss
 from tests.conftest import run, train
@@ -73,6 +74,19 @@ def test_auto_tries_it_with_its_defaults_where_it_suits_the_labels():
     assert "hinge" in candidate_losses("auto", multilabel=False)
     assert "hinge" not in candidate_losses("auto", multilabel=True)
     assert AutoSettings("auto").of("hinge", MarginSettings) == MarginSettings("hinge", margin=1)
+
+
+def test_a_setting_called_beta_is_its_own_and_must_be_in_a_dataclass():
+    class Own(LossSettings):
+        beta: float = 0.5
+
+    tilted = type("Tilted", (Hinge,), {"Settings": Own})
+    with pytest.raises(TypeError, match="@dataclass"):
+        register_loss("tilted")(tilted)
+    dataclass(Own)
+    register_loss("tilted")(tilted)
+    loss, _ = training_settings(SVMClassifier(loss="tilted"), np.arange(3), multilabel=False)
+    assert loss == Own("tilted", 0.5)
 
 
 def test_a_subclass_with_another_rule_does_not_run_its_parents_kernel():

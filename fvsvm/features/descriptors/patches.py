@@ -51,6 +51,7 @@ class DensePatches(Descriptor):
         return dataclasses.asdict(self.settings)
 
     def forward(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return the descriptors (T, D) of one image (H, W, channels), and their positions."""
         batch = self.describe_samples([pixels])
         return batch.descriptors[0], batch.positions[0]
 
