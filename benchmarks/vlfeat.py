@@ -21,7 +21,6 @@ but it codes Fisher vectors more slowly, which flatters fvsvm."""
 
 FLOAT = 1  # VL_TYPE_FLOAT
 IMPROVED = 3  # VL_FISHER_FLAG_IMPROVED: signed square root, then L2
-VLAD_COMPONENTS, VLAD_ROOT = 1, 2  # VL_VLAD_FLAG_NORMALIZE_COMPONENTS and _SQUARE_ROOT
 
 
 class _DsiftFilter(ctypes.Structure):
@@ -66,16 +65,13 @@ def _pointer(array: np.ndarray) -> c_void_p:
 
 
 class VLFeat:
-    """Dense SIFT, GMM training, and Fisher and VLAD coding, each on one thread."""
+    """Dense SIFT and Fisher coding, on one thread."""
 
     def __init__(self) -> None:
         self.path = find_library()
         self.lib = ctypes.CDLL(self.path)
         self.lib.vl_set_num_threads(c_size_t(1))
         self.lib.vl_dsift_new_basic.restype = POINTER(_DsiftFilter)
-        self.lib.vl_gmm_new.restype = c_void_p
-        for part in ("priors", "means", "covariances"):
-            getattr(self.lib, f"vl_gmm_get_{part}").restype = POINTER(c_float)
 
     def describe(self, grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return RootSIFT (T, 128) on five levels, and each patch's height in [0, 1) (T,)."""
@@ -95,31 +91,6 @@ class VLFeat:
             heights.append(np.ctypeslib.as_array(sift.frames, (sift.count, 4))[:, 1] / height)
             self.lib.vl_dsift_delete(handle)
         return np.concatenate(descriptors), np.concatenate(heights)
-
-    def train(self, descriptors: np.ndarray, gaussians: int = 256, dim: int = 64) -> Vocabulary:
-        """Fit PCA with NumPy, then VLFeat's GMM from its k-means start."""
-        centre = descriptors.mean(0, dtype=np.float64).astype(np.float32)
-        axes = np.linalg.eigh(np.cov(descriptors.T))[1][:, ::-1][:, :dim].astype(np.float32)
-        return Vocabulary(centre, axes, *self.fit_gmm((descriptors - centre) @ axes, gaussians))
-
-    def fit_gmm(self, data: np.ndarray, gaussians: int, iterations: int = 30) -> list[np.ndarray]:
-        """Return the weights, means and variances."""
-        dim = data.shape[1]
-        gmm = c_void_p(self.lib.vl_gmm_new(FLOAT, c_size_t(dim), c_size_t(gaussians)))
-        self.lib.vl_gmm_set_max_num_iterations(gmm, c_size_t(iterations))
-        self.lib.vl_gmm_set_covariance_lower_bounds(gmm, _pointer(0.01 * data.var(0, np.float64)))
-        self.lib.vl_gmm_cluster(gmm, _pointer(data), c_size_t(len(data)))
-        shapes = {
-            "priors": (gaussians,),
-            "means": (gaussians, dim),
-            "covariances": (gaussians, dim),
-        }
-        parts = [
-            np.ctypeslib.as_array(getattr(self.lib, f"vl_gmm_get_{name}")(gmm), shape).copy()
-            for name, shape in shapes.items()
-        ]
-        self.lib.vl_gmm_delete(gmm)
-        return parts
 
     def encode(self, grey: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
         """Return the Fisher vector of the whole image and three stripes, one call per region."""
@@ -142,37 +113,3 @@ class VLFeat:
                 IMPROVED,
             )
         return vector.ravel() / np.linalg.norm(vector)
-
-    def posteriors(self, data: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
-        """From projected descriptors (T, D) to (T, K)."""
-        gaussians, dim = vocabulary.means.shape
-        found = np.empty((len(data), gaussians), np.float32)
-        self.lib.vl_get_gmm_data_posteriors_f(
-            _pointer(found),
-            c_size_t(gaussians),
-            c_size_t(len(data)),
-            _pointer(vocabulary.weights),
-            _pointer(vocabulary.means),
-            c_size_t(dim),
-            _pointer(vocabulary.variances),
-            _pointer(data),
-        )
-        return found
-
-    def vlad(
-        self, data: np.ndarray, means: np.ndarray, shares: np.ndarray, flags: int
-    ) -> np.ndarray:
-        """From descriptors (T, D) and their assignments (T, K) to a unit vector (K D,)."""
-        vector = np.empty(means.size, np.float32)
-        self.lib.vl_vlad_encode(
-            _pointer(vector),
-            FLOAT,
-            _pointer(means),
-            c_size_t(means.shape[1]),
-            c_size_t(len(means)),
-            _pointer(data),
-            c_size_t(len(data)),
-            _pointer(shares),
-            flags,
-        )
-        return vector

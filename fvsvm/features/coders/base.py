@@ -174,13 +174,13 @@ class Regions(nn.Module):
             region = [int(y * rows) * columns + int(x * columns) for y in tops for x in lefts]
             members.append(torch.arange(rows * columns)[:, None] == torch.tensor(region))
         self.register_buffer("membership", torch.cat(members).float(), persistent=False)
-        self.tile_count = len(tops) * len(lefts)  # the zones; old pickles hold this name
+        self.zone_count = len(tops) * len(lefts)
         for name, cuts in (("y_cuts", tops), ("x_cuts", lefts)):
             self.register_buffer(name, torch.tensor([float(c) for c in cuts[1:]]), persistent=False)
 
     def sum_zones(self, values: Tensor) -> Tensor:
         """Turn sums by zone (N, zones, ...) into sums by region (N, R, ...)."""
-        flat = values.reshape(len(values), self.tile_count, -1)
+        flat = values.reshape(len(values), self.zone_count, -1)
         return (self.membership @ flat).view(len(values), -1, *values.shape[2:])
 
     def counts(self, zones: Tensor, dtype: torch.dtype) -> Tensor:
@@ -189,7 +189,7 @@ class Regions(nn.Module):
 
     def one_hot(self, zones: Tensor) -> Tensor:
         """Turn each descriptor's zone (N, T) into a mask (N, zones, T)."""
-        return zones[:, None] == torch.arange(self.tile_count, device=zones.device)[:, None]
+        return zones[:, None] == torch.arange(self.zone_count, device=zones.device)[:, None]
 
     def zones(self, positions: Tensor) -> Tensor:
         """Return the zone (...) of each position (..., 2), given as y and x from 0 to 1."""

@@ -25,7 +25,7 @@ class BovCoder(GmmCoder):
         self.assignment = assignment
 
     def pool(self, x: Tensor, zones: Tensor, totals: Tensor) -> Tensor:
-        zone_count, words = self.regions.tile_count, len(self.gmm.weights)
+        zone_count, words = self.regions.zone_count, len(self.gmm.weights)
         if self.assignment == "soft":
             counts = self.gmm.statistics(x, zones, zone_count, POSTERIOR_THRESHOLD).counts
         else:

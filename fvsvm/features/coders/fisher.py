@@ -59,7 +59,7 @@ class FisherCoder(GmmCoder):
         return super().forward(batch)
 
     def pool(self, x: Tensor, zones: Tensor, totals: Tensor) -> Tensor:
-        sums = self.gmm.statistics(x, zones, self.regions.tile_count, POSTERIOR_THRESHOLD)
+        sums = self.gmm.statistics(x, zones, self.regions.zone_count, POSTERIOR_THRESHOLD)
         counts, moments = map(self.regions.sum_zones, sums[:2])
         found = fisher_gradients(self.gmm, counts, moments, totals)
         return torch.cat([found[name].flatten(2) for name in self.gradients], dim=2)
@@ -95,7 +95,7 @@ class FisherCoder(GmmCoder):
         order = np.array([GRADIENTS.index(name) for name in self.gradients])
         options = Options(order, self.power == 0.5, bool(self.intra), bool(self.l2))
         cuts, members = (regions.y_cuts.numpy(), regions.x_cuts.numpy()), regions.membership.numpy()
-        shape = regions.tile_count, len(self.gmm.weights), mixture.slopes.shape[1]
+        shape = regions.zone_count, len(self.gmm.weights), mixture.slopes.shape[1]
         arrays = [each.contiguous().numpy() for each in batch]
         moments = x.new_empty(shape).numpy()  # which torch aligns to a cache line
         counts = np.empty(shape[:2], moments.dtype)

@@ -59,7 +59,7 @@ class VladCoder(GmmCoder):
 
     def _soft_sums(self, x: Tensor, zones: Tensor) -> Tensor:
         """Return the residuals' sums (N, zones, K, D), weighted by the posteriors."""
-        sums = self.gmm.statistics(x, zones, self.regions.tile_count, POSTERIOR_THRESHOLD)
+        sums = self.gmm.statistics(x, zones, self.regions.zone_count, POSTERIOR_THRESHOLD)
         firsts = sums.moments[..., : x.shape[2]]
         return firsts.addcmul(sums.counts[..., None], self.gmm.means, value=-1)
 
@@ -69,7 +69,7 @@ class VladCoder(GmmCoder):
         residuals = x - self.gmm.means[words]
         if uses_cpu_kernels(x):
             residuals *= (zones >= 0)[..., None]
-            sums = x.new_zeros(len(x), self.regions.tile_count * count, x.shape[2])
+            sums = x.new_zeros(len(x), self.regions.zone_count * count, x.shape[2])
             bins = zones.clamp(min=0) * count + words
             for own, places, rows in zip(sums, bins, residuals, strict=True):
                 own.index_add_(0, places, rows)
