@@ -72,7 +72,7 @@ def test_it_is_about_as_accurate_in_fewer_passes(loss, val, request):
 def test_beta_is_the_papers_unless_classes_are_few_or_small(classes, each, beta):
     positives = torch.full((classes,), float(each))
     task = ClassCounts(classes * each, positives, classes * each - positives)
-    assert OneVsRest.axes(OneVsRestSettings("ovr"), task)["beta"].cheap == beta
+    assert OneVsRest.axes(OneVsRestSettings("ovr"), task)["beta"].brief == beta
 
 
 def test_a_winner_that_trails_at_first_stays_and_its_rival_is_dropped():
