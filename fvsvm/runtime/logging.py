@@ -21,9 +21,17 @@ _HANDLER: ContextVar[logging.Handler | None] = ContextVar("handler", default=Non
 
 
 def _filter(record: logging.LogRecord) -> bool:
-    """Drop a record below this thread's level, and write out the control characters in others."""
+    """Apply this thread's level and handler to a record, with its control characters written out.
+
+    On the logger itself, the handler would keep other threads' warnings from logging's last resort.
+    """
     record.msg, record.args = printable(record.getMessage()), ()
-    return record.levelno >= _LEVEL.get()
+    if record.levelno < _LEVEL.get():
+        return False
+    if handler := _HANDLER.get():
+        handler.handle(record)
+        return log.hasHandlers()  # or the last resort would print it again
+    return True
 
 
 log.addFilter(_filter)
@@ -34,11 +42,7 @@ def logging_to_stderr(shown: bool = True) -> Iterator[None]:
     """Show this thread's notes and bars on standard error, or else only its warnings."""
     with ExitStack() as stack:
         stack.callback(_LEVEL.reset, _LEVEL.set(logging.INFO if shown else logging.WARNING))
-        handler = logging.StreamHandler()
-        handler.addFilter(lambda _: _HANDLER.get() is handler)
-        stack.callback(_HANDLER.reset, _HANDLER.set(handler))
-        log.addHandler(handler)
-        stack.callback(log.removeHandler, handler)
+        stack.callback(_HANDLER.reset, _HANDLER.set(logging.StreamHandler()))
         if shown and (level := log.level) != logging.INFO:  # or another thread will put it back
             log.setLevel(logging.INFO)
             stack.callback(log.setLevel, level)

@@ -42,10 +42,12 @@ def test_a_programs_log_file_gets_the_notes_too(root_handlers, capsys):
     assert (heard(capsys), file.getvalue()) == ((1, 1, True), "note\nwarning\n")
 
 
-def test_one_threads_verbosity_changes_nothing_for_another(root_handlers, capsys):
+@pytest.mark.parametrize("shown", [True, False])
+@pytest.mark.parametrize("work", [speak, logging_to_stderr(shown=False)(speak)])
+def test_one_threads_verbosity_changes_nothing_for_another(shown, work, root_handlers, capsys):
     root_handlers()
-    with logging_to_stderr():
-        (other := threading.Thread(target=logging_to_stderr(shown=False)(speak))).start()
+    with logging_to_stderr(shown):
+        (other := threading.Thread(target=work)).start()
         other.join()
     assert heard(capsys) == (0, 1, False)
 
