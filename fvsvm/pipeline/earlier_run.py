@@ -24,6 +24,7 @@ from fvsvm.pipeline.identity import SampleTable, name_checksums, split_numbers
 from fvsvm.pipeline.reporting import PREDICTIONS
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import score_samples
+from fvsvm.pipeline.warnings import CUT_SHORT, STOPPED
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import unescape_cell, user_path
@@ -124,8 +125,9 @@ class EarlierRun:
         """
         channels, tensors = [], self._file.tensors if self._file else {}
         has_val = "folds" not in self.metrics and self.metrics["samples"]["val"]
-        # An update that was cut short has made fewer passes than its settings say.
-        is_whole = not ("update" in self.metrics and self.metrics.get("cut_short"))
+        # An update that a deadline or a callback ended made fewer passes than its settings say.
+        kinds = {each["kind"] for each in self.metrics.get("warnings", ())}
+        is_whole = "update" not in self.metrics or kinds.isdisjoint([CUT_SHORT, STOPPED])
         for number, metrics in enumerate(self.metrics.get("channels") or [self.metrics]):
             own, final, tuned = strip_prefix(tensors, f"channels.{number}."), None, None
             weight = self.model.channels[number].weight.cpu()

@@ -14,6 +14,7 @@ from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
 from fvsvm.runtime.clock import Deadline
 
+CUT_SHORT = "cut_short"  # by the deadline
 STOPPED = "stopped"  # by a callback
 
 
@@ -54,7 +55,7 @@ def data_warnings(
 def cut_short(deadline: Deadline, stopped_in: int | None) -> Iterator[RunWarning]:
     """Say what the deadline cut short, and in which pass a callback stopped training."""
     for cut in dict.fromkeys(deadline.cuts):
-        yield RunWarning("cut_short", f"To keep to time_budget={deadline.budget:g}, {cut}.")
+        yield RunWarning(CUT_SHORT, f"To keep to time_budget={deadline.budget:g}, {cut}.")
     if stopped_in is not None:
         yield RunWarning(
             STOPPED,

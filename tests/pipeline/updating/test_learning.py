@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Callback
 
 import fvsvm
 from fvsvm.runtime.clock import Deadline
@@ -153,6 +154,23 @@ def test_a_deadline_that_cuts_an_update_does_not_lose_the_model(setting, monkeyp
     update("cut", "next")
     old, cut, following = (accuracy(each, x[3000:], y[3000:]) for each in ("old", "cut", "next"))
     assert min(cut, following) > old - 0.01
+
+
+class StopAtOnce(Callback):
+    def on_train_epoch_end(self, trainer, module):
+        trainer.should_stop = True
+
+
+def test_an_update_that_a_callback_stopped_does_not_pass_for_fully_trained():
+    x, y = blobs(600)
+    on_vectors("old", x[:400], y[:400], *FIXED, "data.val_fraction=0")
+    save(x[10:], y[10:])  # after a removal, it trains from zero
+    stop = "+callbacks.stop._target_=tests.pipeline.updating.test_learning.StopAtOnce"
+    assert "stopped" in [each["kind"] for each in update("old", "stopped", stop)["warnings"]]
+    update("stopped", "next")
+    update("old", "whole")
+    weights = [fvsvm.load(each).channels[0].weight for each in ("next", "whole")]
+    torch.testing.assert_close(*weights)
 
 
 def test_an_update_trains_each_fold_once_and_not_in_lightnings_loop(monkeypatch):
