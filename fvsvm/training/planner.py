@@ -67,16 +67,16 @@ def make_plan(
     uses_gram = has_gram or (
         not plan.is_preconditioned
         and gram_fits(count, dimension, getattr(torch, sgd.dtype).itemsize, device)
-        and _is_gram_cheaper(plan, splits, folds, warm_start)
+        and _is_gram_cheaper(plan, splits, count, folds, warm_start)
         and (seconds == math.inf or _gram_seconds(count, dimension, device) < seconds / 2)
     )
     return replace(plan, uses_gram=uses_gram)
 
 
 def _is_gram_cheaper(
-    plan: TrainingPlan, splits: Splits, folds: Folds, warm_start: WarmStart | None
+    plan: TrainingPlan, splits: Splits, count: int, folds: Folds, warm_start: WarmStart | None
 ) -> bool:
-    """Compare what the likely passes of all candidates cost each sample in the two spaces.
+    """Compare what all candidates' likely passes over ``count`` vectors cost in the two spaces.
 
     In Gram space they start from zero. Among the vectors a warm start needs only some of them.
     """
@@ -90,7 +90,7 @@ def _is_gram_cheaper(
     if plan.is_brief:
         asked = plan.loss_class(grid.counts, [grid.candidate(first[0])]).scores_per_sample
         scores = min(_SAMPLED_COST[plan.loss_class.by_class] * asked, scores)
-    count, dimension = len(splits.fitted_vectors()), splits.train.vectors.dimension
+    dimension = splits.train.vectors.dimension
     candidates = len(first) * max(len(folds.tuning), 1)
     dense = passes * (candidates * scores + _READ_COST) * dimension
     if warm_start and warm_start.final and not (folds.cross_validated and folds.tuning):
