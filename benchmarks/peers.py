@@ -11,14 +11,16 @@ from sklearn.svm import LinearSVC
 LOOP_ETAS, LOOP_PASSES, LOOP_BATCH = (0.3, 1, 3, 10), 5, 256
 
 
-def plain_loop(x: np.ndarray, y: np.ndarray, test: np.ndarray, eta: float, passes: int) -> np.ndarray:
+def plain_loop(
+    x: np.ndarray, y: np.ndarray, test: np.ndarray, eta: float, passes: int
+) -> np.ndarray:
     """Averaged minibatch softmax in torch, with a step ``eta`` for each sample of unit length."""
     *_, (weight, bias) = _loop_passes(x, y, np.arange(len(y)), eta, passes)
     return test @ weight.T + bias
 
 
 def tune_plain_loop(x: np.ndarray, y: np.ndarray) -> tuple[float, int]:
-    """Return the η and the passes that are best on a held-out fifth. A pass that loses ends an η."""
+    """Return the η and the passes that are best on a held-out fifth. A worse pass ends an η."""
     train, val = train_test_split(np.arange(len(y)), test_size=0.2, stratify=y, random_state=0)
     held_out, found = x[val], {}
     for eta in LOOP_ETAS:
@@ -54,8 +56,10 @@ def _loop_passes(
 
 
 def shrunk_lda(x: np.ndarray, y: np.ndarray, test: np.ndarray) -> Iterator[np.ndarray]:
-    """The nearest class mean under the pooled covariance, shrunk by 1%. The scores come in blocks."""
-    means = torch.zeros(y.max() + 1, x.shape[1]).index_add_(0, *map(torch.from_numpy, (y, x))).numpy()
+    """The nearest class mean under the pooled covariance, shrunk by 1%. Scores come in blocks."""
+    means = (
+        torch.zeros(y.max() + 1, x.shape[1]).index_add_(0, *map(torch.from_numpy, (y, x))).numpy()
+    )
     means /= np.bincount(y)[:, None]
     scatter = np.cov(x - means[y], rowvar=False, dtype=np.float32)
     scatter += np.eye(len(scatter)) * scatter.trace() / len(scatter) / 100

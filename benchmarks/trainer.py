@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         return (self.test[start : start + BLOCK] @ weight.T + bias for start in starts)
 
     def as_command(self, vectors: VectorSet | None = None, **given: Any) -> Scores:
-        """Train as ``fvsvm.train`` does: on the stored ``vectors``, with an exact fifth held out."""
+        """Train as ``fvsvm.train`` does: on stored ``vectors``, with an exact fifth held out."""
         names = range(self.y.max() + 1 if self.y.ndim == 1 else self.y.shape[1])
         exact = Dataset.of(self.x, Labels.of(self.y, names))
         whole = exact.with_vectors(vectors or exact.vectors)

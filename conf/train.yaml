@@ -5,7 +5,7 @@ defaults:
   - data: digits
   - features: default_for/${data}
   - compression: auto
-  - loss: ovr
+  - loss: auto
   - logger: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

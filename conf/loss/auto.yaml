@@ -1,4 +1,4 @@
-# Compare the losses that suit the labels, and keep the best on validation data.
+# The loss that suits the shape of the data, raced against the closed form.
 name: auto
 beta: auto
 cost: auto

@@ -56,7 +56,7 @@ from fvsvm.store.index import vector_checksums
 from fvsvm.store.reader import block_slices
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import JointSettings, LossSettings, OneVsRestSettings
-from fvsvm.svm.losses import candidate_losses, loss_schemas
+from fvsvm.svm.losses import LOSSES
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.online import Stream, partial_fit
 
@@ -71,9 +71,9 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
 
     Parameters
     ----------
-    loss : str or dict, default="ovr"
+    loss : str or dict, default="auto"
         ``"ovr"`` (one-vs-rest), ``"mul"`` (multiclass), ``"rnk"`` (ranking), ``"war"`` (weighted
-        ranking), ``"softmax"`` or ``"squared_hinge"``. ``"auto"`` keeps the best of them.
+        ranking), ``"softmax"`` or ``"squared_hinge"``. ``"auto"`` goes by the data's shape.
         A dictionary gives the ``loss.*`` keys, as in ``{"name": "ovr", "beta": 4}``.
     beta : float or str, default="auto"
         β, the negatives that ``"ovr"`` shows a class for each positive, or ``"all"``.
@@ -82,12 +82,13 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
     eta : float or str, default="auto"
         The step size η.
     weight_decay : float, str or None, default=None
-        The L2 penalty λ, or ``"auto"`` to search for it. None is 0, except for ranking on few
-        samples.
+        The L2 penalty λ, or ``"auto"`` to search for it. None is 0.
     schedule : str, default="auto"
         ``"constant"`` steps, or ``"decaying"`` ones, which need λ > 0.
-    batch_size : int, default=1
-        The samples in a step.
+    batch_size : int or str, default="auto"
+        The samples in a step. With ``eta`` given, ``"auto"`` is 1.
+    start : str, default="auto"
+        The first weights: ``"zero"``, ``"prior"`` for the bias, or ``"means"`` for the closed form.
     max_epochs : int, default=300
         The most passes over the samples.
     min_epochs : int or str, default="auto"
@@ -174,13 +175,14 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
     def __init__(
         self,
         *,
-        loss: str | Mapping[str, Any] = "ovr",
+        loss: str | Mapping[str, Any] = "auto",
         beta: float | str = OneVsRestSettings.beta,
         cost: str = JointSettings.cost,
         eta: float | str = SgdSettings.eta,
         weight_decay: float | str | None = SgdSettings.weight_decay,
         schedule: str = SgdSettings.schedule,
-        batch_size: int = SgdSettings.batch_size,
+        batch_size: int | str = SgdSettings.batch_size,
+        start: str = SgdSettings.start,
         max_epochs: int = SgdSettings.max_epochs,
         min_epochs: int | str = SgdSettings.min_epochs,
         early_stopping: bool = SgdSettings.early_stopping,
@@ -209,6 +211,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         self.weight_decay = weight_decay
         self.schedule = schedule
         self.batch_size = batch_size
+        self.start = start
         self.max_epochs = max_epochs
         self.min_epochs = min_epochs
         self.early_stopping = early_stopping
@@ -284,7 +287,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
                 val = self._validation(X_val, y_val, sample_weight_val, train, classes)
             if sgd.has_open_steps() and sgd.shuffle:
                 train = merge_copies(train, x, grouped=groups is not None)
-            searched = sgd.eta, sgd.weight_decay, loss.name, getattr(loss, "beta", None)
+            searched = sgd.eta, sgd.weight_decay, getattr(loss, "beta", None)
             if sgd.early_stopping or "auto" in searched:
                 train = with_copies_grouped(train, val)
             splits = splits_of(train, val, refit=sgd.refit)
@@ -456,8 +459,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         name = loss_keys(self.loss)["name"]
-        known = is_one_of(name, loss_schemas())
-        tags.classifier_tags.multi_label = known and bool(candidate_losses(name, multilabel=True))
+        suited = ["auto", *(each for each, loss in LOSSES.items() if loss.multilabel)]
+        tags.classifier_tags.multi_label = is_one_of(name, suited)
         return tags
 
     def _dataset(

@@ -29,8 +29,7 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import unescape_cell, user_path
 from fvsvm.runtime.formats import FORMAT_VERSION, UPDATE_FILE, run_id_of, training_metrics
-from fvsvm.store.gram import SavedGram, is_worth_keeping
-from fvsvm.training.spaces import GramSpace
+from fvsvm.store.gram import SavedGram
 from fvsvm.training.warm_start import WarmStart
 
 _ROUNDING = 1e-3  # of the largest score: the most by which another release's scores differ
@@ -64,9 +63,9 @@ class UpdateFile:
 
 def save_grams(result: Result, run: str, workspace: Workspace) -> None:
     """Keep each channel's Gram matrix in the cache, for an update of the run with this id."""
-    for number, space in enumerate(fitted.space for fitted in result.fits):
-        if isinstance(space, GramSpace) and is_worth_keeping(space.vectors, space.device):
-            _cached_gram(run, number, workspace, space.to_save)
+    for number, fitted in enumerate(result.fits):
+        if fitted.basis and fitted.basis.is_worth_keeping:
+            _cached_gram(run, number, workspace, fitted.basis.to_save)
 
 
 def _cached_gram(

@@ -27,17 +27,17 @@ from fvsvm.runtime.machine import MAPPED_BYTES, used_memory
 from fvsvm.store import reader
 from fvsvm.store.codecs.pq import CENTROIDS
 from fvsvm.store.compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
-from fvsvm.svm.config import DEVICE_BLOCK, DEVICE_SCORES
+from fvsvm.svm.config import BLOCK_SCORES, DEVICE_BLOCK
 from fvsvm.training.folds import fold_count
-from fvsvm.training.plan import SHORT, require_suited
-from fvsvm.training.spaces import gram_fits, held_bytes, search_bytes
+from fvsvm.training.plan import GRAM_VECTORS, Shape, make_plan, require_suited
+from fvsvm.training.spaces import held_bytes
 
 _WORKING_BYTES = 300e6  # compiled kernels, Lightning and blocks
 _THREAD_BYTES = 50e6  # of the images that a thread has in work
 _BYTES_PER_SAMPLE = 300  # its labels, its place in a pass and its results
 _LABEL_COPIES = 3  # of the byte for each sample and class
 _WEIGHT_COPIES = 3  # of one candidate's W: itself, its mean, and the best so far
-_CANDIDATES = 3  # that a search holds at once, if they fit
+_GRAM_COPIES = 3  # of the Gram matrix: itself, its factor, and what that is made from
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
 _SHRINKING = 32  # a lone GPU that is full can do with blocks and windows so many times smaller
 
@@ -137,22 +137,23 @@ def training_needs(
         device.type == "cuda",
     )
     fitted, folds = train * (1 + settings.mirrors) + val, 1 if val else fold_count(train)
-    has_gram = widest > SHORT and gram_fits(fitted, widest, itemsize, device)
-    gram = has_gram * fitted**2 * itemsize
-    weights = _WEIGHT_COPIES * folds * classes * itemsize * (2 * fitted if has_gram else widest)
-    if sgd.eta == "auto" and not on_gpu:
-        weights = max(weights, min(_CANDIDATES * weights, search_bytes(device)))
-    copy = fitted * widest * itemsize  # of preconditioned vectors
-    held = folds * copy * (widest <= SHORT and copy <= held_bytes(copy) and not on_gpu)
+    shape = Shape(fitted - val, classes, widest, manifest.multilabel)
+    fit = make_plan(shape, settings.loss, sgd, allows_gram=fitted <= GRAM_VECTORS)
+    gram, width = fit.uses_gram * fitted**2 * itemsize, fitted if fit.uses_gram else widest
+    candidates = fit.etas if sgd.eta == "auto" else 1
+    weights = (_WEIGHT_COPIES * candidates) * folds * classes * itemsize * width
+    copy = fitted * width * itemsize  # of preconditioned vectors
+    is_held = fit.sgd.precondition != "none" and copy <= held_bytes(copy) and not on_gpu
+    held = folds * copy * is_held
     reading = 2 * reader.WINDOW_BYTES * (per_value * widest * trained > reader.LARGE_BYTES) / ranks
     if on_gpu:
         rows = min(DEVICE_BLOCK, trained)
-        scores = _SCORE_COPIES * min(rows * classes, DEVICE_SCORES)
+        scores = _SCORE_COPIES * min(rows * classes, BLOCK_SCORES)
         reading += itemsize * (scores + 2 * rows * widest / ranks)
         reading /= _SHRINKING if ranks == 1 else 1
     model = classes * itemsize * total
     models = model * (3 if manifest.fold_count else 1)  # the final one, and a fold's on two scales
-    training = gram + (weights + held) / (1 if has_gram else ranks)
+    training = _GRAM_COPIES * gram + (weights + held) / ranks
     vocabulary = plan.features.vocabulary_bytes() if plan.features else 0
 
     per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * manifest.multilabel

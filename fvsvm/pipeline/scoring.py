@@ -23,13 +23,15 @@ from fvsvm.runtime.compute import uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, retry_on_oom
 from fvsvm.runtime.files import digest
 from fvsvm.runtime.logging import progress_bar
+from fvsvm.store.codecs.pq import ProductQuantizer
 from fvsvm.store.compression import fits_uncompressed
 from fvsvm.store.dataset import Dataset, sample_rows
 from fvsvm.store.reader import Reader, block_slices
+from fvsvm.svm.batches import CodeBatch, Codebook, Panels, has_kernels
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.config import DEVICE_BLOCK
 
-_BLOCK = 128
+_BLOCK, _CODE_BLOCK = 128, 1024  # samples that are scored at a time: as vectors, and as codes
 _PIECE = 1024  # samples that are encoded and dropped before their results are saved
 _TIMED_SAMPLES, _TIMED_ROWS = 24, 1024  # on which encoding and scoring are timed
 _QUIET = 200  # so many blocks need no progress bar
@@ -191,11 +193,38 @@ def _block_size(model: Model) -> BlockSize:
 def _from_store(model: Model, title: str, stored: Sequence[Dataset], block: BlockSize) -> _Blocks:
     channels, count = model.channels, len(stored[0])
     rows, device = np.arange(count)[distributed.shard(count)], channels[0].bias.device
-    cuts = block_slices(len(rows), block.rows)
-    readers = [Reader(d.vectors, device, share=block.share).blocks(rows, cuts) for d in stored]
-    counted = progress_bar(f"Scores ({title})", "blocks", cuts) if len(cuts) > _QUIET else cuts
-    for cut, *vectors in zip(counted, *readers, strict=True):
-        yield score_vectors(channels, vectors), rows[cut]
+    scorers = [_code_scorer(*each, rows) for each in zip(channels, stored, strict=False)]
+    on_codes = (
+        [each for each in scorers if each] if all(scorers) and len(stored) == len(channels) else []
+    )
+    cuts = block_slices(len(rows), _CODE_BLOCK if on_codes else block.rows)
+    counted = (
+        progress_bar(f"Scores ({title})", "blocks", cuts) if len(rows) > _QUIET * _BLOCK else cuts
+    )
+    readers = [Reader(data.vectors, device, share=block.share) for data in stored]
+    blocks = [(each.codes if on_codes else each.blocks)(rows, cuts) for each in readers]
+    for cut, *inputs in zip(counted, *blocks, strict=True):
+        if on_codes:
+            parts = [score(codes.codes) for score, (codes,) in zip(on_codes, inputs, strict=True)]
+            yield torch.stack(parts, 1), rows[cut]
+        else:
+            yield score_vectors(channels, inputs), rows[cut]
+
+
+def _code_scorer(
+    channel: Channel, data: Dataset, rows: np.ndarray
+) -> Callable[[Tensor], Tensor] | None:
+    """Return what scores these rows from their PQ codes, if they are enough to repay its tables."""
+    codec, weight = data.vectors.codec_of(rows), channel.weight
+    if not isinstance(codec, ProductQuantizer) or len(rows) < _CODE_BLOCK:
+        return None
+    centre = codec.centroids.mean(1).flatten()
+    if not has_kernels(weight.device, weight.dtype) or not (
+        book := Codebook.of(codec.centroids, centre)
+    ):
+        return None
+    panels, bias = Panels.of(weight), channel.bias + weight @ centre
+    return lambda codes: CodeBatch(codes, book).scores(panels, bias).mul_(channel.share)
 
 
 def _tally(meters: list[MetricAccumulator], blocks: _Blocks) -> list[MetricAccumulator]:

@@ -30,7 +30,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
     Kernels are serial and free the GIL, since ``parallel=True`` resets torch's thread count.
     Numba's cache notices changes to a kernel's own file only, so a kernel must not call one from
-    another file, except as ``features.kernels.simd`` arranges. Nor does it notice a constant that
+    another file, except as ``runtime.simd`` arranges. Nor does it notice a constant that
     follows ``HAS_AVX512``, which must therefore reach a kernel in the type of an argument.
     """
     import numba

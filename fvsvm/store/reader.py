@@ -10,10 +10,12 @@ from torch import Tensor
 
 from fvsvm.runtime.compute import to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import free_memory
+from fvsvm.runtime.machine import total_memory
 from fvsvm.runtime.threads import prefetch
 from fvsvm.store.vectors import Codes, VectorSet, decode, decode_into
 
-LARGE_BYTES = 4e9  # beyond this, rows are taken to lie on a disk and not in the file cache
+LARGE_BYTES = 4e9  # beyond this, rows are visited in an order that a disk can serve
+_CACHED_SHARE = 0.5  # of the memory, up to which the file cache is taken to hold them even so
 WINDOW_BYTES = 512 << 20  # of codes; two are in memory, one in use and one being read
 _CACHED_WINDOW_BYTES = 32 << 20  # the same, for a store that the file cache holds
 _RUN_BYTES = 64 << 10, 1 << 20  # the least and the most that is read in one place
@@ -76,7 +78,8 @@ class Reader:
 
     def _is_in_file_cache(self, rows: np.ndarray) -> bool:
         """Return True if the device is a CPU, and the rows fit the system's file cache."""
-        return uses_cpu_kernels(self._device) and not _is_large(self._vectors, rows)
+        fits = self._vectors.nbytes < total_memory() * _CACHED_SHARE
+        return uses_cpu_kernels(self._device) and (fits or not _is_large(self._vectors, rows))
 
     def codes(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[list[Codes]]:
         """Yield the codes of ``rows[cut]`` for each of the ``cuts``, without decoding them."""

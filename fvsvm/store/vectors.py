@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.runtime.compute import pinned_empty, to_device
+from fvsvm.runtime.compute import linear, pinned_empty, to_device
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.runtime.machine import MAPPED_BYTES, unmap
 from fvsvm.runtime.threads import parallel_for
@@ -115,6 +115,11 @@ class VectorSet:
         """Return the stored size of each of these ``rows``."""
         sizes = np.array([codes[:1].nbytes for codes, _ in self.parts], int)
         return np.full(len(rows), sizes[0]) if len(set(sizes)) == 1 else sizes[self._parts_of(rows)]
+
+    def codec_of(self, rows: np.ndarray) -> Codec | None:
+        """Return the codec that all these ``rows`` share, if there is one."""
+        kinds = np.unique(self._codec_parts[self._parts_of(rows)])
+        return self.parts[kinds[0]][1] if len(kinds) == 1 else None
 
     def _parts_of(self, rows: np.ndarray | slice) -> np.ndarray:
         """Return the number of the part that holds each row."""
@@ -224,7 +229,7 @@ class VectorSet:
                 slab -= centre[span]
             for top in range(0, count, _GRAM_ROWS):
                 bottom = top + _GRAM_ROWS
-                kernel[top:bottom, :bottom].addmm_(slab[top:bottom], slab[:bottom].T)
+                kernel[top:bottom, :bottom] += linear(slab[top:bottom], slab[:bottom])
         for top in range(_GRAM_ROWS, count, _GRAM_ROWS):
             kernel[:top, top : top + _GRAM_ROWS] = kernel[top : top + _GRAM_ROWS, :top].T
         return kernel

@@ -54,10 +54,11 @@ class Lab:
     _last: tuple[Row, Splits] | None = None  # the latest result of `data`
 
     def __post_init__(self) -> None:
-        """Keep to the paper's method: no preconditioning or weight decay unless asked for."""
+        """Keep to the paper's method: no minibatches or preconditioning unless asked for."""
         kind = "none" if self.sgd.precondition == "auto" else self.sgd.precondition
-        decay = self.sgd.weight_decay or 0
-        self.sgd = replace(self.sgd, precondition=kind, weight_decay=decay)
+        size = 1 if self.sgd.batch_size == "auto" else self.sgd.batch_size
+        start = "zero" if self.sgd.start == "auto" else self.sgd.start
+        self.sgd = replace(self.sgd, precondition=kind, batch_size=size, start=start)
 
     def trial(self, key: Row, run: Callable[[], Row], *, timed: bool = False) -> Row:
         """Return ``key`` joined with the result of ``run``, which is cached under that key.

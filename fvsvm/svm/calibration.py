@@ -14,6 +14,8 @@ from torch.nn.functional import cross_entropy
 from fvsvm.data.labels import Labels
 
 _TIE = 1e-7  # among slopes that fit equally well, this favours the smallest
+_BLOCK_VALUES = 1 << 16  # scores that stay in cache
+_LEANING = 0.1  # of the way to the shared threshold, for a tag that is too rare to be seen
 _PRIOR = 4  # samples' worth of belief that the probabilities follow the classes' frequencies
 
 
@@ -63,22 +65,28 @@ def fit_bias_shift(
     """
     if labels.multilabel:
         varies = torch.from_numpy(np.all(counts, 0))
-        return -tag_thresholds(scores, labels, weights) * varies, calibration
+        rates = counts[0] / np.maximum(counts[0] + counts[1], 1e-9)
+        return -tag_thresholds(scores, labels, weights, rates) * varies, calibration
     return _balance_classes(scores, labels, weights, counts[0], calibration)
 
 
-def tag_thresholds(scores: Tensor, labels: Labels, weights: np.ndarray | None) -> Tensor:
+def tag_thresholds(
+    scores: Tensor, labels: Labels, weights: np.ndarray | None, rates: np.ndarray | None = None
+) -> Tensor:
     """Return the score (C,) above which each tag is predicted as often as it occurs.
 
-    A tag with few held-out samples leans toward the threshold that all tags would share.
+    A rare tag's count among these samples is mostly chance. So its rate (C,) in training is taken,
+    as far as that count allows. It also leans toward the threshold that all tags would share.
     """
     values, targets = scores.double().numpy(), labels.values
-    importance = (targets >= 0) * (1.0 if weights is None else weights[:, None])
-    shared = _break_even(values.ravel(), targets.ravel(), importance.ravel())
-    own = np.array(
-        [_break_even(*each) for each in zip(values.T, targets.T, importance.T, strict=True)]
-    )
-    trust = 1 - 0.5 / (labels.sizes() + 1)
+    importance = (targets >= 0) * relative_weights(weights, len(targets)).numpy()[:, None]
+    counts = (importance * (targets > 0)).sum(0)
+    shared = _quantile(values.ravel(), importance.ravel(), counts.sum())
+    if rates is not None:
+        doubt = 2 * np.sqrt(counts + 1)
+        counts = (rates * importance.sum(0)).clip(counts - doubt, counts + doubt)
+    own = np.array([_quantile(*each) for each in zip(values.T, importance.T, counts, strict=True)])
+    trust = 1 - _LEANING / (counts + 1)
     return torch.from_numpy(np.where(np.isnan(own), shared, trust * own + (1 - trust) * shared))
 
 
@@ -91,16 +99,17 @@ def _fit_softmax(scores: Tensor, truth: Tensor, weights: Tensor, smoothing: floa
     """Fit the slope, with ``smoothing`` of each label's probability moved to the other classes."""
     from scipy.optimize import minimize_scalar
 
-    scale = _score_scale(scores - scores.mean(1, keepdim=True), scores)
-    scores = scores - scores.mean(1, keepdim=True)
+    given, scores = scores, scores - scores.mean(1, keepdim=True)
+    scale = _score_scale(scores, given)
     own = (weights * scores.gather(1, truth[:, None])[:, 0]).mean()
     own *= 1 - smoothing - smoothing / (scores.shape[1] - 1)
     best = scores.amax(1)
-    gaps = scores - best[:, None]
+    gaps = scores.sub_(best[:, None]).split(max(_BLOCK_VALUES // scores.shape[1], 1))
 
     def loss(log_slope: float) -> float:
         slope = math.exp(log_slope) / scale
-        normaliser = (weights * (slope * best + (slope * gaps).exp_().sum(1).log())).mean()
+        sums = torch.cat([(slope * block).exp_().sum(1) for block in gaps])
+        normaliser = (weights * (slope * best + sums.log())).mean()
         return (normaliser - slope * own).item() + _TIE * log_slope
 
     return Calibration(math.exp(minimize_scalar(loss, bounds=(-7, 7)).x) / scale)
@@ -177,8 +186,8 @@ def _balance_classes(
     return shift, calibrate(scores + shift, labels, held_out=True, weights=importance)
 
 
-def _break_even(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    """Return the score with as much weight above it as the positives have, or NaN if all are 0."""
+def _quantile(scores: np.ndarray, weights: np.ndarray, count: float) -> float:
+    """Return the score that has a weight of ``count`` above it, or NaN if all weights are 0."""
     order = np.flatnonzero(weights)[np.argsort(-scores[weights > 0])]
     above = weights[order].cumsum() - weights[order] / 2
-    return np.interp(weights[targets > 0].sum(), above, scores[order]) if len(order) else np.nan
+    return np.interp(count, above, scores[order]) if len(order) else np.nan

@@ -5,18 +5,20 @@ from typing import Any, NamedTuple
 
 from fvsvm.runtime.errors import is_one_of, is_positive, require, require_one_of
 
-# The most samples, and the most scores, in one block on a GPU.
-DEVICE_BLOCK, DEVICE_SCORES = 1024, 1 << 24
+DEVICE_BLOCK = 1024  # the most samples in one block on a GPU
+BLOCK_SCORES = 1 << 24  # the most scores in one block
+# With over `MANY_CLASSES`, a minibatch scores its own classes and random others, so many in all.
+MANY_CLASSES, SAMPLED_CLASSES = 4096, 2048
 
 
 class Candidate(NamedTuple):
     """One choice of SGD's hyperparameters. Several train side by side, as more rows of W."""
 
-    eta: float  # the step size η; the first one, if it is decaying
+    eta: float  # the step size η; the first, if it decays. 0 stands for the closed form
     weight_decay: float = 0.0  # λ
     beta: float | None = None  # one-vs-rest's negatives per positive; infinity is unweighted
     decaying: bool = False  # whether η falls as 1 / t
-    loss: str | None = None  # its name, where `loss=auto` compares several
+    loss: str | None = None  # its name, where `loss=auto` chose it
 
     def settings(self) -> dict[str, Any]:
         """Return the values as the config spells them."""
@@ -59,7 +61,7 @@ class JointSettings(LossSettings):
 
 @dataclass
 class AutoSettings(OneVsRestSettings, JointSettings):
-    """The keys of ``loss=auto``, which compares all the losses that suit the labels."""
+    """The keys of ``loss=auto``, which takes the loss that suits the shape of the data."""
 
     def __post_init__(self) -> None:
         OneVsRestSettings.__post_init__(self)
@@ -74,5 +76,5 @@ class AutoSettings(OneVsRestSettings, JointSettings):
 
 def require_stable(eta: float, weight_decay: float) -> None:
     """Raise unless ηλ < 1. Otherwise a step would wipe out the weights, or flip their sign."""
-    wanted = f"less than 1 / sgd.eta = {1 / eta:g}"
-    require(eta * weight_decay < 1, "sgd.weight_decay", weight_decay, wanted)
+    if eta * weight_decay >= 1:
+        require(False, "sgd.weight_decay", weight_decay, f"less than 1 / sgd.eta = {1 / eta:g}")

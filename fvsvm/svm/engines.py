@@ -1,7 +1,8 @@
-"""The engines: ways to take a block's SGD steps, of which ``iterate`` is the definition.
+"""The engines: ways to take a block's SGD steps.
 
-All but ``minibatch`` take exactly the steps of a loop over single samples, and differ only in
-speed. With the draws fixed, and P[i] the weight decay built up before step i:
+``minibatch`` takes one step for the whole block. The others take exactly the steps of a loop over
+single samples, and differ only in speed. ``iterate`` is their definition. With the draws fixed, and
+P[i] the weight decay built up before step i:
 
     S = X Wᵀ,  L = the strictly lower triangle of X Xᵀ
     U[j] = η A[j] / P[j + 1]          the steps, in units of the block's starting weights
@@ -10,7 +11,7 @@ speed. With the draws fixed, and P[i] the weight decay built up before step i:
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,18 +19,17 @@ from torch import Tensor
 
 from fvsvm.runtime.devices import exact_products, fast_products
 from fvsvm.runtime.threads import parallel_for
+from fvsvm.svm.batches import Batch
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.kernels.hinge import Work
-from fvsvm.svm.kernels.products import add_block, add_sparse_product, lanes_of, score_block
+from fvsvm.svm.kernels.hinge import DRAW_BITS, Work
 from fvsvm.svm.losses import ClassCounts, Loss, Visits
-from fvsvm.svm.sampler import draw
+from fvsvm.svm.sampler import draw, sample_classes
 from fvsvm.svm.schedule import Schedule, StepSizes
-from fvsvm.svm.weights import SPARSE_DENSITY, DenseWeights, KernelArrays, Weights
+from fvsvm.svm.weights import Inputs, Weights
 
 # The rounds of `iterate` that a block is expected to need: at first, and at most.
 INITIAL_ROUNDS, _MAX_ROUNDS = 8, 256
 _ROUNDING = 16  # smooth steps have settled within this many last bits of a block's longest step
-_SMALL_SWEEP_SAMPLES = 64  # in each short sweep of `small_sweep`
 
 
 class SgdState(Protocol):
@@ -37,6 +37,7 @@ class SgdState(Protocol):
 
     weights: Weights
     loss: Loss
+    sampled_loss: Loss | None  # the same on fewer classes, if a minibatch scores only so many
     schedule: Schedule
     counts: ClassCounts
     candidates: list[Candidate]
@@ -47,7 +48,36 @@ class SgdState(Protocol):
 
 
 # Takes the state, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
-Engine = Callable[[SgdState, Tensor, Tensor, Tensor], None]
+Engine = Callable[[SgdState, Any, Tensor, Tensor], None]
+
+
+def minibatch(svm: SgdState, inputs: Inputs, labels: Tensor, keys: Tensor) -> None:
+    """Take one step on the block's mean loss. It never waits for a device.
+
+    A pass's short last batch takes a step that is shorter in proportion. Otherwise each of its few
+    samples would outweigh the others.
+    """
+    weights, loss, rows = svm.weights, svm.sampled_loss or svm.loss, None
+    eta, decay = svm.schedule.advance(1, weights.bias.dtype, len(labels) / svm.batch_size)
+    eta = eta[0] / len(labels)
+    if svm.sampled_loss:
+        classes, labels = sample_classes(labels, keys, svm.loss.classes, loss.classes)
+        firsts = torch.arange(0, len(eta), svm.loss.classes, device=eta.device)
+        rows = (firsts[:, None] + classes).flatten()
+        weights, eta = weights.take(rows), eta.index_select(0, rows)
+    scores = weights(inputs).unflatten(1, (-1, loss.classes))
+    coefficients = loss(scores, labels, draw(keys, loss.draws_per_sample)).flatten(1)
+    shift = eta * coefficients.sum(0)  # as in `iterate`, all that allocates comes first
+    eta = eta if decay is None else eta / decay[-1]
+    if isinstance(inputs, Batch):  # the keys' lowest bits serve no draw
+        inputs.step(weights.matrix, coefficients, eta, (keys % 2**DRAW_BITS) / 2**DRAW_BITS)
+    else:
+        weights.add((coefficients * eta).T, inputs)
+    weights.bias.add_(shift, alpha=svm.bias_gain)
+    if rows is not None:
+        svm.weights.put(rows, weights)
+    if decay is not None:
+        svm.weights.scale(decay[-1])
 
 
 def iterate(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
@@ -141,74 +171,19 @@ def sweep(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     """Take the steps in one compiled sweep down the block's Gram matrix."""
     table, gram = svm.weights.products(inputs)
     steps = table.new_empty(table.shape[::-1]) if svm.loss.smooth else torch.zeros_like(table)
-    arrays = KernelArrays(table, gram, torch.arange(len(labels)), steps)
     sizes = svm.schedule.advance(len(labels), table.dtype)
-    _run_compiled(svm, _make_work(svm, arrays, sizes, labels, keys, holds_scores=True))
+    _run_compiled(svm, (table, gram, steps), sizes, labels, keys)
     svm.weights.add(steps.T if svm.loss.smooth else steps, inputs)
-    if sizes.decay is not None:
-        svm.weights.scale(sizes.decay[-1])
-
-
-def small_sweep(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """Take the steps in short sweeps with compiled products, which beat torch's for a small W."""
-    sizes, rule = svm.schedule.advance(len(labels), inputs.dtype), svm.loss.compiled
-    work = _make_work(
-        svm, svm.weights.kernel_arrays(inputs), sizes, labels, keys, holds_scores=True
-    )
-    matrix, x, is_smooth = work.table, work.source, svm.loss.smooth
-    table, gram = (
-        np.empty((rows, _SMALL_SWEEP_SAMPLES), x.dtype)
-        for rows in (len(matrix), _SMALL_SWEEP_SAMPLES)
-    )
-    steps, lanes = (
-        np.empty(table.shape[::-1] if is_smooth else table.shape, x.dtype),
-        lanes_of(x.dtype),
-    )
-    assert rule is not None
-    work = work._replace(table=table, source=gram, steps=steps)
-    for start in range(0, len(x), _SMALL_SWEEP_SAMPLES):
-        block, part = (
-            x[start : start + _SMALL_SWEEP_SAMPLES],
-            work.part(start, start + _SMALL_SWEEP_SAMPLES),
-        )
-        score_block(matrix, block, lanes, table, gram)
-        steps.fill(0)
-        rule(part)
-        if not is_smooth and np.count_nonzero(steps) <= SPARSE_DENSITY * steps.size:
-            add_sparse_product(matrix, steps, block, part.positions)
-        else:
-            add_block(matrix, steps.T if is_smooth else steps, block, lanes)
-    svm.scores_needed = work.score_count.item() / len(x)
     if sizes.decay is not None:
         svm.weights.scale(sizes.decay[-1])
 
 
 def loop(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
     """Take the steps one sample at a time, computing only the scores that the loss asks for."""
-    holds_scores = not isinstance(svm.weights, DenseWeights)
-    if holds_scores and svm.loss.smooth:  # every step would go over the whole table
-        return sweep(svm, inputs, labels, keys)
-    sizes = svm.schedule.advance(len(labels), svm.weights.bias.dtype)
-    arrays = svm.weights.kernel_arrays(inputs)
-    _run_compiled(svm, _make_work(svm, arrays, sizes, labels, keys, holds_scores=holds_scores))
+    matrix, sizes = svm.weights.matrix, svm.schedule.advance(len(labels), inputs.dtype)
+    _run_compiled(svm, (matrix, inputs, matrix.new_empty(1, len(matrix))), sizes, labels, keys)
     if sizes.decay is not None:
         svm.weights.scale(sizes.decay[-1])
-
-
-def minibatch(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
-    """Take one step on the block's mean loss.
-
-    A pass's short last batch takes a step that is shorter in proportion. Otherwise each of its few
-    samples would outweigh the others.
-    """
-    scores, draws = svm.weights(inputs), draw(keys, svm.loss.draws_per_sample)
-    eta, decay = svm.schedule.advance(1, scores.dtype, len(labels) / svm.batch_size)
-    steps = eta / len(labels) * svm.loss(_by_class(svm, scores), labels, draws).flatten(1)
-    shift = svm.bias_gain * steps.sum(0)  # as in `iterate`, all that allocates comes first
-    svm.weights.add((steps if decay is None else steps / decay[-1]).T, inputs)
-    svm.weights.bias += shift
-    if decay is not None:
-        svm.weights.scale(decay[-1])
 
 
 def _by_class(svm: SgdState, values: Tensor) -> Tensor:
@@ -216,46 +191,23 @@ def _by_class(svm: SgdState, values: Tensor) -> Tensor:
     return values.unflatten(1, (-1, svm.loss.classes))
 
 
-def _run_compiled(svm: SgdState, work: Work) -> None:
-    """Run the loss's compiled rule over a block. Threads share the classes or the candidates."""
-    rule, count = svm.loss.compiled, len(work.positions)
-    assert rule is not None
-    divided = "classes" if svm.loss.by_class else "candidates"
-    every = getattr(work, divided)
+def _run_compiled(
+    svm: SgdState, arrays: tuple[Tensor, ...], sizes: StepSizes, labels: Tensor, keys: Tensor
+) -> None:
+    """Run the loss's compiled rule on the ``table``, ``source`` and ``steps`` of a ``Work``.
 
-    def run(part: slice) -> int:
-        own = {
-            "draws": np.empty(count, np.int64),
-            "score_count": np.zeros(1, int),
-            divided: every[part],
-        }
-        rule(work._replace(**own))
-        return own["score_count"].item()
-
-    values = count * (len(work.table) + svm.scores_needed * work.table.shape[1])
-    svm.scores_needed = sum(parallel_for(run, len(every), values)) / count
-
-
-def _make_work(
-    svm: SgdState,
-    arrays: KernelArrays,
-    sizes: StepSizes,
-    labels: Tensor,
-    keys: Tensor,
-    *,
-    holds_scores: bool,
-) -> Work:
-    """Gather a block's tensors as the NumPy arrays that a kernel takes."""
+    Threads share the classes or the candidates.
+    """
     loss, given, eta = svm.loss, labels.contiguous().numpy(), sizes.eta.numpy()
-    return Work(
+    table, source, steps = (each.contiguous().numpy() for each in arrays)
+    work = Work(
         candidates=np.arange(len(svm.candidates)),
         classes=np.arange(loss.classes),
         class_count=loss.classes,
-        holds_scores=holds_scores,
-        table=arrays.table.contiguous().numpy(),
-        source=arrays.source.contiguous().numpy(),
-        positions=arrays.positions.contiguous().numpy(),
-        steps=arrays.steps.contiguous().numpy(),
+        holds_scores=arrays[0] is not svm.weights.matrix,
+        table=table,
+        source=source,
+        steps=steps,
         bias=svm.weights.bias.numpy(),
         bias_gain=svm.bias_gain,
         eta=eta,
@@ -265,6 +217,17 @@ def _make_work(
         keys=keys.contiguous().numpy(),
         constants=loss.constants.numpy(),
         costs=loss.costs.numpy(),
-        draws=np.empty(len(given), np.int64),
+        draws=np.empty(0, np.int64),
         score_count=np.zeros(1, int),
     )
+    divided = "classes" if loss.by_class else "candidates"
+    every = getattr(work, divided)
+
+    def run(part: slice) -> int:
+        assert loss.compiled is not None
+        own = work._replace(draws=np.empty(len(given), np.int64), score_count=np.zeros(1, int))
+        loss.compiled(own._replace(**{divided: every[part]}))
+        return own.score_count.item()
+
+    values = len(given) * (len(table) + svm.scores_needed * table.shape[1])
+    svm.scores_needed = sum(parallel_for(run, len(every), values)) / len(given)

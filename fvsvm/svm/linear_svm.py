@@ -1,5 +1,6 @@
 """The torch module that joins a loss, a schedule and weights, and takes SGD steps."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,37 +8,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import uses_cpu_kernels
-from fvsvm.svm.config import DEVICE_BLOCK, DEVICE_SCORES, Candidate, LossSettings
-from fvsvm.svm.engines import INITIAL_ROUNDS, Engine, iterate, loop, minibatch, small_sweep, sweep
+from fvsvm.svm.config import BLOCK_SCORES, DEVICE_BLOCK, Candidate, LossSettings
+from fvsvm.svm.engines import INITIAL_ROUNDS, Engine, iterate, loop, minibatch, sweep
 from fvsvm.svm.losses import ClassCounts, Loss
 from fvsvm.svm.schedule import Schedule
-from fvsvm.svm.weights import DenseWeights, ShardedWeights, Weights
+from fvsvm.svm.weights import Inputs, Weights
 
 _AVERAGE_POWER = 3  # in the mean of the weights, step t counts about as t to this power
-_LOOP_VALUES = (
-    1 << 22
-)  # the most entries of the decay P (B, M·C) in a block of `loop` or `small_sweep`
-
+_LOOP_VALUES = 1 << 22  # the most entries of the decay P (B, M·C) in a block of `loop`
 # The measured costs by which `LinearSvm.engine` chooses. They change the speed, and not the steps.
 _LOOP_COST = 20  # a score from `loop` takes as long as this many from a matrix product
 _CLASS_LOOP_COST = 4  # the same, for a loss that goes class by class
 _LOOP_PRODUCTS = 50_000  # `loop` wins anyway when a sample needs this few multiplications
-_SMALL_DIMENSION, _SMALL_VALUES = (
-    4096,
-    1 << 19,
-)  # the most columns and entries of W for `small_sweep`
-# For so small a W, in units of one multiplication in a matrix product:
-_CACHED_LOOP_COST = 6  # a multiplication in `loop`
-_SCORE_COSTS = 500, 300  # applying the rule to a score, in `loop` and in `small_sweep`
-_SMALL_SWEEP_CALLS = 50_000  # a sample's share of the Gram matrix and the calls of `small_sweep`
 
 
 class LinearSvm(nn.Module):
     """M linear classifiers of C classes, one for each candidate, trained together by ``step``.
 
     The bias is the weight of a constant ``bias_feature``, so 0 means no bias. With ``average``, the
-    ``result`` is a mean over the snapshots of the weights.
+    ``result`` is a mean over the snapshots of the weights. A minibatch scores only so many
+    ``sampled_classes``, if that is given and its loss treats all rivals alike.
     """
 
     def __init__(
@@ -51,11 +43,13 @@ class LinearSvm(nn.Module):
         batch_size: int = 1,
         bias_feature: float = 0.0,
         average: bool = False,
+        sampled_classes: int | None = None,
     ) -> None:
         super().__init__()
         self.weights, self.batch_size, self.bias_gain = weights, batch_size, bias_feature**2
         self.averaged = weights.take(slice(None)) if average else None
         self._make_loss = partial(loss, settings=loss_settings)
+        self._sampled_classes = sampled_classes
         self.mean_steps = 0  # the steps taken at the last snapshot
         self.rounds = INITIAL_ROUNDS  # see `engines.SgdState`
         self._set_candidates(counts, candidates, taken=0)
@@ -69,6 +63,10 @@ class LinearSvm(nn.Module):
         self.schedule = Schedule(candidates, self.loss.decay_share, self.loss.classes).to(device)
         self.schedule.taken = taken
         self.loss.to(device)
+        self.sampled_loss: Loss | None = None
+        if self._sampled_classes and not (self.loss.draws_per_sample or len(self.loss.costs)):
+            self.sampled_loss = copy.copy(self.loss)
+            self.sampled_loss.classes = self._sampled_classes
         self.scores_needed: float = len(candidates) * self.loss.scores_per_sample
 
     @property
@@ -129,7 +127,7 @@ class LinearSvm(nn.Module):
 
     def step(
         self,
-        inputs: Tensor,
+        inputs: Inputs,
         labels: Tensor,
         keys: Tensor,
         *,
@@ -144,15 +142,14 @@ class LinearSvm(nn.Module):
         start = 0
         while start < len(labels):
             chosen, size = engine or self.engine(), block_size or self.block_size()
-            if (
-                chosen in (loop, small_sweep) and not block_size
-            ):  # they have no Gram matrix to keep small
+            if chosen is loop and not block_size:  # it has no Gram matrix to keep small
                 size = max(_LOOP_VALUES // len(self.weights.bias), size)
             if self.batch_size == 1:
                 size = self.schedule.longest_block(size)
-            taken = self.schedule.taken
-            try:
-                chosen(self, *(each[start : start + size] for each in (inputs, labels, keys)))
+            taken, cut = self.schedule.taken, slice(start, start + size)
+            try:  # a `Batch` is one minibatch
+                own = inputs[cut] if isinstance(inputs, Tensor) else inputs
+                chosen(self, own, labels[cut], keys[cut])
             except RuntimeError:  # after a full GPU, the caller goes on from this count
                 self.schedule.taken = taken
                 raise
@@ -171,33 +168,21 @@ class LinearSvm(nn.Module):
             return minibatch
         if not uses_cpu_kernels(self.weights.bias) or self.loss.compiled is None:
             return iterate
-        if isinstance(self.weights, ShardedWeights):  # a score needs every rank
+        if distributed.world_size() > 1:  # a score needs every rank
             return sweep
-        if not isinstance(self.weights, DenseWeights):
-            return sweep if self.loss.smooth else loop
-        rows, dimension = self.weights.matrix.shape
-        threads = torch.get_num_threads()
-        if dimension <= _SMALL_DIMENSION and rows * dimension * min(threads, 2) <= _SMALL_VALUES:
-            by_loop = self.scores_needed * (_CACHED_LOOP_COST * dimension + _SCORE_COSTS[0])
-            calls = _SMALL_SWEEP_CALLS * (len(self.candidates) if self.loss.smooth else 1)
-            return loop if by_loop <= rows * (dimension + _SCORE_COSTS[1]) + calls else small_sweep
-        if self.loss.smooth:
-            return sweep
+        (rows, dimension), threads = self.weights.matrix.shape, torch.get_num_threads()
+        if self.scores_needed * dimension <= _LOOP_PRODUCTS:
+            return loop
         by_loop = _LOOP_COST * self.scores_needed / min(threads, len(self.candidates))
         if self.loss.by_class:
             by_loop = _CLASS_LOOP_COST * self.scores_needed / threads
-        by_sweep = (rows + self.block_size()) / threads
-        return (
-            loop
-            if by_loop <= by_sweep or self.scores_needed * dimension <= _LOOP_PRODUCTS
-            else sweep
-        )
+        return loop if by_loop <= (rows + self.block_size()) / threads else sweep
 
     def block_size(self) -> int:
         """Return B. A longer block makes faster products, but its Gram matrix costs B·D a row."""
         if self.batch_size > 1:
             return self.batch_size
         if not uses_cpu_kernels(self.weights.bias):
-            return min(max(DEVICE_SCORES // len(self.weights.bias), 16), DEVICE_BLOCK)
+            return min(max(BLOCK_SCORES // len(self.weights.bias), 16), DEVICE_BLOCK)
         most = 2 if self.loss.smooth else 5  # a smooth sweep costs B for each score
         return min(max(len(self.weights.bias) // 48, 1), most) * 48

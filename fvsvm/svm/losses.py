@@ -29,7 +29,7 @@ from fvsvm.svm.kernels.smooth import run_softmax, run_squared_hinge
 from fvsvm.svm.sampler import other_classes
 
 _MAX_RATE = 64  # with replacement, the highest mean number of times that a pass repeats a negative
-_MIN_NEGATIVES = 4096  # that a pass should show each class, where β is guessed and not searched
+_MIN_NEGATIVES = 4096  # that the best guess at β shows a class in a pass
 
 LOSSES: dict[str, type["Loss"]] = {}  # by name; `register_loss` fills it
 
@@ -72,15 +72,6 @@ class Visits(NamedTuple):
     score_change: Tensor | None = None
 
 
-class SearchAxis(NamedTuple):
-    """The values that the search may give one of a loss's own settings."""
-
-    values: list[float]  # the search moves on from a winner to its neighbours in this list
-    first: list[float]  # the first round's values, led by the best guess
-    brief: float  # the one first value of a brief search, which a large set gets
-    quick: list[float]  # the first values of a quick search, which preconditioned vectors get
-
-
 class Loss(nn.Module, ABC):
     """A loss for M candidates at once. A subclass gives ``default_eta``, ``rule`` and ``value``.
 
@@ -97,14 +88,14 @@ class Loss(nn.Module, ABC):
     by_class: ClassVar[bool] = False
     # Whether A varies smoothly with the scores. Each sample then steps every class.
     smooth: ClassVar[bool] = False
-    # Whether, with λ = 0, it stops well short of the widest margin. Small sets then get a λ > 0.
+    # Whether a step needs only the scores of a few classes that it draws.
+    draws_rivals: ClassVar[bool] = False
+    # Whether, with λ = 0, it stops well short of the widest margin on separable data.
     stalls: ClassVar[bool] = False
-    # The step size in the middle of the search: per sample, for vectors of unit length.
+    # The best guess at η for a sample of unit length, among about a hundred of its class.
     default_eta: ClassVar[float]
-    # The factor on `default_eta` in a quick search, which has fewer passes.
-    step_multiplier: ClassVar[float] = 3
-    # The bias is the unregularised weight of a constant feature of this value. Beside vectors of
-    # unit length the feature must be small, or the bias swings with every step.
+    # A bias that starts at zero is the unregularised weight of a constant feature of this value.
+    # Beside vectors of unit length the feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
     # A CPU kernel that takes the same steps as `rule`. Without one, the torch engine runs.
     compiled: Callable[[Work], None] | None = None
@@ -152,20 +143,27 @@ class Loss(nn.Module, ABC):
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return each sample's loss (B, M) from its scores (B, M, C), for the training curves."""
 
-    @staticmethod
-    def axes(settings: Any, counts: ClassCounts) -> dict[str, SearchAxis]:
-        """Return the values to search for ``beta``, the one such setting that a candidate has."""
-        return {}
+    def prior_bias(self, counts: ClassCounts) -> Tensor:
+        """Return the bias (M or 1, C) that is best while W is zero, from which SGD may start."""
+        return torch.zeros(1, self.classes)
 
     @staticmethod
-    def default_decay(classes: int, **axis_values: float) -> float:
-        """Return λ N in the middle of the search, for vectors of unit length."""
+    def curvature(counts: ClassCounts) -> float:
+        """Return how fast a coefficient changes with its score, on average over the classes.
+
+        The less it is, the more samples can step together. Here a sample weighs on two classes.
+        """
+        return 2 / len(counts.positives)
+
+    @staticmethod
+    def betas(settings: Any, counts: ClassCounts) -> Sequence[float | None]:
+        """Return the values of β for the search, if the loss has one. The best guess is first."""
+        return [None]
+
+    @staticmethod
+    def default_decay(classes: int, beta: float | None) -> float:
+        """Return the best guess at λ N, for vectors of unit length."""
         return 1.0
-
-    @staticmethod
-    def min_epochs_with_decay(classes: int) -> int:
-        """Return the fewest passes in which weight decay widens the margin, if it ``stalls``."""
-        return 40
 
     def label_masks(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the masks (B, 1, C) of each sample's positive and negative classes."""
@@ -181,7 +179,7 @@ class Loss(nn.Module, ABC):
 
 
 def register_loss(name: str) -> Callable[[_LossClass], _LossClass]:
-    """Return a class decorator that offers a loss as ``loss=name``, and to ``loss=auto``."""
+    """Return a class decorator that offers a loss as ``loss=name``."""
 
     def register(loss: _LossClass) -> _LossClass:
         if not hasattr(loss, "default_eta") or "__dataclass_fields__" not in vars(loss.Settings):
@@ -207,7 +205,7 @@ class OneVsRest(Loss):
     """
 
     Settings = OneVsRestSettings
-    multilabel = handles_replacement = by_class = True
+    multilabel = handles_replacement = by_class = draws_rivals = True
     default_eta = 0.1
     bias_feature = 0.4  # nearly every sample is a negative, so the bias has far to go
     compiled = staticmethod(run_ovr)
@@ -267,30 +265,30 @@ class OneVsRest(Loss):
         hinges = (scores * (negative - positive)).add_(1).relu_()
         return (hinges * (negative * rates).add_(positive).div_(share)).sum(2)
 
-    @staticmethod
-    def axes(settings: OneVsRestSettings, counts: ClassCounts) -> dict[str, SearchAxis]:
-        """Return the values of β for ``loss.beta``. They are numbers, and ``all`` is infinity."""
-        if settings.beta != "auto":
-            beta = math.inf if settings.beta == "all" else float(settings.beta)
-            return {"beta": SearchAxis([beta], [beta], beta, [beta])}
-        # Without replacement, a β beyond the rarest class's negatives per positive is all.
-        ratio = (counts.negatives / counts.positives.clamp(min=1)).max().item()
-        betas = [2.0**power for power in reversed(range(math.ceil(math.log2(max(ratio, 1)))))]
-        # The paper's best β grows with the classes: 64 for 1,000, and 256 for 10,000.
-        low = math.sqrt(len(counts.positives) / 2)
-        likely = [beta for beta in betas if low <= beta < 16 * low]
-        # A class with few positives needs more negatives for each. Past a quarter of them, one
-        # product with all costs no more.
-        enough = max(2.1 * low, _MIN_NEGATIVES / counts.positives.clamp(min=1).median().item())
-        cheap = min((beta for beta in betas if enough <= beta < ratio / 4), default=math.inf)
-        quick = [beta for beta in betas if 2 * low <= beta < min(4 * low, ratio / 2)]
-        return {
-            "beta": SearchAxis([math.inf, *betas], [math.inf, *likely], cheap, [*quick, math.inf])
-        }
+    def prior_bias(self, counts: ClassCounts) -> Tensor:
+        shown = self.negative_rates.cpu() * counts.negatives
+        return (counts.positives - shown) / (counts.positives + shown).clamp(min=1e-9)
 
     @staticmethod
-    def default_decay(classes: int, **axis_values: float) -> float:
-        return 0.5 * max(1, classes / (1 + axis_values["beta"]))  # a class sees N_c (1 + β) samples
+    def curvature(counts: ClassCounts) -> float:
+        return 1.0
+
+    @staticmethod
+    def betas(settings: OneVsRestSettings, counts: ClassCounts) -> Sequence[float | None]:
+        """Return numbers for ``loss.beta``, in which ``all`` is infinity."""
+        if settings.beta != "auto":
+            return [math.inf if settings.beta == "all" else float(settings.beta)]
+        # The paper's best β grows with the classes: 64 for 1,000, and 256 for 10,000.
+        beta = 2.0 ** math.ceil(math.log2(2 * len(counts.positives)) / 2)
+        ratio = (counts.negatives / counts.positives.clamp(min=1)).max().item()
+        if beta >= ratio:  # it would show the rarest class all its negatives
+            return [math.inf]
+        is_enough = beta * counts.positives.median() >= _MIN_NEGATIVES
+        return [beta, math.inf] if is_enough else [math.inf, beta]
+
+    @staticmethod
+    def default_decay(classes: int, beta: float | None) -> float:
+        return 0.5 * max(1, classes / (1 + (beta or 0)))  # a class sees N_c (1 + β) samples
 
 
 class JointLoss(Loss):
@@ -328,7 +326,7 @@ class Multiclass(JointLoss):
     L = max_c L_tri(c)   (equation 6)
     """
 
-    default_eta = 0.05
+    default_eta = 0.1
     compiled = staticmethod(run_mul)
 
     def rule(self, visits: Visits) -> Rule:
@@ -349,8 +347,8 @@ class Ranking(JointLoss):
     The paper's sum is divided by C − 1, since a step of Table 1 takes one of its terms.
     """
 
-    stalls = True
-    default_eta, step_multiplier = 0.1, 1.5
+    draws_rivals = stalls = True
+    default_eta = 0.3
     compiled = staticmethod(run_rnk)
 
     def __init__(
@@ -371,12 +369,8 @@ class Ranking(JointLoss):
         return self.triplet_hinges(scores, labels).sum(2) / (self.classes - 1)
 
     @staticmethod
-    def default_decay(classes: int, **axis_values: float) -> float:
-        return 3 / (classes - 1)
-
-    @staticmethod
-    def min_epochs_with_decay(classes: int) -> int:
-        return max(3 * (classes - 1), 40)  # a sample meets a given rival once in C − 1 passes
+    def default_decay(classes: int, beta: float | None) -> float:
+        return 10 / (classes - 1)
 
 
 @register_loss("war")
@@ -389,8 +383,8 @@ class WeightedRanking(JointLoss):
     / k⌋, and is weighted by that ℓ_r.
     """
 
-    stalls = True
-    default_eta, step_multiplier = 0.01, 6
+    draws_rivals = stalls = True
+    default_eta = 0.05
     compiled = staticmethod(run_war)
     harmonic: Tensor  # (C − 1,): the harmonic numbers ℓ_1, ℓ_2 and so on
 
@@ -431,16 +425,31 @@ class Softmax(Loss):
     """
 
     multilabel = smooth = True
-    default_eta, step_multiplier = 1.0, 1
+    default_eta = 1.0
     compiled = staticmethod(run_softmax)
 
     def rule(self, visits: Visits) -> Rule:
-        positive, negative = self.label_masks(visits.labels)
-        truth = positive.to(visits.dtype)
-        if visits.labels.ndim == 2:
-            is_counted = positive | negative
+        labels = visits.labels[:, None]
+        if labels.ndim == 3:
+            truth, is_counted = (labels > 0).to(visits.dtype), labels >= 0
             return lambda scores: (truth - scores.sigmoid()) * is_counted
-        return lambda scores: truth - scores.softmax(2)
+
+        def coefficients(scores: Tensor) -> Tensor:
+            own, negated = (
+                labels[..., None].expand(-1, scores.shape[1], 1),
+                scores.softmax(2).neg_(),
+            )
+            return negated.scatter_(2, own, negated.gather(2, own).add_(1))
+
+        return coefficients
+
+    def prior_bias(self, counts: ClassCounts) -> Tensor:
+        logs = (counts.positives + 0.5).log()
+        return (logs - ((counts.negatives + 0.5).log() if counts.multilabel else logs.mean()))[None]
+
+    @staticmethod
+    def curvature(counts: ClassCounts) -> float:
+        return 1 / 4 if counts.multilabel else Loss.curvature(counts)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         positive, negative = self.label_masks(labels)
@@ -457,7 +466,7 @@ class SquaredHinge(Loss):
     """
 
     multilabel = smooth = True
-    default_eta, step_multiplier = 0.03, 2
+    default_eta = 0.1
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(run_squared_hinge)
 
@@ -465,7 +474,15 @@ class SquaredHinge(Loss):
         positive, negative = (side.to(visits.dtype) for side in self.label_masks(visits.labels))
         signs = positive - negative
         slopes, one = 2 * signs, signs.new_ones(1)
-        return lambda scores: slopes * one.addcmul(signs, scores, value=-1).relu_()
+        return lambda scores: one.addcmul(signs, scores, value=-1).relu_().mul_(slopes)
+
+    def prior_bias(self, counts: ClassCounts) -> Tensor:
+        _, positives, negatives, *_ = counts
+        return ((positives - negatives) / (positives + negatives).clamp(min=1e-9))[None]
+
+    @staticmethod
+    def curvature(counts: ClassCounts) -> float:
+        return 1.0
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         return (self.forward(scores, labels, labels) / 2).square().sum(2)
@@ -474,12 +491,6 @@ class SquaredHinge(Loss):
 def loss_schemas() -> dict[str, type[LossSettings]]:
     """Return the dataclass of settings for each value of ``loss``."""
     return {name: loss.Settings for name, loss in LOSSES.items()} | {"auto": AutoSettings}
-
-
-def candidate_losses(name: str, *, multilabel: bool) -> list[str]:
-    """Return the losses that ``name`` stands for (all, for ``auto``) and that suit the labels."""
-    names = list(LOSSES) if name == "auto" else [name]
-    return [each for each in names if LOSSES[each].multilabel or not multilabel]
 
 
 def _gather(scores: Tensor, classes: Tensor) -> Tensor:

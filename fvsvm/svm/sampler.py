@@ -54,6 +54,16 @@ def other_classes(draws: Tensor, labels: Tensor, classes: int) -> Tensor:
     return picks + (picks >= labels[:, None])
 
 
+def sample_classes(labels: Tensor, keys: Tensor, classes: int, count: int) -> tuple[Tensor, Tensor]:
+    """Return ``count`` classes, and the place (B,) of each label among them.
+
+    They are those of the labels, and random others. This is Partial FC (An et al., 2021).
+    """
+    lots = draw(keys[:1], classes)[0].index_fill_(0, labels, -1)
+    chosen = lots.topk(count, largest=False).indices.sort().values
+    return chosen, torch.searchsorted(chosen, labels)
+
+
 def _split_mix(state: Tensor | int, counter: Tensor) -> Tensor:
     """Return output number ``counter`` of SplitMix64, started from ``state``."""
     z = state + (counter + 1) * _signed(GOLDEN)

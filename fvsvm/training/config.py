@@ -19,8 +19,6 @@ from fvsvm.runtime.errors import (
 )
 from fvsvm.svm.config import require_stable
 
-_PATIENT_SAMPLES = 400_000  # `auto` waits this many steps for a gain, within 5 to 40 passes
-
 
 @dataclass
 class SgdSettings:
@@ -29,7 +27,8 @@ class SgdSettings:
     eta: Any = "auto"
     weight_decay: Any = None
     schedule: str = "auto"
-    batch_size: int = 1
+    batch_size: Any = "auto"
+    start: str = "auto"
     dtype: str = "float32"
     fit_intercept: bool = True
     shuffle: bool = True
@@ -52,7 +51,11 @@ class SgdSettings:
 
     def _check_steps(self) -> None:
         eta, decay = self.eta, self.weight_decay
-        valid = is_one_of(eta, ["auto"]) or (is_positive(eta) and 1e-30 <= eta <= 1e30)
+        require_one_of("sgd.start", self.start, ("auto", "zero", "prior", "means"))
+        valid = self.fit_intercept or self.start in ("auto", "zero")
+        require(valid, "sgd.start", self.start, "zero, or sgd.fit_intercept=true")
+        valid = is_one_of(eta, ["auto"]) or (self.start == "means" and eta == 0)
+        valid = valid or (is_positive(eta) and 1e-30 <= eta <= 1e30)
         require(valid, "sgd.eta", eta, "auto, or a number from 1e-30 to 1e30")
         valid = decay in (None, "auto", 0) or is_positive(decay)
         require(valid, "sgd.weight_decay", decay, "auto, 0, or a number above 0")
@@ -64,7 +67,8 @@ class SgdSettings:
             )
         if "auto" not in (eta, decay):
             require_stable(eta, decay or 0)
-        require_between("sgd.batch_size", self.batch_size, 1, 1 << 16)
+        if not is_one_of(self.batch_size, ["auto"]):
+            require_between("sgd.batch_size", self.batch_size, 1, 1 << 16)
         require_one_of("sgd.dtype", self.dtype, ("float32", "float64"))
         # The estimator turns its dictionary into a tuple, with a weight for each class.
         weights = self.class_weight
@@ -100,10 +104,10 @@ class SgdSettings:
         """Return whether the plan is free to choose a preconditioner."""
         return self.precondition == "auto" and self.has_open_steps() and self.centers()
 
-    def may_decay(self) -> bool:
-        """Return whether a loss that needs weight decay gets it unasked."""
-        is_open = self.weight_decay is None and self.eta == "auto" and self.schedule == "auto"
-        return is_open and self.early_stopping
+    def leaves_steps_open(self) -> bool:
+        """Return whether the plan may depart from the paper's single steps from zero."""
+        is_open = self.eta == "auto" and not self.weight_decay and self.batch_size != 1
+        return is_open and self.shuffle and self.centers()
 
     def centers(self) -> bool:
         """Return whether SGD sees the vectors less their mean."""
@@ -114,7 +118,7 @@ class SgdSettings:
     def averages(self, samples: int, dimension: int) -> bool:
         """Return whether the result is a mean of the weights over the steps.
 
-        Without decay, SGD comes to rest on separable data, and a mean would only lag it.
+        Without decay, single samples' steps come to rest on separable data, and a mean would lag.
         """
         if self.average == "auto":
             return not self._is_textbook() and (bool(self.weight_decay) or samples > dimension)
@@ -135,12 +139,6 @@ class SgdSettings:
     def class_weights(self) -> tuple[float, ...] | None:
         """Return the weight of each class, if those were given one by one."""
         return self.class_weight if isinstance(self.class_weight, tuple) else None
-
-    def patience_for(self, samples: int) -> int:
-        """Return the epochs that a full search waits for a gain, on so many samples."""
-        if self.patience == "auto":
-            return min(max(_PATIENT_SAMPLES // samples, 5), 40)
-        return self.patience
 
     def first_epoch(self, patience: int, *, few_held_out: bool) -> int:
         """Return the earliest epoch that validation may choose.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -13,25 +13,27 @@ from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.logging import log
 from fvsvm.store.dataset import Dataset, Splits
-from fvsvm.store.gram import SavedGram, is_worth_keeping
-from fvsvm.store.reader import block_slices
+from fvsvm.store.gram import is_worth_keeping
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import LossSettings
 from fvsvm.svm.weights import Weights
 from fvsvm.training.config import Observers, SgdSettings, are_watching, unwatched
 from fvsvm.training.folds import plan_folds
+from fvsvm.training.gram import GramBasis, gram_seconds
+from fvsvm.training.grid import candidates, with_batch_size
+from fvsvm.training.moments import Moments
 from fvsvm.training.online import Stream
-from fvsvm.training.plan import TrainingPlan, require_suited
-from fvsvm.training.planner import make_plan
+from fvsvm.training.plan import GRAM_VECTORS, SHORT, Shape, TrainingPlan, make_plan, require_suited
+from fvsvm.training.preconditioner import are_unscaled, better_kind
 from fvsvm.training.runner import Runner
 from fvsvm.training.solver import require_finite, retrying
-from fvsvm.training.spaces import DenseSpace, GramSpace, Linear, PreconditioningSpace, Space
+from fvsvm.training.spaces import Linear, Space
 from fvsvm.training.trial import Trial
 from fvsvm.training.warm_start import WarmStart
 
 _SCORES = 1 << 23  # to which probabilities are fitted, at most
 _TRAINING_SAMPLES = 1024  # that stand in for those if nothing is held out
-_BLOCK, _SHORT_BLOCK = 256, 8  # of scores, and of their pieces on a GPU that has been full
+_BLOCK = 256
 
 
 class ValidationScores(NamedTuple):
@@ -46,19 +48,20 @@ class TunedWeights(NamedTuple):
     """The weights from before the refit, which have not seen ``val``."""
 
     space: Space
+    basis: GramBasis | None
     weights: Weights
     val: Dataset
 
     def plain(self) -> Linear:
-        return retrying(self.space, lambda: self.space.plain(self.weights))
+        return _plain(self.space, self.basis, self.weights)
 
     def scores(self) -> Iterator[Tensor]:
         """Yield the scores (B, C) of ``val``, in blocks that are the same for every channel."""
-        space, rows = self.space, self.space.rows_of(self.val.vectors)
-        size = _BLOCK if space.block.share == 1 else _SHORT_BLOCK
-        scores = map(self.weights, space.inputs(rows, block_slices(len(rows), size)))
-        while pieces := list(islice(scores, _BLOCK // size)):
-            yield torch.cat(pieces)
+        rest = self.weights.bias.new_empty(0, len(self.weights.bias))
+        for _, scores in self.space.scores(self.weights, self.val):
+            *whole, rest = torch.cat([rest, scores[:, 0]]).split(_BLOCK)
+            yield from whole
+        yield rest
 
 
 class FitResult(NamedTuple):
@@ -74,7 +77,7 @@ class FitResult(NamedTuple):
     tuned: TunedWeights | None  # if there are validation samples
     stream: Stream  # for `partial_fit` to go on from, but for the weights
     stopped_in: int | None  # the pass in which a callback ended training
-    space: Space
+    basis: GramBasis | None  # if it trained in Gram space
 
     def shifted(self, shift: Tensor, calibration: Calibration) -> "FitResult":
         """Return the result with ``shift`` (C,) added to the bias, and to every score."""
@@ -112,60 +115,84 @@ def fit(
             neither the search nor the refit. With None, a plain loop takes Lightning's place.
         with_objective: Whether to measure the paper's equation 1 after each epoch.
     """
-    train, whole = splits.train, splits.refit or splits.train
-    require_suited(loss, sgd, multilabel=train.labels.multilabel)
+    require_suited(loss, sgd, multilabel=splits.train.labels.multilabel)
 
     def plan_state() -> dict[str, Any]:
-        options: dict[str, Any] = {"with_objective": with_objective, "warm_start": warm_start}
-        seconds = deadline.seconds_left()
-        plan = make_plan(splits, loss, sgd, seed=seed, device=device, seconds=seconds, **options)
-        return plan.state()
+        plan = _plan_for(splits, loss, sgd, device, deadline, warm_start)
+        return replace(plan, seed=seed, with_objective=with_objective).state()
 
-    # A plan depends on the machine, so other ranks and a resumed run take the first one.
+    # A deadline and rounding can sway a plan, so other ranks and a resumed run take the first one.
     state = distributed.run_on_rank_zero(lambda: checkpoints.remember("plan", plan_state))
-    plan = TrainingPlan.restore(loss, state)
-    folds = plan_folds(splits, plan)
-    space = _make_space(plan, splits, device, checkpoints, warm_start and warm_start.gram)
+    plan, basis = TrainingPlan.restore(state), None
+    assert plan.moments is not None
+    centre, variances = plan.centre, None if plan.uses_gram else plan.moments.variances
+    if plan.uses_gram:
+        long = Space(splits.fitted_vectors(), plan.dtype, device, centre)
+        basis = GramBasis(long, checkpoints, warm_start and warm_start.gram)
+        splits, centre = basis.embed(splits), None
+    train, whole = splits.train, splits.refit or splits.train
+    counts = plan.class_counts(train)
+    searches = plan.races_closed_form or len(candidates(with_batch_size(plan, counts), counts)) > 1
+    needs_enough = searches or sgd.eta == "auto" or (plan.is_update and sgd.early_stopping)
+    folds = plan_folds(splits, seed, searches=needs_enough, stops_early=sgd.early_stopping)
+    if sgd.may_precondition() and plan.sgd.precondition != "none" and not basis:
+        kind = distributed.run_on_rank_zero(lambda: better_kind(train, folds.splits))
+        plan = plan.with_sgd(precondition=kind)
+    vectors, kind = splits.fitted_vectors(), plan.sgd.precondition
+    space = Space(vectors, plan.dtype, device, centre, kind, variances)
+    if plan.sgd.batch_size != 1 or plan.sgd.start != "zero":
+        own = folds.splits[0].train if folds.splits and plan.refits_warm else train
+        stiffness = retrying(space, lambda: space.for_training(own).stiffness(own))
+        plan = with_batch_size(replace(plan, stiffness=stiffness), counts)
     if (deadline.is_set or warm_start) and not are_watching(observers):
         observers = None  # Lightning takes seconds to import
     runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
 
-    candidate, searched = runner.choose()
+    grid = candidates(plan, counts)
+    rounds = [[grid[0]._replace(eta=0.0)], grid] if plan.races_closed_form else [grid]
+    searched = runner.search(rounds) if searches and folds.splits else None
+    candidate = searched.winner().candidate if searched else grid[0]
     on_folds, on_val = runner.tune(candidate, searched, observers)
     decider = on_folds or on_val  # of the epochs
-    epochs = decider.chosen_epochs() if decider and not warm_start else sgd.max_epochs
+    epochs = decider.winner().best_epoch if decider and not warm_start else sgd.max_epochs
     if on_val and splits.refit is None:
         (weights,) = on_val.best
     else:
         title, watchers = ("Refit", unwatched(observers)) if on_val else ("SGD", observers)
         weights, epochs = runner.conclude(title, candidate, on_val or on_folds, epochs, watchers)
-    weight, bias = retrying(space, lambda: space.plain(weights))
+    weight, bias = _plain(space, basis, weights)
     require_finite(weight, bias)
 
     validation = retrying(space, lambda: _validation_scores(space, on_folds, weights, whole))
     calibration, shift = _calibrate(validation)
+    # `partial_fit` takes one sample's share of a step, and has no use for Gram space's whitening.
+    going_on = candidate if candidate.eta else grid[0]
+    if sgd.batch_size == "auto":
+        going_on = going_on._replace(eta=going_on.eta / plan.batch_size)
     stream = Stream(
         seed,
         epochs,
-        steps=epochs * math.ceil(len(whole) / plan.batch_size),
+        steps=epochs * math.ceil(len(whole) / (1 if sgd.batch_size == "auto" else plan.batch_size)),
         moments=plan.moments,
         counts=plan.class_counts(whole),
-        preconditioner=space.for_training(train).preconditioner,
-        chosen=(loss, sgd.searched(), candidate),
+        preconditioner=None if basis else runner.space.for_training(train).preconditioner,
+        chosen=(loss, sgd.searched(), going_on),
     )
     space.release()
     chosen = {
-        "center": sgd.centers(),
-        "average": plan.averages,
+        "batch_size": plan.batch_size,
+        "start": plan.sgd.start if candidate.eta else "means",
+        "center": plan.sgd.center,
+        "average": plan.sgd.average,
         "precondition": plan.sgd.precondition,
         "epochs": epochs,
     }
     curves = {
         "metric": plan.metric(train),
-        "search": [curve.record() for curve in searched.pruner.curves] if searched else [],
-        "winner": searched.pruner.curves.index(searched.winner()) if searched else None,
+        "search": [curve.record() for curve in searched.race.curves] if searched else [],
+        "winner": searched.race.curves.index(searched.winner()) if searched else None,
         "final": decider.winner().record() if decider else None,
-        "cross_validated": folds.cross_validated and bool(folds.tuning),
+        "cross_validated": folds.cross_validated and bool(folds.splits),
     }
     return FitResult(
         weight,
@@ -175,32 +202,44 @@ def fit(
         candidate.settings() | chosen,
         curves,
         validation._replace(scores=validation.scores + shift),
-        TunedWeights(space, on_val.best[0], splits.val) if on_val and splits.val else None,
+        TunedWeights(space, basis, on_val.best[0], splits.val) if on_val and splits.val else None,
         stream,
         runner.stopped_in,
-        space,
+        basis,
     )
 
 
-def _make_space(
-    plan: TrainingPlan,
+def _plan_for(
     splits: Splits,
+    loss: LossSettings,
+    sgd: SgdSettings,
     device: torch.device,
-    checkpoints: Checkpoints,
-    saved: SavedGram | None,
-) -> Space:
-    dense = DenseSpace(splits.fitted_vectors(), plan.dtype, device, plan.centre)
-    if plan.is_preconditioned:
-        return PreconditioningSpace(dense, plan.sgd.precondition, plan.moments.variances)
-    if not plan.uses_gram:
-        return dense
-    if saved and is_worth_keeping(dense.vectors, device):
-        extended = distributed.run_on_rank_zero(lambda: saved.extended(dense.vectors, dense.centre))
-        return GramSpace(dense, extended.kernel, extended)
-    with distributed.failing_together():
-        name = f"gram-{distributed.rank()}"
-        own = checkpoints.remember(name, lambda: retrying(dense, dense.gram))
-    return GramSpace(dense, distributed.all_reduce(own.to(device)))
+    deadline: Deadline,
+    warm_start: WarmStart | None,
+) -> TrainingPlan:
+    """Make the plan for the shape of the data, and add what a look at its vectors shows."""
+    train, vectors = splits.train, splits.fitted_vectors()
+    if sgd.may_precondition() and vectors.dimension > SHORT and are_unscaled(train.vectors):
+        sgd = replace(sgd, precondition="standardize")
+    is_saved = bool(warm_start and warm_start.gram and is_worth_keeping(vectors, device))
+    in_time = not deadline.is_set or (
+        gram_seconds(len(vectors), vectors.dimension, device) < deadline.seconds_left() / 2
+    )
+    allows_gram = (is_saved or in_time) and len(vectors) <= GRAM_VECTORS
+    plan = make_plan(Shape.of(train), loss, sgd, allows_gram=allows_gram)
+    return replace(
+        plan,
+        uses_gram=plan.uses_gram or is_saved,
+        moments=Moments.of((splits.refit or train).vectors),
+        is_weighted=any(part and part.weights_shift_classes() for part in (train, splits.val)),
+        is_update=warm_start is not None,
+    )
+
+
+def _plain(space: Space, basis: GramBasis | None, weights: Weights) -> Linear:
+    """Return the W and bias for the user's vectors, from weights of the space."""
+    linear = retrying(space, lambda: space.plain(weights))
+    return basis.expand(linear) if basis else linear
 
 
 def _validation_scores(

@@ -3,7 +3,6 @@
 ``lightning.py`` has the loop that users can watch.
 """
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -29,20 +28,16 @@ class Checkpointer:
         self._serial, self._since = 0, time.perf_counter()
         self._cost = 1 / _GUESSED_RATE  # seconds, of saving a byte
 
-    def restore(self, most_candidates: float = math.inf) -> State:
+    def restore(self) -> State:
         """Bring the trial to the newest state that is sound on every rank, and remove the others.
 
-        Return what was saved beside it, or nothing if there is no such state. A round of more
-        candidates than this device holds is of no use either.
+        Return what was saved beside it, or nothing if there is no such state.
         """
         checkpoints, prefix, beside = self._checkpoints, self._prefix, {}
         own = {int(name.removeprefix(prefix)) for name in checkpoints.names(prefix)}
         for serial in sorted(own.intersection(*distributed.all_gather(own)), reverse=True):
             found = checkpoints.read(f"{prefix}{serial}")
             if all(distributed.all_gather(found is not None)):
-                if Trial.round_size(found["trial"]) > most_candidates:
-                    log.warning("The saved candidates do not fit here, so the search starts again")
-                    break
                 self._trial.restore(found["trial"])
                 self._serial, beside = serial, found["beside"]
                 break
@@ -80,12 +75,12 @@ class Checkpointer:
         self._serial += 1
 
 
-def run_round(trial: Trial, checkpointer: Checkpointer, beside: Callable[[], State] = dict) -> None:
+def run_round(trial: Trial, checkpointer: Checkpointer) -> None:
     """Train the trial's present candidates to their end."""
     checkpointer.begin_round()
     trial.run_epoch()
     while trial.epochs_left() > 0:
-        checkpointer.save_if_due(beside)
+        checkpointer.save_if_due()
         trial.run_epoch()
     trial.finish()
-    checkpointer.save(beside())
+    checkpointer.save()

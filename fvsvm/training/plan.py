@@ -1,11 +1,12 @@
-"""The plan of a fit: its settings, and all that follows from them and from its data.
+"""The plan of a fit: its settings, and all that follows from the shape of its data.
 
-``planner.make_plan`` makes it once, and nothing changes it afterwards.
+``make_plan`` decides everything that ``auto`` leaves open, except what ``grid.py`` has the search
+try. docs/method.md gives the same rules as a table.
 """
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,149 +14,117 @@ from torch import Tensor
 
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.store.dataset import Dataset
-from fvsvm.svm.config import AutoSettings, LossSettings
-from fvsvm.svm.losses import LOSSES, ClassCounts, Loss, candidate_losses
+from fvsvm.svm.config import MANY_CLASSES, AutoSettings, LossSettings
+from fvsvm.svm.losses import LOSSES, ClassCounts, Loss
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.moments import Moments
-from fvsvm.training.preconditioner import KINDS
 
-SHORT = 4096  # dimensions, up to which vectors are preconditioned and a search can look widely
-SCORE_COST = 300  # multiplications that take as long as drawing and ranking one score
-_LARGE_SAMPLES = 10_000  # make a set large,
-_LARGE_PAIRS = 2_000_000  # as do so many pairs of a sample and a class
-_EXPENSIVE = 5e10  # multiplications of one candidate's patience, from which a search is brief
-_BRIEF_PATIENCE = 130_000  # steps that a brief search waits for a gain, within 3 to 10 passes
+SHORT = 4096  # dimensions, up to which vectors are whitened
+GRAM_VECTORS = 8192  # up to which longer ones train in Gram space
+_READ_COST = 100  # scores that take as long as reading their vector
+_PLENTY = (
+    100  # samples a class, from which a set is plentiful, if it is too large for Gram space too
+)
+_FEW_CLASSES = 32  # up to which further candidates cost little beside reading the vectors
+_TINY_WORK = 3e7  # multiplications a pass, which take less time than its calls
+_PATIENT_SAMPLES = 100_000  # a smooth loss waits √(this / N) passes for a gain, from 1 to 10
+_HINGE_PATIENCE = 4  # times as long, since the accuracy under a hinge rises in fits and starts
 _FAR_OFFSET = 1e4  # times the spread of the vectors
-_QUICK_DELTA = 0.002
-_QUICK_PATIENCE = 50_000  # a quick search waits for the square root of so many steps' passes
 
 
-def is_large(samples: int, classes: int) -> bool:
-    """Return whether a training set is large enough for its search to economise."""
-    return samples >= _LARGE_SAMPLES or samples * classes >= _LARGE_PAIRS
+class Shape(NamedTuple):
+    """The size of a training set: N, C and D."""
+
+    samples: int
+    classes: int
+    dimension: int
+    multilabel: bool = False
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Shape":
+        return cls(len(data), data.labels.classes, data.vectors.dimension, data.labels.multilabel)
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """The settings of a fit, with every ``auto`` settled but those that the search tries.
+    """What all the solvers of a fit have in common, whatever their candidates and samples.
 
-    What all the solvers of a fit have in common, whatever their candidates and samples.
+    ``make_plan`` fills in the first group of fields from a shape. The second group is measured.
     """
 
-    loss: LossSettings
+    loss: LossSettings  # never `auto`
     sgd: SgdSettings
-    moments: Moments  # of the training vectors
-    seed: int
-    batch_size: int
-    with_objective: bool = False  # whether validation also measures equation 1
-    is_brief: bool = False  # whether the search has few candidates, and little patience
+    shape: Shape
+    patience: int
+    etas: int = 1  # how many values of η the search tries
+    is_lean: bool = False  # whether SGD reads long vectors, which makes each candidate dear
+    refits_warm: bool = False  # whether the refit goes on from the weights of the search
+    uses_gram: bool = False
+    races_closed_form: bool = False
+    decays: bool = False  # whether the loss gets its usual λ unasked
+    names_loss: bool = False  # whether the loss was chosen here, so that a candidate names it
+
+    seed: int = 0
+    moments: Moments | None = None  # of the training vectors
+    stiffness: float = 1.0  # their largest variance in any direction, as a share of ‖x‖²
     is_weighted: bool = False  # whether the samples' weights favour some classes
-    is_isotropic: bool = False  # whether a quick search found the noise alike in all directions
     is_update: bool = False  # whether it brings an earlier run's model up to date
-    searches: bool = False  # whether there are several candidates
-    uses_gram: bool = False  # whether SGD runs on the Gram matrix
+    with_objective: bool = False  # whether validation also measures equation 1
 
     def state(self) -> dict[str, Any]:
-        """Return all but the loss as tensors and plain values, for a checkpoint."""
-        values = vars(self) | {"sgd": asdict(self.sgd), "moments": tuple(self.moments)}
-        return {name: value for name, value in values.items() if name != "loss"}
+        """Return it as tensors and plain values, for a checkpoint."""
+        plain = {"loss": asdict(self.loss), "sgd": asdict(self.sgd), "shape": tuple(self.shape)}
+        return vars(self) | plain | {"moments": self.moments and tuple(self.moments)}
 
     @classmethod
-    def restore(cls, loss: LossSettings, state: dict[str, Any]) -> "TrainingPlan":
+    def restore(cls, state: dict[str, Any]) -> "TrainingPlan":
         """Rebuild a plan from its ``state``."""
-        state = state | {"sgd": SgdSettings(**state["sgd"]), "moments": Moments(*state["moments"])}
-        return cls(loss, **state)
+        parts: dict[str, Any] = {
+            "loss": LOSSES[state["loss"]["name"]].Settings(**state["loss"]),
+            "sgd": SgdSettings(**state["sgd"]),
+            "shape": Shape(*state["shape"]),
+            "moments": Moments(*state["moments"]),
+        }
+        return cls(**state | parts)
 
-    @property
-    def is_preconditioned(self) -> bool:
-        return self.sgd.precondition in KINDS
-
-    @property
-    def is_quick(self) -> bool:
-        """Whether the search is the quick one, for preconditioned vectors without weight decay.
-
-        Their steps peak in a few passes, and one η suits most sets.
-        """
-        return self.is_preconditioned and not self.sgd.weight_decay
-
-    def for_shape(self, samples: int, classes: int) -> "TrainingPlan":
-        """Return the plan with what follows from the shape of the data alone settled.
-
-        Short vectors are preconditioned. A loss that would stall gets weight decay, and the passes
-        that it needs.
-        """
-        sgd, loss, dimension = self.sgd, self.loss_class, len(self.moments.mean)
-        if sgd.precondition == "auto":
-            whitens = sgd.may_precondition() and dimension <= SHORT
-            sgd = replace(sgd, precondition="whiten" if whitens else "none")
-        are_few = samples <= dimension and not is_large(samples, classes)
-        if not (are_few and self.loss.name != "auto" and loss.stalls and sgd.may_decay()):
-            return replace(self, sgd=replace(sgd, weight_decay=sgd.weight_decay or 0))
-        sgd = replace(sgd, weight_decay="auto", schedule="decaying")
-        passes = loss.min_epochs_with_decay(classes)
-        if sgd.patience == sgd.min_epochs == "auto":
-            sgd = replace(sgd, min_epochs=passes, patience=max(passes, sgd.patience_for(samples)))
-        return replace(self, sgd=sgd)
-
-    def preconditioned(self, kind: str) -> "TrainingPlan":
-        """Return the plan with this kind of preconditioner."""
-        return replace(self, sgd=replace(self.sgd, precondition=kind))
-
-    def for_search(self, samples: int, classes: int) -> "TrainingPlan":
-        """Return the plan with a brief search for a large set, unless the full one is cheap."""
-        each = classes * (len(self.moments.mean) + SCORE_COST)
-        work = self.sgd.patience_for(samples) * samples * each
-        return replace(self, is_brief=bool(is_large(samples, classes) and work >= _EXPENSIVE))
-
-    def candidate_losses(self, *, multilabel: bool) -> list[str]:
-        """Return the losses to try. The likeliest is first, so that the others are soon dropped."""
-        names = candidate_losses(self.loss.name, multilabel=multilabel)
-        likeliest = "softmax" if self.is_preconditioned else "ovr"
-        return sorted(names, key=lambda name: name != likeliest)
-
-    def for_loss(self, name: str | None) -> "TrainingPlan":
-        """Return the plan for one of the losses that ``loss=auto`` tries."""
-        if name is None or not isinstance(self.loss, AutoSettings):
-            return self
-        return replace(self, loss=self.loss.of(name, LOSSES[name].Settings))
-
-    def patience(self, samples: int) -> int:
-        """Return the epochs without a gain after which a candidate stops, on so many samples."""
-        if self.is_quick and self.sgd.patience == "auto":
-            return min(max(round(math.sqrt(_QUICK_PATIENCE / samples)), 2), 10)
-        if self.is_brief and self.sgd.patience == "auto":
-            return min(max(_BRIEF_PATIENCE // samples, 3), 10)
-        return self.sgd.patience_for(samples)
-
-    def min_delta(self) -> float:
-        """Return the least gain that counts. A quick search does not wait for small ones."""
-        is_open = self.is_quick and self.sgd.patience == "auto"
-        return self.sgd.min_delta or _QUICK_DELTA * is_open
+    def with_sgd(self, **changes: Any) -> "TrainingPlan":
+        """Return the plan with some of its ``sgd`` settings changed."""
+        return replace(self, sgd=replace(self.sgd, **changes))
 
     @property
     def loss_class(self) -> type[Loss]:
-        """The class of the loss, or of the first that ``loss=auto`` tries."""
-        return LOSSES[self.candidate_losses(multilabel=False)[0]]
+        return LOSSES[self.loss.name]
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.sgd.batch_size, self.shape.samples)
 
     @property
     def squared_norm(self) -> float:
         """The mean of ‖x‖², as SGD sees the vectors."""
-        return self.moments.squared_norm(centred=self.sgd.centers())
+        assert self.moments is not None
+        return self.moments.squared_norm(centred=self.sgd.center)
 
     @property
     def dtype(self) -> torch.dtype:
         """The type of the weights: float64 where a large offset would use up float32's digits."""
+        assert self.moments is not None
         is_far = self.moments.mean.square().sum() > _FAR_OFFSET**2 * self.squared_norm
         return torch.float64 if is_far else getattr(torch, self.sgd.dtype)
 
     @property
     def centre(self) -> Tensor | None:
         """What is subtracted (D,) from every vector, if anything."""
-        return self.moments.mean if self.sgd.centers() else None
+        return self.moments.mean if self.moments and self.sgd.center else None
 
     @property
-    def averages(self) -> bool:
-        return self.sgd.averages(self.moments.samples, len(self.moments.mean))
+    def bias_feature(self) -> float:
+        """The constant feature whose weight is the bias.
+
+        A bias that starts near its place needs no longer steps than any other direction bears.
+        """
+        share = self.loss_class.bias_feature if self.sgd.start == "zero" else self.stiffness**0.5
+        return share * self.squared_norm**0.5 * self.sgd.fit_intercept
 
     def metric(self, data: Dataset) -> str:
         """Return the name of the validation metric that decides."""
@@ -174,28 +143,85 @@ class TrainingPlan:
     def class_counts(self, data: Dataset) -> ClassCounts:
         """Return what the loss needs to know of a training set."""
         labels, costs = data.labels, None
-        if labels.costs is not None and self._has_costs:
+        if labels.costs is not None and getattr(self.loss, "cost", "flat") != "flat":
             costs = torch.from_numpy(labels.costs)[: labels.classes, : labels.classes].contiguous()
         counts = ClassCounts.of(labels, self.visit_rates(data))
         return counts._replace(costs=costs, replacement=self.sgd.replacement)
 
-    def with_own_costs(self, counts: ClassCounts) -> ClassCounts:
-        """Return the counts without the hierarchy's costs, if this loss takes none."""
-        return counts if self._has_costs else counts._replace(costs=None)
 
-    @property
-    def _has_costs(self) -> bool:
-        return getattr(self.loss, "cost", "flat") != "flat"
+def make_plan(
+    shape: Shape, loss: LossSettings, sgd: SgdSettings, *, allows_gram: bool = True
+) -> TrainingPlan:
+    """Settle every ``auto`` that the shape of the data decides. It does not depend on the machine.
+
+    ``sgd.batch_size`` stays open if minibatches pay, until ``grid.with_batch_size`` has measured.
+    """
+    samples, classes, dimension, multilabel = shape
+    is_long, are_many = dimension > SHORT, classes > MANY_CLASSES
+    is_plentiful = samples > max(GRAM_VECTORS, _PLENTY * classes)
+    is_free, names_loss = sgd.leaves_steps_open(), isinstance(loss, AutoSettings)
+    is_all_open = is_free and names_loss and getattr(loss, "beta", None) == "auto"
+    if isinstance(loss, AutoSettings):
+        name = "squared_hinge" if multilabel or (is_long and not is_plentiful) else "softmax"
+        name = name if is_all_open else "ovr"
+        loss = loss.of(name, LOSSES[name].Settings)
+    kind = LOSSES[loss.name]
+    # With many classes, a loss that draws its rivals is quickest one sample at a time.
+    is_free &= not (are_many and kind.draws_rivals and sgd.batch_size == "auto")
+
+    precondition = sgd.precondition
+    uses_gram = allows_gram and is_long and samples <= min(GRAM_VECTORS, dimension)
+    if precondition == "auto":
+        precondition = "whiten" if sgd.may_precondition() and (uses_gram or not is_long) else "none"
+    # The Gram matrix costs as much as N / 2 scores a sample, which few plain passes do not repay.
+    repays = samples < 2 * sgd.max_epochs * (classes + _READ_COST)
+    uses_gram &= precondition == "whiten" or (precondition == "none" and repays)
+    is_lean = is_long and not uses_gram
+
+    etas = 5 if samples * classes * dimension < _TINY_WORK else 3
+    if are_many or (is_lean and classes > _FEW_CLASSES):
+        etas = 1
+    patience = min(max(math.isqrt(_PATIENT_SAMPLES // samples), 1), 10)
+    patience *= 1 if is_free and kind.smooth else _HINGE_PATIENCE
+    start = "means" if are_many and not multilabel else "prior"
+    settled: dict[str, Any] = {
+        "weight_decay": sgd.weight_decay or 0,
+        "batch_size": sgd.batch_size if is_free or sgd.batch_size != "auto" else 1,
+        "start": sgd.start if sgd.start != "auto" else start if is_free else "zero",
+        "center": sgd.centers(),
+        "average": (is_free and sgd.average == "auto") or sgd.averages(samples, dimension),
+        "precondition": precondition,
+    }
+    is_hopeless = multilabel or (is_lean and is_plentiful) or sgd.start not in ("auto", "means")
+    return TrainingPlan(
+        loss,
+        replace(sgd, **settled),
+        shape,
+        patience if sgd.patience == "auto" else sgd.patience,
+        etas,
+        is_lean,
+        refits_warm=is_plentiful and is_free,
+        uses_gram=uses_gram,
+        races_closed_form=is_all_open and not is_hopeless,
+        decays=is_free and kind.stalls and sgd.weight_decay is None and samples <= dimension,
+        names_loss=names_loss,
+    )
 
 
 def require_suited(loss: LossSettings, sgd: SgdSettings, *, multilabel: bool) -> None:
-    """Refuse a loss or class weights that cannot serve several labels for a sample."""
-    if not candidate_losses(loss.name, multilabel=multilabel):
+    """Refuse a loss, a start or class weights that cannot serve several labels for a sample."""
+    if not multilabel:
+        return
+    if loss.name != "auto" and not LOSSES[loss.name].multilabel:
         raise FvsvmError(
             f"loss={loss.name} needs one label per sample, and these have several labels or "
             "ignore marks: use loss=ovr, softmax or squared_hinge."
         )
-    if multilabel and sgd.class_weight is not None:
+    if sgd.start == "means":
+        raise FvsvmError(
+            "sgd.start=means needs one label per sample, and these have several: leave it out."
+        )
+    if sgd.class_weight is not None:
         raise FvsvmError(
             "sgd.class_weight needs one label per sample, and these have several labels: "
             "leave it out, since loss.beta balances each class."

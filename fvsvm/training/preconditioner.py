@@ -21,16 +21,18 @@ KINDS = "whiten", "standardize"
 RANK = 128  # directions that are shortened, at most
 # The spread is measured on a quarter of the rows, within the last two of these numbers. Long
 # vectors give fewer, down to the first.
-_ROWS, _VALUES = (512, 3072, 8192), 1 << 24
+_ROWS, _VALUES = (512, 3072, 8192), 1 << 26
 _PER_CLASS = 8  # of those rows, at least, where there are too many classes to take them all
 _POWER_STEPS = 2
+_CHECKED = 4  # one in so many of those rows measures the directions that the others found
 _OUTLYING = 16  # the top sixteenth of the directions does not count toward the typical variance
-_FLOOR = 2  # typical variances. From a quarter to four, accuracy hardly moves
+# Typical variances that are added to each. From a quarter to four, SGD's accuracy hardly moves. The
+# closed form is chosen where the noise is nearly Gaussian, and then does best with little.
+FLOOR, SHARP_FLOOR = 2.0, 0.01
 _MISSED = 10  # times the variance of a sample, which then lacks a column's extreme values
 _JUDGES = 500  # validation samples that are enough to choose between the two kinds
 _EQUAL = 10  # columns whose variances lie within this factor gain nothing from standardising
 _UNEQUAL = 100  # a mean variance of so many times the median marks long vectors as unscaled
-_SLIGHT = 0.5  # the least factor of a whitening that changes little
 
 
 class Preconditioner(NamedTuple):
@@ -65,6 +67,31 @@ class Preconditioner(NamedTuple):
         return rows.addmm_(along, self.directions.T)
 
 
+class Spectrum(NamedTuple):
+    """How vectors spread along their main directions, once ``scales`` give them a variance of 1."""
+
+    scales: Tensor  # (D,)
+    directions: Tensor  # (D, k), orthonormal
+    within: Tensor  # (k,): the variance about the classes' means along each
+    between: Tensor  # (k,): that of those means
+    rest: float  # `within` along any other direction
+    typical: float  # its mean over all directions but the top few
+    variance: float  # of the vectors as they are
+
+    def preconditioner(self, floor: float = FLOOR) -> Preconditioner:
+        """Return the map that scales each direction by 1 / √(variance + floor).
+
+        It keeps the mean of ‖x‖², the unit of η and λ.
+        """
+        floor *= self.typical
+        factors = ((self.rest + floor) / (self.within + floor)).sqrt()
+        others = max(1 - (self.within + self.between).sum().item(), 0)
+        others = max(others, self.rest * (len(self.scales) - len(factors)))
+        kept = others + ((self.within + self.between) @ factors.square()).item()
+        scales = self.scales * math.sqrt(self.variance / max(kept, 1e-12))
+        return Preconditioner(scales, self.directions, factors.to(scales))
+
+
 class WithinClassScatter(NamedTuple):
     """How a sample of a dataset lies about the means of its classes."""
 
@@ -89,14 +116,16 @@ class WithinClassScatter(NamedTuple):
 
     def variances(self) -> Tensor:
         """Return the variance (D,) of each column, over all classes."""
-        total = self.residuals.square().sum(0) + self.sizes @ self.means.square()
+        blocks = self.residuals.split(256)
+        total = sum((each.square().sum(0) for each in blocks), self.sizes @ self.means.square())
         return total / len(self.residuals)
 
-    def preconditioner(self, kind: str, overall: Tensor | None = None) -> Preconditioner:
-        """Fit a preconditioner of this kind. It keeps the mean of ‖x‖², the unit of η and λ.
+    def spectrum(self, kind: str, overall: Tensor | None = None) -> Spectrum:
+        """Find the directions for this kind of preconditioner.
 
-        The variances of the columns over all rows, ``overall``, show extreme values that the sample
-        has missed.
+        Their variances come from rows that had no part in finding them. So noise that is alike in
+        all directions shows as such, however few the rows. The variances of the columns over all
+        rows, ``overall``, show extreme values that the sample has missed.
         """
         variances = sampled = self.variances()
         if overall is not None:
@@ -105,22 +134,29 @@ class WithinClassScatter(NamedTuple):
             variances = sampled.where(~is_missed, overall.to(sampled))
         scales, varies = torch.ones_like(variances), variances > torch.finfo(variances.dtype).tiny
         if not sampled.max() > 0:
-            return Preconditioner(scales, scales.new_zeros(len(scales), 0), scales[:0])
+            return Spectrum(
+                scales, scales.new_zeros(len(scales), 0), scales[:0], scales[:0], 0, 1, 1
+            )
         if kind == "standardize":
             scales = variances.where(varies, variances[varies].median()).rsqrt()
         else:
             scales = (sampled.max() / variances).clamp(max=1).sqrt()  # 1, but for those values
         scales /= (variances * scales.square()).sum().sqrt()  # or the products below might overflow
-        residuals = self.residuals * scales
-        directions, along = _principal(residuals)
-        factors = _whitening(residuals, along, len(residuals) - len(self.classes))
-        found = Preconditioner(scales, directions, factors.to(scales))
-        means = (self.means * scales).double()
-        between = self.sizes.double() @ (means @ directions.double()).square() / len(residuals)
-        kept = 1 - ((along + between) * (1 - factors.square())).sum()
-        return found._replace(
-            scales=scales * (variances.sum() / kept.clamp(min=1e-6)).sqrt().to(scales)
+        variance, is_checked = (
+            variances.sum().item(),
+            torch.arange(len(self.residuals)) % _CHECKED == 0,
         )
+        directions = _principal(self.residuals[~is_checked].mul_(scales))
+        checked = self.residuals[is_checked].mul_(scales)
+        within = (checked @ directions).double().square().mean(0)
+        (dimension, count), total = directions.shape, checked.square_().sum(1).mean().item()
+        if total < 1e-10 or len(checked) < _CHECKED:  # rounding errors, or too few rows to tell
+            return Spectrum(scales, directions[:, :0], within[:0], within[:0], 0, 1, variance)
+        between = self.sizes @ (self.means * scales @ directions).square() / len(self.residuals)
+        outlying = min(math.ceil(dimension / _OUTLYING), count // 4 + 1)
+        typical = max(total - within[:outlying].sum().item(), 1e-6 * total) / dimension
+        rest = max(total - within.sum().item(), 0) / (dimension - count) if dimension > count else 0
+        return Spectrum(scales, directions, within, between.double(), rest, typical, variance)
 
     def hits(self, preconditioner: Preconditioner, val: Dataset) -> np.ndarray:
         """Return whether each sample of ``val`` lies nearest to its own class's mean."""
@@ -140,13 +176,6 @@ def are_unscaled(vectors: VectorSet) -> bool:
     return bool(len(variances) and variances.mean() > _UNEQUAL * variances.median())
 
 
-def is_isotropic(train: Dataset, kind: str) -> bool:
-    """Return whether the classes spread nearly alike in all directions, by a look at a few rows."""
-    return bool(
-        (WithinClassScatter.of(train, _ROWS[0]).preconditioner(kind).factors > _SLIGHT).all()
-    )
-
-
 def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:
     """Choose between whitening and standardising, by the nearest class mean on validation data.
 
@@ -162,7 +191,9 @@ def better_kind(train: Dataset, folds: Sequence[Splits]) -> str:
             spread = WithinClassScatter.of(fold.train, _ROWS[1])
             val = fold.val.take(np.isin(fold.val.labels.strata(), spread.classes))
             if val := val.sample(2 * _JUDGES):
-                without, within = (spread.hits(spread.preconditioner(k), val) for k in KINDS)
+                without, within = (
+                    spread.hits(spread.spectrum(k).preconditioner(), val) for k in KINDS
+                )
                 gains += (within.astype(int) - without).tolist()
     if abs(sum(gains)) > math.sqrt(np.count_nonzero(gains)):  # a standard error
         return "standardize" if sum(gains) > 0 else "whiten"
@@ -178,35 +209,16 @@ def _sample(strata: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.lexsort((turns, places // _PER_CLASS))[:count])
 
 
-def _principal(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the top directions (D, k) by subspace iteration, and the mean square (k,) on each."""
+def _principal(rows: Tensor) -> Tensor:
+    """Return the top directions (D, k) of the rows, by subspace iteration."""
     dimension = rows.shape[1]
-    if dimension <= RANK:
-        basis = torch.eye(dimension, dtype=rows.dtype)
-    else:
+    basis = torch.eye(dimension, min(dimension, RANK), dtype=rows.dtype)
+    if dimension > RANK:
+        # Random sums of the rows, which are the same vectors in Gram space.
         random = torch.Generator().manual_seed(0)
-        basis = torch.randn(dimension, RANK, generator=random, dtype=rows.dtype)
-        for _ in range(_POWER_STEPS):
+        along = torch.randn(len(rows), min(RANK, len(rows)), generator=random, dtype=rows.dtype)
+        basis = torch.linalg.qr(rows.T @ along).Q
+        for _ in range(_POWER_STEPS - 1):
             basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
     along = (rows @ basis).double()
-    squares, turn = torch.linalg.eigh(along.T @ along / len(rows))
-    return basis @ turn.flip(1).to(basis), squares.flip(0).clamp(min=0)
-
-
-def _whitening(residuals: Tensor, along: Tensor, freedom: int) -> Tensor:
-    """Return 1 / √(variance + floor) for each direction, relative to those that stay as they are.
-
-    The floor is a typical variance, plus Ledoit and Wolf's shrinkage. That grows without bound if
-    the directions differ by no more than the sample's noise.
-    """
-    lengths, dimension = residuals.square().sum(1).double(), residuals.shape[1]
-    total, rest = lengths.mean().item(), max(lengths.mean().item() - along.sum().item(), 0)
-    dispersion = along.square().sum().item() + rest**2 / max(dimension - len(along), 1)
-    noise = lengths.square().mean().item() / max(freedom, 1)
-    signal = dispersion - total**2 / dimension - noise
-    if signal <= 0 or total < 1e-10:  # the residuals are then rounding errors
-        return torch.ones_like(along)
-    outlying = min(math.ceil(dimension / _OUTLYING), len(along) // 4 + 1)
-    typical = max(total - along[:outlying].sum().item(), 1e-6 * total) / dimension
-    floor = _FLOOR * typical + noise / signal * total / dimension
-    return ((along[-1] + floor) / (along + floor)).sqrt()
+    return basis @ torch.linalg.eigh(along.T @ along).eigenvectors.flip(1).to(basis)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fvsvm.runtime.checkpoints import Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.store.dataset import Dataset, Splits
@@ -11,14 +9,12 @@ from fvsvm.svm.config import Candidate
 from fvsvm.svm.weights import Weights
 from fvsvm.training.config import Observers, are_watching, unwatched
 from fvsvm.training.folds import Folds
-from fvsvm.training.grid import Grids
 from fvsvm.training.loop import Checkpointer, run_round
-from fvsvm.training.plan import SHORT, TrainingPlan
-from fvsvm.training.search import search
+from fvsvm.training.plan import TrainingPlan
 from fvsvm.training.solver import InitialWeights
-from fvsvm.training.spaces import DenseSpace, Linear, Space
+from fvsvm.training.spaces import Linear, Space
 from fvsvm.training.trial import Trial
-from fvsvm.training.warm_start import WarmStart
+from fvsvm.training.warm_start import WarmStart, catch_up
 
 
 @dataclass
@@ -37,18 +33,22 @@ class Runner:
     warm_start: WarmStart | None = None
     stopped_in: int | None = None
 
-    def choose(self) -> tuple[Candidate, Trial | None]:
-        """Return η, λ and β, and the search that found them if any were open."""
-        plan, folds, trial = self.plan, self.folds, None
-        train = folds.search[0].train if folds.search else self.splits.train
-        grid = Grids(plan, plan.class_counts(train))
-        point = grid.start()[0]
-        if folds.search:
-            trial = Trial("Search", plan, self.space, folds.search, deadline=self._for_folds())
-            point = search(grid, trial, Checkpointer(self.checkpoints.within("Search"), trial))
-            if trial.is_cut:
-                self.deadline.cut(f"the search stopped {_when(trial)}")
-        return grid.candidate(point, len(folds.tuning[0].train) if folds.tuning else None), trial
+    def search(self, rounds: list[list[Candidate]]) -> Trial:
+        """Race the candidates on the folds. Those of one round train side by side."""
+        trial = Trial(
+            "Search", self.plan, self.space, self.folds.splits, deadline=self._for_folds()
+        )
+        checkpointer, begun = Checkpointer(self.checkpoints.within("Search"), trial), 0
+        checkpointer.restore()
+        for candidates in rounds:
+            begun += len(candidates)
+            if len(trial.race.curves) < begun and not trial.is_cut:
+                trial.start(candidates)
+            if len(trial.race.curves) == begun and trial.solvers:
+                run_round(trial, checkpointer)
+        if trial.is_cut:
+            self.deadline.cut(f"the search stopped {_when(trial)}")
+        return trial
 
     def tune(
         self, candidate: Candidate, searched: Trial | None, observers: Observers | None
@@ -62,7 +62,7 @@ class Runner:
         splits, tuned = self.splits, self.warm_start and self.warm_start.tuned
         if not self.folds.cross_validated:
             # Lightning's loop must have a fit to show and, where that is cheap, train what is kept.
-            is_last = splits.refit is None and not self.plan.is_brief
+            is_last = splits.refit is None and not self.plan.refits_warm
             again = are_watching(observers) or (observers is not None and is_last)
             trial = self._on_folds("SGD", candidate, searched, observers, tuned, again=again)
             return trial, trial
@@ -70,7 +70,7 @@ class Runner:
         on_folds = early._on_folds("Folds", candidate, searched, unwatched(observers))
         if splits.val is None:
             return on_folds, None
-        epochs = on_folds.chosen_epochs() if on_folds else None
+        epochs = on_folds.winner().best_epoch if on_folds else None
         unhurried = replace(self, deadline=NO_DEADLINE)  # the folds have left it the time
         on_val = unhurried._train("SGD", candidate, [splits], observers, epochs, earlier=tuned)
         self.stopped_in = unhurried.stopped_in
@@ -87,16 +87,17 @@ class Runner:
         """Train on all the samples. Return the weights, and the epochs that they stand for."""
         whole = self.splits.refit or self.splits.train
         earlier = self.warm_start and self.warm_start.final
-        self.space = self.space.for_training(self.splits.train)  # a refit keeps its preconditioner
+        goes_on = tuned and self._goes_on(candidate, tuned, whole) and not are_watching(observers)
+        if candidate.eta:  # a refit keeps its preconditioner
+            own = tuned.folds[0].train if tuned and goes_on else self.splits.train
+            self.space = self.space.for_training(own)
         # An update that is cut short still has the earlier model, which no other trial can match.
-        if earlier and not self.plan.uses_gram:
+        if earlier and self._replays(candidate):
             tuned = None
         if tuned is None or not self.deadline.has_passed():
-            if tuned and self._refits_warm(whole, epochs) and not are_watching(observers):
-                # The samples that are new to these weights catch up by two visits a pass.
-                data = whole.concat(whole.take(~np.isin(whole.ids, tuned.folds[0].train.ids)))
-                passes, initial = max(3, epochs // 3), tuned.as_initial()
-                final = self._train(title, candidate, [Splits(data)], observers, passes, initial)
+            if tuned and goes_on:
+                data, initial = catch_up(tuned.best, tuned.folds[0].train, whole, epochs, self.plan)
+                final = self._train(title, candidate, [Splits(data)], observers, 1, initial)
                 made = epochs
             else:
                 folds = [Splits(whole)]
@@ -121,17 +122,15 @@ class Runner:
         again: bool = False,
     ) -> Trial | None:
         """Return the candidate's trial on the tuning folds, which may be the search itself."""
-        folds, initial = self.folds, None
-        if not folds.tuning or (searched and not folds.is_thinned and not again):
+        folds = self.folds.splits
+        if not folds or (searched and not again):
             return searched
-        if searched and self.plan.is_brief and folds.is_thinned and not are_watching(observers):
-            initial = searched.as_initial()
-        elif searched and not self.deadline.is_set:
+        if searched and not self.deadline.is_set:
             searched.best = []  # frees them
         if searched and self.deadline.has_passed():
             self.deadline.cut("the winner of the search was not trained again")
             return searched
-        trial = self._train(title, candidate, folds.tuning, observers, None, initial, earlier)
+        trial = self._train(title, candidate, folds, observers, earlier=earlier)
         if trial.is_cut:
             self.deadline.cut(f"training stopped {_when(trial)}")
             return max(trial, searched or trial, key=lambda each: each.winner().standing())
@@ -149,11 +148,10 @@ class Runner:
     ) -> Trial:
         """Train one candidate for ``epochs``, or else until it stops early.
 
-        An update replays from its ``earlier`` weights instead. Gram space has no use for them:
-        once the matrix is made, a whole fit costs little more, and is better.
+        An update replays from its ``earlier`` weights instead.
         """
-        space = self.space
-        if earlier and self.warm_start and isinstance(space, DenseSpace):
+        space, epochs = self.space, epochs if candidate.eta else 1
+        if earlier and self.warm_start and self._replays(candidate):
             data, epochs, initial = self.warm_start.replay(
                 earlier, folds[0].train, self.plan, space
             )
@@ -163,7 +161,7 @@ class Runner:
         )
         checkpointer = Checkpointer(self.checkpoints.within(title), trial)
         saved = checkpointer.restore()
-        if not trial.pruner.curves:
+        if not trial.race.curves:
             trial.start([candidate])
         if trial.solvers and observers is None:
             run_round(trial, checkpointer)
@@ -183,22 +181,25 @@ class Runner:
         That on a tiny validation set costs as much as one fold. An update's replay gets half.
         """
         has_trial = self.folds.cross_validated and self.splits.val is not None
-        share = 1 - has_trial / (1 + max(len(self.folds.tuning), 1))
+        share = 1 - has_trial / (1 + max(len(self.folds.splits), 1))
         return self.deadline.share(1 / 2 if self.warm_start else share)
 
-    def _refits_warm(self, whole: Dataset, epochs: int) -> bool:
-        """Return whether the refit goes on from the tuned weights.
+    def _replays(self, candidate: Candidate) -> bool:
+        """Return False for Gram space and the closed form, where a whole fit costs little more."""
+        return bool(candidate.eta) and not self.plan.uses_gram
 
-        One from zero is a little better, and much better if many samples are new. So it is taken
-        then, and wherever passes are cheap.
+    def _goes_on(self, candidate: Candidate, tuned: Trial, whole: Dataset) -> bool:
+        """Return whether the refit goes on from the tuned weights, since passes are dear.
+
+        If over a third of the samples are new to them, one from the start is much better.
         """
-        plan = self.plan
-        is_expensive = plan.is_brief and not plan.uses_gram and whole.vectors.dimension > SHORT
-        tuned_on = self.folds.tuning[0].train if self.folds.tuning else self.splits.train
-        return is_expensive and epochs > 4 and len(self.space.vectors) <= 1.5 * len(tuned_on)
+        is_dear = self.plan.refits_warm and candidate.eta > 0 and tuned.winner().best_epoch > 1
+        return is_dear and len(whole) <= 1.5 * len(tuned.folds[0].train)
 
 
 def _when(trial: Trial) -> str:
-    if max(len(curve.values) for curve in trial.pruner.curves) == 1:
+    if not trial.race.leader().candidate.eta:
+        return "with the closed form as the best model so far"
+    if max(len(curve.values) for curve in trial.race.curves) == 1:
         return "in its first pass, so the model has hardly trained"
     return f"in pass {trial.epoch}, with the best model so far"

@@ -19,18 +19,20 @@ from fvsvm.runtime.compute import to_device
 from fvsvm.runtime.devices import retry_on_oom
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.store.dataset import Dataset, Splits, sample_rows
-from fvsvm.svm.config import Candidate
+from fvsvm.store.reader import disk_order
+from fvsvm.svm.config import MANY_CLASSES, SAMPLED_CLASSES, Candidate
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import ClassCounts
 from fvsvm.svm.sampler import epoch_order
-from fvsvm.svm.weights import Weights
-from fvsvm.training.plan import SCORE_COST, SHORT, TrainingPlan
+from fvsvm.svm.weights import Inputs, Weights
+from fvsvm.training.closed_form import nearest_means
+from fvsvm.training.plan import TrainingPlan
+from fvsvm.training.preconditioner import FLOOR, SHARP_FLOOR
 from fvsvm.training.spaces import Space
 
 _SNAPSHOT_SAMPLES = 16_384  # between the snapshots of an average; an epoch also ends with one
-_SNAPSHOTS = 8  # in a preconditioned pass, if each part still has
-_SNAPSHOT_WORK = 4_000_000  # so many multiplications
-_OBJECTIVE_SAMPLES = 512, 4096  # at least, which is all that a brief search takes, and at most
+_SNAPSHOTS = 8  # in a pass, at least, where there are few passes
+_OBJECTIVE_SAMPLES = 512
 DIVERGED = "Training diverged: lower sgd.eta."
 
 
@@ -45,7 +47,7 @@ class InitialWeights(NamedTuple):
     steps: int
     # Under a fixed η, W is multiplied by this and its mean begins anew. That brings the samples
     # that it has fitted back inside the margin, or only new ones would move it.
-    shrink: float = 0.8
+    shrink: float = 1
     retained: float = 0  # the part that these weights have in the result
     mean: tuple[Weights, int] | None = None  # a running mean to go on with, and its steps
 
@@ -71,24 +73,41 @@ class Solver:
         candidates: Sequence[Candidate],
         counts: ClassCounts | None = None,
     ) -> None:
-        plan = plan.for_loss(candidates[0].loss)
         self._plan, self.space, self._data = plan, space, data
-        loss = plan.loss_class
-        bias_feature = loss.bias_feature * plan.squared_norm**0.5
+        counts, classes = counts or plan.class_counts(data), data.labels.classes
+        # Steps from zero are the textbook's. The others may round, and score only some classes.
+        self._is_exact = plan.sgd.start == "zero" or plan.batch_size == 1
+        sampled = max(SAMPLED_CLASSES, 2 * plan.batch_size)
+        samples_classes = plan.sgd.start == "means" and classes > max(MANY_CLASSES, sampled)
         self.svm = LinearSvm(
-            loss,
-            plan.class_counts(data) if counts is None else plan.with_own_costs(counts),
+            plan.loss_class,
+            counts,
             candidates,
-            space.zero_weights(len(candidates) * data.labels.classes),
+            space.zero_weights(len(candidates) * classes),
             loss_settings=plan.loss,
             batch_size=plan.batch_size,
-            bias_feature=bias_feature if plan.sgd.fit_intercept else 0.0,
-            average=plan.averages,
+            bias_feature=plan.bias_feature,
+            average=plan.sgd.average and bool(candidates[0].eta),
+            sampled_classes=sampled if samples_classes and not plan.sgd.weight_decay else None,
         )
-        rates = plan.visit_rates(data)
-        self._visit_rates = None if rates is None else torch.from_numpy(rates)
+        self._rates = plan.visit_rates(data)
+        self._visit_rates = None if self._rates is None else torch.from_numpy(self._rates)
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
-        self._pieces: Iterator[tuple[slice, Tensor]] | None = None
+        self._pieces: Iterator[tuple[slice, Inputs]] | None = None
+
+    def start(self) -> None:
+        """Put the weights where ``sgd.start`` says. With η = 0 they stay at the closed form."""
+        svm, start, takes_steps = self.svm, self._plan.sgd.start, self.svm.candidates[0].eta > 0
+        for own in (svm.weights, svm.result):
+            bias = own.bias.view(len(svm.candidates), -1)
+            if start == "prior" and takes_steps:
+                bias.copy_(svm.loss.prior_bias(svm.counts))
+        if start == "means" or not takes_steps:
+            given = self.space.base, self._data, self._rates, FLOOR if takes_steps else SHARP_FLOOR
+            means = self.space.unfold(retrying(self.space, lambda: nearest_means(*given)))
+            for own in (svm.weights, svm.result):
+                own.matrix.unflatten(0, (len(svm.candidates), -1)).copy_(means.matrix)
+                own.bias.view(len(svm.candidates), -1).copy_(means.bias)
 
     def warm_start(self, initial: InitialWeights, fold: int) -> None:
         """Start from one fold's ``initial`` weights."""
@@ -114,7 +133,9 @@ class Solver:
         )
         visited, rows = order.numpy(), self.space.rows_of(data.vectors)
         if sgd.shuffle:
-            moves = self.space.disk_order(rows[visited], data.labels.classes, [seed, epoch])
+            moves = disk_order(
+                self.space.vectors, rows[visited], data.labels.classes, [seed, epoch]
+            )
             if moves is not None:
                 visited, keys = visited[moves], keys[moves]
         self._order, self._keys, self._rows = visited, keys, rows[visited]
@@ -138,7 +159,7 @@ class Solver:
             svm.step(inputs, to_device(labels, device), to_device(self._keys[cut], device))
             self._pieces = pieces
 
-    def _read_from(self, first: int) -> Iterator[tuple[slice, Tensor]]:
+    def _read_from(self, first: int) -> Iterator[tuple[slice, Inputs]]:
         """Yield the inputs from visit ``first`` on, in smaller pieces if the GPU has been full."""
         size, batch = len(self._data), self.svm.batch_size
         if self.space.block.share < 1:
@@ -148,7 +169,14 @@ class Solver:
             for visits, _ in self.blocks
             for start in range(max(visits.start, first), visits.stop, size)
         ]
-        return zip(cuts, self.space.inputs(self._rows, cuts), strict=True)
+        if self._is_exact:
+            return zip(cuts, self.space.vectors_of(self._rows, cuts), strict=True)
+        classes = self._data.labels.classes
+        return zip(cuts, self.space.batches_of(self._rows, cuts, classes), strict=True)
+
+    def scores(self, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
+        """Yield rows of the data with their scores (B, M, C) under the result so far."""
+        return self.space.scores(self.svm.result, data, rounded=not self._is_exact)
 
     def result(self, number: int = 0) -> Weights:
         """Return a copy of one candidate's weights, with the preconditioner folded in."""
@@ -159,7 +187,7 @@ class Solver:
     def objective(self) -> Tensor:
         """Return equation 1 of the paper (M,), on a fixed sample of a large training set."""
         (rows, data), losses = self._objective_sample, []
-        for cut, scores in self.space.scores(self.svm.result, data):
+        for cut, scores in self.scores(data):
             labels = torch.from_numpy(data.labels.values[cut]).to(scores.device)
             losses.append(self.svm.loss.value(scores, labels))
         values = torch.cat(losses).double().cpu()
@@ -168,31 +196,20 @@ class Solver:
 
     @cached_property
     def _objective_sample(self) -> tuple[np.ndarray, Dataset]:
-        """The rows for ``objective``: few for short vectors, whose loss outweighs their steps."""
-        (least, most), count = _OBJECTIVE_SAMPLES, len(self._data)
-        if self._data.vectors.dimension <= SHORT:
-            most = min(max(count // 8, least), most)
-        rows = sample_rows(count, least if self._plan.is_brief else most)
+        rows = sample_rows(len(self._data), _OBJECTIVE_SAMPLES)
         return rows, self._data.take(rows)
-
-    def _snapshot_samples(self) -> int:
-        """Return the samples between snapshots of the mean. With few passes, each needs several."""
-        if self._plan.is_update and self._plan.averages:
-            return min(math.ceil(len(self._data) / _SNAPSHOTS), _SNAPSHOT_SAMPLES)
-        if not (self._plan.is_preconditioned and self._plan.averages):
-            return _SNAPSHOT_SAMPLES
-        data, eta = self._data, max(candidate.eta for candidate in self.svm.candidates)
-        if eta * self._plan.squared_norm * len(data) / self.svm.batch_size < 1:
-            return len(data)  # such steps sum to the class means, but only over a whole pass
-        work = len(data) * data.labels.classes * (data.vectors.dimension + SCORE_COST)
-        parts = min(max(work // _SNAPSHOT_WORK, 1), _SNAPSHOTS)
-        return min(math.ceil(len(data) / parts), _SNAPSHOT_SAMPLES)
 
     def _cut(self) -> list[Block]:
         """Cut an epoch into blocks, which end wherever a snapshot is due."""
-        unit, count, blocks = self.svm.block_size(), len(self._data), []
-        size = unit * max(self.space.rows_at_a_time() // unit, 1)
-        between = self.svm.batch_size * max(self._snapshot_samples() // self.svm.batch_size, 1)
+        plan, count, blocks = self._plan, len(self._data), []
+        if not self.svm.candidates[0].eta:
+            return [Block(slice(0, 0), ends_with_snapshot=False)]
+        unit, between = self.svm.block_size(), _SNAPSHOT_SAMPLES
+        size = unit * max(self.space.rows_at_a_time() // unit, 1) if self._is_exact else unit
+        is_brief = plan.is_update or plan.sgd.precondition != "none" or not self._is_exact
+        if plan.sgd.average and is_brief:
+            between = min(math.ceil(count / _SNAPSHOTS), between)
+        between = plan.batch_size * max(between // plan.batch_size, 1)
         for first in range(0, count, between):
             snapshot = min(first + between, count)
             for start in range(first, snapshot, size):
@@ -210,8 +227,9 @@ def make_solvers(
 ) -> list[Solver]:
     """Return a solver for the training part of each fold."""
 
-    def solver_of(fold: Splits) -> Solver:
-        return Solver(plan, space.for_training(fold.train), fold.train, candidates, counts)
+    def solver_of(fold: Splits) -> Solver:  # the closed form has a whitening of its own
+        own = space.for_training(fold.train) if candidates[0].eta else space.base
+        return Solver(plan, own, fold.train, candidates, counts)
 
     return retrying(space, lambda: [*map(solver_of, folds)])
 
@@ -230,7 +248,7 @@ def validate(
         accumulator = MetricAccumulator(pooled, with_map=metric in PRECISIONS, with_costs=False)
         is_finite = np.array(True)
         for solver, val in zip(solvers, held_out, strict=True):
-            for _, scores in solver.space.scores(solver.svm.result, val):
+            for _, scores in solver.scores(val):
                 accumulator.add(scores)
                 is_finite = is_finite & np.isfinite(scores.sum((0, 2)).numpy(force=True))
         found = accumulator.metrics(plan.sgd.class_weights())

@@ -1,12 +1,12 @@
-"""Where SGD runs: on the vectors themselves, or on their Gram matrix. The steps are the same.
+"""The vectors as SGD sees them: centred, perhaps preconditioned, and in blocks.
 
 A space turns rows of a dataset into the inputs of ``svm.weights``, and those weights back into a
 plain W. With several ranks, it holds this rank's share of the columns.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,41 +14,28 @@ import torch
 from torch import Tensor
 
 from fvsvm.runtime import distributed
-from fvsvm.runtime.compute import to_device, uses_cpu_kernels
-from fvsvm.runtime.devices import BlockSize, free_memory, gpu_total_memory
+from fvsvm.runtime.compute import uses_cpu_kernels
+from fvsvm.runtime.devices import BlockSize, free_memory
 from fvsvm.runtime.machine import total_memory
-from fvsvm.store.dataset import Dataset
-from fvsvm.store.gram import SavedGram
-from fvsvm.store.reader import Reader, block_slices, disk_order
+from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.dataset import Dataset, sample_rows
+from fvsvm.store.reader import Reader, block_slices
 from fvsvm.store.vectors import VectorSet
+from fvsvm.svm.batches import CodeBatch, Codebook, IntegerBatch, has_kernels
 from fvsvm.svm.config import DEVICE_BLOCK
-from fvsvm.svm.weights import DenseWeights, GramWeights, ShardedWeights, Weights
-from fvsvm.training.preconditioner import Preconditioner, WithinClassScatter
+from fvsvm.svm.weights import Inputs, Weights
+from fvsvm.training.preconditioner import Preconditioner, Spectrum, WithinClassScatter
 
 _HELD_BYTES = 8 << 20  # of centred vectors, which are kept so that no pass decodes them
 _HELD_SHARE = 32  # of the memory, for each copy of preconditioned vectors
 _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
+_PIECE_VALUES = 1 << 20  # that stay in cache between their reading and their rounding
 _LEAST_ROWS = 8  # of a block on a GPU that is full
-_GRAM_SHARE, _SEARCH_SHARE = 4, 8  # each takes at most this part of the machine's memory
-_GPU_SEARCH_SHARE = 2
-_CROWDED = 1.2  # a GPU counts as no larger than so many times its free memory
+_SCORED_ROWS = 1024  # in a block that the kernels score
+_KERNEL_VALUES = 1 << 14  # in W, under which torch's few calls beat the kernels' many
+_STIFFNESS_ROWS = 256
 
 Linear = tuple[Tensor, Tensor]  # W (C, D) and the bias (C,), for the vectors as they are
-
-
-def gram_fits(count: int, dimension: int, itemsize: int, device: torch.device) -> bool:
-    """Return whether the Gram matrix of ``count`` vectors is small enough to be of use."""
-    memory = total_memory()  # the matrix passes through it into a checkpoint
-    if device.type == "cuda":
-        memory = min(memory, _gpu_memory(device))
-    return count**2 * itemsize <= memory // _GRAM_SHARE and count < 2 * dimension
-
-
-def search_bytes(device: torch.device) -> int:
-    """Return the memory that the weights of one round of a search may take on a device."""
-    if device.type == "cuda":
-        return _gpu_memory(device) // _GPU_SEARCH_SHARE
-    return total_memory() // _SEARCH_SHARE
 
 
 def held_bytes(stored: float) -> float:
@@ -56,18 +43,18 @@ def held_bytes(stored: float) -> float:
     return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
 
 
-def _gpu_memory(device: torch.device) -> int:
-    """Return all of a GPU's memory, so that runs repeat, unless other programs hold much of it."""
-    return min(gpu_total_memory(device), int(_CROWDED * free_memory(device)))
+class Space:
+    """All the ``vectors`` of a fit, less their ``centre`` (D,) if there is one.
 
-
-class Space(ABC):
-    """The form in which SGD sees the vectors, less their ``centre`` (D,) if there is one.
-
-    ``vectors`` are all those of a fit, and its datasets are subsets of them.
+    Under a ``kind`` of preconditioner, each training set gets a space of its own from
+    ``for_training``, so that no preconditioner has seen the samples that validate it. The
+    ``variances`` (D,) of the columns are for that.
     """
 
     preconditioner: Preconditioner | None = None
+    _spare = 0  # bytes, for the copies of W that a fit makes later
+    _keeps = True  # whether a GPU may hold all the codes
+    _reader: Reader | None = None
 
     def __init__(
         self,
@@ -75,16 +62,40 @@ class Space(ABC):
         dtype: torch.dtype,
         device: torch.device,
         centre: Tensor | None = None,
+        kind: str = "none",
+        variances: Tensor | None = None,
     ) -> None:
         self.vectors, self.dtype, self.device = vectors, dtype, device
         self.centre = None if centre is None else centre.to(device, dtype)
         self.columns = distributed.shard(vectors.dimension, vectors.group)
         self.block = BlockSize(self.rows_at_a_time(), _LEAST_ROWS)
+        self._kind, self._variances = kind, variances
         self._rows: WeakKeyDictionary[VectorSet, np.ndarray] = WeakKeyDictionary()
+        self._spectra: dict[Dataset, Spectrum] = {}
+        self._spaces: dict[Dataset, Space] = {}
+
+    @property
+    def base(self) -> "Space":
+        """The space without a preconditioner, into which ``fold`` brings weights."""
+        return self
+
+    def spectrum_of(self, train: Dataset) -> Spectrum:
+        """Return how a training set spreads about the means of its classes."""
+        if train not in self._spectra:
+            given = "whiten" if self._kind == "none" else self._kind, self._variances
+            self._spectra[train] = distributed.run_on_rank_zero(
+                lambda: WithinClassScatter.of(train).spectrum(*given)
+            )
+        return self._spectra[train]
 
     def for_training(self, train: Dataset) -> "Space":
-        """Return the space for SGD on ``train``, whose ``fold`` brings weights back here."""
-        return self
+        """Return the space for SGD on ``train``."""
+        if self._kind != "none" and train not in self._spaces:
+            # Those of other folds are still in use. Those of a smaller set are not.
+            self._spaces = {k: v for k, v in self._spaces.items() if len(k) > 0.9 * len(train)}
+            whitening = self.spectrum_of(train).preconditioner()
+            self._spaces[train] = PreconditionedSpace(self, whitening)
+        return self._spaces.get(train, self)
 
     def fold(self, weights: Weights) -> Weights:
         """Fold the preconditioner, if there is one, into the weights in place."""
@@ -94,11 +105,26 @@ class Space(ABC):
         """Undo ``fold``."""
         return weights
 
+    def zero_weights(self, rows: int) -> Weights:
+        """Return so many rows of W, and their bias, all zero."""
+        width = self.columns.stop - self.columns.start
+        self._spare = 2 * rows * width * self.dtype.itemsize
+        if self._reader and self._reader.keeps_codes and free_memory(self.device) < 2 * self._spare:
+            self._reader = None  # the next one sees whether the codes still fit
+        return Weights(rows, width, self.dtype, self.device)
+
     def plain(self, weights: Weights) -> Linear:
         """Return the W (C, D) and the bias (C,) that give the same scores on the plain vectors."""
         vectors, bias = self.vectors, weights.bias
-        matrix = distributed.gather_columns(self._matrix(weights), vectors.dimension, vectors.group)
+        matrix = distributed.gather_columns(weights.matrix, vectors.dimension, vectors.group)
         return matrix, bias if self.centre is None else bias - matrix @ self.centre
+
+    def place(self, linear: Linear) -> Weights:
+        """Return the weights that score as this W and bias do: the inverse of ``plain``."""
+        (weight, bias), placed = linear, self.zero_weights(len(linear[1]))
+        placed.matrix.copy_(weight[:, self.columns])
+        placed.bias.copy_(bias if self.centre is None else bias + weight @ self.centre.to(weight))
+        return placed
 
     def rows_of(self, vectors: VectorSet) -> np.ndarray:
         """Return the places of these vectors among all those of the fit."""
@@ -106,100 +132,56 @@ class Space(ABC):
             self._rows[vectors] = self.vectors.find(vectors)
         return self._rows[vectors]
 
-    def scores(self, weights: Weights, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
-        """Yield rows of the data with their scores (B, M, C), in blocks that fit a CPU's cache."""
-        most = 1 << (19 if uses_cpu_kernels(self.device) else 25)
-        cuts = block_slices(len(data), min(self.block.rows, max(most // len(weights.bias), 128)))
-        for cut, inputs in zip(cuts, self.inputs(self.rows_of(data.vectors), cuts), strict=True):
-            yield cut, weights(inputs).contiguous().unflatten(1, (-1, data.labels.classes))
-
-    def shrink(self) -> bool:
-        """Put less on the GPU from now on. Return False if that is not possible."""
-        return self.block.halve()
-
-    def search_bytes(self) -> int:
-        """Return the memory that the weights of one round of a search may take, on all ranks."""
-        least = min(distributed.all_gather(search_bytes(self.device)))
-        is_pooled = self.device.type == "cuda" and not isinstance(self, GramSpace)
-        return least * distributed.world_size() if is_pooled else least
-
-    def disk_order(self, rows: np.ndarray, classes: int, seed: Sequence[int]) -> np.ndarray | None:
-        """Return a reordering of an epoch's rows that reads a large store in long runs, or None."""
-        return disk_order(self.vectors, rows, classes, seed)
-
-    def release(self) -> None:  # noqa: B027
-        """Stop keeping codes on the device."""
-
-    @abstractmethod
-    def zero_weights(self, rows: int) -> Weights:
-        """Return so many rows of W, and their bias, all zero."""
-
-    @abstractmethod
-    def row_bytes(self) -> int:
-        """Return the memory that a row of W takes, on all ranks together."""
-
-    @abstractmethod
-    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        """Yield what the weights take as input, for each cut of these ``rows``."""
-
-    @abstractmethod
-    def rows_at_a_time(self) -> int:
-        """Return the usual number of rows in one read."""
-
-    @abstractmethod
-    def _matrix(self, weights: Weights) -> Tensor:
-        """Return this rank's columns of W."""
-
-
-class DenseSpace(Space):
-    """W is a matrix, and a step reads the vectors, decoded a block at a time."""
-
-    _spare = 0  # bytes, for the copies of W that a fit makes later
-    _keeps = True  # whether a GPU may hold all the codes
-    _reader: Reader | None = None
-
-    def release(self) -> None:
-        self._keeps, self._reader = False, None
-
-    def shrink(self) -> bool:
-        """Take the codes off the GPU first: streaming them costs less than short blocks do."""
-        had_codes = self._keeps and (self._reader is None or self._reader.keeps_codes)
-        self._keeps, self._reader = False, None
-        return had_codes or super().shrink()
-
-    def zero_weights(self, rows: int) -> DenseWeights:
-        self._spare = 2 * rows * self.row_bytes() // distributed.world_size()
-        if self._reader and self._reader.keeps_codes and free_memory(self.device) < 2 * self._spare:
-            self._reader = None  # the next one sees whether the codes still fit
-        kind = DenseWeights if distributed.world_size() == 1 else ShardedWeights
-        return kind(rows, self.columns.stop - self.columns.start, self.dtype, self.device)
-
-    def place(self, linear: Linear) -> DenseWeights:
-        """Return the weights that score as this W and bias do: the inverse of ``plain``."""
-        (weight, bias), placed = linear, self.zero_weights(len(linear[1]))
-        placed.matrix.copy_(weight[:, self.columns])
-        placed.bias.copy_(bias if self.centre is None else bias + weight @ self.centre.to(weight))
-        return placed
-
-    def row_bytes(self) -> int:
-        return self.vectors.dimension * self.dtype.itemsize
-
-    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+    def vectors_of(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        """Yield the vectors (B, D) for each cut of these ``rows``. Each may overwrite the last."""
         if (held := self._held) is None:
             return self._read(rows, cuts)
         return (torch.from_numpy(held.take(rows[cut], 0)) for cut in cuts)
 
-    @cached_property
-    def _held(self) -> np.ndarray | None:
-        """All the vectors as SGD sees them, if they are few enough to keep."""
-        count = len(self.vectors)
-        if not uses_cpu_kernels(self.device) or count * self.row_bytes() > self._room():
-            return None
-        held = torch.empty(count, self.columns.stop - self.columns.start, dtype=self.dtype)
-        cuts = block_slices(count, min(self.rows_at_a_time(), 1024))
-        for cut, block in zip(cuts, self._read(np.arange(count), cuts), strict=True):
-            held[cut] = block
-        return held.numpy()
+    def batches_of(self, rows: np.ndarray, cuts: Sequence[slice], classes: int) -> Iterator[Inputs]:
+        """Like ``vectors_of``, but in the quickest form for a W of so many ``classes``.
+
+        On a CPU that is the codes themselves, or else 16-bit integers.
+        """
+        if not self._rounds(classes):
+            yield from self.vectors_of(rows, cuts)
+        elif book := self._codebook(rows):
+            for (codes,) in self._open().codes(rows, cuts):
+                yield CodeBatch(codes.codes, book)
+        else:
+            size = max(_PIECE_VALUES // self.vectors.dimension, _LEAST_ROWS)
+            spans = [range(len(rows))[cut] for cut in cuts]
+            pieces = [slice(n, min(n + size, span.stop)) for span in spans for n in span[::size]]
+            blocks, width = self.vectors_of(rows, pieces), self.columns.stop - self.columns.start
+            batch = IntegerBatch(max(map(len, spans), default=0), width)
+            for span in spans:
+                yield batch.fill(islice(blocks, len(span[::size])))
+
+    def scores(
+        self, weights: Weights, data: Dataset, *, rounded: bool = False
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Yield rows of the data with their scores (B, M, C). Only codes need be ``rounded``."""
+        rows, classes = self.rows_of(data.vectors), data.labels.classes
+        rounded = self._rounds(classes) and (rounded or bool(self._codebook(rows)))
+        most = 1 << (21 if uses_cpu_kernels(self.device) else 25)
+        size = min(
+            _SCORED_ROWS if rounded else self.block.rows, max(most // len(weights.bias), 128)
+        )
+        cuts = block_slices(len(data), size)
+        blocks = self.batches_of(rows, cuts, classes) if rounded else self.vectors_of(rows, cuts)
+        for cut, inputs in zip(cuts, blocks, strict=True):
+            yield cut, weights(inputs).unflatten(1, (-1, classes))
+
+    def stiffness(self, data: Dataset) -> float:
+        """Return the largest mean square of the vectors in any direction, as a share of ‖x‖².
+
+        Of n rows, any one alone makes it seem 1 / n more than it is.
+        """
+        rows = self.rows_of(data.vectors)[sample_rows(len(data), _STIFFNESS_ROWS)]
+        (x,) = self._read(rows, [slice(0, len(rows))])
+        squares = torch.linalg.eigvalsh(distributed.all_reduce(x @ x.T).double().cpu())
+        top = (squares[-1] / squares.sum()).nan_to_num(1).item()
+        return distributed.broadcast(max(top - (1 - top) / len(rows), top / 4))
 
     def gram(self) -> Tensor:
         """Return the Gram matrix (N, N) of this rank's columns."""
@@ -207,14 +189,66 @@ class DenseSpace(Space):
         # A slab has every row, so it must narrow faster than a block shortens.
         return self.vectors.gram(*given, share=self.block.share**2)
 
+    def rows_at_a_time(self) -> int:
+        """Return the usual number of rows in one read."""
+        least = 64 if uses_cpu_kernels(self.device) else DEVICE_BLOCK
+        return min(max(_READ_VALUES // self.vectors.dimension, least), 4096)
+
+    def shrink(self) -> bool:
+        """Put less on the GPU from now on, the codes first. Return False if that is impossible."""
+        had_codes = self._keeps and (self._reader is None or self._reader.keeps_codes)
+        self._keeps, self._reader = False, None
+        return had_codes or self.block.halve()
+
+    def release(self) -> None:
+        """Stop keeping codes on the device, and copies of them here."""
+        self._keeps, self._reader, self._spectra, self._spaces = False, None, {}, {}
+        vars(self).pop("_codebooks", None)
+
+    def _rounds(self, classes: int) -> bool:
+        """Return whether the kernels for minibatches serve a W of so many classes."""
+        width = self.vectors.dimension // distributed.world_size()
+        is_large = width * classes >= _KERNEL_VALUES and width >= self.vectors.group
+        return is_large and has_kernels(self.device, self.dtype)
+
+    def _codebook(self, rows: np.ndarray) -> Codebook | None:
+        """Return the codebook of these rows, if they share a product quantizer that has one."""
+        codec = self.vectors.codec_of(rows)
+        if self.preconditioner or not isinstance(codec, ProductQuantizer):
+            return None
+        if codec not in self._codebooks:
+            parts = slice(self.columns.start // codec.group, self.columns.stop // codec.group)
+            self._codebooks[codec] = Codebook.of(codec.centroids[parts], self._own_centre())
+        return self._codebooks[codec]
+
+    @cached_property
+    def _codebooks(self) -> dict[ProductQuantizer, Codebook | None]:
+        return {}
+
+    @cached_property
+    def _held(self) -> np.ndarray | None:
+        """All the vectors as SGD sees them, if they are few enough to keep."""
+        count = len(self.vectors)
+        size = count * self.vectors.dimension * self.dtype.itemsize
+        if not uses_cpu_kernels(self.device) or size > self._room():
+            return None
+        held = torch.empty(count, self.columns.stop - self.columns.start, dtype=self.dtype)
+        cuts = block_slices(count, min(self.rows_at_a_time(), 1024))
+        for cut, block in zip(cuts, self._read(np.arange(count), cuts), strict=True):
+            held[cut] = block
+        return held.numpy()
+
     def _room(self) -> float:
         """Return the bytes that ``_held`` may take."""
         return _HELD_BYTES
 
-    def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        centre = self.centre
-        if centre is None:
-            centre = torch.zeros(self.vectors.dimension, dtype=self.dtype, device=self.device)
+    def _own_centre(self) -> Tensor:
+        if self.centre is None:
+            width = self.columns.stop - self.columns.start
+            return torch.zeros(width, dtype=self.dtype, device=self.device)
+        return self.centre[self.columns]
+
+    def _open(self) -> Reader:
         self._reader = self._reader or Reader(
             self.vectors,
             self.device,
@@ -223,109 +257,41 @@ class DenseSpace(Space):
             spare=self._spare,
             share=self.block.share,
         )
-        return self._reader.centred(rows, cuts, centre[self.columns])
+        return self._reader
 
-    def rows_at_a_time(self) -> int:
-        least = 64 if uses_cpu_kernels(self.device) else DEVICE_BLOCK
-        return min(max(_READ_VALUES // self.vectors.dimension, least), 4096)
-
-    def _matrix(self, weights: Weights) -> Tensor:
-        assert isinstance(weights, DenseWeights)
-        return weights.matrix
+    def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
+        return self._open().centred(rows, cuts, self._own_centre())
 
 
-class PreconditionedSpace(DenseSpace):
-    """The vectors of a ``plain`` space, under a preconditioner."""
+class PreconditionedSpace(Space):
+    """The vectors of a ``base`` space, under a preconditioner."""
 
-    def __init__(self, plain: DenseSpace, preconditioner: Preconditioner) -> None:
-        super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
-        self._plain, self.preconditioner, self.block = plain, preconditioner, plain.block
+    def __init__(self, base: Space, preconditioner: Preconditioner) -> None:
+        super().__init__(base.vectors, base.dtype, base.device, base.centre)
+        self._base, self.preconditioner, self.block = base, preconditioner, base.block
         like = torch.empty(0, dtype=self.dtype, device=self.device)
         self._own = preconditioner.part(self.columns, like)
 
-    def zero_weights(self, rows: int) -> DenseWeights:
-        return self._plain.zero_weights(rows)
+    @property
+    def base(self) -> Space:
+        return self._base
+
+    def zero_weights(self, rows: int) -> Weights:
+        return self._base.zero_weights(rows)
 
     def fold(self, weights: Weights) -> Weights:
-        self._own.fold_(self._matrix(weights))
+        self._own.fold_(weights.matrix)
         return weights
 
     def unfold(self, weights: Weights) -> Weights:
-        self._own.unfold_(self._matrix(weights))
+        self._own.unfold_(weights.matrix)
         return weights
 
     def shrink(self) -> bool:
-        return self._plain.shrink()
+        return self._base.shrink()
 
     def _room(self) -> float:
         return distributed.broadcast(held_bytes(self.vectors.nbytes))
 
     def _read(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        return map(self._own.apply_, self._plain._read(rows, cuts))
-
-
-class PreconditioningSpace(DenseSpace):
-    """A dense space that gives each training set a ``PreconditionedSpace`` of its own.
-
-    So no preconditioner has seen the samples that validate it.
-    """
-
-    def __init__(self, plain: DenseSpace, kind: str, variances: Tensor) -> None:
-        super().__init__(plain.vectors, plain.dtype, plain.device, plain.centre)
-        self._kind, self._variances = kind, variances
-        self._spaces: dict[Dataset, PreconditionedSpace] = {}
-
-    def for_training(self, train: Dataset) -> PreconditionedSpace:
-        if train not in self._spaces:
-            # Those of other folds are still in use. Those of a smaller set are not.
-            self._spaces = {k: v for k, v in self._spaces.items() if len(k) > 0.9 * len(train)}
-            kind, variances = self._kind, self._variances
-            found = distributed.run_on_rank_zero(
-                lambda: WithinClassScatter.of(train).preconditioner(kind, variances)
-            )
-            self._spaces[train] = PreconditionedSpace(self, found)
-        return self._spaces[train]
-
-    def release(self) -> None:
-        super().release()
-        self._spaces = {}
-
-
-class GramSpace(Space):
-    """W is a sum of the vectors, and a step needs only their Gram matrix ``kernel`` (N, N)."""
-
-    def __init__(self, dense: DenseSpace, kernel: Tensor, saved: SavedGram | None = None) -> None:
-        super().__init__(dense.vectors, dense.dtype, dense.device, dense.centre)
-        self._dense, self._kernel, self._saved = dense, kernel, saved
-
-    def to_save(self) -> SavedGram:
-        """Return the matrix with its vectors' checksums, for an update."""
-        return self._saved or SavedGram.of(self.vectors, self.centre, self._kernel)
-
-    def shrink(self) -> bool:
-        return self._dense.shrink() | super().shrink()
-
-    def release(self) -> None:
-        self._dense.release()
-
-    def zero_weights(self, rows: int) -> Weights:
-        return GramWeights(rows, self._kernel)
-
-    def row_bytes(self) -> int:
-        return 2 * len(self.vectors) * self.dtype.itemsize
-
-    def inputs(self, rows: np.ndarray, cuts: Sequence[slice]) -> Iterator[Tensor]:
-        return (to_device(torch.from_numpy(rows[cut]), self.device) for cut in cuts)
-
-    def rows_at_a_time(self) -> int:
-        return 4096
-
-    def _matrix(self, weights: Weights) -> Tensor:
-        assert isinstance(weights, GramWeights)
-        dense, coefficients = self._dense, weights.coefficients
-        used = coefficients.any(0).nonzero()[:, 0]
-        matrix = coefficients.new_zeros(len(coefficients), self.columns.stop - self.columns.start)
-        cuts = block_slices(len(used), dense.block.rows)
-        for cut, block in zip(cuts, dense._read(used.numpy(force=True), cuts), strict=True):
-            matrix.addmm_(coefficients[:, used[cut]], block)
-        return matrix
+        return map(self._own.apply_, self._base._read(rows, cuts))

@@ -14,13 +14,11 @@ from fvsvm.svm.config import Candidate
 from fvsvm.svm.losses import ClassCounts
 from fvsvm.svm.weights import Weights
 from fvsvm.training.plan import TrainingPlan
-from fvsvm.training.pruning import Curve, Pruner, StoppingRule
 from fvsvm.training.solver import DIVERGED, Block, InitialWeights, Solver, make_solvers, validate
 from fvsvm.training.spaces import Space
+from fvsvm.training.stopping import FEW, Curve, Race, StoppingRule
 
-# Under so many validation samples, a rival must beat the best guess by so many standard errors.
-# Folds ask for more, since the weights that had the luck are not the ones that are kept.
-_FEW, _FEW_IN_FOLDS = (500, 0.5), (2000, 1.0)
+_MIN_SHARE = 0.005  # of the errors that are left: the least gain for which a search waits
 _BAR = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
 
 
@@ -34,7 +32,7 @@ class Trial:
         title: The name of its progress bar.
         folds: Each trains weights of its own. Their validation sets are judged as one.
         epochs: A fixed number of them. Otherwise validation stops each candidate, if there is any.
-        initial: The weights from which its one candidate starts, in place of zero.
+        initial: The weights from which its one candidate starts, in place of ``sgd.start``.
         counts: The class counts for the loss, in place of those of the training sets.
         deadline: When it has passed, the epoch ends at the next block, and ``is_cut`` is set.
 
@@ -60,7 +58,8 @@ class Trial:
         self.validates = bool(self._held_out)
         if self.validates:
             self._pooled = self._held_out[0].concat(*self._held_out[1:])
-        self.pruner = self._make_pruner(epochs)
+        held_out = sum(map(len, self._held_out))
+        self.race = Race(self._stopping_rule(epochs, held_out), held_out)
         self.best: list[Weights] = []
         self.solvers: list[Solver] = []  # none between rounds
         self.epoch = 0  # of this round, that are done
@@ -69,9 +68,14 @@ class Trial:
 
     def start(self, candidates: Sequence[Candidate]) -> None:
         """Begin a round with these candidates."""
-        self._round_start, self.epoch = len(self.pruner.curves), 0
-        self.pruner.curves += map(Curve, candidates)
+        self._round_start, self.epoch = len(self.race.curves), 0
+        self.race.curves += map(Curve, candidates)
         self._make_solvers()
+        for fold, solver in enumerate(self.solvers):
+            if self._initial:
+                solver.warm_start(self._initial, fold)
+            else:
+                solver.start()
 
     def run_epoch(self) -> None:
         """Make one pass over every fold, and validate. Lightning calls the three parts itself."""
@@ -82,7 +86,9 @@ class Trial:
 
     def begin_epoch(self) -> None:
         """Draw the order of the samples."""
-        self._bar.expect(self.epoch + self.pruner.sure_epochs(self._running(), self.epoch))
+        left = [self.race.rule.patience_left(each.values) for each in self._running()]
+        is_alone = len(self.race.curves) == 1 and self.race.curves[0].candidate.eta
+        self._bar.expect(int(min(self.epoch + (left[0] if is_alone else 1), self.max_epochs)))
         for solver in self.solvers:
             solver.begin_epoch(self.epoch + (self._initial.epochs if self._initial else 0))
 
@@ -113,16 +119,16 @@ class Trial:
         self.epoch += 1
         if not self.validates:
             return {}
-        running, pruner = self._running(), self.pruner
+        running, race = self._running(), self.race
         metrics, values = validate(self.plan, self.solvers, self._held_out, self._pooled)
         for number, curve in enumerate(running):
             objectives = metrics.get("train/objective")
-            pruner.note(curve, values[number], None if objectives is None else objectives[number])
-        if (leader := pruner.leader()) in running and leader.best_epoch == self.epoch:
+            race.note(curve, values[number], None if objectives is None else objectives[number])
+        if (leader := race.leader()) in running and leader.best_epoch == self.epoch:
             self.best = []  # frees them first
             self.best = [solver.result(running.index(leader)) for solver in self.solvers]
         for curve in running:
-            pruner.retire(curve)
+            race.retire(curve)
         going = [number for number, curve in enumerate(running) if not curve.ended]
         if 0 < len(going) < len(running):
             for solver in self.solvers:
@@ -134,7 +140,7 @@ class Trial:
 
     def epochs_left(self) -> float:
         """Return the epochs that this round still makes, unless a candidate gains."""
-        rule = self.pruner.rule
+        rule = self.race.rule
         patience = max((rule.patience_left(curve.values) for curve in self._running()), default=0)
         return 0 if self.is_cut else min(patience, rule.max_epochs - self.epoch)
 
@@ -150,28 +156,18 @@ class Trial:
 
     def winner(self) -> Curve:
         """Return the curve of the best candidate, or refuse one that has diverged."""
-        if not self.pruner.curves[0].values:
+        if not self.race.curves[0].values:
             raise FvsvmError(
                 "A callback stopped training before its first validation: allow a pass."
             )
-        if (leader := self.pruner.leader()).standing() < 0:
+        if (leader := self.race.leader()).standing() < 0:
             raise FvsvmError(DIVERGED)
         return leader
-
-    def as_initial(self) -> InitialWeights:
-        """Return the winner's weights, for another trial to start from."""
-        epochs, before = self.winner().best_epoch, self._initial or InitialWeights([], 0, 0)
-        steps = before.steps + epochs * self._epoch_steps
-        return InitialWeights(self.best, before.epochs + epochs, steps)
-
-    def chosen_epochs(self) -> int:
-        """Return the winner's epochs, and as many more as its initial weights' steps come to."""
-        return math.ceil(self.as_initial().steps / self._epoch_steps)
 
     def state(self) -> dict[str, Any]:
         """Return all that the rest of the trial depends on, as tensors and plain values."""
         return {
-            "curves": [vars(c) | {"candidate": tuple(c.candidate)} for c in self.pruner.curves],
+            "curves": [vars(c) | {"candidate": tuple(c.candidate)} for c in self.race.curves],
             "round_start": self._round_start,
             "epoch": self.epoch,
             "is_cut": self.is_cut,
@@ -179,15 +175,10 @@ class Trial:
             "solvers": [solver.svm.progress() for solver in self.solvers],
         }
 
-    @staticmethod
-    def round_size(state: dict[str, Any]) -> int:
-        """Return the number of candidates that restoring this state would build."""
-        return len(state["curves"]) - state["round_start"] if state["solvers"] else 0
-
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a ``state``, whose tensors are taken out so that they are not held twice."""
         curves = (each | {"candidate": Candidate(*each["candidate"])} for each in state["curves"])
-        self.pruner.curves = [Curve(**each) for each in curves]
+        self.race.curves = [Curve(**each) for each in curves]
         self._round_start, self.epoch = state["round_start"], state["epoch"]
         self.is_cut = state["is_cut"]
         for tensors in state.pop("best"):
@@ -201,41 +192,30 @@ class Trial:
 
     @property
     def max_epochs(self) -> int:
-        return self.pruner.rule.max_epochs
-
-    @property
-    def _epoch_steps(self) -> int:
-        return math.ceil(len(self.folds[0].train) / self.plan.batch_size)
+        return self.race.rule.max_epochs
 
     def _running(self) -> list[Curve]:
         """Return the curves of the candidates in training, in the order of their rows of W."""
-        return [curve for curve in self.pruner.curves[self._round_start :] if not curve.ended]
+        return [curve for curve in self.race.curves[self._round_start :] if not curve.ended]
 
     def _make_solvers(self) -> None:
-        candidates = [curve.candidate for curve in self.pruner.curves[self._round_start :]]
+        candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
         self.solvers = make_solvers(self.plan, self.space, self.folds, candidates, self._counts)
-        if self._initial:
-            for fold, solver in enumerate(self.solvers):
-                solver.warm_start(self._initial, fold)
-        title = " ".join(filter(None, [self._title, candidates[0].loss]))
+        title = self._title if candidates[0].eta else "Closed form"
         title += f" ({len(candidates)} candidates)" if len(candidates) > 1 else ""
-        visits = sum(len(fold.train) for fold in self.folds)
+        visits = sum(solver.blocks[-1].visits.stop for solver in self.solvers) or 1
         self._bar = _EpochBar(title, visits, self.epoch, self._deadline)
 
-    def _make_pruner(self, epochs: int | None) -> Pruner:
-        plan, sgd, samples = self.plan, self.plan.sgd, len(self.folds[0].train)
-        held_out = sum(map(len, self._held_out))
+    def _stopping_rule(self, epochs: int | None, held_out: int) -> StoppingRule:
+        sgd, patience = self.plan.sgd, self.plan.patience
         if epochs or not held_out:
             epochs = epochs or sgd.max_epochs
-            return Pruner(StoppingRule(max_epochs=epochs, first_epoch=epochs), held_out)
-        limit, head_start = _FEW_IN_FOLDS if len(self.folds) > 1 else _FEW
-        are_few, patience = held_out < limit, plan.patience(samples)
-        first = sgd.first_epoch(patience, few_held_out=are_few)
+            return StoppingRule(max_epochs=epochs, first_epoch=epochs)
+        first = sgd.first_epoch(patience, few_held_out=held_out < FEW / 2)
         if first > 1 and sgd.early_stopping and sgd.min_epochs == "auto":
             log.info(f"Few validation samples: training runs for at least {first} passes")
-        rule = StoppingRule(sgd.max_epochs, first, patience, plan.min_delta())
-        kinds = {"is_brief": plan.is_brief, "is_quick": plan.is_quick}
-        return Pruner(rule, held_out, head_start if are_few else 0, **kinds)
+        share = _MIN_SHARE * (sgd.patience == "auto" and not sgd.min_delta)
+        return StoppingRule(sgd.max_epochs, first, patience, sgd.min_delta, share)
 
 
 class _EpochBar:

@@ -15,9 +15,10 @@ import torch
 from fvsvm.data.labels import Label
 from fvsvm.store.dataset import Dataset, stratified_sample
 from fvsvm.store.gram import SavedGram
+from fvsvm.svm.weights import Weights
 from fvsvm.training.plan import TrainingPlan
 from fvsvm.training.solver import InitialWeights
-from fvsvm.training.spaces import DenseSpace, Linear
+from fvsvm.training.spaces import Linear, Space
 
 _REPLAY = 4  # visits to old samples for each to a new one
 _MOST = 2 / 3  # of a whole fit's passes, which is also what a new class gets
@@ -45,9 +46,7 @@ class WarmStart(NamedTuple):
         is_new = np.isin(data.ids, self.new_ids)
         return min(max(_REPLAY * is_new.mean(), _MOST * _share_in_class(data, is_new)), _MOST)
 
-    def replay(
-        self, earlier: Linear, data: Dataset, plan: TrainingPlan, space: DenseSpace
-    ) -> Replay:
+    def replay(self, earlier: Linear, data: Dataset, plan: TrainingPlan, space: Space) -> Replay:
         """Plan the passes that bring the ``earlier`` weights up to date with ``data``."""
         epochs, is_new = plan.sgd.max_epochs, np.isin(data.ids, self.new_ids)
         passes = epochs * self.replayed_share(data)
@@ -58,7 +57,7 @@ class WarmStart(NamedTuple):
 
         share = passes / epochs
         # A mean over few steps is noisy, so the earlier weights keep a part in the result.
-        is_noisy = plan.averages and plan.sgd.schedule != "decaying"
+        is_noisy = plan.sgd.average and plan.sgd.schedule != "decaying"
         retained = 1 - max(share, _share_in_class(data, is_new)) if is_noisy or not share else 0
         initial = InitialWeights(
             [space.place(self._rows_for(earlier, data))],
@@ -66,7 +65,7 @@ class WarmStart(NamedTuple):
             steps=epochs * math.ceil(len(data) / plan.batch_size),
             # The new passes take the place of as many old ones, or many updates would overtrain.
             # Without a mean to smooth them, a few passes can refit only half as much.
-            shrink=1 - (share if plan.averages else share / 2),
+            shrink=1 - (share if plan.sgd.average else share / 2),
             retained=retained,
         )
         return Replay(visited.take(is_kept), max(math.ceil(passes), 1), initial)
@@ -77,6 +76,20 @@ class WarmStart(NamedTuple):
         rows = [places.get(str(name), -1) for name in data.labels.names[: data.labels.classes]]
         weight, bias = (torch.cat([each, each.mean(0, keepdim=True)])[rows] for each in earlier)
         return weight, bias
+
+
+def catch_up(
+    tuned: list[Weights], seen: Dataset, whole: Dataset, epochs: int, plan: TrainingPlan
+) -> tuple[Dataset, InitialWeights]:
+    """Return one pass that refits weights which have had so many ``epochs`` over the ``seen`` part.
+
+    It visits the other samples as often, among as many old ones.
+    """
+    is_new = ~np.isin(whole.ids, seen.ids)
+    new, old = whole.take(is_new), whole.take(~is_new)
+    data = old.sample(epochs * len(new)).concat(*[new] * epochs)
+    steps = epochs * math.ceil(len(seen) / plan.batch_size)
+    return data, InitialWeights(tuned, epochs, steps)
 
 
 def _share_in_class(data: Dataset, is_new: np.ndarray) -> float:

@@ -57,7 +57,7 @@ def folds(monkeypatch):
 
     def spy(*arguments, **options):
         planned = plan(*arguments, **options)
-        found.extend((fold.train.ids, fold.val.ids) for fold in planned.tuning)
+        found.extend((fold.train.ids, fold.val.ids) for fold in planned.splits)
         return planned
 
     monkeypatch.setattr(fit, "plan_folds", spy)

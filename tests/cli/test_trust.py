@@ -48,7 +48,7 @@ def test_no_group_straddles_any_split_or_fold(folds, monkeypatch):
     metrics = on_vectors(
         "sgd.max_epochs=3", "loss.beta=2", f"data.folds={folds}", x=x, y=y, groups=groups
     )
-    inner = [fold for each in planned for fold in (*each.tuning, *each.search)]
+    inner = [fold for each in planned for fold in each.splits]
     assert len(inner) >= 10
     assert not any(set(groups[fold.train.ids]) & set(groups[fold.val.ids]) for fold in inner)
     places = {(groups[int(r["path"])], r["split"], r.get("fold")) for r in table("predictions.csv")}

@@ -18,7 +18,7 @@ from fvsvm.training.config import SgdSettings
 from fvsvm.training.moments import Moments
 from fvsvm.training.plan import TrainingPlan
 from fvsvm.training.solver import Solver
-from fvsvm.training.spaces import DenseSpace, GramSpace
+from fvsvm.training.spaces import GramSpace, Space
 from tests.gpu import pretend
 from tests.problems import blobs, dataset
 
@@ -58,9 +58,9 @@ def settled_blocks(loss, decay=0.0, codec="none", space="resident", batch_size=1
         patch.object(LinearSvm, "block_size", lambda _: BLOCK),
         patch.object(reader, "_RESIDENT_SHARE", 0.5 * (space == "resident")),
     ):
-        where = GramSpace if space == "gram" else DenseSpace
+        where = GramSpace if space == "gram" else Space
         with patch.object(where, "rows_at_a_time", lambda _: BLOCK):
-            own = DenseSpace(data.vectors, torch.float32, pretend.GPU, plan.centre)
+            own = Space(data.vectors, torch.float32, pretend.GPU, plan.centre)
             own = GramSpace(own, own.gram()) if where is GramSpace else own
             solver = Solver(plan, own, data, [candidate])
         for epoch in range(2):

@@ -12,7 +12,7 @@ from fvsvm.svm import engines
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
-from fvsvm.svm.weights import DenseWeights
+from fvsvm.svm.weights import Weights
 from tests.problems import blobs
 
 C, D = 1000, 1024
@@ -21,7 +21,7 @@ C, D = 1000, 1024
 def build(loss, beta=None):
     class_counts = ClassCounts.of(Labels.of(np.arange(C), range(C)))
     return LinearSvm(
-        LOSSES[loss], class_counts, [Candidate(0.1, 0, beta)], DenseWeights(C, D, torch.float32)
+        LOSSES[loss], class_counts, [Candidate(0.1, 0, beta)], Weights(C, D, torch.float32)
     )
 
 

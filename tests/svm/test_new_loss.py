@@ -10,8 +10,8 @@ from hydra.core.config_store import ConfigStore
 
 from fvsvm import FvsvmError, SVMClassifier
 from fvsvm.estimators.arguments import training_settings
-from fvsvm.svm.config import AutoSettings, LossSettings
-from fvsvm.svm.losses import LOSSES, Loss, SquaredHinge, candidate_losses, register_loss
+from fvsvm.svm.config import LossSettings
+from fvsvm.svm.losses import LOSSES, Loss, SquaredHinge, register_loss
 from tests.conftest import run, train
 from tests.problems import blobs
 
@@ -70,10 +70,10 @@ def test_it_needs_no_config_file(trained):
     assert "hinge, mul" in run("train", "loss=hinje").err
 
 
-def test_auto_tries_it_with_its_defaults_where_it_suits_the_labels():
-    assert "hinge" in candidate_losses("auto", multilabel=False)
-    assert "hinge" not in candidate_losses("auto", multilabel=True)
-    assert AutoSettings("auto").of("hinge", MarginSettings) == MarginSettings("hinge", margin=1)
+def test_it_trains_in_minibatches_with_a_searched_step():
+    svm = SVMClassifier(loss="hinge", random_state=0).fit(X, Y)
+    assert svm.selected_["batch_size"] > 1
+    assert svm.score(X, Y) > 0.9
 
 
 def test_a_setting_called_beta_is_its_own_and_must_be_in_a_dataclass():

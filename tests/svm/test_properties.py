@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from fvsvm.data.labels import Labels
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.engines import iterate, loop, small_sweep, sweep
+from fvsvm.svm.engines import iterate, loop, sweep
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
 from fvsvm.svm.sampler import epoch_order
-from fvsvm.svm.weights import DenseWeights, GramWeights
+from fvsvm.svm.weights import Weights
 from tests.strategies import seeded
 
 
@@ -40,18 +40,14 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         Candidate(eta * n, decay, beta if loss == "ovr" else None, decaying) for n in (1, 2)
     ]
 
-    def scores(engine, size, gram=False):
-        rows, inputs = 2 * classes, torch.arange(count) if gram else x
-        weights = GramWeights(rows, x @ x.T) if gram else DenseWeights(rows, dimension, x.dtype)
+    def scores(engine, size):
+        weights = Weights(2 * classes, dimension, x.dtype)
         svm = LinearSvm(LOSSES[loss], class_counts, candidates, weights, bias_feature=0.3)
         for epoch in range(2):
             order, keys = epoch_order(seed, epoch, count)
-            svm.step(inputs[order], torch.tensor(y)[order], keys, engine=engine, block_size=size)
-        return svm(inputs)
+            svm.step(x[order], torch.tensor(y)[order], keys, engine=engine, block_size=size)
+        return svm(x)
 
     expected = scores(iterate, 1)  # one sample at a time, by the definition
-    for engine, gram in (
-        *((each, False) for each in (iterate, sweep, loop, small_sweep)),
-        (loop, True),
-    ):
-        assert scores(engine, block, gram) == pytest.approx(expected, abs=1e-8)
+    for engine in (iterate, sweep, loop):
+        assert scores(engine, block) == pytest.approx(expected, abs=1e-8)

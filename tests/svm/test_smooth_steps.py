@@ -10,8 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from fvsvm import FvsvmError, SVMClassifier
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.engines import iterate, small_sweep, sweep
-from fvsvm.svm.kernels.products import add_block, lanes_of, score_block
+from fvsvm.svm.engines import iterate, loop, sweep
 from tests.svm.test_steps import (
     ENGINES,
     TARGETS,
@@ -56,18 +55,18 @@ def by_autograd(loss, option):
     return np.concatenate(found)[:, :D], np.concatenate(found)[:, D] * 0.37
 
 
-@pytest.mark.parametrize(("engine", "space", "where"), ENGINES)
+@pytest.mark.parametrize(("engine", "where"), ENGINES)
 @pytest.mark.parametrize("option", [None, "multilabel"])
 @pytest.mark.parametrize("loss", SMOOTH)
-def test_engines_take_the_steps_of_a_one_sample_loop(loss, option, engine, space, where):
+def test_engines_take_the_steps_of_a_one_sample_loop(loss, option, engine, where):
     for count, block_size in ((3, 7), (3, 200), (1, 200)):  # the first alone has no decay
-        svm, inputs = build(loss, CANDIDATES[:count], space, option=option, bias_feature=0.37)
+        svm, inputs = build(loss, CANDIDATES[:count], option=option, bias_feature=0.37)
         labels = TARGETS if option else Y
         found = run_passes(svm, inputs, where, labels, engine=engine, block_size=block_size)
         assert_same(found, [each[: count * C] for each in by_autograd(loss, option)], 1e-10)
 
 
-@pytest.mark.parametrize("engine", [iterate, small_sweep])
+@pytest.mark.parametrize("engine", [iterate, loop, sweep])
 def test_float32_with_its_own_exponential_agrees_to_rounding(engine):
     svm, inputs = build("softmax", CANDIDATES, dtype=torch.float32, bias_feature=0.37)
     assert_same(run_passes(svm, inputs, engine=engine), by_autograd("softmax", None), 5e-6)
@@ -109,18 +108,3 @@ def test_a_candidate_that_overflows_does_not_disturb_the_others(engine):
 def test_a_squared_hinge_that_diverges_says_so():
     with pytest.raises(FvsvmError, match="diverged"):
         SVMClassifier(loss="squared_hinge", eta=1e4, max_epochs=9, **PLAIN).fit(X, Y)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("rows", "samples", "dimension"), [(1, 1, 1), (13, 37, 300), (12, 64, 64)])
-def test_tiled_products_are_numpys(rows, samples, dimension, dtype):
-    random, lanes = np.random.default_rng(0), lanes_of(np.dtype(dtype))
-    w, x = (random.standard_normal((n, dimension), dtype) for n in (rows, samples))
-    table, gram = np.full((rows, 64), np.nan, dtype), np.full((64, 64), np.nan, dtype)
-    score_block(w, x, lanes, table, gram)
-    np.testing.assert_allclose(table[:, :samples], w @ x.T, atol=1e-3)
-    np.testing.assert_allclose(gram[:samples, :samples], x @ x.T, atol=1e-3)
-    steps = random.standard_normal((64, rows), dtype).T
-    wanted = w + steps[:, :samples] @ x
-    add_block(w, steps, x, lanes)
-    np.testing.assert_allclose(w, wanted, atol=1e-3)

@@ -12,11 +12,11 @@ from sklearn.linear_model import SGDClassifier
 from fvsvm import FvsvmError
 from fvsvm.data.labels import Labels
 from fvsvm.svm.config import Candidate
-from fvsvm.svm.engines import iterate, loop, small_sweep, sweep
+from fvsvm.svm.engines import iterate, loop, sweep
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import LOSSES, ClassCounts
 from fvsvm.svm.sampler import draw, epoch_order
-from fvsvm.svm.weights import DenseWeights, GramWeights
+from fvsvm.svm.weights import Weights
 from tests.conftest import needs_cuda
 
 N, D, C, PASSES = 90, 12, 7, 2
@@ -30,15 +30,10 @@ TREE = (_groups[:, None] != _groups).sum(2).astype(np.uint8)
 PAPERS_LOSSES = "ovr", "mul", "rnk", "war"
 KINDS = [("ovr", math.inf), ("ovr", 3.0), ("mul", None), ("rnk", None), ("war", None)]
 ENGINES = [
-    (iterate, "dense", "cpu"),
-    (sweep, "dense", "cpu"),
-    (loop, "dense", "cpu"),
-    (small_sweep, "dense", "cpu"),
-    (iterate, "gram", "cpu"),
-    (sweep, "gram", "cpu"),
-    (loop, "gram", "cpu"),
-    pytest.param(iterate, "dense", "cuda", marks=needs_cuda),
-    pytest.param(iterate, "gram", "cuda", marks=needs_cuda),
+    (iterate, "cpu"),
+    (sweep, "cpu"),
+    (loop, "cpu"),
+    pytest.param(iterate, "cuda", marks=needs_cuda),
 ]
 
 
@@ -108,15 +103,15 @@ def textbook(loss, candidate, bias_feature, option=None):
     return w[:, :D], w[:, D] * bias_feature
 
 
-def build(loss, candidates, space="dense", dtype=torch.float64, option=None, **options):
+def build(loss, candidates, dtype=torch.float64, option=None, **options):
     rows, x = len(candidates) * C, torch.tensor(X, dtype=dtype)
-    weights = DenseWeights(rows, D, dtype) if space == "dense" else GramWeights(rows, x @ x.T)
+    weights = Weights(rows, D, dtype)
     counts = ClassCounts.of(Labels.of(TARGETS if option == "multilabel" else Y, range(C)))._replace(
         costs=torch.tensor(TREE) if option == "hierarchy" else None,
         replacement=option == "replacement",
     )
     svm = LinearSvm(LOSSES[loss], counts, candidates, weights, **options)
-    return svm, x if space == "dense" else torch.arange(N)
+    return svm, x
 
 
 def run_passes(svm, inputs, device="cpu", labels=Y, epochs=range(PASSES), **options):
@@ -129,10 +124,7 @@ def run_passes(svm, inputs, device="cpu", labels=Y, epochs=range(PASSES), **opti
 
 
 def weights_of(svm):
-    weights = svm.weights
-    if isinstance(weights, GramWeights):
-        return weights.coefficients.numpy() @ X, weights.bias.numpy()
-    return weights.matrix.numpy(), weights.bias.numpy()
+    return svm.weights.matrix.numpy(), svm.weights.bias.numpy()
 
 
 def assert_same(found, expected, tolerance=1e-11):
@@ -143,18 +135,18 @@ def assert_same(found, expected, tolerance=1e-11):
 
 @pytest.mark.parametrize("bias_feature", [0.0, 0.37])
 @pytest.mark.parametrize("decay", [0.0, 0.05])
-@pytest.mark.parametrize(("engine", "space", "where"), ENGINES)
+@pytest.mark.parametrize(("engine", "where"), ENGINES)
 @pytest.mark.parametrize(("loss", "beta"), KINDS)
-def test_engines_take_the_steps_of_table_1(loss, beta, engine, space, where, decay, bias_feature):
+def test_engines_take_the_steps_of_table_1(loss, beta, engine, where, decay, bias_feature):
     candidate = Candidate(0.21, decay, beta)
     for block_size in (1, 7, 32, 200):
-        svm, inputs = build(loss, [candidate], space, bias_feature=bias_feature)
+        svm, inputs = build(loss, [candidate], bias_feature=bias_feature)
         found = run_passes(svm, inputs, where, engine=engine, block_size=block_size)
         assert_same(found, textbook(loss, candidate, bias_feature))
 
 
 @pytest.mark.parametrize("candidate", [(0.21, 0.0, 3.3, False), (0.83, 0.05, 9.0, True)])
-@pytest.mark.parametrize(("engine", "space", "where"), ENGINES)
+@pytest.mark.parametrize(("engine", "where"), ENGINES)
 @pytest.mark.parametrize(
     ("loss", "option"),
     [
@@ -164,21 +156,18 @@ def test_engines_take_the_steps_of_table_1(loss, beta, engine, space, where, dec
         ("ovr", "replacement"),
     ],
 )
-def test_the_papers_options_with_a_fixed_or_decaying_step(
-    loss, option, engine, space, where, candidate
-):
+def test_the_papers_options_with_a_fixed_or_decaying_step(loss, option, engine, where, candidate):
     candidate, labels = Candidate(*candidate), TARGETS if option == "multilabel" else Y
     for block_size in (5, 200):
-        svm, inputs = build(loss, [candidate], space, option=option, bias_feature=0.37)
+        svm, inputs = build(loss, [candidate], option=option, bias_feature=0.37)
         found = run_passes(svm, inputs, where, labels, engine=engine, block_size=block_size)
         assert_same(found, textbook(loss, candidate, 0.37, option))
 
 
-@pytest.mark.parametrize("space", ["dense", "gram"])
 @pytest.mark.parametrize("loss", PAPERS_LOSSES)
-def test_dropping_a_candidate_does_not_disturb_the_others(loss, space):
+def test_dropping_a_candidate_does_not_disturb_the_others(loss):
     candidates = [Candidate(0.21, 0.0, 1.0), Candidate(0.83, 0.05, 4.0, decaying=True)]
-    svm, inputs = build(loss, candidates, space, bias_feature=0.1)
+    svm, inputs = build(loss, candidates, bias_feature=0.1)
     run_passes(svm, inputs, epochs=[0])
     svm.keep([1])
     assert_same(run_passes(svm, inputs, epochs=[1]), textbook(loss, candidates[1], 0.1))
@@ -194,20 +183,20 @@ def test_the_average_weighs_later_snapshots_more():
     np.testing.assert_allclose(svm.result.matrix, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize(("engine", "space", "where"), ENGINES)
+@pytest.mark.parametrize(("engine", "where"), ENGINES)
 @pytest.mark.parametrize("loss", PAPERS_LOSSES)
-def test_candidates_side_by_side_train_as_they_do_alone(loss, engine, space, where):
+def test_candidates_side_by_side_train_as_they_do_alone(loss, engine, where):
     candidates = [
         Candidate(0.21, 0.0, 1.0),
         Candidate(0.03, 0.1, math.inf),
         Candidate(1.1, 0.01, 4.0, decaying=True),
     ]
-    svm, inputs = build(loss, candidates, space, bias_feature=0.1)
+    svm, inputs = build(loss, candidates, bias_feature=0.1)
     alone = zip(*(textbook(loss, candidate, 0.1) for candidate in candidates), strict=True)
     assert_same(run_passes(svm, inputs, where, engine=engine), [np.concatenate(a) for a in alone])
 
 
-@pytest.mark.parametrize("engine", [iterate, sweep, loop, small_sweep])
+@pytest.mark.parametrize("engine", [iterate, sweep, loop])
 def test_strong_decay_does_not_overflow_float32(engine):
     candidate = Candidate(0.9, 1.0, math.inf)  # P would be 1e-90 at the end of one block
     svm, inputs = build("ovr", [candidate], dtype=torch.float32, bias_feature=0.1)
@@ -215,9 +204,8 @@ def test_strong_decay_does_not_overflow_float32(engine):
     assert_same(found, textbook("ovr", candidate, 0.1), 1e-4)
 
 
-@pytest.mark.parametrize("space", ["dense", "gram"])
-def test_scores_are_those_of_the_weights(space):
-    svm, inputs = build("war", [Candidate(0.1, 0.02)], space)
+def test_scores_are_those_of_the_weights():
+    svm, inputs = build("war", [Candidate(0.1, 0.02)])
     weight, bias = run_passes(svm, inputs)
     np.testing.assert_allclose(svm(inputs)[:, 0], X @ weight.T + bias, atol=1e-12)
 
@@ -282,7 +270,7 @@ def test_sparse_steps_are_added_across_column_tiles():
     inputs = torch.randn(20, 2500, generator=random, dtype=torch.float64)
     steps = torch.randn(800, 20, generator=random, dtype=torch.float64)
     steps *= torch.rand(800, 20, generator=random) < 0.01
-    weights = DenseWeights(800, 2500, torch.float64)
+    weights = Weights(800, 2500, torch.float64)
     torch.set_num_threads(1)
     weights.add(steps, inputs)
     torch.testing.assert_close(weights.matrix, steps @ inputs)

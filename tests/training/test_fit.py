@@ -1,4 +1,3 @@
-import math
 import os
 import signal
 from dataclasses import replace
@@ -9,11 +8,11 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
+from fvsvm.runtime.clock import Deadline
 from fvsvm.store.dataset import Splits
 from fvsvm.svm.config import JointSettings, OneVsRestSettings
-from fvsvm.training import fit, planner, spaces
+from fvsvm.training import fit, plan
 from fvsvm.training.config import Observers, SgdSettings
-from fvsvm.training.spaces import DenseSpace, GramSpace
 from tests.problems import blobs, dataset
 
 X, Y = blobs()
@@ -129,29 +128,23 @@ def test_the_logged_objective_is_equation_1():
 @pytest.mark.parametrize("batch_size", [1, 32])
 @pytest.mark.parametrize("loss", ["ovr", "mul", "rnk", "war"])
 def test_gram_space_gives_the_dense_model(loss, batch_size, monkeypatch, device):
-    fits = []
-    monkeypatch.setattr(planner, "_is_gram_cheaper", lambda *_: True)
-    for uses_gram in (False, True):
-        monkeypatch.setattr(planner, "gram_fits", lambda *_, answer=uses_gram: answer)
+    fits, data = [], dataset(*blobs(dimension=500))
+    parts = data.take(slice(250)), data.take(slice(250, None)), data
+    for short in (500, 0):
+        monkeypatch.setattr(plan, "SHORT", short)
         options = {"loss": loss, "batch_size": batch_size, "max_epochs": 3, "device": device}
-        fits.append(run(TRAIN, VAL, BOTH, weight_decay=0.01, average=True, **options))
-    assert [type(each.tuned.space) for each in fits] == [DenseSpace, GramSpace]
+        fits.append(run(*parts, weight_decay=0.01, average=True, **options))
+    assert [each.basis is None for each in fits] == [True, False]
     torch.testing.assert_close(fits[0][:2], fits[1][:2], rtol=0, atol=1e-10)
+    torch.testing.assert_close(*(each.tuned.plain() for each in fits), rtol=0, atol=1e-10)
 
 
-def test_gram_space_is_chosen_for_few_long_vectors_and_much_work(monkeypatch):
-    def space(dimension, passes, eta=0.1, seconds=math.inf):
-        sgd = SgdSettings(eta=eta, max_epochs=passes, refit=False, precondition="none")
-        data = dataset(*blobs(600, 50, dimension))
-        splits = Splits(data.take(slice(500)), data.take(slice(500, None)))
-        where = {"seed": 0, "device": torch.device("cpu"), "seconds": seconds}
-        plan = planner.make_plan(splits, JointSettings("mul"), sgd, **where)
-        return GramSpace if plan.uses_gram else DenseSpace
-
-    assert space(1024, 50) is space(1024, 2, "auto") is GramSpace
-    assert space(1024, 1) is space(60, 50) is space(1024, 50, seconds=1e-9) is DenseSpace
-    monkeypatch.setattr(spaces, "total_memory", lambda: 4 * 600**2)
-    assert space(1024, 50) is DenseSpace
+def test_a_gram_matrix_that_would_take_the_whole_budget_is_not_made(monkeypatch):
+    monkeypatch.setattr(fit, "gram_seconds", lambda *_: 100)
+    given = Splits(dataset(*blobs(20, 2, 4100))), JointSettings("mul"), SgdSettings(max_epochs=2)
+    where = {"seed": 0, "device": torch.device("cpu")}
+    fits = [fit.fit(*given, **where, deadline=Deadline.after(each)) for each in (100, 900)]
+    assert [each.basis is None for each in fits] == [True, False]
 
 
 def test_a_hierarchy_widens_the_margins_of_the_joint_losses_alone():

@@ -12,12 +12,10 @@ from fvsvm.store.dataset import Splits
 from fvsvm.svm.config import Candidate, JointSettings, OneVsRestSettings
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.training import folds as folds_module
-from fvsvm.training import planner, spaces
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.fit import fit
-from fvsvm.training.pruning import Curve, Pruner, StoppingRule
-from fvsvm.training.spaces import DenseSpace
-from fvsvm.training.trial import Trial
+from fvsvm.training.spaces import Space
+from fvsvm.training.stopping import Curve, Race, StoppingRule
 from tests.problems import blobs, dataset, unencoded
 
 X, Y = blobs(1600, 12, 40, signal=0.4)
@@ -66,15 +64,6 @@ def test_poor_candidates_are_dropped_early():
     assert max(map(best, dropped)) < max(map(best, curves))
 
 
-def test_the_grid_grows_until_the_winner_is_inside_it():
-    # One huge dimension of noise sets the norm, so the others need steps far above the middle.
-    x = np.c_[X, np.random.default_rng(1).normal(size=1600) * 0.3]
-    x[::600, -1] = 300
-    found = run(x, loss="mul", average=False, min_delta=0.01)
-    etas = [curve["eta"] for curve in found.curves["search"]]
-    assert max(etas[:4]) < found.selected["eta"] < max(etas)
-
-
 @pytest.mark.parametrize("loss", ["ovr", "war"])
 @pytest.mark.parametrize("scale", [0.01, 100])
 @pytest.mark.parametrize("settings", [{"weight_decay": "auto"}, {"precondition": "auto"}])
@@ -84,26 +73,11 @@ def test_scaling_the_input_changes_nothing(scale, loss, settings):
     assert scaled.calibration == pytest.approx(plain.calibration)
 
 
-def test_a_small_memory_budget_runs_rounds_and_finds_the_same_model(monkeypatch):
-    whole, sizes, start = run(), [], Trial.start
-    monkeypatch.setattr(Trial, "start", lambda trial, c: sizes.append(len(c)) or start(trial, c))
-    monkeypatch.setattr(
-        spaces, "search_bytes", lambda _: 2 * 3 * 12 * 40 * 8
-    )  # three copies of two
-    torch.testing.assert_close(run()[:2], whole[:2])
-    assert max(sizes) == 2 < len(sizes)
-
-
-@pytest.mark.parametrize("val", [VAL, None])
-def test_a_large_set_is_searched_on_a_subsample_and_trained_whole(val, monkeypatch, caplog):
-    caplog.set_level(logging.INFO, "fvsvm")
-    monkeypatch.setattr(folds_module, "SEARCH_SAMPLES", 200)
-    monkeypatch.setattr(folds_module, "_SEARCH_PER_CLASS", 5)
-    found = run(val=val)
-    assert "Searching on 200 of the 600" in caplog.text
-    selected = dict(found.selected)
-    alone = run(val=None, max_epochs=selected.pop("epochs"), early_stopping=False, **selected)
-    torch.testing.assert_close(alone.weight, found.weight)
+def test_a_sample_of_a_large_validation_set_judges_and_all_of_it_is_reported(monkeypatch):
+    monkeypatch.setattr(folds_module, "_JUDGES", (100, 100))
+    fitted = run()
+    assert 100 <= len(fitted.validation.data) <= 100 + 12
+    assert len(val_guesses(fitted)) == len(VAL)
 
 
 @pytest.mark.parametrize(("val", "said"), [(None, "No"), (VAL[:9], "Too few")])
@@ -141,61 +115,69 @@ def test_no_group_straddles_a_fold_and_every_class_trains_in_each(seed):
         assert set(fold.train.labels.values) == set(labels)
 
 
-def test_a_slow_candidate_is_judged_by_its_rivals_at_the_same_stage():
-    pruner = Pruner(StoppingRule(max_epochs=999, patience=40), samples=10**6, head_start=0)
-    pruner.curves = fast, slow, poor = [Curve(Candidate(eta)) for eta in (1.0, 0.25, 1.0)]
-    for values in [(0.3, 0.2, 0.2), (0.6, 0.25, 0.25), (0.7, 0.28, 0.28), (0.8, 0.3, 0.3)]:
-        for curve, value in zip(pruner.curves, values, strict=True):
-            pruner.note(curve, value, None)
-    for curve in pruner.curves:
-        pruner.retire(curve)
-    assert (fast.ended, slow.ended, poor.ended) == (None, None, "dropped")
+def race_of(*curves, samples=10**6, patience=2, **rule):
+    """Run a race on given curves. The first is the best guess."""
+    race = Race(StoppingRule(max_epochs=999, patience=patience, **rule), samples)
+    race.curves = [Curve(Candidate(1.0)) for _ in curves]
+    for values in zip(*curves, strict=True):
+        running = [pair for pair in zip(race.curves, values, strict=True) if not pair[0].ended]
+        for curve, value in running:
+            race.note(curve, value)
+        for curve, _ in running:
+            race.retire(curve)
+    return race
 
 
-@pytest.mark.parametrize(("patience", "passes"), [(5, 4), (40, 4), (500, 50)])
+def test_a_candidate_stays_while_its_pace_could_bring_it_to_the_lead():
+    race = race_of([0.4, 0.5, 0.53, 0.54], [0.2, 0.4, 0.48, 0.52], [0.35, 0.4, 0.6, 0.7])
+    assert [(each.ended, len(each.values)) for each in race.curves] == [
+        (None, 4),
+        (None, 4),
+        ("dropped", 2),
+    ]
+
+
+@pytest.mark.parametrize(("patience", "passes"), [(3, 2), (40, 20)])
 def test_a_longer_patience_gives_a_slow_starter_more_passes(patience, passes):
-    pruner = Pruner(StoppingRule(max_epochs=999, patience=patience), samples=10**6, head_start=0)
-    pruner.curves = ahead, behind = [Curve(Candidate(1.0)), Curve(Candidate(1.0))]
-    while not behind.ended:
-        pruner.note(ahead, 0.9, None)
-        pruner.note(behind, 0.1, None)
-        pruner.retire(behind)
+    behind = race_of([0.9] * 30, [0.1] * 30, patience=patience).curves[1]
     assert (behind.ended, len(behind.values)) == ("dropped", passes)
 
 
-@pytest.mark.parametrize(("head_start", "leader"), [(0, 1), (0.5, 1), (1, 0)])
-def test_a_rival_must_overcome_the_first_candidates_head_start(head_start, leader):
-    pruner = Pruner(StoppingRule(max_epochs=999, patience=9), samples=100, head_start=head_start)
-    pruner.curves = [Curve(Candidate(eta)) for eta in (1.0, 3.0)]
-    for curve, value in zip(pruner.curves, (0.5, 0.54), strict=True):  # the standard error is 0.05
-        pruner.note(curve, value, None)
-    assert pruner.leader() is pruner.curves[leader]
+@pytest.mark.parametrize(
+    ("samples", "value", "leader"), [(100, 0.52, 0), (100, 0.53, 1), (1000, 0.501, 1)]
+)
+def test_among_few_samples_a_rival_must_lead_by_half_a_standard_error(samples, value, leader):
+    race = race_of([0.5], [value], samples=samples)
+    assert race.leader() is race.curves[leader]
+
+
+@pytest.mark.parametrize(("accuracy", "ended"), [(0.3, "patience"), (0.95, None)])
+def test_a_gain_counts_by_its_share_of_the_errors_that_were_left(accuracy, ended):
+    race = race_of([accuracy, accuracy + 0.002], patience=1, min_share=0.005)
+    assert (race.curves[0].ended, race.curves[0].best_epoch) == (ended, 2)
 
 
 def test_dropping_candidates_changes_the_block_size_but_not_the_steps(monkeypatch):
-    monkeypatch.setattr(planner, "gram_fits", lambda *_: False)
-    monkeypatch.setattr(DenseSpace, "rows_at_a_time", lambda _: 64)
+    monkeypatch.setattr(Space, "rows_at_a_time", lambda _: 64)
     monkeypatch.setattr(LinearSvm, "block_size", lambda svm: 40 + len(svm.candidates))
-    found = run().curves["search"]
+    found = run(batch_size=1).curves["search"]
     assert len({len(curve["metric"]) for curve in found}) > 2
     monkeypatch.setattr(LinearSvm, "block_size", lambda _: 48)
-    assert found == run().curves["search"]
+    assert found == run(batch_size=1).curves["search"]
 
 
 def test_a_round_frees_its_weights_without_the_cycle_collector(monkeypatch):
-    made, alive, zero_weights = [], [], DenseSpace.zero_weights
+    made, alive, zero_weights = [], [], Space.zero_weights
 
     def watched(self, rows):
         alive.append(sum(each() is not None for each in made))
         made.append(weakref.ref(weights := zero_weights(self, rows)))
         return weights
 
-    monkeypatch.setattr(DenseSpace, "zero_weights", watched)
-    monkeypatch.setattr(spaces, "search_bytes", lambda _: 1)
+    monkeypatch.setattr(Space, "zero_weights", watched)
     gc.disable()
     try:
-        run(loss="mul", max_epochs=1)
+        run(val=None, loss="mul", max_epochs=1)
     finally:
         gc.enable()
-    assert len(alive) > 3
-    assert not any(alive)
+    assert alive == [0, 1, 2, 3, 4, 0]  # five folds, and the final weights

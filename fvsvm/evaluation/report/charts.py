@@ -64,9 +64,7 @@ def fit_view(curves: dict[str, Any], channel: dict[str, Any]) -> View:
     search, final = curves["search"], curves["final"]
     view: View = curves | {"channel": channel}
     if final:
-        # A search on a thinned set has curves that do not compare with the final one.
-        compares = search and search[curves["winner"]]["metric"][:1] == final["metric"][:1]
-        others = [each for n, each in enumerate(search) if compares and n != curves["winner"]]
+        others = [each for n, each in enumerate(search) if n != curves["winner"]]
         own, *rivals = (
             [value and 100 * value for value in entry["metric"]] for entry in (final, *others)
         )

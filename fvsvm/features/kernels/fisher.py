@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvsvm.features.kernels import simd
 from fvsvm.features.kernels.shortlist import RUN
+from fvsvm.runtime import simd
 
 _LANES = 8  # values of a gradient at a time. Moments come in whole runs
 _WEIGHT, _MEAN, _VARIANCE = range(3)  # as in `GRADIENTS`

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm.features.kernels import simd
 from fvsvm.features.kernels.panels import Panels, multiply
 from fvsvm.features.kernels.shortlist import (
     ROWS,
@@ -22,6 +21,7 @@ from fvsvm.features.kernels.shortlist import (
     product_error,
     round_powers,
 )
+from fvsvm.runtime import simd
 from fvsvm.runtime.compute import HAS_AVX2
 
 _CHUNK = 8 * ROWS  # descriptors whose log-densities stay in the nearest caches

@@ -7,7 +7,7 @@ that other noise would give slightly other descriptors.
 
 import numpy as np
 
-from fvsvm.features.kernels import simd
+from fvsvm.runtime import simd
 from fvsvm.runtime.compute import kernel
 
 _RUN = 32  # rows or columns that are summed at once

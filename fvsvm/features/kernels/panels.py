@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fvsvm.features.kernels import simd
 from fvsvm.features.kernels.shortlist import ROWS, RUN
+from fvsvm.runtime import simd
 from fvsvm.runtime.compute import HAS_AVX512, kernel
 
 _SMALL_MATRIX = 1 << 17  # bytes that stay in cache while all panels take one tile of rows

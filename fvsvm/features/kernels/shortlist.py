@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm.features.kernels import simd
+from fvsvm.runtime import simd
 
 RUN = 16  # values that are worked on at once. Rows of powers and of log-densities hold whole runs
 ROWS = 6  # of a tile of sums, which then takes 3/4 of the registers

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fvsvm.features.kernels import simd
+from fvsvm.runtime import simd
 from fvsvm.runtime.compute import helper, kernel
 
 # Copied from `descriptors/sift.py`: Numba's cache would miss a change to another file's constant.

@@ -1,10 +1,9 @@
 """Per-sample SGD for the CPU, with a compiled ``rule`` for each hinge loss.
 
-A step adds a multiple of a row of ``source`` to a row of ``table``. That serves three uses:
+A step adds a multiple of a row of ``source`` to a row of ``table``. That serves two uses:
 
 - the one-sample loop, where ``table`` is W and ``source`` the block's vectors;
-- the sweep, where ``table`` is the block's scores and ``source`` its Gram matrix;
-- the loop in Gram space, where they are the scores and the Gram matrix of all N samples.
+- the sweep, where ``table`` is the block's scores and ``source`` its Gram matrix.
 
 The joint losses take a block sample by sample. One-vs-rest takes it class by class, since no class
 depends on another: a row of ``table`` then stays in cache, and threads can share out the classes.
@@ -24,6 +23,7 @@ MIXERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 _u = np.uint64
 _GOLDEN, _MIXER_1, _MIXER_2 = _u(GOLDEN), _u(MIXERS[0]), _u(MIXERS[1])
+_TILE = 1024  # columns of a block that stay in cache while all its steps are added
 _POSITIVE, _IGNORED = -1, 1 << DRAW_BITS  # below and above all draws
 
 
@@ -37,9 +37,8 @@ class Work(NamedTuple):
     classes: np.ndarray  # the classes c to work on, for a rule that goes class by class
     class_count: int  # C
     holds_scores: bool  # whether `table` holds scores, and not W
-    table: np.ndarray  # (M·C, B or N or D); updated
+    table: np.ndarray  # (M·C, B or D); updated
     source: np.ndarray  # the vectors or their Gram matrix, with the columns of `table`
-    positions: np.ndarray  # (B,): each sample's row of `source`, and column of scores and steps
     steps: np.ndarray  # receives the steps if `table` holds scores; otherwise one row of scratch
     bias: np.ndarray  # (M·C,); updated
     bias_gain: float  # the square of the bias's constant feature
@@ -52,19 +51,6 @@ class Work(NamedTuple):
     costs: np.ndarray  # (C, C): Δ; no rows for the flat cost
     draws: np.ndarray  # (B,): scratch for the samples' draws for one class
     score_count: np.ndarray  # (1,): counts the scores that the rule asks for
-
-    def part(self, start: int, stop: int) -> "Work":
-        """Return the work for samples ``start`` to ``stop``, whose positions then count from 0."""
-        count = len(keys := self.keys[start:stop])
-        return self._replace(
-            positions=self.positions[:count],
-            eta=self.eta[start:stop] if len(self.eta) > 1 else self.eta,
-            decay=self.decay[start : stop + 1],
-            labels=self.labels[start:stop],
-            label_matrix=self.label_matrix[start:stop],
-            keys=keys,
-            draws=self.draws[:count],
-        )
 
 
 # The helpers allocate nothing, so their kernels skip the costly reference counts (`_nrt=False`).
@@ -121,10 +107,7 @@ def _score(work: Work, i: int, m: int, c: int) -> float:
     """Return w_c · x_i + b_c, after all the steps so far."""
     row = m * work.class_count + c
     work.score_count[0] += 1
-    if work.holds_scores:
-        score = work.table[row, work.positions[i]]
-    else:
-        score = _dot(work.table[row], work.source[i])
+    score = work.table[row, i] if work.holds_scores else _dot(work.table[row], work.source[i])
     if len(work.decay):
         score *= work.decay[i, row]
     return score + work.bias[row]
@@ -147,22 +130,22 @@ def _eta(work: Work, i: int, row: int) -> float:
 @helper
 def _score_change(work: Work, i: int, m: int, c: int) -> float:
     """Return how far one step on sample i moves its own score for class c."""
-    x = work.source[work.positions[i]]
-    norm = x[work.positions[i]] if work.holds_scores else _dot(x, x)
+    x = work.source[i]
+    norm = x[i] if work.holds_scores else _dot(x, x)
     return _eta(work, i, m * work.class_count + c) * (norm + work.bias_gain)
 
 
 @helper
 def _step(work: Work, i: int, m: int, c: int, coefficient: float) -> None:
     """Add η · coefficient · x_i to w_c. If ``table`` holds scores, W follows from ``steps``."""
-    row, position = m * work.class_count + c, work.positions[i]
+    row = m * work.class_count + c
     step = _eta(work, i, row) * coefficient
     work.bias[row] += work.bias_gain * step
     if len(work.decay):
         step /= work.decay[i + 1, row]
     if work.holds_scores:
-        work.steps[row, position] += step
-    _add_scaled(work.table[row], work.table.dtype.type(step), work.source[position])
+        work.steps[row, i] += step
+    _add_scaled(work.table[row], work.table.dtype.type(step), work.source[i])
 
 
 @helper
@@ -259,7 +242,7 @@ def _war(work: Work, i: int, m: int) -> tuple[int, float]:
 def _run_joint(rule: Callable[[Work, int, int], tuple[int, float]], work: Work) -> None:
     """Step each sample's own class up, and the rival that ``rule`` picks down."""
     for m in work.candidates:
-        for i in range(len(work.positions)):
+        for i in range(len(work.keys)):
             rival, weight = rule(work, i, m)
             if weight:
                 _step(work, i, m, work.labels[i], weight)
@@ -280,3 +263,15 @@ def run_rnk(work: Work) -> None:
 @kernel(_nrt=False)
 def run_war(work: Work) -> None:
     _run_joint(_war, work)
+
+
+@kernel()
+def add_sparse_product(matrix: np.ndarray, steps: np.ndarray, x: np.ndarray) -> None:
+    """Compute ``matrix += steps @ x``, skipping the steps that are zero."""
+    rows, samples = np.nonzero(steps)
+    # Tiles pay off when a row of x is used again; otherwise whole rows stream better.
+    tile = _TILE if len(rows) > 2 * len(x) else matrix.shape[1]
+    for start in range(0, matrix.shape[1], tile):
+        for n in range(len(rows)):
+            row, i, span = rows[n], samples[n], slice(start, start + tile)
+            _add_scaled(matrix[row, span], steps[row, i], x[i, span])

@@ -125,7 +125,7 @@ def _run(rule: Callable[[Work, int, np.ndarray], None], work: Work) -> None:
     for m in work.candidates:
         rows = slice(m * work.class_count, (m + 1) * work.class_count)
         bias = work.bias[rows]
-        for i in range(len(work.positions)):
+        for i in range(len(work.keys)):
             values = work.steps[i if work.holds_scores else 0][rows]  # scores, then A, then U
             if work.holds_scores:
                 _score_by_steps(work, i, rows, values)
@@ -148,7 +148,7 @@ def _run(rule: Callable[[Work, int, np.ndarray], None], work: Work) -> None:
                     values[c] /= after[c]
             if not work.holds_scores:
                 _step_weights(work.table[rows], work.source[i], values)
-    work.score_count[0] += len(work.candidates) * work.class_count * len(work.positions)
+    work.score_count[0] += len(work.candidates) * work.class_count * len(work.keys)
 
 
 @kernel(_nrt=False)

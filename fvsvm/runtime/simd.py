@@ -20,8 +20,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fvsvm.runtime import compute
 
 # The files that kernels of other files call.
-_SHARED = "simd.py", "panels.py", "shortlist.py"
-_CHECKSUM = zlib.crc32(b"".join(pkgutil.get_data(__name__, name) or b"" for name in _SHARED))
+_SHARED = "runtime/simd.py", "features/kernels/panels.py", "features/kernels/shortlist.py"
+_SOURCE = b"".join(pkgutil.get_data("fvsvm", name) or b"" for name in _SHARED)
+_CHECKSUM = zlib.crc32(_SOURCE, compute.HAS_AVX512)
 _INDEX = ir.IntType(32)
 LINE = 64  # bytes. NumPy aligns to 16, and a load that straddles two cache lines costs double
 
@@ -29,7 +30,8 @@ LINE = 64  # bytes. NumPy aligns to 16, and a load that straddles two cache line
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a function that uses these vectors. NaN keeps its meaning, and sums their order.
 
-    Numba's cache would miss a change to a shared file, so their checksum is in the cached name.
+    Numba's cache would miss a change to a shared file or to ``HAS_AVX512``, so their checksum is in
+    the cached name.
     """
     function.__qualname__ += f"_{_CHECKSUM:08x}"
     return compute.kernel(fastmath={"contract"}, **options)(function)
@@ -101,10 +103,10 @@ def _address(context: Any, builder: Any, signature: Any, given: Any, kind: Any) 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, at: Any, count: Any) -> Any:
-    """Load ``count`` values from index ``at``. The ``count`` must be a constant."""
-    if array.layout != "C" or not isinstance(count, types.IntegerLiteral):
+    """Load ``count`` values from index ``at``. The ``count`` is a constant, or a tuple so long."""
+    if array.layout != "C" or not isinstance(count, types.IntegerLiteral | types.UniTuple):
         return None
-    vector = Vector(array.dtype, count.literal_value)
+    vector = Vector(array.dtype, getattr(count, "literal_value", 0) or len(count))
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return builder.load(_address(context, builder, signature, given, vector), align=1)
@@ -196,6 +198,8 @@ def _define(operations: tuple[Any, ...], instruction: str) -> None:
 _define((operator.add, operator.iadd), "add")
 _define((operator.sub, operator.isub), "sub")
 _define((operator.mul, operator.imul), "mul")
+_define((operator.lshift,), "shl")
+_define((operator.rshift,), "ashr")
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
@@ -343,12 +347,12 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         is_whole = isinstance(vector.dtype, types.Integer)
+        is_wider = wanted.dtype.bitwidth > vector.dtype.bitwidth
         if isinstance(wanted.dtype, types.Integer):
-            change = builder.trunc if is_whole else builder.fptosi
+            change = (builder.sext if is_wider else builder.trunc) if is_whole else builder.fptosi
         elif is_whole:
             change = builder.sitofp
         else:
-            is_wider = wanted.dtype.bitwidth > vector.dtype.bitwidth
             change = builder.fpext if is_wider else builder.fptrunc
         return change(given[0], context.get_value_type(wanted))
 

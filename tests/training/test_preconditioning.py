@@ -1,4 +1,4 @@
-"""Preconditioning, the quick search, the race of the losses, and decay that is not asked for."""
+"""Preconditioning, and the decay that the ranking losses get unasked."""
 
 import numpy as np
 import pytest
@@ -7,17 +7,12 @@ from sklearn.datasets import load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import cross_val_score
-from sklearn.neighbors import NearestCentroid
 
 from fvsvm import SVMClassifier
-from fvsvm.runtime.checkpoints import Checkpoints
-from fvsvm.store.dataset import Splits
-from fvsvm.svm.config import AutoSettings
-from fvsvm.training import fit, spaces
-from fvsvm.training.config import SgdSettings
+from fvsvm.training import spaces
 from fvsvm.training.preconditioner import WithinClassScatter, _sample
 from fvsvm.training.trial import Trial
-from tests.problems import blobs, dataset, several_labels
+from tests.problems import blobs, dataset
 
 X, Y = blobs(3000, 8, 40, signal=0.45)
 RANDOM = np.random.default_rng(1)
@@ -92,25 +87,10 @@ def test_columns_of_faint_noise_are_not_blown_up():
     assert svm.selected_["precondition"] == "whiten"
 
 
-@pytest.mark.parametrize("classes", [40, 100])
-def test_isotropic_noise_gets_the_accuracy_of_the_class_means(classes):
-    x, y = blobs(100 * classes, classes, 256, signal=0.25)
-    ideal = accuracy(NearestCentroid(), x, y, 20 * classes)
-    assert 0.5 < ideal < 0.9
-    assert accuracy(classifier(), x, y, 20 * classes) > ideal - 0.02
-
-
-def test_the_smallest_steps_give_the_class_means_after_one_pass():
-    x, y = blobs(3000, 100, 128, signal=0.4)
-    model = classifier(eta=1e-8, beta="all", precondition="whiten", max_epochs=1)
-    weights = model.set_params(early_stopping=False).fit(x, y).coef_
-    means = NearestCentroid().fit(x - x.mean(0), y).centroids_
-    assert np.corrcoef(weights.ravel(), means.ravel())[0, 1] > 0.999
-
-
 def test_noise_that_is_alike_in_all_directions_is_hardly_whitened():
-    factors = WithinClassScatter.of(dataset(*blobs(150, 5, 100))).preconditioner("whiten").factors
-    assert factors.min() > 0.95  # where the sample's own variances differ a hundredfold
+    spectrum = WithinClassScatter.of(dataset(*blobs(150, 5, 100))).spectrum("whiten")
+    factors = spectrum.preconditioner().factors
+    assert factors.max() < 1.3 * factors.min()  # the sample's own variances differ a hundredfold
 
 
 @pytest.mark.parametrize("given", [{"eta": 0.1}, {"weight_decay": 0.01}, {"fit_intercept": False}])
@@ -122,7 +102,7 @@ def test_given_settings_are_meant_for_the_vectors_as_they_are(given):
 @pytest.mark.parametrize("kind", ["whiten", "standardize"])
 def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
     x, settings = with_nuisance(X)[:300], {"eta": 0.05, "max_epochs": 3, "early_stopping": False}
-    scales, v, factors = WithinClassScatter.of(dataset(x, Y[:300])).preconditioner(kind)
+    scales, v, factors = WithinClassScatter.of(dataset(x, Y[:300])).spectrum(kind).preconditioner()
     matrix = (scales[:, None] * (torch.eye(40) + v * (factors - 1) @ v.T)).numpy()
     settings["metric"] = "top1"  # or each one's own folds would shift its bias
     folded = classifier(precondition=kind, **settings).fit(x, Y[:300])
@@ -142,7 +122,7 @@ def test_no_validation_sample_shapes_its_own_preconditioner(monkeypatch):
 
     def watched(data, *more):
         spread = of(data, *more)
-        seen[spread.preconditioner("whiten").factors[0].item()] = data.ids
+        seen[spread.spectrum("whiten").preconditioner().factors[0].item()] = data.ids
         return spread
 
     def checked(trial):
@@ -154,7 +134,7 @@ def test_no_validation_sample_shapes_its_own_preconditioner(monkeypatch):
     overlaps = []
     monkeypatch.setattr(WithinClassScatter, "of", watched)
     monkeypatch.setattr(Trial, "begin_epoch", checked)
-    classifier(precondition="whiten", max_epochs=1).fit(with_nuisance(X)[:300], Y[:300])
+    classifier(loss="ovr", precondition="whiten", max_epochs=1).fit(with_nuisance(X)[:300], Y[:300])
     assert len(overlaps) >= 5
     assert not any(overlaps)
 
@@ -171,53 +151,6 @@ def test_partial_fit_goes_on_under_the_preconditioner_of_fit():
     for rows in np.split(np.arange(100, 2000), 4):
         svm.partial_fit(x[rows], Y[rows]).set_params(weight_decay=1e-6)
     assert svm.score(x[2000:], Y[2000:]) > before + 0.04
-
-
-def race(x, y, checkpoints=None, **settings):
-    data = dataset(x, y)
-    return fit.fit(
-        Splits(data.take(slice(300)), data.take(slice(300, None))),
-        AutoSettings("auto"),
-        SgdSettings(**settings),
-        seed=0,
-        device=torch.device("cpu"),
-        checkpoints=Checkpoints(checkpoints),
-    )
-
-
-@pytest.mark.parametrize("precondition", ["auto", "none"])
-def test_the_best_loss_wins_and_gives_the_same_model_alone(precondition):
-    found = race(X, Y, precondition=precondition, max_epochs=12)
-    curves, selected = found.curves["search"], dict(found.selected)
-    assert len({curve["loss"] for curve in curves}) == 6
-    assert selected["loss"] == max(curves, key=lambda curve: max(curve["metric"]))["loss"]
-    selected |= {"max_epochs": selected.pop("epochs"), "beta": selected["beta"] or "auto"}
-    alone = classifier(early_stopping=False, dtype="float32", **selected).fit(X[:300], Y[:300])
-    np.testing.assert_allclose(alone.coef_, found.weight, atol=1e-4)
-
-
-def test_several_labels_race_only_the_losses_that_take_them():
-    found = race(*several_labels(600))
-    curves = found.curves["search"]
-    assert {curve["loss"] for curve in curves} == {"ovr", "softmax", "squared_hinge"}
-    assert min(max(curve["metric"]) for curve in curves) > 0.9
-
-
-def test_a_race_that_is_stopped_in_a_later_loss_resumes(monkeypatch, tmp_path):
-    whole, end = race(X * UNITS, Y), Trial.end_epoch
-
-    def stopping(trial):
-        if trial.pruner.curves[-1].candidate.loss == "mul" and trial.epoch == 1:
-            raise KeyboardInterrupt
-        return end(trial)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trial, "end_epoch", stopping)
-        with pytest.raises(KeyboardInterrupt):
-            race(X * UNITS, Y, tmp_path)
-    resumed = race(X * UNITS, Y, tmp_path)
-    assert torch.equal(resumed.weight, whole.weight)
-    assert resumed.curves == whole.curves
 
 
 @pytest.mark.parametrize(
