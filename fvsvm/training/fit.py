@@ -165,10 +165,10 @@ def fit(
 
     validation = retrying(space, lambda: _validation_scores(space, on_folds, weights, whole))
     calibration, shift = _calibrate(validation)
-    # `partial_fit` takes one sample's share of a step, and has no use for Gram space's whitening.
+    # `partial_fit` takes single steps, and the best guess is the longest that it can trust there.
     going_on = candidate if candidate.eta else grid[0]
-    if sgd.batch_size == "auto":
-        going_on = going_on._replace(eta=going_on.eta / plan.batch_size)
+    if sgd.batch_size == "auto" and plan.batch_size > 1:
+        going_on = going_on._replace(eta=min(going_on.eta, grid[0].eta) / plan.batch_size)
     stream = Stream(
         seed,
         epochs,

@@ -206,8 +206,7 @@ class Solver:
             return [Block(slice(0, 0), ends_with_snapshot=False)]
         unit, between = self.svm.block_size(), _SNAPSHOT_SAMPLES
         size = unit * max(self.space.rows_at_a_time() // unit, 1) if self._is_exact else unit
-        is_brief = plan.is_update or plan.sgd.precondition != "none" or not self._is_exact
-        if plan.sgd.average and is_brief:
+        if plan.sgd.average and (plan.is_update or not self._is_exact):
             between = min(math.ceil(count / _SNAPSHOTS), between)
         between = plan.batch_size * max(between // plan.batch_size, 1)
         for first in range(0, count, between):

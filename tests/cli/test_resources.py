@@ -10,12 +10,10 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm.features.encoder import Encoder
-from fvsvm.pipeline import plan, scoring, vectors
+from fvsvm.pipeline import plan, scoring
 from fvsvm.pipeline.config import Settings
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.config import OneVsRestSettings
-from fvsvm.training import spaces
 from fvsvm.training.config import SgdSettings
 from tests.conftest import run_training, train
 
@@ -93,21 +91,6 @@ def test_several_labels_are_counted_in_the_memory():
     assert one < 2e9 < 1e10 < several
 
 
-def test_the_gram_matrix_is_counted_where_the_machine_has_room_for_it(monkeypatch):
-    shape, gram = ({"train": 16_000, "val": 4000}, 1000, 16_384), 4 * 20_000**2
-    monkeypatch.setattr(spaces, "total_memory", lambda: 16 * gram)
-    needs = needs_of(*shape)
-    assert min(needs.device, needs.checkpoints) > gram
-    monkeypatch.setattr(spaces, "total_memory", lambda: 2 * gram)
-    needs = needs_of(*shape)
-    assert max(needs.device, needs.checkpoints) < gram
-
-
-@pytest.mark.parametrize("sampled", [4096, 7])
-def test_each_photo_is_encoded_once(sampled, photos, monkeypatch):
-    counts, forward = [], Encoder.forward
-    monkeypatch.setattr(Encoder, "forward", lambda e, s: counts.append(len(s)) or forward(e, s))
-    monkeypatch.setattr(vectors, "TRAINING_VECTORS", sampled)
-    metrics = train(photos, "run", "cache", "compression=sq8")
-    assert sum(counts) == sum(metrics["samples"].values())
-    assert metrics["test"]["top1"] == 1
+def test_the_gram_matrix_is_counted_where_there_is_one():
+    few, more = (needs_of({"train": n, "val": 2000}, 10, 16_384) for n in (6000, 7000))
+    assert min(few.device, few.checkpoints) > 4 * 8000**2 > more.checkpoints

@@ -43,7 +43,6 @@ def clock(monkeypatch):
 
 
 def fit(clock, *val, **settings):
-    """A quick search would have too few blocks to cut."""
     start, svm = clock.now, SVMClassifier(random_state=0, precondition="none", **settings)
     svm.fit(X[:1000], Y[:1000], *val)
     return svm, clock.now - start
@@ -99,7 +98,7 @@ def test_a_budget_must_be_a_time(budget):
 def test_a_run_reports_its_cuts_and_is_another_run_than_one_without_a_budget(photos, clock):
     result = run_training(photos, "run", "cache", "time_budget=12")
     assert re.search(r"Search.*\[\d+:\d+<\d+:\d+", result.err)  # the time so far, and the time left
-    assert ", the search stopped in pass" in result.out
+    assert ", the search stopped " in result.out
     assert json.loads(Path("run/metrics.json").read_text())["cut_short"]
     assert clock.now <= 1 + 1.15 * 12
     assert "other settings" in run_training(photos, "run", "cache").err

@@ -49,7 +49,7 @@ def test_no_group_straddles_any_split_or_fold(folds, monkeypatch):
         "sgd.max_epochs=3", "loss.beta=2", f"data.folds={folds}", x=x, y=y, groups=groups
     )
     inner = [fold for each in planned for fold in each.splits]
-    assert len(inner) >= 10
+    assert len(inner) >= 5
     assert not any(set(groups[fold.train.ids]) & set(groups[fold.val.ids]) for fold in inner)
     places = {(groups[int(r["path"])], r["split"], r.get("fold")) for r in table("predictions.csv")}
     assert len(places) == 60

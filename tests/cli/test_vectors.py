@@ -35,7 +35,7 @@ def test_the_printed_overrides_give_the_same_model_with_no_search(settings):
     overrides = found["printed"].partition("Selected")[2].partition("\n")[0].split()
     again = results("train", "again", *settings[:1], *overrides)
     assert not json.loads(Path("again/curves.json").read_text())["search"]
-    assert again["selected"] == found["selected"]
+    assert again["selected"] == {k: v for k, v in found["selected"].items() if k != "loss"}
     first, second = (fvsvm.load(name).predict_proba(X) for name in ("found", "again"))
     np.testing.assert_allclose(first, second, atol=1e-4)
 
@@ -60,7 +60,7 @@ def test_changed_vectors_are_another_run():
 
 def test_a_hierarchy_adds_its_cost_and_is_checked_first():
     Path("tree.txt").write_text("".join(f"{c},group {c // 4}\n" for c in range(8)))
-    found = results("train", "run", "loss=mul", "data.hierarchy=tree.txt")
+    found = results("train", "run", "loss=mul", "data.hierarchy=tree.txt", "sgd.eta=30")
     assert 0 < found["test"]["flat_cost"] <= found["test"]["hierarchical_cost"]
     assert "hier. cost" in found["printed"]
     Path("tree.txt").write_text("0,a\n")
@@ -94,14 +94,14 @@ def test_a_model_refuses_the_wrong_kind_of_input(trained):
         fvsvm.load("run").predict(["photo.jpg"])
 
 
-def test_a_race_of_losses_names_its_winner_and_the_overrides_repeat_it():
+def test_the_default_names_its_loss_and_the_closed_form_and_its_overrides_repeat_it():
     x, y = blobs(300, 4, 12, signal=0.8)
     np.savez("set.npz", x=x * 10.0 ** np.arange(12), y=y)
     common = "data=vectors", "data.root=set.npz", "cache_dir=cache"
     assert run("train", *common, "loss=auto", "output_dir=race").status == 0
     metrics = json.loads(Path("race/metrics.json").read_text())
     assert metrics["overrides"].startswith(f"loss={metrics['selected']['loss']} ")
-    assert "<td>squared_hinge" in Path("race/report.html").read_text("utf-8")
+    assert "none: the closed form" in Path("race/report.html").read_text("utf-8")
     assert run("train", *common, *metrics["overrides"].split(), "output_dir=again").status == 0
     race, again = (fvsvm.load(each).channels[0].weight.numpy() for each in ("race", "again"))
     np.testing.assert_allclose(again, race, rtol=1e-3)

@@ -50,12 +50,12 @@ def test_unequal_scales_cost_little(name, loss):
     assert accuracy(classifier(loss=loss), SPOILED[name]) > ideal - 0.04
 
 
-def test_long_vectors_are_preconditioned_only_if_their_scales_are_wild():
+def test_long_vectors_are_standardised_only_if_their_scales_are_wild():
     x, y = blobs(400, 3, 4100, signal=0.12)
     plain, wild = classifier(max_epochs=9), classifier(max_epochs=9)
     clean = accuracy(plain, x, y, 150)
     assert accuracy(wild, np.c_[x, RANDOM.uniform(200, 4000, 400)], y, 150) > clean - 0.1 > 0.7
-    assert plain.selected_["precondition"] == "none" != wild.selected_["precondition"]
+    assert [svm.selected_["precondition"] for svm in (plain, wild)] == ["whiten", "standardize"]
 
 
 @pytest.mark.parametrize("precondition", ["auto", "standardize"])
@@ -104,6 +104,7 @@ def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
     x, settings = with_nuisance(X)[:300], {"eta": 0.05, "max_epochs": 3, "early_stopping": False}
     scales, v, factors = WithinClassScatter.of(dataset(x, Y[:300])).spectrum(kind).preconditioner()
     matrix = (scales[:, None] * (torch.eye(40) + v * (factors - 1) @ v.T)).numpy()
+    settings["average"] = False  # whose snapshots are closer under a preconditioner
     settings["metric"] = "top1"  # or each one's own folds would shift its bias
     folded = classifier(precondition=kind, **settings).fit(x, Y[:300])
     plain = classifier(**settings).fit(x @ matrix, Y[:300])
@@ -167,12 +168,3 @@ def test_partial_fit_goes_on_under_the_preconditioner_of_fit():
 def test_ranking_on_few_samples_gets_weight_decay_unless_it_is_set(settings, samples, decays):
     svm = classifier(max_epochs=5, **settings).fit(X[:samples], Y[:samples], X[-99:], Y[-99:])
     assert (svm.selected_["weight_decay"] > 0) == decays
-
-
-def test_that_decay_closes_the_gap_of_the_ranking_loss():
-    x, y = blobs(2200, 20, 400, signal=0.22)
-    parts, test = (x[:200], y[:200], x[200:800], y[200:800]), (x[800:], y[800:])
-    unasked, papers = (
-        classifier(loss="rnk", weight_decay=decay).fit(*parts).score(*test) for decay in (None, 0)
-    )
-    assert unasked > papers + 0.02

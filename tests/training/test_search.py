@@ -60,7 +60,7 @@ def test_the_best_candidate_wins_and_gives_the_same_model_alone(loss, device):
 def test_poor_candidates_are_dropped_early():
     curves = run(patience=30, average=False).curves["search"]
     dropped = [curve for curve in curves if curve["ended"] == "dropped"]
-    assert min(len(curve["metric"]) for curve in dropped) < 10
+    assert min(len(curve["metric"]) for curve in dropped) == 15
     assert max(map(best, dropped)) < max(map(best, curves))
 
 

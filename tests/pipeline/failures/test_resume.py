@@ -17,8 +17,8 @@ from fvsvm.store import shards as shards_module
 from fvsvm.store.codecs import pq
 from fvsvm.store.dataset import Splits
 from fvsvm.store.vectors import VectorSet
-from fvsvm.svm.losses import LOSSES
-from fvsvm.training import loop, spaces
+from fvsvm.svm.losses import loss_schemas
+from fvsvm.training import loop
 from fvsvm.training.config import Observers, SgdSettings
 from fvsvm.training.fit import fit
 from fvsvm.training.trial import Trial
@@ -75,13 +75,11 @@ def fitter(loss, dimension=40, val=60, callbacks=list, **settings):
         if val
         else Splits(every)
     )
-    if dimension > len(x):  # so that it trains in Gram space
-        settings["precondition"] = "none"
     sgd = SgdSettings(**{"max_epochs": 9, "patience": 3, "min_epochs": 2} | settings)
     common = {"seed": 0, "device": torch.device("cpu"), "with_objective": True}
 
     def run(checkpoints):
-        observers, chosen = callbacks and Observers(callbacks()), LOSSES[loss].Settings(loss)
+        observers, chosen = callbacks and Observers(callbacks()), loss_schemas()[loss](loss)
         return fit(splits, chosen, sgd, observers=observers, checkpoints=checkpoints, **common)
 
     return run
@@ -96,8 +94,9 @@ def assert_same_fit(found, expected):
 @pytest.mark.parametrize(
     "problem",
     [
-        {"loss": "ovr"},
-        {"loss": "war", "dimension": 1500},  # in Gram space
+        {"loss": "auto"},
+        {"loss": "ovr", "batch_size": 1},
+        {"loss": "war", "dimension": 4100},  # in Gram space
         {"loss": "mul", "weight_decay": "auto"},
         {"loss": "rnk", "eta": 0.1, "max_epochs": 40},  # Lightning's early stopping
         {"loss": "rnk", "eta": 0.1, "max_epochs": 40, "callbacks": None},  # the plain loop
@@ -114,7 +113,6 @@ def assert_same_fit(found, expected):
     ids=lambda problem: "-".join(problem),
 )
 def test_sgd_repeats_no_finished_pass(problem, monkeypatch, tmp_path):
-    monkeypatch.setattr(spaces, "search_bytes", lambda _: 100_000)  # several rounds
     run, passes = fitter(**problem), Fuse(monkeypatch, Trial, "begin_epoch")
     expected, needed = run(NO_CHECKPOINTS), passes.calls
     passes.calls, passes.every = 0, 3
@@ -133,14 +131,14 @@ def test_saving_keeps_to_its_share_of_the_time(monkeypatch, tmp_path):
     assert 8 <= saves.calls <= 12
 
 
-@pytest.mark.parametrize("dimension", [40, 1500])
+@pytest.mark.parametrize("dimension", [40, 4100])
 def test_a_damaged_checkpoint_is_made_again(dimension, monkeypatch, tmp_path):
     run = fitter("mul", dimension)
     expected, passes = run(NO_CHECKPOINTS), Fuse(monkeypatch, Trial, "begin_epoch", 4)
     with pytest.raises(CutShortError):
         run(Checkpoints(tmp_path))
     files = list(tmp_path.rglob("*.pt"))
-    assert len(files) == (3 if dimension == 1500 else 2)  # the plan, the search, a Gram matrix
+    assert len(files) == (3 if dimension == 4100 else 2)  # the plan, the search, a Gram matrix
     for file in files:
         data = bytearray(file.read_bytes())
         data[len(data) // 2 : len(data) // 2 + 64] = bytes(range(64))
