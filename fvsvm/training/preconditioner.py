@@ -75,6 +75,7 @@ class Spectrum(NamedTuple):
     within: Tensor  # (k,): the variance about the classes' means along each
     between: Tensor  # (k,): that of those means
     rest: float  # `within` along any other direction
+    others: float  # both variances, summed over all those others
     typical: float  # its mean over all directions but the top few
     variance: float  # of the vectors as they are
 
@@ -85,9 +86,7 @@ class Spectrum(NamedTuple):
         """
         floor *= self.typical
         factors = ((self.rest + floor) / (self.within + floor)).sqrt()
-        others = max(1 - (self.within + self.between).sum().item(), 0)
-        others = max(others, self.rest * (len(self.scales) - len(factors)))
-        kept = others + ((self.within + self.between) @ factors.square()).item()
+        kept = self.others + ((self.within + self.between) @ factors.square()).item()
         scales = self.scales * math.sqrt(self.variance / max(kept, 1e-12))
         return Preconditioner(scales, self.directions, factors.to(scales))
 

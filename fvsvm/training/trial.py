@@ -97,26 +97,24 @@ class Trial:
         return [(n, block) for n, solver in enumerate(self.solvers) for block in solver.blocks]
 
     def step(self, fold: int, block: Block) -> None:
-        """Take the SGD steps of one block, and then check the deadline."""
-        if self.is_cut:
+        """Take the SGD steps of one block, and then check the deadline.
+
+        Past it, a fold that has not begun still takes one block, since validation needs them all.
+        """
+        solver = self.solvers[fold]
+        if self.is_cut and (self.epoch or block.visits.start):
             return
-        self.solvers[fold].step(block)
+        solver.step(block)
         self._bar.advance(block.visits.stop - block.visits.start)
-        if not self._deadline.has_passed():
-            return
-        is_last_fold = fold == len(self.folds) - 1
-        ends_epoch = is_last_fold and block == self.solvers[fold].blocks[-1]
-        # Validation needs every fold to have begun, and a last epoch that is whole was not cut.
-        has_begun = self.epoch > 0 or is_last_fold
-        is_whole = ends_epoch and self.epoch + 1 == self.max_epochs
-        if has_begun and not is_whole:
+        is_end = solver is self.solvers[-1] and block == solver.blocks[-1]
+        if self._deadline.has_passed() and not (is_end and self.epoch + 1 == self.max_epochs):
             self.is_cut = True
-            for solver in self.solvers:
-                solver.svm.snapshot()
 
     def end_epoch(self) -> dict[str, float]:
         """Validate, and retire the candidates that are done. Return the best one's metrics."""
         self.epoch += 1
+        for solver in self.solvers if self.is_cut else ():
+            solver.svm.snapshot()
         if not self.validates:
             return {}
         running, race = self._running(), self.race

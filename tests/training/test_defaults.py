@@ -95,7 +95,7 @@ def test_the_selected_settings_give_the_same_model(problem):
 
 def test_partial_fit_goes_on_learning_after_the_closed_form():
     x, y = blobs(12_000, 100, 128, signal=0.35)
-    svm = classifier().fit(x[:500], y[:500], x[500:3000], y[500:3000])
+    svm = classifier(max_epochs=1).fit(x[:500], y[:500], x[500:3000], y[500:3000])
     before = svm.score(x[9000:], y[9000:])
     assert svm.selected_["eta"] == 0
     assert svm.partial_fit(x[3000:9000], y[3000:9000]).score(x[9000:], y[9000:]) > before + 0.1

@@ -104,7 +104,7 @@ def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
     x, settings = with_nuisance(X)[:300], {"eta": 0.05, "max_epochs": 3, "early_stopping": False}
     scales, v, factors = WithinClassScatter.of(dataset(x, Y[:300])).spectrum(kind).preconditioner()
     matrix = (scales[:, None] * (torch.eye(40) + v * (factors - 1) @ v.T)).numpy()
-    settings["average"] = False  # whose snapshots are closer under a preconditioner
+    settings["beta"] = "all"
     settings["metric"] = "top1"  # or each one's own folds would shift its bias
     folded = classifier(precondition=kind, **settings).fit(x, Y[:300])
     plain = classifier(**settings).fit(x @ matrix, Y[:300])
