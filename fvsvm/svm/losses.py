@@ -94,6 +94,8 @@ class Loss(nn.Module, ABC):
     stalls: ClassVar[bool] = False
     # The best guess at η for a sample of unit length, among about a hundred of its class.
     default_eta: ClassVar[float]
+    # The factor on it in averaged minibatches, which bear longer steps.
+    step_multiplier: ClassVar[float] = 2
     # A bias that starts at zero is the unregularised weight of a constant feature of this value.
     # Beside vectors of unit length the feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
@@ -326,7 +328,7 @@ class Multiclass(JointLoss):
     L = max_c L_tri(c)   (equation 6)
     """
 
-    default_eta = 0.1
+    default_eta = 0.05
     compiled = staticmethod(run_mul)
 
     def rule(self, visits: Visits) -> Rule:
@@ -348,7 +350,7 @@ class Ranking(JointLoss):
     """
 
     draws_rivals = stalls = True
-    default_eta = 0.3
+    default_eta, step_multiplier = 0.1, 3
     compiled = staticmethod(run_rnk)
 
     def __init__(
@@ -384,7 +386,7 @@ class WeightedRanking(JointLoss):
     """
 
     draws_rivals = stalls = True
-    default_eta = 0.05
+    default_eta, step_multiplier = 0.01, 5
     compiled = staticmethod(run_war)
     harmonic: Tensor  # (C − 1,): the harmonic numbers ℓ_1, ℓ_2 and so on
 
@@ -425,7 +427,7 @@ class Softmax(Loss):
     """
 
     multilabel = smooth = True
-    default_eta = 1.0
+    default_eta, step_multiplier = 1.0, 1
     compiled = staticmethod(run_softmax)
 
     def rule(self, visits: Visits) -> Rule:
@@ -466,7 +468,7 @@ class SquaredHinge(Loss):
     """
 
     multilabel = smooth = True
-    default_eta = 0.1
+    default_eta, step_multiplier = 0.03, 3
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(run_squared_hinge)
 

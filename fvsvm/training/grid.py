@@ -79,6 +79,7 @@ def _best_guess(plan: TrainingPlan, counts: ClassCounts) -> float:
     """Return η for one sample of unit length. In a larger class, each sample counts less."""
     size = plan.shape.samples / plan.shape.classes
     eta = plan.loss_class.default_eta * _margin(counts) * (_USUAL_SIZE / size) ** (1 / 3)
+    eta *= 1 if plan.sgd.batch_size == 1 else plan.loss_class.step_multiplier
     return eta * (_LEAN_FACTOR if plan.is_lean else 1)
 
 

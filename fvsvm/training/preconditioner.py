@@ -134,7 +134,7 @@ class WithinClassScatter(NamedTuple):
         scales, varies = torch.ones_like(variances), variances > torch.finfo(variances.dtype).tiny
         if not sampled.max() > 0:
             return Spectrum(
-                scales, scales.new_zeros(len(scales), 0), scales[:0], scales[:0], 0, 1, 1
+                scales, scales.new_zeros(len(scales), 0), scales[:0], scales[:0], 0, 1, 1, 1
             )
         if kind == "standardize":
             scales = variances.where(varies, variances[varies].median()).rsqrt()
@@ -150,12 +150,17 @@ class WithinClassScatter(NamedTuple):
         within = (checked @ directions).double().square().mean(0)
         (dimension, count), total = directions.shape, checked.square_().sum(1).mean().item()
         if total < 1e-10 or len(checked) < _CHECKED:  # rounding errors, or too few rows to tell
-            return Spectrum(scales, directions[:, :0], within[:0], within[:0], 0, 1, variance)
-        between = self.sizes @ (self.means * scales @ directions).square() / len(self.residuals)
+            return Spectrum(scales, directions[:, :0], within[:0], within[:0], 0, 1, 1, variance)
+        means, shares = self.means * scales, self.sizes / len(self.residuals)
+        between = (shares @ (means @ directions).square()).double()
         outlying = min(math.ceil(dimension / _OUTLYING), count // 4 + 1)
         typical = max(total - within[:outlying].sum().item(), 1e-6 * total) / dimension
-        rest = max(total - within.sum().item(), 0) / (dimension - count) if dimension > count else 0
-        return Spectrum(scales, directions, within, between.double(), rest, typical, variance)
+        rest = others = 0.0
+        if dimension > count:
+            rest = max(total - within.sum().item(), 0)
+            others = rest + max((shares @ means.square_().sum(1) - between.sum()).item(), 0)
+            rest /= dimension - count
+        return Spectrum(scales, directions, within, between, rest, others, typical, variance)
 
     def hits(self, preconditioner: Preconditioner, val: Dataset) -> np.ndarray:
         """Return whether each sample of ``val`` lies nearest to its own class's mean."""

@@ -59,10 +59,9 @@ def test_changed_vectors_are_another_run():
 
 
 def test_a_hierarchy_adds_its_cost_and_is_checked_first():
+    np.savez("set.npz", x=blobs(900, 8, 32)[0], y=Y)  # so noisy that five guesses miss
     Path("tree.txt").write_text("".join(f"{c},group {c // 4}\n" for c in range(8)))
-    found = results(
-        "train", "run", "loss=mul", "data.hierarchy=tree.txt", "sgd.eta=30", "sgd.max_epochs=1"
-    )
+    found = results("train", "run", "loss=mul", "data.hierarchy=tree.txt")
     assert 0 < found["test"]["flat_cost"] <= found["test"]["hierarchical_cost"]
     assert "hier. cost" in found["printed"]
     Path("tree.txt").write_text("0,a\n")

@@ -93,6 +93,15 @@ def test_noise_that_is_alike_in_all_directions_is_hardly_whitened():
     assert factors.max() < 1.3 * factors.min()  # the sample's own variances differ a hundredfold
 
 
+@pytest.mark.parametrize("kind", ["whiten", "standardize"])
+@pytest.mark.parametrize("dimension", [40, 400])
+def test_the_map_keeps_the_unit_of_eta(kind, dimension):
+    x, y = blobs(2000, 8, dimension)
+    x = torch.tensor(with_nuisance(x))
+    whitening = WithinClassScatter.of(dataset(x.numpy(), y)).spectrum(kind).preconditioner()
+    assert whitening.apply_(x.clone()).var(0).sum() == pytest.approx(x.var(0).sum(), rel=0.05)
+
+
 @pytest.mark.parametrize("given", [{"eta": 0.1}, {"weight_decay": 0.01}, {"fit_intercept": False}])
 def test_given_settings_are_meant_for_the_vectors_as_they_are(given):
     svm = classifier(max_epochs=3, **given).fit(X[:99], Y[:99])
@@ -104,7 +113,7 @@ def test_the_weights_are_those_of_plain_sgd_on_mapped_vectors(kind):
     x, settings = with_nuisance(X)[:300], {"eta": 0.05, "max_epochs": 3, "early_stopping": False}
     scales, v, factors = WithinClassScatter.of(dataset(x, Y[:300])).spectrum(kind).preconditioner()
     matrix = (scales[:, None] * (torch.eye(40) + v * (factors - 1) @ v.T)).numpy()
-    settings["beta"] = "all"
+    settings |= {"beta": "all", "fit_intercept": False}
     settings["metric"] = "top1"  # or each one's own folds would shift its bias
     folded = classifier(precondition=kind, **settings).fit(x, Y[:300])
     plain = classifier(**settings).fit(x @ matrix, Y[:300])
