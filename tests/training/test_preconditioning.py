@@ -99,7 +99,7 @@ def test_the_map_keeps_the_unit_of_eta(kind, dimension):
     x, y = blobs(2000, 8, dimension)
     x = torch.tensor(with_nuisance(x))
     whitening = WithinClassScatter.of(dataset(x.numpy(), y)).spectrum(kind).preconditioner()
-    assert whitening.apply_(x.clone()).var(0).sum() == pytest.approx(x.var(0).sum(), rel=0.05)
+    assert (whitening.apply_(x.clone()).var(0).sum() / x.var(0).sum() - 1).abs() < 0.05
 
 
 @pytest.mark.parametrize("given", [{"eta": 0.1}, {"weight_decay": 0.01}, {"fit_intercept": False}])
