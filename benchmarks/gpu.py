@@ -6,8 +6,8 @@
 It prints a table for docs/benchmarks.md. It checks single kernels at full width, and so is the one
 script that reaches into fvsvm's modules.
 
-A pass is a whole one, over synthetic codes of the real shape. To spare the disk, 2 GB of them stand
-in the store again and again, each time under other labels.
+A pass is a whole one of the default path, over synthetic codes of the real shape. To spare the
+disk, 2 GB of them stand in the store again and again, each time under other labels.
 """
 
 import argparse
@@ -36,10 +36,8 @@ from fvsvm.store.codecs.pq import CENTROIDS, ProductQuantizer, decode_centred, d
 from fvsvm.store.dataset import Dataset
 
 DIMENSION, STORED, IMAGES, BLOCK = 131_072, 131_072, 6000, 1024
-PASSES = [
-    ("ILSVRC", 1_200_000, 1000, ["ovr", "war"]),
-    ("ImageNet10K", 4_500_000, 10_184, ["ovr"]),
-]
+PASSES = [("ILSVRC", 1_200_000, 1000), ("ImageNet10K", 4_500_000, 10_184)]
+CHECKED = 10_000  # samples, too many for Gram space, on which the CPU trains too
 Row = tuple[str, str, str]  # the work, the GPU's figure, and what stands beside it
 
 
@@ -113,21 +111,22 @@ def decoding(data: Dataset, device: torch.device, rows: int) -> Iterator[Row]:
 
 def training(device: torch.device, shrink: int) -> Iterator[Row]:
     dimension, stored = DIMENSION // shrink**2 // 8 * 8 or 8, STORED // shrink**2
-    for name, samples, classes, losses in PASSES:
+    for name, samples, classes in PASSES:
         samples, classes = samples // shrink**2, max(classes // shrink, 2)
         with tempfile.TemporaryDirectory() as scratch:
             part = write_store(Path(scratch), stored, classes, dimension, signal=0.02)
+            data = repeated(part, samples)
             if name == PASSES[0][0]:
-                few = part.sample(2 * BLOCK)
-                for loss in losses:
-                    weights = (timed_passes(few, loss, each, 1)[1].weight for each in (device, CPU))
-                    require_alike(f"Weights of {loss}", *(w.cpu().numpy() for w in weights), 0.99)
+                fits = (timed_passes(data.sample(CHECKED), each, 1)[1] for each in (device, CPU))
+                # A CPU rounds its steps at random, which alone gives a cosine of 0.97.
+                require_alike("Weights", *(each.weight.cpu().numpy() for each in fits), 0.9)
                 yield from decoding(part, device, min(BLOCK, stored))
-            for loss in losses:
-                first, second = timed_passes(repeated(part, samples), loss, device, 2)[0]
-                shape = f"{samples:,} × {dimension:,}, {classes:,} classes"
-                beside = f"The first pass, {first:.1f} s"
-                yield f"A pass of `{loss}` at {name}'s shape: {shape}", f"{second:.1f} s", beside
+            (first, second), fitted = timed_passes(data, device, 2)
+            shape = f"{samples:,} × {dimension:,}, {classes:,} classes"
+            batches = f"in minibatches of {fitted.selected['batch_size']:,}"
+            work = f"A pass of `softmax` {batches} at {name}'s shape: {shape}"
+            yield work, f"{second:.1f} s", f"The first pass, {first:.1f} s"
+            del fitted  # its weights fill much of a GPU
 
 
 def whole_runs(photos: Path, device: torch.device) -> Iterator[Row]:

@@ -10,15 +10,15 @@ from lightning.pytorch import Callback, LightningModule
 
 from fvsvm.data.labels import Labels
 from fvsvm.store.codecs.pq import CENTROIDS, ProductQuantizer
-from fvsvm.store.dataset import Dataset, Splits
+from fvsvm.store.dataset import Dataset, Splits, sample_rows
 from fvsvm.store.shards import Layout, fill_shards
 from fvsvm.store.vectors import VectorSet
-from fvsvm.svm.losses import LOSSES
+from fvsvm.svm.config import LossSettings
 from fvsvm.training.config import Observers, SgdSettings
 from fvsvm.training.fit import FitResult, fit
 
 GROUP = 8
-_BLOCK = 256
+_BLOCK, _HELD_OUT = 256, 64
 
 
 def write_store(
@@ -67,15 +67,13 @@ class Clock(Callback):
         self.seconds.append(time.perf_counter() - self.start)
 
 
-def timed_passes(
-    data: Dataset, loss: str, device: torch.device, passes: int
-) -> tuple[list[float], FitResult]:
-    """The seconds of each pass, with the loss's usual step size and no search."""
-    kind = LOSSES[loss]
-    own = kind.Settings(loss, **({"beta": "all"} if loss == "ovr" else {}))
-    settings = SgdSettings(
-        eta=kind.default_eta, max_epochs=passes, early_stopping=False, average=True
-    )
-    clock = Clock()
-    fitted = fit(Splits(data), own, settings, seed=0, device=device, observers=Observers([clock]))
+def timed_passes(data: Dataset, device: torch.device, passes: int) -> tuple[list[float], FitResult]:
+    """The seconds of each pass of softmax, in the minibatches that a default fit chooses.
+
+    A few samples are held out, or folds would make further passes.
+    """
+    is_held_out = np.isin(np.arange(len(data)), sample_rows(len(data), _HELD_OUT))
+    splits, clock = Splits(data.take(~is_held_out), data.take(is_held_out)), Clock()
+    settings = LossSettings("softmax"), SgdSettings(min_epochs=passes, max_epochs=passes)
+    fitted = fit(splits, *settings, seed=0, device=device, observers=Observers([clock]))
     return clock.seconds, fitted

@@ -39,6 +39,8 @@ _LABEL_COPIES = 3  # of the byte for each sample and class
 _WEIGHT_COPIES = 3  # of one candidate's W: itself, its mean, and the best so far
 _GRAM_COPIES = 3  # of the Gram matrix: itself, its factor, and what that is made from
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
+_CODE_COPIES = 4  # of a block's codes on a GPU: its own, and the windows that are read ahead
+_STEPS = 16  # minibatches in a pass, at least
 _SHRINKING = 32  # a lone GPU that is full can do with blocks and windows so many times smaller
 
 
@@ -54,7 +56,7 @@ class RunPlan(NamedTuple):
 class Needs(NamedTuple):
     """Bytes at the peak. Memory is that of one rank, beyond what it holds already.
 
-    A GPU's is the least that will do. With more, it trains several candidates, and keeps the codes.
+    A GPU's is the least that will do. With more, it reads larger blocks, and keeps the codes.
     """
 
     memory: float
@@ -147,20 +149,25 @@ def training_needs(
     held = folds * copy * is_held
     reading = 2 * reader.WINDOW_BYTES * (per_value * widest * trained > reader.LARGE_BYTES) / ranks
     if on_gpu:
-        rows = min(DEVICE_BLOCK, trained)
-        scores = _SCORE_COPIES * min(rows * classes, BLOCK_SCORES)
-        reading += itemsize * (scores + 2 * rows * widest / ranks)
-        reading /= _SHRINKING if ranks == 1 else 1
+        shrinking, rows = _SHRINKING if ranks == 1 else 1, fit.sgd.batch_size
+        if rows == "auto":
+            rows = min(DEVICE_BLOCK << fit.is_lean, shape.samples // _STEPS)
+        elif rows == 1:  # a block of exact steps can shrink, and a minibatch cannot
+            rows = DEVICE_BLOCK / shrinking
+        rows = min(rows, trained)
+        scores = _SCORE_COPIES * min(rows * classes * candidates, BLOCK_SCORES)
+        block = (itemsize + _CODE_COPIES * per_value) * rows * width / ranks
+        reading = reading / shrinking + itemsize * scores + block
     model = classes * itemsize * total
     models = model * (3 if manifest.fold_count else 1)  # the final one, and a fold's on two scales
-    training = _GRAM_COPIES * gram + (weights + held) / ranks
+    training = gram * on_gpu + (weights + held) / ranks
     vocabulary = plan.features.vocabulary_bytes() if plan.features else 0
 
     per_sample = _BYTES_PER_SAMPLE + _LABEL_COPIES * classes * manifest.multilabel
     mapped = min(1.5 * MAPPED_BYTES, 4 * total * samples)
     encoding = _THREAD_BYTES * torch.get_num_threads() * bool(plan.features)
     return Needs(
-        memory=_WORKING_BYTES + encoding + mapped + per_sample * samples,
+        memory=_WORKING_BYTES + encoding + mapped + per_sample * samples + _GRAM_COPIES * gram,
         device=max(training + models + 2 * codebooks + reading, vocabulary),
         cache=cache,
         output=model * (1 + sgd.refit) + codebooks + 160 * samples,

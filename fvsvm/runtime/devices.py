@@ -86,11 +86,6 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + spare
 
 
-def gpu_total_memory(device: torch.device) -> int:
-    """Return all of a GPU's bytes. Unlike the free ones, they are the same in every run."""
-    return torch.cuda.mem_get_info(device)[1]
-
-
 class GpuFullError(FvsvmError, torch.OutOfMemoryError):
     """The GPU is out of memory. It is torch's error too, for programs that catch that one."""
 

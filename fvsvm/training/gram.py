@@ -32,6 +32,7 @@ class GramBasis:
 
     def __init__(self, space: Space, checkpoints: Checkpoints, saved: SavedGram | None) -> None:
         self._space, self._saved = space, None
+        space.release()  # its vectors are read too seldom to keep on a GPU
         self.is_worth_keeping = is_worth_keeping(space.vectors, space.device)
         if saved and self.is_worth_keeping:
             given = space.vectors, space.centre

@@ -178,8 +178,9 @@ class Space:
         Of n rows, any one alone makes it seem 1 / n more than it is.
         """
         rows = self.rows_of(data.vectors)[sample_rows(len(data), _STIFFNESS_ROWS)]
-        (x,) = self._read(rows, [slice(0, len(rows))])
-        squares = torch.linalg.eigvalsh(distributed.all_reduce(x @ x.T).double().cpu())
+        blocks = self._read(rows, block_slices(len(rows), self.block.rows))
+        x = torch.cat([block.to("cpu", copy=True) for block in blocks])
+        squares = torch.linalg.eigvalsh(distributed.all_reduce(x @ x.T).double())
         top = (squares[-1] / squares.sum()).nan_to_num(1).item()
         return distributed.broadcast(max(top - (1 - top) / len(rows), top / 4))
 

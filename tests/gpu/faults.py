@@ -14,17 +14,23 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fvsvm
+from fvsvm.pipeline import plan
+from fvsvm.runtime.compute import computing
 from fvsvm.store.codecs import pq
 from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.dataset import Splits
 from fvsvm.store.kernels import gpu as gpu_module
 from fvsvm.store.vectors import VectorSet
-from fvsvm.svm import weights
-from fvsvm.training import spaces
+from fvsvm.svm.config import AutoSettings
+from fvsvm.svm.weights import Weights
+from fvsvm.training.config import SgdSettings
+from fvsvm.training.fit import fit
 from fvsvm.training.trial import Trial
 from tests.conftest import run, stripes
 from tests.gpu import pretend
+from tests.gpu.counts import many_classes
 from tests.gpu.scenarios import _QUICK, _VECTORS, _easy_blobs, _images, _photo_data, _photo_run
-from tests.problems import blobs
+from tests.problems import blobs, dataset
 
 _SHORT = "smaller blocks are tried"
 
@@ -195,28 +201,10 @@ def a_run_that_is_nearly_out_of_memory_ends_with_the_same_metrics():
         assert full[split] == pytest.approx(roomy[split])
 
 
-def the_search_trains_as_many_candidates_as_the_card_holds():
-    (x, y), start, sizes = blobs(300, 20, 100), Trial.start, {}
-    svm = fvsvm.SVMClassifier(loss="mul", precondition="none", max_epochs=1, device="cuda")
-    candidate = 3 * 20 * 100 * 8  # its weights, their mean and a spare copy
-
-    def noted(trial, candidates):
-        sizes.setdefault(held, len(candidates))
-        start(trial, candidates)
-
-    for held in (1, 2, 100):
-        with (
-            patch.object(Trial, "start", noted),
-            patch.object(spaces, "total_memory", lambda: 1),  # the host's
-            patch.object(spaces, "gpu_total_memory", return_value=2 * held * candidate),
-        ):
-            svm.set_params(average=True).fit(x[:200], y[:200], x[200:], y[200:])
-    assert sizes == {1: 1, 2: 2, 100: 4}, sizes
-
-
 def a_gram_matrix_is_summed_from_thinner_slabs_when_the_gpu_fills_up():
     x, y = blobs(100, 4, 6000, signal=0.05)
     svm = fvsvm.SVMClassifier(loss="mul", max_epochs=2, random_state=0, device="cuda")
+    svm.set_params(precondition="none")
     with patch.object(VectorSet, "gram", autospec=True, side_effect=VectorSet.gram) as gram:
         expected = svm.fit(x[:50], y[:50], x[50:], y[50:]).coef_
         assert gram.call_count == 1
@@ -224,26 +212,94 @@ def a_gram_matrix_is_summed_from_thinner_slabs_when_the_gpu_fills_up():
         assert_allclose(svm.fit(x[:50], y[:50], x[50:], y[50:]).coef_, expected, atol=1e-10)
 
 
+def _once_full(method, number):
+    """Makes one call of a method of the weights find the GPU full."""
+    real, calls = getattr(Weights, method), itertools.count()
+
+    def failing(*arguments):
+        if next(calls) == number:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return real(*arguments)
+
+    return patch.object(Weights, method, autospec=True, side_effect=failing)
+
+
+def _survives_a_full_step(svm, x, y):
+    half = len(x) // 2
+    svm.set_params(max_epochs=2, random_state=0, device="cuda")
+    with _once_full("add", None) as usual:
+        expected = svm.fit(x[:half], y[:half], x[half:], y[half:]).decision_function(x)
+    assert svm.selected_["eta"] > 0
+    for number in (1, usual.call_count - 1):
+        with _once_full("add", number) as add:
+            found = svm.fit(x[:half], y[:half], x[half:], y[half:]).decision_function(x)
+        assert add.call_count == usual.call_count + 1 > 2
+        assert_allclose(found, expected, rtol=0, atol=1e-10)
+
+
 def a_step_that_runs_out_of_memory_at_its_end_is_not_taken_twice():
     x, y = blobs(100, 4, 6000, signal=0.05)
     for batch_size in (1, 8):
         svm = fvsvm.SVMClassifier(loss="mul", weight_decay=50.0, batch_size=batch_size)
-        svm.set_params(max_epochs=2, random_state=0, device="cuda")
-        expected = svm.fit(x[:50], y[:50], x[50:], y[50:]).decision_function(x)
-        add, calls = weights._add_product, itertools.count()
-
-        def once_full(*arguments, add=add, calls=calls):
-            if next(calls) == 1:
-                raise torch.OutOfMemoryError("CUDA out of memory.")
-            add(*arguments)
-
-        with patch.object(weights, "_add_product", once_full):
-            found = svm.fit(x[:50], y[:50], x[50:], y[50:]).decision_function(x)
-        assert next(calls) > 2
-        assert_allclose(found, expected, rtol=0, atol=1e-10)
+        _survives_a_full_step(svm, x, y)
 
 
-def a_search_goes_on_after_a_kill_or_starts_again_on_a_smaller_card():
+def a_default_step_is_not_taken_twice_nor_one_on_sampled_classes():
+    _survives_a_full_step(fvsvm.SVMClassifier(loss="softmax"), *blobs(200, 4, 20, signal=0.5))
+    with many_classes(), _once_full("put", None) as put:
+        _survives_a_full_step(fvsvm.SVMClassifier(loss="softmax"), *blobs(400, 50, 20, signal=1))
+    assert put.called
+
+
+def _fits_alike_or_is_refused(x, y, half, sizes):
+    """On GPUs of these sizes, which seem larger. Returns how each fit ended."""
+    svm, ends = fvsvm.SVMClassifier(max_epochs=2, random_state=0, device="cuda"), []
+    given = x[:half], y[:half], x[half:], y[half:]
+    expected, selected = svm.fit(*given).coef_, svm.selected_
+    for size in sizes:
+        with pretend.memory(8 << 30, unseen=(8 << 30) - size), _warnings() as warnings:
+            try:
+                svm.fit(*given)
+            except fvsvm.FvsvmError as error:
+                ends.append(str(error).partition(":")[0])
+                continue
+        assert svm.selected_ == selected
+        assert_allclose(svm.coef_, expected, rtol=0, atol=1e-9)
+        ends.append("shrunk" if any(_SHORT in warning for warning in warnings) else "whole")
+    return ends
+
+
+def a_default_fit_on_a_gpu_that_fills_up_ends_alike_or_says_so():
+    sizes = [int(4e6 / 1.5**n) for n in range(12)]
+    for classes, setting in ((5, contextlib.nullcontext()), (60, many_classes())):
+        with setting:
+            ends = _fits_alike_or_is_refused(*blobs(600, classes, 100, signal=0.4), 360, sizes)
+        assert [*dict.fromkeys(ends)] == ["whole", "shrunk", "The GPU is out of memory"], ends
+        assert ends == sorted(ends, key=ends.index), ends
+
+
+def a_fit_in_gram_space_leaves_no_vectors_on_the_gpu():
+    x, y = blobs(100, 4, 6000, signal=0.05)
+    settings = AutoSettings("auto"), SgdSettings(max_epochs=2)
+    with pretend.memory(1 << 30), computing():
+        fitted = fit(Splits(dataset(x, y)), *settings, seed=0, device=pretend.GPU)
+        assert fitted.basis is not None
+        assert (1 << 30) - torch.cuda.mem_get_info()[0] < x.nbytes / 10
+
+
+def the_memory_that_a_default_run_asks_for_is_enough():
+    x, y = blobs(5000, 4, 512, signal=0.1)
+    np.savez("set.npz", x=x.astype(np.float32), y=y)
+    with patch.object(plan, "_check", wraps=plan._check) as check:
+        assert _train("sgd.max_epochs=1", "output_dir=roomy").status == 0
+    asked = int(check.call_args.args[0].device) + 1
+    assert asked < x.size * 4
+    with pretend.memory(asked), pretend.at_work():
+        result = _train("sgd.max_epochs=1", "output_dir=least")
+    assert result.status == 0, result.err
+
+
+def a_search_goes_on_after_a_kill():
     x, y = blobs(300, 5, 40, signal=0.4)
     np.savez("set.npz", x=x, y=y)
     settings = "loss=mul", "sgd.precondition=none", "sgd.max_epochs=3", "checkpoint_share=1"
@@ -254,12 +310,10 @@ def a_search_goes_on_after_a_kill_or_starts_again_on_a_smaller_card():
             raise KeyboardInterrupt
         begin(trial)
 
-    for folder, room, said in (("same", 1 << 30, "Going on after"), ("smaller", 1, "starts again")):
-        with patch.object(Trial, "begin_epoch", interrupted):
-            assert _train(*settings, f"output_dir={folder}").status == 130
-        with patch.object(spaces, "search_bytes", return_value=room):
-            result = _train(*settings, f"output_dir={folder}")
-        assert (result.status, said in result.err) == (0, True), result.err
+    with patch.object(Trial, "begin_epoch", interrupted):
+        assert _train(*settings, "output_dir=same").status == 130
+    result = _train(*settings, "output_dir=same")
+    assert (result.status, "Going on after" in result.err) == (0, True), result.err
     assert _train(*settings, "output_dir=unbroken").status == 0
     same, unbroken = (Path(f, "model.safetensors").read_bytes() for f in ("same", "unbroken"))
     assert same == unbroken

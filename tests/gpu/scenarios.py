@@ -9,6 +9,7 @@ import functools
 import json
 import pickle
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import timm
@@ -18,8 +19,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import fvsvm
+from fvsvm.training.spaces import Space
 from tests.conftest import TINY, run, stripes, write_photos
 from tests.gpu import pretend
+from tests.gpu.counts import many_classes
 from tests.problems import blobs, several_labels, specimens
 
 _FEATURES = *TINY[:5], "features.scales=2", "features.stride=8"
@@ -198,6 +201,75 @@ def bags_are_learned():
     _assert_same_scores("gpu/predictions.csv", "cpu/predictions.csv", 5e-3)
 
 
+def _fits_by_default_as_on_the_cpu(x, y, **settings):
+    """In float64, where a CPU rounds nothing. Returns what both select."""
+    half = len(x) * 3 // 5
+    gpu, cpu = (
+        fvsvm.SVMClassifier(**settings, max_epochs=3, random_state=0, device=device).fit(
+            x[:half], y[:half], x[half:], y[half:]
+        )
+        for device in ("cuda", "cpu")
+    )
+    assert gpu.selected_ == cpu.selected_
+    assert gpu.score(x, y) > 0.5
+    assert_allclose(gpu.decision_function(x), cpu.decision_function(x), atol=1e-5)
+    return gpu.selected_
+
+
+def a_default_run_selects_the_plan_of_the_cpu():
+    x, y = blobs(600, 3, 16, signal=0.8)
+    np.savez("set.npz", x=x.astype(np.float32), y=y)
+    _on_both("train", *_VECTORS)
+    _assert_accurate("gpu")
+    assert _metrics("gpu")["selected"] == _metrics("cpu")["selected"]
+    gpu, cpu = (json.loads(Path(f, "curves.json").read_text())["search"] for f in ("gpu", "cpu"))
+    assert [each["eta"] for each in gpu] == [each["eta"] for each in cpu]
+    assert len(gpu) == 6
+    _assert_same_scores("gpu/predictions.csv", "cpu/predictions.csv", 5e-3)
+
+
+def each_loss_takes_the_minibatches_of_the_cpu():
+    for loss in ("ovr", "mul", "rnk", "war", "softmax", "squared_hinge"):
+        selected = _fits_by_default_as_on_the_cpu(*blobs(300, 4, 16, signal=0.7), loss=loss)
+        assert (selected["start"], selected["batch_size"] > 1) == ("prior", True)
+
+
+def several_labels_take_the_minibatches_of_the_cpu():
+    assert _fits_by_default_as_on_the_cpu(*several_labels(300))["loss"] == "squared_hinge"
+
+
+def many_classes_are_sampled_as_on_the_cpu():
+    with many_classes():
+        selected = _fits_by_default_as_on_the_cpu(*blobs(500, 50, 32, signal=1), loss="softmax")
+    assert selected["start"] == "means"
+
+
+def the_closed_form_is_that_of_the_cpu():
+    for dimension in (16, 5000):
+        x, y = blobs(150, 3, dimension, signal=10 / dimension**0.5)
+        assert _fits_by_default_as_on_the_cpu(x, y, eta=0, start="means")["eta"] == 0
+
+
+def gram_space_trains_as_on_the_cpu():
+    with patch.object(Space, "gram", autospec=True, side_effect=Space.gram) as gram:
+        for loss in ("auto", "squared_hinge"):
+            _fits_by_default_as_on_the_cpu(*blobs(150, 3, 5000, signal=0.08), loss=loss)
+    assert [call.args[0].device.type for call in gram.call_args_list] == 2 * ["cuda", "cpu"]
+
+
+def a_default_fit_in_float32_is_as_accurate_as_in_the_integers_of_the_cpu():
+    x, y = blobs(6000, 40, 512, signal=0.2)
+    x, svm = x.astype(np.float32), fvsvm.SVMClassifier(loss="softmax", max_epochs=2, random_state=0)
+    found = []
+    for device in ("cuda", "cpu"):
+        svm.set_params(device=device).fit(x[:2000], y[:2000], x[2000:3000], y[2000:3000])
+        found.append((svm.score(x[3000:], y[3000:]), svm.selected_["batch_size"]))
+    (gpu, gpu_batch), (cpu, cpu_batch) = found
+    assert 0.6 < cpu < 0.99
+    assert gpu_batch == cpu_batch > 1
+    assert_allclose(gpu, cpu, atol=0.01)
+
+
 def one_vs_rest_trains_as_on_the_cpu():
     _trains_as_on_the_cpu(*_easy_blobs(), "loss=ovr", "loss.beta=1")
 
@@ -241,10 +313,6 @@ def float32_with_tf32_is_as_accurate_as_the_cpu():
         assert_allclose(gpu, cpu, atol=0.005)
 
 
-def the_losses_race_as_on_the_cpu():
-    _trains_as_on_the_cpu(*several_labels(120), "loss=auto", "loss.beta=1", metric="map")
-
-
 def a_hierarchy_trains_as_on_the_cpu():
     Path("tree.txt").write_text("0,pair\n1,pair\npair,all\n2,all\n")
     _trains_as_on_the_cpu(*_easy_blobs(), "loss=mul", "data.hierarchy=tree.txt")
@@ -257,7 +325,7 @@ def minibatches_with_weight_decay_train_as_on_the_cpu():
 
 def few_long_vectors_train_as_on_the_cpu():
     """They are searched through their Gram matrix."""
-    _trains_as_on_the_cpu(*_easy_blobs(60, 512), "loss.beta=auto")
+    _trains_as_on_the_cpu(*_easy_blobs(60, 5000), "loss.beta=auto", "sgd.eta=0.001")
 
 
 def several_labels_train_as_on_the_cpu():

@@ -75,11 +75,13 @@ def test_on_a_faulty_gpu(in_child, scenario):
         ("mul", 0.0, 7, 31),
         ("rnk", 0.01, 10, 75),
         ("war", 0.0, 14, 53),
-        ("softmax", 0.0, 5, 55),
+        ("softmax", 0.0, 8, 55),
         ("squared_hinge", 0.01, 10, 78),
     ],
 )
-def test_a_block_waits_once_and_has_few_launches(in_child, loss, decay, in_a_round, around_them):
+def test_a_block_of_exact_steps_waits_once_and_has_few_launches(
+    in_child, loss, decay, in_a_round, around_them
+):
     blocks = in_child(counts.settled_blocks, loss, decay)
     assert len(blocks) == 10
     for waits, rounds, others, _ in blocks:
@@ -92,7 +94,7 @@ def test_a_block_waits_once_and_has_few_launches(in_child, loss, decay, in_a_rou
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("codec", "space"),
-    [("pq", "resident"), ("pq", "streamed"), ("sq8", "resident"), ("none", "gram")],
+    [("pq", "resident"), ("pq", "streamed"), ("sq8", "resident")],
 )
 def test_reading_a_block_waits_for_nothing(in_child, codec, space):
     for waits, _, _, names in in_child(counts.settled_blocks, "ovr", 0.0, codec, space):
@@ -105,6 +107,51 @@ def test_reading_a_block_waits_for_nothing(in_child, codec, space):
 def test_minibatches_never_wait(in_child):
     blocks = in_child(counts.settled_blocks, "ovr", 0.01, "none", "resident", counts.BLOCK)
     assert [waits for waits, *_ in blocks] == [0] * 10
+
+
+def waiting_calls(blocks):
+    assert len(blocks) >= 10
+    return [call.name for calls in blocks for call in calls if call.waits]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["auto", "ovr", "mul", "rnk", "war", "softmax", "squared_hinge"])
+def test_no_loss_waits_in_a_default_pass(in_child, loss):
+    selected, blocks = in_child(counts.default_blocks, loss)
+    assert selected["batch_size"] > 1
+    assert selected["start"] == ("prior" if selected["eta"] else "means")
+    assert selected["precondition"] == "whiten"
+    assert not waiting_calls(blocks)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("problem", "codec", "space", "precondition"),
+    [
+        ("long", "pq", "resident", "none"),
+        ("long", "pq", "streamed", "none"),
+        ("long", "sq8", "streamed", "none"),
+        ("long", "none", "streamed", "none"),
+        ("short", "pq", "resident", "whiten"),
+        ("several", "none", "resident", "whiten"),
+        ("gram", "none", "resident", "whiten"),
+    ],
+)
+def test_no_kind_of_data_waits_in_a_default_pass(in_child, problem, codec, space, precondition):
+    selected, blocks = in_child(counts.default_blocks, "auto", problem, codec, space)
+    assert (selected["batch_size"] > 1, selected["precondition"]) == (True, precondition)
+    assert not waiting_calls(blocks)
+    for calls in blocks:
+        assert [call.name for call in calls].count("triton::look_up") == (codec == "pq")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["auto", "mul", "squared_hinge"])
+def test_sampled_classes_wait_for_nothing(in_child, loss):
+    selected, blocks = in_child(counts.default_blocks, loss, "many")
+    assert selected["start"] == "means"
+    assert all("aten::topk" in [call.name for call in calls] for calls in blocks)
+    assert not waiting_calls(blocks)
 
 
 @pytest.mark.slow
