@@ -1,4 +1,4 @@
-"""Embed a folder of photos with a pretrained network, as the input of `probe.py`.
+"""Embed a folder of photos with a pretrained network, as an input of `trainer.py`.
 
     python benchmarks/embed.py PHOTOS OUT.npz [--network NAME] [--side PIXELS]
 

@@ -1,15 +1,11 @@
-"""How much time, memory and disk does a large set take, beside one pass of SGDClassifier?
+"""How much time, memory and disk does a large set take, beside one pass of a plain loop?
 
     python benchmarks/large.py data=folder data.root=PHOTOS features=fv_small threads=1
-    python benchmarks/large.py --classes 10000 threads=1
 
-It makes a whole run from a cold cache. Repeat it with other `threads` to see what they gain.
-`--classes` draws 20 vectors of 128 dimensions around each of so many centres. The peer's pass is
-over the training and validation samples. It is timed on one thread after the run, on some samples
-and classes, and scaled up by both.
+It makes a whole run from a cold cache. The peer's pass is over the training and validation samples.
+It is timed on one thread after the run, on some random vectors in memory, and scaled up.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -21,27 +17,18 @@ import time
 from pathlib import Path
 
 import numpy as np
+from peers import plain_loop
 from safetensors import safe_open
-from sgd import ETA, make_vectors
-from sklearn.linear_model import SGDClassifier
 from threadpoolctl import threadpool_limits
 
-PEER_VALUES, PEER_CLASSES = 1 << 26, 40
-
-
-def write_vectors(path: Path, classes: int) -> None:
-    random, y = np.random.default_rng(0), np.arange(classes).repeat(20)
-    centres = random.standard_normal((classes, 128), np.float32)
-    np.savez(path, x=centres[y] + 2 * random.standard_normal((len(y), 128), np.float32), y=y)
+PEER_SAMPLES = 4096
 
 
 def peer_seconds(samples: int, classes: int, dimension: int) -> float:
-    count, some = min(samples, PEER_VALUES // dimension), min(classes, PEER_CLASSES)
-    x, y = make_vectors(count, some, dimension)
-    svm = SGDClassifier(penalty=None, learning_rate="constant", eta0=ETA, max_iter=1, tol=None)
+    x = np.random.default_rng(0).standard_normal((PEER_SAMPLES, dimension), np.float32)
     start = time.perf_counter()
-    svm.fit(x, y)
-    return (time.perf_counter() - start) * samples / count * classes / some
+    plain_loop(x, np.arange(PEER_SAMPLES) % classes, x[:1], eta=1, passes=1)
+    return (time.perf_counter() - start) * samples / PEER_SAMPLES
 
 
 def size_of(folder: Path) -> int:
@@ -74,14 +61,8 @@ def dimension_of(model: Path) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--classes", type=int)
-    options, settings = parser.parse_known_args()
-    with tempfile.TemporaryDirectory() as given, tempfile.TemporaryDirectory() as scratch:
-        if options.classes:
-            write_vectors(path := Path(given, "set.npz"), options.classes)
-            settings += ["data=vectors", f"data.root={path}"]
-        seconds, disk = train(settings, Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch:
+        seconds, disk = train(sys.argv[1:], Path(scratch))
         metrics = json.loads(Path(scratch, "run/metrics.json").read_text())
         dimension = dimension_of(Path(scratch, "run/model.safetensors"))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024  # Linux counts in KiB
