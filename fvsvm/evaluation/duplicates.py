@@ -144,8 +144,9 @@ def find_copies(sketches: Tensor, classes: np.ndarray, limits: np.ndarray) -> Co
             rows, own, distances = rows[has_copy], own[has_copy], distances[has_copy][:, has_copy]
             distances /= np.minimum(own[:, None], own)
             distances[classes[rows, None] != classes[rows]] /= _ACROSS_CLASSES
-            tree = minimum_spanning_tree(csr_array(np.where(distances < 1, distances, 0))).tocoo()
-            found.append(Copies(np.c_[rows[tree.row], rows[tree.col]], tree.data))
+            if (is_pair := distances < 1).any():
+                tree = minimum_spanning_tree(csr_array(np.where(is_pair, distances, 0))).tocoo()
+                found.append(Copies(np.c_[rows[tree.row], rows[tree.col]], tree.data))
     return Copies().union(*found)
 
 

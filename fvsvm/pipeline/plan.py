@@ -151,7 +151,7 @@ def training_needs(
     if on_gpu:
         shrinking, rows = _SHRINKING if ranks == 1 else 1, fit.sgd.batch_size
         if rows == "auto":
-            rows = min(DEVICE_BLOCK << fit.is_lean, shape.samples // _STEPS)
+            rows = min(DEVICE_BLOCK * (2 if fit.is_lean else 1), shape.samples // _STEPS)
         elif rows == 1:  # a block of exact steps can shrink, and a minibatch cannot
             rows = DEVICE_BLOCK / shrinking
         rows = min(rows, trained)

@@ -88,6 +88,10 @@ class Batch(ABC):
         self._add(Steps(starts, samples, sizes * self.units[samples]), matrix.numpy())
 
     @abstractmethod
+    def squares(self) -> Tensor:
+        """Return ‖x‖² (B,)."""
+
+    @abstractmethod
     def _sums(self, panels: Panels) -> np.ndarray:
         """Return the products of the integers, in the top left of a matrix."""
 
@@ -113,6 +117,9 @@ class IntegerBatch(Batch):
         self._rows, self.units = rows[: _padded(count, ROWS)], units[:count]
         return self
 
+    def squares(self) -> Tensor:
+        return (FULL * torch.from_numpy(self.units)).square()
+
     def _sums(self, panels: Panels) -> np.ndarray:
         pairs, count = self._rows.view(np.int32), len(panels.units)
         sums = torch.zeros(len(pairs), _padded(count, PANEL), dtype=torch.int32).numpy()
@@ -137,6 +144,7 @@ class Codebook(NamedTuple):
     centroids: np.ndarray  # (M, 256, G), less the centre, in 16-bit integers
     unit: float  # what 1 stands for there
     reaches: np.ndarray  # the longest that a vector can be there, in each block of sub-vectors
+    squares: np.ndarray  # (M, 256): the squared lengths of the centroids, before rounding
 
     @classmethod
     def of(cls, centroids: Tensor, centre: Tensor) -> "Codebook | None":
@@ -144,12 +152,12 @@ class Codebook(NamedTuple):
         if len(centroids) % 4:
             return None
         centred = centroids - centre.view(len(centroids), 1, -1)
-        squares = torch.linalg.vector_norm(centred, dim=2).amax(1).square()
-        unit = (squares.sum().sqrt().item() or 1) / FULL
+        squares = torch.linalg.vector_norm(centred, dim=2).square()
+        unit = (squares.amax(1).sum().sqrt().item() or 1) / FULL
         integers = centred.div_(unit).round_().short().numpy()
-        blocks = np.add.reduceat(squares.numpy(), range(0, len(squares), PARTS))
+        blocks = np.add.reduceat(squares.amax(1).numpy(), range(0, len(squares), PARTS))
         reaches = np.sqrt(blocks) / unit + PARTS  # which covers the rounding
-        return cls(integers, unit, reaches)
+        return cls(integers, unit, reaches, squares.numpy())
 
 
 class CodeBatch(Batch):
@@ -159,6 +167,11 @@ class CodeBatch(Batch):
         self._codes, self._book = codes.numpy(), book
         self._blocks = np.arange(len(book.reaches))
         self.units = np.full(len(codes), book.unit, np.float32)
+
+    def squares(self) -> Tensor:
+        codes, table, out = self._codes, self._book.squares, np.zeros(len(self), np.float32)
+        parallel_for(lambda s: kernels.square_codes(codes[s], table, out[s]), len(out), codes.size)
+        return torch.from_numpy(out)
 
     def _sums(self, panels: Panels) -> np.ndarray:
         book, count = self._book, len(panels.pairs)

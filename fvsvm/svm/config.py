@@ -9,6 +9,7 @@ DEVICE_BLOCK = 1024  # the most samples in one block on a GPU
 BLOCK_SCORES = 1 << 24  # the most scores in one block
 # With over `MANY_CLASSES`, a minibatch scores its own classes and random others, so many in all.
 MANY_CLASSES, SAMPLED_CLASSES = 4096, 2048
+LONGEST = 4  # times the usual ‖x‖², beyond which a default minibatch damps a sample
 
 
 class Candidate(NamedTuple):
@@ -19,6 +20,11 @@ class Candidate(NamedTuple):
     beta: float | None = None  # one-vs-rest's negatives per positive; infinity is unweighted
     decaying: bool = False  # whether η falls as 1 / t
     loss: str | None = None  # its name, where `loss=auto` chose it
+
+    @property
+    def takes_steps(self) -> bool:
+        """False for the closed form."""
+        return self.eta > 0
 
     def settings(self) -> dict[str, Any]:
         """Return the values as the config spells them."""

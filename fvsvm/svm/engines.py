@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.runtime import distributed
 from fvsvm.runtime.devices import exact_products, fast_products
 from fvsvm.runtime.threads import parallel_for
 from fvsvm.svm.batches import Batch
@@ -43,6 +44,7 @@ class SgdState(Protocol):
     candidates: list[Candidate]
     batch_size: int
     bias_gain: float  # the square of the bias's constant feature
+    longest: float | None  # ‖x‖², beyond which a sample counts less in a minibatch
     rounds: int  # how many rounds of `iterate` the next block is likely to need
     scores_needed: float  # how many scores a sample of the last block needed, of all M·C
 
@@ -67,6 +69,9 @@ def minibatch(svm: SgdState, inputs: Inputs, labels: Tensor, keys: Tensor) -> No
         weights, eta = weights.take(rows), eta.index_select(0, rows)
     scores = weights(inputs).unflatten(1, (-1, loss.classes))
     coefficients = loss(scores, labels, draw(keys, loss.draws_per_sample)).flatten(1)
+    if svm.longest:
+        coefficients.clamp_(-loss.steepest, loss.steepest)
+        coefficients *= (svm.longest / _squares(inputs)).clamp_(max=1)[:, None]
     shift = eta * coefficients.sum(0)  # as in `iterate`, all that allocates comes first
     eta = eta if decay is None else eta / decay[-1]
     if isinstance(inputs, Batch):  # the keys' lowest bits serve no draw
@@ -78,6 +83,13 @@ def minibatch(svm: SgdState, inputs: Inputs, labels: Tensor, keys: Tensor) -> No
         svm.weights.put(rows, weights)
     if decay is not None:
         svm.weights.scale(decay[-1])
+
+
+def _squares(inputs: Inputs) -> Tensor:
+    """Return ‖x‖² (B,) over the columns of all ranks."""
+    if isinstance(inputs, Batch):
+        return distributed.all_reduce(inputs.squares())
+    return distributed.all_reduce(torch.linalg.vector_norm(inputs, dim=1).square_())
 
 
 def iterate(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:

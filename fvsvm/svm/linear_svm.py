@@ -29,7 +29,8 @@ class LinearSvm(nn.Module):
 
     The bias is the weight of a constant ``bias_feature``, so 0 means no bias. With ``average``, the
     ``result`` is a mean over the snapshots of the weights. A minibatch scores only so many
-    ``sampled_classes``, if that is given and its loss treats all rivals alike.
+    ``sampled_classes``, if that is given and its loss treats all rivals alike. A sample whose ‖x‖²
+    is k times ``longest`` counts 1 / k there, or its step would throw the weights far off.
     """
 
     def __init__(
@@ -44,12 +45,13 @@ class LinearSvm(nn.Module):
         bias_feature: float = 0.0,
         average: bool = False,
         sampled_classes: int | None = None,
+        longest: float | None = None,
     ) -> None:
         super().__init__()
         self.weights, self.batch_size, self.bias_gain = weights, batch_size, bias_feature**2
         self.averaged = weights.take(slice(None)) if average else None
         self._make_loss = partial(loss, settings=loss_settings)
-        self._sampled_classes = sampled_classes
+        self._sampled_classes, self.longest = sampled_classes, longest
         self.mean_steps = 0  # the steps taken at the last snapshot
         self.rounds = INITIAL_ROUNDS  # see `engines.SgdState`
         self._set_candidates(counts, candidates, taken=0)

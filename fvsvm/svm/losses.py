@@ -96,6 +96,8 @@ class Loss(nn.Module, ABC):
     default_eta: ClassVar[float]
     # The factor on it in averaged minibatches, which bear longer steps.
     step_multiplier: ClassVar[float] = 2
+    # The largest coefficient there. Without a bound, a batch that overshoots would diverge.
+    steepest: ClassVar[float] = math.inf
     # A bias that starts at zero is the unregularised weight of a constant feature of this value.
     # Beside vectors of unit length the feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
@@ -468,7 +470,7 @@ class SquaredHinge(Loss):
     """
 
     multilabel = smooth = True
-    default_eta, step_multiplier = 0.03, 3
+    default_eta, step_multiplier, steepest = 0.03, 3, 4
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(run_squared_hinge)
 

@@ -20,7 +20,7 @@ from fvsvm.svm.weights import Weights
 from fvsvm.training.config import Observers, SgdSettings, are_watching, unwatched
 from fvsvm.training.folds import plan_folds
 from fvsvm.training.gram import GramBasis, gram_seconds
-from fvsvm.training.grid import candidates, with_batch_size
+from fvsvm.training.grid import candidates, with_batch_size, with_scale
 from fvsvm.training.moments import Moments
 from fvsvm.training.online import Stream
 from fvsvm.training.plan import GRAM_VECTORS, SHORT, Shape, TrainingPlan, make_plan, require_suited
@@ -142,8 +142,8 @@ def fit(
     space = Space(vectors, plan.dtype, device, centre, kind, variances)
     if plan.sgd.batch_size != 1 or plan.sgd.start != "zero":
         own = folds.splits[0].train if folds.splits and plan.refits_warm else train
-        stiffness = retrying(space, lambda: space.for_training(own).stiffness(own))
-        plan = with_batch_size(replace(plan, stiffness=stiffness), counts)
+        products = retrying(space, lambda: space.for_training(own).products(own))
+        plan = with_batch_size(with_scale(plan, products), counts)
     if (deadline.is_set or warm_start) and not are_watching(observers):
         observers = None  # Lightning takes seconds to import
     runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
@@ -166,9 +166,10 @@ def fit(
     validation = retrying(space, lambda: _validation_scores(space, on_folds, weights, whole))
     calibration, shift = _calibrate(validation)
     # `partial_fit` takes single steps, and the best guess is the longest that it can trust there.
-    going_on = candidate if candidate.eta else grid[0]
+    going_on = candidate if candidate.takes_steps else grid[0]
     if sgd.batch_size == "auto" and plan.batch_size > 1:
-        going_on = going_on._replace(eta=min(going_on.eta, grid[0].eta) / plan.batch_size)
+        eta = min(going_on.eta, grid[0].eta) * plan.usual / plan.batch_size
+        going_on = going_on._replace(eta=eta)
     stream = Stream(
         seed,
         epochs,
@@ -181,7 +182,7 @@ def fit(
     space.release()
     chosen = {
         "batch_size": plan.batch_size,
-        "start": plan.sgd.start if candidate.eta else "means",
+        "start": plan.sgd.start if candidate.takes_steps else "means",
         "center": plan.sgd.center,
         "average": plan.sgd.average,
         "precondition": plan.sgd.precondition,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import Checkpoints
+from fvsvm.runtime.errors import FvsvmError
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.store.gram import SavedGram, is_worth_keeping
 from fvsvm.store.reader import block_slices
@@ -95,5 +96,5 @@ def _cholesky(kernel: Tensor) -> Tensor:
         raised.diagonal().add_(last_bit, alpha=count)
         factor, failure = torch.linalg.cholesky_ex(raised, upper=True)
         if not failure:
-            break
-    return factor.T.contiguous()
+            return factor.T.contiguous()
+    raise FvsvmError("The vectors' inner products overflow: scale them nearer to a length of 1.")

@@ -7,7 +7,11 @@ import math
 from dataclasses import replace
 from itertools import product
 
-from fvsvm.svm.config import BLOCK_SCORES, Candidate
+import torch
+from torch import Tensor
+
+from fvsvm.runtime import distributed
+from fvsvm.svm.config import BLOCK_SCORES, LONGEST, Candidate
 from fvsvm.svm.losses import ClassCounts
 from fvsvm.svm.schedule import bottou_eta
 from fvsvm.training.plan import TrainingPlan
@@ -16,8 +20,25 @@ _FACTORS = 1, 1 / 3, 3, 10, 1 / 10  # on the best guess at η, of which a plan t
 _DECAY_FACTORS = 1, 1 / 5, 5
 _USUAL_SIZE = 125  # samples a class, for which the best guess is the loss's `default_eta`
 _LEAN_FACTOR = 2  # longer steps, and so fewer passes, where those are dear
-_STEPS = 16  # in a pass, at least, unless a batch would then be under the first of these sizes.
-_BATCHES = 8, 128, 1024  # Under the second, η is lowered instead of the size. The third is the most
+_STEPS = 16  # in a pass, at least, unless a batch would then be under the least size
+_BATCHES = 8, 128, 1024  # the least size, that under which η is lowered instead, and the most
+
+
+def with_scale(plan: TrainingPlan, products: Tensor) -> TrainingPlan:
+    """Return the plan with its ``usual`` and ``stiffness``, from inner products (n, n) of a sample.
+
+    Of n rows, any one alone makes the stiffness seem 1 / n more than it is.
+    """
+    lengths, usual = products.diagonal(), 1.0
+    if not plan.is_exact:  # where long rows are damped, and so need not shorten the others' steps
+        usual = min(2 * lengths.median().item() / plan.squared_norm, 1) or 1
+        damping = (LONGEST * usual * plan.squared_norm / lengths).clamp(max=1).sqrt()
+        products = products * damping.outer(damping)
+    squares = torch.linalg.eigvalsh(products)
+    top = (squares[-1] / squares.sum()).nan_to_num(1).item()
+    top = max(top - (1 - top) / len(products), top / 4)
+    usual, top = distributed.broadcast((usual, top))
+    return replace(plan, usual=usual, stiffness=top)
 
 
 def with_batch_size(plan: TrainingPlan, counts: ClassCounts) -> TrainingPlan:
@@ -28,7 +49,7 @@ def with_batch_size(plan: TrainingPlan, counts: ClassCounts) -> TrainingPlan:
     if plan.sgd.batch_size != "auto":
         return plan
     least, usual, most = _BATCHES
-    most = min(most << plan.is_lean, plan.shape.samples // _STEPS)
+    most = min(2 * most if plan.is_lean else most, plan.shape.samples // _STEPS)
     if plan.sgd.start != "means":  # where a step scores only some of the classes
         most = min(most, BLOCK_SCORES // plan.shape.classes)
     size = int(_stable_step(plan, counts) / _best_guess(plan, counts))

@@ -60,7 +60,7 @@ def partial_fit(
     counts = plan.class_counts(data)
     counts = stream.counts.join(counts) if stream.counts else counts
     candidate = usual_candidate(plan, counts)
-    if chosen and chosen[1] == sgd.searched() and chosen[2].eta:
+    if chosen and chosen[1] == sgd.searched() and chosen[2].takes_steps:
         candidate = chosen[2]
 
     dtype = stream.weights[1].dtype if stream.weights else plan.dtype

@@ -22,9 +22,7 @@ from fvsvm.training.moments import Moments
 SHORT = 4096  # dimensions, up to which vectors are whitened
 GRAM_VECTORS = 8192  # up to which longer ones train in Gram space
 _READ_COST = 100  # scores that take as long as reading their vector
-_PLENTY = (
-    100  # samples a class, from which a set is plentiful, if it is too large for Gram space too
-)
+_SCARCE, _PLENTY = 3, 100  # samples a class: under which a set is scarce, and over which plentiful
 _FEW_CLASSES = 32  # up to which further candidates cost little beside reading the vectors
 _TINY_WORK = 3e7  # multiplications a pass, which take less time than its calls
 _PATIENT_SAMPLES = 100_000  # a smooth loss waits √(this / N) passes for a gain, from 1 to 10
@@ -66,7 +64,8 @@ class TrainingPlan:
 
     seed: int = 0
     moments: Moments | None = None  # of the training vectors
-    stiffness: float = 1.0  # their largest variance in any direction, as a share of ‖x‖²
+    usual: float = 1.0  # the usual ‖x‖² as a share of their mean, which a few long rows can raise
+    stiffness: float = 1.0  # their largest variance in any direction, as a share of the usual ‖x‖²
     is_weighted: bool = False  # whether the samples' weights favour some classes
     is_update: bool = False  # whether it brings an earlier run's model up to date
     with_objective: bool = False  # whether validation also measures equation 1
@@ -100,16 +99,22 @@ class TrainingPlan:
         return min(self.sgd.batch_size, self.shape.samples)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether its steps are the textbook's. Others may round, damp, and skip some classes."""
+        return self.sgd.start == "zero" or self.sgd.batch_size == 1
+
+    @property
     def squared_norm(self) -> float:
-        """The mean of ‖x‖², as SGD sees the vectors."""
+        """The usual ‖x‖², as SGD sees the vectors."""
         assert self.moments is not None
-        return self.moments.squared_norm(centred=self.sgd.center)
+        return self.usual * self.moments.squared_norm(centred=self.sgd.center)
 
     @property
     def dtype(self) -> torch.dtype:
         """The type of the weights: float64 where a large offset would use up float32's digits."""
         assert self.moments is not None
-        is_far = self.moments.mean.square().sum() > _FAR_OFFSET**2 * self.squared_norm
+        spread = self.moments.squared_norm(centred=self.sgd.center)
+        is_far = self.moments.mean.square().sum() > _FAR_OFFSET**2 * spread
         return torch.float64 if is_far else getattr(torch, self.sgd.dtype)
 
     @property
@@ -159,40 +164,48 @@ def make_plan(
     samples, classes, dimension, multilabel = shape
     is_long, are_many = dimension > SHORT, classes > MANY_CLASSES
     is_plentiful = samples > max(GRAM_VECTORS, _PLENTY * classes)
+
+    # The loss, and whether the plan is free to depart from the paper's single steps from zero.
     is_free, names_loss = sgd.leaves_steps_open(), isinstance(loss, AutoSettings)
-    is_all_open = is_free and names_loss and getattr(loss, "beta", None) == "auto"
+    chooses_loss = is_free and names_loss and getattr(loss, "beta", None) == "auto"
     if isinstance(loss, AutoSettings):
-        name = "squared_hinge" if multilabel or (is_long and not is_plentiful) else "softmax"
-        name = name if is_all_open else "ovr"
+        is_scarce = samples < _SCARCE * classes and not are_many
+        by_class = multilabel or is_scarce or (is_long and not is_plentiful)
+        name = "ovr" if not chooses_loss else "squared_hinge" if by_class else "softmax"
         loss = loss.of(name, LOSSES[name].Settings)
     kind = LOSSES[loss.name]
-    # With many classes, a loss that draws its rivals is quickest one sample at a time.
-    is_free &= not (are_many and kind.draws_rivals and sgd.batch_size == "auto")
+    if are_many and kind.draws_rivals and sgd.batch_size == "auto":
+        is_free = False  # single steps need only the scores that they draw
 
+    # The space. A Gram matrix costs N / 2 scores a sample, which few plain passes do not repay.
     precondition = sgd.precondition
     uses_gram = allows_gram and is_long and samples <= min(GRAM_VECTORS, dimension)
     if precondition == "auto":
         precondition = "whiten" if sgd.may_precondition() and (uses_gram or not is_long) else "none"
-    # The Gram matrix costs as much as N / 2 scores a sample, which few plain passes do not repay.
     repays = samples < 2 * sgd.max_epochs * (classes + _READ_COST)
     uses_gram &= precondition == "whiten" or (precondition == "none" and repays)
     is_lean = is_long and not uses_gram
 
+    # The search.
     etas = 5 if samples * classes * dimension < _TINY_WORK else 3
     if are_many or (is_lean and classes > _FEW_CLASSES):
         etas = 1
     patience = min(max(math.isqrt(_PATIENT_SAMPLES // samples), 1), 10)
     patience *= 1 if is_free and kind.smooth else _HINGE_PATIENCE
-    start = "means" if are_many and not multilabel else "prior"
+    means_can_win = not (multilabel or (is_lean and is_plentiful))
+
+    # The steps.
+    batch_size, start = ("auto", "prior") if is_free else (1, "zero")
+    if is_free and are_many and not multilabel:
+        start = "means"
     settled: dict[str, Any] = {
         "weight_decay": sgd.weight_decay or 0,
-        "batch_size": sgd.batch_size if is_free or sgd.batch_size != "auto" else 1,
-        "start": sgd.start if sgd.start != "auto" else start if is_free else "zero",
+        "batch_size": batch_size if sgd.batch_size == "auto" else sgd.batch_size,
+        "start": start if sgd.start == "auto" else sgd.start,
         "center": sgd.centers(),
         "average": (is_free and sgd.average == "auto") or sgd.averages(samples, dimension),
         "precondition": precondition,
     }
-    is_hopeless = multilabel or (is_lean and is_plentiful) or sgd.start not in ("auto", "means")
     return TrainingPlan(
         loss,
         replace(sgd, **settled),
@@ -200,9 +213,9 @@ def make_plan(
         patience if sgd.patience == "auto" else sgd.patience,
         etas,
         is_lean,
-        refits_warm=is_plentiful and is_free,
+        refits_warm=is_plentiful and is_free and not is_long,
         uses_gram=uses_gram,
-        races_closed_form=is_all_open and not is_hopeless,
+        races_closed_form=chooses_loss and means_can_win and sgd.start in ("auto", "means"),
         decays=is_free and kind.stalls and sgd.weight_decay is None and samples <= dimension,
         names_loss=names_loss,
     )

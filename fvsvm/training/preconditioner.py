@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fvsvm.runtime import distributed
+from fvsvm.runtime.compute import linear
 from fvsvm.store.dataset import Dataset, Splits, places_in_class
 from fvsvm.store.vectors import VectorSet
 from fvsvm.training.moments import ROUNDING
@@ -63,8 +64,8 @@ class Preconditioner(NamedTuple):
         return self._stretch_(matrix.div_(self.scales), 1 / self.factors)
 
     def _stretch_(self, rows: Tensor, factors: Tensor) -> Tensor:
-        along = distributed.all_reduce(rows @ self.directions).mul_(factors - 1)
-        return rows.addmm_(along, self.directions.T)
+        along = distributed.all_reduce(linear(rows, self.directions.T)).mul_(factors - 1)
+        return rows.add_(linear(along, self.directions))
 
 
 class Spectrum(NamedTuple):

@@ -88,7 +88,7 @@ class Runner:
         whole = self.splits.refit or self.splits.train
         earlier = self.warm_start and self.warm_start.final
         goes_on = tuned and self._goes_on(candidate, tuned, whole) and not are_watching(observers)
-        if candidate.eta:  # a refit keeps its preconditioner
+        if candidate.takes_steps:  # a refit keeps its preconditioner
             own = tuned.folds[0].train if tuned and goes_on else self.splits.train
             self.space = self.space.for_training(own)
         # An update that is cut short still has the earlier model, which no other trial can match.
@@ -150,7 +150,7 @@ class Runner:
 
         An update replays from its ``earlier`` weights instead.
         """
-        space, epochs = self.space, epochs if candidate.eta else 1
+        space, epochs = self.space, epochs if candidate.takes_steps else 1
         if earlier and self.warm_start and self._replays(candidate):
             data, epochs, initial = self.warm_start.replay(
                 earlier, folds[0].train, self.plan, space
@@ -186,19 +186,19 @@ class Runner:
 
     def _replays(self, candidate: Candidate) -> bool:
         """Return False for Gram space and the closed form, where a whole fit costs little more."""
-        return bool(candidate.eta) and not self.plan.uses_gram
+        return candidate.takes_steps and not self.plan.uses_gram
 
     def _goes_on(self, candidate: Candidate, tuned: Trial, whole: Dataset) -> bool:
         """Return whether the refit goes on from the tuned weights, since passes are dear.
 
         If over a third of the samples are new to them, one from the start is much better.
         """
-        is_dear = self.plan.refits_warm and candidate.eta > 0 and tuned.winner().best_epoch > 1
+        is_dear = self.plan.refits_warm and candidate.takes_steps and tuned.winner().best_epoch > 1
         return is_dear and len(whole) <= 1.5 * len(tuned.folds[0].train)
 
 
 def _when(trial: Trial) -> str:
-    if not trial.race.leader().candidate.eta:
+    if not trial.race.leader().candidate.takes_steps:
         return "with the closed form as the best model so far"
     if max(len(curve.values) for curve in trial.race.curves) == 1:
         return "in its first pass, so the model has hardly trained"

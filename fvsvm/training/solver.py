@@ -20,7 +20,7 @@ from fvsvm.runtime.devices import retry_on_oom
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.store.dataset import Dataset, Splits, sample_rows
 from fvsvm.store.reader import disk_order
-from fvsvm.svm.config import MANY_CLASSES, SAMPLED_CLASSES, Candidate
+from fvsvm.svm.config import LONGEST, MANY_CLASSES, SAMPLED_CLASSES, Candidate
 from fvsvm.svm.linear_svm import LinearSvm
 from fvsvm.svm.losses import ClassCounts
 from fvsvm.svm.sampler import epoch_order
@@ -75,8 +75,6 @@ class Solver:
     ) -> None:
         self._plan, self.space, self._data = plan, space, data
         counts, classes = counts or plan.class_counts(data), data.labels.classes
-        # Steps from zero are the textbook's. The others may round, and score only some classes.
-        self._is_exact = plan.sgd.start == "zero" or plan.batch_size == 1
         sampled = max(SAMPLED_CLASSES, 2 * plan.batch_size)
         samples_classes = plan.sgd.start == "means" and classes > max(MANY_CLASSES, sampled)
         self.svm = LinearSvm(
@@ -87,8 +85,9 @@ class Solver:
             loss_settings=plan.loss,
             batch_size=plan.batch_size,
             bias_feature=plan.bias_feature,
-            average=plan.sgd.average and bool(candidates[0].eta),
+            average=plan.sgd.average and candidates[0].takes_steps,
             sampled_classes=sampled if samples_classes and not plan.sgd.weight_decay else None,
+            longest=None if plan.is_exact else LONGEST * plan.squared_norm,
         )
         self._rates = plan.visit_rates(data)
         self._visit_rates = None if self._rates is None else torch.from_numpy(self._rates)
@@ -97,7 +96,7 @@ class Solver:
 
     def start(self) -> None:
         """Put the weights where ``sgd.start`` says. With η = 0 they stay at the closed form."""
-        svm, start, takes_steps = self.svm, self._plan.sgd.start, self.svm.candidates[0].eta > 0
+        svm, start, takes_steps = self.svm, self._plan.sgd.start, self.svm.candidates[0].takes_steps
         for own in (svm.weights, svm.result):
             bias = own.bias.view(len(svm.candidates), -1)
             if start == "prior" and takes_steps:
@@ -169,14 +168,14 @@ class Solver:
             for visits, _ in self.blocks
             for start in range(max(visits.start, first), visits.stop, size)
         ]
-        if self._is_exact:
+        if self._plan.is_exact:
             return zip(cuts, self.space.vectors_of(self._rows, cuts), strict=True)
         classes = self._data.labels.classes
         return zip(cuts, self.space.batches_of(self._rows, cuts, classes), strict=True)
 
     def scores(self, data: Dataset) -> Iterator[tuple[slice, Tensor]]:
         """Yield rows of the data with their scores (B, M, C) under the result so far."""
-        return self.space.scores(self.svm.result, data, rounded=not self._is_exact)
+        return self.space.scores(self.svm.result, data, rounded=not self._plan.is_exact)
 
     def result(self, number: int = 0) -> Weights:
         """Return a copy of one candidate's weights, with the preconditioner folded in."""
@@ -202,11 +201,11 @@ class Solver:
     def _cut(self) -> list[Block]:
         """Cut an epoch into blocks, which end wherever a snapshot is due."""
         plan, count, blocks = self._plan, len(self._data), []
-        if not self.svm.candidates[0].eta:
+        if not self.svm.candidates[0].takes_steps:
             return [Block(slice(0, 0), ends_with_snapshot=False)]
         unit, between = self.svm.block_size(), _SNAPSHOT_SAMPLES
-        size = unit * max(self.space.rows_at_a_time() // unit, 1) if self._is_exact else unit
-        if plan.sgd.average and (plan.is_update or not self._is_exact):
+        size = unit * max(self.space.rows_at_a_time() // unit, 1) if plan.is_exact else unit
+        if plan.sgd.average and (plan.is_update or not plan.is_exact):
             between = min(math.ceil(count / _SNAPSHOTS), between)
         between = plan.batch_size * max(between // plan.batch_size, 1)
         for first in range(0, count, between):
@@ -227,7 +226,7 @@ def make_solvers(
     """Return a solver for the training part of each fold."""
 
     def solver_of(fold: Splits) -> Solver:  # the closed form has a whitening of its own
-        own = space.for_training(fold.train) if candidates[0].eta else space.base
+        own = space.for_training(fold.train) if candidates[0].takes_steps else space.base
         return Solver(plan, own, fold.train, candidates, counts)
 
     return retrying(space, lambda: [*map(solver_of, folds)])

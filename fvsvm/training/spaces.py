@@ -33,7 +33,7 @@ _PIECE_VALUES = 1 << 20  # that stay in cache between their reading and their ro
 _LEAST_ROWS = 8  # of a block on a GPU that is full
 _SCORED_ROWS = 1024  # in a block that the kernels score
 _KERNEL_VALUES = 1 << 14  # in W, under which torch's few calls beat the kernels' many
-_STIFFNESS_ROWS = 256
+_FEW_ROWS = 256
 
 Linear = tuple[Tensor, Tensor]  # W (C, D) and the bias (C,), for the vectors as they are
 
@@ -172,17 +172,12 @@ class Space:
         for cut, inputs in zip(cuts, blocks, strict=True):
             yield cut, weights(inputs).unflatten(1, (-1, classes))
 
-    def stiffness(self, data: Dataset) -> float:
-        """Return the largest mean square of the vectors in any direction, as a share of ‖x‖².
-
-        Of n rows, any one alone makes it seem 1 / n more than it is.
-        """
-        rows = self.rows_of(data.vectors)[sample_rows(len(data), _STIFFNESS_ROWS)]
+    def products(self, data: Dataset) -> Tensor:
+        """Return the inner products (n, n) of a few of the vectors, on the CPU and in float64."""
+        rows = self.rows_of(data.vectors)[sample_rows(len(data), _FEW_ROWS)]
         blocks = self._read(rows, block_slices(len(rows), self.block.rows))
         x = torch.cat([block.to("cpu", copy=True) for block in blocks])
-        squares = torch.linalg.eigvalsh(distributed.all_reduce(x @ x.T).double())
-        top = (squares[-1] / squares.sum()).nan_to_num(1).item()
-        return distributed.broadcast(max(top - (1 - top) / len(rows), top / 4))
+        return distributed.all_reduce(x @ x.T).double()
 
     def gram(self) -> Tensor:
         """Return the Gram matrix (N, N) of this rank's columns."""

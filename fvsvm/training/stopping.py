@@ -81,7 +81,7 @@ class Race:
             curve.best_epoch = len(curve.values)
         if value == -math.inf:
             curve.ended = "diverged"
-        elif not curve.candidate.eta:
+        elif not curve.candidate.takes_steps:
             curve.ended = "closed form"
 
     def leader(self) -> Curve:
@@ -89,12 +89,12 @@ class Race:
 
         One that ended before any of its epochs could be chosen comes last.
         """
-        guess = next((curve for curve in self.curves if curve.candidate.eta), None)
+        guess = next((curve for curve in self.curves if curve.candidate.takes_steps), None)
 
         def merit(curve: Curve) -> tuple[bool, float, bool]:
             value, is_guess = curve.standing(), curve is guess
             value += self._noise(value) * (is_guess and self._samples < FEW)
-            is_early = curve.best_epoch < self.rule.first_epoch and curve.candidate.eta
+            is_early = curve.best_epoch < self.rule.first_epoch and curve.candidate.takes_steps
             return not (is_early and curve.ended), value, is_guess
 
         return max((curve for curve in self.curves if curve.values), key=merit)

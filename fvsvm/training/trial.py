@@ -87,7 +87,7 @@ class Trial:
     def begin_epoch(self) -> None:
         """Draw the order of the samples."""
         left = [self.race.rule.patience_left(each.values) for each in self._running()]
-        is_alone = len(self.race.curves) == 1 and self.race.curves[0].candidate.eta
+        is_alone = len(self.race.curves) == 1 and self.race.curves[0].candidate.takes_steps
         self._bar.expect(int(min(self.epoch + (left[0] if is_alone else 1), self.max_epochs)))
         for solver in self.solvers:
             solver.begin_epoch(self.epoch + (self._initial.epochs if self._initial else 0))
@@ -105,7 +105,7 @@ class Trial:
         if self.is_cut and (self.epoch or block.visits.start):
             return
         solver.step(block)
-        self._bar.advance(block.visits.stop - block.visits.start)
+        self._bar.advance(block.visits.stop - block.visits.start or 1)  # the closed form has none
         is_end = solver is self.solvers[-1] and block == solver.blocks[-1]
         if self._deadline.has_passed() and not (is_end and self.epoch + 1 == self.max_epochs):
             self.is_cut = True
@@ -199,7 +199,7 @@ class Trial:
     def _make_solvers(self) -> None:
         candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
         self.solvers = make_solvers(self.plan, self.space, self.folds, candidates, self._counts)
-        title = self._title if candidates[0].eta else "Closed form"
+        title = self._title if candidates[0].takes_steps else "Closed form"
         title += f" ({len(candidates)} candidates)" if len(candidates) > 1 else ""
         visits = sum(solver.blocks[-1].visits.stop for solver in self.solvers) or 1
         self._bar = _EpochBar(title, visits, self.epoch, self._deadline)

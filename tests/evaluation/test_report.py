@@ -80,7 +80,7 @@ def photo_run():
 @made_once
 def tree_run():
     Path("tree").write_text("".join(f"{number},{'ab'[number // 3]}\n" for number in range(6)))
-    x, y = blobs(900, 6, 16, signal=0.4)
+    x, y = blobs(900, 6, 16, signal=0.4, seed=1)
     return on_vectors("data.hierarchy=tree", x=x, y=y)
 
 
@@ -232,7 +232,7 @@ def test_it_has_the_matrix_precision_tied_rivals_and_accuracy_by_coverage(tree_r
 
 def test_it_shows_the_search_the_stopping_point_and_the_density(tree_run, show):
     page, curves = show(tree_run), json.loads((tree_run / "curves.json").read_text())
-    final, shown = curves["final"], [cell for row in page.cells(".search") for cell in row[3:]]
+    final, shown = curves["final"], [cell for row in page.cells(".search") for cell in row[4:]]
     best = [f"{each['metric'][each['epochs'] - 1]:.1%}" for each in curves["search"]]
     assert sorted(filter(None, shown)) == sorted(best)
     assert page.texts(".chosen") == [f"{final['metric'][final['epochs'] - 1]:.1%}"]

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from fvsvm.features.gmm import Gmm
-from fvsvm.features.kernels import panels, simd
+from fvsvm.features.kernels import panels
 from fvsvm.features.kernels.gmm import Mixture
 from fvsvm.features.kernels.shortlist import ROWS, RUN, estimate, product_error, round_powers
+from fvsvm.runtime import simd
 
 THRESHOLD = 1e-4
 

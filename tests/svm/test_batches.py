@@ -38,7 +38,7 @@ BATCHES = {
     "ragged": lambda: integers(37, 131),
     "deep": lambda: integers(13, 2500),
     "codes of 4": lambda: codes(37, 20, 4),
-    "codes of 8": lambda: codes(50, 48, 8),
+    "codes of 8": lambda: codes(50, 80, 8),
     "codes of 16": lambda: codes(7, 4, 16),
 }
 
@@ -51,6 +51,12 @@ def test_scores_are_the_product_within_a_hundredth(name, rows):
     spread = x.norm(dim=1)[:, None] * matrix.norm(dim=1) / x.shape[1] ** 0.5
     errors = batch.scores(Panels.of(matrix), bias) - (x @ matrix.T + bias)
     assert (errors.abs() <= spread / 100 + 1e-6).all()
+
+
+@pytest.mark.parametrize("name", BATCHES)
+def test_a_batch_knows_its_lengths(name):
+    batch, x = BATCHES[name]()
+    torch.testing.assert_close(batch.squares(), x.square().sum(1), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("name", BATCHES)

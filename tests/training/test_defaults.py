@@ -76,6 +76,48 @@ def test_the_closed_form_counts_a_sample_by_its_weight():
     assert svm.score(x, (y + 1) % 3) > 0.9
 
 
+def test_the_closed_form_does_not_lose_its_small_classes():
+    x, y = blobs(4000, 200, 128, signal=0.6)
+    is_kept = np.arange(4000) // 200 <= y % 8
+    is_test = (np.arange(4000) >= 1600) & (y % 8 == 0)
+    assert np.array_equal(np.bincount(y[is_kept]), np.arange(200) % 8 + 1)
+    ours, plain = (
+        model.fit(x[is_kept], y[is_kept]).score(x[is_test], y[is_test])
+        for model in (classifier(start="means", eta=0), NearestCentroid())
+    )
+    assert ours > plain + 0.25
+
+
+def tagged(count):
+    random = np.random.default_rng(0)
+    tags = (random.random((count, 20)) < 0.4 / np.arange(1, 21) ** 0.7).astype(int)
+    return random, tags
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_long_rows_do_not_throw_the_weights_off(dtype, monkeypatch):
+    monkeypatch.setattr(spaces, "_KERNEL_VALUES", 0)
+    random, tags = tagged(10_000)
+    x = (random.normal(size=(10_000, 64)) + tags @ random.normal(0, 0.4, (20, 64))).astype(dtype)
+    clean = accuracy(classifier(), x, tags, 8000)
+    x[300:8000:400] *= 25
+    assert accuracy(classifier(), x, tags, 8000) > clean - 0.02 > 0.7
+
+
+def test_a_batch_that_overshoots_does_not_diverge():
+    random, tags = tagged(2000)
+    x = random.normal(size=(2000, 8)) + tags @ random.normal(size=(20, 8))
+    svm = classifier(loss="squared_hinge", eta=3.0, batch_size=100, start="prior", max_epochs=9)
+    assert np.abs(svm.set_params(early_stopping=False).fit(x, tags).coef_).max() < 100
+
+
+def test_rows_of_very_unequal_length_train_as_well_as_by_logistic_regression():
+    x, y = blobs(5000, 10, 100, signal=0.3)
+    x *= np.random.default_rng(0).lognormal(size=(5000, 1))
+    ideal = accuracy(LogisticRegression(C=0.01, max_iter=999), x, y, 3000)
+    assert accuracy(classifier(), x, y, 3000) > ideal - 0.02 > 0.6
+
+
 def test_sgd_wins_where_the_means_say_little_and_matches_logistic_regression():
     x, y = teacher(9000, 6, 16)
     found = accuracy(svm := classifier(), x, y, 4000)
@@ -145,7 +187,7 @@ def test_codes_train_and_validate_undecoded_and_as_their_vectors_do(plentiful, m
     assert score(on_codes, *test) > 0.6
 
 
-def test_a_plentiful_refit_goes_on_from_the_winner_and_resumes(plentiful, monkeypatch, tmp_path):
+def test_a_plentiful_refit_of_short_vectors_goes_on_and_resumes(plentiful, monkeypatch, tmp_path):
     (splits, *test), starts, begin, stops = plentiful, [], Trial.begin_epoch, False
 
     def watched(trial):
@@ -156,6 +198,10 @@ def test_a_plentiful_refit_goes_on_from_the_winner_and_resumes(plentiful, monkey
         begin(trial)
 
     monkeypatch.setattr(Trial, "begin_epoch", watched)
+    run(splits, min_epochs=4)
+    assert starts[0] == 0  # long vectors start again
+    starts.clear()
+    monkeypatch.setattr(plan, "SHORT", 64)
     whole = run(splits, min_epochs=4)
     assert len(starts) == 1 < whole.selected["epochs"]
     assert starts[0] > 0

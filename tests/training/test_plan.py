@@ -41,6 +41,7 @@ def plan_of(shape, loss="auto", stiffness=0.01, **settings):
         (TINY._replace(classes=10), "softmax", False, False, 3, "prior"),
         (EMBEDDINGS, "softmax", False, True, 3, "prior"),
         (Shape(150, 3, 4), "softmax", False, True, 5, "prior"),
+        (Shape(600, 300, 128), "squared_hinge", False, True, 5, "prior"),
         (FACES, "softmax", False, True, 1, "means"),
     ],
 )

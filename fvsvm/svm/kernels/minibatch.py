@@ -202,6 +202,18 @@ def score_codes(
 
 
 @simd.kernel
+def square_codes(codes: np.ndarray, squares: np.ndarray, out: np.ndarray) -> None:
+    """Add each vector's ‖x‖² to ``out``, from the centroids' ``squares`` (M, 256)."""
+    for first in range(0, len(squares), SPAN):
+        table = squares[first : first + SPAN]
+        for i in range(len(codes)):
+            own, total = codes[i, first : first + SPAN], _f(0)
+            for part in range(len(own)):
+                total += table[part, own[part]]
+            out[i] += total
+
+
+@simd.kernel
 def round_steps(coefficients: np.ndarray, lots: np.ndarray, grain: float, eta: np.ndarray) -> tuple:
     """Return the fields of ``Steps``: ``eta`` (R,) times what ``batches.rounded`` gives."""
     count, width = coefficients.shape
