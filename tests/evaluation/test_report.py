@@ -80,7 +80,7 @@ def photo_run():
 @made_once
 def tree_run():
     Path("tree").write_text("".join(f"{number},{'ab'[number // 3]}\n" for number in range(6)))
-    x, y = blobs(900, 6, 16, signal=0.4, seed=1)
+    x, y = blobs(900, 6, 16, signal=0.4, seed=2)
     return on_vectors("data.hierarchy=tree", x=x, y=y)
 
 

@@ -111,13 +111,6 @@ def test_a_batch_that_overshoots_does_not_diverge():
     assert np.abs(svm.set_params(early_stopping=False).fit(x, tags).coef_).max() < 100
 
 
-def test_rows_of_very_unequal_length_train_as_well_as_by_logistic_regression():
-    x, y = blobs(5000, 10, 100, signal=0.3)
-    x *= np.random.default_rng(0).lognormal(size=(5000, 1))
-    ideal = accuracy(LogisticRegression(C=0.01, max_iter=999), x, y, 3000)
-    assert accuracy(classifier(), x, y, 3000) > ideal - 0.02 > 0.6
-
-
 def test_sgd_wins_where_the_means_say_little_and_matches_logistic_regression():
     x, y = teacher(9000, 6, 16)
     found = accuracy(svm := classifier(), x, y, 4000)

@@ -10,7 +10,7 @@ from fvsvm import FvsvmError
 from fvsvm.svm.config import AutoSettings, OneVsRestSettings
 from fvsvm.svm.losses import LOSSES, ClassCounts, OneVsRest
 from fvsvm.training.config import SgdSettings
-from fvsvm.training.grid import candidates, with_batch_size
+from fvsvm.training.grid import candidates, with_batch_size, with_scale
 from fvsvm.training.moments import Moments
 from fvsvm.training.plan import Shape, TrainingPlan, make_plan, require_suited
 
@@ -81,6 +81,16 @@ def test_a_batch_never_overshoots_and_shrinks_before_its_step_does(stiffness):
     assert eta * stiffness <= 1.005
     is_kept = eta / plan.batch_size == pytest.approx(unbounded / usual.batch_size, rel=0.02)
     assert is_kept or plan.batch_size == 128
+
+
+def test_a_few_long_rows_set_neither_the_unit_of_the_step_nor_the_stiffness():
+    plan, lengths = plan_of(EMBEDDINGS), torch.ones(256, dtype=torch.float64)
+    even = with_scale(plan, lengths.diag())
+    lengths[:2] = 1000
+    uneven = with_scale(plan, (lengths / lengths.mean()).diag())
+    assert (even.usual, uneven.usual) == (1, pytest.approx(2 / lengths.mean()))
+    assert even.stiffness < uneven.stiffness < 0.03
+    assert with_scale(plan_of(EMBEDDINGS, start="zero"), lengths.diag()).stiffness > 0.4
 
 
 def test_one_plain_pass_does_not_repay_a_gram_matrix():
