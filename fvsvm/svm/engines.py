@@ -44,7 +44,7 @@ class SgdState(Protocol):
     candidates: list[Candidate]
     batch_size: int
     bias_gain: float  # the square of the bias's constant feature
-    longest: float | None  # ‖x‖², beyond which a sample counts less in a minibatch
+    longest: float | None  # ‖x‖², beyond which a default minibatch damps a sample. None is exact
     rounds: int  # how many rounds of `iterate` the next block is likely to need
     scores_needed: float  # how many scores a sample of the last block needed, of all M·C
 
@@ -68,10 +68,12 @@ def minibatch(svm: SgdState, inputs: Inputs, labels: Tensor, keys: Tensor) -> No
         rows = (firsts[:, None] + classes).flatten()
         weights, eta = weights.take(rows), eta.index_select(0, rows)
     scores = weights(inputs).unflatten(1, (-1, loss.classes))
-    coefficients = loss(scores, labels, draw(keys, loss.draws_per_sample)).flatten(1)
-    if svm.longest:
-        coefficients.clamp_(-loss.steepest, loss.steepest)
-        coefficients *= (svm.longest / _squares(inputs)).clamp_(max=1)[:, None]
+    given = scores, labels, draw(keys, loss.draws_per_sample)
+    if svm.longest is None:
+        coefficients = loss(*given).flatten(1)
+    else:
+        damping = (svm.longest / _squares(inputs)).clamp_(max=1)
+        coefficients = loss.in_minibatch(*given).flatten(1).mul_(damping[:, None])
     shift = eta * coefficients.sum(0)  # as in `iterate`, all that allocates comes first
     eta = eta if decay is None else eta / decay[-1]
     if isinstance(inputs, Batch):  # the keys' lowest bits serve no draw

@@ -96,8 +96,6 @@ class Loss(nn.Module, ABC):
     default_eta: ClassVar[float]
     # The factor on it in averaged minibatches, which bear longer steps.
     step_multiplier: ClassVar[float] = 2
-    # The largest coefficient there. Without a bound, a batch that overshoots would diverge.
-    steepest: ClassVar[float] = math.inf
     # A bias that starts at zero is the unregularised weight of a constant feature of this value.
     # Beside vectors of unit length the feature must be small, or the bias swings with every step.
     bias_feature: ClassVar[float] = 0.1
@@ -135,6 +133,10 @@ class Loss(nn.Module, ABC):
     def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
         """Return the coefficients A (B, M, C) of a step on each sample."""
         return self.rule(Visits(labels, draws, scores.dtype))(scores)
+
+    def in_minibatch(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        """Return A for a default minibatch, which has all scores and need not follow ``rule``."""
+        return self.forward(scores, labels, draws)
 
     @abstractmethod
     def rule(self, visits: Visits) -> Rule:
@@ -369,12 +371,18 @@ class Ranking(JointLoss):
         violations = self._violations(visits, rivals)
         return lambda scores: direction * violations(scores)
 
+    def in_minibatch(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        """Take the mean step over all rivals, which has none of a draw's noise."""
+        steps = self.triplet_hinges(scores, labels).sign_().div_(1 - self.classes)
+        own = labels[:, None, None].expand(-1, scores.shape[1], 1)
+        return steps.scatter_(2, own, -steps.sum(2, keepdim=True))
+
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         return self.triplet_hinges(scores, labels).sum(2) / (self.classes - 1)
 
     @staticmethod
     def default_decay(classes: int, beta: float | None) -> float:
-        return 10 / (classes - 1)
+        return 5 / (classes - 1)
 
 
 @register_loss("war")
@@ -470,7 +478,7 @@ class SquaredHinge(Loss):
     """
 
     multilabel = smooth = True
-    default_eta, step_multiplier, steepest = 0.03, 3, 4
+    default_eta, step_multiplier = 0.03, 3
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(run_squared_hinge)
 
@@ -479,6 +487,10 @@ class SquaredHinge(Loss):
         signs = positive - negative
         slopes, one = 2 * signs, signs.new_ones(1)
         return lambda scores: one.addcmul(signs, scores, value=-1).relu_().mul_(slopes)
+
+    def in_minibatch(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        """Cut the slope beyond the rival's margin, or a batch that overshoots would diverge."""
+        return self.forward(scores, labels, draws).clamp_(-4, 4)
 
     def prior_bias(self, counts: ClassCounts) -> Tensor:
         _, positives, negatives, *_ = counts

@@ -21,6 +21,7 @@ ROW = X[0].nbytes
 def large(monkeypatch):
     """Windows of 800 rows, in runs of 4."""
     monkeypatch.setattr(reader, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(reader, "_CACHED_SHARE", 0)
     monkeypatch.setattr(reader, "WINDOW_BYTES", 800 * ROW)
     monkeypatch.setattr(reader, "_RUN_BYTES", (4 * ROW, 4 * ROW))
     monkeypatch.setattr("fvsvm.store.vectors._PIECE_BYTES", 90 * ROW)

@@ -113,6 +113,15 @@ def test_weights_that_have_overflowed_give_no_finite_score(name):
     assert is_finite.all(0).tolist() == is_finite.any(0).tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize("costs", [None, np.array([[0, 1, 2], [1, 0, 2], [2, 2, 0]], np.uint8)])
+def test_a_minibatch_of_ranking_takes_the_gradient_of_its_loss(costs):
+    counts = ClassCounts.of(labels_of(range(3)))
+    loss = LOSSES["rnk"](counts._replace(costs=None if costs is None else torch.tensor(costs)), [])
+    scores, labels = draw(40, 2, 3).requires_grad_(), torch.arange(40) % 3
+    loss.value(scores, labels).sum().backward()
+    torch.testing.assert_close(loss.in_minibatch(scores.detach(), labels, None), -scores.grad)
+
+
 def test_sampled_classes_hold_the_labels_and_are_otherwise_uniform(device):
     labels, seen = torch.tensor([7, 3, 7, 49], device=device), np.zeros(50)
     for key in epoch_order(0, 0, 400)[1].to(device):
