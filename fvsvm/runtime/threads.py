@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from typing import Any, TypeVar, cast
 
@@ -20,6 +20,7 @@ from fvsvm.runtime.machine import cores
 _TORCH = ctypes.CDLL(torch._C.__file__) if sys.platform == "linux" else None
 _PAUSE_SOFT = 1  # OpenMP's omp_pause_soft, which keeps every setting
 _THREAD_WORK = 1 << 20  # values, which take a few times as long as waking a thread
+_LENT: ContextVar[int] = ContextVar("lent", default=0)  # threads that `parallel_for` has from torch
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,6 +51,22 @@ def limiting_own_threads() -> Iterator[None]:
         yield
     finally:
         set_own_threads(before)
+
+
+@contextmanager
+def lending_threads() -> Iterator[None]:
+    """Leave torch one thread for a while, and ``parallel_for`` all.
+
+    After each of torch's operations its other threads spin, on the cores that a kernel needs next.
+    """
+    before = torch.get_num_threads()
+    token = _LENT.set(before)
+    try:
+        set_own_threads(1)
+        yield
+    finally:
+        set_own_threads(before)
+        _LENT.reset(token)
 
 
 class _Pool(ThreadPoolExecutor):
@@ -87,7 +104,7 @@ def parallel_for(run: Callable[[slice], R], count: int, work: float) -> list[R]:
 
     ``work`` is about the number of values that they touch in all. Little of it wakes few threads.
     """
-    threads = torch.get_num_threads()
+    threads = _LENT.get() or torch.get_num_threads()
     parts = max(int(min(threads, count, work / _THREAD_WORK)), 1)
     own, *rest = (slice(count * n // parts, count * (n + 1) // parts) for n in range(parts))
     others = [_workers(threads - 1, os.getpid()).submit(run, part) for part in rest]

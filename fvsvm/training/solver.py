@@ -5,6 +5,7 @@ This is the only place in training that tries again when the GPU is full.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import to_device
 from fvsvm.runtime.devices import retry_on_oom
 from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.threads import lending_threads
 from fvsvm.store.dataset import Dataset, Splits, sample_rows
 from fvsvm.store.reader import disk_order
 from fvsvm.svm.config import LONGEST, MANY_CLASSES, SAMPLED_CLASSES, Candidate
@@ -155,7 +157,8 @@ class Solver:
             pieces, self._pieces = self._pieces or self._read_from(done), None
             cut, inputs = next(pieces)
             labels = torch.from_numpy(self._data.labels.values[self._order[cut]])
-            svm.step(inputs, to_device(labels, device), to_device(self._keys[cut], device))
+            with nullcontext() if isinstance(inputs, Tensor) else lending_threads():
+                svm.step(inputs, to_device(labels, device), to_device(self._keys[cut], device))
             self._pieces = pieces
 
     def _read_from(self, first: int) -> Iterator[tuple[slice, Inputs]]:

@@ -29,7 +29,7 @@ from fvsvm.training.preconditioner import Preconditioner, Spectrum, WithinClassS
 _HELD_BYTES = 8 << 20  # of centred vectors, which are kept so that no pass decodes them
 _HELD_SHARE = 32  # of the memory, for each copy of preconditioned vectors
 _READ_VALUES = 1 << 22  # decoded at a time, unless one block of SGD needs more
-_PIECE_VALUES = 1 << 20  # that stay in cache between their reading and their rounding
+_PIECE_VALUES = 1 << 20  # that stay in a thread's cache between their reading and their rounding
 _LEAST_ROWS = 8  # of a block on a GPU that is full
 _SCORED_ROWS = 1024  # in a block that the kernels score
 _KERNEL_VALUES = 1 << 14  # in W, under which torch's few calls beat the kernels' many
@@ -149,7 +149,7 @@ class Space:
             for (codes,) in self._open().codes(rows, cuts):
                 yield CodeBatch(codes.codes, book)
         else:
-            size = max(_PIECE_VALUES // self.vectors.dimension, _LEAST_ROWS)
+            size = max(_PIECE_VALUES // self.vectors.dimension, 1) * torch.get_num_threads()
             spans = [range(len(rows))[cut] for cut in cuts]
             pieces = [slice(n, min(n + size, span.stop)) for span in spans for n in span[::size]]
             blocks, width = self.vectors_of(rows, pieces), self.columns.stop - self.columns.start

@@ -1,5 +1,7 @@
 """The compiled loop takes the same steps on any number of threads."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -24,3 +26,13 @@ def test_threads_share_the_classes_and_a_sampled_pass_asks_for_few_scores(monkey
         found.append(weights.matrix)
     assert found[0].any()
     assert torch.equal(*found)
+
+
+def test_kernels_get_the_threads_that_torch_lends_and_an_error_gives_them_back():
+    torch.set_num_threads(3)
+    with contextlib.suppress(KeyboardInterrupt), pools.lending_threads():
+        found = torch.get_num_threads(), len(pools.parallel_for(str, 9, 1e9))
+        raise KeyboardInterrupt
+    assert (*found, torch.get_num_threads()) == (1, 3, 3)
+    torch.set_num_threads(2)
+    assert len(pools.parallel_for(str, 9, 1e9)) == 2
