@@ -19,7 +19,7 @@ from fvsvm.training.plan import TrainingPlan
 _FACTORS = 1, 1 / 3, 3, 10, 1 / 10  # on the best guess at η, of which a plan takes the first few
 _DECAY_FACTORS = 1, 1 / 5, 5
 _USUAL_SIZE = 125  # samples a class, for which the best guess is the loss's `default_eta`
-_LEAN_FACTOR = 2  # longer steps, and so fewer passes, where those are dear
+_LEAN_FACTOR = 3  # longer steps, and so fewer passes, where those are dear
 _STEPS = 16  # in a pass, at least, unless a batch would then be under the least size
 _BATCHES = 8, 128, 1024  # the least size, that under which η is lowered instead, and the most
 
