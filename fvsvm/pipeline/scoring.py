@@ -193,10 +193,7 @@ def _block_size(model: Model) -> BlockSize:
 def _from_store(model: Model, title: str, stored: Sequence[Dataset], block: BlockSize) -> _Blocks:
     channels, count = model.channels, len(stored[0])
     rows, device = np.arange(count)[distributed.shard(count)], channels[0].bias.device
-    scorers = [_code_scorer(*each, rows) for each in zip(channels, stored, strict=False)]
-    on_codes = (
-        [each for each in scorers if each] if all(scorers) and len(stored) == len(channels) else []
-    )
+    on_codes = _code_scorers(channels, stored, rows)
     cuts = block_slices(len(rows), _CODE_BLOCK if on_codes else block.rows)
     counted = (
         progress_bar(f"Scores ({title})", "blocks", cuts) if len(rows) > _QUIET * _BLOCK else cuts
@@ -211,20 +208,32 @@ def _from_store(model: Model, title: str, stored: Sequence[Dataset], block: Bloc
             yield score_vectors(channels, inputs), rows[cut]
 
 
-def _code_scorer(
-    channel: Channel, data: Dataset, rows: np.ndarray
-) -> Callable[[Tensor], Tensor] | None:
-    """Return what scores these rows from their PQ codes, if they are enough to repay its tables."""
-    codec, weight = data.vectors.codec_of(rows), channel.weight
-    if not isinstance(codec, ProductQuantizer) or len(rows) < _CODE_BLOCK:
-        return None
-    centre = codec.centroids.mean(1).flatten()
-    if not has_kernels(weight.device, weight.dtype) or not (
-        book := Codebook.of(codec.centroids, centre)
-    ):
-        return None
-    panels, bias = Panels.of(weight), channel.bias + weight @ centre
-    return lambda codes: CodeBatch(codes, book).scores(panels, bias).mul_(channel.share)
+def _code_scorers(
+    channels: Sequence[Channel], stored: Sequence[Dataset], rows: np.ndarray
+) -> list[Callable[[Tensor], Tensor]]:
+    """Return what scores each channel's PQ codes through tables, or nothing unless all can be.
+
+    Each channel needs codes of its own, and enough ``rows`` to repay the tables.
+    """
+    if len(stored) != len(channels) or len(rows) < _CODE_BLOCK:
+        return []
+    scorers: list[Callable[[Tensor], Tensor]] = []
+    for (_, weight, bias, share), data in zip(channels, stored, strict=True):
+        codec = data.vectors.codec_of(rows)
+        if not isinstance(codec, ProductQuantizer) or not has_kernels(weight.device, weight.dtype):
+            return []
+        centre = codec.centroids.mean(1).flatten()
+        if not (book := Codebook.of(codec.centroids, centre)):
+            return []
+        given = book, Panels.of(weight), bias + weight @ centre, share
+        scorers.append(partial(_score_codes, *given))
+    return scorers
+
+
+def _score_codes(
+    book: Codebook, panels: Panels, bias: Tensor, share: float, codes: Tensor
+) -> Tensor:
+    return CodeBatch(codes, book).scores(panels, bias).mul_(share)
 
 
 def _tally(meters: list[MetricAccumulator], blocks: _Blocks) -> list[MetricAccumulator]:

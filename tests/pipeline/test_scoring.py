@@ -42,3 +42,12 @@ def test_codes_score_as_their_vectors(parts, by_tables):
     assert tables.called == (by_tables and has_kernels(torch.device("cpu"), torch.float32))
     expected = score_vectors(channels, decoded).sum(1, keepdim=True)
     assert (torch.cat(found) - expected).abs().max() < expected.std(0).min() / 100
+
+
+def test_codes_that_hold_two_channels_side_by_side_are_decoded():
+    whole, data, x = channel_with_codes(8, 0.5)
+    channels = [whole._replace(weight=half) for half in whole.weight.split(32, 1)]
+    model = Model(list(range(CLASSES)), channels, Calibration(1.0, multilabel=False), {})
+    (found,) = score_stored(model, "", [data], lambda data: [Scores()])
+    expected = score_vectors(channels, [x]).sum(1, keepdim=True)
+    torch.testing.assert_close(torch.cat(found), expected, rtol=1e-4, atol=1e-3)
