@@ -82,7 +82,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
     eta : float or str, default="auto"
         The step size η.
     weight_decay : float, str or None, default=None
-        The L2 penalty λ, or ``"auto"`` to search for it. None is 0.
+        The L2 penalty λ, or ``"auto"`` to search for it. None is 0, except for minibatches of
+        ``"rnk"`` and ``"war"`` on few samples.
     schedule : str, default="auto"
         ``"constant"`` steps, or ``"decaying"`` ones, which need λ > 0.
     batch_size : int or str, default="auto"

@@ -29,6 +29,7 @@ from fvsvm.store.codecs.pq import CENTROIDS
 from fvsvm.store.compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
 from fvsvm.svm.config import BLOCK_SCORES, DEVICE_BLOCK
 from fvsvm.training.folds import fold_count
+from fvsvm.training.grid import largest_batch
 from fvsvm.training.plan import GRAM_VECTORS, Shape, make_plan, require_suited
 from fvsvm.training.spaces import held_bytes
 
@@ -40,7 +41,6 @@ _WEIGHT_COPIES = 3  # of one candidate's W: itself, its mean, and the best so fa
 _GRAM_COPIES = 3  # of the Gram matrix: itself, its factor, and what that is made from
 _SCORE_COPIES = 12  # of a block's scores, while its steps are resolved
 _CODE_COPIES = 4  # of a block's codes on a GPU: its own, and the windows that are read ahead
-_STEPS = 16  # minibatches in a pass, at least
 _SHRINKING = 32  # a lone GPU that is full can do with blocks and windows so many times smaller
 
 
@@ -151,7 +151,7 @@ def training_needs(
     if on_gpu:
         shrinking, rows = _SHRINKING if ranks == 1 else 1, fit.sgd.batch_size
         if rows == "auto":
-            rows = min(DEVICE_BLOCK * (2 if fit.is_lean else 1), shape.samples // _STEPS)
+            rows = largest_batch(fit)
         elif rows == 1:  # a block of exact steps can shrink, and a minibatch cannot
             rows = DEVICE_BLOCK / shrinking
         rows = min(rows, trained)

@@ -104,7 +104,7 @@ class SgdSettings:
         """Return whether the plan is free to choose a preconditioner."""
         return self.precondition == "auto" and self.has_open_steps() and self.centers()
 
-    def leaves_steps_open(self) -> bool:
+    def allows_default_steps(self) -> bool:
         """Return whether the plan may depart from the paper's single steps from zero."""
         is_open = self.eta == "auto" and not self.weight_decay and self.batch_size != 1
         return is_open and self.shuffle and self.centers()

@@ -19,7 +19,7 @@ from fvsvm.training.plan import TrainingPlan
 _FACTORS = 1, 1 / 3, 3, 10, 1 / 10  # on the best guess at η, of which a plan takes the first few
 _DECAY_FACTORS = 1, 1 / 5, 5
 _USUAL_SIZE = 125  # samples a class, for which the best guess is the loss's `default_eta`
-_LEAN_FACTOR = 3  # longer steps, and so fewer passes, where those are dear
+_LONG_FACTOR = 3  # longer steps, and so fewer passes, where those are dear
 _STEPS = 16  # in a pass, at least, unless a batch would then be under the least size
 _BATCHES = 8, 128, 1024  # the least size, that under which η is lowered instead, and the most
 
@@ -41,15 +41,19 @@ def with_scale(plan: TrainingPlan, products: Tensor) -> TrainingPlan:
     return replace(plan, usual=usual, stiffness=top)
 
 
-def with_batch_size(plan: TrainingPlan, counts: ClassCounts) -> TrainingPlan:
-    """Return the plan with the largest minibatch in which each sample can keep its own step.
+def largest_batch(plan: TrainingPlan) -> int:
+    """Return the most samples that a default minibatch may have, whatever the vectors' values.
 
     Long vectors get up to twice the size, since each batch has the whole of W to go over.
     """
+    return min(_BATCHES[-1] * (2 if plan.reads_long_vectors else 1), plan.shape.samples // _STEPS)
+
+
+def with_batch_size(plan: TrainingPlan, counts: ClassCounts) -> TrainingPlan:
+    """Return the plan with the largest minibatch in which each sample can keep its own step."""
     if plan.sgd.batch_size != "auto":
         return plan
-    least, usual, most = _BATCHES
-    most = min(2 * most if plan.is_lean else most, plan.shape.samples // _STEPS)
+    (least, usual, _), most = _BATCHES, largest_batch(plan)
     if plan.sgd.start != "means":  # where a step scores only some of the classes
         most = min(most, BLOCK_SCORES // plan.shape.classes)
     size = int(_stable_step(plan, counts) / _best_guess(plan, counts))
@@ -59,7 +63,7 @@ def with_batch_size(plan: TrainingPlan, counts: ClassCounts) -> TrainingPlan:
 def candidates(plan: TrainingPlan, counts: ClassCounts) -> list[Candidate]:
     """Return the candidates for SGD on a set with these ``counts``, the best guess first."""
     sgd, norm, found = plan.sgd, plan.squared_norm, []
-    betas = plan.loss_class.betas(plan.loss, counts)[: 1 if plan.is_lean else plan.etas]
+    betas = plan.loss_class.betas(plan.loss, counts)[: 1 if plan.reads_long_vectors else plan.etas]
     etas = [sgd.eta]
     if sgd.eta == "auto":  # a minibatch's step is a mean, so η grows with its size
         guess = _best_guess(plan, counts) * plan.batch_size
@@ -92,7 +96,7 @@ def candidates(plan: TrainingPlan, counts: ClassCounts) -> list[Candidate]:
 def usual_candidate(plan: TrainingPlan, counts: ClassCounts) -> Candidate:
     """Return the best guess for a set of unknown size, which shows a class all its negatives."""
     shape = plan.shape._replace(samples=_USUAL_SIZE * plan.shape.classes)
-    guess = candidates(replace(plan, shape=shape, is_lean=False), counts)[0]
+    guess = candidates(replace(plan, shape=shape, reads_long_vectors=False), counts)[0]
     return guess._replace(beta=math.inf) if getattr(plan.loss, "beta", 0) == "auto" else guess
 
 
@@ -101,7 +105,7 @@ def _best_guess(plan: TrainingPlan, counts: ClassCounts) -> float:
     size = plan.shape.samples / plan.shape.classes
     eta = plan.loss_class.default_eta * _margin(counts) * (_USUAL_SIZE / size) ** (1 / 3)
     eta *= 1 if plan.sgd.batch_size == 1 else plan.loss_class.step_multiplier
-    return eta * (_LEAN_FACTOR if plan.is_lean else 1)
+    return eta * (_LONG_FACTOR if plan.reads_long_vectors else 1)
 
 
 def _stable_step(plan: TrainingPlan, counts: ClassCounts) -> float:

@@ -55,7 +55,7 @@ class TrainingPlan:
     shape: Shape
     patience: int
     etas: int = 1  # how many values of η the search tries
-    is_lean: bool = False  # whether SGD reads long vectors, which makes each candidate dear
+    reads_long_vectors: bool = False  # outside Gram space, which makes each candidate dear
     refits_warm: bool = False  # whether the refit goes on from the weights of the search
     uses_gram: bool = False
     races_closed_form: bool = False
@@ -166,7 +166,7 @@ def make_plan(
     is_plentiful = samples > max(GRAM_VECTORS, _PLENTY * classes)
 
     # The loss, and whether the plan is free to depart from the paper's single steps from zero.
-    is_free, names_loss = sgd.leaves_steps_open(), isinstance(loss, AutoSettings)
+    is_free, names_loss = sgd.allows_default_steps(), isinstance(loss, AutoSettings)
     chooses_loss = is_free and names_loss and getattr(loss, "beta", None) == "auto"
     if isinstance(loss, AutoSettings):
         is_scarce = samples < _SCARCE * classes and not are_many
@@ -184,15 +184,15 @@ def make_plan(
         precondition = "whiten" if sgd.may_precondition() and (uses_gram or not is_long) else "none"
     repays = samples < 2 * sgd.max_epochs * (classes + _READ_COST)
     uses_gram &= precondition == "whiten" or (precondition == "none" and repays)
-    is_lean = is_long and not uses_gram
+    reads_long_vectors = is_long and not uses_gram
 
     # The search.
     etas = 5 if samples * classes * dimension < _TINY_WORK else 3
-    if are_many or (is_lean and classes > _FEW_CLASSES):
+    if are_many or (reads_long_vectors and classes > _FEW_CLASSES):
         etas = 1
     patience = min(max(math.isqrt(_PATIENT_SAMPLES // samples), 1), 10)
     patience *= 1 if is_free and kind.smooth else _HINGE_PATIENCE
-    means_can_win = not (multilabel or (is_lean and is_plentiful))
+    means_can_win = not (multilabel or (reads_long_vectors and is_plentiful))
 
     # The steps.
     batch_size, start = ("auto", "prior") if is_free else (1, "zero")
@@ -212,7 +212,7 @@ def make_plan(
         shape,
         patience if sgd.patience == "auto" else sgd.patience,
         etas,
-        is_lean,
+        reads_long_vectors,
         refits_warm=is_plentiful and is_free and not is_long,
         uses_gram=uses_gram,
         races_closed_form=chooses_loss and means_can_win and sgd.start in ("auto", "means"),
