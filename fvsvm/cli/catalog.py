@@ -20,7 +20,12 @@ from fvsvm.training.config import SgdSettings
 Config = dict[str, Any]
 
 # The default features of a source, unless they are `fv`. Ready-made vectors need none.
-_DEFAULT_FEATURES = {"digits": "fv_small", "bags": "fv_bags", "vectors": None}
+_DEFAULT_FEATURES = {
+    "digits": "fv_small",
+    "image_arrays": "fv_small",
+    "bags": "fv_bags",
+    "vectors": None,
+}
 
 
 def register() -> None:

@@ -15,6 +15,7 @@ from fvsvm.data.manifest import Manifest
 from fvsvm.data.paths import locate
 from fvsvm.data.sources.bags import as_bag_list, find_bags, read_bag
 from fvsvm.data.sources.folder import list_photos
+from fvsvm.data.sources.image_arrays import find_images, holds_many_images
 from fvsvm.data.sources.vectors import read_vectors
 from fvsvm.data.tables.files import parquet_images
 from fvsvm.runtime.errors import FvsvmError
@@ -69,6 +70,8 @@ class ImageInput(Input):
                 log.warning(note)
         elif place.suffix.lower() == ".parquet":
             photos = parquet_images(place)
+        elif isinstance(place, Path) and holds_many_images(place, self.reading.band_count):
+            photos = find_images(place)
         if not photos:
             raise FvsvmError(f"{path} holds no photos: {cure}.")
         return list(map(str, photos)), photos
@@ -115,5 +118,5 @@ class VectorInput(Input):
         return matrix
 
     def find(self, path: Path) -> tuple[Sequence[object], Any]:
-        matrices = read_vectors(str(path), self.dimension)
+        matrices = read_vectors(path, self.dimension)
         return range(len(matrices)), matrices

@@ -124,8 +124,10 @@ def test_numbered_files_that_are_no_whole_set_are_refused(name, message):
 
 
 def test_files_that_the_data_does_not_need_are_not_read():
-    save("set/arr_0.npy", X)
-    save("set/arr_1.npy", Y)
+    save("set/resnet.npy", X)
+    save("set/y.npy", Y)
+    Path("set/scaler.pkl").touch()
+    Path("set/paths.txt").write_text("a\n")
     save("set/old_embeddings/0.npy", -X)
     save("set/model.pt", torch.nn.Linear(2, 2))
     assert_vectors(vectors())
@@ -157,7 +159,7 @@ def test_the_limit_on_open_files_is_raised_or_named(monkeypatch):
         {"features": TX.bfloat16(), "labels": TY, "network": "resnet", "paths": ["a"] * 24},
         {"train": {"x": torch.nn.Parameter(TX), "y": list(map(str, Y))}},
         (TX.half(), TY),
-        [TY.tolist(), TX.T.contiguous().T],
+        [TX.T.contiguous().T, TY.tolist()],
         (TX, torch.eye(5)[TY]),
         (list(TX.split(7)), list(TY)),
         {"features": list(TX.split(7)), "labels": list(TY.split(7))},
@@ -190,8 +192,11 @@ class Trap:
         ({"x": X, "y": TY}, r"\(numpy.*torch.from_numpy"),
         ({"x": TX.to_sparse(), "y": TY}, "save dense ones"),
         ({"x": TX[:1, :1].expand(1 << 24, 1 << 20), "y": TY}, "bytes to read into memory"),
-        ({"x": TX, "paths": ["a"] * 24}, "no lists of labels"),
-        ([TX, TX[:, :2], TX], "differ in width"),
+        ({"x": TX, "paths": ["a"] * 24}, "set.pt:x has no labels"),
+        ([TX, TX[:, :2], TX], "item 1 of set.pt has 2 dimensions where 3"),
+        ([TY.tolist(), TX], "holds no vectors"),
+        ({"x": TX, "y": [None, *Y[1:].tolist()]}, "whole numbers or text"),
+        ({"a": {"x": TX}, "a/x": -TX, "y": TY}, "two arrays called a/x"),
     ],
 )
 def test_a_bad_torch_file_is_named(held, message):

@@ -180,3 +180,17 @@ def test_groups_that_do_not_fit_the_bags_are_refused():
         with pytest.raises(FvsvmError, match=r"or add data\.groups=none"):
             Bags(name="bags", root=root).manifest()
         assert Bags(name="bags", root=root, groups="none").manifest().groups is None
+
+
+def test_two_bags_with_one_name_do_not_count_as_one():
+    save("set/a/1.npy", ROWS)
+    torch.save(torch.tensor(ROWS + 1), "set/a/1.pt")
+    with pytest.raises(FvsvmError, match=r"1\.npy and 1\.pt hold different bags"):
+        Bags("bags", root="set").read()
+
+
+def test_a_file_with_lengths_is_many_bags_and_one_with_a_count_a_descriptor_is_one():
+    torch.save({"x": torch.tensor(ROWS), "clip_lengths": LENGTHS.tolist()}, "many.pt")
+    assert_bags(find_bags(Path("many.pt"))[1])
+    torch.save({"features": torch.tensor(ROWS), "cell_counts": [1] * 6}, "one.pt")
+    assert_bags(find_bags(Path("one.pt"))[1], [ROWS])

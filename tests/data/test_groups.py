@@ -95,7 +95,7 @@ def test_a_listed_photo_needs_exactly_one_group(rows, cause):
 
 def test_arrays_called_groups_are_taken_for_vectors_and_bags():
     x, y = np.eye(4), [0, 1, 0, 1]
-    np.savez("one.npz", x=x, kind=y, groups=[[5], [5], [6], [np.nan]])
+    np.savez("one.npz", x=x, y=y, groups=[[5], [5], [6], [np.nan]])
     assert groups_of(Vectors(name="vectors", root="one.npz")) == ["5", "5", "6", "(alone) 3"]
     parts = {"x_train": x, "y_train": y, "x_test": x[:1], "y_test": y[:1]}
     np.savez("two.npz", **parts, groups_train=[5, 5, 6, 7], groups_test=[5.0])
@@ -112,7 +112,6 @@ def test_arrays_called_groups_are_taken_for_vectors_and_bags():
     ("arrays", "keys", "warns"),
     [
         ({"x": EYE, "y": [0, 1], "age_groups": [1, 1]}, {}, False),
-        ({"x": EYE, "groups": [0, 1]}, {}, False),  # which are then the labels
         ({"x": EYE, "y": [0, 1], "groups": [1, 1]}, {"groups": "none"}, False),
     ],
 )

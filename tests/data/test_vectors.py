@@ -111,7 +111,18 @@ def test_a_list_of_classes_names_numbered_labels():
         ({"x": X, "y": Y.astype(object)}, "never unpickled"),
         ({"x": X[..., None], "y": Y}, "one row for each sample"),
         ({"x": X[:0], "y": Y[:0]}, "no rows"),
-        ({"x": X}, "no lists of labels"),
+        ({"x": X}, "bad.npz:x has no labels"),
+        ({"x": X, "ids": Y}, "bad.npz:x has no labels"),
+        ({"x": X, "y": Y, "labels": Y}, "bad.npz:y, bad.npz:labels all hold labels"),
+        ({"x": X, "y": Y, "paths": NAMES[:3]}, "give each one path"),
+        ({"x": X, "y": np.eye(4), "classes": ["a", "b"]}, "one name to each of 4 columns"),
+        ({"x": X, "y": np.eye(4), "classes": list("abca")}, "Two classes .* are called a"),
+        ({"x_train": X, "y_test": Y}, "y_test belongs to no array"),
+        ({"x_train_test": X, "x_val": X}, "says two splits"),
+        (
+            {"x_train": X, "y_train": Y, "x_test": X, "y_test": Y, "splits": ["val"] * 8},
+            "splits belongs to no array",
+        ),
         ({"a": X, "b": X, "y": Y}, "several matrices"),
         ({"x_train": X, "y_train": Y, "x_test": X[:, :2], "y_test": Y}, "2 dimensions where 3"),
     ],
@@ -141,7 +152,10 @@ def test_arrays_beside_the_labels_give_the_splits_and_the_classes(source):
     found = source("any", root="set.npz").read()
     assert (found.classes, found.splits.tolist()) == (["b", "a"], ["train", "val", "test", "train"])
     np.savez("set.npz", **arrays, splits=splits[1:])
-    with pytest.raises(FvsvmError, match="train, val or test for each of 4"):
+    with pytest.raises(FvsvmError, match=r"splits has shape \(3,\), and there are 4"):
+        source("any", root="set.npz").read()
+    np.savez("set.npz", **arrays, splits=[*splits[1:], "dev"])
+    with pytest.raises(FvsvmError, match="train, val or test for each row"):
         source("any", root="set.npz").read()
 
 
@@ -191,3 +205,33 @@ def test_a_text_file_with_too_few_groups_is_refused():
     Path("groups.txt").write_text("a\n\nb\n")
     with pytest.raises(FvsvmError, match="give each one group"):
         Vectors(name="vectors", root=".").manifest()
+
+
+def test_splits_count_in_a_file_of_a_folder_too():
+    Path("set").mkdir()
+    np.savez("set/data.npz", x=X, y=Y, splits=["train", "test"] * 2)
+    assert read("set").splits.tolist() == ["train", "test"] * 2
+
+
+def test_a_list_of_classes_names_several_labels():
+    Path("classes.txt").write_text("name\ncat\ndog\neel\n")
+    manifest = listed("0, 2\n1\n2\n0\n", several_labels=True, classes="classes.txt")
+    assert manifest.labels().names_of(0) == ["cat", "eel"]
+
+
+def test_lines_of_tags_in_an_array_are_no_classes():
+    np.savez("set.npz", x=X, y=["a b", "a", "b", "a b"])
+    with pytest.raises(FvsvmError, match="lines of labels"):
+        read("set.npz", several_labels=True)
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [(".mat", "a MATLAB file"), (".pkl", "a pickle")])
+def test_a_container_that_is_not_read_is_named(suffix, kind):
+    Path("set").mkdir()
+    Path(f"set/labels{suffix}").touch()
+    for root in (f"set/labels{suffix}", "set"):
+        with pytest.raises(FvsvmError, match=f"labels{suffix} is {kind}"):
+            read(root)
+    np.save("set/x.npy", X)
+    with pytest.raises(FvsvmError, match=f"no labels .* labels{suffix} is {kind}"):
+        read("set")

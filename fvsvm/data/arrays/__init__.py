@@ -1,1 +1,1 @@
-"""Read and check arrays of vectors or descriptors, from NumPy, torch, safetensors and HDF5."""
+"""Read and check arrays of vectors, bags or images, from NumPy, torch, safetensors and HDF5."""

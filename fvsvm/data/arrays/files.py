@@ -1,4 +1,4 @@
-"""Read the arrays of one file: NumPy's, safetensors, ``torch.save``'s or HDF5.
+"""Read one file of NumPy, safetensors, torch or HDF5 as a mapping of names to arrays.
 
 Nothing in a file is executed, and no other file is ever read on its say. Large arrays that a file
 holds packed are unpacked to a temporary file, and mapped from there.
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -28,13 +28,20 @@ from fvsvm.runtime.limits import MAX_DIMENSION, MAX_UNPACKED_BYTES, require_with
 BLOCK_BYTES = 4 << 20  # unpacked at a time
 SMALL_BYTES = 16 << 20  # of an array that is simply read into memory
 AS_NPY = "save its arrays as .npy files, which are read from the disk"
+FOREIGN = {
+    ".mat": "a MATLAB file",
+    ".nc": "a NetCDF file",
+    ".parquet": "a parquet table",
+    **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a pickle"),
+    **dict.fromkeys((".arrow", ".feather"), "an Arrow table"),
+    **dict.fromkeys((".rds", ".rdata"), "an R file"),
+}
 
-_MOST_MEMBERS = 10_000
+_MOST_ITEMS = 10_000
 _FORM = 'save a dictionary such as {"features": tensor, "labels": labels}'
-
 _NOT_DAMAGE = (errno.EACCES, errno.ENOENT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
-# Networks are saved in these too, so such a file may have nothing to do with the data beside it.
-NETWORK_SUFFIXES = (".pt", ".pth", ".h5", ".hdf5")
+
+_Named: TypeAlias = Iterator[tuple[str, Stored]]
 
 
 class MissingLibraryError(FvsvmError):
@@ -43,23 +50,26 @@ class MissingLibraryError(FvsvmError):
 
 def read_arrays(path: Path) -> dict[str, Stored]:
     """Return a file's arrays by name, mapped where possible. A lone array's name is empty."""
+    if (suffix := path.suffix.lower()) not in READERS:
+        kind = FOREIGN.get(suffix, "no file of arrays")
+        raise FvsvmError(f"{path} is {kind}: save its arrays as one of {', '.join(READERS)}.")
     try:
-        arrays = READERS[path.suffix.lower()](path)
+        found = list(READERS[suffix](path))
     except (FvsvmError, MemoryError, PermissionError):
         raise
     except Exception as error:  # the parsers raise many types on damaged files
         if isinstance(error, OSError) and error.errno in _NOT_DAMAGE:
             raise
-        is_numpy = READERS[path.suffix.lower()] is _read_numpy
-        if is_numpy and "object" in str(error).lower() and "contains pickled" not in str(error):
+        if re.search("Python objects in dtype|Object arrays", str(error)):
             raise FvsvmError(
                 f"{path} holds Python objects, which are never unpickled: save vectors as "
                 "numbers, and labels with np.array(labels, dtype=str)."
             ) from error
-        raise FvsvmError(
-            f"{path} is damaged, or is not a {path.suffix} file: save it again."
-        ) from error
-    for stored in arrays.values():
+        raise FvsvmError(f"{path} is damaged, or is not a {suffix} file: save it again.") from error
+    arrays: dict[str, Stored] = {}
+    for name, stored in found:
+        if arrays.setdefault(name, stored) is not stored:
+            raise FvsvmError(f"{path} holds two arrays called {name}: rename or remove one.")
         for array in stored if isinstance(stored, list) else [stored]:
             if array.ndim and not array.nbytes:  # no file's size bounds the rows of such a one
                 require_within(max(array.shape), MAX_DIMENSION, path, "empty rows", "save it again")
@@ -72,9 +82,7 @@ def require_unpackable(size: int, path: Path, cure: str = AS_NPY) -> None:
     require_within(size, limit, path, "bytes to read into memory", cure)
 
 
-def unpack_to_disk(
-    blocks: Iterable[Any], dtype: np.dtype, shape: tuple[int, ...], path: Path
-) -> np.ndarray:
+def _unpack_to_disk(blocks: Iterable[Any], dtype: Any, shape: Any, path: Path) -> np.ndarray:
     """Map the bytes of an array of ``path`` from a temporary file, which goes with the map."""
     with tempfile.TemporaryFile(buffering=0) as file:
         for block in blocks:
@@ -88,35 +96,43 @@ def unpack_to_disk(
         return np.memmap(file, dtype, "r", shape=shape)
 
 
-def read_hdf5(path: Path) -> dict[str, Stored]:
-    """Return an HDF5 file's datasets of numbers or text, by their paths, as in ``train/x``."""
-    h5py = _h5py(path)
-    path.open("rb").close()  # h5py's own errors do not tell a missing file from a damaged one
-    with h5py.File(path, "r", locking=False) as file:
-        datasets = _datasets(h5py, file, path)
-        offsets = {name: _offset(h5py, each) for name, each in datasets.items()}
-        packed = [each for name, each in datasets.items() if offsets[name] is None]
-        require_unpackable(sum(each.nbytes for each in packed), path)
-        whole = np.memmap(path, np.uint8, "r") if len(packed) < len(datasets) else np.empty(0)
-        arrays: dict[str, Stored] = {}
-        for name, dataset in datasets.items():
-            if (offset := offsets[name]) is None:
-                arrays[name] = _unpacked(h5py, dataset, path)
-            else:
-                own = whole[offset : offset + dataset.nbytes]
-                arrays[name] = own.view(dataset.dtype).reshape(dataset.shape)
-        return arrays
+def _read_numpy(path: Path) -> _Named:
+    """Yield NumPy's arrays. The two of ``np.savez(file, x, y)`` are called x and y."""
+    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(loaded, np.ndarray):
+        yield "", loaded
+        return
+    with loaded:
+        members = loaded.zip.infolist()
+        require_unpackable(sum(each.file_size for each in members), path)
+        names = ["x", "y"] if loaded.files == ["arr_0", "arr_1"] else loaded.files
+        try:
+            yield from zip(names, (_npz_array(loaded, each, path) for each in members), strict=True)
+        except MemoryError as error:  # they fit, so a header claims more than there is
+            raise ValueError("a false size") from error
 
 
-def read_torch(path: Path) -> dict[str, Stored]:
-    """Return the arrays in a file of ``torch.save``, by key. A lone tensor's name is empty."""
-    members = list(islice(_members(_load(path), "", path), _MOST_MEMBERS + 1))
-    if len(members) > _MOST_MEMBERS:
-        raise FvsvmError(f"{path} holds over {_MOST_MEMBERS:,} separate items: {_FORM}.")
-    return {name: stored for name, stored in members if stored is not None}
+def _npz_array(archive: Any, member: zipfile.ZipInfo, path: Path) -> np.ndarray:
+    """Read an array of an npz file. A large one of bytes or half precision stays out of memory."""
+    if member.file_size > SMALL_BYTES and member.filename.endswith(".npy"):
+        with archive.zip.open(member) as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+                if dtype in (np.uint8, np.float16) and not by_column:
+                    blocks = iter(partial(file.read, BLOCK_BYTES), b"")
+                    return _unpack_to_disk(blocks, dtype, shape, path)
+    return np.asarray(archive[member.filename])
 
 
-def _h5py(path: Path) -> Any:
+def _read_safetensors(path: Path) -> _Named:
+    require_unpackable(path.stat().st_size, path)
+    with safe_open(path, "pt") as file:
+        for name in file.keys():  # noqa: SIM118
+            yield name, as_stored(file.get_tensor(name))
+
+
+def _read_hdf5(path: Path) -> _Named:
+    """Yield the datasets of numbers or text by their paths, as in ``train/x``."""
     try:
         import h5py
     except ImportError as error:
@@ -124,38 +140,38 @@ def _h5py(path: Path) -> Any:
             f"{path} is an HDF5 file, which needs the h5py package: install fvsvm's hdf5 extra, "
             "or run `pip install h5py`."
         ) from error
-    return h5py
+    whole = np.memmap(path, np.uint8, "r")
+    with h5py.File(path, "r", locking=False) as file:
+        unpacked = 0
+        for name, dataset in _datasets(h5py, file, path):
+            is_plain = dataset.dtype.kind in "iuf" and dataset.id.get_storage_size()
+            is_plain = is_plain and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+            if is_plain and (start := dataset.id.get_offset()):  # it lies as NumPy would have it
+                own = whole[start : start + dataset.nbytes]
+                yield name, own.view(dataset.dtype).reshape(dataset.shape)
+            elif dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype):
+                require_unpackable(unpacked := unpacked + dataset.nbytes, path)
+                yield name, _unpack_dataset(h5py, dataset, path)
 
 
-def _datasets(h5py: Any, file: Any, path: Path) -> dict[str, Any]:
+def _datasets(h5py: Any, file: Any, path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each dataset that is no scalar, once. Refuse any that lies in another file."""
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
-    outside = [name for name, link in links.items() if isinstance(link, h5py.ExternalLink)]
-    # A soft link is another name for something that is listed anyway.
-    held = {name: file[name] for name, link in links.items() if isinstance(link, h5py.HardLink)}
-    datasets = {name: each for name, each in held.items() if isinstance(each, h5py.Dataset)}
-    outside += [name for name, each in datasets.items() if each.is_virtual or each.external]
-    if outside:
-        raise FvsvmError(
-            f"{path}:{outside[0]} is an external link, or has external or virtual storage, which "
-            "is never followed: copy the values into the file itself."
-        )
-    return {
-        name: each
-        for name, each in datasets.items()
-        if each.shape and (each.dtype.kind in "biuf" or h5py.check_string_dtype(each.dtype))
-    }
+    for name, link in links.items():
+        is_outside = isinstance(link, h5py.ExternalLink)
+        if isinstance(link, h5py.HardLink) and isinstance(dataset := file[name], h5py.Dataset):
+            is_outside = dataset.is_virtual or dataset.external
+            if dataset.shape and not is_outside:
+                yield name, dataset
+        if is_outside:
+            raise FvsvmError(
+                f"{path}:{name} is an external link, or has external or virtual storage, which "
+                "is never followed: copy the values into the file itself."
+            )
 
 
-def _offset(h5py: Any, dataset: Any) -> int | None:
-    """Where its numbers start, if they lie in the file as NumPy would have them."""
-    if dataset.dtype.kind not in "iuf" or not dataset.id.get_storage_size():
-        return None
-    is_plain = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
-    return dataset.id.get_offset() if is_plain else None
-
-
-def _unpacked(h5py: Any, dataset: Any, path: Path) -> np.ndarray:
+def _unpack_dataset(h5py: Any, dataset: Any, path: Path) -> np.ndarray:
     layout = dataset.id.get_create_plist()
     for number, *_ in map(layout.get_filter, range(layout.get_nfilters())):
         if not h5py.h5z.filter_avail(number):
@@ -170,10 +186,11 @@ def _unpacked(h5py: Any, dataset: Any, path: Path) -> np.ndarray:
     chunk = dataset.chunks[0] if dataset.chunks else 1  # so that each is inflated only once
     step = max(BLOCK_BYTES * len(dataset) // dataset.nbytes // chunk, 1) * chunk
     blocks = (dataset[start : start + step] for start in range(0, len(dataset), step))
-    return unpack_to_disk(blocks, dataset.dtype, dataset.shape, path)
+    return _unpack_to_disk(blocks, dataset.dtype, dataset.shape, path)
 
 
-def _load(path: Path) -> Any:
+def _read_torch(path: Path) -> _Named:
+    """Yield the tensors and lists of ``torch.save`` by their keys, as in ``train/x``."""
     is_mappable, size = False, path.stat().st_size
     if zipfile.is_zipfile(path):  # since torch 1.6
         with zipfile.ZipFile(path) as archive:
@@ -185,82 +202,61 @@ def _load(path: Path) -> Any:
     if not is_mappable:
         require_unpackable(size, path)
     try:
-        return torch.load(path, "cpu", weights_only=True, mmap=is_mappable)
+        saved = torch.load(path, "cpu", weights_only=True, mmap=is_mappable)
     except pickle.UnpicklingError as error:
-        if "Unsupported operand" in str(error) and zipfile.is_zipfile(path):
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
             raise FvsvmError(
-                f"{path} is damaged, or has a pickle protocol that cannot be loaded safely: "
-                "save it again, without pickle_protocol."
+                f"{path} holds Python objects ({named[1]}), which are never unpickled: save only "
+                "tensors, numbers and text. torch.from_numpy turns an array into a tensor."
             ) from error
-        if not (named := re.search(r"GLOBAL (\S+)", str(error))):
-            raise
         raise FvsvmError(
-            f"{path} holds Python objects ({named[1]}), which are never unpickled: save only "
-            "tensors, numbers and text, in lists or dictionaries. torch.from_numpy turns an array "
-            "into a tensor, and its tolist method turns one of labels into a list."
+            f"{path} is damaged, or has a pickle protocol that cannot be loaded safely: "
+            "save it again, without pickle_protocol."
         ) from error
+    items = list(islice(_flattened(saved, ""), _MOST_ITEMS + 1))
+    if len(items) > _MOST_ITEMS:
+        raise FvsvmError(f"{path} holds over {_MOST_ITEMS:,} separate items: {_FORM}.")
+    for name, value in items:
+        if _rank(value):
+            yield name, _from_tensor(value, path)
+        elif isinstance(value, list | tuple) and value:
+            yield name, _from_list(value, path)
 
 
-def _members(value: Any, name: str, path: Path) -> Iterator[tuple[str, Stored | None]]:
-    """Every item, with None for one that is no array, such as a setting."""
-    is_sequence = isinstance(value, list | tuple)
-    stored = _from_sequence(value, path) if is_sequence else None
-    if isinstance(value, Tensor) and value.ndim:
-        stored = _from_tensor(value, path)
-    yield name, stored
-    if stored is None and (is_sequence or isinstance(value, Mapping)):
-        for key, member in _unbatched(_named(value) if is_sequence else value).items():
-            yield from _members(member, f"{name}/{key}".lstrip("/"), path)
+def _flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Yield every nested value with its path of keys. Labels that come in batches are joined."""
+    if isinstance(value, list | tuple) and value:
+        value = _as_x_and_y(value) or value
+    yield name, value
+    if isinstance(value, Mapping):
+        batches = [sizes for each in value.values() if (sizes := _sizes(each, 2))]
+        for key, each in value.items():
+            joined = torch.cat(list(each)) if _sizes(each, 1) in batches else each
+            yield from _flattened(joined, f"{name}/{key}".lstrip("/"))
 
 
-def _named(items: Any) -> Mapping[Any, Any]:
-    """The members of a tuple that holds different things."""
-    if items and all(_is_sample(each) for each in items):
-        return {"x": [x for x, _ in items], "y": [y for _, y in items]}
-    if len(items) > 2 and all(_is_batch(each) for each in items):
-        return {"x": [x for x, _ in items], "y": torch.cat([y for _, y in items])}
-    if len(items) == 2 and _holds_rows(items[0]) and _rank(items[1]) == 2:
-        return {"x": items[0], "y": items[1]}  # which could otherwise not be told apart
-    return dict(enumerate(items))
+def _as_x_and_y(items: Any) -> dict[str, Any] | None:
+    """Name the two sides of a list of pairs, or of one pair. Return None for any other list."""
+    if all(isinstance(each, list | tuple) and len(each) == 2 and _rank(each[0]) for each in items):
+        x, y = zip(*items, strict=True)
+        if not any(map(_rank, y)) or (len(items) > 2 and _sizes(x, 2) == _sizes(y, 1) != []):
+            return {"x": x, "y": y}  # two pairs of a batch and its labels may be two splits
+    if len(items) != 2 or (_sizes(items, 2) and items[0].shape[1] == items[1].shape[1]):
+        return None  # two matrices of one width are two batches, or two bags
+    has_rows = _rank(items[0]) >= 2 or _sizes(items[0], 1) or _sizes(items[0], 2)
+    return {"x": items[0], "y": items[1]} if has_rows else None
 
 
-def _unbatched(members: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """With labels joined, if they come in the same batches as the vectors beside them."""
-    batched = [sizes for each in members.values() if (sizes := _lengths(each, 2))]
-    return {
-        key: torch.cat(list(each)) if _lengths(each, 1) in batched else each
-        for key, each in members.items()
-    }
-
-
-def _lengths(value: Any, rank: int) -> list[int] | None:
-    """Of the tensors in a list, if all have this rank."""
-    is_list = isinstance(value, list | tuple) and all(_rank(each) == rank for each in value)
-    return [len(each) for each in value] if is_list else None
-
-
-def _from_sequence(items: Any, path: Path) -> Stored | None:
-    """Labels, the rows of a matrix, or matrices of one width, which are bags or batches."""
-    if not items:
-        return None
-    if all(isinstance(each, str) for each in items):
-        return np.array(items)
-    if all(_is_number(each) for each in items):
-        return np.array([each.item() if isinstance(each, Tensor) else each for each in items])
-    if not all(isinstance(each, Tensor) and each.dtype == items[0].dtype for each in items):
-        return None
-    if all(each.ndim == 1 and each.shape == items[0].shape for each in items):
+def _from_list(items: Any, path: Path) -> Stored:
+    """Convert a list of matrices, of rows or of labels. Any other gives an array of objects."""
+    if _sizes(items, 2):
+        return [_from_tensor(each, path) for each in items]
+    if len(set(_sizes(items, 1))) == 1:
         require_unpackable(len(items) * items[0].nbytes, path)
         return np.stack([_from_tensor(each, path) for each in items])
-    if all(each.ndim == 2 for each in items):
-        if len(widths := {each.shape[1] for each in items}) == 1:
-            return [_from_tensor(each, path) for each in items]
-        if len(items) > 2:
-            raise FvsvmError(
-                f"The matrices of a list in {path} differ in width ({min(widths):,} and "
-                f"{max(widths):,}): make all in the same way, or {_FORM}."
-            )
-    return None
+    values = [v.item() if isinstance(v, Tensor) and not v.ndim else v for v in items]
+    is_plain = {*map(type, values)} <= {bool, int, float} or {*map(type, values)} == {str}
+    return np.array(values) if is_plain else np.fromiter(values, object)
 
 
 def _from_tensor(tensor: Tensor, path: Path) -> np.ndarray:
@@ -271,73 +267,19 @@ def _from_tensor(tensor: Tensor, path: Path) -> np.ndarray:
     return as_stored(tensor)
 
 
-def _rank(value: Any) -> int | None:
-    return value.ndim if isinstance(value, Tensor) else None
+def _rank(value: Any) -> int:
+    return value.ndim if isinstance(value, Tensor) else 0
 
 
-def _holds_rows(value: Any) -> bool:
-    """Whether it is a matrix, or a list of vectors or of bags."""
-    if isinstance(value, list | tuple):
-        return bool(value and _rank(value[0]))
-    return (_rank(value) or 0) >= 2
+def _sizes(value: Any, rank: int) -> list[int]:
+    """Return the lengths of the tensors in a list, or [] unless all have this rank."""
+    is_list = isinstance(value, list | tuple) and all(_rank(each) == rank for each in value)
+    return [len(each) for each in value] if is_list else []
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) or _rank(value) == 0
-
-
-def _is_batch(value: Any) -> bool:
-    """Whether it is a matrix with a label for each row, as a data loader gives them."""
-    is_pair = isinstance(value, list | tuple) and [_rank(each) for each in value[:3]] == [2, 1]
-    return is_pair and len(value[0]) == len(value[1])
-
-
-def _is_sample(value: Any) -> bool:
-    """Whether it is a tensor with its label, as a torch dataset gives them."""
-    if not (isinstance(value, list | tuple) and len(value) == 2 and _rank(value[0])):
-        return False
-    return isinstance(value[1], str) or _is_number(value[1])
-
-
-def _read_safetensors(path: Path) -> dict[str, Stored]:
-    require_unpackable(path.stat().st_size, path)
-    with safe_open(path, "pt") as file:
-        return {name: as_stored(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-
-
-def _read_numpy(path: Path) -> dict[str, Stored]:
-    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        return {"": loaded}
-    with loaded:
-        require_unpackable(sum(each.file_size for each in loaded.zip.infolist()), path)
-        try:
-            return {
-                each.filename.removesuffix(".npy"): _member(loaded, each, path)
-                for each in loaded.zip.infolist()
-            }
-        except MemoryError as error:  # they fit, so a header claims more than there is
-            raise ValueError("a false size") from error
-
-
-def _member(archive: Any, member: Any, path: Path) -> np.ndarray:
-    """Read an array of an npz file. A large one in half precision stays out of memory."""
-    if member.file_size > SMALL_BYTES and member.filename.endswith(".npy"):
-        with archive.zip.open(member) as file:
-            if np.lib.format.read_magic(file) == (1, 0):
-                shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
-                if dtype == np.float16 and not by_column:
-                    blocks = iter(partial(file.read, BLOCK_BYTES), b"")
-                    return unpack_to_disk(blocks, dtype, shape, path)
-    return np.asarray(archive[member.filename])
-
-
-READERS: dict[str, Callable[[Path], dict[str, Stored]]] = {
-    ".npy": _read_numpy,
-    ".npz": _read_numpy,
+READERS: dict[str, Callable[[Path], _Named]] = {
+    **dict.fromkeys((".npy", ".npz"), _read_numpy),
     ".safetensors": _read_safetensors,
-    ".pt": read_torch,
-    ".pth": read_torch,
-    ".h5": read_hdf5,
-    ".hdf5": read_hdf5,
+    **dict.fromkeys((".pt", ".pth"), _read_torch),
+    **dict.fromkeys((".h5", ".hdf5"), _read_hdf5),
 }

@@ -1,14 +1,13 @@
 """``data=bags``: a set of local descriptors (T, D) for each sample, of any length T.
 
-This reads files that hold one bag each. ``packed_bags`` reads those that hold many.
+This reads files that hold one bag each. ``packed_bags`` cuts up those that hold many.
 """
 
-import dataclasses
 import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,29 +15,29 @@ import numpy as np
 import torch
 
 from fvsvm.data.arrays.entries import (
-    ASIDE_WORDS,
-    BAG_WORDS,
-    INDEX_WORDS,
-    LABEL_WORDS,
+    NETWORK_SUFFIXES,
+    Entry,
+    entry_by_name,
     is_part_folder,
     read_entries,
-    words_of,
+    samples_among,
+    split_entries,
 )
-from fvsvm.data.arrays.files import NETWORK_SUFFIXES, MissingLibraryError, read_arrays
-from fvsvm.data.arrays.values import Stored, as_array, require_finite, require_single_precision
+from fvsvm.data.arrays.files import MissingLibraryError
+from fvsvm.data.arrays.shards import read_shards
+from fvsvm.data.arrays.values import as_array, require_finite, require_single_precision
 from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
-from fvsvm.data.paths import find_files, walk
+from fvsvm.data.paths import PathParts, find_files, walk
+from fvsvm.data.sources.arrays import ArraySource
 from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import FileListing, label_by_folder
-from fvsvm.data.sources.packed_bags import label_packed, unpack
-from fvsvm.data.sources.vectors import ArraySource
+from fvsvm.data.sources.packed_bags import bags_of, unpack
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.limits import MAX_DESCRIPTORS
 
-BAG_SUFFIXES = (".npy", *NETWORK_SUFFIXES)
-_BESIDE = {*LABEL_WORDS, *ASIDE_WORDS, "split", "splits", "classes"}
+BAG_SUFFIXES = (".npy", *NETWORK_SUFFIXES)  # the earlier is read, of a bag that is saved twice
 
 BagLike: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor
 
@@ -52,11 +51,14 @@ class Bags(ArraySource):
     """Bags of descriptors: a file for each in class folders, or many packed into arrays."""
 
     def read(self) -> Manifest:
-        root = user_path(self.root)
-        found = find_bag_files(root)
+        found = _bag_files(root := user_path(self.root))
         is_flat = all(len(parts) == 1 + (parts[0].lower() in SPLIT_NAMES) for parts in found)
-        if is_flat or is_packed(root, found):
-            return label_packed(self)
+        if is_flat or _is_packed(root, found):
+            entries = read_entries(root, "bags")
+            splits = unpack(split_entries(entries, root, "bags"))
+            samples = [each for s in splits for each in map(Sample, s.row_names(), bags_of(s))]
+            manifest = self.labelled(samples, splits, entries, "bags")
+            return replace(manifest, bag_dimension=bags_of(splits[0])[0].shape[1])
         if self.labels or self.classes or self.several_labels is True:
             raise FvsvmError(
                 f"The class folders of {root} give the labels: leave out data.labels, "
@@ -74,7 +76,7 @@ class Bags(ArraySource):
                 f"{formats[0]} in {root} is a folder for a format, and no class: sort the files of "
                 "one format into a folder for each class."
             )
-        return dataclasses.replace(manifest, bag_dimension=_dimension(manifest.samples, root))
+        return replace(manifest, bag_dimension=_dimension(manifest.samples, root))
 
 
 def read_bag(item: BagLike, dimension: int) -> np.ndarray:
@@ -107,104 +109,81 @@ def as_bag_list(x: Any) -> list[BagLike]:
 
 def find_bags(path: Path) -> tuple[list[str], list[Path | np.ndarray]]:
     """Return the names and the bags of a file or folder, which needs no labels."""
-    if not path.exists():
-        raise FvsvmError(f"{path} does not exist: set input to a file or folder of bags.")
-    found = find_bag_files(path)
-    files = [] if is_packed(path, found) else [path.joinpath(*parts) for parts in found]
-    if path.is_file() and path.suffix.lower() in BAG_SUFFIXES and not holds_many_bags(path):
+    found = _bag_files(path)
+    files = [] if _is_packed(path, found) else [path.joinpath(*parts) for parts in found]
+    if path.is_file() and path.suffix.lower() in BAG_SUFFIXES and not _holds_many(path, ""):
         files = [path]
-    if files and not any(is_index_name(file.stem) for file in files):
+    if files and not any(file.stem in ("lengths", "offsets") for file in files):
         return [str(file) for file in files], list(files)
-    parts = unpack(read_entries(str(path), "input"), str(path))
-    names = [f"{path}:{name}" for part in parts for name in part.names]
-    return names, [bag for part in parts for bag in part.bags]
-
-
-def find_bag_files(root: Path) -> list[tuple[str, ...]]:
-    """List the files that may be bags. One that is saved in two formats is listed once."""
-    found = find_files(root, *BAG_SUFFIXES) if root.is_dir() else []
-    kept: dict[tuple[str, ...], str] = {}
-    for *folders, name in sorted(found, key=lambda parts: BAG_SUFFIXES.index(_suffix(parts[-1]))):
-        kept.setdefault((*folders, name.rpartition(".")[0]), _suffix(name))
-    return [p for p in found if kept[*p[:-1], p[-1].rpartition(".")[0]] == _suffix(p[-1])]
+    splits = unpack(split_entries(read_entries(path, "bags"), path, "bags"))
+    names = [f"{path}:{name}" for split in splits for name in split.row_names()]
+    return names, [bag for split in splits for bag in bags_of(split)]
 
 
 def open_bag(path: Path) -> np.ndarray:
     """Open a file's bag, mapped where possible so that a header cannot claim more than there is."""
     try:
-        if path.suffix.lower() not in NETWORK_SUFFIXES:
-            return _open_npy(path)
-        arrays = read_arrays(path)
-    except (MissingLibraryError, UnreadableImageError):
+        entries = [Entry.of([shard]) for shard in read_shards(path, "")]
+    except MissingLibraryError:
         raise
     except OSError as error:
         raise UnreadableImageError(path, error.strerror or str(error)) from error
     except FvsvmError as error:
         reason = str(error).replace(f"{path}:", "").replace(str(path), "it").rstrip(".")
         raise UnreadableImageError(path, reason) from error
-    found = _descriptors_among(arrays)
-    if len(found) != 1 or isinstance(found[0], list) or any(map(is_index_name, arrays)):
-        problem = "several matrices or bags" if found else "no descriptors"
+    found = samples_among(entries, "bags") or [entry for entry in entries if not entry.role][:1]
+    if len(found) != 1 or _are_many(entries):
+        problem = "several matrices, bags or images" if found else "no descriptors"
         raise UnreadableImageError(path, f"it holds {problem}; save one matrix, called features")
-    return as_array(found[0])
+    return as_array(found[0].shards[0].arrays[0])
 
 
-def is_index_name(name: str) -> bool:
-    return words_of(name) - SPLIT_NAMES.keys() in [{word} for word in INDEX_WORDS]
+def _bag_files(root: Path) -> list[PathParts]:
+    """List the files that may be bags. One that is saved in two formats is listed once."""
+    found = find_files(root, *BAG_SUFFIXES) if root.is_dir() else []
+    kept: dict[PathParts, PathParts] = {}
+    for parts in sorted(found, key=lambda each: BAG_SUFFIXES.index(Path(each[-1]).suffix.lower())):
+        first = kept.setdefault((*parts[:-1], Path(parts[-1]).stem), parts)
+        if first != parts:
+            _require_same(root.joinpath(*first), root.joinpath(*parts))
+    return sorted(kept.values())
 
 
-def holds_many_bags(path: Path) -> bool:
-    """Return True if a file has a stack of bags, a list, or bags end to end with lengths."""
-    arrays = _peek(path)
-    are_many = (isinstance(each, list) or each.ndim == 3 for each in _descriptors_among(arrays))
-    return any(are_many) or any(map(is_index_name, arrays))
+def _require_same(first: Path, second: Path) -> None:
+    """Refuse two files of one name that differ in shape or in their first descriptor."""
+    with suppress(UnreadableImageError):  # reported when the bag is read
+        a, b = open_bag(first), open_bag(second)
+        if a.ndim == 2 and not (a.shape == b.shape and np.allclose(a[:1], b[:1], 0.01, 1e-4, True)):
+            raise FvsvmError(f"{first} and {second.name} hold different bags: rename one.")
 
 
-def is_packed(root: Path, found: list[tuple[str, ...]]) -> bool:
+def _is_packed(root: Path, found: list[PathParts]) -> bool:
     """Return True if these files below ``root`` are arrays of many bags, or shards of those.
 
     A class may be called ``x`` or ``labels`` too, so the files' contents must say so.
     """
-    near = [parts for parts in found if all(map(is_part_folder, set(parts[:-1])))]
-    if any(_suffix(parts[-1]) == ".npy" for parts in set(found) - set(near)):
-        return False
-    words = {parts: words_of("/".join(parts).rpartition(".")[0]) for parts in near}
-    for parts in [parts for parts in near if words[parts] & INDEX_WORDS][:1]:
-        for each in _peek(root.joinpath(*parts)).values():
-            if isinstance(each, np.ndarray) and each.ndim == 1 and each.dtype.kind in "iu":
-                return True
-    files = [root.joinpath(*parts) for parts in near if not words[parts] & _BESIDE]
-    return bool(files) and holds_many_bags(files[0]) and holds_many_bags(files[-1])
+    examples: dict[str, Path] = {}  # by role
+    for parts in found:
+        if all(is_part_folder(folder, "bags") for folder in parts[:-1]):
+            examples.setdefault(entry_by_name(file := root.joinpath(*parts), root).role, file)
+        elif parts[-1].lower().endswith(".npy"):
+            return False
+    return any(_holds_many(examples[role], role) for role in examples.keys() & {"", "lengths"})
 
 
-def _suffix(name: str) -> str:
-    return name[name.rfind(".") :].lower()
-
-
-def _open_npy(path: Path) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except OSError:
-        raise
-    except Exception as error:  # NumPy's parser raises many types on a damaged header
-        if "Python objects" in str(error):
-            reason = "it holds Python objects, which are never unpickled; save numbers"
-        else:
-            reason = "damaged, or not a .npy file"
-        raise UnreadableImageError(path, reason) from error
-
-
-def _descriptors_among(arrays: dict[str, Stored]) -> list[Stored]:
-    names = [name for name in arrays if not words_of(name) & _BESIDE]
-    matrices = [name for name in names if isinstance(each := arrays[name], list) or each.ndim > 1]
-    named = [name for name in matrices if words_of(name) & BAG_WORDS]
-    return [arrays[name] for name in named or matrices or names[:1]]
-
-
-def _peek(path: Path) -> dict[str, Stored]:
+def _holds_many(file: Path, place: str) -> bool:
+    """Return True if a file, read as if called ``place``, holds many bags or their lengths."""
     with suppress(FvsvmError, OSError):  # reported when the file is read
-        return read_arrays(path)
-    return {}
+        return _are_many([Entry.of([shard]) for shard in read_shards(file, place)])
+    return False
+
+
+def _are_many(entries: list[Entry]) -> bool:
+    """Return True for a stack or a list of bags, or lengths that are not one to a descriptor."""
+    shards = [entry.shards[0] for entry in samples_among(entries, "bags")]
+    counts = {e.rows for e in entries if e.role == "lengths" and e.shards[0].arrays[0].ndim == 1}
+    is_cut = bool(counts - {0, *(shard.rows for shard in shards)})
+    return is_cut or any(shard.is_list or shard.arrays[0].ndim > 2 for shard in shards)
 
 
 def _dimension(samples: Sequence[Sample], root: Path) -> int:

@@ -1,0 +1,10 @@
+# Small images in arrays with their labels, as MedMNIST and Keras ship them.
+defaults:
+  - /schema/data@_here_
+  - _self_
+
+name: image_arrays
+root: ???
+labels: null
+classes: null
+several_labels: auto

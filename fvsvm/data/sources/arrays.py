@@ -1,0 +1,238 @@
+"""``ArraySource``: what vectors, bags and images in arrays share, such as their labels."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fvsvm.data.arrays.entries import Entry, Split, entry_by_name, foreign_note, read_entries
+from fvsvm.data.arrays.files import READERS
+from fvsvm.data.arrays.shards import pair_shards, require_complete
+from fvsvm.data.arrays.values import as_array, is_missing
+from fvsvm.data.groups import with_groups
+from fvsvm.data.labels import (
+    Label,
+    as_label_matrix,
+    binary_targets,
+    first_few,
+    meaning_of_minus_one,
+)
+from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
+from fvsvm.data.sources.base import Source
+from fvsvm.data.tables.labels import read_class_names, read_group_names, read_label_sets, read_names
+from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.files import user_path
+
+
+@dataclass
+class ArraySource(Source):
+    """A source whose samples lie in arrays, with their labels, groups and splits beside them."""
+
+    root: str = ""
+    labels: str | None = None
+    classes: str | None = None
+    several_labels: Any = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.root), "data.root", "''", "the path of your arrays")
+        valid = self.several_labels in ("auto", True, False)
+        require(valid, "data.several_labels", self.several_labels, "auto, true or false")
+
+    def labelled(
+        self, samples: list[Sample], splits: list[Split], entries: list[Entry], noun: str
+    ) -> Manifest:
+        """Return the manifest of the ``samples``, which are those of the ``splits`` end to end."""
+        self._refuse_strays(splits, entries)
+        labels = [self._labels_of(split, noun) for split in splits]
+        names = [name for split in splits for name in _splits_of(split, noun)]
+        if all(isinstance(part, list) for part in labels):
+            targets = [each for part in labels for each in part]
+            manifest = Manifest.of_targets(samples, targets, names, multilabel=True)
+        else:
+            classes, matrix, several = self._targets_of(labels, entries)
+            parts = np.array(names, "U5")
+            manifest = Manifest(samples, classes, matrix, parts, several, names_imply_labels=False)
+        manifest = replace(manifest, classes=self._named(manifest.classes))
+        if self.groups:
+            return manifest
+        return with_groups(manifest, [name for each in splits for name in _groups_of(each, noun)])
+
+    def _refuse_strays(self, splits: list[Split], entries: list[Entry]) -> None:
+        """Refuse labels, splits or groups that would be passed over, or matched to other rows."""
+        filled = {split.samples.split for split in splits}
+        for entry in entries:
+            is_stray = (
+                entry.role == "labels" and entry.split and filled.isdisjoint([entry.split, ""])
+            )
+            if is_stray or (entry.role == "splits" and len(splits) > 1 and "" not in filled):
+                raise FvsvmError(f"{entry} belongs to no array of samples: rename or remove it.")
+        groups = [entry for entry in entries if entry.role == "groups" and not self.groups]
+        if groups and len(splits) > 1 and {entry.split for entry in groups} != filled:
+            wanted = ", ".join(f"groups_{split.name}".rstrip("_") for split in splits)
+            raise FvsvmError(
+                f"The groups in {first_few(groups)} do not fit the splits: give {wanted}, or add "
+                "data.groups=none."
+            )
+
+    def _labels_of(self, split: Split, noun: str) -> Any:
+        """Return names (N,), a label matrix (N, C), or a list of each sample's targets."""
+        if self.labels and split.name:
+            raise FvsvmError(
+                f"{self.root} holds several splits, and data.labels names one file: leave it out, "
+                f"and keep the labels beside the {noun}, as y_train, y_test and so on."
+            )
+        given = self.labels and _given_labels(user_path(self.labels), split, noun)
+        if not (entry := given or split.find("labels")):
+            cure = f"y_{split.name}" if split.name else "labels, or add data.labels=<file>"
+            raise FvsvmError(
+                f"{split.samples} has no labels beside it: call their array or file {cure}."
+                f"{foreign_note(user_path(self.root))}"
+            )
+        if entry.is_table:
+            found = _read_tables(entry, split, noun, self.several_labels)
+            return found if self.several_labels is True else np.array(found)
+        array = _column(entry, split, noun, "label", is_wide=True)
+        if array.ndim == 2:
+            return as_label_matrix(array, str(entry))
+        if array.dtype.kind == "f":
+            if (wrong := ~np.isfinite(array) | (array != array.round())).any():
+                raise FvsvmError(
+                    f"Row {wrong.argmax()} of {entry} is {array[wrong.argmax()]}: "
+                    "labels are whole numbers or text."
+                )
+            return array.astype(np.int64)
+        if array.dtype.kind not in "biuU":
+            raise FvsvmError(f"{entry} holds {array.dtype}s: labels are whole numbers or text.")
+        if self.several_labels is True and re.search("[,;| ]", "".join(map(str, set(array)))):
+            raise FvsvmError(f"{entry} holds lines of labels: save them as a text file.")
+        return array
+
+    def _targets_of(
+        self, labels: list[Any], entries: list[Entry]
+    ) -> tuple[list[Label], csr_array, bool]:
+        """Join the splits' labels. Return the classes, the label matrix and whether multilabel."""
+        if any(isinstance(part, list) or part.shape[1:] != labels[0].shape[1:] for part in labels):
+            raise FvsvmError(f"The splits in {self.root} have labels of different forms: use one.")
+        minus_one = "ignore" if "ignore" in map(meaning_of_minus_one, labels) else None
+        joined = np.concatenate([binary_targets(part, minus_one) for part in labels])
+        if joined.ndim == 1:
+            classes, columns = np.unique(joined, return_inverse=True)
+            ones = np.ones(len(joined), np.int8), (np.arange(len(joined)), columns)
+            return classes.tolist(), csr_array(ones), False
+        named = [e for e in entries if e.role == "classes" and not self.classes]
+        # Each shard and each split may repeat the names.
+        lists = {tuple(each.ravel().tolist()) for entry in named for each in _decoded(entry)}
+        names = list(lists.pop() if lists else range(joined.shape[1]))
+        if lists or len(names) != joined.shape[1]:
+            raise FvsvmError(
+                f"{first_few(named)} must give one name to each of {joined.shape[1]:,} columns."
+            )
+        is_one_hot = joined.min() >= 0 and (joined.sum(1) == 1).all()
+        return names, csr_array(joined), self.several_labels is True or not is_one_hot
+
+    def _named(self, classes: list[Label]) -> list[Label]:
+        """Return the classes by their names in ``data.classes``, and refuse two with one name."""
+        if self.classes:
+            if not all(str(each).isdecimal() for each in classes):
+                raise FvsvmError("data.classes names labels that are numbers from 0: leave it out.")
+            numbers = [str(int(each)) for each in classes]
+            names = read_class_names(user_path(self.classes), numbers)
+            classes = [names[number] for number in numbers]
+        if twice := [name for name, count in Counter(classes).items() if count > 1]:
+            raise FvsvmError(f"Two classes of {self.root} are called {twice[0]}: rename one.")
+        return classes
+
+
+def sample_names(split: Split, noun: str) -> list[str]:
+    """Return a name for each row: from an array called ``paths``, or else its number."""
+    entry = split.find("paths")
+    return _column(entry, split, noun, "path").astype(str).tolist() if entry else split.row_names()
+
+
+def _given_labels(path: Path, split: Split, noun: str) -> Entry:
+    """Return the labels at ``data.labels``: its only entry, or the one that is called labels."""
+    if path.is_file() and path.suffix.lower() not in READERS:
+        return entry_by_name(path, path.parent)
+    found = [entry for entry in read_entries(path, noun) if str(entry) != str(split.samples)]
+    if entry := found[0] if len(found) == 1 else split._replace(beside=found).find("labels"):
+        return entry
+    raise FvsvmError(f"{path} holds {len(found):,} arrays: call one of them labels.")
+
+
+def _splits_of(split: Split, noun: str) -> list[str]:
+    """Return each row's split, which an array called ``splits`` may give."""
+    if not (entry := split.find("splits")):
+        return [split.name] * split.samples.rows
+    given = [] if entry.is_table else _column(entry, split, noun, "split").tolist()
+    names = [SPLIT_NAMES.get(str(name).lower(), "") for name in given]
+    if not (names and all(names)):
+        raise FvsvmError(f"{entry} must be an array that says train, val or test for each row.")
+    return names
+
+
+def _groups_of(split: Split, noun: str) -> Sequence[str | None]:
+    """Return each row's group as text, in which 7.0 is 7, or None if it has none."""
+    if not (entry := split.find("groups")):
+        return [None] * split.samples.rows
+    values = _column(entry, split, noun, "group, or add data.groups=none").tolist()
+    texts = (str(v).removesuffix(".0") if type(v) is float else str(v) for v in values)
+    return [None if is_missing(v) else text or None for v, text in zip(values, texts, strict=True)]
+
+
+def _column(
+    entry: Entry, split: Split, noun: str, what: str, *, is_wide: bool = False
+) -> np.ndarray:
+    """Join an entry's shards into a value (N,) for each sample, or a row (N, C) if ``is_wide``."""
+    samples, arrays = split.samples, _decoded(entry)
+    if len(entry.shards) > 1 and len(samples.shards) > 1:
+        for own, other in pair_shards(entry.shards, samples.shards):
+            if own.arrays and own.rows != other.rows:
+                raise FvsvmError(
+                    f"{own} has {own.rows:,} rows for the {other.rows:,} samples of {other}: "
+                    "shards with the same number must hold the same samples."
+                )
+    else:
+        require_complete(entry.shards)
+    filled = [each for each in arrays if each.size] or arrays[:1]
+    if len({(each.shape[1:], each.dtype.kind == "U") for each in filled}) > 1:
+        raise FvsvmError(f"The shards {entry} differ in form: save all in the same way.")
+    array = np.concatenate(filled)
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    if array.ndim > 1 + is_wide or len(array) != samples.rows or not array.size:
+        raise FvsvmError(
+            f"{entry} has shape {array.shape}, and there are {samples.rows:,} {noun} in {samples}: "
+            f"give each one {what}."
+        )
+    return array
+
+
+def _decoded(entry: Entry) -> list[np.ndarray]:
+    """Return an entry's arrays in memory, with bytes as text. A table gives its lines."""
+    if entry.is_table:
+        return [np.array(read_group_names(shard.file), str) for shard in entry.shards]
+    arrays = (as_array(array) for shard in entry.shards for array in shard.arrays)
+    try:
+        return [np.char.decode(a, "utf-8") if a.dtype.kind == "S" else a for a in arrays]
+    except UnicodeDecodeError as error:
+        raise FvsvmError(f"{entry} is not UTF-8 text: save it as UTF-8.") from error
+
+
+def _read_tables(entry: Entry, split: Split, noun: str, several: Any) -> list[Any]:
+    """Return each sample's label from one table or a table a shard, or its targets if several."""
+    pairs: Sequence[tuple[Any, Any]] = [(entry.shards[0], split.samples)]
+    if len(entry.shards) > 1:
+        pairs = pair_shards(entry.shards, split.samples.shards)
+    found: list[Any] = []
+    for table, samples in pairs:
+        arguments = table.file, samples.rows, f"{noun} in {samples}"
+        if several is True:
+            found += read_label_sets(*arguments)
+        else:
+            found += read_names(*arguments, whole_lines=several is False)
+    return found
