@@ -224,7 +224,7 @@ def _likely_sources(place: AnyPath) -> list[str]:
     """Return the names of the sources that may read this file or folder, the likeliest first."""
     if not place.is_dir():
         suffix = place.suffix.lower()
-        known = _array_sources(place) if suffix in READERS else [_BY_SUFFIX.get(suffix, "")]
+        known = ["vectors", "bags"] if suffix in READERS else [_BY_SUFFIX.get(suffix, "")]
         return list(filter(None, known)) if place.exists() else []
     files, found = _first_files(place), detect_layouts(place)
     names = ["/".join(parts).lower() for parts in files]
@@ -236,13 +236,6 @@ def _likely_sources(place: AnyPath) -> list[str]:
         is_by_class = len(arrays) > 9 and all("/" in name for name in arrays)
         found += ["bags", "vectors"] if is_by_class else ["vectors", "bags"]
     return found
-
-
-def _array_sources(file: AnyPath) -> list[str]:
-    with suppress(FvsvmError):
-        REGISTERED["image_arrays"]("image_arrays", root=str(file)).read()  # type: ignore[call-arg]
-        return ["image_arrays"]
-    return ["vectors", "bags"]
 
 
 def _layouts_of(folder: AnyPath) -> list[str]:
