@@ -8,3 +8,4 @@ root: ???
 labels: null
 classes: null
 several_labels: auto
+label_separator: auto

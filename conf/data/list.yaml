@@ -1,4 +1,4 @@
-# Lists of images and labels: text, JSON, COCO, parquet or WebDataset.
+# Lists of images and labels: text, Excel, JSON, COCO, parquet or WebDataset.
 # Columns go by title, or by position from 1.
 defaults:
   - /schema/data@_here_

@@ -23,7 +23,8 @@ INPUT_KEYS = (
 _LIST_KEYS = ("models", "data.include", "data.exclude")
 _TEXT_KEYS = (
     *(key for key in INPUT_KEYS if key not in _LIST_KEYS),
-    *("data.groups", "output_dir", "cache_dir", "input", "output", "heat_maps", "heat_map_class"),
+    *("data.groups", "data.label_separator"),
+    *("output_dir", "cache_dir", "input", "output", "heat_maps", "heat_map_class"),
 )
 # In a path, only Hydra's own resolvers and other settings are interpolated.
 _REFERENCES = (

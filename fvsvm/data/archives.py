@@ -33,13 +33,17 @@ _DECOMPRESS = "decompress it to a plain .tar file"
 class Archive(ABC):
     """The listing of a zip or tar file, from which any member can be read.
 
-    ``files`` maps each member's name to what locates it. ``notes`` describe those left out.
+    ``files`` maps each member's name to what locates it. ``notes`` describe those left out. As
+    on unpacking, a name stands for its last member. Earlier ones are ``replaced``, and stay in
+    ``files`` under hidden names.
     """
 
     def __init__(self, path: Path, stamp: str) -> None:
         self.path, self.stamp = path, stamp
         self.files: dict[str, Any] = {}
         self.notes: list[str] = []
+        self.replaced: dict[str, str] = {}  # their own names, by the hidden ones
+        self._order: list[str] = []
         self._skipped: list[str] = []
         try:
             self._list()
@@ -65,6 +69,15 @@ class Archive(ABC):
                 found[name].add(own)
         return dict(found)
 
+    def members(self) -> list[tuple[str, str]]:
+        """Return each member's own name and its name in ``files``, in the archive's order."""
+        versions = defaultdict(list)
+        for hidden, name in reversed(self.replaced.items()):
+            versions[name].append(hidden)
+        return [
+            (name, versions[name].pop() if versions.get(name) else name) for name in self._order
+        ]
+
     def read(self, name: str) -> bytes:
         if (size := self.size(name)) > MAX_MEMBER_BYTES:
             raise FvsvmError(f"it is over the limit of {MAX_MEMBER_BYTES:,} bytes for a member")
@@ -85,9 +98,15 @@ class Archive(ABC):
         """Record a member, over any of the same name. An ``entry`` of None is no plain file."""
         if entry is None or (safe := safe_name(name)) is None:
             self._skipped.append(name)
-        else:
-            self.files[safe] = entry
-            require_within(len(self.files), MAX_MEMBERS, self.path, "members or more", "split it")
+            return
+        if self.files.get(safe) is entry:  # tar links a file that it was given twice to itself
+            return
+        self._order.append(safe)
+        if safe in self.files:
+            hidden = f".replaced/{len(self.replaced)}/{safe}"
+            self.files[hidden], self.replaced[hidden] = self.files[safe], safe
+        self.files[safe] = entry
+        require_within(len(self.files), MAX_MEMBERS, self.path, "members or more", "split it")
 
     @abstractmethod
     def size(self, name: str) -> int: ...

@@ -9,35 +9,25 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
 from unicodedata import normalize
 
 import numpy as np
 
 from fvsvm.data.labels import first_few, lookalikes
-from fvsvm.data.tables.table import (
-    GROUP_WORDS,
-    LABEL_WORDS,
-    LIKELY,
-    Table,
-    is_title,
-    read_lines,
-    read_table,
-    split_rows,
-    words,
-)
+from fvsvm.data.manifest import Links, Tree
+from fvsvm.data.tables.headers import with_header
+from fvsvm.data.tables.readers import read_cells
+from fvsvm.data.tables.roles import Columns, Role, assign_roles
+from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, Table, is_title, words
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.limits import MAX_HIERARCHY_CLASSES, require_within
 
 FORM = "write a class or group and its parent on each line, as in `poodle,dog`"
 _REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments", "description"}
-
-Links: TypeAlias = list[tuple[str, str]]  # (child, parent)
+_GROUP_WORDS = {"coarse", "group", "super", "superclass", "supercategory"}
 
 MAX_HEIGHT = 255
-
-Tree: TypeAlias = str | Links  # a file, or what a source has read itself
 
 
 def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.ndarray:
@@ -103,40 +93,41 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
 
     The first links may name no class, so a header or a title counts as one that leads nowhere.
     """
-    texts = (re.sub(r"\s#\s.*", "", normalize("NFC", line)) for line in read_lines(path))
-    lines = ["" if line.lstrip()[:1] == "#" else line for line in texts]
-    table = read_table(path, lambda cells: LIKELY * bool(names.intersection(cells)), lines)
-    own = [c for c in table.columns if not _titles_groups(table.title(c))] or [0]
-    # An index column may hold the classes' numbers too, but it has no title.
-    child = max(own, key=lambda c: (len(names.intersection(table.values(c))), table.title(c) > ""))
-    parent = _parent_column(table, child, names)
+
+    def grade(cell: str) -> int:
+        return LIKELY * (normalize("NFC", cell) in names)
+
+    every = _without_remarks(read_cells([path], grade))
+    table = with_header(every, grade)
+    cure = f"give it the title parent, and any remarks the title note; for more levels {FORM}"
+    roles = [
+        Role("child", lambda *_: [_child_column(table, names)]),
+        Role("parent", lambda _, taken: _parent_columns(table, taken, names), cure=cure),
+    ]
+    (child,), (parent,) = assign_roles(table, roles).values()
     is_numbered = (
         "coarse" in words(table.title(parent)) and "".join(table.values(parent)).isdecimal()
     )
     if _titles_groups(table.title(parent)) and (is_numbered or len(table.columns) > 2):
-        for row in table.rows:
+        for row in table.rows():
             if row.cell(child) in names and not row.cell(parent):
-                raise table.error(row, "has no group: give each class one")
+                raise table.error(row.line, "has no group: give each class one")
         return group_links(zip(table.values(child), table.values(parent), strict=True)), set()
 
-    rows = split_rows(lines, table.separator, path)
+    rows = [*every.rows()]
     links = [(r.cell(child), r.cell(parent)) for r in rows if r.cell(child) and r.cell(parent)]
     nodes, first = names.union(*links), next((r.line for r in rows if len(r.cells) > 1), 0)
-    for row in rows:
-        others = {cell for c, cell in enumerate(row.cells) if c not in (child, parent)} - {""}
-        is_link = row.cell(child) in names or row.line > first
-        if "\n" in row.cell(child) + row.cell(parent):
-            raise table.error(row, "opens a quote: close it on that line")
-        if is_link and others and (table.separator == " " or _are_nodes(others, nodes)):
-            raise table.error(row, f"has {len(row.cells)} cells: {FORM}")
-        starts = {row.cells[0][: cut.start()] for cut in re.finditer(r"[\s;,]", row.cells[0])}
-        if (
-            len(row.cells) == 1
-            and row.line > first
-            and row.cells[0] not in nodes
-            and starts & nodes
-        ):
-            raise table.error(row, "has another separator: use one for all")
+    for line, cells in rows:
+        # A number is no node there: it may be an index or a count.
+        others = {cell for c, cell in enumerate(cells) if c not in (child, parent)} - {""}
+        are_nodes = table.separator == " " or any(c in nodes and not c.isdecimal() for c in others)
+        starts = {cells[0][: cut.start()] for cut in re.finditer(r"[\s;,]", cells[0])}
+        if any("\n" in cell for cell in set(cells) - others):
+            raise table.error(line, "opens a quote: close it on that line")
+        if others and are_nodes and (line > first or names.intersection(cells[child : child + 1])):
+            raise table.error(line, f"has {len(cells)} cells: {FORM}")
+        if len(cells) == 1 and line > first and cells[0] not in nodes and starts & nodes:
+            raise table.error(line, "has another separator: use one for all")
     parents = {parent for child, parent in links if child in names}
     if len(parents) > 1 and parents <= names and all(map(str.isdecimal, names)):
         raise FvsvmError(
@@ -146,19 +137,34 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
     return links, {cell for row in rows for cell in row.cells if cell in names}
 
 
-def _parent_column(table: Table, child: int, names: set[str]) -> int:
-    """Return the column of the parents, and refuse to guess among several.
+def _without_remarks(table: Table) -> Table:
+    """Empty the cells of a line from a ``#`` on, and compose their accents."""
+    cells = table.frame.to_numpy(copy=True)
+    for row in cells:
+        text = normalize("NFC", "\0".join(row))
+        kept = re.sub(r"(?s)(^#|[\s\0]#[\s\0]).*", "", text) if table.separator else text
+        row[:] = [*map(str.strip, kept.split("\0")), *[""] * len(row)][: len(row)]
+    return table.with_cells(cells).only((cells != "").any(axis=1))
 
-    It may come first, as in WordNet's lists. Any further column must be one of remarks.
+
+def _child_column(table: Table, names: set[str]) -> int:
+    """Return the column that has most of the classes. An index may have them too, but no title."""
+    own = [c for c in table.columns if not _titles_groups(table.title(c))] or [0]
+    return max(own, key=lambda c: (len(names.intersection(table.values(c))), table.title(c) > ""))
+
+
+def _parent_columns(table: Table, taken: Columns, names: set[str]) -> list[int]:
+    """Return the columns that may hold the parents.
+
+    They may come first, as in WordNet's lists. Any further column must be one of remarks.
     """
+    (child,) = taken["child"]
     others = [c for c in table.columns if c != child and any(table.values(c))]
     titled = [c for c in others if is_title(table.title(c), {"parent"}, LABEL_WORDS)]
     if found := titled or [column for column in others if _titles_groups(table.title(column))]:
-        return found[0]
+        return found[:1]
     others = [c for c in others if _REMARK_WORDS.isdisjoint(words(table.title(c)))] or others
-    if len(others) < 2:
-        return others[0] if others else child + 1
-    rows = [row for row in table.rows if row.cell(child) in names and len(row.cells) > 1]
+    rows = [row for row in table.rows() if row.cell(child) in names and len(row.cells) > 1]
     inner = set(table.values(child)) - names  # groups that have a parent of their own
 
     def holds_parents(column: int) -> bool:
@@ -166,16 +172,8 @@ def _parent_column(table: Table, child: int, names: set[str]) -> int:
         is_shared = 1 < len(set(values)) < len(values)
         return all(values) and bool(inner.intersection(values) if inner else is_shared)
 
-    if len(found := list(filter(holds_parents, others))) != 1:
-        cure = f"give it the title parent, and any remarks the title note; for more levels {FORM}"
-        raise table.doubt("the parents", found or others, cure)
-    return found[0]
+    return [*filter(holds_parents, others)] or others or [child + 1]
 
 
 def _titles_groups(title: str) -> bool:
-    return is_title(title, GROUP_WORDS, LABEL_WORDS)
-
-
-def _are_nodes(cells: set[str], nodes: set[str]) -> bool:
-    """Return True if any cell names a node. A number does not: it may be an index or a count."""
-    return any(cell in nodes and not cell.isdecimal() for cell in cells)
+    return is_title(title, _GROUP_WORDS, LABEL_WORDS)

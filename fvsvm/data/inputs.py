@@ -17,7 +17,7 @@ from fvsvm.data.sources.bags import as_bag_list, find_bags, read_bag
 from fvsvm.data.sources.folder import list_photos
 from fvsvm.data.sources.image_arrays import find_images, holds_many_images
 from fvsvm.data.sources.vectors import read_vectors
-from fvsvm.data.tables.files import parquet_images
+from fvsvm.data.tables.parquet import parquet_images
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
 from fvsvm.runtime.logging import log

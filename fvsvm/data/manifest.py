@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fvsvm.data.config import UNASSIGNED
-from fvsvm.data.hierarchy import Tree
 from fvsvm.data.images.loading import LazyImage
 from fvsvm.data.labels import Label, Labels, are_ids, first_few
 from fvsvm.runtime.errors import FvsvmError
@@ -25,7 +24,11 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 SPLIT_NAMES |= {f"{name}_set": split for name, split in SPLIT_NAMES.items()}
+# With the further words of Hugging Face's `datasets`, where no class could be meant by them.
+SPLIT_KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
 
+Links = list[tuple[str, str]]  # of a hierarchy: (child, parent)
+Tree = str | Links  # a hierarchy's file, or what a source has read itself
 Targets = dict[str, int]  # one sample's, by class name: 1 for a label, 0 for none, -1 for ignore
 
 
@@ -310,9 +313,9 @@ def fingerprint(samples: Iterable[Sample]) -> str:
     return hashlib.sha256(b"".join(sample.stamp() for sample in samples)).hexdigest()
 
 
-def split_in(path: str) -> str | None:
+def split_in(path: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:
     """Return the one split that a path names, as ``val2017`` does, or None."""
-    found = {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
+    found = {names.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
     return found.pop() if len(found) == 1 else None
 
 

@@ -131,7 +131,7 @@ def sorted_glob(folder: AnyPath, pattern: str) -> list[AnyPath]:
     return sorted(found, key=str)
 
 
-def is_file(place: AnyPath) -> bool:
+def is_file(place: AnyPath | str) -> bool:
     if isinstance(place, Member):
         return place.is_file()
     return os.path.isfile(place)  # noqa: PTH113  # `Path.is_file` raises on too long a name
@@ -148,7 +148,13 @@ def require_present(folder: AnyPath, names: Sequence[str], cure: str) -> None:
 
 def archive_notes(place: AnyPath) -> list[str]:
     """Return the notes on members that were left out of the archive that ``place`` lies in."""
-    return place.archive.notes if isinstance(place, Member) else []
+    if not isinstance(place, Member):
+        return []
+    note = (
+        f"Members of {place.archive.path} that a later one of the same name replaces are left out"
+    )
+    replaced = [*place.archive.replaced.values()]
+    return place.archive.notes + [f"{note}: {first_few(replaced)}"] * bool(replaced)
 
 
 def existing_folder(location: str, wanted: str) -> AnyPath:
@@ -206,7 +212,7 @@ def subfolders(folder: _Folder) -> list[_Folder]:
 
 def children(folder: _Folder) -> list[_Folder]:
     """Return a folder's files and subfolders by name, without hidden and system entries."""
-    shown: list[_Folder] = [each for each in folder.glob("*") if _is_shown(each.name)]
+    shown: list[_Folder] = [each for each in folder.glob("*") if is_shown(each.name)]
     return sorted(shown, key=lambda each: each.name)
 
 
@@ -231,7 +237,7 @@ def _files(folder: AnyPath) -> Iterator[tuple[PathParts, Member | os.DirEntry[st
     start = folder.inner and f"{folder.inner}/"
     names = (name[len(start) :] for name in folder.archive.files if name.startswith(start))
     for parts in sorted(tuple(name.split("/")) for name in names):
-        if all(map(_is_shown, parts)):
+        if all(map(is_shown, parts)):
             yield parts, Member(folder.archive, start + "/".join(parts))
 
 
@@ -251,10 +257,11 @@ def _walk(
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as scan:
-        return sorted((each for each in scan if _is_shown(each.name)), key=lambda each: each.name)
+        return sorted((each for each in scan if is_shown(each.name)), key=lambda each: each.name)
 
 
-def _is_shown(name: str) -> bool:
+def is_shown(name: str) -> bool:
+    """Return False for a hidden file or folder, and for one of the system's."""
     return name[0] != "." and name not in _SYSTEM_NAMES
 
 

@@ -13,6 +13,7 @@ MAX_HIERARCHY_CLASSES = 50_000  # its costs take a byte for each pair
 MAX_SAMPLES = 200_000_000
 MAX_UNPACKED_BYTES = 64 << 30  # of a file that is read into memory
 MAX_TEXT_BYTES = 2 << 30
+MAX_CELLS = 1 << 30  # of a text table: its lines, times the cells of its longest
 MAX_MEMBERS = 20_000_000  # of an archive
 MAX_MEMBER_BYTES = 1 << 30
 MAX_GZIP_BYTES, MAX_GZIP_RATIO = 64 << 30, 100  # of a compressed tar file

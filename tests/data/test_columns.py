@@ -220,7 +220,7 @@ def test_paths_from_elsewhere_are_found_by_their_ends(form):
 
 def test_ends_that_two_paths_share_are_not_used():
     paths = [f"/old/{name}/p{n // 3}.png" for n, name in enumerate(NAMES)]
-    with pytest.raises(FvsvmError, match="24 of 24 listed files are missing"):
+    with pytest.raises(FvsvmError, match=r"/old/ash/p0.png .* /old/elm/p0.png .* both found as"):
         table({"image": paths, "label": NAMES})
 
 

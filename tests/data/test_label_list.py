@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 
 from fvsvm import FvsvmError
-from fvsvm.data.tables.labels import read_names
 from tests.data.sets import read
 
 
 def names(text):
     Path("names.csv").write_text(text, "utf-8")
-    return read_names(Path("names.csv"), 2, "classes", whole_lines=True)
+    np.save("x.npy", np.eye(2))
+    found = read("vectors", root="x.npy", labels="names.csv", several_labels=False)
+    return [found.classes[label] for label in found.labels().values]
 
 
 def test_a_second_column_does_not_become_part_of_the_names():
     assert names("name\ncat,tabby\ndog,pug\n") == ["cat,tabby", "dog,pug"]
-    with pytest.raises(FvsvmError, match=r"several columns \(name,breed\)"):
+    assert names("label,breed\ncat,tabby\ndog,pug\n") == ["cat", "dog"]
+    assert names(",label\n0,cat\n1,dog\n") == ["cat", "dog"]
+    with pytest.raises(FvsvmError, match=r"name \(cat, dog\), breed .* call it label"):
         names("name,breed\ncat,tabby\ndog,pug\n")
 
 
@@ -29,7 +32,8 @@ def test_names_that_only_look_alike_are_warned_of(caplog):
     np.save("x.npy", np.eye(2))
     assert classes("A\na\n") == ["A", "a"]
     assert not caplog.text
-    assert classes("caf\xe9\ncafe\u0301\n") == ["cafe\u0301", "caf\xe9"]
+    assert classes("caf\xe9\ncafe\u0301\n") == ["caf\xe9"]
+    assert classes("oak\nOak\n") == ["Oak", "oak"]
     assert "are two classes" in caplog.text
 
 

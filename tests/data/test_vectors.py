@@ -78,7 +78,7 @@ def test_a_list_as_users_save_it(text):
     [
         ("a\nb\nc\n", "3 labels for 4 vectors"),
         ("label\na\nb\nc\n", "3 labels for 4 vectors"),
-        ("a\n\nb\nc\n", "Line 2 .* is empty"),
+        ("a\n\nb\nc\n", "Line 2 .* has no label"),
         ("a\nb,c\nb\nc\n", "Line 2 .* data.several_labels=true"),
     ],
 )

@@ -21,7 +21,7 @@ from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.formats import read_metrics, run_id_of
 from fvsvm.runtime.limits import MAX_SAMPLES, require_within
 
-TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
+TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".xlsx")
 # Networks are saved in these too, so such a file may have nothing to do with the data beside it.
 NETWORK_SUFFIXES = (".pt", ".pth", ".h5", ".hdf5")
 

@@ -24,25 +24,24 @@ from fvsvm.data.labels import (
 )
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
 from fvsvm.data.sources.base import Source
-from fvsvm.data.tables.labels import read_class_names, read_group_names, read_label_sets, read_names
+from fvsvm.data.tables.labels import LabelParser, LabelSettings
+from fvsvm.data.tables.names import read_class_names, read_group_names, read_row_labels
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
 
 
 @dataclass
-class ArraySource(Source):
+class ArraySource(LabelSettings, Source):
     """A source whose samples lie in arrays, with their labels, groups and splits beside them."""
 
     root: str = ""
     labels: str | None = None
     classes: str | None = None
-    several_labels: Any = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(bool(self.root), "data.root", "''", "the path of your arrays")
-        valid = self.several_labels in ("auto", True, False)
-        require(valid, "data.several_labels", self.several_labels, "auto, true or false")
+        self._parser = LabelParser(self)
 
     def labelled(
         self, samples: list[Sample], splits: list[Split], entries: list[Entry], noun: str
@@ -95,8 +94,7 @@ class ArraySource(Source):
                 f"{foreign_note(user_path(self.root))}"
             )
         if entry.is_table:
-            found = _read_tables(entry, split, noun, self.several_labels)
-            return found if self.several_labels is True else np.array(found)
+            return _read_tables(entry, split, noun, self._parser)
         array = _column(entry, split, noun, "label", is_wide=True)
         if array.ndim == 2:
             return as_label_matrix(array, str(entry))
@@ -223,16 +221,14 @@ def _decoded(entry: Entry) -> list[np.ndarray]:
         raise FvsvmError(f"{entry} is not UTF-8 text: save it as UTF-8.") from error
 
 
-def _read_tables(entry: Entry, split: Split, noun: str, several: Any) -> list[Any]:
-    """Return each sample's label from one table or a table a shard, or its targets if several."""
+def _read_tables(entry: Entry, split: Split, noun: str, parser: LabelParser) -> Any:
+    """Return names (N,), or each sample's targets, from one table or a table for each shard."""
     pairs: Sequence[tuple[Any, Any]] = [(entry.shards[0], split.samples)]
     if len(entry.shards) > 1:
         pairs = pair_shards(entry.shards, split.samples.shards)
-    found: list[Any] = []
+    found = []
     for table, samples in pairs:
-        arguments = table.file, samples.rows, f"{noun} in {samples}"
-        if several is True:
-            found += read_label_sets(*arguments)
-        else:
-            found += read_names(*arguments, whole_lines=several is False)
-    return found
+        found += read_row_labels(table.file, samples.rows, f"{noun} in {samples}", parser)
+    if parser.several is True or any([*each.values()] != [1] for each in found):
+        return found
+    return np.array([name for each in found for name in each])

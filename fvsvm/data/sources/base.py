@@ -1,26 +1,24 @@
 """``Source``, the base of all data sources, with its path filter and its advice on layouts."""
 
 import fnmatch
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 from unicodedata import normalize
 
 import numpy as np
 
-from fvsvm.data.arrays.files import READERS
 from fvsvm.data.config import LIST_FORMATS, NO_GROUPS, DataSettings
 from fvsvm.data.groups import groups_from_paths, log_groups, with_groups
-from fvsvm.data.hierarchy import Tree
 from fvsvm.data.images.boxes import FRAGMENT
-from fvsvm.data.images.decoding import PHOTO_SUFFIXES
 from fvsvm.data.images.masks import without_masks
 from fvsvm.data.labels import first_few, warn_of_lookalikes
-from fvsvm.data.manifest import Manifest
+from fvsvm.data.manifest import Manifest, Tree
 from fvsvm.data.paths import (
     AnyPath,
     Member,
@@ -31,11 +29,10 @@ from fvsvm.data.paths import (
     walk,
 )
 from fvsvm.runtime.errors import FvsvmError
-from fvsvm.runtime.logging import log
+from fvsvm.runtime.logging import log, quiet
 
 _LOOKED_AT = 500  # files
-_BY_SUFFIX = {".parquet": "parquet", ".json": "coco", ".yaml": "yolo"}
-_BY_SUFFIX |= dict.fromkeys((".csv", ".tsv", ".txt", ".jsonl"), "list")
+_WITHOUT_LAYOUT = "folder", "image_arrays", "vectors", "bags"  # which no file's name gives away
 # Any one of these files identifies a layout. The earlier ones are the more particular.
 _LAYOUT_FILES = {
     "voc": ("ImageSets/Main", "VOC*/ImageSets/Main", "VOCdevkit", "[Aa]nnotations/*.xml"),
@@ -185,13 +182,38 @@ class PathFilter:
 
 
 def suggest_source(name: str, location: str | None) -> str:
-    """Return advice that names the source for this location, or "" if ``name`` may be right."""
-    with suppress(FvsvmError, OSError):
-        found = _likely_sources(place := locate(location)) if location else []
-        if found and _family(name) not in map(_family, found):
-            key = "train" if found[0] == "list" and place.is_file() else "root"
-            return f"Another source reads this layout: use data={found[0]} data.{key}={location}."
-    return ""
+    """Return advice that names another source, or "" if ``name`` may be right.
+
+    It tries the source first, and so knows that the advice works, or else what more it takes.
+    """
+    try:
+        if not location or not (place := locate(location)).exists():
+            return ""
+        by_suffix = "yolo" if place.suffix.lower() in (".yaml", ".yml") else "list"
+        layouts = detect_layouts(place) if place.is_dir() else [by_suffix]
+    except (FvsvmError, OSError):
+        return ""
+    is_own = _family(name) in map(_family, layouts)
+    others = (
+        [*layouts, *_WITHOUT_LAYOUT] if not is_own else [] if place.is_dir() else _WITHOUT_LAYOUT
+    )
+    doubt = ""
+    for other in (each for each in others if each != name):
+        key = "train" if other == "list" and place.is_file() else "root"
+        settings: dict[str, Any] = {key: location}
+        try:
+            with quiet(logging.ERROR):
+                found = REGISTERED[other](other, **settings).read()
+        except (FvsvmError, OSError) as error:
+            if other in layouts and place.is_dir():
+                doubt = doubt or f"It seems to be a set for data={other}, which says: {error}"
+            continue
+        if len(found.classes) > 1 and not doubt:
+            return (
+                f"Another source reads it, as {len(found.samples):,} samples of the classes "
+                f"{first_few(found.classes)}: use data={other} data.{key}={location}."
+            )
+    return doubt
 
 
 def detect_layouts(folder: AnyPath) -> list[str]:
@@ -218,24 +240,6 @@ def _compile_glob(pattern: str) -> re.Pattern[str]:
         start = "^"  # which matches the same, without trying it from every folder
     inner = "(?:.*/)?".join(fnmatch.translate(piece).removesuffix(r"\Z") for piece in pieces)
     return re.compile(f"{start}{inner}(?:/|$)", re.IGNORECASE)
-
-
-def _likely_sources(place: AnyPath) -> list[str]:
-    """Return the names of the sources that may read this file or folder, the likeliest first."""
-    if not place.is_dir():
-        suffix = place.suffix.lower()
-        known = ["vectors", "bags"] if suffix in READERS else [_BY_SUFFIX.get(suffix, "")]
-        return list(filter(None, known)) if place.exists() else []
-    files, found = _first_files(place), detect_layouts(place)
-    names = ["/".join(parts).lower() for parts in files]
-    photos = tuple(PHOTO_SUFFIXES)
-    folders = {name.rpartition("/")[0] for name in names if name.endswith(photos)} - {"", "images"}
-    if not found and (folders or any(name.endswith(".tar") for name in names)):
-        found.append("folder")
-    if arrays := [name for name in names if name.endswith(tuple(READERS))]:
-        is_by_class = len(arrays) > 9 and all("/" in name for name in arrays)
-        found += ["bags", "vectors"] if is_by_class else ["vectors", "bags"]
-    return found
 
 
 def _layouts_of(folder: AnyPath) -> list[str]:

@@ -15,7 +15,7 @@ from fvsvm.data.paths import (
     skip_wrapper_folders,
 )
 from fvsvm.data.sources.base import Source, register
-from fvsvm.data.tables.table import read_lines
+from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError, require
 
 LABELS = "image_class_labels.txt"

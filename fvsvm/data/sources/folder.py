@@ -4,14 +4,14 @@ The photos may lie in archives: one for all, one for each class, or shards.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
 from fvsvm.data.archives import archive_stem, is_archive
 from fvsvm.data.config import UNASSIGNED
-from fvsvm.data.labels import Label, first_few
+from fvsvm.data.labels import Label, are_ids, first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample, split_in
 from fvsvm.data.paths import (
     AnyPath,
@@ -24,7 +24,11 @@ from fvsvm.data.paths import (
     skip_wrapper_folders,
     subfolders,
 )
-from fvsvm.data.sources.base import Source, detect_layouts, register, suggest_source
+from fvsvm.data.sources.base import Source, detect_layouts, register
+from fvsvm.data.tables.photos import names_photo
+from fvsvm.data.tables.published import tables_in
+from fvsvm.data.tables.readers import read_table
+from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, is_title, words
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.formats import CONFIG
 from fvsvm.runtime.logging import log, progress_bar
@@ -34,6 +38,8 @@ _DEPTH = 2  # as in a tar file of tar files
 
 _STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
 _NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
+_PART_WORDS = {"batch", "chunk", "data", "fold", "images", "img", "part", "photos", "set", "shard"}
+_AGREEING = 0.9  # of a table's labels, since photos may have been moved to correct them
 _LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/train/cat/1{2}"
 
 
@@ -86,8 +92,9 @@ class Folder(Source):
                 f"{' and '.join(pair)} in {files.root} seem to be splits: put their class folders "
                 "directly in folders called train and test, or rename them if they are classes."
             )
+        _require_no_other_labels(files.root, manifest)
         if layouts:
-            log.warning(f"The folders give the labels. {suggest_source(self.name, self.root)}")
+            log.warning(f"The folders give the labels, and not the files for data={layouts[0]}")
         above = 1 + bool(manifest.splits[0])
         names = (sample.name for sample in manifest.samples)
         if not self.nested and (deep := next((n for n in names if n.count("/") > above), None)):
@@ -238,6 +245,51 @@ def _add_archive(
         files.found.append(own)
     files.others += [(*folder, *above, *parts[skipped:]) for parts in inner.others]
     files.left_out += inner.left_out
+
+
+def _require_no_other_labels(root: AnyPath, manifest: Manifest) -> None:
+    """Refuse folders that only share out the photos, whose labels a table beside them gives."""
+    forms = {re.sub(r"\d+", "", str(name)) for name in manifest.classes}
+    are_parts = len(forms) == 1 and not _PART_WORDS.isdisjoint(words(min(forms)))
+    if not (tables := tables_in(root)):
+        return
+    stems = [_stem(sample.name) for sample in manifest.samples]
+    counts = Counter(stems)
+    pairs = zip(stems, manifest.labels().values.tolist(), strict=True)
+    folders = {stem: folder for stem, folder in pairs if counts[stem] == 1}
+    for file in tables:
+        try:
+            table = read_table(file, lambda cell: LIKELY * (_stem(cell) in folders))
+        except FvsvmError:
+            continue  # it is no table of the photos
+        placed = ([folders.get(_stem(cell)) for cell in table.values(c)] for c in table.columns)
+        own = max(placed, key=lambda each: len(each) - each.count(None), default=[])
+        is_listing = 2 * own.count(None) < len(own)
+        agreeing = [c for c in table.columns if _agree(own, table.values(c))]
+        titled = [c for c in table.columns if is_title(table.title(c), LABEL_WORDS)]
+        if is_listing and (
+            (titled and not agreeing) or (are_parts and not {*titled} & {*agreeing})
+        ):
+            raise FvsvmError(
+                f"{file} lists the photos, and its labels are not their folders "
+                f"({first_few(manifest.classes)}): move it away if the folders are the classes, or "
+                f"else use data=list data.train={file}."
+            )
+
+
+def _stem(path: str) -> str:
+    name = path.replace("\\", "/").rpartition("/")[2]
+    return name.rpartition(".")[0] if names_photo(name) else name
+
+
+def _agree(folders: list[int | None], labels: list[str]) -> bool:
+    """Return True if the labels, which are no ids, nearly all follow the folders or part them."""
+    pairs = Counter(pair for pair in zip(folders, labels, strict=True) if pair[0] is not None)
+    distinct = {label for _, label in pairs}
+    if len(distinct) < 2 or are_ids(len(distinct), pairs.total()):
+        return len(distinct) == len({folder for folder, _ in pairs})
+    commonest = ({pair[side]: n for pair, n in pairs.most_common()[::-1]} for side in (0, 1))
+    return any(sum(each.values()) >= _AGREEING * pairs.total() for each in commonest)
 
 
 def _split_pair(classes: list[Label]) -> list[str]:

@@ -27,7 +27,8 @@ from fvsvm.data.paths import (
 )
 from fvsvm.data.sources.base import Source, register
 from fvsvm.data.sources.folder import list_photos
-from fvsvm.data.tables.table import SURE, Row, read_table
+from fvsvm.data.tables.readers import read_table
+from fvsvm.data.tables.table import LIKELY, Row
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
 
@@ -181,12 +182,8 @@ def _label_file(root: AnyPath, split: str) -> AnyPath | None:
 
 def _rows(file: AnyPath, is_label: Callable[[str], object]) -> list[Row]:
     """Return a file's rows with each cell's first word, since Kaggle's has boxes after the wnid."""
-
-    def first_words(cells: list[str]) -> list[str]:
-        return [cell.split()[0] for cell in cells if cell]
-
-    table = read_table(file, lambda cells: SURE * any(map(is_label, first_words(cells)[:2])))
-    return [Row(line, first_words(cells)) for line, cells in table.rows]
+    table = read_table(file, lambda cell: LIKELY * bool(is_label(cell.partition(" ")[0])))
+    return [Row(line, [cell.split()[0] for cell in cells if cell]) for line, cells in table.rows()]
 
 
 def _by_name(photos: list[str], rows: list[Row], file: AnyPath) -> list[str]:

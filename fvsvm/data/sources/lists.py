@@ -1,34 +1,33 @@
-"""``data=list``: photos named in tables with their labels: text, JSON, parquet or WebDataset."""
+"""``data=list``: photos that tables name or hold, with their labels."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from fvsvm.data.config import LIST_FORMATS, SPLITS
 from fvsvm.data.groups import with_groups
-from fvsvm.data.hierarchy import Links, Tree, group_links
+from fvsvm.data.hierarchy import group_links
 from fvsvm.data.images.boxes import cropped
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
-from fvsvm.data.paths import (
-    AnyPath,
-    Member,
-    archive_notes,
-    existing_folder,
-    is_file,
-    locate,
-    subfolders,
-)
+from fvsvm.data.manifest import Links, Manifest, Sample, Tree
+from fvsvm.data.paths import AnyPath, Member, archive_notes, existing_folder, locate, subfolders
 from fvsvm.data.sources.base import Source, register
-from fvsvm.data.tables.files import METADATA, find_tables, read_samples
-from fvsvm.data.tables.labels import read_class_names
-from fvsvm.data.tables.locator import Locator, names_photo
-from fvsvm.data.tables.rows import ColumnSettings, ListEntry
-from fvsvm.data.tables.table import LABEL_WORDS, Table, is_title
+from fvsvm.data.tables.entries import ColumnSettings
+from fvsvm.data.tables.headers import with_header
+from fvsvm.data.tables.labels import LabelParser
+from fvsvm.data.tables.names import read_class_names
+from fvsvm.data.tables.photos import PhotoFinder, is_rooted, names_photo
+from fvsvm.data.tables.published import METADATA, find_tables, splits_by_path
+from fvsvm.data.tables.readers import read_cells
+from fvsvm.data.tables.table import LABEL_WORDS, SURE, Table, is_title
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @register("list", *LIST_FORMATS)
@@ -52,6 +51,7 @@ class PhotoList(ColumnSettings, Source):
                 "evaluate, or data.root=<folder> for a set that brings its own."
             )
         self.require_valid()
+        self._parser = LabelParser(self)
         if self.hierarchy and self.parent_column is not None:
             raise FvsvmError("data.hierarchy and data.parent_column both give one: leave one out.")
         if self.groups and self.group_column is not None:
@@ -69,39 +69,46 @@ class PhotoList(ColumnSettings, Source):
         return self.train or self.test or self.val or self.root
 
     def read(self) -> Manifest:
+        from pandas import concat
+
         self._notes: list[str] = []
         self._lost: list[tuple[str, str]] = []
         is_given = self.train or self.val or self.test
-        listed = self._from_lists() if is_given else self._from_set()
-        entries = [entry for entry in listed if self.path_filter.keeps(entry.image.name)]
-        self.path_filter.require_some(len(entries))
+        if not (frames := [*(self._from_lists() if is_given else self._from_set())]):
+            raise FvsvmError(f"{self.root} has no labels: fvsvm.predict labels its photos.")
+        entries = concat(frames, ignore_index=True)
+        if self.path_filter:
+            entries = entries[[self.path_filter.keeps(photo.name) for photo in entries.photo]]
+            self.path_filter.require_some(len(entries))
         if self.classes:
-            names = read_class_names(locate(self.classes), {k for e in entries for k in e.targets})
-            entries = [
-                e._replace(targets={names[k]: v for k, v in e.targets.items()}) for e in entries
-            ]
+            names = read_class_names(locate(self.classes), set().union(*entries.targets))
+            renamed = [{names[k]: v for k, v in each.items()} for each in entries.targets]
+            entries = entries.assign(targets=renamed)
         entries = self._merged(self._present(entries))
-        odd = next((entry for entry in entries if list(entry.targets.values()) != [1]), None)
-        if odd and self.several_labels is False:
+        targets, splits = entries.targets.tolist(), entries.split.tolist()
+        if not self.classes:
+            self._parser.require_parted(targets, self.location())
+        odd = next((n for n, each in enumerate(targets) if [*each.values()] != [1]), None)
+        if odd is not None and self.several_labels is False:
             raise FvsvmError(
-                f"The photo on {odd.place} has not exactly one label: "
+                f"The photo on {_place(entries.iloc[odd])} has not exactly one label: "
                 "give it one, or set data.several_labels=true."
             )
         if self.parent_column is not None:
-            self._links = group_links((name, e.parent) for e in entries for name in e.targets)
-        images, splits = _distinct_images(entries), [str(entry.split) for entry in entries]
-        pairs = list(zip(entries, images, strict=True))
+            rows = zip(targets, entries.parent, strict=True)
+            self._links = group_links((name, parent) for own, parent in rows for name in own)
+        photos, boxes = _distinct_photos(entries), entries.box.tolist()
         manifest = Manifest.of_targets(
-            [cropped(image, entry.box) if entry.box else image for entry, image in pairs],
-            [entry.targets for entry in entries],
+            [cropped(p, box) if box else p for p, box in zip(photos, boxes, strict=True)],
+            targets,
             splits if is_given else self.published_splits(splits),
             multilabel=self.several_labels is True or odd is not None,
         )
-        groups = [entry.group or (image.name if entry.box else None) for entry, image in pairs]
         manifest = replace(manifest, left_out=[*dict.fromkeys(self._notes)], lost=self._lost)
-        return with_groups(manifest, groups)
+        groups = zip(entries.group, photos, boxes, strict=True)
+        return with_groups(manifest, [own or (box and photo.name) for own, photo, box in groups])
 
-    def _from_lists(self) -> Iterator[ListEntry]:
+    def _from_lists(self) -> Iterator["DataFrame"]:
         """Yield the entries of ``data.train``, ``data.val`` and ``data.test``.
 
         One list of all splits may stand for any of them, and as ``train`` for those with none.
@@ -110,27 +117,40 @@ class PhotoList(ColumnSettings, Source):
             if not (place := locate(getattr(self, key))).exists():
                 raise FvsvmError(f"{place} does not exist: set data.{key} to a list of samples.")
             found = self._tables(place, f"data.{key}")
-            tables = found.get(key) or found.get("train" if len(found) == 1 else key, [])
-            wanted = {key, *(s for s in SPLITS if key == "train" and not getattr(self, s))}
-            root = existing_folder(self.root, "where the paths start") if self.root else None
-            entries = [e for files in tables for e in self._entries(files, key, root)]
-            if not (entries := [entry for entry in entries if entry.split in wanted]):
+            tables = (
+                found.get(key)
+                or found.get("")
+                or found.get("train" if len(found) == 1 else key, [])
+            )
+            wanted = [key, *(s for s in SPLITS if key == "train" and not getattr(self, s))]
+            frames = [
+                _in_split(self._entries(*self._read(files, self.root)), key) for files in tables
+            ]
+            frames = [frame[frame.split.isin(wanted)] for frame in frames]
+            if not any(map(len, frames)):
                 raise FvsvmError(f"No row of {place} is in the split {key}: leave out data.{key}.")
-            yield from entries
+            yield from frames
 
-    def _from_set(self) -> Iterator[ListEntry]:
+    def _from_set(self) -> Iterator["DataFrame"]:
         if not (root := locate(str(self.root))).exists():
             raise FvsvmError(f"{root} does not exist: set data.root to the set's folder.")
         found = self._tables(root, "data.train")
-        for split in filter(found.__contains__, SPLITS):
+        for split in filter(found.__contains__, ("", *SPLITS)):
             for files in found[split]:
-                entries = self._entries(files, split, None, may_be_withheld=split == "test")
+                table, finder = self._read(files, None)
+                if split == "test" and _is_unlabelled(table):
+                    self._notes.append(
+                        f"The samples of {table.file} have no labels, and are left out"
+                    )
+                    continue
+                entries, by_path = self._entries(table, finder), None
                 if METADATA.fullmatch(files[0].name) and root.is_dir():
-                    entries = _named_from(root, entries)
-                yield from entries
+                    entries = entries.assign(photo=[_named_from(root, p) for p in entries.photo])
+                    if not split and entries.split.isna().all():
+                        by_path = splits_by_path([photo.name for photo in entries.photo], files[0])
+                yield _in_split(entries, by_path or split or "train")
 
     def _tables(self, place: AnyPath, key: str) -> dict[str, list[list[AnyPath]]]:
-        self._notes += archive_notes(place)
         if not (found := find_tables(place)):
             raise FvsvmError(
                 f"{place} holds no metadata file, parquet file or shard: set {key} to a list of "
@@ -138,123 +158,129 @@ class PhotoList(ColumnSettings, Source):
             )
         return found
 
-    def _entries(
-        self,
-        files: list[AnyPath],
-        split: str,
-        root: AnyPath | None,
-        *,
-        may_be_withheld: bool = False,
-    ) -> list[ListEntry]:
-        suffix = f".{self.suffix.lstrip('.')}" if self.suffix else ""
-        locator = Locator(root or files[0].parent, suffix)
-        table = read_samples(files, locator)
-        if may_be_withheld and _is_unlabelled(table):
-            self._notes.append(f"The samples of {table.file} have no labels, and are left out")
-            return []
-        if not table.rows:
+    def _read(self, files: list[AnyPath], given_root: str | None) -> tuple[Table, PhotoFinder]:
+        """Read a table. If it names no file as it stands, read it again as a table of ids."""
+        root = (
+            existing_folder(given_root, "where the paths start") if given_root else files[0].parent
+        )
+        # An archive often holds one folder, with the set in that.
+        inside = subfolders(root) if given_root and isinstance(root, Member) else []
+        roots = [root, *inside] if len(inside) == 1 else [root]
+        for grades_ids in (False, True):
+            finder = PhotoFinder(
+                roots, f".{self.suffix.lstrip('.')}" if self.suffix else "", grades_ids
+            )
+            cells = read_cells(files, finder.grade)
+            finder.roots = roots + cells.roots
+            table = with_header(
+                finder.with_whole_paths(cells) if cells.separator == " " else cells, finder.grade
+            )
+            if table.images or finder.columns(table)[0] == SURE:
+                break
+        self._notes += [] if table.images else archive_notes(files[0]) + archive_notes(root)
+        return table, finder
+
+    def _entries(self, table: Table, finder: PhotoFinder) -> "DataFrame":
+        if not table:
             cause = f"has no labelled rows. {table.notes[-1]}" if table.notes else "is empty"
             raise FvsvmError(f"{table.file} {cause}: give a path and a label on each line.")
-        if isinstance(root, Member):  # an archive often holds one folder, with the set in that
-            inside = subfolders(root)
-            table.roots += inside if len(inside) == 1 else []
-        entries = self.entries_of(table, locator)
-        self._notes += table.notes + archive_notes(locator.root)
-        return [entry._replace(split=entry.split or split) for entry in entries]
+        entries = self.entries_of(table, finder, self._parser)
+        self._notes += table.notes
+        return entries
 
-    def _present(self, entries: list[ListEntry]) -> list[ListEntry]:
+    def _present(self, entries: "DataFrame") -> "DataFrame":
         """Return the entries whose files exist, and refuse the others unless ``skip_missing``."""
-        images = (entry.image.image for entry in entries)
-        found = [not isinstance(image, Path | Member) or is_file(image) for image in images]
-        missing = [entry for entry, exists in zip(entries, found, strict=True) if not exists]
-        if not missing:
+        is_missing = entries.is_missing.astype(bool)
+        if (missing := entries[is_missing]).empty:
             return entries
+        first = [f"{e.photo.name[:200]} on {_place(e)}" for e in missing[:5].itertuples()]
         problem = (
             f"{len(missing):,} of {len(entries):,} listed files are missing "
-            f"({first_few([f'{entry.image.name[:200]} on {entry.place}' for entry in missing])})"
+            f"({first_few(first + [''] * (len(missing) - 5))})"
         )
-        if self.skip_missing and any(found):
+        if self.skip_missing and not is_missing.all():
             self._notes.append(f"{problem}, and are left out")
-            for entry in (each for each in missing if each.split == "train"):
-                self._lost += [(entry.image.name, k) for k, v in entry.targets.items() if v == 1]
-            return [entry for entry, exists in zip(entries, found, strict=True) if exists]
+            for entry in missing[missing.split == "train"].itertuples():
+                self._lost += [(entry.photo.name, k) for k, v in entry.targets.items() if v == 1]
+            return entries[~is_missing]
         cure = "mend the list, or add data.skip_missing=true"
-        if not any(found) and self.root:
-            cure = "check that the list's paths, or their ends, lead from data.root to the photos"
-        elif not any(found):
-            cure = "set data.root to the folder in which the paths start"
-        first = Path(missing[0].image.path).absolute()
-        raise FvsvmError(f"{problem}. The first was sought at {str(first)[:400]}: {cure}.")
+        cure = "set data.root to the folder of the photos" if is_missing.all() else cure
+        sought = str(Path(missing.path.iloc[0]).absolute())
+        raise FvsvmError(f"{problem}. The first was sought at {sought[:400]}: {cure}.")
 
-    def _merged(self, entries: list[ListEntry]) -> list[ListEntry]:
+    def _merged(self, entries: "DataFrame") -> "DataFrame":
         """Merge the entries of each file or box of a split, which may give it several labels."""
-        merged: dict[tuple[object, ...], ListEntry] = {}
-        repeats = []
-        for entry in entries:
+        firsts: dict[object, Any] = {}
+        listings: dict[str, Any] = {}
+        targets: dict[int, dict[str, int]] = {}
+        dropped, repeats = [], []
+        for entry in entries[entries.path.duplicated(keep=False)].itertuples():
+            _require_one_photo(listings.setdefault(entry.path, entry), entry)
             # Published sets have a few boxes that two annotators gave different classes.
             label = entry.box and self.several_labels is not True and tuple(entry.targets)
-            first = merged.setdefault((entry.split, entry.image.path, entry.box, label), entry)
+            first = firsts.setdefault((entry.split, entry.path, entry.box, label), entry)
             if first is entry:
                 continue
+            dropped.append(entry.Index)
+            places = f"on line {first.line} and another on {_place(entry)}"
             if first.group != entry.group:
-                raise FvsvmError(
-                    f"{entry.image.name} has one group on line {first.line} and another on "
-                    f"{entry.place}: give it one."
-                )
+                raise FvsvmError(f"{entry.photo.name} has one group {places}: give it one.")
             if first.targets == entry.targets:
-                repeats.append(entry.place)
-            elif self.several_labels is True:
-                first.targets.update(
-                    {k: v for k, v in entry.targets.items() if first.targets.get(k) != 1}
-                )
+                repeats += [_place(entry)] if entry.targets else []
+            elif self._parser.several is True:
+                own = targets.setdefault(first.Index, dict(first.targets))
+                own.update({k: v for k, v in entry.targets.items() if own.get(k) != 1})
             else:
-                raise FvsvmError(
-                    f"{entry.image.name} has one label on line {first.line} and another on "
-                    f"{entry.place}: remove one, or set data.several_labels=true."
-                )
+                cure = "remove one, or set data.several_labels=true"
+                raise FvsvmError(f"{entry.photo.name} has one label {places}: {cure}.")
         if repeats:
             log.warning("Repeated lines are left out: %d, as %s", len(repeats), repeats[0])
-        return list(merged.values())
+        entries = entries.drop(dropped)
+        return entries.assign(targets=[*map(targets.get, entries.index, entries.targets)])
 
 
-def _named_from(root: AnyPath, entries: list[ListEntry]) -> list[ListEntry]:
-    """Name entries by their paths below ``root``, whose folders may also give the splits."""
+def _place(entry: Any) -> str:
+    return str(entry.place(entry.line))
 
-    def named(image: Sample) -> Sample:
-        if not isinstance(image.image, Path | Member):
-            return image
-        below = os.path.relpath(image.image.absolute(), root.absolute())
-        return Sample(Path(below).as_posix(), image.image)
 
-    entries = [entry._replace(image=named(entry.image)) for entry in entries]
-    tops = [SPLIT_NAMES.get(entry.image.name.partition("/")[0].lower()) for entry in entries]
-    if len({entry.split for entry in entries}) > 1 or None in tops or len(set(tops)) < 2:
-        return entries
-    return [entry._replace(split=top) for entry, top in zip(entries, tops, strict=True)]
+def _in_split(entries: "DataFrame", splits: str | list[str]) -> "DataFrame":
+    """Give the entries these splits, unless their rows name their own."""
+    return entries.assign(split=splits) if entries.split.isna().all() else entries
+
+
+def _require_one_photo(first: Any, second: Any) -> None:
+    """Refuse two paths from elsewhere that are found as one file, since they are two photos."""
+    one, other = (each.listed.replace("\\", "/").partition("?")[0] for each in (first, second))
+    if one != other and is_rooted(one) and is_rooted(other):
+        raise FvsvmError(
+            f"{one} on {_place(first)} and {other} on {_place(second)} are both found as "
+            f"{first.path}: set data.root to the folder above those that tell them apart."
+        )
+
+
+def _named_from(root: AnyPath, photo: Sample) -> Sample:
+    """Name a photo by its path below ``root``."""
+    if not isinstance(image := photo.image, Path | Member):
+        return photo
+    return Sample(Path(os.path.relpath(image.absolute(), root.absolute())).as_posix(), image)
 
 
 def _is_unlabelled(table: Table) -> bool:
-    """Whether its labels, or with no such title all but its images, are empty or -1."""
+    """Return True if its labels, or with no such title all but its images, are empty or -1."""
     titled = [column for column in table.columns if is_title(table.title(column), LABEL_WORDS)]
     others = (table.values(c) for c in titled or table.columns if c not in table.images)
-    is_labelled = any(set(values) - {"", "-1"} and not names_photo(values[0]) for values in others)
-    return not table.rows or not is_labelled
+    return not any(set(values) - {"", "-1"} and not names_photo(values[0]) for values in others)
 
 
-def _distinct_images(entries: list[ListEntry]) -> list[Sample]:
-    """Return each entry's sample under a unique name, and warn of files in two splits.
+def _distinct_photos(entries: "DataFrame") -> list[Sample]:
+    """Return each entry's photo under a unique name, and warn of files in two splits.
 
     Lists in different folders may use the same name.
     """
-    splits = defaultdict(set)
-    for entry in entries:
-        splits[entry.image.path].add(entry.split)
-    if shared := [path for path, own in splits.items() if len(own) > 1]:
-        log.warning(
-            "Files that stand in two splits flatter the metrics: %d, as %s", len(shared), shared[0]
-        )
-    names = Counter(name for name, _ in {(entry.image.name, entry.split) for entry in entries})
-    return [
-        Sample(f"{split}:{image.name}", image.image) if names[image.name] > 1 else image
-        for image, _, _, split, *_ in entries
-    ]
+    files = entries.drop_duplicates(["path", "split"])
+    if len(shared := files.path[files.path.duplicated()]):
+        message = "Files that stand in two splits flatter the metrics: %d, as %s"
+        log.warning(message, shared.nunique(), shared.iloc[0])
+    counts = Counter(photo.name for photo in files.photo)
+    rows = zip(entries.photo, entries.split, strict=True)
+    return [Sample(f"{s}:{p.name}", p.image) if counts[p.name] > 1 else p for p, s in rows]

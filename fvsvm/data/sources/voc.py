@@ -22,7 +22,7 @@ from fvsvm.data.paths import (
 )
 from fvsvm.data.sources.base import Source, register
 from fvsvm.data.sources.folder import list_photos
-from fvsvm.data.tables.table import read_lines
+from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
 

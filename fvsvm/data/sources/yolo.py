@@ -15,8 +15,8 @@ from fvsvm.data.manifest import Manifest, split_in
 from fvsvm.data.paths import AnyPath, is_file, locate, skip_wrapper_folders, sorted_glob
 from fvsvm.data.sources.base import Source, register
 from fvsvm.data.sources.folder import FileListing, list_photos
-from fvsvm.data.tables.labels import read_class_names
-from fvsvm.data.tables.table import read_lines
+from fvsvm.data.tables.names import read_class_names
+from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError, first_line, require
 from fvsvm.runtime.logging import log
 

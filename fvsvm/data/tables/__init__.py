@@ -1,5 +1,6 @@
-"""Read tables of paths and labels: text, JSON, COCO, parquet and WebDataset's shards.
+"""Read tables: lists of photos, the labels of vectors, names of classes, and hierarchies.
 
-``files`` reads any format as a ``Table``, ``columns`` finds what each column holds, and ``rows``
-turns the table into samples.
+``readers`` turns a file of any type into a ``Table``, ``headers`` finds where its data starts,
+``roles`` says what each column holds, and ``labels`` parses the cells. ``entries`` puts those
+together for a list of photos, and ``names`` for a file of names.
 """

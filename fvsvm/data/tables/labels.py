@@ -1,102 +1,202 @@
-"""Parse labels: in a table's cells, in a text file with a line a sample, or as names of numbers."""
+"""Parse the labels in a table's cells: names, lists of names, and marks of yes, no and unsure."""
 
 import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
-from fvsvm.data.labels import first_few
+import numpy as np
+
 from fvsvm.data.manifest import Targets
-from fvsvm.data.paths import AnyPath
-from fvsvm.data.tables.table import (
-    LABEL_WORDS,
-    NUMBER_WORDS,
-    SEPARATORS,
-    SURE,
-    Row,
-    Table,
-    is_title,
-    read_lines,
-    read_table,
-    split_rows,
-    words,
-)
-from fvsvm.runtime.errors import FvsvmError
-from fvsvm.runtime.logging import log
+from fvsvm.data.tables.table import Table
+from fvsvm.runtime.errors import FvsvmError, require
 
-SEVERAL = "set data.several_labels=true if a photo may have several labels"
-_TARGET_WORDS = {"true": 1, "false": 0, "": 0, "?": -1}
-_IGNORE = "?"
+SEVERAL = "set data.several_labels=true if a sample may have several labels"
+YES, NO, MINUS_ONE, UNSURE = 1, 0, -1, 2
+_MARKS = {
+    **dict.fromkeys(("true", "yes", "y", "x", "✓", "✔"), YES),
+    **dict.fromkeys(("false", "no", "n", ""), NO),
+    **dict.fromkeys(("?", "unsure", "uncertain", "maybe"), UNSURE),
+}
+_SEPARATORS = {"auto": "[,;|\t]", "comma": ",", "semicolon": ";", "bar": r"\|", "space": r"\s"}
 _NUMPY = re.compile(r"np\.\w+\(([^()]*)\)")  # as NumPy 2 prints a value: np.int64(1)
 _LIST_END = r"""\[['"]|['"]\]|^\[[^\]]*$"""  # what is left of one that was cut short or added to
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
-_NAME_TITLES = {"name", "names", "class", "classes", "category", "label", "labels"}
+
+@dataclass(kw_only=True)
+class LabelSettings:
+    """The ``data.*`` settings that say whether a sample has several labels, and what parts them."""
+
+    several_labels: Any = "auto"
+    label_separator: str = "auto"
 
 
-def read_labels(table: Table, columns: list[int], several: Any, separator: str) -> list[Targets]:
-    """Return each row's targets. ``separator`` is the pattern that splits a cell's labels."""
-    if len(columns) > 1 and all(map(table.title, columns)) and hold_targets(table, columns):
-        return _from_matrix(table, columns)
-    if len(columns) == 1 and (vectors := targets_by_position(table.values(columns[0]))):
-        return vectors
+class LabelParser:
+    """Turns cells into targets, for the tables of one data set, with that of training first.
 
-    @functools.cache
-    def parts(cell: str) -> list[str]:
-        found = listed_labels(cell, is_sure=several is True)
-        return re.split(f"{separator}|\n", cell) if found is None else found
+    Rows with the same cells share one dictionary of targets.
+    """
 
-    def targets(row: Row) -> Targets:
-        try:
-            return targets_of(part for column in columns for part in parts(row.cell(column)))
-        except ValueError as error:
-            raise table.error(row, f"has {error}: write its labels as a, b or [a, b]") from error
-
-    labels = table.values(columns[0])
-    if several is True or len(columns) > 1:
-        return list(map(targets, table.rows))
-    firsts = dict(zip(labels[::-1], table.rows[::-1], strict=True))
-    split = {label: targets(row) for label, row in firsts.items()}
-    if lists := {label for label in firsts if listed_labels(label) is not None}:
-        for label, row in firsts.items():
-            if label not in lists and re.search(_LIST_END, label):
-                raise table.error(row, f"has a broken list, {label[:60]!r}: write it as [a, b]")
-        return [dict(split[c]) if not c or c in lists else {c: 1} for c in labels]
-    counts = Counter(name for each in split.values() for name in each)
-    for label, row in sorted(firsts.items(), key=lambda pair: pair[1]):
-        if not label or "\n" in label:
-            problem = "a label that spans lines" if label else "no label"
-            raise table.error(row, f"has {problem}: give it one, or remove the line")
-        is_shared = label not in split[label] and any(counts[name] > 1 for name in split[label])
-        if is_shared and several == "auto":
-            raise table.error(
-                row, f"has the label {label[:60]!r}: {SEVERAL}, or false if that is one name"
-            )
-        is_spaced = re.fullmatch(r"\d+( \d+)+", label) and not firsts.keys().isdisjoint(
-            label.split()
+    def __init__(self, settings: LabelSettings) -> None:
+        several, separator = settings.several_labels, str(settings.label_separator)
+        require(
+            several in ("auto", True, False), "data.several_labels", several, "auto, true or false"
         )
-        if is_spaced and several == "auto":
+        is_valid = separator in _SEPARATORS or re.fullmatch(r"[\W_]+", separator)
+        wanted = f"a sign such as |, or one of {', '.join(_SEPARATORS)}"
+        require(bool(is_valid), "data.label_separator", separator, wanted)
+        self._is_chosen = separator != "auto"
+        self.several = True if several == "auto" and self._is_chosen else several
+        self._pattern = _SEPARATORS.get(separator, re.escape(separator)) + "|\n"
+        self._has_no = False  # once a table has said no in another way, -1 means ignore
+        self._spellings: dict[str, str] = {}
+
+    def targets(self, table: Table, columns: list[int]) -> list[Targets]:
+        """Return each row's targets, from the columns that hold its labels."""
+        if len(columns) > 1 and all(
+            holds_marks(table, c) or not any(table.values(c)) for c in columns
+        ):
+            return self._from_columns(table, columns)
+        if len(columns) == 1 and (vectors := self._from_vectors(table.values(columns[0]))):
+            return vectors
+        if len(columns) == 1 and self.several is not True:
+            return self._from_names(table, columns[0])
+        parts = [
+            {cell: self._parts(table, c, cell) for cell in _distinct(table, c)} for c in columns
+        ]
+
+        @functools.cache
+        def joined(cells: tuple[str, ...]) -> Targets:
+            return self._named(name for own, c in zip(parts, cells, strict=True) for name in own[c])
+
+        return [*map(joined, zip(*map(table.values, columns), strict=True))]
+
+    def where_present(self, table: Table, column: int, targets: list[Targets]) -> list[Targets]:
+        """Apply a column that marks whether each row's label is present."""
+        marks = self._marks(table, [column])[:, 0].tolist()
+        if self.several is not True and set(marks) != {YES}:
             raise table.error(
-                row,
-                f"has the label {label[:60]!r}: set data.label_separator=space if those are "
-                "several, or data.several_labels=false",
+                table.lines[next(n for n, mark in enumerate(marks) if mark != YES)],
+                f"says under {table.name(column)} that its label does not hold: set "
+                "data.several_labels=true, or rename the column if it means something else",
             )
-    return [{label: 1} for label in labels]
+        pairs = zip(targets, marks, strict=True)
+        return [own if m == YES else dict.fromkeys(own if m else (), m) for own, m in pairs]
+
+    def require_parted(self, targets: Sequence[Targets], file: object) -> None:
+        """Refuse labels that seem to be several, with spaces between them."""
+        if self._is_chosen or self.several is False or any(len(each) > 1 for each in targets):
+            return
+        names = {name for each in targets for name in each}
+        if example := _spaced_tags(names, is_expected=self.several is True):
+            other = "label_separator=comma" if self.several is True else "several_labels=false"
+            raise FvsvmError(
+                f"{file} has labels such as {example[:60]!r}: set data.label_separator=space if "
+                f"those are several, or data.{other} if that is one name."
+            )
+
+    def _from_names(self, table: Table, column: int) -> list[Targets]:
+        """Read each cell as one name, unless some are lists in brackets."""
+        parts = {cell: self._parts(table, column, cell) for cell in _distinct(table, column)}
+        lists = {cell for cell in parts if listed_labels(cell) is not None}
+        counts = Counter(name.strip() for names in parts.values() for name in set(names))
+        found: dict[str, Targets] = {}
+        for cell, names in parts.items():
+            is_shared = len(names) > 1 and any(counts[n.strip()] > 1 for n in names if n.strip())
+            if lists and (not cell or cell in lists):
+                found[cell] = self._named(names)
+                continue
+            if lists and re.search(_LIST_END, cell):
+                problem = f"a broken list, {cell[:60]!r}: write it as [a, b]"
+            elif not cell or "\n" in cell:
+                problem = f"{'a label that spans lines' if cell else 'no label'}: give it one"
+            elif is_shared and self.several == "auto" and not lists:
+                problem = f"the label {cell[:60]!r}: {SEVERAL}, or false if that is one name"
+            else:
+                found[cell] = {self._spelled(cell): 1}
+                continue
+            raise table.error_at(column, cell, f"has {problem}")
+        return [found[cell] for cell in table.values(column)]
+
+    def _from_columns(self, table: Table, columns: list[int]) -> list[Targets]:
+        """Read a column of marks for each class."""
+        classes = [table.title(column) or str(n) for n, column in enumerate(columns)]
+        if twice := [name for name, count in Counter(classes).items() if count > 1]:
+            raise FvsvmError(
+                f"{table.file} has two columns called {twice[0]}: rename or remove one."
+            )
+        return _by_row(self._marks(table, columns), classes)
+
+    def _from_vectors(self, cells: list[str]) -> list[Targets] | None:
+        """Return targets for classes counted from 0, if all cells are such as ``[0, 1, 0]``."""
+        vectors: dict[str, list[int | None]] = {}
+        for cell in dict.fromkeys(cells):
+            vectors[cell] = [*map(mark_of, values_in(_NUMPY.sub(r"\1", cell)))]
+            if None in vectors[cell] or not 1 < len(vectors[cell]) == len(vectors[cells[0]]):
+                return None
+        marks = self._resolved(np.array([*vectors.values()], np.int8, ndmin=2))
+        found = dict(zip(vectors, _by_row(marks, [*map(str, range(marks.shape[1]))]), strict=False))
+        return [found[cell] for cell in cells]
+
+    def _marks(self, table: Table, columns: list[int]) -> np.ndarray:
+        """Return the targets (N, C) that these columns state."""
+        marks = np.empty((len(table), len(columns)), np.int8)
+        for place, column in enumerate(columns):
+            known = {cell: mark_of(cell) for cell in _distinct(table, column)}
+            for cell in (cell for cell, mark in known.items() if mark is None):
+                problem = (
+                    f"has {cell[:40]!r} under {table.name(column)}: write 1 for yes, 0 for no or ? "
+                    "for unsure"
+                )
+                raise table.error_at(column, cell, problem)
+            marks[:, place] = table.frame[column].map(known)
+        return self._resolved(marks)
+
+    def _resolved(self, marks: np.ndarray) -> np.ndarray:
+        self._has_no |= bool((marks == NO).any())
+        is_ignored = (marks == UNSURE) | ((marks == MINUS_ONE) & self._has_no)
+        return (marks == YES).astype(np.int8) - is_ignored
+
+    def _parts(self, table: Table, column: int, cell: str) -> list[str]:
+        try:
+            found = listed_labels(cell, is_sure=self.several is True)
+        except ValueError as error:
+            problem = f"has the nested value {cell[:60]!r}: write its labels as a, b or [a, b]"
+            raise table.error_at(column, cell, problem) from error
+        return re.split(self._pattern, cell) if found is None else found
+
+    def _named(self, labels: Iterable[str]) -> Targets:
+        """Return the target 1 for each label, or -1 for one that is written as ``?name``."""
+        pairs = ((each.removeprefix("?").strip(), each[:1]) for each in map(str.strip, labels))
+        return {self._spelled(name): -1 if sign == "?" else 1 for name, sign in pairs if name}
+
+    def _spelled(self, name: str) -> str:
+        """Return a name as it first stood, since macOS codes an accent in two parts."""
+        return self._spellings.setdefault(normalize("NFC", name), name)
 
 
-def targets_by_position(cells: Sequence[str]) -> list[Targets] | None:
-    """Return targets for classes counted from 0, if all cells are vectors such as ``[0, 1, 0]``."""
-    vectors = {}
-    for cell in dict.fromkeys(cells):
-        vectors[cell] = [*map(target_of, values_in(_NUMPY.sub(r"\1", cell)))]
-        if None in vectors[cell] or not 1 < len(vectors[cell]) == len(vectors[cells[0]]):
-            return None
-    kept = (1, -1) if any(0 in each for each in vectors.values()) else (1,)
-    return [{str(n): m for n, m in enumerate(vectors[cell]) if m and m in kept} for cell in cells]
+@functools.lru_cache(maxsize=256)
+def mark_of(cell: str) -> int | None:
+    """Return what a cell says, ``YES``, ``NO``, ``MINUS_ONE`` or ``UNSURE``, or None if no mark."""
+    try:
+        return int(value) if (value := float(cell)) in (-1, 0, 1) else None
+    except ValueError:
+        return _MARKS.get(cell.lower())
+
+
+def holds_marks(table: Table, column: int) -> bool:
+    """Return True if nearly all cells are marks, so that a typo is reported and is no class."""
+    counts = Counter(filter(None, table.values(column)))
+    is_few = len(counts) <= len(_MARKS)
+    return is_few and 0 < 3 * counts.total() <= 4 * sum(
+        n for c, n in counts.items() if mark_of(c) is not None
+    )
 
 
 def values_in(cell: str) -> list[str]:
@@ -105,7 +205,10 @@ def values_in(cell: str) -> list[str]:
 
 
 def listed_labels(cell: str, *, is_sure: bool = False) -> list[str] | None:
-    """Return the labels of a list as JSON, Python or NumPy writes it, or None if it is no list."""
+    """Return the labels of a list as JSON, Python or NumPy writes it, or None if it is no list.
+
+    Raise ``ValueError`` if it is nested.
+    """
     if cell[:1] + cell[-1:] not in ("[]", "{}", "()"):
         return None
     cell = _NUMPY.sub(r"\1", cell)
@@ -114,231 +217,44 @@ def listed_labels(cell: str, *, is_sure: bool = False) -> list[str] | None:
         if isinstance(found, dict) and len(found) == 1:  # Label Studio's {"choices": [...]}
             (found,) = found.values()
         if not isinstance(found, list) or any(type(each) not in (str, int) for each in found):
-            raise ValueError(f"the nested value {cell[:60]!r}")
+            raise ValueError(cell)
         return list(map(str, found))
     inner = cell[1:-1]
     if not re.sub(rf"{_QUOTED}|[\s,]", "", inner):
         return [single or double for single, double in re.findall(_QUOTED, inner)]
     if re.search(r"""[\[\]{}]|['"]\s*[:,]|\(['"]""", inner):
-        raise ValueError(f"the nested value {cell[:60]!r}")
+        raise ValueError(cell)
     if re.fullmatch(r"[\d\s]+", inner) and cell[0] == "[":
         return inner.split()
     return inner.split(",") if is_sure or (cell[0] == "[" and "," in inner) else None
 
 
-def targets_of(labels: Iterable[str]) -> Targets:
-    """Return the target 1 for each label, or -1 for one that is written as ``?name``."""
-    named = (label.strip() for label in labels)
-    targets = {
-        each.removeprefix(_IGNORE).strip(): -1 if each[:1] == _IGNORE else 1 for each in named
-    }
-    return {name: target for name, target in targets.items() if name}
+def _distinct(table: Table, column: int) -> Iterable[str]:
+    return dict.fromkeys(table.values(column))
 
 
-@functools.lru_cache(maxsize=256)
-def target_of(text: str) -> int | None:
-    """Return the target that a cell states, 1, 0 or -1, or None if it states none."""
-    try:
-        return int(value) if (value := float(text)) in (-1, 0, 1) else None
-    except ValueError:
-        return _TARGET_WORDS.get(text.lower())
+def _by_row(marks: np.ndarray, classes: list[str]) -> list[Targets]:
+    @functools.cache
+    def targets(row: bytes) -> Targets:
+        own = np.frombuffer(row, np.int8)
+        return {classes[column]: int(own[column]) for column in np.flatnonzero(own).tolist()}
+
+    return [targets(row.tobytes()) for row in marks]
 
 
-def hold_targets(table: Table, columns: list[int]) -> bool:
-    """Return True if nearly all cells are targets, so that a typo is reported and is no class."""
-    filled = [target_of(cell) for column in columns for cell in table.values(column) if cell]
-    return 4 * filled.count(None) < len(filled)
+def _spaced_tags(names: Collection[str], *, is_expected: bool) -> str | None:
+    """Return a name that seems to be tags with spaces between them, if the names look like that.
 
-
-def read_names(path: Path, count: int, what: str, *, whole_lines: bool) -> list[str]:
-    """Read a name from each of ``count`` lines. Unless ``whole_lines``, refuse a separator."""
-    names = []
-    header, lines = _lines(path, count, what)
-    if len(_split(header, path)) > 1 and whole_lines:
-        raise FvsvmError(
-            f"{path} has several columns ({header[:60]}): keep only that of the names."
-        )
-    for number, line in lines:
-        found = _split(line, path)
-        if len(found) > 1 and not whole_lines:
-            raise FvsvmError(
-                f"Line {number} of {path} has several cells ({line[:60]}): keep only the column "
-                "of labels, or set data.several_labels=true if each cell is a label, or false if "
-                "the line is one name."
-            )
-        if not found:
-            raise FvsvmError(f"Line {number} of {path} is empty: give each of the {what} a name.")
-        names.append(found[0] if len(found) == 1 else line.strip(SEPARATORS))
-    return names
-
-
-def read_group_names(path: Path) -> list[str]:
-    """Read a group from each line that is not empty, below any header that is called group."""
-    names = [name for line in read_lines(path) if (name := line.strip().strip(SEPARATORS + ' "'))]
-    return names[1:] if names[:1] and names[0].lower() in ("group", "groups") else names
-
-
-def read_label_sets(path: Path, count: int, what: str) -> list[Targets]:
-    """Read the targets of ``count`` samples, from a line of several labels each."""
-    lines = [line for _, line in _lines(path, count, what)[1]]
-    sets = targets_by_position([line.strip('"') for line in lines])
-    return sets or [targets_of(_split(line, path)) for line in lines]
-
-
-def read_class_names(
-    path: AnyPath, labels: Collection[str], *, has_header: bool | None = None
-) -> dict[str, str]:
-    """Return the name of each numbered label, from a table of both or lines that count from 0.
-
-    ``has_header`` is false for a format that never has one.
+    Names share words too, as ``red fox`` and ``red oak`` do. Only tags often stand alone as well,
+    or make more combinations than there are words, and of any length.
     """
-    if not path.is_file():
-        raise FvsvmError(f"There is no file at {path}: check data.classes.")
-    lines, labels = read_lines(path), set(labels)
-    by_number = {_number(label): label for label in sorted(labels)}
-
-    def label_of(cell: str) -> str:
-        return cell if cell in labels else by_number.get(_number(cell), cell)
-
-    table = read_table(path, lambda row: SURE * any(label_of(c) in labels for c in row), lines)
-    names = _by_id(table, labels, label_of) or _by_place(path, lines, labels, has_header)
-    if missing := sorted(label for label in labels if not names.get(label)):
-        raise FvsvmError(
-            f"{path} has no name for some labels ({first_few(missing)}): give a line for each "
-            "label, counted from 0, or a table with the columns id and name."
-        )
-    seen: dict[str, str] = {}
-    for label in labels:
-        if seen.setdefault(names[label], label) != label:
-            raise FvsvmError(f"{path} lists {names[label]} twice: give each class its own name.")
-    return names
-
-
-def _from_matrix(table: Table, columns: list[int]) -> list[Targets]:
-    """Return each row's targets from a column for each class. With only 1 and -1, -1 is no."""
-    classes = [table.title(column) for column in columns]
-    if twice := [name for name, count in Counter(classes).items() if count > 1]:
-        raise FvsvmError(f"{table.file} has two columns called {twice[0]}: rename or remove one.")
-    used = {cell for column in columns for cell in table.values(column)}
-    ignores = any(target_of(cell) == 0 or cell == _IGNORE for cell in used)
-    found: list[Targets] = [{} for _ in table.rows]
-    for row, targets in zip(table.rows, found, strict=True):
-        for name, column in zip(classes, columns, strict=True):
-            if (target := target_of(row.cell(column))) is None:
-                raise table.error(
-                    row,
-                    f"has {row.cell(column)[:40]!r} under {name}: write 1 for yes, 0 for no or -1 "
-                    "for ignore, or choose the columns with data.label_column",
-                )
-            if target == 1 or (target and ignores):
-                targets[name] = target
-    return found
-
-
-def _split(line: str, path: Path) -> list[str]:
-    """Split a line at the first separator outside quotes, or as a list in brackets."""
-    separator = next((c for c in "".join(line.split('"')[::2]) if c in SEPARATORS), "\t")
-    cells = [cell for row in split_rows([line], separator, path) for cell in row.cells if cell]
-    try:
-        listed = listed_labels(cells[0] if line[:1] == '"' and len(cells) == 1 else line)
-    except ValueError as error:
-        raise FvsvmError(f"{path} has {error}: write its labels as a, b or [a, b].") from error
-    return cells if listed is None else listed
-
-
-def _lines(path: Path, count: int, what: str) -> tuple[str, list[tuple[int, str]]]:
-    """Any header, and the numbered lines of data. ``count`` tells whether empty ones are data."""
-    every = list(enumerate(map(str.strip, read_lines(path)), 1))
-    filled = [(number, line) for number, line in every if line.strip(SEPARATORS + ' "')]
-    texts, readings = [line for _, line in filled], [("", filled), ("", every)]
-    # A header may have a title above it, and differs from a label in that it never comes again.
-    for number, line in filled[:5]:
-        word = "".join(_split(line, path)[:1]).lower()
-        is_known = is_title(word, LABEL_WORDS | {"name", "names"}) and not word[-1].isdigit()
-        if is_known and texts.count(line) == 1:
-            below = [(line, [each for each in lines if each[0] > number]) for _, lines in readings]
-            # The other words may also be the name of a class.
-            readings = below + ([] if word.startswith(("label", "class")) else readings)
-            break
-    else:
-        has_gap = len(filled) == count == len(every) - 1 > 0 and {every[0], every[-1]} <= {*filled}
-        if has_gap and texts.count(texts[0]) == 1:
-            raise FvsvmError(
-                f"{path} has an empty line, which is a missing label if {texts[0][:40]} is a "
-                "header: fill it in or remove it. A header must be called label."
-            )
-    for header, lines in readings:
-        if len(lines) == count:
-            return header, lines
-    raise FvsvmError(
-        f"{path} has {len(readings[0][1]):,} labels for {count:,} {what}: give each one line. "
-        "A header must be called label."
-    )
-
-
-def _by_id(table: Table, labels: set[str], label_of: Callable[[str], str]) -> dict[str, str]:
-    """Return names by a column of ids, or {} if there is none. In ``1 red fox`` the id is first."""
-    is_words = table.separator == " " and len(table.header) != len(table.columns)
-
-    def merit(column: int) -> tuple[bool, ...]:
-        title, values = table.title(column), set(map(label_of, table.values(column)))
-        is_id = is_title(title, NUMBER_WORDS | {"label"}, LABEL_WORDS)
-        return labels <= values and len(values) == len(table.rows), is_id, bool(title)
-
-    ids = max(table.columns[:1] if is_words else table.columns, key=merit, default=0)
-    covers, is_id, is_titled = merit(ids)
-    is_measure = is_titled and not covers and not is_id  # a weight of 1.0 is not the label 1
-    known = labels.intersection(map(str if is_measure else label_of, table.values(ids)))
-    if len(table.columns) < 2 or not known or ("0" in labels - known and not table.header):
-        return {}
-    column = None if is_words else _names_column(table, [c for c in table.columns if c != ids])
-    names: dict[str, str] = {}
-    for row in table.rows:
-        name = " ".join(row.cells[1:]).lstrip("-:= ") if column is None else row.cell(column)
-        if names.setdefault(label := label_of(row.cell(ids)), name) != name and label:
-            raise table.error(row, f"gives {label} a second name: remove one")
-    return names
-
-
-def _by_place(
-    path: AnyPath, lines: list[str], labels: set[str], has_header: bool | None
-) -> dict[str, str]:
-    """Return names by their lines' numbers. With no header of columns, a name may hold commas."""
-    rows = read_table(path, lambda _: 0, lines).rows  # all, since a name may look like an id
-    top = next((r for r in rows[:5] if any(map(_is_name_title, r.cells))), None)
-    top = None if has_header is False else top
-    if top and len(top.cells) > 1:
-        table = Table(path, top.cells, [r for r in rows if r > top and r.cells != top.cells])
-        names = table.values(_names_column(table, list(table.columns)))
-    else:
-        below = (line.strip().strip(SEPARATORS) for line in lines[top.line if top else 0 :])
-        whole = split_rows((line for line in below if line[:2] != "# "), "\0", path)
-        names = [row.cells[0] for row in whole if not top or row.cells != top.cells]
-    if not top and has_header is None and labels == set(map(str, range(len(names) - 1))):
-        raise FvsvmError(
-            f"{path} has one line more than there are labels, so {names[0]} may be a header or the "
-            "name of 0: start the file with a header called name."
-        )
-    if unused := [names[n] for n in {0, len(names) - 1} if names and str(n) not in labels]:
-        log.warning(f"No sample has {first_few(unused)} of {path}. Its lines count from 0")
-    return {str(number): name for number, name in enumerate(names)}
-
-
-def _names_column(table: Table, columns: list[int]) -> int:
-    titled = [column for column in columns if _is_name_title(table.title(column))]
-    found = [column for column in titled if "name" in words(table.title(column))] or titled
-    found = found or [column for column in columns if table.title(column)] or columns
-    if len(found) != 1:
-        raise table.doubt("the names", found, "give it the title name in a header")
-    return found[0]
-
-
-def _is_name_title(cell: str) -> bool:
-    is_id = NUMBER_WORDS.intersection(words(cell)) or any(map(str.isdigit, cell))
-    return is_title(cell, _NAME_TITLES, LABEL_WORDS) and not is_id
-
-
-def _number(cell: str) -> str:
-    """1 for ``001``, ``1.0``, ``1.``, ``1:`` and ``1)``. Other text stays as it is."""
-    found = re.fullmatch(r"0*(\d+)([.,]0+|[.:)])?", cell)
-    return found[1] if found else cell
+    sets = {name: frozenset(name.split()) for name in sorted(names)}
+    counts = Counter(word for own in sets.values() for word in own)
+    spaced = [name for name, own in sets.items() if len(own) > 1]
+    shared = [name for name in spaced if any(counts[word] > 1 for word in sets[name])]
+    known = set(sets.values())
+    alone = [n for n in shared if all(w in sets or w.isdecimal() for w in sets[n])]
+    nested = [n for n in shared if any(sets[n] - {word} in known for word in sets[n])]
+    if is_expected or 2 * len(alone) >= len(spaced) or (nested and len(counts) < len(known)):
+        return next(iter(alone + nested + shared), None)
+    return None

@@ -1,39 +1,39 @@
-"""Read a text table as editors and spreadsheets save it, and find its separator and header.
+"""The ``Table``, a frame of text cells, and the words by which its titles are understood."""
 
-Its caller knows a row of data on sight. That tells the separator, and what stands above the first
-such row is a title or the header.
-"""
-
-import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from fvsvm.data.images.loading import LazyImage
 from fvsvm.data.labels import first_few
 from fvsvm.data.paths import AnyPath
 from fvsvm.runtime.errors import FvsvmError
-from fvsvm.runtime.limits import MAX_TEXT_BYTES, require_within
 
-SEPARATORS = "\t;,"
+if TYPE_CHECKING:  # pandas is imported with the first table, since most commands read none
+    from pandas import DataFrame
+
 SAMPLED = 200  # rows that tell a table's form
-LIKELY, SURE = 1, 2  # that a row holds data
+
+# A table's key is what its rows are about, such as a photo. A grade says whether a cell is one.
+Grade = Callable[[str], int]
+LIKELY, SURE = 1, 2
 
 PATH_WORDS = {"path", "filepath", "file", "filename", "fname", "image", "img", "photo", "id"}
 LABEL_WORDS = {"label", "class", "category", "target", "tag", "y", "fine", "classname", "choice"}
 LABEL_WORDS |= {"labels", "classes", "categories", "targets", "tags", "choices", "classid", "cls"}
-GROUP_WORDS = {"coarse", "group", "super", "superclass", "supercategory"}
+TITLE_WORDS = PATH_WORDS | LABEL_WORDS | {"name", "child", "parent"}
 NUMBER_WORDS = {"id", "ids", "index", "idx", "number", "num", "int"}
 # These may stand in any title, and say nothing of what its column is about.
 _FILLERS = NUMBER_WORDS | {"name", "names", "str", "text", "image", "true", "gt", "ground", "truth"}
 
-Grade = Callable[[list[str]], int]  # of a row's cells: 0, LIKELY or SURE
-
 
 class Row(NamedTuple):
+    """A row's number in its file, and its cells up to the last that is filled."""
+
     line: int
     cells: list[str]
 
@@ -43,24 +43,68 @@ class Row(NamedTuple):
 
 @dataclass
 class Table:
-    """Rows of text cells from a file of any format, with their header."""
+    """The rows of a file that hold something, as text, indexed by their numbers in the file."""
 
     file: AnyPath
-    header: list[str]  # empty if there is none
-    rows: list[Row]
-    separator: str = ""
-    unit: str = "Line"  # what its rows' numbers count
+    frame: "DataFrame"
+    header: list[str] | None = None  # None while it is among the rows, and empty if there is none
+    separator: str = ""  # of a text file
     images: dict[int, dict[int, LazyImage]] = field(default_factory=dict)  # by column and row
-    roots: list[AnyPath] = field(default_factory=list)  # where else its paths may start
+    roots: list[AnyPath] = field(default_factory=list)  # where else its format lets paths start
     notes: list[str] = field(default_factory=list)  # on rows that were left out
 
-    @cached_property
+    @classmethod
+    def of(cls, file: AnyPath, rows: Any, *, is_titled: bool) -> "Table":
+        """Build a table from whatever makes a ``DataFrame``. An image's cell gets its name."""
+        from pandas import DataFrame
+
+        given = DataFrame(rows, dtype=object)
+        cells = np.frompyfunc(_as_text, 1, 1)(values := given.to_numpy())
+        frame = DataFrame(cells, index=range(1, len(given) + 1), dtype=object)
+        header = [*map(_as_text, given.columns)] if is_titled else None
+        table = cls(file, frame[(cells != "").any(axis=1)], header)
+        for column in table.columns if is_titled else ():
+            own = enumerate(values[:, column], 1)
+            if images := {line: each for line, each in own if isinstance(each, LazyImage)}:
+                table.images[column] = images
+        return table
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
     def columns(self) -> range:
-        return range(max([len(self.header), *(len(row.cells) for row in self.rows)]))
+        return range(self.frame.shape[1])
+
+    @property
+    def lines(self) -> list[int]:
+        return self.frame.index.tolist()
+
+    def values(self, column: int) -> list[str]:
+        return self.frame[column].tolist() if column in self.columns else [""] * len(self)
+
+    def rows(self) -> Iterator[Row]:
+        for line, cells in zip(self.frame.index, map(list, self.frame.to_numpy()), strict=True):
+            while cells and not cells[-1]:
+                cells.pop()
+            yield Row(line, cells)
+
+    def only(self, rows: Sequence[bool] | np.ndarray | slice) -> "Table":
+        return replace(self, frame=self.frame.iloc[rows])
+
+    def with_cells(self, cells: Any) -> "Table":
+        """Return the same rows with other cells (N, any)."""
+        return replace(self, frame=type(self.frame)(cells, self.frame.index, dtype=object))
+
+    def title(self, column: int) -> str:
+        return Row(0, self.header or []).cell(column)
+
+    def name(self, column: int) -> str:
+        return self.title(column)[:40] or f"column {column + 1}"
 
     def column(self, choice: int | str, key: str) -> int:
         """Return the index of the column with this title, or at this position from 1."""
-        titles, text = [_plain(title) for title in self.header], _plain(str(choice))
+        titles, text = [*map(_plain, self.header or [])], _plain(str(choice))
         if isinstance(choice, int) and choice - 1 in self.columns:
             return choice - 1
         if titles.count(text) == 1:
@@ -73,17 +117,21 @@ class Table:
             f"{len(self.columns)}."
         )
 
-    def title(self, column: int) -> str:
-        return Row(0, self.header).cell(column)
+    def follows(self, column: int, other: int) -> bool:
+        """Return True if a row's value in the ``other`` column tells its value in this one."""
+        values = self.values(other)
+        return len(set(zip(values, self.values(column), strict=True))) == len(set(values))
 
-    def name(self, column: int) -> str:
-        return self.title(column)[:40] or f"column {column + 1}"
+    def place(self, line: int) -> str:
+        return f"{'line' if self.separator else 'row'} {line} of {self.file}"
 
-    def values(self, column: int) -> list[str]:
-        return [row.cell(column) for row in self.rows]
+    def error(self, line: int, problem: str) -> FvsvmError:
+        place = self.place(line)
+        return FvsvmError(f"{place[0].upper()}{place[1:]} {problem}.")
 
-    def error(self, row: Row, problem: str) -> FvsvmError:
-        return FvsvmError(f"{self.unit} {row.line} of {self.file} {problem}.")
+    def error_at(self, column: int, cell: str, problem: str) -> FvsvmError:
+        """Return the error for the first row that has this cell."""
+        return self.error(self.lines[self.values(column).index(cell)], problem)
 
     def doubt(self, what: str, columns: Iterable[int], cure: str) -> FvsvmError:
         """Return the error for columns that may each hold ``what``, with their first values."""
@@ -91,105 +139,9 @@ class Table:
         shown = [f"{self.name(c)} ({', '.join(values)})" for c, values in firsts.items()]
         more = f" and {len(shown) - 12} more" if shown[12:] else ""
         return FvsvmError(
-            f"It is not clear which column of {self.file} holds {what}. It has "
+            f"It is not clear which column of {self.file} holds the {what}. It has "
             f"{', '.join(shown[:12])}{more}: {cure}."
         )
-
-
-def read_lines(path: AnyPath) -> list[str]:
-    require_within(path.stat().st_size, MAX_TEXT_BYTES, path, "bytes", "check that it is the list")
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise FvsvmError(f"Line {line} of {path} is not UTF-8 text: save it as UTF-8.") from error
-    if "\0" in text:
-        raise FvsvmError(f"{path} is not UTF-8 text: save it as UTF-8.")
-    return text.removesuffix("\n").split("\n")
-
-
-def read_table(file: AnyPath, grade: Grade, lines: list[str] | None = None) -> Table:
-    """Read a text table, without title lines, ``#`` comments, empty rows and repeated headers."""
-    lines = read_lines(file) if lines is None else lines
-
-    def merit(separator: str) -> tuple[int, ...]:
-        rows = [row.cells[:SAMPLED] for row in split_rows(lines[:SAMPLED], separator, file)]
-        grades = [(grade(cells), len(cells) > 1) for cells in rows]
-        parted = sum(is_parted for _, is_parted in grades) * (separator in SEPARATORS)
-        return sum(g * is_parted for g, is_parted in grades), sum(g for g, _ in grades), parted
-
-    def is_comment(row: Row) -> bool:
-        return row.cells[0][0:1] == "#" and (row.cells[0] == "#" or grade(row.cells) < SURE)
-
-    separator = max(SEPARATORS + "| ", key=merit)  # on a tie the first, since spaces also pad
-    rows = split_rows(lines, separator, file)
-    for row in rows:  # a note may span lines, but an open quote takes in the rows below it
-        inside = (line for cell in row.cells for line in cell.split("\n")[1:])
-        if any(grade([cell.strip(' "') for cell in line.split(separator)]) for line in inside):
-            raise FvsvmError(f"Line {row.line} of {file} opens a quote: close it on that line.")
-    start = next((n for n, row in enumerate(rows) if grade(row.cells) and not is_comment(row)), 0)
-    header, start = _header(rows[:start], rows[start : start + SAMPLED])
-    body = [row for row in rows[start:] if row.cells != header and not is_comment(row)]
-    is_remark = separator == " " and header[:1] == ["#"]
-    return Table(file, header[1:] if is_remark else header, body, separator)
-
-
-def table_of(file: AnyPath, records: Sequence[Mapping[str, Any]]) -> Table:
-    """Build a table from the records of a typed format. An image's cell holds its name."""
-    header = list(dict.fromkeys(key for record in records for key in record))
-    table = Table(file, header, [], unit="Row")
-    for number, record in enumerate(records, 1):
-        values = [record.get(title) for title in header]
-        table.rows.append(Row(number, [*map(_as_text, values)]))
-        for column, value in enumerate(values):
-            if isinstance(value, LazyImage):
-                table.images.setdefault(column, {})[number] = value
-    return table
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, LazyImage):
-        return value.title()
-    if isinstance(value, list | dict):
-        return json.dumps(value, default=str)
-    return "" if value is None or value != value else str(value).strip()
-
-
-def _header(above: list[Row], below: list[Row]) -> tuple[list[str], int]:
-    """The header, and where the data starts. A faulty row of data must not pass for a title."""
-    width = max((len(row.cells) for row in below), default=0)
-    starts = {(c, cell.partition("/")[0]) for row in below for c, cell in enumerate(row.cells)}
-    known = PATH_WORDS | LABEL_WORDS | {"name"}
-    header: list[str] = []
-    is_titled = False
-    for number, (_, cells) in enumerate(above):
-        if len(cells) > 1 and any(is_title(c, known) and not re.search(r"\d", c) for c in cells):
-            header, is_titled = cells, True
-        elif len(cells) == width > 1 or len(cells) == width - 1 > 2:  # the last may have no title
-            own = {(c, cell.partition("/")[0]) for c, cell in enumerate(cells) if cell}
-            if cells[0][:1] != "#" and not own.isdisjoint(starts):
-                return header, number
-            header = header if is_titled else cells
-    return header, len(above)
-
-
-def split_rows(lines: Iterable[str], separator: str, path: AnyPath) -> list[Row]:
-    """Return the rows that hold something. Cells keep their columns, and quotes may span lines."""
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
-    try:
-        for found in reader:
-            row = [cell.strip() for cell in found]
-            while row and not row[-1]:
-                row.pop()
-            if row:
-                rows.append(Row(line, row))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise FvsvmError(
-            f"Line {line} of {path} has too long a cell: close the quote that opens there."
-        ) from error
-    return rows
 
 
 def words(title: str) -> list[str]:
@@ -201,6 +153,20 @@ def is_title(title: str, role: Set[str], also: Set[str] = frozenset()) -> bool:
     """Return True if a whole title names this role, as ``class_id`` does and ``age_class`` not."""
     own = set(words(title))
     return bool(own & role) and own <= role | also | _FILLERS
+
+
+def has_digit(text: str) -> bool:
+    return any(map(str.isdecimal, text))
+
+
+def _as_text(value: Any) -> str:
+    if type(value) is str:
+        return value.strip()
+    if isinstance(value, LazyImage):
+        return value.title()
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    return "" if value is None or value != value else str(value)
 
 
 def _plain(title: str) -> str:

@@ -1,0 +1,196 @@
+"""Turn one table of photos into entries: a frame with a row's photo, box, targets and split."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fvsvm.data.images.boxes import FORMATS
+from fvsvm.data.labels import first_few
+from fvsvm.data.manifest import SPLIT_KEYWORDS, Sample
+from fvsvm.data.tables.boxes import box_columns, read_boxes, size_columns, with_boxes_only
+from fvsvm.data.tables.exports import with_rectangles_apart
+from fvsvm.data.tables.labels import NO, YES, LabelParser, LabelSettings, holds_marks, mark_of
+from fvsvm.data.tables.photos import PhotoFinder
+from fvsvm.data.tables.roles import Columns, Role, assign_roles, label_role, require_even
+from fvsvm.data.tables.table import PATH_WORDS, Table, words
+from fvsvm.runtime.errors import FvsvmError, require, require_one_of
+from fvsvm.runtime.logging import log
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_SPLIT_WORDS = {"split", "set", "subset", "partition", "phase"}
+_MOST_SPLITS = 6  # a column with more values than this holds classes, even if two are like splits
+_PRESENCE_WORDS = {"confidence", "present", "presence"}
+
+
+@dataclass(kw_only=True)
+class ColumnSettings(LabelSettings):
+    """The ``data.*`` settings that say what a table's columns hold."""
+
+    path_column: Any = "auto"
+    label_column: Any = "auto"
+    split_column: Any = "auto"
+    parent_column: Any = None
+    group_column: Any = None
+    boxes: Any = "auto"
+    box_format: str = "auto"
+
+    def require_valid(self) -> None:
+        require_one_of("data.box_format", self.box_format, ("auto", *FORMATS))
+        is_four = isinstance(self.boxes, list) and len(self.boxes) in (1, 4)
+        valid = is_four or self.boxes in ("auto", True, False)
+        require(valid, "data.boxes", self.boxes, "auto, false, or four columns in [brackets]")
+        for role in ("path", "label", "split", "parent", "group"):
+            value = getattr(self, key := f"{role}_column")
+            choices = value if role == "label" and isinstance(value, list) else [value]
+            valid = bool(choices) and all(type(choice) in (int, str) for choice in choices)
+            is_unset = value is None and role not in ("path", "label")
+            require(valid or is_unset, f"data.{key}", value, "a title, or a position from 1")
+
+    def entries_of(self, table: Table, finder: PhotoFinder, parser: LabelParser) -> "DataFrame":
+        """Return an entry for each row, and log which columns were taken for what.
+
+        ``listed`` is the path as the row has it, and ``split`` is None unless the rows differ.
+        """
+        from pandas import DataFrame
+
+        table = with_rectangles_apart(table)
+        taken = self._columns(table, finder, parser.several is True)
+        if self.boxes is False:
+            taken["box"] = []
+        if taken["box"]:
+            table = with_boxes_only(table, taken["box"])
+        shown = {role: taken[role] for role in ("path", "label", "split")}
+        shown |= {role: columns for role, columns in taken.items() if columns}
+        named = (f"{k}: {first_few([*map(table.name, v)]) or 'none'}" for k, v in shown.items())
+        log.info(f"Columns of {table.file}: {'; '.join(named)}")
+        targets = parser.targets(table, taken["label"])
+        for column in taken["presence"]:
+            targets = parser.where_present(table, column, targets)
+        splits = [split for column in taken["split"] for split in _splits(table, column)]
+        entries: dict[str, Any] = {"group": None, "parent": None, "box": None}
+        for role in ("path", "group", "parent"):
+            for column in taken[role]:
+                entries[role] = table.values(column)
+                if not all(entries[role]):
+                    raise table.error_at(
+                        column, "", f"has no {role}: give it one, or remove the line"
+                    )
+        if taken["box"]:
+            entries["box"] = read_boxes(table, taken["box"], taken["size"], self.box_format)
+        photos, missing = _photos(table, taken["path"][0], finder)
+        entries |= {"listed": entries["path"], "photo": photos, "is_missing": missing}
+        entries |= {"path": [photo.path for photo in photos], "targets": targets}
+        entries |= {"split": splits if len(set(splits)) > 1 else None, "line": table.lines}
+        return DataFrame(entries | {"place": [table.place] * len(table)}, dtype=object)
+
+    def _columns(self, table: Table, finder: PhotoFinder, several: bool) -> Columns:
+        def paths(*_: object) -> list[int]:
+            grade, found = (1, [*table.images]) if table.images else finder.columns(table)
+            if not grade:
+                raise FvsvmError(
+                    f"{table.file} names no photo in {finder.roots[0].absolute()}: write a path "
+                    "and a label on each line, and set data.root to the folder of the photos."
+                )
+            return found
+
+        def boxes(free: list[int], _: Columns) -> list[int]:
+            if not (found := box_columns(table, free)) and self.boxes is True:
+                raise table.doubt("boxes", table.columns, "name four in data.boxes=[…]")
+            return found
+
+        if not several and (table.header or self.label_column == "auto"):
+            require_even(table)
+        # An id may count the rows, and so fit photos that are named by numbers.
+        titles = PATH_WORDS - {"id"} if finder.suffix or finder.grades_ids else PATH_WORDS
+        which_path = "choose one with data.path_column"
+        which_split = "choose one with data.split_column, or null for none"
+        roles = [
+            Role("path", paths, self.path_column, titles, which_path, finder.name),
+            Role(
+                "split",
+                lambda free, _: _split_columns(table, free),
+                self.split_column,
+                cure=which_split,
+                meaning=_split_of,
+            ),
+            Role("box", boxes, self.boxes if isinstance(self.boxes, list) else "auto"),
+            Role("size", lambda free, taken: size_columns(table, free) if taken["box"] else []),
+            Role("group", lambda *_: [], self.group_column),
+            Role("parent", lambda *_: [], self.parent_column),
+            label_role(table, several, self.label_column),
+            Role("presence", lambda free, taken: _presence(table, free, taken, several)),
+        ]
+        taken = assign_roles(table, roles)
+        if taken["path"][0] in taken["label"]:
+            raise FvsvmError(
+                f"Column {taken['path'][0] + 1} of {table.file} holds the paths: choose another "
+                "data.label_column. Positions count from 1."
+            )
+        return taken
+
+
+def _split_of(cell: str) -> str | None:
+    return SPLIT_KEYWORDS.get(cell.lower())
+
+
+def _split_columns(table: Table, free: list[int]) -> list[int]:
+    """Return the columns that hold train, val and test. With two of those, any title will do."""
+    found = []
+    for column in free:
+        title, values = set(words(table.title(column))), set(table.values(column))
+        splits = set(map(_split_of, values)) - {None}
+        if (splits and title & _SPLIT_WORDS) or (len(splits) > 1 and len(values) <= _MOST_SPLITS):
+            found.append(column)
+        elif "split" in title:
+            log.warning(
+                f"{table.name(column)} in {table.file} is passed over: it has no train, val or test"
+            )
+    return found
+
+
+def _splits(table: Table, column: int) -> list[str]:
+    """Return each row's split, from its name or from the mark in a column such as ``is_valid``."""
+    by_mark: dict[int | None, str] = {}
+    if flagged := next(filter(None, map(_split_of, words(table.title(column)))), None):
+        by_mark = {YES: flagged, NO: "test" if flagged == "train" else "train"}
+    splits = {}
+    for cell in dict.fromkeys(table.values(column)):
+        if not (split := _split_of(cell) or by_mark.get(mark_of(cell))):
+            cure = "use train, val or test, or set data.split_column=null to draw the splits"
+            raise table.error_at(column, cell, f"has the split {cell[:40]!r}: {cure}")
+        splits[cell] = split
+    return [splits[cell] for cell in table.values(column)]
+
+
+def _presence(table: Table, free: list[int], taken: Columns, several: bool) -> list[int]:
+    """Return any column that says whether its row's label holds, as Open Images has one."""
+    if len(taken["label"]) > 1:
+        return []
+    marked = [c for c in free if all(mark_of(cell) is not None for cell in set(table.values(c)))]
+    marked = [column for column in marked if holds_marks(table, column)]
+    found = [c for c in marked if _PRESENCE_WORDS.intersection(words(table.title(c))[-1:])]
+    for column in marked if several and not (found or taken["box"]) else ():
+        if not table.follows(column, taken["path"][0]):
+            raise FvsvmError(
+                f"{table.name(column)} in {table.file} may say whether each row's label holds: "
+                "call it present if it does, and remove it if not."
+            )
+    return found[:1]
+
+
+def _photos(table: Table, column: int, finder: PhotoFinder) -> tuple[list[Sample], list[bool]]:
+    """Return each row's photo, which the table holds or names, and whether it is missing."""
+    rows, held = (
+        [*zip(table.lines, table.values(column), strict=True)],
+        table.images.get(column, {}),
+    )
+    found, missing = finder.samples(dict.fromkeys(c for line, c in rows if line not in held))
+    are_distinct = not held or len({cell for _, cell in rows}) == len(rows)
+    photos = [
+        Sample(cell if are_distinct else f"{line}/{cell}", held[line])
+        if line in held
+        else found[cell]
+        for line, cell in rows
+    ]
+    return photos, [cell in missing and line not in held for line, cell in rows]

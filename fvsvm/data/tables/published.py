@@ -1,0 +1,87 @@
+"""Find the tables that a published set brings, and take their splits as `datasets` does."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fvsvm.data.archives import archive_stem, is_archive
+from fvsvm.data.labels import first_few
+from fvsvm.data.manifest import SPLIT_KEYWORDS, split_in
+from fvsvm.data.paths import AnyPath, children, walk
+from fvsvm.data.tables.readers import JSON_LINES, WORKBOOKS
+from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.logging import log
+
+# As Hugging Face, Roboflow and COCO call the lists that lie among the photos.
+METADATA = re.compile(
+    r"metadata\.(csv|jsonl|parquet)|_(classes|annotations)\.csv|_annotations\.coco\.json"
+    r"|instances_\w+\.json"
+)
+
+
+def find_tables(root: AnyPath) -> dict[str, list[list[AnyPath]]]:
+    """Return the files of each table below ``root``, by split, or under "" if none is named."""
+    if root.is_file():
+        return {"": [[root]]}
+    named = list(walk(root, lambda file, _: bool(METADATA.fullmatch(file.name))))
+    shards = [] if named else _shards(root)
+    if not (named or shards) and len(lone := tables_in(root)) == 1:
+        return {"": [lone]}  # as Label Studio's result.json
+    if not (named or shards) and is_archive(root.name):
+        return {"": [[root]]}
+    found: dict[str, list[AnyPath]] = defaultdict(list)
+    for path in map("/".join, named or shards):
+        folders, _, name = path.rpartition("/")
+        split = split_in(name, SPLIT_KEYWORDS) if re.search(r"-\d{5}-of-", name) else None
+        split = split or split_in(folders, SPLIT_KEYWORDS) or split_in(name, SPLIT_KEYWORDS)
+        found[split or ""].append(root / path)
+    if found.keys() > {""}:
+        log.warning(f"Files that name no split are passed over: {first_few(found.pop(''))}")
+    for files in found.values() if not named else ():
+        _require_one_set(files)
+    return {split: [[f] for f in own] if named else [own] for split, own in found.items()}
+
+
+def tables_in(folder: AnyPath) -> list[AnyPath]:
+    """Return the files of a folder whose type is that of a table, which plain text is not."""
+    suffixes = (".csv", ".tsv", ".json", *JSON_LINES, *WORKBOOKS)
+    return [each for each in children(folder) if each.suffix.lower() in suffixes and each.is_file()]
+
+
+def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
+    """Return the splits that the folders of a set's photos name, or else all of their names."""
+    parts = [name.rpartition("/") for name in names]
+    by_folder = {folder: split_in(folder, SPLIT_KEYWORDS) for folder in {each[0] for each in parts}}
+    splits = [by_folder[folder] for folder, _, _ in parts]
+    if not all(splits) and {"val", "test"}.intersection(splits):
+        raise FvsvmError(
+            f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} does "
+            f"not: move it into one, or set data.train={file} to draw the splits."
+        )
+    if not all(splits):
+        splits = [split_in(name, SPLIT_KEYWORDS) for _, _, name in parts]
+    return [*map(str, splits)] if all(splits) else None
+
+
+def _shards(root: AnyPath) -> list[tuple[str, ...]]:
+    """Return the parquet files, or else the archives, beside each of which img2dataset puts one."""
+
+    def is_shard(file: AnyPath | os.DirEntry[str], suffix: str) -> bool:
+        return suffix == ".parquet" or is_archive(file.name)
+
+    found = list(walk(root, is_shard))
+    archives = [parts for parts in found if is_archive(parts[-1])]
+    sidecars = {(*parts[:-1], f"{archive_stem(parts[-1])}.parquet") for parts in archives}
+    return sorted(set(found) - set(archives) - sidecars) or archives
+
+
+def _require_one_set(files: list[AnyPath]) -> None:
+    """Refuse files that are no shards of one table: a repository may hold several forms."""
+    kinds = {re.sub(r"-[0-9a-f]{16}|\d+", "", file.name): file for file in files}
+    folders = {str(file.parent): file for file in files}
+    if len(odd := folders if len(folders) > 1 else kinds) > 1:
+        raise FvsvmError(
+            f"{first_few([*odd.values()])} are no shards of one table: set data.root to a "
+            "folder that holds only one for each split, or name a file with data.train."
+        )

@@ -1,0 +1,223 @@
+"""Read a file as a ``Table``, by its type: text, a workbook, JSON, parquet or WebDataset."""
+
+import io
+import json
+import re
+from collections.abc import Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from fvsvm.data.archives import is_archive
+from fvsvm.data.images.decoding import PHOTO_SUFFIXES
+from fvsvm.data.labels import first_few
+from fvsvm.data.paths import AnyPath
+from fvsvm.data.tables.exports import read_coco, read_label_studio
+from fvsvm.data.tables.headers import is_known_title, with_header
+from fvsvm.data.tables.parquet import read_parquet
+from fvsvm.data.tables.table import SAMPLED, TITLE_WORDS, Grade, Table
+from fvsvm.data.tables.webdataset import read_shards
+from fvsvm.runtime.errors import FvsvmError, first_line
+from fvsvm.runtime.limits import MAX_CELLS, MAX_TEXT_BYTES, require_within
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON_LINES = (".jsonl", ".ndjson")
+_UNREAD = {
+    "a MATLAB file": ".mat",
+    "an XML file": ".xml",
+    "a YAML file": ".yaml .yml",
+    "a web page": ".html .htm",
+    "a document": ".pdf .doc .docx .odt .rtf .pages",
+    "a workbook of Numbers": ".numbers",
+    "a Python pickle": ".pkl .pickle .joblib",
+    "a file of arrays": ".npy .npz .pt .pth .safetensors .h5 .hdf5",
+    "an Arrow file": ".arrow .feather",
+    "a file of TensorFlow's records": ".tfrecord .tfrecords .tfrec",
+    "a database": ".db .sqlite .sqlite3 .mdb .accdb",
+    "a file of a statistics program": ".rds .rda .rdata .sav .dta .sas7bdat",
+    "a compressed file": ".gz .bz2 .xz .zst",
+    "an image": " ".join(PHOTO_SUFFIXES),
+}
+
+
+def read_table(file: AnyPath, grade: Grade | None, titles: Set[str] = TITLE_WORDS) -> Table:
+    """Read the data of a table, with its header. ``with_header`` explains the arguments."""
+    return with_header(read_cells([file], grade, titles), grade, titles)
+
+
+def read_cells(
+    files: Sequence[AnyPath], grade: Grade | None, titles: Set[str] = TITLE_WORDS
+) -> Table:
+    """Read all rows of a file, in the format that its suffix names. Several files are shards."""
+    file, suffix = files[0], files[0].suffix.lower()
+    if is_archive(file.name):
+        return read_shards(files)
+    if suffix == ".parquet":
+        return read_parquet(files)
+    for kind, suffixes in _UNREAD.items():
+        if suffix in suffixes.split():
+            raise FvsvmError(f"{file} is {kind}, and no table that fvsvm reads: save it as CSV.")
+    require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "check that it is the list")
+    if suffix in WORKBOOKS:
+        return _read_workbook(file, grade)
+    if suffix in (".json", *JSON_LINES):
+        return _read_json(file)
+    return parse_text(file, read_text(file), grade, titles)
+
+
+def read_text(file: AnyPath) -> str:
+    require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "check that it is the list")
+    try:
+        text = file.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FvsvmError(f"Line {line} of {file} is not UTF-8 text: save it as UTF-8.") from error
+    if "\0" in text:
+        raise FvsvmError(f"{file} is not UTF-8 text: save it as UTF-8.")
+    return text
+
+
+def read_lines(file: AnyPath) -> list[str]:
+    return read_text(file).removesuffix("\n").split("\n")
+
+
+def parse_text(
+    file: AnyPath, text: str, grade: Grade | None, titles: Set[str] = TITLE_WORDS
+) -> Table:
+    """Split a file's text into cells. Quotes may hold the separator, and span lines."""
+    import pandas as pd
+
+    separator = _separator(text.split("\n", SAMPLED)[:SAMPLED], grade, titles)
+    # pandas must be told the width of ragged rows, and does not say on which line a row starts.
+    quoted = rf'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"'
+    lines = (re.sub(quoted, "_", text) if '"' in text else text).split("\n")
+    width = max(1, *(len(line.split(None if separator == " " else separator)) for line in lines))
+    require_within(width * len(lines), MAX_CELLS, file, "cells", "shorten its longest line")
+    del lines
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(text.replace("\t", " ").encode() if separator == " " else text.encode()),
+            sep=separator,
+            names=range(width + (separator == " ")),  # a last space opens one more cell
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        found = re.search(r"starting at row (\d+)", str(error))
+        place = f"Line {int(found[1]) + 1}" if found else "A line"
+        raise FvsvmError(f"{place} of {file} opens a quote: close it on that line.") from error
+    table = Table.of(file, frame, is_titled=False)
+    table.separator = separator
+    if len(frame) < text.removesuffix("\n").count("\n") + 1:
+        breaks = np.array(["".join(cells).count("\n") for cells in frame.to_numpy()], int)
+        table.frame.index += (breaks.cumsum() - breaks)[table.frame.index - 1]
+        for row in table.rows() if grade else ():  # an open quote takes in the rows below it
+            inside = (line for cell in row.cells for line in cell.split("\n")[1:])
+            if grade and any(grade(c) for line in inside for c in _cells(line, separator)):
+                raise table.error(row.line, "opens a quote: close it on that line")
+    return table
+
+
+def _separator(lines: list[str], grade: Grade | None, titles: Set[str]) -> str:
+    """Return the separator that sets the most keys apart, or else titles, or parts most lines."""
+
+    def merit(separator: str) -> tuple[int, ...]:
+        rows = [_cells(line, separator)[:SAMPLED] for line in lines]
+        grades = [max(map(grade, cells), default=0) if grade else 0 for cells in rows]
+        parted = [(g, cells) for g, cells in zip(grades, rows, strict=True) if cells[1:]]
+        is_titled = any(is_known_title(c, titles) for _, cells in parted[:5] for c in cells)
+        count = sum(separator in line for line in lines)
+        others = (0, 0) if separator == " " else (is_titled, count)  # spaces also part words
+        return sum(g for g, _ in parted), sum(grades), *others
+
+    found = max("\t;,| " if grade else "\t;,", key=merit)
+    return " " if grade and not any(merit(found)) else found
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip(' "') for cell in re.findall(rf'(?:"[^"]*"|[^{separator}])+', line)]
+
+
+def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
+    """Read the one sheet that has keys, or else the one that is not empty."""
+    import pandas as pd
+    from python_calamine import CalamineError
+
+    try:
+        frames = pd.read_excel(
+            io.BytesIO(file.read_bytes()),
+            sheet_name=None,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            engine="calamine",
+        )
+    except CalamineError as error:
+        raise FvsvmError(
+            f"{file} is damaged, or is no workbook ({first_line(error)}): save it again."
+        ) from error
+    sheets = {name: Table.of(file, frame, is_titled=False) for name, frame in frames.items()}
+    heads = {name: set(table.frame[:SAMPLED].to_numpy().flat) for name, table in sheets.items()}
+    grades = {name: max(map(grade or bool, head), default=-1) for name, head in heads.items()}
+    best = max(grades.values(), default=-1)
+    if len(found := [name for name in sheets if grades[name] == best >= 0]) > 1:
+        raise FvsvmError(
+            f"{file} has several sheets that may be meant ({first_few(found)}): save each as a "
+            "file of its own."
+        )
+    return sheets[found[0]] if found else Table.of(file, [], is_titled=False)
+
+
+def _read_json(file: AnyPath) -> Table:
+    """Read a tool's export, a list of rows, an object of columns, or one of rows by their keys."""
+    if file.suffix.lower() in JSON_LINES:
+        lines = enumerate(read_lines(file))
+        found: Any = [_parse_json(file, line, n) for n, line in lines if line.strip()]
+    else:
+        found = _parse_json(file, read_text(file).rstrip() or "[]")
+    if isinstance(found, dict) and "annotations" in found:
+        return read_coco(file, found)
+    if isinstance(found, dict):
+        kinds = set(map(type, found.values()))
+        if kinds in ({list}, {dict}) and any(map(is_known_title, found)):
+            found = {k: v if kinds == {dict} else dict(enumerate(v)) for k, v in found.items()}
+            return Table.of(file, found, is_titled=True)
+        if kinds == {dict}:
+            return Table.of(file, [{"id": k} | v for k, v in found.items()], is_titled=True)
+        table = Table.of(file, [*found.items()], is_titled=False)
+    elif not isinstance(found, list):
+        raise FvsvmError(f"{file} is no table: write a list of objects, with a row in each.")
+    elif found and all(isinstance(each, dict) for each in found):
+        is_export = all({"data", "annotations"} <= each.keys() for each in found)
+        return (
+            read_label_studio(file, found) if is_export else Table.of(file, found, is_titled=True)
+        )
+    elif all(isinstance(each, list) for each in found):
+        return Table.of(file, found, is_titled=False)
+    else:
+        table = Table.of(file, [[each] for each in found], is_titled=False)
+    table.header = []
+    return table
+
+
+def _parse_json(file: AnyPath, text: str, lines_above: int = 0) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if found.setdefault(key, value) is not value:
+                raise FvsvmError(
+                    f"{file} has the key {key[:60]!r} twice in one object: remove one."
+                )
+        return found
+
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except FvsvmError:
+        raise
+    except json.JSONDecodeError as error:
+        line = lines_above + error.lineno
+        raise FvsvmError(f"Line {line} of {file} is no JSON ({error.msg}): mend it.") from error
+    except (RecursionError, ValueError) as error:
+        raise FvsvmError(f"{file} has a value that is too deep or too long: mend it.") from error
