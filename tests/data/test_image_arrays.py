@@ -90,7 +90,8 @@ def test_a_folder_of_torch_pairs_and_one_of_shards():
 def test_large_images_in_an_npz_file_are_mapped(monkeypatch):
     monkeypatch.setattr(files, "SMALL_BYTES", 1000)
     np.savez_compressed("set.npz", images=COLOR)
-    assert isinstance(images := files.read_arrays(Path("set.npz"))["images"], np.memmap)
+    images = files.read_arrays(Path("set.npz"))["images"]
+    assert isinstance(images, np.memmap)
     assert_array_equal(images, COLOR)
 
 

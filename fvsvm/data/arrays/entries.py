@@ -89,6 +89,7 @@ class Split(NamedTuple):
     name: str
     samples: Entry
     beside: list[Entry]
+    noun: str  # vectors, bags or images
 
     def row_names(self) -> list[str]:
         return [f"{self.name}/{row}".lstrip("/") for row in range(self.samples.rows)]
@@ -142,7 +143,7 @@ def split_entries(entries: list[Entry], root: Path, noun: str) -> list[Split]:
                 "rename or remove the others."
             )
         require_complete(found[0].shards)
-        splits.append(Split(name, found[0], beside))
+        splits.append(Split(name, found[0], beside, noun))
     return splits
 
 

@@ -45,12 +45,12 @@ class ArraySource(Source):
         require(valid, "data.several_labels", self.several_labels, "auto, true or false")
 
     def labelled(
-        self, samples: list[Sample], splits: list[Split], entries: list[Entry], noun: str
+        self, samples: list[Sample], splits: list[Split], entries: list[Entry]
     ) -> Manifest:
         """Return the manifest of the ``samples``, which are those of the ``splits`` end to end."""
         self._refuse_strays(splits, entries)
-        labels = [self._labels_of(split, noun) for split in splits]
-        names = [name for split in splits for name in _splits_of(split, noun)]
+        labels = [self._labels_of(split) for split in splits]
+        names = [name for split in splits for name in _splits_of(split)]
         if all(isinstance(part, list) for part in labels):
             targets = [each for part in labels for each in part]
             manifest = Manifest.of_targets(samples, targets, names, multilabel=True)
@@ -61,7 +61,7 @@ class ArraySource(Source):
         manifest = replace(manifest, classes=self._named(manifest.classes))
         if self.groups:
             return manifest
-        return with_groups(manifest, [name for each in splits for name in _groups_of(each, noun)])
+        return with_groups(manifest, [name for each in splits for name in _groups_of(each)])
 
     def _refuse_strays(self, splits: list[Split], entries: list[Entry]) -> None:
         """Refuse labels, splits or groups that would be passed over, or matched to other rows."""
@@ -80,14 +80,14 @@ class ArraySource(Source):
                 "data.groups=none."
             )
 
-    def _labels_of(self, split: Split, noun: str) -> Any:
+    def _labels_of(self, split: Split) -> Any:
         """Return names (N,), a label matrix (N, C), or a list of each sample's targets."""
         if self.labels and split.name:
             raise FvsvmError(
                 f"{self.root} holds several splits, and data.labels names one file: leave it out, "
-                f"and keep the labels beside the {noun}, as y_train, y_test and so on."
+                f"and keep the labels beside the {split.noun}, as y_train, y_test and so on."
             )
-        given = self.labels and _given_labels(user_path(self.labels), split, noun)
+        given = self.labels and _given_labels(user_path(self.labels), split)
         if not (entry := given or split.find("labels")):
             cure = f"y_{split.name}" if split.name else "labels, or add data.labels=<file>"
             raise FvsvmError(
@@ -95,9 +95,9 @@ class ArraySource(Source):
                 f"{foreign_note(user_path(self.root))}"
             )
         if entry.is_table:
-            found = _read_tables(entry, split, noun, self.several_labels)
+            found = _read_tables(entry, split, self.several_labels)
             return found if self.several_labels is True else np.array(found)
-        array = _column(entry, split, noun, "label", is_wide=True)
+        array = _column(entry, split, "label", is_wide=True)
         if array.ndim == 2:
             return as_label_matrix(array, str(entry))
         if array.dtype.kind == "f":
@@ -149,45 +149,43 @@ class ArraySource(Source):
         return classes
 
 
-def sample_names(split: Split, noun: str) -> list[str]:
+def sample_names(split: Split) -> list[str]:
     """Return a name for each row: from an array called ``paths``, or else its number."""
     entry = split.find("paths")
-    return _column(entry, split, noun, "path").astype(str).tolist() if entry else split.row_names()
+    return _column(entry, split, "path").astype(str).tolist() if entry else split.row_names()
 
 
-def _given_labels(path: Path, split: Split, noun: str) -> Entry:
+def _given_labels(path: Path, split: Split) -> Entry:
     """Return the labels at ``data.labels``: its only entry, or the one that is called labels."""
     if path.is_file() and path.suffix.lower() not in READERS:
         return entry_by_name(path, path.parent)
-    found = [entry for entry in read_entries(path, noun) if str(entry) != str(split.samples)]
+    found = [entry for entry in read_entries(path, split.noun) if str(entry) != str(split.samples)]
     if entry := found[0] if len(found) == 1 else split._replace(beside=found).find("labels"):
         return entry
     raise FvsvmError(f"{path} holds {len(found):,} arrays: call one of them labels.")
 
 
-def _splits_of(split: Split, noun: str) -> list[str]:
+def _splits_of(split: Split) -> list[str]:
     """Return each row's split, which an array called ``splits`` may give."""
     if not (entry := split.find("splits")):
         return [split.name] * split.samples.rows
-    given = [] if entry.is_table else _column(entry, split, noun, "split").tolist()
+    given = [] if entry.is_table else _column(entry, split, "split").tolist()
     names = [SPLIT_NAMES.get(str(name).lower(), "") for name in given]
     if not (names and all(names)):
         raise FvsvmError(f"{entry} must be an array that says train, val or test for each row.")
     return names
 
 
-def _groups_of(split: Split, noun: str) -> Sequence[str | None]:
+def _groups_of(split: Split) -> Sequence[str | None]:
     """Return each row's group as text, in which 7.0 is 7, or None if it has none."""
     if not (entry := split.find("groups")):
         return [None] * split.samples.rows
-    values = _column(entry, split, noun, "group, or add data.groups=none").tolist()
+    values = _column(entry, split, "group, or add data.groups=none").tolist()
     texts = (str(v).removesuffix(".0") if type(v) is float else str(v) for v in values)
     return [None if is_missing(v) else text or None for v, text in zip(values, texts, strict=True)]
 
 
-def _column(
-    entry: Entry, split: Split, noun: str, what: str, *, is_wide: bool = False
-) -> np.ndarray:
+def _column(entry: Entry, split: Split, what: str, *, is_wide: bool = False) -> np.ndarray:
     """Join an entry's shards into a value (N,) for each sample, or a row (N, C) if ``is_wide``."""
     samples, arrays = split.samples, _decoded(entry)
     if len(entry.shards) > 1 and len(samples.shards) > 1:
@@ -206,7 +204,7 @@ def _column(
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim > 1 + is_wide or len(array) != samples.rows or not array.size:
         raise FvsvmError(
-            f"{entry} has shape {array.shape}, and there are {samples.rows:,} {noun} in {samples}: "
+            f"{entry} has shape {array.shape}, and there are {samples.rows:,} {split.noun} in {samples}: "
             f"give each one {what}."
         )
     return array
@@ -223,14 +221,14 @@ def _decoded(entry: Entry) -> list[np.ndarray]:
         raise FvsvmError(f"{entry} is not UTF-8 text: save it as UTF-8.") from error
 
 
-def _read_tables(entry: Entry, split: Split, noun: str, several: Any) -> list[Any]:
+def _read_tables(entry: Entry, split: Split, several: Any) -> list[Any]:
     """Return each sample's label from one table or a table a shard, or its targets if several."""
     pairs: Sequence[tuple[Any, Any]] = [(entry.shards[0], split.samples)]
     if len(entry.shards) > 1:
         pairs = pair_shards(entry.shards, split.samples.shards)
     found: list[Any] = []
     for table, samples in pairs:
-        arguments = table.file, samples.rows, f"{noun} in {samples}"
+        arguments = table.file, samples.rows, f"{split.noun} in {samples}"
         if several is True:
             found += read_label_sets(*arguments)
         else:

@@ -57,7 +57,7 @@ class Bags(ArraySource):
             entries = read_entries(root, "bags")
             splits = unpack(split_entries(entries, root, "bags"))
             samples = [each for s in splits for each in map(Sample, s.row_names(), bags_of(s))]
-            manifest = self.labelled(samples, splits, entries, "bags")
+            manifest = self.labelled(samples, splits, entries)
             return replace(manifest, bag_dimension=bags_of(splits[0])[0].shape[1])
         if self.labels or self.classes or self.several_labels is True:
             raise FvsvmError(

@@ -35,11 +35,12 @@ class ImageArrays(ArraySource):
 
     def read(self) -> Manifest:
         entries = read_entries(root := user_path(self.root), "images")
-        splits, samples = split_entries(entries, root, "images"), []
+        splits = split_entries(entries, root, "images")
+        samples: list[Sample] = []
         for split in splits:
             images = _images_of(split)
-            samples += map(Sample, sample_names(split, "images"), images)
-        return self.labelled(samples, splits, entries, "images")
+            samples += map(Sample, sample_names(split), images)
+        return self.labelled(samples, splits, entries)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,8 +26,8 @@ class Vectors(ArraySource):
         for split in splits:
             filled = (each for shard in split.samples.shards for each in shard.arrays if len(each))
             require_single_precision(next(filled), str(split.samples))
-        names = (name for split in splits for name in sample_names(split, "vectors"))
-        manifest = self.labelled([Sample(name, None) for name in names], splits, entries, "vectors")
+        names = (name for split in splits for name in sample_names(split))
+        manifest = self.labelled([Sample(name, None) for name in names], splits, entries)
         return replace(manifest, matrices=matrices)
 
 
@@ -40,7 +40,7 @@ def read_vectors(path: Path, dimension: int) -> VectorArrays:
 def _checked(splits: Sequence[Split], dimension: int | None) -> VectorArrays:
     """Return the splits' matrices, and refuse any that is not finite or has another dimension."""
     arrays, files = [], []
-    for _, entry, _ in splits:
+    for entry in (split.samples for split in splits):
         entry.require_few_rows()
         if not entry.rows:
             raise FvsvmError(f"{entry} has no rows: give a matrix with one for each sample.")
