@@ -204,8 +204,8 @@ def _column(entry: Entry, split: Split, what: str, *, is_wide: bool = False) -> 
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim > 1 + is_wide or len(array) != samples.rows or not array.size:
         raise FvsvmError(
-            f"{entry} has shape {array.shape}, and there are {samples.rows:,} {split.noun} in {samples}: "
-            f"give each one {what}."
+            f"{entry} has shape {array.shape}, and there are {samples.rows:,} {split.noun} in "
+            f"{samples}: give each one {what}."
         )
     return array
 
