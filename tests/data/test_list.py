@@ -117,7 +117,7 @@ def test_an_accent_is_found_however_it_is_coded():
         (CLEAN.replace(",007", ";007", 1), {}, "Line 1 "),
         (CLEAN + "img/a.jpg,cat\n", {}, "one label on line 1 and another on line 5"),
         (lines("{path},0,1,0"), {}, "add a header"),
-        ("path,a,b\n" + lines("{path},0,{label}", "101x"), {}, "Line 5 .* 'x' under b"),
+        ("path,a,b\n" + lines("{path},0,{label}", "101z"), {}, "Line 5 .* 'z' under b"),
         ("path,a,b\n" + lines("{path},1,1"), {"several_labels": False}, "line 2 .* exactly one"),
         ("path,label,split\n" + lines("{path},a,{label}", ["val"] * 3 + ["x"]), {}, "Line 5"),
         (CLEAN, {"parent_column": 2, "hierarchy": "tree"}, "leave one out"),

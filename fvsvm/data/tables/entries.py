@@ -116,8 +116,8 @@ class ColumnSettings(LabelSettings):
             ),
             Role("box", boxes, self.boxes if isinstance(self.boxes, list) else "auto"),
             Role("size", lambda free, taken: size_columns(table, free) if taken["box"] else []),
-            Role("group", lambda *_: [], self.group_column),
-            Role("parent", lambda *_: [], self.parent_column),
+            Role("group", choice=self.group_column),
+            Role("parent", choice=self.parent_column),
             label_role(table, several, self.label_column),
             Role("presence", lambda free, taken: _presence(table, free, taken, several)),
         ]

@@ -45,10 +45,10 @@ def with_header(table: Table, grade: Grade | None, titles: Set[str] = TITLE_WORD
         return next(keys, None)
 
     keys = ((n, key) for n, row in enumerate(head) if (key := key_of(row)) is not None)
-    if first := next(keys, None):
+    if grade and (first := next(keys, None)):
         start, key = first
         below = [row for row in head[start:] if not is_comment(row.cells)]
-        top, line = _header_above(table, head[:start], below, key)
+        top, line = _header_above(table, head[:start], below, key, grade)
         header = _aligned(table, top, below, key)
     else:
         top = next((row for row in head[:_TOP] if _is_header(table, row, titles)), Row(0, []))
@@ -77,27 +77,34 @@ def _is_header(table: Table, row: Row, titles: Set[str]) -> bool:
     return not is_remark and any(table.values(c).count(row.cells[c]) == 1 for c in known)
 
 
-def _header_above(table: Table, above: list[Row], below: list[Row], key: int) -> tuple[Row, int]:
+def _header_above(
+    table: Table, above: list[Row], below: list[Row], key: int, grade: Grade
+) -> tuple[Row, int]:
     """Return the header, and the line where the data starts. A faulty row is no title line."""
     width = max(len(row.cells) for row in below)
     seen = {each for row in below for each in enumerate(row.cells) if each[1]}
-    if table.separator == " ":  # a sentence has more words than the table has columns
-        above = [row for row in above if len(row.cells) - (row.cells[0] == "#") <= width]
-    titled = [row for row in above if row.cells[1:] and any(map(is_known_title, row.cells))]
+
+    def is_titled(cells: list[str]) -> bool:
+        is_sentence = table.separator == " " and len(cells) - (cells[0] == "#") > width
+        is_remark = cells[0][:1] == "#" and any(map(has_digit, cells))
+        return (
+            bool(cells[1:]) and any(map(is_known_title, cells)) and not (is_sentence or is_remark)
+        )
+
+    titled = [row for row in above if is_titled(row.cells)]
     header = max(titled, key=lambda row: (row.cells[0][:1] != "#", row.line), default=Row(0, []))
-    for row in above:
-        if row.line <= header.line or not len(row.cells) > 1 or row.cells[0][:1] == "#":
-            continue
+    for row in (row for row in above if row.line > header.line and row.cells[0][:1] != "#"):
         is_like_data = re.search(r"[\d/]", row.cell(key)) or seen.intersection(enumerate(row.cells))
-        if is_like_data and (titled or (len(row.cells) == width and not _counts_columns(row))):
+        is_wide = len(row.cells) == width > 1 and not _counts_columns(row)
+        has_key = SURE in map(grade, re.split(r"[\s,;|]", " ".join(row.cells)))
+        if has_key or (is_like_data and (titled or is_wide)):
             return header, row.line
         if titled:
-            table.notes.append(
-                f"What stands on {table.place(row.line)} is no data, and is left out"
-            )
-        elif len(row.cells) >= width - 1:
+            table.notes.append(f"What stands on {table.place(row.line)} is left out as no data")
+        elif len(row.cells) >= max(width - 1, 2):
             header = row
-    return header, below[0].line
+    is_sentence = not titled and table.separator == " " and len(header.cells) > width
+    return Row(0, []) if is_sentence else header, below[0].line
 
 
 def _aligned(table: Table, top: Row, below: list[Row], key: int) -> list[str]:

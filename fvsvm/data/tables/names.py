@@ -9,12 +9,13 @@ from fvsvm.data.manifest import Targets
 from fvsvm.data.paths import AnyPath
 from fvsvm.data.tables.labels import SEVERAL, LabelParser, listed_labels
 from fvsvm.data.tables.readers import read_lines, read_table
-from fvsvm.data.tables.roles import Role, assign_roles, label_role
-from fvsvm.data.tables.table import LABEL_WORDS, NUMBER_WORDS, SURE, Table, is_title, words
+from fvsvm.data.tables.roles import Columns, Role, assign_roles, label_role
+from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, NUMBER_WORDS, SURE, Table, is_title, words
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _NAME_WORDS = {"name", "names", "class", "classes", "category", "label", "labels"}
+_ID_WORDS = NUMBER_WORDS | {"label"}
 _CODE = re.compile(r"[a-z]?\d+")  # as a number or a WordNet id is
 
 
@@ -106,48 +107,56 @@ def _with_empty_rows(table: Table, count: int) -> Table:
 
 
 def _by_id(file: AnyPath, labels: set[str]) -> dict[str, str]:
-    """Return names by a column of ids, or {} if there is none. In ``1 red fox`` the id is first."""
+    """Return names by a column of ids, or {} if there is none."""
     by_number = {_number(label): label for label in sorted(labels)}
 
     def label_of(cell: str) -> str:
         return cell if cell in labels else by_number.get(_number(cell), cell)
 
-    table = read_table(file, lambda cell: SURE * (label_of(cell) in labels))
-    is_words = table.separator == " " and len(table.header or ()) != len(table.columns)
+    def grade(cell: str) -> int:
+        return SURE if label_of(cell) in labels else LIKELY * _number(cell).isdecimal()
 
-    def merit(column: int) -> tuple[bool, ...]:
-        title, values = table.title(column), set(map(label_of, table.values(column)))
-        is_id = is_title(title, NUMBER_WORDS | {"label"}, LABEL_WORDS)
-        return labels <= values and len(values) == len(table), is_id, bool(title)
+    def find(free: list[int], _: Columns) -> list[int]:
+        """Return the column of ids. A weight of 1.0 is not the label 1, unless all labels fit."""
+        found = {column: set(map(label_of, table.values(column))) for column in free}
+        covering = [c for c in free if labels <= found[c] and len(found[c]) == len(table)]
+        titled = [c for c in covering or free if is_title(table.title(c), _ID_WORDS, LABEL_WORDS)]
+        ranked = titled or sorted(covering, key=lambda column: not table.title(column))
+        return [column for column in ranked or free if ranked or not table.title(column)][:1]
 
-    ids = max(table.columns[:1] if is_words else table.columns, key=merit, default=0)
-    covers, is_id, is_titled = merit(ids)
-    is_measure = is_titled and not covers and not is_id  # a weight of 1.0 is not the label 1
-    known = labels.intersection(map(str if is_measure else label_of, table.values(ids)))
-    is_typed = table.header or not table.separator
-    if len(table.columns) < 2 or not known or ("0" in labels - known and not is_typed):
-        return {}
-    if is_words:
-        texts = [" ".join(row.cells[1:]).lstrip("-:= ") for row in table.rows()]
+    table = read_table(file, grade)
+    if table.separator == " " and len(table.header or ()) != len(table.columns):
+        pairs = _pairs_of_words(table, labels)
+    elif table.columns[1:] and (ids := assign_roles(table, [Role("id", find)])["id"]):
+        pairs = [*zip(table.values(ids[0]), _names_in(table, ids[0] + 1), strict=True)]
     else:
-        texts = _names_in(table, ids + 1)
+        return {}
+    known = labels.intersection(label_of(number) for number, _ in pairs)
+    if not known or ("0" in labels - known and table.separator and not table.header):
+        return {}  # they are names that start with a number, as 1 euro does
     names: dict[str, str] = {}
-    for line, label, name in zip(table.lines, map(label_of, table.values(ids)), texts, strict=True):
-        if names.setdefault(label, name) != name and label:
-            raise table.error(line, f"gives {label} a second name: remove one")
+    for line, (number, name) in zip(table.lines, pairs, strict=True):
+        if names.setdefault(label_of(number), name) != name and number:
+            raise table.error(line, f"gives {number} a second name: remove one")
     return names
+
+
+def _pairs_of_words(table: Table, labels: set[str]) -> list[tuple[str, str]]:
+    """Return each row's id and name, from ``1 red fox``, or ``abbey 0`` but not ``Grade 0``."""
+    rows = [row.cells for row in table.rows()]
+    pairs = [(cells[-1], " ".join(cells[:-1])) for cells in rows]
+    is_last = labels <= dict(pairs).keys() and len({name for _, name in pairs}) == len(pairs)
+    if is_last and not all(_number(cells[0]).isdecimal() for cells in rows):
+        return pairs
+    return [(cells[0], " ".join(cells[1:]).lstrip("-:= ")) for cells in rows if table.columns[1:]]
 
 
 def _by_place(file: AnyPath, labels: set[str], has_header: bool | None) -> dict[str, str]:
     """Return names by their rows' numbers. With no header of columns, a name may hold commas."""
     table = read_table(file, None, set() if has_header is False else _NAME_WORDS)
     names = _names_in(table, None) if table.title(1) else _as_one_column(table).values(0)
-    if (
-        table.separator
-        and not table.header
-        and has_header is None
-        and labels == set(map(str, range(len(names) - 1)))
-    ):
+    may_have_header = has_header is None and not (table.header or file.suffix.lower() == ".json")
+    if may_have_header and labels == set(map(str, range(len(names) - 1))):
         raise FvsvmError(
             f"{file} has one line more than there are labels, so {names[0]} may be a header or the "
             "name of 0: start the file with a header called name."
@@ -158,24 +167,21 @@ def _by_place(file: AnyPath, labels: set[str], has_header: bool | None) -> dict[
 
 
 def _names_in(table: Table, ids: int | None) -> list[str]:
-    """Return the names of a table whose ids are at this position. Codes are names only if alone."""
+    """Return the names of a table, whose ids are at this position from 1."""
 
-    def find(free: list[int], _: object) -> list[int]:
-        free = [column for column in free if any(table.values(column))]
-        titles = {column: set(words(table.title(column))) for column in free}
-        found = [column for column in free if not titles[column] & NUMBER_WORDS] or free
-        named = [c for c in found if "name" in titles[c] and is_title(table.title(c), _NAME_WORDS)]
-        return (
-            named or [c for c in found if not all(map(_CODE.fullmatch, table.values(c)))] or found
-        )
+    def find(free: list[int], _: Columns) -> list[int]:
+        free = [column for column in free if any(table.values(column))] or free
+        titles = {column: table.title(column) for column in free}
+        found = [c for c in free if NUMBER_WORDS.isdisjoint(words(titles[c]))] or free
+        named = [
+            c for c in found if "name" in words(titles[c]) and is_title(titles[c], _NAME_WORDS)
+        ]
+        spelled = [c for c in found if not all(map(_CODE.fullmatch, table.values(c)))]
+        return named or spelled or found
 
     cure = "give it the title name in a header"
-    roles = [Role("id", lambda *_: [], ids), Role("name", find, titles=_NAME_WORDS, cure=cure)]
-    return [
-        _last_of(name)
-        for c in assign_roles(table, roles)["name"] or [-1]
-        for name in table.values(c)
-    ]
+    roles = [Role("id", choice=ids), Role("name", find, titles=_NAME_WORDS, cure=cure)]
+    return [*map(_last_of, table.values(assign_roles(table, roles)["name"][0]))]
 
 
 def _last_of(cell: str) -> str:

@@ -28,7 +28,7 @@ class Role(NamedTuple):
 
     name: str
     # Return the columns that fit, given the free ones and those that earlier roles have taken.
-    find: Callable[[list[int], Columns], list[int]]
+    find: Callable[[list[int], Columns], list[int]] = lambda *_: []
     choice: Any = "auto"  # or else the user's: titles, positions, or None for no column
     titles: Set[str] = frozenset()  # which decide among several columns that fit
     cure: str | None = None  # if they do not. A role without one takes all the columns that fit
@@ -98,7 +98,7 @@ def require_even(table: Table) -> None:
 def _by_title(table: Table, free: list[int], filled: list[int], several: bool) -> list[int]:
     """Return the columns of labels below a header, or none if that is in doubt."""
     titled = [c for c in filled if table.title(c) and not _is_bookkeeping(table, c)]
-    is_plane = any(words(table.title(column)) == ["x"] for column in free)
+    is_plane = any(words(table.title(column))[-1:] == ["x"] for column in free)
     role = LABEL_WORDS - {"y"} if is_plane else LABEL_WORDS
     named = [column for column in free if is_title(table.title(column), role)]
     beyond = [column for column in filled if column >= len(table.header or ())]
@@ -187,10 +187,11 @@ def _by_place(table: Table, filled: list[int], paths: int, several: bool) -> lis
     rivals = [c for c in filled if not table.follows(c, first) and _may_be_labels(table.values(c))]
     numbers = [column for column in filled if filled[1:] and _are_numbers(table, column)]
     # Numbers may be a size or a box, unless they count from 0 or 1 and no names compete.
+    is_box = len(set(columns[:4]).intersection(numbers)) == 4
     is_odd = first in numbers and (
-        (rivals and not {0, 1} & set(map(float, table.values(first))))
+        (rivals and (is_box or not {0, 1} & set(map(float, table.values(first)))))
         or not set(rivals) <= set(numbers)
-        or [column in numbers for column in columns[1:5]] == [1, 1, 1, 0]
+        or (is_box and not set(columns[:5]) <= set(numbers))
     )
     return [] if is_odd else [first]
 

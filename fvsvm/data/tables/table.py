@@ -100,7 +100,7 @@ class Table:
         return Row(0, self.header or []).cell(column)
 
     def name(self, column: int) -> str:
-        return self.title(column)[:40] or f"column {column + 1}"
+        return " ".join(self.title(column).split())[:40] or f"column {column + 1}"
 
     def column(self, choice: int | str, key: str) -> int:
         """Return the index of the column with this title, or at this position from 1."""
