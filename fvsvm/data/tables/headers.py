@@ -86,10 +86,8 @@ def _header_above(
 
     def is_titled(cells: list[str]) -> bool:
         is_sentence = table.separator == " " and len(cells) - (cells[0] == "#") > width
-        is_remark = cells[0][:1] == "#" and any(map(has_digit, cells))
-        return (
-            bool(cells[1:]) and any(map(is_known_title, cells)) and not (is_sentence or is_remark)
-        )
+        is_remark = is_sentence or (cells[0][:1] == "#" and any(map(has_digit, cells)))
+        return len(cells) > 1 and any(map(is_known_title, cells)) and not is_remark
 
     titled = [row for row in above if is_titled(row.cells)]
     header = max(titled, key=lambda row: (row.cells[0][:1] != "#", row.line), default=Row(0, []))
