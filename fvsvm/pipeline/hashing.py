@@ -31,7 +31,8 @@ _QUIET = 50  # so many tasks need no progress bar
 _SMALL = 1 << 24  # bytes, of a file that is read at once
 # Some file systems keep times to two seconds, so a newer file could change and keep its stamp.
 _SETTLED_SECONDS = 2
-_TABLE = "version-1.table"  # every release's entries are read, so other columns need another name
+# Every release's entries are read, so other columns or other values need another name.
+_TABLE = "version-2.table"
 _NAME, _VALUES = slice(0, 2), slice(2, None)
 _PIECE = 1 << 18  # files that are read between two savings
 # From the numbers of some samples to their values, and to whether each may be kept.

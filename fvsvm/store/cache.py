@@ -19,11 +19,11 @@ from fvsvm.runtime.files import CHECKSUM_BYTES, TEMPORARY_PREFIX, digest, remove
 from fvsvm.runtime.logging import format_bytes, log
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
-_VERSION = 7
+_VERSION = 8
 KINDS = ("checksums", "sketches", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))  # an entry's name, as a glob and as a regular expression
 _RECEIPT = re.compile(rf"({'|'.join(KINDS)})-{_NAME}")
-_CACHE_FILE = re.compile(rf"\d{{10}}-\d{{10}}\.bin|{_NAME}\.index|version-1\.table")
+_CACHE_FILE = re.compile(rf"\d{{10}}-\d{{10}}\.bin|{_NAME}\.index|version-\d+\.table")
 _ZIP_END, _ZIP_END_BYTES = b"PK\5\6", 22  # the last record of a file that torch saves
 # `cache_limit=auto` is a quarter of the disk space that other files leave, up to 100 GB.
 _AUTO_DIVISOR, _AUTO_BYTES = 4, 100e9

@@ -230,8 +230,7 @@ def _from_open_image(
     """Read a caller's PIL image. One that has been moved to a later frame gives that frame."""
     if image.tell():
         return from_pillow(image, max_pixels, exact)
-    file = Path(os.fsdecode(getattr(image, "filename", "") or ""))
-    index, slices = find_frame(image, file if file.is_file() else None, slice_number)
+    index, slices = find_frame(image, slice_number)
     if index:
         image.seek(index)
         frame = image.copy()

@@ -53,7 +53,10 @@ def to_pixels(raster: Raster, normalization: ImageNormalization) -> np.ndarray:
     """Return pixels (H, W, channels): uint8, or float32 with black at 0 and white at 1."""
     if raster.slices > 1 and normalization.strict and not normalization.slice:
         raise FvsvmError(f"It is a stack of {raster.slices} slices or frames: {PICK_A_SLICE}.")
-    raster = _pick_bands(raster, normalization) if normalization.bands else _grey_or_rgb(raster)
+    if normalization.bands:
+        raster = _pick_bands(raster, normalization)
+    else:
+        raster = _grey_or_rgb(raster, normalization.strict)
     if raster.values.dtype == np.uint8 and normalization.nodata is not None and not raster.alpha:
         raster = raster._replace(values=_fill_missing(raster.values, normalization.nodata))
     values = raster.values[..., : raster.bands]
@@ -219,8 +222,11 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _grey_or_rgb(raster: Raster) -> Raster:
-    """Keep a raster's grey or RGB channels, with any alpha, and refuse one that has neither."""
+def _grey_or_rgb(raster: Raster, strict: bool) -> Raster:
+    """Keep a raster's grey or RGB channels, with any alpha, and refuse one that has neither.
+
+    Unless ``strict``, the first of several plain bands may stand for the grey picture.
+    """
     values = raster.values
     if raster.is_array and raster.bands == 4:  # no file says what the fourth is
         if values[..., 3].max() == opaque_value(values[..., 3]):
@@ -229,7 +235,7 @@ def _grey_or_rgb(raster: Raster) -> Raster:
             "Its fourth channel is nowhere opaque, so it is no alpha, and the model takes grey or "
             "RGB: use three channels, or a PIL image if it is RGBA."
         )
-    if not raster.colors:
+    if not raster.colors or (strict and raster.colors == 1 < raster.bands):
         raise FvsvmError(
             f"It has {raster.bands} bands, and the model takes grey or RGB: use one or three, or "
             "train on images like it."

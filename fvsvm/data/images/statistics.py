@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ImageChops, ImageOps
 
 from fvsvm.data.images.boxes import Crop
-from fvsvm.data.images.decoding import is_8_bit, open_with_pillow
+from fvsvm.data.images.decoding import open_if_unusual
 from fvsvm.data.images.loading import (
     ImageLike,
     LazyImage,
@@ -106,7 +106,7 @@ def fit_normalization(
         )
     (count, channels, colors), _ = Counter(each[:3] for each in found).most_common(1)[0]
     is_rgba = (count, colors) == (4, 0) and any(each.colors for each in found)  # among RGB arrays
-    if not bands and count != colors and not is_rgba and (any_bands or not colors):
+    if not bands and count != colors and not is_rgba and (any_bands or colors != 3):
         bands = range(1, count + 1)
     if max(bands, default=0) > channels:
         raise FvsvmError(
@@ -205,22 +205,19 @@ def _beyond_rgb(image: ImageLike) -> str:
         has_alpha, plain = True, to_pillow(read_pixels(contents[..., :3], MAX_PIXELS))
     else:
         file = contents if isinstance(contents, Path) else io.BytesIO(contents)  # type: ignore[arg-type]
-        if (
-            opened := open_with_pillow(file)
-        ) is None:  # so Pillow raises, and gives no wrong pixels
+        if (opened := open_if_unusual(file)) is None:
             return ""
         with opened:
             has_alpha = opened.has_transparency_data
-            if not has_alpha and is_8_bit(opened):
-                return ""
             # By way of RGBA, or Pillow would warn of a palette's transparency.
             plain = ImageOps.exif_transpose(opened).convert("RGBA").convert("RGB")
-    own = to_pillow(read_pixels(image, MAX_PIXELS, ImageNormalization(slice=1, strict=True)))
-    if own.size == plain.size:
+    pixels = read_pixels(image, MAX_PIXELS, ImageNormalization(slice=1, strict=True))
+    if (own := to_pillow(pixels)).size == plain.size:
         differences = np.asarray(ImageChops.difference(own, plain))
         if (differences > _ROUNDING).mean() <= _STRAY_PIXELS:
             return ""
-    return "transparency" if has_alpha else "more than 8 bits"
+    other = "a rare form of TIFF" if pixels.dtype == np.uint8 else "more than 8 bits"
+    return "transparency" if has_alpha else other
 
 
 def _summarize(raster: Raster, nodata: float | None) -> _RasterSummary:
