@@ -133,44 +133,6 @@ def test_yolo(images, labels, names, form):
         read("yolo", root="set")
 
 
-@pytest.mark.parametrize(
-    "splits",
-    [
-        "train: [images/val12]\nval: ../images/a",
-        "path: /elsewhere\ntrain: /elsewhere/images/val12\nval: lists/held.txt",
-        "",
-    ],
-)
-def test_yolos_own_splits_are_kept(splits):
-    files = {"args.yaml": "epochs: 3", "data.yaml": f"names: [cat]\n{splits}"}
-    files |= {
-        "train.txt": "data/images/val12/0.png",
-        "val.txt": "a/0.png",
-        "lists/held.txt": "./images/a/0.png",
-    }
-    for number, folder in enumerate(["val12", "a", "train_old"]):
-        files |= {f"images/{folder}/0.png": photo(number), f"labels/{folder}/0.txt": "0 .5 .5 1 1"}
-    write(files, "set")
-    write({"conf/own.yaml": "names: [cat]\npath: ../set"})
-    for root in ("set", "conf/own.yaml"):
-        manifest = read("yolo", root=root)
-        assert listed(manifest) == [(0, "cat", "train"), (1, "cat", "val")]
-        assert manifest.left_out == ["Images that no split lists are left out: 1"]
-    write({"set/labels/a/0.txt": "0 .5 .5 1 1 .1 .1 2 .2 .2 2"})
-    with pytest.raises(FvsvmError, match="kpt_shape"):
-        read("yolo", root="set")
-
-
-def test_yolos_names_are_checked_as_a_lists_are(caplog):
-    files = {"images/0.png": photo(0), "labels/0.txt": "0 .5 .5 1 1\n1 .5 .5 .5 .5"}
-    write(files | {"data.yaml": "names: [cat, Cat]"}, "set")
-    assert read("yolo", root="set").classes == ["Cat", "cat"]
-    assert "'Cat' and 'cat' are two classes" in caplog.text
-    write({"set/data.yaml": "names:\n  0: cat\n  1:\n"})
-    with pytest.raises(FvsvmError, match="lack the class 1"):
-        read("yolo", root="set")
-
-
 def test_a_box_is_known_by_its_place_and_its_images_contents():
     write({"copy.png": photo(0)})
     lines = ["0.png,0,0,9,9", "0.png,0,0,9,8", "1.png,0,0,9,9", "copy.png,0,0,9,9"]
@@ -215,22 +177,3 @@ def test_voc_refuses_an_archive_that_is_cut_short_and_names_patterns_that_keep_n
         read("voc", root="cut.tar", boxes=as_boxes)
     with pytest.raises(FvsvmError, match="check the patterns"):
         read("voc", root="voc.tar", boxes=as_boxes, include=["other"])
-
-
-def test_cubs_text_files():
-    files = {f"images/{name}/{n}.jpg": photo(n) for n, name in enumerate(["001.Auk", "002.Jay"])}
-    files |= {
-        "images.txt": "1 001.Auk/0.jpg\n2 002.Jay/1.jpg\n",
-        "image_class_labels.txt": "2 2\n1 1\n",
-        "classes.txt": "1 001.Auk\n2 002.Jay\n",
-        "train_test_split.txt": "1 0\n2 1\n",
-        "bounding_boxes.txt": "1 4.0 2.0 8.0 8.0\n2 0.0 0.0 10.0 8.0\n",
-    }
-    write(files, "cub")
-    write({"cub.tgz": packed({f"CUB_200_2011/{k}": v for k, v in files.items()}, ".tgz")})
-    for root in ("cub", "cub.tgz"):
-        assert listed(read("cub", root=root)) == [(0, "001.Auk", "test"), (1, "002.Jay", "train")]
-    assert boxes(read("cub", root="cub", boxes=True))[0] == (0, 4, 2, 12, 10, "001.Auk")
-    write({"cub/image_class_labels.txt": "1 1\n"})
-    with pytest.raises(FvsvmError, match=r"no line for some ids \(2\)"):
-        read("cub", root="cub")

@@ -103,3 +103,9 @@ def test_faults_are_named():
     refused("1 of 2 annotations")
     remove("ImageSets/Main/*")
     refused("lists no labelled photos")
+
+
+def test_two_marks_for_one_photo_are_refused():
+    (SETS / "cat_val.txt").write_text("03 1\n03 1\n03 -1\n")
+    with pytest.raises(FvsvmError, match=r"Line 3 of .*cat_val\.txt"):
+        read()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.data.paths import existing_folder
 from fvsvm.data.sources.base import Source, register
-from fvsvm.data.sources.torchvision_sets import SETS
+from fvsvm.data.sources.torchvision_sets import IMAGENETTE_SIZES, SETS
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
 
@@ -59,12 +60,13 @@ class Torchvision(Source):
             require(key in SETS[name].options, f"data.options.{key}", value, wanted)
 
     def read(self) -> Manifest:
-        name, root = str(self.dataset), user_path(self.root)
+        name = str(self.dataset)
+        root, options = self._locate()
         if not self.download:
             existing_folder(self.root, f"the folder that holds {name}, or add data.download=true")
         samples, labels, splits = [], [], []
         for split, arguments in SETS[name].splits.items():
-            dataset = self._open(root, arguments)
+            dataset = self._open(root, arguments | options)
             classes = _class_names(dataset)
             found = [
                 (_sample(image, root, f"{name}/{split or 'all'}/{number}"), target)
@@ -83,13 +85,28 @@ class Torchvision(Source):
         manifest = Manifest.of_single_labels(samples, labels, self.published_splits(splits))
         return dataclasses.replace(manifest, names_imply_labels=False)
 
+    def location(self) -> None:
+        """Return None, since another source would read such a set without its labels or splits."""
+
+    def _locate(self) -> tuple[Path, dict[str, Any]]:
+        """Return torchvision's root and options, also if ``root`` is the set's own folder."""
+        root, folder = user_path(self.root), Path(SETS[str(self.dataset)].folder)
+        options, full = self.options, Path(os.path.normpath(root.absolute()))
+        size = IMAGENETTE_SIZES.get(full.name)
+        if self.dataset == "Imagenette" and size and (root / "train").is_dir():
+            return full.parent, {"size": size} | options
+        for depth, above in enumerate(full.parents[: len(folder.parts)], 1):
+            is_inside = full.parts[-depth:] == folder.parts[:depth] and (above / folder).is_dir()
+            if is_inside and not (root / folder).exists() and any((above / folder).iterdir()):
+                return above, options
+        return root, options
+
     def _open(self, root: Path, arguments: dict[str, Any]) -> Any:
         import torchvision
 
         kind = getattr(torchvision.datasets, str(self.dataset))
         takes = inspect.signature(kind).parameters
         can_download = "download" in takes or "kwargs" in takes
-        arguments = arguments | self.options
         if can_download:  # always stated, since one set downloads by default
             arguments["download"] = self.download
         if "loader" in takes:
@@ -98,7 +115,8 @@ class Torchvision(Source):
             return kind(str(root), **arguments)
         except Exception as error:  # each set fails in its own way
             cause = " ".join(str(error).split()).partition(" You can ")[0].rstrip(".")[:300]
-            cure = "check data.root"
+            cure, folder = "check data.root", SETS[str(self.dataset)].folder
+            cure += f", which must hold {folder}" if folder and not self.options else ""
             if can_download and self.download:
                 cure = "check the network, or put the set's files there yourself"
             elif can_download:
@@ -114,9 +132,7 @@ def _class_names(dataset: Any) -> list[str]:
     """Return a set's class names in order of their numbers, or [] if they are not distinct."""
     given = getattr(dataset, "classes", None) or getattr(dataset, "categories", [])
     if len(numbers := getattr(dataset, "class_to_idx", {})) == len(given):
-        given = sorted(
-            numbers, key=lambda name: numbers[name]
-        )  # Places365 sorts `classes` by name instead
+        given = sorted(numbers, key=numbers.__getitem__)  # Places365 sorts `classes` by name
     names = [str(name[0] if isinstance(name, tuple) else name) for name in given]  # of synonyms
     return names if len(set(names)) == len(names) else []
 

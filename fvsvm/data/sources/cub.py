@@ -37,13 +37,18 @@ class Cub(Source):
     def read(self) -> Manifest:
         given = existing_folder(self.root, "the folder that holds images.txt")
         root = skip_wrapper_folders(given, lambda folder: is_file(folder / LABELS))
+        if root.name == "images" and not is_file(root / LABELS) and is_file(root.parent / LABELS):
+            root = root.parent
         paths = _by_id(root / "images.txt")
         ids = [each for each in paths if self.path_filter.keeps(paths[each])]
         self.path_filter.require_some(len(ids))
         folder, names = root / "images", [paths[each] for each in ids]
         require_present(folder, names, "fetch the whole set again")
         samples = [Sample(name, folder / name) for name in names]
-        labels = _values(root / "classes.txt", _values(root / LABELS, ids))
+        numbers = _values(root / LABELS, ids)
+        labels = _values(root / "classes.txt", numbers)
+        if len(set(labels)) < len(set(numbers)):
+            raise FvsvmError(f"{root / 'classes.txt'} gives two classes one name: tell them apart.")
         splits = [UNASSIGNED] * len(ids)
         if is_file(file := root / "train_test_split.txt"):
             if odd := set(flags := _values(file, ids)) - _SPLITS.keys():

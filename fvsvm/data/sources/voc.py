@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -20,122 +19,93 @@ from fvsvm.data.paths import (
     require_present,
     sorted_glob,
 )
-from fvsvm.data.sources.base import Source, register
+from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import list_photos
+from fvsvm.data.sources.label_files import LabelFiles, lost_labels
 from fvsvm.data.tables.table import read_lines
-from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _SETS = "ImageSets/Main"
+_UNPACK = "unpack all of the set's archives there"
 _SIDES = "xmin", "ymin", "xmax", "ymax"
 _TARGETS = {"1": 1, "-1": 0, "0": -1}  # VOC writes 0 where every object of the class is difficult
 
 
-class _Photo(NamedTuple):
-    sample: Sample
-    annotation: AnyPath
-    targets: Targets
-    split: str
-
-
 @register("voc")
 @dataclass
-class Voc(Source):
+class Voc(LabelFiles):
     """Photos with VOC's lists or XML files. With ``boxes``, each object is a sample."""
 
-    finds_photos = True
-    root: str = ""
     year: int | None = None
     boxes: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the path of VOCdevkit")
 
     def read(self) -> Manifest:
         given = existing_folder(self.root, "the path of VOCdevkit")
         below = [given, *sorted_glob(given, "VOC*"), *sorted_glob(given, "VOCdevkit/VOC*")]
-        years = [folder for folder in below if (folder / _SETS).is_dir()]
-        self._lost: list[tuple[str, str]] = []
-        if years:
-            photos, notes = _listed(self._year(given, years)), archive_notes(given)
-        else:
-            photos, notes = self._unlisted(given)
-        samples, files, targets, splits = map(list, zip(*photos, strict=True))
-        splits = self.published_splits(splits)
-        if self.boxes:
-            objects = [
-                (sample, box, label, split)
-                for sample, file, split in zip(samples, files, splits, strict=True)
-                for label, box in _read_boxes(file)
-            ]
-            manifest = manifest_of_boxes(objects, given)
-        else:
-            manifest = Manifest.of_targets(samples, targets, splits, multilabel=True)
-        return replace(manifest, left_out=notes, lost=self._lost)
-
-    def _year(self, root: AnyPath, found: list[AnyPath]) -> AnyPath:
-        chosen = [each for each in found if str(self.year or "") in each.absolute().name]
+        if not (years := [folder for folder in below if (folder / _SETS).is_dir()]):
+            return self._unlisted(given)
+        chosen = [each for each in years if str(self.year or "") in each.absolute().name]
         if len(chosen) != 1:
-            names = first_few([folder.absolute().name for folder in found])
-            raise FvsvmError(f"{root} holds {names}: choose one with data.year, or data.root.")
-        return chosen[0]
+            names = first_few([folder.absolute().name for folder in years])
+            raise FvsvmError(f"{given} holds {names}: choose one with data.year, or data.root.")
+        return replace(self._listed(chosen[0]), left_out=archive_notes(given))
 
-    def _unlisted(self, root: AnyPath) -> tuple[list[_Photo], list[str]]:
-        """Return the photos that have an XML file, and notes on what is left out.
+    def _listed(self, root: AnyPath) -> Manifest:
+        """Return the photos that the lists in ``ImageSets/Main`` name."""
+        sets = {split: _read_set(root, split) for split in SPLITS}
+        if not sets["train"]:
+            both = _read_set(root, "trainval")
+            sets["train"] = {stem: own for stem, own in both.items() if stem not in sets["val"]}
+        if not (rows := [(*each, split) for split in SPLITS for each in sets[split].items()]):
+            raise FvsvmError(
+                f"{root / _SETS} lists no labelled photos: unpack the set's archives there, with "
+                "lists such as cat_train.txt, or with train.txt and the Annotations folder."
+            )
+        stems, targets, splits = map(list, zip(*rows, strict=True))
+        names = [f"JPEGImages/{stem}.jpg" for stem in stems]
+        require_present(root, names, _UNPACK)
+        self.label_files = {f"JPEGImages/{n}.jpg": root / f"Annotations/{n}.xml" for n in stems}
+        return self._manifest([Sample(name, root / name) for name in names], targets, splits)
 
-        Labelling tools export no lists, but put that file beside the photo or in a folder nearby.
-        """
-        files, photos = list_photos(root), []
+    def _unlisted(self, root: AnyPath) -> Manifest:
+        """Return the photos that have an XML file beside them or nearby, as tools export them."""
+        files = list_photos(root)
         names = [name for name in map("/".join, files.found) if self.path_filter.keeps(name)]
         self.path_filter.require_some(len(names))
-        for sample in files.samples(names):
-            own = PurePosixPath(sample.name).with_suffix(".xml")
-            apart = (own.parent.parent / each / own.name for each in ("annotations", "Annotations"))
-            if file := next(filter(is_file, (root / each for each in (own, *apart))), None):
-                split = split_in(str(own.parent)) or UNASSIGNED
-                photos.append(_Photo(sample, file, _read_annotation(file), split))
-        if not photos:
+        self.label_files = {name: file for name in names if (file := _annotation_of(root, name))}
+        if not self.label_files:
             raise FvsvmError(
                 f"{root} holds no {_SETS}, and no photo with an XML file: set data.root to "
                 "VOCdevkit, or to a year in it."
             )
-        if bare := len(names) - len(photos):
+        if bare := len(names) - len(self.label_files):
             files.left_out.append(f"Photos with no XML file are left out: {bare:,}")
-        stems = {PurePosixPath(parts[-1]).stem for parts in files.found}
-        for name in map("/".join, files.others):
-            is_alone = name.endswith(".xml") and PurePosixPath(name).stem not in stems
-            if is_alone and split_in(name.rpartition("/")[0]) in (None, "train"):
-                with suppress(FvsvmError):  # it may be no annotation
-                    targets = _read_annotation(root / name)
-                    self._lost += [(name, label) for label in targets if targets[label] == 1]
-        return photos, files.left_out
+        targets = [*map(_read_targets, self.label_files.values())]
+        splits = [split_in(name.rpartition("/")[0]) or UNASSIGNED for name in self.label_files]
+        manifest = self._manifest(files.samples([*self.label_files]), targets, splits)
+        return replace(
+            manifest, left_out=files.left_out, lost=[*lost_labels(files, ".xml", _plain)]
+        )
+
+    def _manifest(
+        self, photos: list[Sample], targets: list[Targets], splits: list[str]
+    ) -> Manifest:
+        splits = self.published_splits(splits)
+        if not self.boxes:
+            return Manifest.of_targets(photos, targets, splits, multilabel=True)
+        objects = [
+            (photo, box, label, split)
+            for photo, split in zip(photos, splits, strict=True)
+            for label, box in _read_boxes(self.label_files[photo.name])
+        ]
+        return manifest_of_boxes(objects, self.root)
 
 
-def _listed(root: AnyPath) -> list[_Photo]:
-    """Return the photos that the lists in ``ImageSets/Main`` name."""
-    sets = {split: _read_set(root, split) for split in SPLITS}
-    if not sets["train"]:
-        both = _read_set(root, "trainval")
-        sets["train"] = {name: targets for name, targets in both.items() if name not in sets["val"]}
-    photos = [
-        _Photo(
-            Sample(f"JPEGImages/{n}.jpg", root / f"JPEGImages/{n}.jpg"),
-            root / f"Annotations/{n}.xml",
-            targets,
-            split,
-        )
-        for split in SPLITS
-        for n, targets in sets[split].items()
-    ]
-    if not photos:
-        raise FvsvmError(
-            f"{root / _SETS} lists no labelled photos: unpack the set's archives there, with "
-            "lists such as cat_train.txt, or with train.txt and the Annotations folder."
-        )
-    names = [each.sample.name for each in photos]
-    require_present(root, names, "unpack all of the set's archives there")
-    return photos
+def _annotation_of(root: AnyPath, photo: str) -> AnyPath | None:
+    own = PurePosixPath(photo).with_suffix(".xml")
+    apart = (own.parent.parent / each / own.name for each in ("annotations", "Annotations"))
+    return next(filter(is_file, (root / each for each in (own, *apart))), None)
 
 
 def _read_set(root: AnyPath, name: str) -> dict[str, Targets]:
@@ -146,12 +116,15 @@ def _read_set(root: AnyPath, name: str) -> dict[str, Targets]:
         for number, line in enumerate(read_lines(file), 1):
             if not (cells := line.split()):
                 continue
-            if len(cells) != 2 or cells[1] not in _TARGETS:
+            target = _TARGETS.get(" ".join(cells[1:]))
+            if (
+                target is None
+                or images.setdefault(cells[0], {}).setdefault(label, target) != target
+            ):
                 raise FvsvmError(
                     f"Line {number} of {file} is {line.strip()[:60]!r}: "
-                    "write an image's name, and then 1, -1 or 0 for difficult."
+                    "write each image's name once, and then 1, -1 or 0 for difficult."
                 )
-            images.setdefault(cells[0], {})[label] = _TARGETS[cells[1]]
     if not _has_labels(images) and (file := root / _SETS / f"{name}.txt").is_file():
         images = _annotated(root, [line.strip() for line in read_lines(file) if line.strip()], name)
     if images and not _has_labels(images):
@@ -172,12 +145,17 @@ def _annotated(root: AnyPath, names: list[str], set_name: str) -> dict[str, Targ
     if missing:
         raise FvsvmError(
             f"{len(missing):,} of {len(files):,} annotations are missing from {root} "
-            f"({first_few(missing)}): unpack all of the set's archives there."
+            f"({first_few(missing)}): {_UNPACK}."
         )
-    return {name: _read_annotation(file) for name, file in files.items()}
+    return {name: _read_targets(file) for name, file in files.items()}
 
 
-def _read_annotation(file: AnyPath) -> Targets:
+def _plain(file: AnyPath) -> list[str]:
+    """Return the classes of which a photo has an object that is not difficult."""
+    return [label for label, target in _read_targets(file).items() if target == 1]
+
+
+def _read_targets(file: AnyPath) -> Targets:
     targets: Targets = {}
     for label, is_difficult, _ in _objects(_parsed(file), file):
         targets[label] = max(targets.get(label, -1), -1 if is_difficult else 1)

@@ -1,26 +1,24 @@
 """``data=yolo``: a text file of boxes for each image, and a list of the classes' names."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
-import yaml
-
-from fvsvm.data.config import SPLITS, UNASSIGNED
+from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.boxes import RELATIVE_LIMIT, Box, manifest_of_boxes
 from fvsvm.data.manifest import Manifest, split_in
 from fvsvm.data.paths import AnyPath, is_file, locate, skip_wrapper_folders, sorted_glob
-from fvsvm.data.sources.base import Source, register
-from fvsvm.data.sources.folder import FileListing, list_photos
+from fvsvm.data.sources.base import register
+from fvsvm.data.sources.label_files import LabelFiles, lost_labels
+from fvsvm.data.sources.yolo_config import YoloConfig
 from fvsvm.data.tables.labels import read_class_names
 from fvsvm.data.tables.table import read_lines
-from fvsvm.runtime.errors import FvsvmError, first_line, require
+from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _NAME_FILES = ("classes.txt", "labels/classes.txt", "*.names", "*.labels", "*/*.labels")
+_IMAGES = re.compile("^(.*/|)images/")
 _FORM = (
     "write a class's number, then its box's centre, width and height from 0 to 1. Key points need "
     "kpt_shape in the YAML file"
@@ -29,127 +27,79 @@ _FORM = (
 
 @register("yolo")
 @dataclass
-class Yolo(Source):
+class Yolo(LabelFiles):
     """A detection set in YOLO's layout, of which each box is a sample."""
 
-    finds_photos = True
-    root: str = ""
     classes: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the set's folder, or its data.yaml")
 
     def read(self) -> Manifest:
         if not (given := locate(self.root)).exists():
             raise FvsvmError(f"{given} does not exist: set data.root to the set's folder.")
-        root = given.parent if given.is_file() else skip_wrapper_folders(given, _is_top)
-        found = map(_read_yaml, [given] if given.is_file() else sorted_glob(root, "*.y*ml"))
-        config = next((each for each in found if {"names", "train"} & each.keys()), {})
-        if given.is_file() and (elsewhere := root / str(config.get("path", "."))).is_dir():
-            root = elsewhere
-        files = list_photos(root)
-        splits = _splits(root, config, [*map("/".join, files.found)])
-        names = [name for name in splits if self.path_filter.keeps(name)]
+        config = YoloConfig(given if given.is_file() else skip_wrapper_folders(given, _is_top))
+        files, has_keypoints = config.files, "kpt_shape" in config.keys
+        splits, unlisted = _splits(config)
+        names = sorted(filter(self.path_filter.keeps, splits), key=lambda name: name.split("/"))
         self.path_filter.require_some(len(names))
-        rows, bare = [], 0
-        for image in files.samples(names):
-            boxes = list(_read_boxes(_labels_file(root, image.name), "kpt_shape" in config))
-            rows += [(image, box, label, splits[image.name]) for label, box in boxes]
-            bare += not boxes
-        lost = list(_without_images(files, "kpt_shape" in config))
-        titles = self._names(root, config, {row[2] for row in rows} | {label for _, label in lost})
-        manifest = manifest_of_boxes([(i, b, titles[k], s) for i, b, k, s in rows], root)
-        counts = {"with no boxes": bare, "that no split lists": len(files.found) - len(splits)}
-        notes = [
-            f"Images {kind} are left out: {count:,}" for kind, count in counts.items() if count
+        self.label_files = {name: _label_file(config, name) for name in names}
+        rows = [
+            (image, box, number, splits[image.name])
+            for image in files.samples(names)
+            for number, box in _read_boxes(self.label_files[image.name], has_keypoints)
         ]
-        lost = [(name, titles[label]) for name, label in lost]
+        lost = [*lost_labels(files, ".txt", lambda file: dict(_read_boxes(file, has_keypoints)))]
+        titles = self._names(config, {row[2] for row in rows} | {number for _, number in lost})
+        manifest = manifest_of_boxes([(i, b, titles[k], s) for i, b, k, s in rows], files.root)
+        bare = len(names) - len({row[0].name for row in rows})
+        counts = {"with no boxes": bare, "that no split lists": unlisted}
+        notes = [f"Images {kind} are left out: {n:,}" for kind, n in counts.items() if n]
+        lost = [(name, titles[number]) for name, number in lost]
         return replace(manifest, left_out=[*files.left_out, *notes], lost=lost)
 
-    def _names(self, root: AnyPath, config: dict[str, Any], labels: set[str]) -> dict[str, str]:
-        file = next((each for pattern in _NAME_FILES for each in sorted_glob(root, pattern)), None)
-        given = config.get("names")
-        if self.classes or (file and not isinstance(given, list | dict)):
-            return read_class_names(locate(self.classes or str(file)), labels, has_header=False)
-        if not isinstance(given, list | dict):
-            return {label: label for label in labels}
-        names = {str(k): v for k, v in (given.items() if type(given) is dict else enumerate(given))}
-        if unknown := sorted(label for label in labels if not names.get(label)):
-            raise FvsvmError(
-                f"The names in {root}'s YAML file lack the class {unknown[0]}: add it."
-            )
-        if len({str(names[label]) for label in labels}) < len(labels):
-            raise FvsvmError(f"{root}'s YAML file gives two classes one name: tell them apart.")
-        return {label: str(names[label]) for label in labels}
+    def _names(self, config: YoloConfig, numbers: set[str]) -> dict[str, str]:
+        """Return the name of each class number, which is that number if no file names it."""
+        given, root = config.keys.get("names"), config.files.root
+        if self.classes or not isinstance(given, list | dict):
+            files = [each for pattern in _NAME_FILES for each in sorted_glob(root, pattern)]
+            if file := locate(self.classes) if self.classes else next(iter(files), None):
+                return read_class_names(file, numbers, has_header=False)
+            return {number: number for number in numbers}
+        names = given if isinstance(given, dict) else {str(k): v for k, v in enumerate(given)}
+        if unknown := [k for k in numbers if not (names.get(k) and isinstance(names[k], str))]:
+            raise FvsvmError(f"The names in {config.file} lack the class {min(unknown)}: add it.")
+        if (count := str(config.keys.get("nc", len(names)))).partition(".")[0] != str(len(names)):
+            raise FvsvmError(f"{config.file} has {len(names)} names, and nc is {count}: mend one.")
+        if len({names[number] for number in numbers}) < len(numbers):
+            raise FvsvmError(f"{config.file} gives two classes one name: tell them apart.")
+        return names
 
 
 def _is_top(folder: AnyPath) -> bool:
-    return any(sorted_glob(folder, pattern) for pattern in ("*.yaml", "images", *_NAME_FILES[:3]))
+    return any(sorted_glob(folder, pattern) for pattern in ("*.y*ml", "images", *_NAME_FILES[:3]))
 
 
-def _read_yaml(file: AnyPath) -> dict[str, Any]:
-    """Read a YAML file with all values as text, since a class may be called no or 007."""
-    try:
-        config = yaml.load("\n".join(read_lines(file)), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise FvsvmError(f"{file} is not valid YAML ({first_line(error)}): mend it.") from error
-    return config if isinstance(config, dict) else {}
+def _splits(config: YoloConfig) -> tuple[dict[str, str], int]:
+    """Return each image's split, and the number of images that are in none.
+
+    Where nothing lists the training images, the folders' names give the splits.
+    """
+    splits = config.splits()
+    rest = [name for name in map("/".join, config.files.found) if name not in splits]
+    if config.missing and any(is_file(_label_file(config, name)) for name in rest):
+        raise config.missing_error()  # since those may be the images that it means
+    if config.missing:
+        log.warning(f"Paths that lead to no image: {len(config.missing):,}, as {config.missing[0]}")
+    if "train" in splits.values():
+        return splits, len(rest)
+    return splits | {name: split_in(name.rpartition("/")[0]) or UNASSIGNED for name in rest}, 0
 
 
-def _splits(root: AnyPath, config: dict[str, Any], names: list[str]) -> dict[str, str]:
-    """Return each image's split: by the YAML file, by lists such as train.txt, or by its folder."""
-    found: dict[str, str] = {}
-    for split in SPLITS:  # the first counts, since some sets give one list for train and val
-        given = config.get(split) or f"{split}.txt"
-        for entry in map(str, given if isinstance(given, list) else [given]):
-            if not (own := _images_of(root, entry, names)) and config.get(split):
-                log.warning(
-                    f"The YAML file gives {entry} for {split}, and {root} has no images there"
-                )
-            found = dict.fromkeys(own, split) | found
-    if "train" in found.values():
-        return {name: found[name] for name in names if name in found}
-    by_folder = {name: split_in(name.rpartition("/")[0]) or UNASSIGNED for name in names}
-    return by_folder | found
-
-
-def _images_of(root: AnyPath, entry: str, names: list[str]) -> list[str]:
-    """Return those of the ``names`` that lie in the folder ``entry``, or that this file lists."""
-    if (place := next((end for end in _ends(entry) if (root / end).exists()), None)) is None:
-        return []
-    if not is_file(root / place):
-        return [name for name in names if name.startswith(f"{place}/")]
-    by_end = defaultdict(list)
-    for name in names:
-        for end in _ends(name):
-            by_end[end].append(name)
-    lines = map(_ends, read_lines(root / place))
-    fitting = (next(filter(None, map(by_end.get, ends)), []) for ends in lines)
-    return [each[0] for each in fitting if len(each) == 1]
-
-
-def _ends(path: str) -> list[str]:
-    """Return a path's endings, the longest first, since its start may lie on another machine."""
-    parts = [part for part in re.split(r"[/\\]", path.strip()) if part not in ("", ".", "..")]
-    return ["/".join(parts[start:]) for start in range(len(parts))]
-
-
-def _without_images(files: FileListing, has_keypoints: bool) -> Iterator[tuple[str, str]]:
-    """Yield the name and each class of the training label files whose images are missing."""
-    stems = {parts[-1].rpartition(".")[0] or parts[-1] for parts in files.found}
-    for *folders, own in files.others:
-        is_alone = own.endswith(".txt") and own.removesuffix(".txt") not in stems
-        if is_alone and split_in("/".join(folders)) in (None, "train"):
-            name = "/".join((*folders, own))
-            with suppress(FvsvmError):  # it may be a list, or notes
-                yield from [(name, k) for k, _ in _read_boxes(files.root / name, has_keypoints)]
-
-
-def _labels_file(root: AnyPath, image: str) -> AnyPath:
-    """Return an image's file of boxes: under labels/ in place of images/, or else beside it."""
-    beside = f"{image.rpartition('.')[0] or image}.txt"
-    apart = root / re.sub(r"^(.*/|)images/", r"\1labels/", beside)
+def _label_file(config: YoloConfig, image: str) -> AnyPath:
+    """Return an image's file of boxes: with labels/ for the last images/, or else beside it."""
+    root, beside = config.files.root, re.sub(r"(\.[^./]*)?$", ".txt", image, count=1)
+    if is_file(apart := root / _IMAGES.sub(r"\1labels/", beside)):
+        return apart
+    if config.file and isinstance(root, Path):  # images/ may be above the root, or behind a link
+        apart = Path(_IMAGES.sub(r"\1labels/", (root / beside).resolve().as_posix()))
     return apart if is_file(apart) else root / beside
 
 
@@ -164,11 +114,8 @@ def _read_boxes(file: AnyPath, has_keypoints: bool) -> Iterator[tuple[str, Box]]
             if len(values) > 5 and not has_keypoints:
                 x, y = zip(*zip(values[::2], values[1::2], strict=True), strict=True)
                 box = Box.of([min(x), min(y), max(x), max(y)], relative=True)
-            if (
-                label % 1
-                or label < 0
-                or max(values[:4] if has_keypoints else values) > RELATIVE_LIMIT
-            ):
+            highest = max(values[:4] if has_keypoints else values)
+            if label % 1 or label < 0 or highest > RELATIVE_LIMIT:
                 raise ValueError("out of range")
         except ValueError as error:
             raise FvsvmError(f"Line {number} of {file} is {line[:60]!r}: {_FORM}.") from error
