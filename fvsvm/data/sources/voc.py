@@ -22,7 +22,7 @@ from fvsvm.data.paths import (
 from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import list_photos
 from fvsvm.data.sources.label_files import LabelFiles, lost_labels
-from fvsvm.data.tables.table import read_lines
+from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 

@@ -12,8 +12,8 @@ from fvsvm.data.paths import AnyPath, is_file, locate, skip_wrapper_folders, sor
 from fvsvm.data.sources.base import register
 from fvsvm.data.sources.label_files import LabelFiles, lost_labels
 from fvsvm.data.sources.yolo_config import YoloConfig
-from fvsvm.data.tables.labels import read_class_names
-from fvsvm.data.tables.table import read_lines
+from fvsvm.data.tables.names import read_class_names
+from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 

@@ -9,7 +9,7 @@ import yaml
 from fvsvm.data.config import SPLITS
 from fvsvm.data.paths import AnyPath, is_file, sorted_glob
 from fvsvm.data.sources.folder import list_photos
-from fvsvm.data.tables.table import read_lines
+from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.logging import log
 
