@@ -131,7 +131,7 @@ def _ambiguity_error(problem: str, pattern: str) -> FvsvmError:
     """Return the error for files that may be either masks or photos."""
     return FvsvmError(
         f"{problem}: leave such files out with 'data.exclude=[{pattern}]', or if they are photos, "
-        "rename them or list them for data=list."
+        "rename them or list them for data=list, in the file data.train."
     )
 
 

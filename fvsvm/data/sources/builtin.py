@@ -122,7 +122,7 @@ class Torchvision(Source):
             elif can_download:
                 cure += ", or add data.download=true"
             if self.options:
-                cure = f"check data.options; {cure}"
+                cure = f"check data.options.{min(self.options)}; {cure}"
             raise FvsvmError(
                 f"torchvision cannot open {self.dataset} in {root} ({cause}): {cure}."
             ) from error

@@ -132,9 +132,8 @@ class _Loader(yaml.BaseLoader):
 
 def _find_yaml(given: AnyPath) -> tuple[AnyPath | None, dict[str, Any]]:
     """Return the set's YAML file with its keys: the given file, data.yaml, or the only other."""
-    files = sorted_glob(given, "data.y*ml") if given.is_dir() else [given]
-    configs = [(file, _read_yaml(file)) for file in files or sorted_glob(given, "[!.]*.y*ml")]
-    found = [(file, keys) for file, keys in configs if {"names", "train"} & keys.keys()]
+    found = _with_keys(sorted_glob(given, "data.y*ml") if given.is_dir() else [given])
+    found = found or _with_keys(sorted_glob(given, "[!.]*.y*ml"))
     if any(keys != found[0][1] for _, keys in found):
         raise FvsvmError(
             f"{found[0][0]} and {found[-1][0].name} both describe a set: choose one, as with "
@@ -143,6 +142,11 @@ def _find_yaml(given: AnyPath) -> tuple[AnyPath | None, dict[str, Any]]:
     if not found and given.is_file():
         raise FvsvmError(f"{given} has no names and no train: set data.root to the set's folder.")
     return found[0] if found else (None, {})
+
+
+def _with_keys(files: list[AnyPath]) -> list[tuple[AnyPath, dict[str, Any]]]:
+    """Return those of the YAML files that describe a set, each with its keys."""
+    return [(f, keys) for f in files if {"names", "train"} & (keys := _read_yaml(f)).keys()]
 
 
 def _read_yaml(file: AnyPath) -> dict[str, Any]:
