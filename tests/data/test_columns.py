@@ -72,6 +72,7 @@ def test_a_class_may_be_called_like_a_title(titles):
         {"cat": RARER, "dog": FLAGS[::-1], "kfold": FLAGS},
         {"dog": RARER, "target": FLAGS, "cat": FLAGS[::-1]},
         {"id": range(COUNT)},
+        {"Finding Labels": NAMES, "Spacing[x": [0.1] * COUNT, "y]": [0.1, 0.2] * 12},
     ],
 )
 def test_a_doubt_shows_the_columns_and_names_the_key(columns):
@@ -87,6 +88,7 @@ def test_a_doubt_shows_the_columns_and_names_the_key(columns):
         {"width": [640 + 10 * flag for flag in FLAGS], "label": NUMBERS},
         {"camera": FLAGS, "label": NAMES},
         {"id": range(COUNT), "label": NUMBERS},
+        {"x1": FLAGS, "y1": RARER, "x2": [9] * COUNT, "y2": [8] * COUNT, "label": NUMBERS},
     ],
 )
 def test_with_no_header_numbers_must_look_like_classes(columns):

@@ -209,6 +209,9 @@ def test_a_column_of_groups_is_the_hierarchy_though_it_reuses_the_numbers():
     name = grouped.manifest().hierarchy_fingerprint()
     other = source(lines("{path}, {n}, {label}", "1000"), parent_column=3)
     assert name not in (None, other.manifest().hierarchy_fingerprint())
+    Path("tree.txt").write_text("class,coarse\n0,1\n1,1\n2,0\n3,0\n4,0\n")
+    whole = source(lines("{path}, {n}"), hierarchy="tree.txt").manifest().hierarchy
+    assert read_costs(whole, [*classes, "4"])[4].tolist() == [2, 2, 1, 1, 0]
 
 
 @pytest.mark.parametrize(

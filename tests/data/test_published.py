@@ -1,4 +1,4 @@
-"""Sets as they are published, the patterns that filter them, and the advice on a wrong source."""
+"""Sets as they are published, and the patterns that filter them."""
 
 import json
 import sys
@@ -154,51 +154,6 @@ def test_a_pattern_that_does_nothing_or_leaves_nothing(caplog):
         read("folder", root="set", include=["*.pgn"])
 
 
-@pytest.mark.parametrize(
-    ("files", "wrong", "right"),
-    [
-        (
-            ["train/n1/images/a.jpg", "val/images/b.jpg", "val/val_annotations.txt"],
-            "folder",
-            "imagenet",
-        ),
-        (
-            ["JPEGImages/a.jpg", "SegmentationClass/a.png", "ImageSets/Main/train.txt"],
-            "folder",
-            "voc",
-        ),
-        (["train/images/a.jpg", "train/labels/a.txt"], "folder", "yolo"),
-        (["images/auk/a.jpg", "image_class_labels.txt"], "folder", "cub"),
-        (["train2017/a.jpg", "annotations/instances_train2017.json"], "folder", "coco"),
-        (["data/train-0.parquet"], "folder", "parquet"),
-        (["x.npy", "y.npy"], "folder", "vectors"),
-        ([f"{c}/{n}.npy" for c in "ab" for n in range(6)], "folder", "bags"),
-        (["cat/a.jpg", "dog/b.jpg"], "vectors", "folder"),
-        (["cat/a.jpg", "dog/b.jpg"], "list", "folder"),
-        (["cat/a.jpg", "dog/b.jpg"], "voc", "folder"),
-    ],
-)
-def test_a_wrong_source_is_told_the_right_one(files, wrong, right):
-    write(dict.fromkeys(files, b""), "set")
-    with pytest.raises(FvsvmError, match=rf"use data={right} data\.root=set"):
-        read(wrong, root="set")
-
-
-@pytest.mark.parametrize(
-    ("source", "settings", "advice"),
-    [
-        ("folder", {"root": "a.csv"}, r"data=list data\.train=a\.csv"),
-        ("folder", {"root": "a.npz"}, "data=vectors"),
-        ("list", {"train": "a.npz"}, "data=vectors"),
-        ("vectors", {"root": "a.parquet"}, "data=parquet"),
-    ],
-)
-def test_so_is_one_that_is_given_a_file(source, settings, advice):
-    write(dict.fromkeys(("a.csv", "a.npz", "a.parquet"), b"\xff"))
-    with pytest.raises(FvsvmError, match=advice):
-        read(source, **settings)
-
-
 def test_a_list_is_not_sought_in_one_of_several_folders():
     files = {f"{split}/{n}.png": photo(n) for split in ("train", "test") for n in range(2)}
     one = {name: each for name, each in files.items() if "train" in name}
@@ -211,11 +166,10 @@ def test_a_list_is_not_sought_in_one_of_several_folders():
     )
     found = read("list", train="a.csv", root="one.zip", suffix="png")
     assert listed(found) == [(0, "a", "train"), (1, "b", "train")]
-    with pytest.raises(FvsvmError, match=r"check data\.root\.$"):
-        read("list", train="a.csv", root="two.zip", suffix="png")
-    write({"a.csv": "0.png,a\n1.png,b"})
-    with pytest.raises(FvsvmError, match="2 of 2 listed files are missing"):
-        read("list", train="a.csv", root="two.zip")
+    for text in ("id,y\n0,a\n1,b", "0.png,a\n1.png,b"):
+        write({"a.csv": text})
+        with pytest.raises(FvsvmError, match=r"several photos \(test/0.png, train/0.png\)"):
+            read("list", train="a.csv", root="two.zip")
 
 
 def test_one_metadata_file_leaves_the_splits_to_their_folders():

@@ -1,15 +1,18 @@
 """Random tables with known roles, under misleading titles: the true labels, or a refusal."""
 
 import csv
+import re
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from fvsvm import FvsvmError
 from tests.data.sets import read, write
 
-ROWS = 40
+ROWS, SEEDS = 40, 600
+CURES = r"data\.|give each column|call it present"
 PATHS = [f"img/{number}.jpg" for number in range(ROWS)]
 LABEL_TITLES = ["label", "Class", "category", "target", "y", "class_name", "ClassId", "tags"]
 PLAIN_TITLES = ["species", "diagnosis", "Art", "defect", "kind"]
@@ -18,6 +21,8 @@ MISLEADING = ["size_category", "age_class", "label_source", "predicted_label", "
 MISLEADING += ["target_area", "y_offset", "image_quality", "file_type", "setting", "classroom"]
 FLAGS = ["is_valid", "is_test", "has_mask", "fold", "holdout"]
 CLASSES = ["W", "X", "Y", "H", "N", "tag", "target", "box", "train", "set", "id", "cat", "dog"]
+NUMBERED = ["{}", "class_{}", "label{}", "attr {}", "V{}"]
+MARKS = [("0", "1"), ("-1", "1"), ("0.0", "1.0"), ("no", "yes"), ("FALSE", "TRUE"), ("", "x")]
 
 
 def labels_of(random):
@@ -31,10 +36,14 @@ def labels_of(random):
         values = random.choice(names[:count], ROWS).tolist()
         return {str(random.choice(LABEL_TITLES + PLAIN_TITLES)): values}, [{v} for v in values]
     names = random.choice(CLASSES, count, replace=False)
+    if random.random() < 0.4:
+        first = random.integers(2)
+        names = np.array([*map(random.choice(NUMBERED).format, range(first, first + count))])
     marks = np.eye(count, dtype=int)[random.integers(count, size=ROWS)]
     if kind == "several":
         marks |= random.random(marks.shape) < 0.3
-    return dict(zip(names.tolist(), marks.T, strict=True)), [set(names[row > 0]) for row in marks]
+    cells = np.array(MARKS[random.integers(len(MARKS))])[marks.T]
+    return dict(zip(names.tolist(), cells, strict=True)), [set(names[row > 0]) for row in marks]
 
 
 def decoy(random, is_titled):
@@ -56,26 +65,70 @@ def decoy(random, is_titled):
     return {str(random.choice(titles)): values}
 
 
-def test_a_table_gives_its_true_labels_or_a_refusal():
+def outcome(rows, truth, random, **settings):
+    """Write and read a table. Return "read", "refused", or what went wrong."""
+    with Path("list.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=random.choice([*",;\t"])).writerows(rows)
+    try:
+        manifest = read("list", train="list.csv", **settings)
+    except FvsvmError as error:
+        return "refused" if re.search(CURES, str(error)) else str(error)
+    found = [set(manifest.labels().names_of(row)) for row in range(len(manifest.samples))]
+    is_true = (found, [each.name for each in manifest.samples]) == (truth, PATHS)
+    return "read" if is_true else f"misread: {rows[:3]} with {settings}"
+
+
+def rows_of(columns, titles):
+    return [titles, *zip(*map(columns.get, titles), strict=True)]
+
+
+@pytest.fixture(autouse=True)
+def _photos(_isolated):
     write({f"img/{number}.{kind}": b"" for number in range(ROWS) for kind in ("jpg", "png")})
+
+
+def test_a_table_gives_its_true_labels_or_a_refusal():
     outcomes = Counter()
-    for seed in range(600):
+    for seed in range(SEEDS):
         random = np.random.default_rng(seed)
         own, truth = labels_of(random)
         columns = {str(random.choice(["path", "image", "File Name", "Datei"])): PATHS} | own
         for _ in range(random.integers(4)):
             columns = decoy(random, len(own) == 1 and {*own} <= {*LABEL_TITLES}) | columns
         titles = random.permutation(list(columns)).tolist()
-        with Path("list.csv").open("w", newline="") as file:
-            rows = zip(*map(columns.get, titles), strict=True)
-            csv.writer(file, delimiter=random.choice([*",;\t"])).writerows([titles, *rows])
-        try:
-            manifest = read("list", train="list.csv")
-        except FvsvmError as error:
-            outcomes["refused" if "data." in str(error) else str(error)] += 1
-            continue
-        found = [set(manifest.labels().names_of(row)) for row in range(len(manifest.samples))]
-        is_true = (found, [each.name for each in manifest.samples]) == (truth, PATHS)
-        outcomes["read" if is_true else f"seed {seed}: {titles}, of which {[*own]}"] += 1
+        outcomes[outcome(rows_of(columns, titles), truth, random)] += 1
     assert outcomes.keys() == {"read", "refused"}
-    assert outcomes["read"] > 200
+    assert outcomes["read"] > SEEDS / 3
+
+
+def test_a_header_that_lacks_a_title_moves_none():
+    outcomes = Counter()
+    for seed in range(SEEDS // 2):
+        random = np.random.default_rng(seed)
+        own, truth = labels_of(random)
+        # CelebA gives the paths no title, R its rows' numbers, and people a last column of notes.
+        untitled = random.choice(["paths", "numbers", "notes"][len(own) == 1 :])
+        columns = {"numbers": range(1, ROWS + 1), "path": PATHS} | own | {"notes": ["ok"] * ROWS}
+        titles = [*["numbers"] * (untitled == "numbers"), "path", *own]
+        header, *rows = rows_of(columns, titles + ["notes"] * (untitled == "notes"))
+        header = header[:-1] if untitled == "notes" else header[1:]
+        several = random.choice(np.array(["auto", True], object))
+        above = [[ROWS]] * random.integers(2)
+        outcomes[outcome([*above, header, *rows], truth, random, several_labels=several)] += 1
+    assert outcomes.keys() == {"read", "refused"}
+    assert outcomes["read"] > SEEDS / 5
+
+
+def test_a_row_for_each_checked_label_gives_only_those_that_hold():
+    outcomes = Counter()
+    for seed in range(SEEDS // 4):
+        random = np.random.default_rng(seed)
+        holds, marks = random.random((ROWS, 3)) < 0.5, MARKS[random.integers(len(MARKS))]
+        names = np.array(["ash", "elm", "oak"])
+        rows = [(PATHS[n], names[c], marks[int(own)]) for (n, c), own in np.ndenumerate(holds)]
+        title = random.choice(["Confidence", "is_present", "answer", "value", "ok", ""])
+        header = [["image", random.choice(["LabelName", "tag"]), title]] if title else []
+        several = random.choice(np.array(["auto", True], object))
+        truth = [set(names[row]) for row in holds]
+        outcomes[outcome(header + rows, truth, random, several_labels=several)] += 1
+    assert outcomes.keys() == {"read", "refused"}

@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from fvsvm.data.archives import archive_stem, is_archive
 from fvsvm.data.config import UNASSIGNED
-from fvsvm.data.labels import Label, are_ids, first_few
+from fvsvm.data.labels import Label, first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample, split_in
 from fvsvm.data.paths import (
     AnyPath,
@@ -286,8 +286,8 @@ def _agree(folders: list[int | None], labels: list[str]) -> bool:
     """Return True if the labels, which are no ids, nearly all follow the folders or part them."""
     pairs = Counter(pair for pair in zip(folders, labels, strict=True) if pair[0] is not None)
     distinct = {label for _, label in pairs}
-    if len(distinct) < 2 or are_ids(len(distinct), pairs.total()):
-        return len(distinct) == len({folder for folder, _ in pairs})
+    if len(distinct) < 2 or len(distinct) > 0.9 * pairs.total():
+        return len(distinct) == len({folder for folder, _ in pairs}) == len(pairs)
     commonest = ({pair[side]: n for pair, n in pairs.most_common()[::-1]} for side in (0, 1))
     return any(sum(each.values()) >= _AGREEING * pairs.total() for each in commonest)
 

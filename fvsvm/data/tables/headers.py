@@ -115,10 +115,11 @@ def _aligned(table: Table, top: Row, below: list[Row], key: int) -> list[str]:
         return header
     own, before = Row(0, header).cell(key), Row(0, ["", *header]).cell(key)
     are_marks = all(mark_of(cell) is not None for row in below for cell in row.cells[1:])
-    if is_known_title(own, PATH_WORDS) or (is_known_title(own) and not are_marks):
-        return header
-    if is_known_title(before, PATH_WORDS) or (key == 0 and are_marks):
+    is_shifted = is_known_title(before, PATH_WORDS) or (key == 0 and are_marks)
+    if is_shifted and not is_known_title(own, PATH_WORDS):
         return ["", *header]
+    if is_known_title(own):
+        return header
     if header[2:] or any(map(is_known_title, header)):
         problem = f"has {len(header)} titles for {len(header) + 1} columns: give each column one"
         raise table.error(top.line, problem)

@@ -197,9 +197,18 @@ def _by_place(table: Table, filled: list[int], paths: int, several: bool) -> lis
 
 
 def _with_further_cells(table: Table, found: list[int], further: list[int]) -> list[int]:
-    """Add the columns without titles as more labels, unless one holds numbers beside names."""
-    is_mixed = not _are_numbers(table, found[0]) and any(_are_numbers(table, c) for c in further)
-    return [] if is_mixed else found + [column for column in further if column not in found]
+    """Add the columns without titles as more labels, or return none if one seems to be no labels.
+
+    That is a column of numbers or marks beside names, or one that every row has beyond its header.
+    """
+    further = [column for column in further if column not in found]
+    for column in further:
+        values = set(table.values(column))
+        is_coded = _are_numbers(table, column) or all(v and mark_of(v) is not None for v in values)
+        is_untitled = table.header and further == [column] and all(values)
+        if is_untitled or (is_coded and not _are_numbers(table, found[0])):
+            return []
+    return found + further
 
 
 def _is_bookkeeping(table: Table, column: int) -> bool:

@@ -1,0 +1,266 @@
+"""Tables in each type of file, and the photos that their cells name."""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fvsvm import FvsvmError
+from fvsvm.data.hierarchy import read_costs
+from fvsvm.data.inputs import ImageInput
+from fvsvm.data.tables import readers
+from tests.data.sets import listed, packed, photo, read, write
+
+LABELS = ["007", "NA", "1", "007"]
+PATHS = [f"{n}.png" for n in range(4)]
+ROWS = [(n, label, "train") for n, label in enumerate(LABELS)]
+FRAME = pd.DataFrame({"path": PATHS, "label": ["007", "NA", 1, "007"]})
+
+
+@pytest.fixture(autouse=True)
+def _photos(_isolated):
+    write({path: photo(n) for n, path in enumerate(PATHS)}, "set")
+
+
+def table(name, text=None, **settings):
+    write({} if text is None else {f"set/{name}": text})
+    return read("list", train=f"set/{name}", **settings)
+
+
+def test_a_workbook_is_read_from_the_sheet_that_names_photos():
+    with pd.ExcelWriter("set/a.xlsx") as book:
+        pd.DataFrame({"About": ["Our trees"]}).to_excel(book, sheet_name="Notes")
+        FRAME.to_excel(book, sheet_name="Labels", startrow=2, startcol=1, index=False)
+    assert listed(table("a.xlsx")) == ROWS
+    with pd.ExcelWriter("set/a.xlsx", mode="a") as book:
+        FRAME.to_excel(book, sheet_name="Test")
+    with pytest.raises(FvsvmError, match=r"several sheets .*\(Labels, Test\)"):
+        table("a.xlsx")
+    with pytest.raises(FvsvmError, match="is damaged, or is no workbook"):
+        table("a.xlsx", "path,label")
+
+
+def test_names_hierarchies_and_the_labels_of_vectors_may_be_workbooks():
+    pd.DataFrame({"id": [1, 0], "name": ["elm", "ash"]}).to_excel("names.xlsx", index=False)
+    assert listed(table("a.csv", "0.png,1\n1.png,0", classes="names.xlsx"))[0][1] == "elm"
+    pd.DataFrame({"child": [*"abc"], "parent": [*"xxy"]}).to_excel("tree.xlsx", index=False)
+    assert read_costs("tree.xlsx", "abc")[0].tolist() == [0, 1, 2]
+    FRAME.to_excel("labels.xlsx")
+    np.save("x.npy", np.eye(4))
+    found = read("vectors", root="x.npy", labels="labels.xlsx")
+    assert [found.classes[each] for each in found.labels().values] == LABELS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(FRAME.to_json(orient=orient) for orient in ("records", "columns", "values", "index")),
+        json.dumps(FRAME.to_dict("list")),
+        json.dumps(dict(zip(PATHS, LABELS, strict=True))),
+        json.dumps({path: {"label": label} for path, label in zip(PATHS, LABELS, strict=True)}),
+    ],
+)
+def test_json_in_its_usual_shapes(text):
+    assert listed(table("a.json", text)) == ROWS
+
+
+def test_a_key_that_stands_twice_is_refused():
+    with pytest.raises(FvsvmError, match=r"key '0\.png' twice"):
+        table("a.json", '{"0.png": "ash", "0.png": "elm"}')
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["label", "elm", "unused"],
+        {"1": "elm", "0": "label"},
+        {"elm": 1, "label": 0},
+        {"0": ["n01", "label"], "1": ["n02", "elm"]},
+        [{"id": 1, "name": "elm"}, {"id": 0, "name": "label"}],
+    ],
+)
+def test_names_in_json(names):
+    write({"names.json": json.dumps(names, indent=2)})
+    found = listed(table("a.csv", "0.png,0\n1.png,1", classes="names.json"))
+    assert [label for _, label, _ in found] == ["label", "elm"]
+
+
+def test_a_names_number_may_follow_it():
+    write({"names.txt": "red elm 1\nash 0\n"})
+    assert listed(table("a.csv", "0.png,1\n1.png,0", classes="names.txt"))[0][1] == "red elm"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.mat", "MATLAB"), ("a.XML", "XML"), ("a.pkl", "pickle")]
+)
+def test_a_type_that_is_not_read_is_named(name, kind):
+    with pytest.raises(FvsvmError, match=kind):
+        table(name, "0.png,ash")
+    with pytest.raises(FvsvmError, match=kind):
+        read_costs(f"set/{name}", ["ash"])
+
+
+def test_one_long_line_cannot_fill_the_memory(monkeypatch):
+    monkeypatch.setattr(readers, "MAX_CELLS", 100)
+    assert len(table("a.csv", f'path,label,note\n0.png,ash,"{"," * 99}"\n1.png,elm').samples) == 2
+    with pytest.raises(FvsvmError, match="shorten its longest line"):
+        table("a.csv", f"0.png,ash{',' * 99}\n1.png,elm")
+
+
+def test_a_line_is_counted_below_a_note_that_spans_lines():
+    with pytest.raises(FvsvmError, match=r"Line 5 of .* no label"):
+        table("a.csv", 'path,note,label\n0.png,"a\n\nb",ash\n1.png,,\n')
+
+
+@pytest.mark.parametrize("header", ["0,1", "Column1,Column2", "# 1: ash, id\n# path, label"])
+def test_titles_that_a_program_made_up(header):
+    assert listed(table("a.csv", f"{header}\n0.png,1\n1.png,0\n")) == [
+        (0, "1", "train"),
+        (1, "0", "train"),
+    ]
+
+
+def test_minus_one_means_in_every_split_what_it_does_in_training():
+    write({"set/test.csv": "path,a,b\n2.png,1,-1\n"})
+    for no, target in (("0", -1), ("-1", 0)):
+        found = table("a.csv", f"path,a,b\n0.png,1,{no}\n1.png,1,1\n", test="set/test.csv")
+        assert found.labels().values[2].tolist() == [1, target]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["red fox", "red oak", "fox"],
+        ["ace of spades", "two of spades", "ace of clubs", "two of clubs"],
+    ],
+)
+def test_names_that_share_words_are_no_tags(names):
+    text = "".join(map("{},{}\n".format, PATHS, names))
+    assert table("a.csv", text).classes == sorted(names)
+
+
+def test_label_studios_full_export():
+    def task(number, *answers):
+        results = ([{"from_name": "tree", "value": {"choices": each}}] for each in answers)
+        annotations = [{"result": result} for result in results]
+        return {
+            "data": {"image": f"/data/upload/1/0a1b2c3d-{number}.png"},
+            "annotations": annotations,
+        }
+
+    tasks = [task(0, ["ash"]), task(1, ["elm"], ["elm"]), task(2)]
+    found = table("a.json", json.dumps(tasks), root=".")
+    assert listed(found) == [(0, "ash", "train"), (1, "elm", "train")]
+    assert "no annotation are left out: 1" in found.left_out[0]
+    with pytest.raises(FvsvmError, match="one label on line 1 and another"):
+        table("a.json", json.dumps([task(0, ["ash"], ["elm"])]))
+
+
+@pytest.mark.parametrize("settings", [{}, {"suffix": "png"}])
+@pytest.mark.parametrize("form", ["id,label\n{}", "{}"])
+@pytest.mark.parametrize("end", ["", ".png"])
+def test_ids_find_their_photos_anywhere_below_the_root(end, form, settings):
+    folders = ["", "part 1/", "part 2/deep/", "part 2/deep/"]
+    write({f"{folder}s.{n}.png": photo(n) for n, folder in enumerate(folders)}, "ids")
+    lines = "".join(f"s.{n}{end},{label}\n" for n, label in enumerate(LABELS))
+    write({"ids/a.csv": form.format(lines)})
+    found = read("list", train="ids/a.csv", **settings)
+    assert listed(found) == ROWS
+    assert found.samples[1].name == "part 1/s.1.png"
+
+
+def test_a_missing_photo_is_not_replaced_by_another_of_its_name():
+    write({f"masks/{n}.png": photo(9) for n in range(5)}, "set")
+    with pytest.raises(FvsvmError, match=r"1 of 2 listed files are missing \(4\.png"):
+        table("a.csv", "0.png,ash\n4.png,elm\n")
+    with pytest.raises(FvsvmError, match="2 of 2 listed files are missing"):
+        table("a.csv", "train/4.png,ash\ntrain/5.png,elm\n")
+
+
+def test_paths_may_start_above_the_root():
+    assert listed(table("a.csv", "set/0.png,007\nset/1.png,NA\n")) == ROWS[:2]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_refused"),
+    [
+        ("id,label\n0,ash\n1,elm\n2,ash\n3,elm\n", True),
+        ("id,label\n0,7\n1,7\n2,9\n3,9\n", False),
+        ("id,camera\n0,a\n1,b\n2,a\n3,b\n", False),
+        ("id,label\nx,ash\ny,elm\n", False),
+    ],
+)
+def test_folders_are_no_classes_if_a_table_beside_them_says_otherwise(text, is_refused):
+    write({f"{'ab'[n // 2]}/{n}.png": photo(n) for n in range(4)} | {"a.csv": text}, "sorted")
+    if is_refused:
+        with pytest.raises(FvsvmError, match="its labels are not their folders"):
+            read("folder", root="sorted")
+    else:
+        assert read("folder", root="sorted").classes == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["data/train/0.png", "data/dev/1.png", "data/test/2.png"],
+        ["training-set/0.png", "valid2/1.png", "my_eval/2.png"],
+        ["img/train_0.png", "img/val_1.png", "img/test_2.png"],
+    ],
+)
+def test_a_metadata_file_takes_its_splits_as_datasets_does(paths):
+    text = "file_name,label\n" + "".join(f"{path},ash\n" for path in paths)
+    write(dict.fromkeys(paths, b"") | {"metadata.csv": text}, "hub")
+    assert read("list", root="hub").splits.tolist() == ["train", "val", "test"]
+
+
+def test_a_parquet_row_may_have_a_path_in_place_of_its_bytes():
+    own = str(Path("set/0.png").absolute())
+    for second in ({"bytes": None, "path": own.replace("0.png", "1.png")}, {"bytes": photo(1)}):
+        images = [{"bytes": None, "path": own}, second, {"bytes": None, "path": "set/2.png"}]
+        kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+        pq.write_table(
+            pa.table({"image": pa.array(images, kind), "label": LABELS[:3]}), "a.parquet"
+        )
+        assert listed(read("list", train="a.parquet")) == ROWS[:3]
+        assert ImageInput().find(Path("a.parquet"))[0][::2] == [own, "set/2.png"]
+
+
+def tar_of(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as tar:
+        for name, content in members:
+            (member := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return file.getvalue()
+
+
+def test_a_key_that_comes_again_in_a_shard_is_another_sample():
+    members = []
+    for n, label in enumerate(LABELS):
+        members += [(f"{n % 2}.cls", label.encode()), (f"{n % 2}.png", photo(n))]
+    write({"a.tar": tar_of([("__meta__/0.png", photo(9)), *members])})
+    found = read("webdataset", root="a.tar")
+    assert (listed(found), found.left_out) == (ROWS, [])
+    assert len({sample.name for sample in found.samples}) == 4
+    write({"b.tar": tar_of(members[:2] + members[4:6])})
+    with pytest.raises(FvsvmError, match="two samples in a row"):
+        read("webdataset", root="b.tar")
+
+
+def test_in_a_folder_the_later_of_two_members_counts_and_the_other_is_named():
+    write({"a.tar": tar_of([("a/1.png", photo(0)), ("b/1.png", photo(1)), ("a/1.png", photo(2))])})
+    found = read("folder", root="a.tar")
+    assert listed(found) == [(1, "b", ""), (2, "a", "")]
+    assert "replaces are left out: a/1.png" in found.left_out[0]
+
+
+def test_img2datasets_parquet_files_are_no_shards():
+    members = {"0.png": photo(0), "0.json": json.dumps({"label": "007", "url": "http://a/0.png"})}
+    write({"hub/00000.tar": packed(members)})
+    pq.write_table(pa.table({"label": ["007"], "url": ["http://a/0.png"]}), "hub/00000.parquet")
+    assert listed(read("webdataset", root="hub")) == ROWS[:1]
