@@ -65,7 +65,7 @@ def main() -> None:
             ours, peer = map(min, zip(*runs, strict=True))
             print(
                 f"{ours[2]:,} rows: {ours[0]:.1f} s and {ours[1]:.0f} MiB, which is "
-                f"{ours[0] / peer[0]:.1f} times the script's time ({peer[0]:.1f} s, {peer[1]:.0f} MiB)"
+                f"{ours[0] / peer[0]:.1f} times the script's {peer[0]:.1f} s in {peer[1]:.0f} MiB"
             )
 
 

@@ -65,9 +65,7 @@ CASES: dict[str, Advice] = {
         for source, files in LAYOUTS.items()
     },
     **{
-        f"folders for data={source}": Advice(
-            SET, f"data={source} data.root=set", "data=folder", PETS
-        )
+        f"folders for {source}": Advice(SET, f"data={source} data.root=set", "data=folder", PETS)
         for source in ("vectors", "list", "voc")
     },
     "a set that needs more than its source": Advice(

@@ -106,19 +106,20 @@ def _header_above(
 
 
 def _aligned(table: Table, top: Row, below: list[Row], key: int) -> list[str]:
-    """Return the titles above their own columns, if the header is one shorter than all rows.
+    """Return the titles above their own columns, if the header is one shorter than the rows.
 
     R and CelebA leave out the first title, and people the last.
     """
     header = top.cells[1:] if table.separator == " " and top.cell(0) == "#" else top.cells
-    if not header or any(len(row.cells) != len(header) + 1 for row in below):
+    if not header or max(len(row.cells) for row in below) != len(header) + 1:
         return header
     own, before = Row(0, header).cell(key), Row(0, ["", *header]).cell(key)
     are_marks = all(mark_of(cell) is not None for row in below for cell in row.cells[1:])
-    is_shifted = is_known_title(before, PATH_WORDS) or (key == 0 and are_marks)
+    is_even = all(len(row.cells) > len(header) for row in below)
+    is_shifted = (is_even and is_known_title(before, PATH_WORDS)) or (key == 0 and are_marks)
     if is_shifted and not is_known_title(own, PATH_WORDS):
         return ["", *header]
-    if is_known_title(own):
+    if is_known_title(own) or not is_even:
         return header
     if header[2:] or any(map(is_known_title, header)):
         problem = f"has {len(header)} titles for {len(header) + 1} columns: give each column one"
