@@ -26,3 +26,6 @@ def test_cubs_text_files():
     write({"cub/image_class_labels.txt": "1 1\n"})
     with pytest.raises(FvsvmError, match=r"no line for some ids \(2\)"):
         read("cub", root="cub")
+    write({"cub/images.txt": ""})
+    with pytest.raises(FvsvmError, match=r"images\.txt is empty"):
+        read("cub", root="cub")

@@ -109,3 +109,9 @@ def test_two_marks_for_one_photo_are_refused():
     (SETS / "cat_val.txt").write_text("03 1\n03 1\n03 -1\n")
     with pytest.raises(FvsvmError, match=r"Line 3 of .*cat_val\.txt"):
         read()
+
+
+def test_an_empty_list_of_a_class_is_named(caplog):
+    (SETS / "train_val.txt").write_text("")
+    assert read().labels().values.tolist() == MARKS
+    assert "train_val.txt is empty" in caplog.text

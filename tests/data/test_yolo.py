@@ -156,6 +156,8 @@ def test_data_yaml_goes_before_other_yaml_files():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "no names and no train"),
+        ("names:\n\t0: cat", "not valid YAML .* on line 2"),
         ("names: [cat, cat]", "two classes one name"),
         ("names: {0: cat, 1: dog, 1: eel}", "gives 1 twice"),
         ("names: [cat, dog]\ntrain: images/train\ntrain: images/val", "gives train twice"),

@@ -39,7 +39,8 @@ class Cub(Source):
         root = skip_wrapper_folders(given, lambda folder: is_file(folder / LABELS))
         if root.name == "images" and not is_file(root / LABELS) and is_file(root.parent / LABELS):
             root = root.parent
-        paths = _by_id(root / "images.txt")
+        if not (paths := _by_id(root / "images.txt")):
+            raise FvsvmError(f"{root / 'images.txt'} is empty: fetch the whole set again.")
         ids = [each for each in paths if self.path_filter.keeps(paths[each])]
         self.path_filter.require_some(len(ids))
         folder, names = root / "images", [paths[each] for each in ids]

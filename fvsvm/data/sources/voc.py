@@ -113,7 +113,9 @@ def _read_set(root: AnyPath, name: str) -> dict[str, Targets]:
     images: dict[str, Targets] = {}
     for file in sorted_glob(root / _SETS, f"[!.]*_{name}.txt"):
         label = file.stem.removesuffix(f"_{name}")
-        for number, line in enumerate(read_lines(file), 1):
+        if not any(map(str.strip, lines := read_lines(file))):
+            log.warning(f"{file} is empty, so no {name} photo has the class {label}")
+        for number, line in enumerate(lines, 1):
             if not (cells := line.split()):
                 continue
             target = _TARGETS.get(" ".join(cells[1:]))

@@ -48,8 +48,8 @@ class YoloConfig:
     def missing_error(self) -> FvsvmError:
         """Return the refusal of the paths that lead to no image."""
         return FvsvmError(
-            f"There is no image at {self.missing[0]}: write that path from {self._base}, or from "
-            "a list's own folder as in ./images/1.jpg."
+            f"There is no image at {self.missing[0]}: check it, and write that path from "
+            f"{self._base}, or from a list's own folder as in ./images/1.jpg."
         )
 
     def _entries(self, split: str) -> list[str]:
@@ -132,15 +132,16 @@ class _Loader(yaml.BaseLoader):
 
 def _find_yaml(given: AnyPath) -> tuple[AnyPath | None, dict[str, Any]]:
     """Return the set's YAML file with its keys: the given file, data.yaml, or the only other."""
-    found = _with_keys(sorted_glob(given, "data.y*ml") if given.is_dir() else [given])
-    found = found or _with_keys(sorted_glob(given, "[!.]*.y*ml"))
+    named = sorted_glob(given, "data.y*ml") if given.is_dir() else [given]
+    found = _with_keys(named) or _with_keys(sorted_glob(given, "[!.]*.y*ml"))
     if any(keys != found[0][1] for _, keys in found):
         raise FvsvmError(
             f"{found[0][0]} and {found[-1][0].name} both describe a set: choose one, as with "
             f"data.root={found[0][0]}."
         )
-    if not found and given.is_file():
-        raise FvsvmError(f"{given} has no names and no train: set data.root to the set's folder.")
+    if named and not found:
+        cure = "add them, or remove it" if given.is_dir() else "set data.root to the set's folder"
+        raise FvsvmError(f"{named[0]} has no names and no train: {cure}.")
     return found[0] if found else (None, {})
 
 
@@ -153,7 +154,9 @@ def _read_yaml(file: AnyPath) -> dict[str, Any]:
     try:
         keys = yaml.load("\n".join(read_lines(file)), _Loader)
     except yaml.YAMLError as error:
-        raise FvsvmError(f"{file} is not valid YAML ({first_line(error)}): mend it.") from error
+        line = f" on line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        cause = f"{getattr(error, 'problem', None) or first_line(error)}{line}"
+        raise FvsvmError(f"{file} is not valid YAML ({cause}): mend it.") from error
     return {k: v for k, v in keys.items() if v not in _NULLS} if isinstance(keys, dict) else {}
 
 
