@@ -76,9 +76,7 @@ class Crop(LazyImage):
         with as_unreadable(self):
             if getattr(_last, "key", None) != (key := (self.whole.stamp(), exact, slice_number)):
                 assert self.whole.image is not None
-                _last.raster = read_raster(
-                    self.whole.image, MAX_PIXELS, exact, slice_number=slice_number
-                )
+                _last.raster = read_raster(self.whole.image, MAX_PIXELS, exact, slice_number)
                 _last.key = key
             values = _last.raster.values
             return _last.raster._replace(values=self._cut(values).copy(), shrunk_from=0)

@@ -79,7 +79,7 @@ class LazyImage(ABC):
         """Return its stored values, as ``read_raster`` does."""
         with as_unreadable(self):
             return read_raster(
-                self.contents(), max_pixels, exact, Path(str(self)).suffix, slice_number
+                self.contents(), max_pixels, exact, slice_number, Path(str(self)).suffix
             )
 
 
@@ -105,11 +105,9 @@ def read_pixels(
 
 def raster_for(image: ImageLike, max_pixels: int, normalization: ImageNormalization) -> Raster:
     """Return as many of an image's stored values as this ``normalization`` needs."""
-    raster = read_raster(
-        image, max_pixels, normalization.is_exact, slice_number=normalization.slice
-    )
+    raster = read_raster(image, max_pixels, normalization.is_exact, normalization.slice)
     if raster.is_coarse and normalization.strict:
-        return read_raster(image, max_pixels, True, slice_number=normalization.slice)
+        return read_raster(image, max_pixels, True, normalization.slice)
     return raster
 
 
@@ -117,8 +115,8 @@ def read_raster(
     image: ImageLike,
     max_pixels: int,
     exact: bool,
-    suffix: str = "",
     slice_number: int | None = None,
+    suffix: str = "",
 ) -> Raster:
     """Return the stored values of an image, or of one slice of a stack, counted from 1.
 
@@ -315,7 +313,7 @@ class _Item(LazyImage):
         self, image: ImageLike, max_pixels: int, exact: bool, slice_number: int | None = None
     ) -> Raster:
         try:
-            return read_raster(image, max_pixels, exact, slice_number=slice_number)
+            return read_raster(image, max_pixels, exact, slice_number)
         except UnreadableImageError as error:
             raise UnreadableImageError(self, f"{error.path}: {error.reason}") from error
         except FvsvmError as error:

@@ -88,7 +88,10 @@ def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
     """Return a PIL image's upright raster. Unless ``exact``, 8-bit alpha is flattened at once."""
     image = _upright(image)
     if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these to white
-        return _deep_grey(np.asarray(image)[..., None], image.info.get("transparency"))
+        values = np.asarray(image)[..., None]
+        if (clear := image.info.get("transparency")) is None:
+            return Raster(values, 1)
+        return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
     if image.has_transparency_data:
         front = image.convert("LA").convert("RGBA") if image.mode == "La" else image.convert("RGBA")
         if exact:
@@ -96,7 +99,7 @@ def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
         image = flatten_alpha(front)
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
-    if (area := image.width * image.height) > max(_LARGE, 16 * max_pixels):
+    if is_oversized(area := image.width * image.height, max_pixels):
         image = image.reduce(math.isqrt(area // (4 * max_pixels)))
     return Raster(np.atleast_3d(np.asarray(image)), len(image.mode), shrunk_from=area)
 
@@ -112,6 +115,11 @@ def from_array(array: np.ndarray, *, has_bands_last: bool = False) -> Raster:
             "(height, width), or (height, width, channels) with the channels last."
         )
     return Raster(values, values.shape[2] if values.shape[2] in (1, 3) else 0, is_array=True)
+
+
+def is_oversized(area: int, max_pixels: int) -> bool:
+    """Return True if so many pixels are worth shrinking as soon as they are decoded."""
+    return area > max(_LARGE, 16 * max_pixels)
 
 
 def is_blank(pixels: np.ndarray) -> bool:
@@ -195,13 +203,6 @@ def opaque_value(opacity: np.ndarray) -> int:
     return next((white for white in WHITES if white == opacity.max()), 1)
 
 
-def _deep_grey(values: np.ndarray, clear: int | None) -> Raster:
-    """Return the raster of values (H, W, 1), where the value ``clear`` stands for transparent."""
-    if clear is None:
-        return Raster(values, 1)
-    return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
-
-
 def _upright(image: Image.Image) -> Image.Image:
     """Load an image, and return it turned as its EXIF says. The original is not turned."""
     # Loading turns a TIFF, and drops its tag. Given the file's name, Pillow would map the file into
@@ -248,17 +249,13 @@ def _grey_or_rgb(raster: Raster, strict: bool) -> Raster:
 def _pick_bands(raster: Raster, normalization: ImageNormalization) -> Raster:
     """Keep the bands that the model takes. An alpha channel that is picked is a plain band."""
     values, channels = raster.values, [band - 1 for band in normalization.bands]
-    if (
-        raster.bands == 1 and normalization.band_count == 3 and max(channels) < 3
-    ):  # grey among colour
+    own, wanted = values.shape[2], normalization.band_count
+    if raster.bands == 1 and wanted == 3 and max(channels) < 3:  # grey among colour
         channels = [0] * len(channels)
-    elif normalization.band_count not in (raster.bands, values.shape[2]) or (
-        max(channels) >= values.shape[2]
-    ):
+    elif wanted not in (raster.bands, own) or max(channels) >= own:
         raise FvsvmError(
-            f"It has {values.shape[2]} bands, and the model takes images of "
-            f"{max(normalization.band_count, *normalization.bands)}: give all images the same "
-            "bands."
+            f"It has {own} bands, and the model takes images of "
+            f"{max(wanted, *normalization.bands)}: give all images the same bands."
         )
     alpha = raster.alpha if raster.bands not in channels else ""
     return raster._replace(values=values[..., channels + [-1] * bool(alpha)], alpha=alpha)
@@ -292,10 +289,8 @@ def _scale(raster: Raster, normalization: ImageNormalization) -> np.ndarray:
         if normalization.strict:
             _require_known_depth(float(values.min()), float(values.max()))
         return _scale_by_own_depth(values)
-    pixels, (low, high) = (
-        with_nans(raster, normalization.nodata),
-        np.array(normalization.ranges, "f4").T,
-    )
+    pixels = with_nans(raster, normalization.nodata)
+    low, high = np.array(normalization.ranges, "f4").T
     pixels -= low
     pixels /= high - low
     for band in pixels.transpose(2, 0, 1):

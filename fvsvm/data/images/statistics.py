@@ -92,9 +92,8 @@ def fit_normalization(
     """
 
     def describe(image: ImageLike) -> _RasterSummary:
-        return _summarize(
-            read_raster(image, _PREVIEW_PIXELS, exact=True, slice_number=number), nodata
-        )
+        raster = read_raster(image, _PREVIEW_PIXELS, exact=True, slice_number=number)
+        return _summarize(raster, nodata)
 
     # With no key, since the summaries of deep images are too large to keep.
     if not (found := _measure_some(describe, images, _FEW)):
@@ -139,9 +138,8 @@ def image_statistics(
     """
 
     def measure(image: ImageLike) -> tuple[int, bool, bool]:
-        pixels = to_pixels(
-            raster := raster_for(image, _PREVIEW_PIXELS, normalization), normalization
-        )
+        raster = raster_for(image, _PREVIEW_PIXELS, normalization)
+        pixels = to_pixels(raster, normalization)
         is_flat = np.ptp(pixels, axis=(0, 1)).max() < (1 if pixels.dtype == np.uint8 else _FLAT)
         return raster.area, bool(is_flat), raster.slices > 1 and not normalization.slice
 
@@ -223,11 +221,8 @@ def _beyond_rgb(image: ImageLike) -> str:
 def _summarize(raster: Raster, nodata: float | None) -> _RasterSummary:
     """Return a raster's form, with a random few of its values if they are deeper than 8 bits."""
     values = raster.values
-    if (
-        raster.is_array
-        and raster.bands == 4
-        and values[..., 3].min() == opaque_value(values[..., 3])
-    ):
+    may_be_rgba = raster.is_array and raster.bands == 4
+    if may_be_rgba and values[..., 3].min() == opaque_value(values[..., 3]):
         raster = raster._replace(colors=3, alpha=STRAIGHT)  # RGBA that is opaque all over
     form = raster.bands, values.shape[2], raster.colors, values.size
     if values.dtype in (np.uint8, bool):

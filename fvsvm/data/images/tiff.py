@@ -23,6 +23,7 @@ from fvsvm.data.images.pixels import (
     Raster,
     band_axis,
     from_pillow,
+    is_oversized,
     orient_array,
     slice_index,
 )
@@ -57,10 +58,11 @@ def read_tiff(
         if page.photometric in (*_GREY, PHOTOMETRIC.RGB):
             with suppress(ValueError):
                 nodata = float(page.tags.valueof("GDAL_NODATA", ""))
-    raster = raster._replace(values=values, nodata=nodata)
-    if values.dtype != np.uint8 or raster.bands != raster.colors or nodata is not None:
-        return raster
-    return from_pillow(_as_pillow(raster), max_pixels, exact)._replace(slices=raster.slices)
+    raster = raster._replace(values=np.ascontiguousarray(values), nodata=nodata)
+    is_picture = values.dtype == np.uint8 and raster.bands == raster.colors and nodata is None
+    if is_picture and (raster.alpha or raster.is_inverted or is_oversized(raster.area, max_pixels)):
+        return from_pillow(_as_pillow(raster), max_pixels, exact)._replace(slices=raster.slices)
+    return raster
 
 
 def find_page(source: Path, slice_number: int | None) -> tuple[int, int]:
@@ -109,12 +111,13 @@ def _paged_bands(file: Any, page: Any, exact: bool, slice_number: int | None) ->
 
     They are bands as ImageJ and OME name them, or as an array is saved, unless a slice is picked.
     """
-    series = next((each for each in file.series if each.keyframe.index == page.index), None)
-    shape, axes = (series.get_shape(True), series.get_axes(True)) if series else ((), "")
+    series = next((s for s in file.series if s.keyframe.index == page.index), file.series[0])
+    kept = [(n, a) for n, a in zip(series.shape, series.axes, strict=True) if n > 1 or a in "YX"]
+    shape, axes = tuple(n for n, _ in kept), "".join(axis for _, axis in kept)
     is_array = axes == "QYX" and not slice_number
     is_by_rows = is_array and band_axis(shape) == 2  # a page is a row of pixels
     is_by_bands = "C" in axes[:-2] or (is_array and shape[0] <= MAX_BANDS)
-    if not series or not (is_by_rows or (is_by_bands and exact)):
+    if not (is_by_rows or (is_by_bands and exact)):
         return None
     if series.size > 4 * MAX_PIXELS:
         raise FvsvmError(TOO_MANY_PIXELS)
@@ -137,7 +140,7 @@ def _read_page(source: Path | BytesIO, page: Any, exact: bool) -> Raster:
     if kind == PHOTOMETRIC.PALETTE:
         table = page.colormap.T  # of 16 bits, though some programs write 8
         table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
-        values = np.dstack([table.take(values[..., 0], 0), values[..., 1:].astype(np.uint8)])
+        values = _with_extras(table.take(values[..., 0], 0), values[..., 1:])
     elif page.bitspersample in range(8):
         values = (values * np.uint16(255) // (2**page.bitspersample - 1)).astype(np.uint8)
     if kind in _MODES:
@@ -170,7 +173,7 @@ def _samples(source: Path | BytesIO, page: Any) -> tuple[np.ndarray, PHOTOMETRIC
         planes = tiff_decode(_contents(source), page.index).reshape(page.shaped)[:, 0]
     else:
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (S or 1, H, W, 1 or S)
-    return planes[0] if len(planes) == 1 else np.dstack(planes), kind
+    return planes[0] if len(planes) == 1 else np.dstack([*planes]), kind
 
 
 def _as_rgb(values: np.ndarray, mode: str, page: Any) -> np.ndarray:
@@ -181,7 +184,11 @@ def _as_rgb(values: np.ndarray, mode: str, page: Any) -> np.ndarray:
         raise FvsvmError(f"it is not plain {mode} of 8 or 16 bits; convert it to RGB")
     values = (values >> 8).astype(np.uint8) if values.dtype == np.uint16 else values
     image = Image.frombytes(mode, values.shape[1::-1], values[..., : len(mode)].tobytes())
-    return np.dstack([image.convert("RGB"), values[..., len(mode) :]])
+    return _with_extras(np.asarray(image.convert("RGB")), values[..., len(mode) :])
+
+
+def _with_extras(rgb: np.ndarray, extras: np.ndarray) -> np.ndarray:
+    return np.dstack([rgb, extras.astype(np.uint8)]) if extras.size else rgb
 
 
 def _as_pillow(raster: Raster) -> Image.Image:

@@ -13,7 +13,7 @@ from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.logging import log
 
-_NULLS = ("", "~", "null", "Null", "NULL", [])
+_NULLS: tuple[object, ...] = ("", "~", "null", "Null", "NULL", [])
 
 
 class YoloConfig:
