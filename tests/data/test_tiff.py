@@ -148,7 +148,7 @@ def test_a_thumbnail_does_not_stand_for_the_raw_data_below_it():
         read()
 
 
-@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits", "jpeg"])
 @pytest.mark.parametrize("options", [{"photometric": "rgb"}, {"photometric": "ycbcr"}])
 def test_a_file_that_is_cut_short_is_refused(options, compression):
     save(RGB, compression=compression, rowsperstrip=7, subsampling=(1, 1), **options)

@@ -163,9 +163,12 @@ def _samples(source: Path | BytesIO, page: Any) -> tuple[np.ndarray, PHOTOMETRIC
     if kind == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG and page.shaped[0] == 1:
         kind = PHOTOMETRIC.RGB  # as the JPEG decoder converts it
     is_jpeg_lab = (kind, page.compression) == (PHOTOMETRIC.CIELAB, COMPRESSION.JPEG)
-    if kind not in (*_PLAIN, *_MODES) or page.compression == COMPRESSION.OJPEG or is_jpeg_lab:
-        if max(np.add(page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:
-            raise FvsvmError("it is cut short")  # of which libtiff's conversion says nothing
+    is_rare = kind not in (*_PLAIN, *_MODES) or page.compression == COMPRESSION.OJPEG or is_jpeg_lab
+    is_lenient = is_rare or page.compression == COMPRESSION.JPEG  # those decoders make up the rest
+    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+    if is_lenient and max(ends) > page.parent.filehandle.size:
+        raise FvsvmError("it is cut short")
+    if is_rare:
         rgb = tiff_decode(_contents(source), page.index, asrgb=True)[..., :3]
         flips = (page.tags.valueof("Orientation", 1) - 1) % 4 + 1  # which libtiff has made
         return orient_array(rgb, flips), PHOTOMETRIC.RGB
