@@ -18,13 +18,12 @@ from fvsvm.data.manifest import Links, Tree
 from fvsvm.data.tables.headers import with_header
 from fvsvm.data.tables.readers import read_cells
 from fvsvm.data.tables.roles import Columns, Role, assign_roles
-from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, Table, is_title, words
+from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, REMARK_WORDS, Table, is_title, words
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.limits import MAX_HIERARCHY_CLASSES, require_within
 
 FORM = "write a class or group and its parent on each line, as in `poodle,dog`"
-_REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments", "description"}
 _GROUP_WORDS = {"coarse", "group", "super", "superclass", "supercategory"}
 
 MAX_HEIGHT = 255
@@ -163,7 +162,8 @@ def _parent_columns(table: Table, taken: Columns, names: set[str]) -> list[int]:
     titled = [c for c in others if is_title(table.title(c), {"parent"}, LABEL_WORDS)]
     if found := titled or [column for column in others if _titles_groups(table.title(column))]:
         return found[:1]
-    others = [c for c in others if _REMARK_WORDS.isdisjoint(words(table.title(c)))] or others
+    remarks = REMARK_WORDS | {"description"}
+    others = [c for c in others if remarks.isdisjoint(words(table.title(c)))] or others
     rows = [row for row in table.rows() if row.cell(child) in names and len(row.cells) > 1]
     inner = set(table.values(child)) - names  # groups that have a parent of their own
 

@@ -126,6 +126,21 @@ def test_titles_that_a_program_made_up(header):
     ]
 
 
+def test_a_slip_among_marks_of_presence_does_not_make_all_labels_hold():
+    rows = "0.png,ash,1\n0.png,elm,0\n1.png,elm,1\n1.png,ash,n/a\n"
+    with pytest.raises(FvsvmError, match="Line 5 .* 'n/a' under Confidence"):
+        table("a.csv", f"path,label,Confidence\n{rows}", several_labels=True)
+    guessed = "path,label,confidence\n0.png,007,1\n1.png,NA,0.8\n"
+    assert listed(table("a.csv", guessed)) == ROWS[:2]
+
+
+def test_a_spreadsheets_minus_sign_decimal_comma_and_remarks():
+    found = table("a.csv", "path,a,b,Notes\n0.png,1,−1,seen\n1.png,0,1,\n")
+    assert found.labels().values.tolist() == [[1, -1], [0, 1]]
+    found = table("a.csv", "path;label;x1;y1;x2;y2\n0.png;ash;1,5;2;9;9\n")
+    assert found.samples[0].name == "0.png#xywh=1.5,2,7.5,7"
+
+
 def test_minus_one_means_in_every_split_what_it_does_in_training():
     write({"set/test.csv": "path,a,b\n2.png,1,-1\n"})
     for no, target in (("0", -1), ("-1", 0)):

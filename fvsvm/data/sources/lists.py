@@ -116,16 +116,10 @@ class PhotoList(ColumnSettings, Source):
         for key in filter(lambda key: getattr(self, key), SPLITS):
             if not (place := locate(getattr(self, key))).exists():
                 raise FvsvmError(f"{place} does not exist: set data.{key} to a list of samples.")
-            found = self._tables(place, f"data.{key}")
-            tables = (
-                found.get(key)
-                or found.get("")
-                or found.get("train" if len(found) == 1 else key, [])
-            )
+            found = find_tables(place)
+            own = found.get("") or found.get("train" if [*found] == ["train"] else key, [])
             wanted = [key, *(s for s in SPLITS if key == "train" and not getattr(self, s))]
-            frames = [
-                _in_split(self._entries(*self._read(files, self.root)), key) for files in tables
-            ]
+            frames = [_in_split(self._entries(*self._read(each, self.root)), key) for each in own]
             frames = [frame[frame.split.isin(wanted)] for frame in frames]
             if not any(map(len, frames)):
                 raise FvsvmError(f"No row of {place} is in the split {key}: leave out data.{key}.")
@@ -134,14 +128,12 @@ class PhotoList(ColumnSettings, Source):
     def _from_set(self) -> Iterator["DataFrame"]:
         if not (root := locate(str(self.root))).exists():
             raise FvsvmError(f"{root} does not exist: set data.root to the set's folder.")
-        found = self._tables(root, "data.train")
+        found = find_tables(root)
         for split in filter(found.__contains__, ("", *SPLITS)):
             for files in found[split]:
                 table, finder = self._read(files, None)
                 if split == "test" and _is_unlabelled(table):
-                    self._notes.append(
-                        f"The samples of {table.file} have no labels, and are left out"
-                    )
+                    self._notes.append(f"The rows of {table.file} have no labels, and are left out")
                     continue
                 entries, by_path = self._entries(table, finder), None
                 if METADATA.fullmatch(files[0].name) and root.is_dir():
@@ -150,31 +142,17 @@ class PhotoList(ColumnSettings, Source):
                         by_path = splits_by_path([photo.name for photo in entries.photo], files[0])
                 yield _in_split(entries, by_path or split or "train")
 
-    def _tables(self, place: AnyPath, key: str) -> dict[str, list[list[AnyPath]]]:
-        if not (found := find_tables(place)):
-            raise FvsvmError(
-                f"{place} holds no metadata file, parquet file or shard: set {key} to a list of "
-                "paths and labels."
-            )
-        return found
-
-    def _read(self, files: list[AnyPath], given_root: str | None) -> tuple[Table, PhotoFinder]:
+    def _read(self, files: list[AnyPath], start: str | None) -> tuple[Table, PhotoFinder]:
         """Read a table. If it names no file as it stands, read it again as a table of ids."""
-        root = (
-            existing_folder(given_root, "where the paths start") if given_root else files[0].parent
-        )
+        root = existing_folder(start, "where the paths start") if start else files[0].parent
         # An archive often holds one folder, with the set in that.
-        inside = subfolders(root) if given_root and isinstance(root, Member) else []
+        inside = subfolders(root) if start and isinstance(root, Member) else []
         roots = [root, *inside] if len(inside) == 1 else [root]
-        for grades_ids in (False, True):
-            finder = PhotoFinder(
-                roots, f".{self.suffix.lstrip('.')}" if self.suffix else "", grades_ids
-            )
-            cells = read_cells(files, finder.grade)
-            finder.roots = roots + cells.roots
-            table = with_header(
-                finder.with_whole_paths(cells) if cells.separator == " " else cells, finder.grade
-            )
+        suffix = f".{self.suffix.lstrip('.')}" if self.suffix else ""
+        for finder in (PhotoFinder(roots, suffix), PhotoFinder(roots, suffix, grades_ids=True)):
+            table = read_cells(files, finder.grade)
+            finder.roots = roots + table.roots
+            table = with_header(finder.with_whole_paths(table), finder.grade)
             if table.images or finder.columns(table)[0] == SURE:
                 break
         self._notes += [] if table.images else archive_notes(files[0]) + archive_notes(root)

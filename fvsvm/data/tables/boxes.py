@@ -64,6 +64,8 @@ def read_boxes(table: Table, columns: list[int], sizes: list[int], form: str) ->
     boxes = []
     for row in table.rows():
         cells = [*map(row.cell, columns)]
+        if table.separator == ";" and cells[1:]:  # as spreadsheets with a decimal comma save it
+            cells = [cell.replace(",", ".") for cell in cells]
         try:
             box = Box.of(values_in(cells[0]) if len(cells) == 1 else cells, form)
         except ValueError as error:

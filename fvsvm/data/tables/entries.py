@@ -1,6 +1,7 @@
 """Turn one table of photos into entries: a frame with a row's photo, box, targets and split."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fvsvm.data.images.boxes import FORMATS
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _SPLIT_WORDS = {"split", "set", "subset", "partition", "phase"}
 _MOST_SPLITS = 6  # a column with more values than this holds classes, even if two are like splits
 _PRESENCE_WORDS = {"confidence", "present", "presence"}
+_WHICH_PATH = "choose one with data.path_column"
+_WHICH_SPLIT = "choose one with data.split_column, or null for none"
 
 
 @dataclass(kw_only=True)
@@ -73,9 +76,7 @@ class ColumnSettings(LabelSettings):
             for column in taken[role]:
                 entries[role] = table.values(column)
                 if not all(entries[role]):
-                    raise table.error_at(
-                        column, "", f"has no {role}: give it one, or remove the line"
-                    )
+                    raise table.error_at(column, "", f"has no {role}: give it one")
         if taken["box"]:
             entries["box"] = read_boxes(table, taken["box"], taken["size"], self.box_format)
         photos, missing = _photos(table, taken["path"][0], finder)
@@ -103,23 +104,16 @@ class ColumnSettings(LabelSettings):
             require_even(table)
         # An id may count the rows, and so fit photos that are named by numbers.
         titles = PATH_WORDS - {"id"} if finder.suffix or finder.grades_ids else PATH_WORDS
-        which_path = "choose one with data.path_column"
-        which_split = "choose one with data.split_column, or null for none"
+        split = partial(_split_columns, table)
         roles = [
-            Role("path", paths, self.path_column, titles, which_path, finder.name),
-            Role(
-                "split",
-                lambda free, _: _split_columns(table, free),
-                self.split_column,
-                cure=which_split,
-                meaning=_split_of,
-            ),
+            Role("path", paths, self.path_column, titles, _WHICH_PATH, finder.name),
+            Role("split", split, self.split_column, cure=_WHICH_SPLIT, meaning=_split_of),
             Role("box", boxes, self.boxes if isinstance(self.boxes, list) else "auto"),
             Role("size", lambda free, taken: size_columns(table, free) if taken["box"] else []),
             Role("group", choice=self.group_column),
             Role("parent", choice=self.parent_column),
             label_role(table, several, self.label_column),
-            Role("presence", lambda free, taken: _presence(table, free, taken, several)),
+            Role("presence", partial(_presence, table, several)),
         ]
         taken = assign_roles(table, roles)
         if taken["path"][0] in taken["label"]:
@@ -134,7 +128,7 @@ def _split_of(cell: str) -> str | None:
     return SPLIT_KEYWORDS.get(cell.lower())
 
 
-def _split_columns(table: Table, free: list[int]) -> list[int]:
+def _split_columns(table: Table, free: list[int], _: Columns) -> list[int]:
     """Return the columns that hold train, val and test. With two of those, any title will do."""
     found = []
     for column in free:
@@ -163,12 +157,13 @@ def _splits(table: Table, column: int) -> list[str]:
     return [splits[cell] for cell in table.values(column)]
 
 
-def _presence(table: Table, free: list[int], taken: Columns, several: bool) -> list[int]:
+def _presence(table: Table, several: bool, free: list[int], taken: Columns) -> list[int]:
     """Return any column that says whether its row's label holds, as Open Images has one."""
     if len(taken["label"]) > 1:
         return []
-    marked = [c for c in free if all(mark_of(cell) is not None for cell in set(table.values(c)))]
-    marked = [column for column in marked if holds_marks(table, column)]
+    marked = [
+        c for c in free if holds_marks(table, c) and {*map(mark_of, table.values(c))} - {YES, None}
+    ]
     found = [c for c in marked if _PRESENCE_WORDS.intersection(words(table.title(c))[-1:])]
     for column in marked if several and not (found or taken["box"]) else ():
         if not table.follows(column, taken["path"][0]):
@@ -181,16 +176,9 @@ def _presence(table: Table, free: list[int], taken: Columns, several: bool) -> l
 
 def _photos(table: Table, column: int, finder: PhotoFinder) -> tuple[list[Sample], list[bool]]:
     """Return each row's photo, which the table holds or names, and whether it is missing."""
-    rows, held = (
-        [*zip(table.lines, table.values(column), strict=True)],
-        table.images.get(column, {}),
-    )
+    held, cells = table.images.get(column, {}), table.values(column)
+    rows = [*zip(table.lines, cells, strict=True)]
     found, missing = finder.samples(dict.fromkeys(c for line, c in rows if line not in held))
-    are_distinct = not held or len({cell for _, cell in rows}) == len(rows)
-    photos = [
-        Sample(cell if are_distinct else f"{line}/{cell}", held[line])
-        if line in held
-        else found[cell]
-        for line, cell in rows
-    ]
+    name = "{1}" if not held or len(set(cells)) == len(cells) else "{0}/{1}"
+    photos = [Sample(name.format(n, c), held[n]) if n in held else found[c] for n, c in rows]
     return photos, [cell in missing and line not in held for line, cell in rows]

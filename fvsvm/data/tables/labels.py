@@ -185,7 +185,7 @@ class LabelParser:
 def mark_of(cell: str) -> int | None:
     """Return what a cell says, ``YES``, ``NO``, ``MINUS_ONE`` or ``UNSURE``, or None if no mark."""
     try:
-        return int(value) if (value := float(cell)) in (-1, 0, 1) else None
+        return int(value) if (value := float(cell.replace("−", "-"))) in (-1, 0, 1) else None
     except ValueError:
         return _MARKS.get(cell.lower())
 

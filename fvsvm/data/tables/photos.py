@@ -59,6 +59,8 @@ class PhotoFinder:
 
     def with_whole_paths(self, table: Table) -> Table:
         """Join a row's first cells again, where the spaces of a path were taken for separators."""
+        if table.separator != " ":
+            return table
         cells = table.frame.to_numpy(copy=True)
         for row in (row for row in cells if not names_photo(row[0])):
             end = next((n for n, cell in enumerate(row, 1) if names_photo(cell)), 0)

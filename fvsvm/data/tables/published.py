@@ -30,6 +30,11 @@ def find_tables(root: AnyPath) -> dict[str, list[list[AnyPath]]]:
         return {"": [lone]}  # as Label Studio's result.json
     if not (named or shards) and is_archive(root.name):
         return {"": [[root]]}
+    if not (named or shards):
+        raise FvsvmError(
+            f"{root} holds no metadata file, parquet file or shard: set data.train to a list of "
+            "paths and labels."
+        )
     found: dict[str, list[AnyPath]] = defaultdict(list)
     for path in map("/".join, named or shards):
         folders, _, name = path.rpartition("/")

@@ -141,7 +141,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
-    """Read the one sheet that has keys, or else the one that is not empty."""
+    """Read the one sheet that has keys or titles, or else the one that is not empty."""
     import pandas as pd
     from python_calamine import CalamineError
 
@@ -159,8 +159,9 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
             f"{file} is damaged, or is no workbook ({first_line(error)}): save it again."
         ) from error
     sheets = {name: Table.of(file, frame, is_titled=False) for name, frame in frames.items()}
+    known: Grade = grade or (lambda cell: int(is_known_title(cell)))
     heads = {name: set(table.frame[:SAMPLED].to_numpy().flat) for name, table in sheets.items()}
-    grades = {name: max(map(grade or bool, head), default=-1) for name, head in heads.items()}
+    grades = {name: max(map(known, head), default=-1) for name, head in heads.items()}
     best = max(grades.values(), default=-1)
     if len(found := [name for name in sheets if grades[name] == best >= 0]) > 1:
         raise FvsvmError(

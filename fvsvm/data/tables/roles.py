@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 from fvsvm.data.labels import are_ids
 from fvsvm.data.manifest import SPLIT_NAMES
 from fvsvm.data.tables.labels import SEVERAL, YES, holds_marks, mark_of
-from fvsvm.data.tables.table import LABEL_WORDS, NUMBER_WORDS, Table, has_digit, is_title, words
+from fvsvm.data.tables.table import (
+    LABEL_WORDS,
+    NUMBER_WORDS,
+    REMARK_WORDS,
+    Table,
+    has_digit,
+    is_title,
+    words,
+)
 from fvsvm.runtime.errors import FvsvmError
 
 Columns = dict[str, list[int]]  # by role
@@ -212,9 +220,11 @@ def _with_further_cells(table: Table, found: list[int], further: list[int]) -> l
 
 
 def _is_bookkeeping(table: Table, column: int) -> bool:
-    """Return True for a column of the rows' ids, or one that Label Studio adds."""
+    """Return True for a column of the rows' ids or of remarks, or one that Label Studio adds."""
     title = table.title(column)
     if title in _BOOKKEEPING and _LABEL_STUDIO.issubset(table.header or ()):
+        return True
+    if is_title(title, REMARK_WORDS) and not holds_marks(table, column):
         return True
     is_id = is_title(title, NUMBER_WORDS | {"unnamed"}, {"level"})
     return is_id and len(set(table.values(column))) == len(table) > 2

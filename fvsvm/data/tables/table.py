@@ -25,6 +25,8 @@ LIKELY, SURE = 1, 2
 PATH_WORDS = {"path", "filepath", "file", "filename", "fname", "image", "img", "photo", "id"}
 LABEL_WORDS = {"label", "class", "category", "target", "tag", "y", "fine", "classname", "choice"}
 LABEL_WORDS |= {"labels", "classes", "categories", "targets", "tags", "choices", "classid", "cls"}
+LABEL_WORDS |= {"labelname"}
+REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments"}
 TITLE_WORDS = PATH_WORDS | LABEL_WORDS | {"name", "child", "parent"}
 NUMBER_WORDS = {"id", "ids", "index", "idx", "number", "num", "int"}
 # These may stand in any title, and say nothing of what its column is about.
