@@ -18,7 +18,7 @@ from fvsvm.data.manifest import Links, Tree
 from fvsvm.data.tables.headers import with_header
 from fvsvm.data.tables.readers import read_cells
 from fvsvm.data.tables.roles import Columns, Role, assign_roles
-from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, REMARK_WORDS, Table, is_title, words
+from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, REMARK_WORDS, Row, Table, is_title, words
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.limits import MAX_HIERARCHY_CLASSES, require_within
@@ -125,6 +125,9 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
             raise table.error(line, "opens a quote: close it on that line")
         if others and are_nodes and (line > first or names.intersection(cells[child : child + 1])):
             raise table.error(line, f"has {len(cells)} cells: {FORM}")
+        own, above = (Row(line, cells).cell(column) for column in (child, parent))
+        if own in names and (above[:2] == '["' or not links or (parent < child and not above)):
+            raise table.error(line, f"does not give {own} one parent: {FORM}")
         if len(cells) == 1 and line > first and cells[0] not in nodes and starts & nodes:
             raise table.error(line, "has another separator: use one for all")
     parents = {parent for child, parent in links if child in names}

@@ -219,7 +219,7 @@ def test_a_column_of_groups_is_the_hierarchy_though_it_reuses_the_numbers():
     [
         "eel\ntench, Tinca\n",
         'eel,\n\n"tench, Tinca",\n',
-        "Our classes\nname\neel\ntench, Tinca\n",
+        "Our classes\n\nname\neel\ntench, Tinca\n",
         "name;note\neel;long\ntench, Tinca;green\n",
         'Coarse Name,Class Name (str),Class ID (int)\nfish,"tench, Tinca",1\nfish,eel,0\n',
     ],

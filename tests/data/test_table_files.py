@@ -51,7 +51,7 @@ def test_names_hierarchies_and_the_labels_of_vectors_may_be_workbooks():
     assert listed(table("a.csv", "0.png,1\n1.png,0", classes="names.xlsx"))[0][1] == "elm"
     pd.DataFrame({"child": [*"abc"], "parent": [*"xxy"]}).to_excel("tree.xlsx", index=False)
     assert read_costs("tree.xlsx", "abc")[0].tolist() == [0, 1, 2]
-    FRAME.to_excel("labels.xlsx")
+    FRAME.label.to_excel("labels.xlsx")
     np.save("x.npy", np.eye(4))
     found = read("vectors", root="x.npy", labels="labels.xlsx")
     assert [found.classes[each] for each in found.labels().values] == LABELS
@@ -107,10 +107,10 @@ def test_a_type_that_is_not_read_is_named(name, kind):
 
 
 def test_one_long_line_cannot_fill_the_memory(monkeypatch):
-    monkeypatch.setattr(readers, "MAX_CELLS", 100)
+    monkeypatch.setattr(readers, "MAX_CELLS", 10)
     assert len(table("a.csv", f'path,label,note\n0.png,ash,"{"," * 99}"\n1.png,elm').samples) == 2
     with pytest.raises(FvsvmError, match="shorten its longest line"):
-        table("a.csv", f"0.png,ash{',' * 99}\n1.png,elm")
+        table("a.csv", f"0.png,ash{',' * 99}" + "\n1.png,elm" * 9)
 
 
 def test_a_line_is_counted_below_a_note_that_spans_lines():
@@ -128,7 +128,7 @@ def test_titles_that_a_program_made_up(header):
 
 def test_a_slip_among_marks_of_presence_does_not_make_all_labels_hold():
     rows = "0.png,ash,1\n0.png,elm,0\n1.png,elm,1\n1.png,ash,n/a\n"
-    with pytest.raises(FvsvmError, match="Line 5 .* 'n/a' under Confidence"):
+    with pytest.raises(FvsvmError, match=r"Line 5 .* 'n/a' under Confidence"):
         table("a.csv", f"path,label,Confidence\n{rows}", several_labels=True)
     guessed = "path,label,confidence\n0.png,007,1\n1.png,NA,0.8\n"
     assert listed(table("a.csv", guessed)) == ROWS[:2]
@@ -224,6 +224,7 @@ def test_folders_are_no_classes_if_a_table_beside_them_says_otherwise(text, is_r
     "paths",
     [
         ["data/train/0.png", "data/dev/1.png", "data/test/2.png"],
+        ["train/test_tube/0.png", "val/train/1.png", "test/train/2.png"],
         ["training-set/0.png", "valid2/1.png", "my_eval/2.png"],
         ["img/train_0.png", "img/val_1.png", "img/test_2.png"],
     ],
@@ -279,3 +280,70 @@ def test_img2datasets_parquet_files_are_no_shards():
     write({"hub/00000.tar": packed(members)})
     pq.write_table(pa.table({"label": ["007"], "url": ["http://a/0.png"]}), "hub/00000.parquet")
     assert listed(read("webdataset", root="hub")) == ROWS[:1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",path,label\n0,/pc/1.png,NA\n1,/pc/0.png,007\n",
+        "id,image,label\n0,1,NA\n1,0,007\n",
+        "# filename,md5,label\n0.png,ab12,007\n1.png,cd34,NA\n",
+        "s3_url,kind\n0.png,007\n1.png,NA\n",
+        "path,label,ruler_present\n0.png,007,1\n1.png,NA,0\n",
+        "image_id,mask_path,label\n0,2.png,007\n1,3.png,NA\n",
+        f"0.png 007\n# {'word ' * 99}\n1.png NA\n",
+    ],
+)
+def test_what_lies_beside_the_paths_and_labels_does_not_replace_them(text):
+    assert listed(table("a.csv", text)) == ROWS[:2]
+
+
+@pytest.mark.parametrize("names", [["valid", "test"], ["x y", "y n"], ["# 1", "# 2"]])
+def test_a_class_may_look_like_a_split_a_mark_or_a_comment(names):
+    text = f"label,path\n{names[0]},0.png\n{names[1]},1.png\n"
+    assert table("a.csv", text).classes == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Bild,cat,dog\n0.png,1,0\n1.png,0,1,x\n", "3 titles for 4 columns"),
+        ("site,species\n0.png,n,oak\n1.png,s,elm\n", "2 titles for 3 columns"),
+        ("Bild,Art\nzzz,fir\n0,elm\n1,ash\n", "Line 2 .* faulty row"),
+        ("id,label\nzzz,fir\n0,elm\n1,ash\n", "zzz on line 2"),
+        ("path,Description,width\n0.png,oak,640\n1.png,elm,480\n", "not clear which"),
+    ],
+)
+def test_a_header_in_doubt_is_refused(text, cause):
+    with pytest.raises(FvsvmError, match=cause):
+        table("a.csv", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("names.txt", "cat\nclass\ndog\nfox\n", "may be a header or a name"),
+        ("names.txt", "{0: 'oak',\n 1: 'elm'}", "no plain list"),
+        ("names.txt", "1:elm\n0:oak\n", "no plain list"),
+        ("names.csv", "index,label,name\n0,1,oak\n1,0,elm\n", "holds the ids"),
+        ("names.json", '[null, "oak", "elm"]', r"no name for some labels \(0\)"),
+    ],
+)
+def test_names_in_doubt_are_refused(name, text, cause):
+    write({name: text})
+    with pytest.raises(FvsvmError, match=cause):
+        table("a.csv", "0.png,0\n1.png,1\n", classes=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tree.csv", "parent,class\ndog,pug\n,poodle\n"),
+        ("tree.txt", "dog\n  pug\n  poodle\n"),
+        ("tree.json", '{"pug": ["dog", "pet"], "poodle": ["dog"]}'),
+    ],
+)
+def test_a_hierarchy_that_would_come_out_flat_is_refused(name, text):
+    write({name: text})
+    with pytest.raises(FvsvmError, match=r"does not give \w+ one parent"):
+        read_costs(name, ["pug", "poodle"])

@@ -266,7 +266,7 @@ def _require_no_other_labels(root: AnyPath, manifest: Manifest) -> None:
         own = max(placed, key=lambda each: len(each) - each.count(None), default=[])
         is_listing = 2 * own.count(None) < len(own)
         agreeing = [c for c in table.columns if _agree(own, table.values(c))]
-        titled = [c for c in table.columns if is_title(table.title(c), LABEL_WORDS)]
+        titled = [c for c in table.columns if is_title(table.title(c), LABEL_WORDS - {"y"})]
         if is_listing and (
             (titled and not agreeing) or (are_parts and not {*titled} & {*agreeing})
         ):

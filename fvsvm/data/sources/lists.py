@@ -22,7 +22,7 @@ from fvsvm.data.tables.names import read_class_names
 from fvsvm.data.tables.photos import PhotoFinder, is_rooted, names_photo
 from fvsvm.data.tables.published import METADATA, find_tables, splits_by_path
 from fvsvm.data.tables.readers import read_cells
-from fvsvm.data.tables.table import LABEL_WORDS, SURE, Table, is_title
+from fvsvm.data.tables.table import LABEL_WORDS, Table, is_title
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
@@ -89,7 +89,7 @@ class PhotoList(ColumnSettings, Source):
         if not self.classes:
             self._parser.require_parted(targets, self.location())
         odd = next((n for n, each in enumerate(targets) if [*each.values()] != [1]), None)
-        if odd is not None and self.several_labels is False:
+        if odd is not None and self._parser.several is False:
             raise FvsvmError(
                 f"The photo on {_place(entries.iloc[odd])} has not exactly one label: "
                 "give it one, or set data.several_labels=true."
@@ -102,7 +102,7 @@ class PhotoList(ColumnSettings, Source):
             [cropped(p, box) if box else p for p, box in zip(photos, boxes, strict=True)],
             targets,
             splits if is_given else self.published_splits(splits),
-            multilabel=self.several_labels is True or odd is not None,
+            multilabel=self._parser.several is True or odd is not None,
         )
         manifest = replace(manifest, left_out=[*dict.fromkeys(self._notes)], lost=self._lost)
         groups = zip(entries.group, photos, boxes, strict=True)
@@ -143,7 +143,7 @@ class PhotoList(ColumnSettings, Source):
                 yield _in_split(entries, by_path or split or "train")
 
     def _read(self, files: list[AnyPath], start: str | None) -> tuple[Table, PhotoFinder]:
-        """Read a table. If it names no file as it stands, read it again as a table of ids."""
+        """Read a table. If no cell is like a photo, read it again as a table of ids."""
         root = existing_folder(start, "where the paths start") if start else files[0].parent
         # An archive often holds one folder, with the set in that.
         inside = subfolders(root) if start and isinstance(root, Member) else []
@@ -153,7 +153,7 @@ class PhotoList(ColumnSettings, Source):
             table = read_cells(files, finder.grade)
             finder.roots = roots + table.roots
             table = with_header(finder.with_whole_paths(table), finder.grade)
-            if table.images or finder.columns(table)[0] == SURE:
+            if table.images or finder.columns(table)[0]:
                 break
         self._notes += [] if table.images else archive_notes(files[0]) + archive_notes(root)
         return table, finder
@@ -195,7 +195,7 @@ class PhotoList(ColumnSettings, Source):
         for entry in entries[entries.path.duplicated(keep=False)].itertuples():
             _require_one_photo(listings.setdefault(entry.path, entry), entry)
             # Published sets have a few boxes that two annotators gave different classes.
-            label = entry.box and self.several_labels is not True and tuple(entry.targets)
+            label = entry.box and self._parser.several is not True and tuple(entry.targets)
             first = firsts.setdefault((entry.split, entry.path, entry.box, label), entry)
             if first is entry:
                 continue

@@ -1,5 +1,6 @@
 """Turn one table of photos into entries: a frame with a row's photo, box, targets and split."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from fvsvm.data.tables.exports import with_rectangles_apart
 from fvsvm.data.tables.labels import NO, YES, LabelParser, LabelSettings, holds_marks, mark_of
 from fvsvm.data.tables.photos import PhotoFinder
 from fvsvm.data.tables.roles import Columns, Role, assign_roles, label_role, require_even
-from fvsvm.data.tables.table import PATH_WORDS, Table, words
+from fvsvm.data.tables.table import LABEL_WORDS, PATH_WORDS, Table, is_title, words
 from fvsvm.runtime.errors import FvsvmError, require, require_one_of
 from fvsvm.runtime.logging import log
 
@@ -131,7 +132,7 @@ def _split_of(cell: str) -> str | None:
 def _split_columns(table: Table, free: list[int], _: Columns) -> list[int]:
     """Return the columns that hold train, val and test. With two of those, any title will do."""
     found = []
-    for column in free:
+    for column in (each for each in free if not is_title(table.title(each), LABEL_WORDS)):
         title, values = set(words(table.title(column))), set(table.values(column))
         splits = set(map(_split_of, values)) - {None}
         if (splits and title & _SPLIT_WORDS) or (len(splits) > 1 and len(values) <= _MOST_SPLITS):
@@ -158,14 +159,17 @@ def _splits(table: Table, column: int) -> list[str]:
 
 
 def _presence(table: Table, several: bool, free: list[int], taken: Columns) -> list[int]:
-    """Return any column that says whether its row's label holds, as Open Images has one."""
+    """Return any column that says whether its row's label holds, as Open Images has one.
+
+    One with fractions holds a model's guesses, and is not taken.
+    """
     if len(taken["label"]) > 1:
         return []
-    marked = [
-        c for c in free if holds_marks(table, c) and {*map(mark_of, table.values(c))} - {YES, None}
-    ]
-    found = [c for c in marked if _PRESENCE_WORDS.intersection(words(table.title(c))[-1:])]
-    for column in marked if several and not (found or taken["box"]) else ():
+    marked = [column for column in free if holds_marks(table, column)]
+    marked = [c for c in marked if {*map(mark_of, table.values(c))} - {YES, None}]
+    titled = [c for c in marked if is_title(table.title(c), _PRESENCE_WORDS, {"is", "label"})]
+    found = [c for c in titled if not any(re.match(r"0\.0*[1-9]", v) for v in table.values(c))]
+    for column in marked if several and not (titled or taken["box"]) else ():
         if not table.follows(column, taken["path"][0]):
             raise FvsvmError(
                 f"{table.name(column)} in {table.file} may say whether each row's label holds: "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Set
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,9 +35,9 @@ def with_header(table: Table, grade: Grade | None, titles: Set[str] = TITLE_WORD
     head = [*table.only(slice(SAMPLED)).rows()]
 
     def is_comment(cells: list[str]) -> bool:
-        if cells[0][:2] == "# " or (cells[0] == "#" and table.separator == " "):
-            return True
-        return grade is not None and cells[0][:1] == "#" and max(map(grade, cells)) < SURE
+        if not grade or cells[0][:1] != "#":
+            return cells[0][:2] == "# "
+        return (cells[0] == "#" and table.separator == " ") or max(map(grade, cells)) < SURE
 
     def key_of(row: Row) -> int | None:
         if not grade or is_comment(row.cells) or (not row.cells[0] and _counts_columns(row)):
@@ -51,7 +52,7 @@ def with_header(table: Table, grade: Grade | None, titles: Set[str] = TITLE_WORD
         top, line = _header_above(table, head[:start], below, key, grade)
         header = _aligned(table, top, below, key)
     else:
-        top = next((row for row in head[:_TOP] if _is_header(table, row, titles)), Row(0, []))
+        top = _header_by_title(table, head[:_TOP], titles)
         header, line = top.cells, top.line + 1
     table = table.only(table.frame.index >= line)
     is_data = np.ones(len(table), bool)
@@ -70,39 +71,52 @@ def is_known_title(cell: str, titles: Set[str] = TITLE_WORDS) -> bool:
     return is_title(cell, titles, LABEL_WORDS) and not has_digit(cell)
 
 
-def _is_header(table: Table, row: Row, titles: Set[str]) -> bool:
-    """Return True if a row has one of the titles, which does not come again as a label would."""
-    known = [c for c, cell in enumerate(row.cells) if is_known_title(cell, titles)]
-    is_remark = row.cells[0][:2] == "# " and len(row.cells) == 1
-    return not is_remark and any(table.values(c).count(row.cells[c]) == 1 for c in known)
+def _header_by_title(table: Table, rows: list[Row], titles: Set[str]) -> Row:
+    """Return the row that has one of the titles, which does not come again as a label would."""
+    for above, row in pairwise([Row(-1, ["#"]), *rows]):
+        known = [c for c, cell in enumerate(row.cells) if is_known_title(cell, titles)]
+        is_lone = len(row.cells) == 1
+        is_label = all(table.values(column).count(row.cells[column]) > 1 for column in known)
+        if is_label or (is_lone and row.cells[0][0] == "#"):
+            continue
+        if is_lone and above.line == row.line - 1 and above.cells[0][:1] != "#":
+            cure = "start the file with a header called label, and remove any title"
+            raise table.error(row.line, f"may be a header or a name, {row.cells[0]}: {cure}")
+        return row
+    return Row(0, [])
 
 
 def _header_above(
     table: Table, above: list[Row], below: list[Row], key: int, grade: Grade
 ) -> tuple[Row, int]:
     """Return the header, and the line where the data starts. A faulty row is no title line."""
-    width = max(len(row.cells) for row in below)
-    seen = {each for row in below for each in enumerate(row.cells) if each[1]}
 
-    def is_titled(cells: list[str]) -> bool:
+    def forms(row: Row) -> set[tuple[int, str]]:
+        """Return what rows of data share: their cells, and their keys' folders or patterns."""
+        pattern = re.sub(r"\d+", "0", row.cell(key)).partition("/")[0]
+        return {each for each in (*enumerate(row.cells), (key, pattern)) if each[1]}
+
+    def fits(cells: list[str]) -> bool:
         is_sentence = table.separator == " " and len(cells) - (cells[0] == "#") > width
-        is_remark = is_sentence or (cells[0][:1] == "#" and any(map(has_digit, cells)))
-        return len(cells) > 1 and any(map(is_known_title, cells)) and not is_remark
+        is_legend = cells[0][:1] == "#" and ":" in "".join(cells)
+        return len(cells) > 1 and not (is_sentence or is_legend)
 
-    titled = [row for row in above if is_titled(row.cells)]
+    width, seen = max(len(row.cells) for row in below), {(key, "0")}.union(*map(forms, below))
+    titled = [row for row in above if fits(row.cells) and any(map(is_known_title, row.cells))]
     header = max(titled, key=lambda row: (row.cells[0][:1] != "#", row.line), default=Row(0, []))
-    for row in (row for row in above if row.line > header.line and row.cells[0][:1] != "#"):
-        is_like_data = re.search(r"[\d/]", row.cell(key)) or seen.intersection(enumerate(row.cells))
-        is_wide = len(row.cells) == width > 1 and not _counts_columns(row)
+    for row in (row for row in above if row.line > header.line):
+        is_wide = len(row.cells) == width > 1
+        if row.cells[0][:1] == "#":
+            is_header = is_wide and table.separator != " " and fits(row.cells) and not header.cells
+            header = row if is_header else header
+            continue
         has_key = SURE in map(grade, re.split(r"[\s,;|]", " ".join(row.cells)))
-        if has_key or (is_like_data and (titled or is_wide)):
+        if titled or has_key or (is_wide and seen & forms(row) and not _counts_columns(row)):
             return header, row.line
-        if titled:
-            table.notes.append(f"What stands on {table.place(row.line)} is left out as no data")
-        elif len(row.cells) >= max(width - 1, 2):
-            header = row
-    is_sentence = not titled and table.separator == " " and len(header.cells) > width
-    return Row(0, []) if is_sentence else header, below[0].line
+        if is_wide and len(header.cells) == width and header.line == row.line - 1:
+            raise table.error(row.line, "is a second header, or a faulty row: remove or mend it")
+        header = row if fits(row.cells) and len(row.cells) >= width - 1 else header
+    return header, below[0].line
 
 
 def _aligned(table: Table, top: Row, below: list[Row], key: int) -> list[str]:
@@ -111,20 +125,19 @@ def _aligned(table: Table, top: Row, below: list[Row], key: int) -> list[str]:
     R and CelebA leave out the first title, and people the last.
     """
     header = top.cells[1:] if table.separator == " " and top.cell(0) == "#" else top.cells
-    if not header or max(len(row.cells) for row in below) != len(header) + 1:
-        return header
     own, before = Row(0, header).cell(key), Row(0, ["", *header]).cell(key)
-    are_marks = all(mark_of(cell) is not None for row in below for cell in row.cells[1:])
-    is_even = all(len(row.cells) > len(header) for row in below)
-    is_shifted = (is_even and is_known_title(before, PATH_WORDS)) or (key == 0 and are_marks)
-    if is_shifted and not is_known_title(own, PATH_WORDS):
-        return ["", *header]
-    if is_known_title(own) or not is_even:
+    widths = {len(row.cells) - len(header) for row in below}
+    if not header or max(widths) != 1 or is_known_title(own, PATH_WORDS):
         return header
-    if header[2:] or any(map(is_known_title, header)):
-        problem = f"has {len(header)} titles for {len(header) + 1} columns: give each column one"
-        raise table.error(top.line, problem)
-    return []
+    are_marks = all(mark_of(cell) is not None for row in below for cell in row.cells[1:])
+    if widths == {1} and (are_marks or is_known_title(before, PATH_WORDS)):
+        return ["", *header]
+    if not are_marks and (is_known_title(own) or widths != {1}):
+        return header
+    if table.separator == " " and not any(map(is_known_title, header)) and len(header) < 3:
+        return []  # it is a title of two words
+    problem = f"has {len(header)} titles for {len(header) + 1} columns: give each column one"
+    raise table.error(top.line, problem)
 
 
 def _counts_columns(row: Row) -> bool:

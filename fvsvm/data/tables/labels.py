@@ -91,10 +91,14 @@ class LabelParser:
 
     def require_parted(self, targets: Sequence[Targets], file: object) -> None:
         """Refuse labels that seem to be several, with spaces between them."""
-        if self._is_chosen or self.several is False or any(len(each) > 1 for each in targets):
+        names = Counter(name for each in targets for name in each)
+        spaced = sum(count for name, count in names.items() if " " in name)
+        parted = sum(len(each) > 1 for each in targets)
+        if self._is_chosen or self.several is False or parted >= spaced:
             return
-        names = {name for each in targets for name in each}
-        if example := _spaced_tags(names, is_expected=self.several is True):
+        if example := _spaced_tags(
+            names, is_expected=self.several is True and 10 * parted < spaced
+        ):
             other = "label_separator=comma" if self.several is True else "several_labels=false"
             raise FvsvmError(
                 f"{file} has labels such as {example[:60]!r}: set data.label_separator=space if "
@@ -138,7 +142,12 @@ class LabelParser:
         vectors: dict[str, list[int | None]] = {}
         for cell in dict.fromkeys(cells):
             vectors[cell] = [*map(mark_of, values_in(_NUMPY.sub(r"\1", cell)))]
-            if None in vectors[cell] or not 1 < len(vectors[cell]) == len(vectors[cells[0]]):
+            is_words = cell.replace(" ", "").isalpha()
+            if (
+                is_words
+                or None in vectors[cell]
+                or not 1 < len(vectors[cell]) == len(vectors[cells[0]])
+            ):
                 return None
         marks = self._resolved(np.array([*vectors.values()], np.int8, ndmin=2))
         found = dict(zip(vectors, _by_row(marks, [*map(str, range(marks.shape[1]))]), strict=False))

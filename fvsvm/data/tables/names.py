@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Targets
@@ -10,22 +11,37 @@ from fvsvm.data.paths import AnyPath
 from fvsvm.data.tables.labels import SEVERAL, LabelParser, listed_labels
 from fvsvm.data.tables.readers import read_lines, read_table
 from fvsvm.data.tables.roles import Columns, Role, assign_roles, label_role
-from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, NUMBER_WORDS, SURE, Table, is_title, words
+from fvsvm.data.tables.table import (
+    LABEL_WORDS,
+    LIKELY,
+    NUMBER_WORDS,
+    REMARK_WORDS,
+    SURE,
+    Table,
+    is_title,
+    words,
+)
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _NAME_WORDS = {"name", "names", "class", "classes", "category", "label", "labels"}
 _ID_WORDS = NUMBER_WORDS | {"label"}
+_KEEP = "keep only that of the labels, with its rows in the order of the samples"
+# Brackets around all, as Python and protobuf write them, or lines such as 2:ash.
+_STRUCTURED = re.compile(r"(?s)([\[{]|[^\n]*\{\n).*[\]}]|(\d+ ?[:=]\D[^\n]*(\n|$))+")
 _CODE = re.compile(r"[a-z]?\d+")  # as a number or a WordNet id is
 
 
 def read_row_labels(file: AnyPath, count: int, what: str, parser: LabelParser) -> list[Targets]:
     """Return the targets of ``count`` samples, called ``what``, from a row for each."""
     table = read_table(file, None, LABEL_WORDS | {"name", "names"})
-    several = parser.several is True
-    if len([*filter(None, table.header or ())]) > 1:
-        cure = "call it label, and rename any other column of that name"
-        columns = assign_roles(table, [label_role(table, several, cure=cure)])["label"]
+    table = _without_index(table)
+    if table.title(1):
+        labels = label_role(table, parser.several is True, cure=_KEEP)
+        remarks = Role("remark", lambda free, _: [*filter(partial(_is_remark, table), free)])
+        others, columns = assign_roles(table, [remarks, labels]).values()
+        if len(columns + others) < len(table.columns):
+            raise table.doubt("labels", table.columns, _KEEP)
     else:
         table, columns = _with_empty_rows(_as_one_column(table, parser.several), count), [0]
     if len(table) != count:
@@ -65,23 +81,34 @@ def read_class_names(
     return names
 
 
+def _without_index(table: Table) -> Table:
+    """Drop a first column that counts the rows. Above it, pandas leaves the title empty."""
+    if not table.header and table.values(0)[:2] == ["", "0"]:
+        table = replace(table.only(slice(1, None)), header=next(table.rows()).cells)
+    counts = ([*map(str, range(first, first + len(table)))] for first in (0, 1))
+    if len(table.columns) < 2 or table.values(0) not in counts:
+        return table
+    header = (table.header or [])[1:]
+    # Without a separator, its rows are not taken for the file's whole lines.
+    return replace(table.with_cells(table.frame.to_numpy()[:, 1:]), header=header, separator="")
+
+
+def _is_remark(table: Table, column: int) -> bool:
+    return is_title(table.title(column), REMARK_WORDS)
+
+
 def _as_one_column(table: Table, several: object = False) -> Table:
     """Join each row's cells again, since a name may hold the separator, or a row several labels."""
-    if table.title(1) and not table.title(0):  # pandas writes its index without a title
-        return table.with_cells({0: table.values(1)})
-    typed, texts = read_lines(table.file) if table.separator and table.columns[1:] else None, []
+    typed = read_lines(table.file) if table.separator and table.columns[1:] else None
+    texts = []
     for line, cells in table.rows():
         filled = [*filter(None, cells)]
-        text = (
-            (typed[line - 1].strip("\t;, ") if typed else ", ".join(filled))
-            if filled[1:]
-            else filled[0]
-        )
+        text = typed[line - 1].strip("\t;, ") if typed and filled[1:] else ", ".join(filled)
         if filled[1:] and several is not False and text[:1] + text[-1:] not in ("[]", "()"):
             if several == "auto":
                 cure = f"keep only the labels, or {SEVERAL}, or false if the line is one name"
                 raise table.error(line, f"has several cells ({text[:60]}): {cure}")
-            text = "\n".join(filled)
+            text = text if typed and '"' not in text else "\n".join(filled)
         texts.append(text)
     return table.with_cells({0: texts})
 
@@ -117,17 +144,17 @@ def _by_id(file: AnyPath, labels: set[str]) -> dict[str, str]:
         return SURE if label_of(cell) in labels else LIKELY * _number(cell).isdecimal()
 
     def find(free: list[int], _: Columns) -> list[int]:
-        """Return the column of ids. A weight of 1.0 is not the label 1, unless all labels fit."""
+        """Return the columns of ids. A weight of 1.0 is not the label 1, unless all labels fit."""
         found = {column: set(map(label_of, table.values(column))) for column in free}
         covering = [c for c in free if labels <= found[c] and len(found[c]) == len(table)]
-        titled = [c for c in covering or free if is_title(table.title(c), _ID_WORDS, LABEL_WORDS)]
-        ranked = titled or sorted(covering, key=lambda column: not table.title(column))
-        return [column for column in ranked or free if ranked or not table.title(column)][:1]
+        titled = [c for c in free if is_title(table.title(c), _ID_WORDS, LABEL_WORDS)]
+        return covering or (titled or [c for c in free if not table.title(c)])[:1]
 
+    ids_role = Role("id", find, titles=_ID_WORDS, cure="remove the others", meaning=label_of)
     table = read_table(file, grade)
     if table.separator == " " and len(table.header or ()) != len(table.columns):
         pairs = _pairs_of_words(table, labels)
-    elif table.columns[1:] and (ids := assign_roles(table, [Role("id", find)])["id"]):
+    elif table.columns[1:] and (ids := assign_roles(table, [ids_role])["id"]):
         pairs = [*zip(table.values(ids[0]), _names_in(table, ids[0] + 1), strict=True)]
     else:
         return {}
@@ -155,7 +182,11 @@ def _by_place(file: AnyPath, labels: set[str], has_header: bool | None) -> dict[
     """Return names by their rows' numbers. With no header of columns, a name may hold commas."""
     table = read_table(file, None, set() if has_header is False else _NAME_WORDS)
     names = _names_in(table, None) if table.title(1) else _as_one_column(table).values(0)
-    may_have_header = has_header is None and not (table.header or file.suffix.lower() == ".json")
+    if file.suffix.lower() == ".json" and not table.header:  # where an empty name keeps its place
+        return {str(line - 1): name for line, name in zip(table.lines, names, strict=True)}
+    if _STRUCTURED.fullmatch("\n".join(names)):
+        raise FvsvmError(f"{file} is no plain list: write a name on each line, or a .json file.")
+    may_have_header = has_header is None and not table.header
     if may_have_header and labels == set(map(str, range(len(names) - 1))):
         raise FvsvmError(
             f"{file} has one line more than there are labels, so {names[0]} may be a header or the "

@@ -19,11 +19,12 @@ from fvsvm.data.images.decoding import PHOTO_SUFFIXES
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Sample
 from fvsvm.data.paths import AnyPath, find_files, is_file
-from fvsvm.data.tables.table import LIKELY, SAMPLED, SURE, Table
+from fvsvm.data.tables.table import LIKELY, PATH_WORDS, SAMPLED, SURE, Table, is_title, words
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _PHOTO = re.compile(rf"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})(\?.*)?$", re.IGNORECASE)
+_MASKS = {"mask", "masks", "segmentation"}
 _UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # Label Studio's prefix to a name
 
 
@@ -51,11 +52,14 @@ class PhotoFinder:
     def columns(self, table: Table) -> tuple[int, list[int]]:
         """Return the best grade among a table's first cells, and the columns that have most."""
         head = table.only(slice(SAMPLED))
-        grades = {c: [*map(self.grade, {*head.values(c)} - {""})] for c in head.columns[:SAMPLED]}
+        columns = [c for c in head.columns[:SAMPLED] if not _MASKS & {*words(table.title(c))}]
+        grades = {column: [*map(self.grade, {*head.values(column)} - {""})] for column in columns}
         best = max((max(each, default=0) for each in grades.values()), default=0)
         most = max((each.count(best) for each in grades.values()), default=0)
         found = [column for column, each in grades.items() if 2 * each.count(best) > most]
-        return best, [c for c in found if any(map(names_photo, head.values(c)))] or found
+        # Any column of numbers fits photos that are named by numbers, so it overrules no title.
+        titled = [c for c in columns if is_title(table.title(c), PATH_WORDS - {"id"})]
+        return best, found if not self.grades_ids or set(titled) & set(found) else titled or found
 
     def with_whole_paths(self, table: Table) -> Table:
         """Join a row's first cells again, where the spaces of a path were taken for separators."""

@@ -55,17 +55,17 @@ def tables_in(folder: AnyPath) -> list[AnyPath]:
 
 
 def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
-    """Return the splits that the folders of a set's photos name, or else all of their names."""
-    parts = [name.rpartition("/") for name in names]
-    by_folder = {folder: split_in(folder, SPLIT_KEYWORDS) for folder in {each[0] for each in parts}}
-    splits = [by_folder[folder] for folder, _, _ in parts]
-    if not all(splits) and {"val", "test"}.intersection(splits):
+    """Return the splits that the photos' outermost such folders name, or else all of their names."""
+    paths = [name.split("/") for name in names]
+    by_part = {part: split_in(part, SPLIT_KEYWORDS) for part in set().union(*paths)}
+    splits = [next(filter(None, map(by_part.get, parts[:-1])), None) for parts in paths]
+    held = {SPLIT_KEYWORDS.get(part.lower()) for part in by_part} & {"val", "test"}
+    if held and not all(splits):
         raise FvsvmError(
             f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} does "
-            f"not: move it into one, or set data.train={file} to draw the splits."
+            f"not: move it into one, or set data.train={file} if those folders are no splits."
         )
-    if not all(splits):
-        splits = [split_in(name, SPLIT_KEYWORDS) for _, _, name in parts]
+    splits = splits if all(splits) else [by_part[parts[-1]] for parts in paths]
     return [*map(str, splits)] if all(splits) else None
 
 

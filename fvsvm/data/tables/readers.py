@@ -22,6 +22,7 @@ from fvsvm.runtime.limits import MAX_CELLS, MAX_TEXT_BYTES, require_within
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_LINES = (".jsonl", ".ndjson")
+_PADDING = 4  # cells for each character, which bounds the memory if one line is far too long
 _UNREAD = {
     "a MATLAB file": ".mat",
     "an XML file": ".xml",
@@ -57,7 +58,6 @@ def read_cells(
     for kind, suffixes in _UNREAD.items():
         if suffix in suffixes.split():
             raise FvsvmError(f"{file} is {kind}, and no table that fvsvm reads: save it as CSV.")
-    require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "check that it is the list")
     if suffix in WORKBOOKS:
         return _read_workbook(file, grade)
     if suffix in (".json", *JSON_LINES):
@@ -90,13 +90,16 @@ def parse_text(
     separator = _separator(text.split("\n", SAMPLED)[:SAMPLED], grade, titles)
     # pandas must be told the width of ragged rows, and does not say on which line a row starts.
     quoted = rf'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"'
+    if separator == " ":  # where a long comment would widen every row
+        text = re.sub(r"(?m)^#( +\S+){50,} *$", "#", text.replace("\t", " "))
     lines = (re.sub(quoted, "_", text) if '"' in text else text).split("\n")
-    width = max(1, *(len(line.split(None if separator == " " else separator)) for line in lines))
-    require_within(width * len(lines), MAX_CELLS, file, "cells", "shorten its longest line")
+    width = max(1, *(len(line.split(separator.strip(" ") or None)) for line in lines))
+    limit = max(MAX_CELLS, _PADDING * len(text))
+    require_within(width * len(lines), limit, file, "cells once filled", "shorten its longest line")
     del lines
     try:
         frame = pd.read_csv(
-            io.BytesIO(text.replace("\t", " ").encode() if separator == " " else text.encode()),
+            io.BytesIO(text.encode()),
             sep=separator,
             names=range(width + (separator == " ")),  # a last space opens one more cell
             dtype=object,
@@ -161,7 +164,7 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
     sheets = {name: Table.of(file, frame, is_titled=False) for name, frame in frames.items()}
     known: Grade = grade or (lambda cell: int(is_known_title(cell)))
     heads = {name: set(table.frame[:SAMPLED].to_numpy().flat) for name, table in sheets.items()}
-    grades = {name: max(map(known, head), default=-1) for name, head in heads.items()}
+    grades = {name: min(sum(map(bool, map(known, h))), 2) if h else -1 for name, h in heads.items()}
     best = max(grades.values(), default=-1)
     if len(found := [name for name in sheets if grades[name] == best >= 0]) > 1:
         raise FvsvmError(

@@ -47,9 +47,9 @@ def assign_roles(table: Table, roles: Sequence[Role]) -> Columns:
     """Give each role its columns, in order and after the user's choices, and refuse to guess."""
     taken: Columns = {role.name: [] for role in roles}
     for role in roles:
-        choices = role.choice if isinstance(role.choice, list) else [role.choice]
+        choices = role.choice if isinstance(role.choice, list) else {role.choice} - {"auto", None}
         key = "data.boxes" if role.name == "box" else f"data.{role.name}_column"
-        taken[role.name] = [table.column(c, key) for c in choices if c not in ("auto", None)]
+        taken[role.name] = [table.column(c, key) for c in choices]
     for role in (role for role in roles if role.choice == "auto"):
         used = set(table.images).union(*taken.values())
         found = role.find([column for column in table.columns if column not in used], taken)

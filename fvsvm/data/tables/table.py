@@ -23,6 +23,7 @@ Grade = Callable[[str], int]
 LIKELY, SURE = 1, 2
 
 PATH_WORDS = {"path", "filepath", "file", "filename", "fname", "image", "img", "photo", "id"}
+PATH_WORDS |= {"picture"}
 LABEL_WORDS = {"label", "class", "category", "target", "tag", "y", "fine", "classname", "choice"}
 LABEL_WORDS |= {"labels", "classes", "categories", "targets", "tags", "choices", "classid", "cls"}
 LABEL_WORDS |= {"labelname"}
@@ -61,7 +62,8 @@ class Table:
         from pandas import DataFrame
 
         given = DataFrame(rows, dtype=object)
-        cells = np.frompyfunc(_as_text, 1, 1)(values := given.to_numpy())
+        with np.errstate(invalid="ignore"):  # a missing value is NaN
+            cells = np.frompyfunc(_as_text, 1, 1)(values := given.to_numpy())
         frame = DataFrame(cells, index=range(1, len(given) + 1), dtype=object)
         header = [*map(_as_text, given.columns)] if is_titled else None
         table = cls(file, frame[(cells != "").any(axis=1)], header)
