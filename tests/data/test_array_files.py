@@ -98,7 +98,7 @@ def test_shards_that_hold_their_own_labels_and_are_named_by_their_first_rows():
         ({"emb_1": None, "y_1": None}, "number 1 is missing before set/emb_2.npy"),
         ({"y_2": None}, "emb_2.npy has no partner"),
         ({"y_3": Y[:1]}, "y_3.npy has no partner"),
-        ({"y_0": Y[:7], "y_1": Y[:9]}, "y_0.npy has 7 rows for the 8 samples of set/emb_0.npy"),
+        ({"y_0": Y[:7], "y_1": Y[:9]}, r"y_0.npy .* \(7,\), .* 8 vectors in set/emb_0.npy"),
         ({"y_1": Y[:8].astype(str)}, "differ in form"),
         ({"emb_1": X[:8, :2]}, "emb_1.npy has 2 dimensions where 3"),
         ({"emb_2": X[:8] * np.nan}, "emb_2.npy, row 0 holds NaN"),

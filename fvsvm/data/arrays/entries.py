@@ -9,6 +9,7 @@ from fvsvm.data.arrays.files import FOREIGN, READERS
 from fvsvm.data.arrays.shards import (
     Shard,
     allow_mapping,
+    by_number,
     group_shards,
     read_shards,
     require_complete,
@@ -73,6 +74,20 @@ class Entry(NamedTuple):
     def require_few_rows(self) -> None:
         """Refuse more rows than a set may have samples, before an object is made for each."""
         require_within(self.rows, MAX_SAMPLES, self, "rows", "use a part of them")
+
+    def paired_with(self, other: "Entry") -> list[tuple["Entry", "Entry"]]:
+        """Return the parts of both that hold the same samples: shards of one number, or the whole.
+
+        Tables are never joined, since each is read with the number of its rows in hand.
+        """
+        if len(self.shards) == 1 or (len(other.shards) == 1 and not self.is_table):
+            require_complete(self.shards)
+            return [(self, other)]
+        own, others = by_number(self.shards), by_number(other.shards)
+        if lone := own.keys() ^ others.keys():
+            shard = (own | others)[min(lone)]
+            raise FvsvmError(f"{shard} has no partner: number the shards {self} as {other}.")
+        return [(Entry.of([own[number]]), Entry.of([others[number]])) for number in own]
 
     @property
     def is_table(self) -> bool:

@@ -5,7 +5,6 @@ holds packed are unpacked to a temporary file, and mapped from there.
 """
 
 import errno
-import pickle
 import re
 import tempfile
 import zipfile
@@ -40,6 +39,11 @@ FOREIGN = {
 _MOST_ITEMS = 10_000
 _FORM = 'save a dictionary such as {"features": tensor, "labels": labels}'
 _NOT_DAMAGE = (errno.EACCES, errno.ENOENT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
+# What else than damage may keep a library from reading its own format.
+_OPTIONS = {
+    **dict.fromkeys((".pt", ".pth"), ", without pickle_protocol"),
+    **dict.fromkeys((".h5", ".hdf5"), ", with gzip, lzf or no compression"),
+}
 
 _Named: TypeAlias = Iterator[tuple[str, Stored]]
 
@@ -60,12 +64,16 @@ def read_arrays(path: Path) -> dict[str, Stored]:
     except Exception as error:  # the parsers raise many types on damaged files
         if isinstance(error, OSError) and error.errno in _NOT_DAMAGE:
             raise
-        if re.search("Python objects in dtype|Object arrays", str(error)):
+        if found_objects := re.search(r"GLOBAL (\S+)|objects in dtype|Object arrays", str(error)):
             raise FvsvmError(
-                f"{path} holds Python objects, which are never unpickled: save vectors as "
-                "numbers, and labels with np.array(labels, dtype=str)."
+                f"{path} holds Python objects ({found_objects[1] or 'dtype=object'}), which are "
+                "never unpickled: save only numbers and text, as with np.array(labels, dtype=str), "
+                "or with torch.from_numpy for a torch file."
             ) from error
-        raise FvsvmError(f"{path} is damaged, or is not a {suffix} file: save it again.") from error
+        raise FvsvmError(
+            f"{path} is damaged, or is no plain {suffix} file: save it again"
+            f"{_OPTIONS.get(suffix, '')}."
+        ) from error
     arrays: dict[str, Stored] = {}
     for name, stored in found:
         if arrays.setdefault(name, stored) is not stored:
@@ -172,13 +180,6 @@ def _datasets(h5py: Any, file: Any, path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _unpack_dataset(h5py: Any, dataset: Any, path: Path) -> np.ndarray:
-    layout = dataset.id.get_create_plist()
-    for number, *_ in map(layout.get_filter, range(layout.get_nfilters())):
-        if not h5py.h5z.filter_avail(number):
-            raise FvsvmError(
-                f"{path}:{dataset.name[1:]} is compressed by filter {number}, which h5py lacks: "
-                "save it with gzip, lzf or no compression."
-            )
     if h5py.check_string_dtype(dataset.dtype):
         return dataset.asstr("utf-8")[()].astype(str)
     if dataset.nbytes <= SMALL_BYTES:
@@ -201,18 +202,7 @@ def _read_torch(path: Path) -> _Named:
         size = sum(each.file_size for each in records)
     if not is_mappable:
         require_unpackable(size, path)
-    try:
-        saved = torch.load(path, "cpu", weights_only=True, mmap=is_mappable)
-    except pickle.UnpicklingError as error:
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
-            raise FvsvmError(
-                f"{path} holds Python objects ({named[1]}), which are never unpickled: save only "
-                "tensors, numbers and text. torch.from_numpy turns an array into a tensor."
-            ) from error
-        raise FvsvmError(
-            f"{path} is damaged, or has a pickle protocol that cannot be loaded safely: "
-            "save it again, without pickle_protocol."
-        ) from error
+    saved = torch.load(path, "cpu", weights_only=True, mmap=is_mappable)
     items = list(islice(_flattened(saved, ""), _MOST_ITEMS + 1))
     if len(items) > _MOST_ITEMS:
         raise FvsvmError(f"{path} holds over {_MOST_ITEMS:,} separate items: {_FORM}.")

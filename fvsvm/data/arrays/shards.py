@@ -80,17 +80,6 @@ def require_complete(shards: Sequence[Shard]) -> None:
         raise FvsvmError(f"{shards[0]} is one of {int(total[1]):,} shards: restore the others.")
 
 
-def pair_shards(own: Sequence[Shard], others: Sequence[Shard]) -> list[tuple[Shard, Shard]]:
-    """Return each shard with the other of the same number, and refuse any that has none."""
-    first, second = by_number(own), by_number(others)
-    if lone := first.keys() ^ second.keys():
-        raise FvsvmError(
-            f"{(first | second)[min(lone)]} has no partner: number the shards from {own[0]} as "
-            f"those from {others[0]}."
-        )
-    return list(zip(own, others, strict=True))
-
-
 def allow_mapping(files: Iterable[Path], folder: Path) -> None:
     """Raise this process's limit on open files, as far as it may, since each map keeps one."""
     count = sum(file.suffix.lower() in READERS for file in files)

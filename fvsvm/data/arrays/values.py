@@ -66,19 +66,21 @@ def is_missing(value: Any) -> bool:
     return _is_null(value) or value in (np.inf, -np.inf)
 
 
-def require_matrix(x: np.ndarray, name: str, dimension: int | None = None) -> None:
-    """Refuse all but finite numbers (N, ``dimension``)."""
+def require_matrix(
+    x: np.ndarray, name: str, dimension: int | None = None, row: str = "sample"
+) -> None:
+    """Refuse all but finite numbers (N, ``dimension``). ``row`` says what each row stands for."""
     if x.ndim != 2 or not is_numeric(x) or not x.shape[1]:
         raise FvsvmError(
             f"{name} is an array of {x.dtype} with shape {x.shape}: "
-            "vectors are a matrix of numbers, with one row for each sample."
+            f"give a matrix of numbers, with one row for each {row}."
         )
-    require_within(x.shape[1], MAX_DIMENSION, name, "dimensions", "check that a row is a sample")
+    require_within(x.shape[1], MAX_DIMENSION, name, "dimensions", f"check that a row is a {row}")
     require_within(len(x), MAX_SAMPLES, name, "rows", "use a part of them")
     if dimension not in (None, x.shape[1]):
         raise FvsvmError(
-            f"{name} has {x.shape[1]:,} dimensions where {dimension:,} are expected: "
-            "make all vectors in the same way."
+            f"{name} has {x.shape[1]:,} dimensions where {dimension:,} are expected: make all "
+            f"{row}s in the same way{', or transpose it' * (len(x) == dimension)}."
         )
     require_finite(x, name)
 

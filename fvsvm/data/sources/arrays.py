@@ -12,7 +12,6 @@ from scipy.sparse import csr_array
 
 from fvsvm.data.arrays.entries import Entry, Split, entry_by_name, foreign_note, read_entries
 from fvsvm.data.arrays.files import READERS
-from fvsvm.data.arrays.shards import pair_shards, require_complete
 from fvsvm.data.arrays.values import as_array, is_missing
 from fvsvm.data.groups import with_groups
 from fvsvm.data.labels import (
@@ -54,10 +53,9 @@ class ArraySource(LabelSettings, Source):
             targets = [each for part in labels for each in part]
             manifest = Manifest.of_targets(samples, targets, names, multilabel=True)
         else:
-            classes, matrix, several = self._targets_of(labels, entries)
-            parts = np.array(names, "U5")
-            manifest = Manifest(samples, classes, matrix, parts, several, names_imply_labels=False)
-        manifest = replace(manifest, classes=self._named(manifest.classes))
+            manifest = self._of_arrays(samples, labels, names, entries)
+        classes = self._named(manifest.classes)
+        manifest = replace(manifest, classes=classes, names_imply_labels=False)
         if self.groups:
             return manifest
         return with_groups(manifest, [name for each in splits for name in _groups_of(each)])
@@ -111,18 +109,16 @@ class ArraySource(LabelSettings, Source):
             raise FvsvmError(f"{entry} holds lines of labels: save them as a text file.")
         return array
 
-    def _targets_of(
-        self, labels: list[Any], entries: list[Entry]
-    ) -> tuple[list[Label], csr_array, bool]:
-        """Join the splits' labels. Return the classes, the label matrix and whether multilabel."""
+    def _of_arrays(
+        self, samples: list[Sample], labels: list[Any], splits: list[str], entries: list[Entry]
+    ) -> Manifest:
+        """Join the splits' names (N,) or label matrices (N, C) into a manifest."""
         if any(isinstance(part, list) or part.shape[1:] != labels[0].shape[1:] for part in labels):
             raise FvsvmError(f"The splits in {self.root} have labels of different forms: use one.")
         minus_one = "ignore" if "ignore" in map(meaning_of_minus_one, labels) else None
-        joined = np.concatenate([binary_targets(part, minus_one) for part in labels])
+        joined: Any = np.concatenate([binary_targets(part, minus_one) for part in labels])
         if joined.ndim == 1:
-            classes, columns = np.unique(joined, return_inverse=True)
-            ones = np.ones(len(joined), np.int8), (np.arange(len(joined)), columns)
-            return classes.tolist(), csr_array(ones), False
+            return Manifest.of_single_labels(samples, joined, splits)
         named = [e for e in entries if e.role == "classes" and not self.classes]
         # Each shard and each split may repeat the names.
         lists = {tuple(each.ravel().tolist()) for entry in named for each in _decoded(entry)}
@@ -132,7 +128,8 @@ class ArraySource(LabelSettings, Source):
                 f"{first_few(named)} must give one name to each of {joined.shape[1]:,} columns."
             )
         is_one_hot = joined.min() >= 0 and (joined.sum(1) == 1).all()
-        return names, csr_array(joined), self.several_labels is True or not is_one_hot
+        several = self.several_labels is True or not is_one_hot
+        return Manifest(samples, names, csr_array(joined), np.array(splits, "U5"), several)
 
     def _named(self, classes: list[Label]) -> list[Label]:
         """Return the classes by their names in ``data.classes``, and refuse two with one name."""
@@ -167,10 +164,9 @@ def _splits_of(split: Split) -> list[str]:
     """Return each row's split, which an array called ``splits`` may give."""
     if not (entry := split.find("splits")):
         return [split.name] * split.samples.rows
-    given = [] if entry.is_table else _column(entry, split, "split").tolist()
-    names = [SPLIT_NAMES.get(str(name).lower(), "") for name in given]
-    if not (names and all(names)):
-        raise FvsvmError(f"{entry} must be an array that says train, val or test for each row.")
+    names = [SPLIT_NAMES.get(str(n).lower(), "") for n in _column(entry, split, "split").tolist()]
+    if not all(names):
+        raise FvsvmError(f"{entry} must say train, val or test for each row.")
     return names
 
 
@@ -185,27 +181,19 @@ def _groups_of(split: Split) -> Sequence[str | None]:
 
 def _column(entry: Entry, split: Split, what: str, *, is_wide: bool = False) -> np.ndarray:
     """Join an entry's shards into a value (N,) for each sample, or a row (N, C) if ``is_wide``."""
-    samples, arrays = split.samples, _decoded(entry)
-    if len(entry.shards) > 1 and len(samples.shards) > 1:
-        for own, other in pair_shards(entry.shards, samples.shards):
-            if own.arrays and own.rows != other.rows:
-                raise FvsvmError(
-                    f"{own} has {own.rows:,} rows for the {other.rows:,} samples of {other}: "
-                    "shards with the same number must hold the same samples."
-                )
-    else:
-        require_complete(entry.shards)
-    filled = [each for each in arrays if each.size] or arrays[:1]
-    if len({(each.shape[1:], each.dtype.kind == "U") for each in filled}) > 1:
+    arrays = []
+    for own, samples in entry.paired_with(split.samples):
+        found = [each[:, 0] if each.shape[1:] == (1,) else each for each in _decoded(own)]
+        shape = sum(map(len, found)), *max(found, key=len).shape[1:]
+        if shape[0] != samples.rows or len(shape) > 1 + is_wide or 0 in shape[1:]:
+            raise FvsvmError(
+                f"{own} has shape {shape}, and there are {samples.rows:,} {split.noun} in "
+                f"{samples}: give each one {what}."
+            )
+        arrays += [each for each in found if len(each)]
+    if len({(each.shape[1:], each.dtype.kind == "U") for each in arrays}) > 1:
         raise FvsvmError(f"The shards {entry} differ in form: save all in the same way.")
-    array = np.concatenate(filled)
-    array = array[:, 0] if array.shape[1:] == (1,) else array
-    if array.ndim > 1 + is_wide or len(array) != samples.rows or not array.size:
-        raise FvsvmError(
-            f"{entry} has shape {array.shape}, and there are {samples.rows:,} {split.noun} in "
-            f"{samples}: give each one {what}."
-        )
-    return array
+    return np.concatenate(arrays)
 
 
 def _decoded(entry: Entry) -> list[np.ndarray]:
@@ -221,12 +209,10 @@ def _decoded(entry: Entry) -> list[np.ndarray]:
 
 def _read_tables(entry: Entry, split: Split, parser: LabelParser) -> Any:
     """Return names (N,), or each sample's targets, from one table or a table for each shard."""
-    pairs: Sequence[tuple[Any, Any]] = [(entry.shards[0], split.samples)]
-    if len(entry.shards) > 1:
-        pairs = pair_shards(entry.shards, split.samples.shards)
     found = []
-    for table, samples in pairs:
-        found += read_row_labels(table.file, samples.rows, f"{split.noun} in {samples}", parser)
+    for table, samples in entry.paired_with(split.samples):
+        what = f"{split.noun} in {samples}"
+        found += read_row_labels(table.shards[0].file, samples.rows, what, parser)
     if parser.several is True or any([*each.values()] != [1] for each in found):
         return found
     return np.array([name for each in found for name in each])

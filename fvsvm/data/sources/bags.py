@@ -6,7 +6,7 @@ This reads files that hold one bag each. ``packed_bags`` cuts up those that hold
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -25,8 +25,9 @@ from fvsvm.data.arrays.entries import (
 )
 from fvsvm.data.arrays.files import MissingLibraryError
 from fvsvm.data.arrays.shards import read_shards
-from fvsvm.data.arrays.values import as_array, require_finite, require_single_precision
-from fvsvm.data.images.loading import UnreadableImageError
+from fvsvm.data.arrays.values import as_array, require_matrix, require_single_precision
+from fvsvm.data.images.loading import UnreadableImageError, as_unreadable
+from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
 from fvsvm.data.paths import PathParts, find_files, walk
 from fvsvm.data.sources.arrays import ArraySource
@@ -35,7 +36,7 @@ from fvsvm.data.sources.folder import FileListing, label_by_folder
 from fvsvm.data.sources.packed_bags import bags_of, unpack
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
-from fvsvm.runtime.limits import MAX_DESCRIPTORS
+from fvsvm.runtime.limits import MAX_DESCRIPTORS, require_within
 
 BAG_SUFFIXES = (".npy", *NETWORK_SUFFIXES)  # the earlier is read, of a bag that is saved twice
 
@@ -81,16 +82,14 @@ class Bags(ArraySource):
 
 def read_bag(item: BagLike, dimension: int) -> np.ndarray:
     """Return a copy of the descriptors (T, ``dimension``), in float32."""
-    if not isinstance(item, str | os.PathLike):
-        array = _as_numbers(item)
-        if fault := _fault(array, dimension):
-            raise FvsvmError(f"Cannot use a bag: {fault}.")
-    elif fault := _fault(array := open_bag(Path(item)), dimension):
-        raise UnreadableImageError(item, fault)
+    file = Path(item) if isinstance(item, str | os.PathLike) else None
+    array = open_bag(file) if file else _as_numbers(item)
+    if array.shape not in ((0,), (0, 0)):  # what NumPy makes of no descriptors
+        with as_unreadable(item) if file else nullcontext():
+            require_matrix(array, "the bag", dimension, "descriptor")
+            require_within(len(array), MAX_DESCRIPTORS, "the bag", "descriptors", "use a part")
     if len(array) and array.dtype.itemsize > 4:
-        require_single_precision(
-            array, str(item) if isinstance(item, str | os.PathLike) else "a bag"
-        )
+        require_single_precision(array, str(file or "a bag"))
     return np.array(array, np.float32, order="C").reshape(len(array), dimension)
 
 
@@ -189,28 +188,20 @@ def _are_many(entries: list[Entry]) -> bool:
 def _dimension(samples: Sequence[Sample], root: Path) -> int:
     """Return the dimension of most bags, so that a stray file is unreadable wherever it sorts."""
     widths: Counter[int] = Counter()
-    example = ""
     for number in np.random.default_rng(0).permutation(len(samples)):
-        try:
+        with suppress(UnreadableImageError):
             array = open_bag(Path(samples[number].path))
-        except UnreadableImageError as error:
-            example = f" {error}"
-            continue
-        widths.update(array.shape[1:] if array.ndim == 2 and array.size else ())
+            widths.update(array.shape[1:] if array.ndim == 2 and array.size else ())
         if widths.total() == _SAMPLED:
             break
     if not widths:
+        open_bag(Path(samples[0].path))  # whose error names the cause, if it is unreadable
+    if 2 * max(widths.values(), default=0) <= widths.total():
         raise FvsvmError(
-            f"No file in {root} holds descriptors: save each bag as a matrix of "
-            f"numbers (T, D) with a row for each descriptor.{example}"
+            f"The bags in {root} share no number of columns ({first_few([*widths]) or 'none'}): "
+            "save each as a matrix with a row for each descriptor, transposed if need be."
         )
-    (dimension, count), *others = widths.most_common(2)
-    if 2 * count <= widths.total():
-        raise FvsvmError(
-            f"The bags in {root} differ in their number of columns ({dimension:,}, "
-            f"{others[0][0]:,}): save each with a row for each descriptor, transposed if need be."
-        )
-    return dimension
+    return widths.most_common(1)[0][0]
 
 
 def _as_numbers(item: Any) -> np.ndarray:
@@ -218,23 +209,3 @@ def _as_numbers(item: Any) -> np.ndarray:
         return as_array(() if item is None else item)  # OpenCV's answer for no keypoints
     except ValueError as error:
         raise FvsvmError("Cannot use a bag: its rows differ in length; pass a matrix.") from error
-
-
-def _fault(array: np.ndarray, dimension: int) -> str | None:
-    if array.shape in ((0,), (0, 0)):  # what NumPy makes of no descriptors
-        return None
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
-        return (
-            f"an array of {array.dtype} with shape {array.shape}, where a matrix of numbers "
-            f"(T, {dimension}) is expected"
-        )
-    if array.shape[1] != dimension:
-        cure = "transpose it" if len(array) == dimension else "make all bags in the same way"
-        return f"{array.shape[1]:,} dimensions where {dimension:,} are expected; {cure}"
-    if len(array) > MAX_DESCRIPTORS:
-        return f"{len(array):,} descriptors, over the limit of {MAX_DESCRIPTORS:,}; use a part"
-    try:
-        require_finite(array, "it")
-    except FvsvmError as error:
-        return str(error).removeprefix("In it, ").rstrip(".")
-    return None

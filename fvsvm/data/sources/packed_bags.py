@@ -1,12 +1,12 @@
 """Cut many bags out of one array or its shards: end to end, stacked, or in a list."""
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
 from fvsvm.data.arrays.entries import Entry, Split
-from fvsvm.data.arrays.shards import Shard, pair_shards, require_complete
+from fvsvm.data.arrays.shards import Shard
 from fvsvm.data.arrays.values import is_numeric, require_finite
 from fvsvm.data.sources.image_arrays import holds_images
 from fvsvm.runtime.errors import FvsvmError
@@ -14,7 +14,7 @@ from fvsvm.runtime.limits import MAX_DIMENSION, require_within
 
 _FORM = (
     "give one folder per class with a file for each bag, an array (N, T, D), or all descriptors "
-    "end to end (sum of T, D) beside an array called lengths or offsets"
+    "end to end (sum of T, D) beside an array called lengths or offsets, all with one D"
 )
 
 
@@ -41,22 +41,16 @@ def _unpacked(split: Split, dimension: int) -> Split:
     for shard in entry.shards:
         is_divided = rank == 3 or (rank == 2 and bool(index) != shard.is_list)
         for array in shard.arrays:
-            if not (is_divided and array.ndim == rank and is_numeric(array) and dimension):
-                raise FvsvmError(
-                    f"{shard} is an array of {array.dtype} with shape {array.shape}: {_FORM}."
-                )
-            if array.shape[-1] != dimension:
-                raise FvsvmError(
-                    f"{shard} has {array.shape[-1]:,} dimensions where {dimension:,} are "
-                    "expected: make all bags in the same way."
-                )
+            fits = array.ndim == rank and array.shape[-1] == dimension > 0
+            if not (is_divided and fits and is_numeric(array)):
+                raise FvsvmError(f"{shard} holds {array.dtype} of shape {array.shape}: {_FORM}.")
     if index or rank == 3:
         (index or entry).require_few_rows()
     if index:
-        divided = _divided(entry, index)
+        divided = [(own.shards[0], _cut(other, own)) for own, other in index.paired_with(entry)]
     else:
         divided = [
-            (s, [*(s.arrays if s.is_list else np.asarray(s.arrays[0]))]) for s in entry.shards
+            (s, [*(np.asarray(s.arrays[0]) if rank == 3 else s.arrays)]) for s in entry.shards
         ]
     shards = [shard._replace(arrays=bags, rows=len(bags)) for shard, bags in divided]
     split = split._replace(samples=entry._replace(shards=shards))
@@ -65,18 +59,6 @@ def _unpacked(split: Split, dimension: int) -> Split:
     for number, bag in enumerate(bags_of(split)):
         require_finite(bag, f"bag {number} of {entry}")
     return split
-
-
-def _divided(entry: Entry, index: Entry) -> list[tuple[Shard, list[np.ndarray]]]:
-    """Return each shard of the ``index``, which holds lengths or offsets, with its bags."""
-    is_offsets = index.words.isdisjoint({"lengths", "counts"})
-    if len(entry.shards) > 1 and len(index.shards) > 1:
-        pairs = pair_shards(index.shards, entry.shards)
-        return [(own, _cut([other], _lengths(own, is_offsets), own)) for own, other in pairs]
-    require_complete(index.shards)
-    lengths = [_lengths(shard, is_offsets) for shard in index.shards]
-    bags = iter(_cut(entry.shards, np.concatenate(lengths), index))
-    return [(s, [*islice(bags, len(own))]) for s, own in zip(index.shards, lengths, strict=True)]
 
 
 def _lengths(shard: Shard, is_offsets: bool) -> np.ndarray:
@@ -92,9 +74,11 @@ def _lengths(shard: Shard, is_offsets: bool) -> np.ndarray:
     )
 
 
-def _cut(shards: list[Shard], lengths: np.ndarray, index: object) -> list[np.ndarray]:
-    """Return the bags of some shards. In a stack, what lies past a bag's length is padding."""
-    arrays = [np.asarray(shard.arrays[0]) for shard in shards]
+def _cut(entry: Entry, index: Entry) -> list[np.ndarray]:
+    """Return the bags by an ``index`` of lengths or offsets. The rest of a stack is padding."""
+    is_offsets = index.words.isdisjoint({"lengths", "counts"})
+    lengths = np.concatenate([_lengths(shard, is_offsets) for shard in index.shards])
+    arrays = [np.asarray(shard.arrays[0]) for shard in entry.shards]
     starts = [0, *accumulate(map(len, arrays))]
     if arrays[0].ndim == 3:
         room = np.repeat([array.shape[1] for array in arrays], np.diff(starts))
