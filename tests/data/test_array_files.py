@@ -315,6 +315,14 @@ def test_bags_in_shards(name, form):
     assert assert_bags("set", X.reshape(6, 4, 3) if form == "stacked" else BAGS) == list("012340")
 
 
+def test_shards_of_offsets_and_of_labels_may_divide_one_array():
+    save("set/x.npy", X)
+    save_shards("set/y_{}.txt", Y[:6], 2)
+    for number, lengths in enumerate(np.split(LENGTHS, 2)):
+        save(f"set/offsets_{number}.npy", np.r_[0, lengths.cumsum()])
+    assert assert_bags("set") == list("012340")
+
+
 @pytest.mark.slow
 def test_the_commands_take_shards_as_they_take_the_whole():
     x, y = blobs(120, 3, 8, signal=0.5)

@@ -213,6 +213,16 @@ def test_splits_count_in_a_file_of_a_folder_too():
     assert read("set").splits.tolist() == ["train", "test"] * 2
 
 
+def test_a_text_file_gives_the_splits_or_is_refused():
+    np.savez("data.npz", x=X, y=Y)
+    Path("splits.txt").write_text("train\nTest\nvalid\ntrain\n")
+    assert read(".").splits.tolist() == ["train", "test", "val", "train"]
+    for text in ("split\ntrain\ntest\ntrain\n", "3,train\n2,test\n1,val\n0,train\n", "", "test\n"):
+        Path("splits.txt").write_text(text)
+        with pytest.raises(FvsvmError, match=r"splits\.txt"):
+            read(".")
+
+
 def test_a_list_of_classes_names_several_labels():
     Path("classes.txt").write_text("name\ncat\ndog\neel\n")
     manifest = listed("0, 2\n1\n2\n0\n", several_labels=True, classes="classes.txt")

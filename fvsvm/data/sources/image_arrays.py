@@ -104,21 +104,15 @@ def _images_of(split: Split) -> list[np.ndarray]:
     images: list[np.ndarray] = []
     for shard in split.samples.shards:
         array = np.asarray(shard.arrays[0])
-        form = f"{shard} is an array of {array.dtype} with shape {array.shape}"
-        is_shaped = array.ndim == 4 or (array.ndim == 3 and array.shape[2] > _MOST_COLORS)
+        if array.ndim == 4 and array.shape[1] < min(array.shape[2:]):
+            array = np.moveaxis(array, 1, 3)
+        has_bands = array.ndim == 4 and array.shape[3] < min(*array.shape[1:3], FEW_BANDS + 1)
+        is_shaped = has_bands or (array.ndim == 3 and array.shape[2] > _MOST_COLORS)
         if not (is_shaped and array.size and is_numeric(array) and holds_images(split)):
             raise FvsvmError(
-                f"{form}: images are one array of numbers (N, H, W), (N, H, W, channels) or "
-                "(N, channels, H, W), which is called images."
+                f"{shard} holds {array.dtype} of shape {shard.arrays[0].shape}: images are one "
+                "array of numbers (N, H, W), (N, H, W, channels) or (N, channels, H, W), which is "
+                f"called images. Over {FEW_BANDS} channels, or as many as a side, may be volumes."
             )
-        if array.ndim == 4:
-            sides = array.shape[1:]
-            axis = sides.index(min(sides))
-            if axis == 1 or sides.count(min(sides)) > 1 or min(sides) > FEW_BANDS:
-                raise FvsvmError(
-                    f"{form}, which may be volumes: give images whose channels are the shortest "
-                    f"axis, first or last, and at most {FEW_BANDS}."
-                )
-            array = np.moveaxis(array, axis + 1, 3)
         images += list(array)
     return images

@@ -1,7 +1,7 @@
 """Cut many bags out of one array or its shards: end to end, stacked, or in a list."""
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, islice, pairwise
 
 import numpy as np
 
@@ -47,7 +47,9 @@ def _unpacked(split: Split, dimension: int) -> Split:
     if index or rank == 3:
         (index or entry).require_few_rows()
     if index:
-        divided = [(own.shards[0], _cut(other, own)) for own, other in index.paired_with(entry)]
+        is_offsets = index.words.isdisjoint({"lengths", "counts"})
+        cut = chain(*(_cut(other, own, is_offsets) for own, other in index.paired_with(entry)))
+        divided = [(s, [*islice(cut, s.rows - is_offsets)]) for s in index.shards]
     else:
         divided = [
             (s, [*(np.asarray(s.arrays[0]) if rank == 3 else s.arrays)]) for s in entry.shards
@@ -74,9 +76,8 @@ def _lengths(shard: Shard, is_offsets: bool) -> np.ndarray:
     )
 
 
-def _cut(entry: Entry, index: Entry) -> list[np.ndarray]:
+def _cut(entry: Entry, index: Entry, is_offsets: bool) -> list[np.ndarray]:
     """Return the bags by an ``index`` of lengths or offsets. The rest of a stack is padding."""
-    is_offsets = index.words.isdisjoint({"lengths", "counts"})
     lengths = np.concatenate([_lengths(shard, is_offsets) for shard in index.shards])
     arrays = [np.asarray(shard.arrays[0]) for shard in entry.shards]
     starts = [0, *accumulate(map(len, arrays))]
