@@ -123,6 +123,12 @@ CASES: dict[str, Advice] = {
     "a set's root is too high": Advice(
         FOOD, "data=torchvision data.dataset=Food101 data.root=.", "data.root=sets", ["pie"] * 2
     ),
+    "a set's root is too deep": Advice(
+        FOOD,
+        "data=torchvision data.dataset=Food101 data.root=sets/food-101",
+        "data.root=sets",
+        ["pie"] * 2,
+    ),
     "torchvision has no such set": Advice(
         FOOD, f"{TORCHVISION} data.dataset=food", "data.dataset=Food101", ["pie"] * 2
     ),

@@ -43,6 +43,8 @@ def labels(split="test", **settings):
         (f"v_4.JPEG {B}\nv_1.JPEG {C}\nv_2.JPEG {A}\nv_3.JPEG {A}\n", None),
         ("\ufefffile;label\r\nval\\v_1.JPEG;2\r\nv_2;0\r\nv_3;0\r\nv_4;1\r\n;\r\n", None),
         ("v_1.JPEG 2\nv_2.JPEG 0\nv_3.JPEG 0\nv_4.JPEG 1\n", f"{A} eel\n{B} cat\n{C} dog, hound\n"),
+        (f"{B} v_4.JPEG\n{C} v_1.JPEG\n{A} v_2.JPEG\n{A} v_3.JPEG\n", None),
+        ("label,file\n2,val/v_1.JPEG\n0,v_2\n0,v_3\n1,v_4\n", None),
         ("\n".join(TRUTH), None),
         ("2\n3\n3\n1\n", f"{A} 3 eel\n{B} 1 cat\n{C} 2 dog\n"),
         ("2\n3\n3\n1\n", f"1 {B}\n2 {C}\n3 {A}\n"),
@@ -53,6 +55,13 @@ def test_the_forms_of_the_label_file(text, mapping):
     write("mapping.txt", mapping or "")
     settings = {"labels": "labels.txt", "mapping": mapping and "mapping.txt"}
     assert (labels(**settings), labels("train", **settings)) == (TRUTH, [A, B, C])
+
+
+def test_two_wnids_with_one_number_are_refused():
+    write("set/val.txt", "2\n1\n1\n1\n")
+    write("mapping.txt", f"1 {B}\n2 {C}\n2 {A}\n")
+    with pytest.raises(FvsvmError, match="two wnids one number"):
+        read(mapping="mapping.txt")
 
 
 def test_kaggles_layout():
@@ -102,8 +111,8 @@ def test_another_label_is_another_run():
         (None, "add data.labels"),
         ("", "has no labels"),
         (f"{A}\n{B}\n", "2 labels for 4 photos"),
-        ("v_1 0\nv_2 0\nv_3 0\n", r"1 photos have no label .*\(v_4\)"),
-        ("v_1 0\nv_8 0\nv_9 0\n", r"2 of 3 files .* missing \(v_8, v_9\)"),
+        ("v_1 0\nv_2 0\nv_3 0\n", r"names 3 photos and there are 4.*\(v_4\)"),
+        ("v_1 0\nv_8 0\nv_9 0\n", r"lack a line or a file \(v_2, v_3, v_4, v_8, v_9\)"),
         ("v_1 0\nv_2\n", "Line 2"),
         ("v_1 0\nv_1 1\n", "Line 2 .* second label"),
         ("v_1 2\nv_2 3\nv_3 3\nv_4 1\n", r"none of 3 classes \(3\).*data.mapping"),

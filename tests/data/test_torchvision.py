@@ -177,25 +177,9 @@ def test_an_unknown_set_or_option_is_refused():
         read("DTD", options={"download": True})
 
 
-@pytest.mark.parametrize("root", ["sets/MNIST", "sets/MNIST/raw", "sets/MNIST/raw/.."])
-@pytest.mark.parametrize("download", [False, True])
-def test_the_root_may_be_the_sets_own_folder(root, download):
-    write_mnist()
-    deep = Torchvision("mnist", dataset="MNIST", root=root, download=download).read()
-    assert deep.fingerprint() == read("MNIST").fingerprint()
-
-
-def test_samples_are_named_as_from_the_folder_above(monkeypatch):
-    for size in ("", "-160"):
-        for split in ("train", "val"):
-            write(f"sets/imagenette2{size}/{split}/n01440764/1.JPEG")
-    expected = read("Imagenette", options={"size": "160px"}).listing()
-    monkeypatch.chdir("sets/imagenette2-160")
-    assert Torchvision("imagenette", dataset="Imagenette", root=".").read().listing() == expected
-
-
-def test_a_folder_beside_the_set_is_refused_and_no_other_source_is_advised():
+@pytest.mark.parametrize("root", ["sets/MNIST", "sets/copy"])
+def test_another_root_is_refused_and_no_other_source_is_advised(root):
     write_mnist()
     write("sets/copy/cat/1.jpg")
-    with pytest.raises(FvsvmError, match=r"must hold MNIST/raw, or add data\.download=true\.$"):
-        Torchvision("mnist", dataset="MNIST", root="sets/copy").manifest()
+    with pytest.raises(FvsvmError, match=r"above the set's own, or add data\.download=true\.$"):
+        Torchvision("mnist", dataset="MNIST", root=root).manifest()

@@ -100,7 +100,7 @@ def test_faults_are_named():
     (YEAR / "Annotations/01.xml").write_text("<annotation>")
     refused(r"01\.xml is not valid XML")
     remove("Annotations/01.xml")
-    refused("1 of 2 annotations")
+    refused(r"1 of 2 .* missing from .*Annotations \(01\.xml\)")
     remove("ImageSets/Main/*")
     refused("lists no labelled photos")
 

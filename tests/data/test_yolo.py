@@ -53,7 +53,7 @@ def names(root):
         ("path: .\ntrain: images/train\nval: images/val", OWN),
         ("path: v1\ntrain: images/train\nval: images/val", OWN),
         ("path: images\ntrain: train\nval: val", OWN),
-        ("path: /elsewhere\ntrain: /elsewhere/images/train\nval: images/val", OWN),
+        ("path: /elsewhere\ntrain: images/train\nval: images/val", OWN),
         ("train: $/v2/images/train\nval: $/v2/images/val", {"train": [2], "val": [3]}),
         ("train: [images/train, ../v2/images/train]", {"train": [0, 2]}),
         ("train: images/train\ntest: ../v2/images/val", {"train": [0], "test": [3]}),
@@ -121,6 +121,7 @@ def test_the_boxes_of_a_photo_called_train_are_no_list():
     "keys",
     [
         "train: /elsewhere/images/train",
+        "path: /elsewhere\ntrain: /elsewhere/images/train",
         "train: [images/train, images/val, ../v3/images/train]",
         "train: images/train\nval: /elsewhere/images/val",
         "train: images/train\nval: ends.txt",

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.data.paths import existing_folder
 from fvsvm.data.sources.base import Source, register
-from fvsvm.data.sources.torchvision_sets import IMAGENETTE_SIZES, SETS
+from fvsvm.data.sources.layouts import Layout
+from fvsvm.data.sources.torchvision_sets import SETS
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
 
@@ -38,17 +38,15 @@ class Digits(Source):
 
 @register("torchvision", *map(str.lower, SETS))
 @dataclass
-class Torchvision(Source):
+class Torchvision(Layout):
     """One of torchvision's classification sets, with its own splits."""
 
     dataset: str | None = None
-    root: str = ""
     download: bool = False
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the folder in which torchvision keeps sets")
         typed = str(self.dataset).lower().replace("_", "").replace("-", "")
         name = next((name for name in SETS if name.lower() == typed), "")
         wanted = f"one of {', '.join(SETS)}; or data=imagenet or data=voc"
@@ -60,13 +58,12 @@ class Torchvision(Source):
             require(key in SETS[name].options, f"data.options.{key}", value, wanted)
 
     def read(self) -> Manifest:
-        name = str(self.dataset)
-        root, options = self._locate()
-        if not self.download:
+        name, root = str(self.dataset), user_path(self.root)
+        if not self.download:  # some sets would make a folder that is misspelled
             existing_folder(self.root, f"the folder that holds {name}, or add data.download=true")
         samples, labels, splits = [], [], []
         for split, arguments in SETS[name].splits.items():
-            dataset = self._open(root, arguments | options)
+            dataset = self._open(root, arguments | self.options)
             classes = _class_names(dataset)
             found = [
                 (_sample(image, root, f"{name}/{split or 'all'}/{number}"), target)
@@ -88,19 +85,6 @@ class Torchvision(Source):
     def location(self) -> None:
         """Return None, since another source would read such a set without its labels or splits."""
 
-    def _locate(self) -> tuple[Path, dict[str, Any]]:
-        """Return torchvision's root and options, also if ``root`` is the set's own folder."""
-        root, folder = user_path(self.root), Path(SETS[str(self.dataset)].folder)
-        options, full = self.options, Path(os.path.normpath(root.absolute()))
-        size = IMAGENETTE_SIZES.get(full.name)
-        if self.dataset == "Imagenette" and size and (root / "train").is_dir():
-            return full.parent, {"size": size} | options
-        for depth, above in enumerate(full.parents[: len(folder.parts)], 1):
-            is_inside = full.parts[-depth:] == folder.parts[:depth] and (above / folder).is_dir()
-            if is_inside and not (root / folder).exists() and any((above / folder).iterdir()):
-                return above, options
-        return root, options
-
     def _open(self, root: Path, arguments: dict[str, Any]) -> Any:
         import torchvision
 
@@ -115,8 +99,7 @@ class Torchvision(Source):
             return kind(str(root), **arguments)
         except Exception as error:  # each set fails in its own way
             cause = " ".join(str(error).split()).partition(" You can ")[0].rstrip(".")[:300]
-            cure, folder = "check data.root", SETS[str(self.dataset)].folder
-            cure += f", which must hold {folder}" if folder and not self.options else ""
+            cure = "check data.root, which is the folder above the set's own"
             if can_download and self.download:
                 cure = "check the network, or put the set's files there yourself"
             elif can_download:

@@ -1,22 +1,18 @@
 """``data=cub``: the layout of CUB-200-2011 and NABirds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.boxes import Box, manifest_of_boxes
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest, Sample
-from fvsvm.data.paths import (
-    AnyPath,
-    archive_notes,
-    existing_folder,
-    is_file,
-    require_present,
-    skip_wrapper_folders,
-)
-from fvsvm.data.sources.base import Source, register
+from fvsvm.data.paths import AnyPath, archive_notes, is_file, require_present
+from fvsvm.data.sources.base import register
+from fvsvm.data.sources.layouts import Layout
 from fvsvm.data.tables.readers import read_lines
-from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.errors import FvsvmError
 
 LABELS = "image_class_labels.txt"
 _SPLITS = {"1": "train", "0": "test"}
@@ -24,19 +20,13 @@ _SPLITS = {"1": "train", "0": "test"}
 
 @register("cub")
 @dataclass
-class Cub(Source):
+class Cub(Layout):
     """A folder of images, beside text files in which each line starts with an image's id."""
 
-    root: str = ""
     boxes: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the folder that holds images.txt")
-
     def read(self) -> Manifest:
-        given = existing_folder(self.root, "the folder that holds images.txt")
-        root = skip_wrapper_folders(given, lambda folder: is_file(folder / LABELS))
+        root = self.folder(lambda folder: is_file(folder / LABELS))
         if root.name == "images" and not is_file(root / LABELS) and is_file(root.parent / LABELS):
             root = root.parent
         if not (paths := _by_id(root / "images.txt")):
@@ -52,11 +42,9 @@ class Cub(Source):
             raise FvsvmError(f"{root / 'classes.txt'} gives two classes one name: tell them apart.")
         splits = [UNASSIGNED] * len(ids)
         if is_file(file := root / "train_test_split.txt"):
-            if odd := set(flags := _values(file, ids)) - _SPLITS.keys():
-                raise FvsvmError(f"{file} has the value {min(odd)[:40]!r}: write 1 or 0.")
-            splits = [_SPLITS[flag] for flag in flags]
+            splits = _values(file, ids, _SPLITS.__getitem__, "1 or 0")
         if self.boxes:
-            boxes = _boxes(root / "bounding_boxes.txt", ids)
+            boxes = _values(root / "bounding_boxes.txt", ids, _box, "four numbers")
             manifest = manifest_of_boxes([*zip(samples, boxes, labels, splits, strict=True)], root)
         else:
             manifest = Manifest.of_single_labels(samples, labels, splits)
@@ -75,16 +63,18 @@ def _by_id(file: AnyPath) -> dict[str, str]:
     return found
 
 
-def _values(file: AnyPath, ids: list[str]) -> list[str]:
+def _values(
+    file: AnyPath, ids: list[str], parse: Callable[[str], Any] = str, form: str = ""
+) -> list[Any]:
+    """Return each id's value in a file. Where ``parse`` fails, ``form`` says what it takes."""
     found = _by_id(file)
     if missing := sorted(set(ids) - found.keys()):
         raise FvsvmError(f"{file} has no line for some ids ({first_few(missing)}): add them.")
-    return [found[each] for each in ids]
-
-
-def _boxes(file: AnyPath, ids: list[str]) -> list[Box]:
-    values = _values(file, ids)
     try:
-        return [Box.of(each.split(), "xywh") for each in values]
-    except ValueError as error:
-        raise FvsvmError(f"{file} has a line that is no id and four numbers: mend it.") from error
+        return [parse(found[each]) for each in ids]
+    except (KeyError, ValueError) as error:
+        raise FvsvmError(f"{file} has a faulty line: write an id, and then {form}.") from error
+
+
+def _box(text: str) -> Box:
+    return Box.of(text.split(), "xywh")

@@ -7,7 +7,7 @@ own. Caffe, and most code since, counts the sorted WordNet ids (wnids) from 0.
 import dataclasses
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,27 +15,20 @@ from fvsvm.data.archives import archive_stem, is_archive
 from fvsvm.data.config import SPLITS
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest
-from fvsvm.data.paths import (
-    AnyPath,
-    archive_notes,
-    archive_root,
-    children,
-    existing_folder,
-    locate,
-    skip_wrapper_folders,
-    sorted_glob,
-)
-from fvsvm.data.sources.base import Source, register
+from fvsvm.data.paths import AnyPath, archive_notes, archive_root, children, locate, sorted_glob
+from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import list_photos
+from fvsvm.data.sources.layouts import Layout
 from fvsvm.data.tables.readers import read_table
 from fvsvm.data.tables.table import LIKELY, Row
-from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _WNID = re.compile(r"n\d{8}")
 _KIT_MAPPINGS = ("meta.mat", "map_clsloc.txt")
 
 _INSIDE = ("", "Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")  # the last two are Kaggle's
+_LABEL_KEYS = {"val": "labels", "test": "test_labels"}
 _LABEL_FILES = {
     "val": (
         "LOC_val_solution.csv",
@@ -50,42 +43,35 @@ _LABEL_FILES = {
 
 @register("imagenet")
 @dataclass
-class ImageNet(Source):
+class ImageNet(Layout):
     """ImageNet or Tiny ImageNet, unpacked or in archives, as published or as Kaggle has it."""
 
-    root: str = ""
     labels: str | None = None
     test_labels: str | None = None
     mapping: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the folder that holds train and val")
 
     def location(self) -> str | None:
         return None if self.labels else self.root
 
     def read(self) -> Manifest:
-        given_root = existing_folder(self.root, "the folder that holds train and val")
-        root = skip_wrapper_folders(given_root, lambda folder: (folder / "train").is_dir())
+        root = self.folder(lambda folder: (folder / "train").is_dir())
         folders = _split_folders(root)
         samples, labels, splits = [], [], []
         classes: list[str] = []
         left_out, lost = archive_notes(root), []
         for split in SPLITS:
-            given = {"val": self.labels, "test": self.test_labels}.get(split)
-            if split not in folders and given:
-                raise FvsvmError(f"{root} has no {split} folder for {given}: check data.root.")
-            if split not in folders:
+            key = _LABEL_KEYS.get(split, "")
+            if not (folder := folders.get(split)):
+                if given := getattr(self, key, None):
+                    raise FvsvmError(f"{root} has no {split} folder for {given}: check data.root.")
                 continue
-            folder = folders[split]
             files = list_photos(archive_root(folder) if folder.is_file() else folder)
             found, left_out = files.found, left_out + files.left_out
             if split == "train" or not _is_flat(found):
                 names = _folder_labels(folder, found)
-            elif file := _given(given, split) or _label_file(root, split):
-                mapping = _given(self.mapping, "mapping")
-                names = label_photos([parts[-1] for parts in found], file, mapping, classes)
+            elif file := self._file(key, root, _LABEL_FILES[split]):
+                photos = [parts[-1] for parts in found]
+                names = label_photos(photos, file, self._file("mapping", root), classes)
             elif split == "val":
                 raise FvsvmError(f"The photos in {folder} have no labels: add data.labels=<file>.")
             else:
@@ -104,6 +90,14 @@ class ImageNet(Source):
             manifest, names_imply_labels=False, left_out=[*dict.fromkeys(left_out)], lost=lost
         )
 
+    def _file(self, key: str, root: AnyPath, patterns: Sequence[str] = ()) -> AnyPath | None:
+        """Return the file that a setting gives, or else the first that matches a pattern."""
+        if not (given := getattr(self, key)):
+            return next((file for each in patterns for file in sorted_glob(root, each)), None)
+        if not (file := locate(given)).is_file():
+            raise FvsvmError(f"There is no file at {file}: check data.{key}.")
+        return file
+
 
 def label_photos(
     photos: list[str], file: AnyPath, mapping: AnyPath | None, classes: list[str]
@@ -117,9 +111,11 @@ def label_photos(
     if not (rows := _rows(file, is_label)):
         raise FvsvmError(f"{file} has no labels: write a photo's name and its wnid on each line.")
     is_bare = len(rows[0].cells) == 1
+    if not all(is_label(row.cells[:2][-1]) for row in rows) and is_label(rows[0].cells[0]):
+        rows = [Row(line, cells[1::-1]) for line, cells in rows]  # the labels come first
     for row in rows:
         if (len(row.cells) == 1) != is_bare or not is_label(row.cells[:2][-1]):
-            form = "one wnid or number" if is_bare else "a photo's name, then its wnid or number"
+            form = "one wnid or number" if is_bare else "a photo's name and its wnid or number"
             raise FvsvmError(f"Line {row.line} of {file} cannot be read: write {form}.")
     if is_bare and len(rows) != len(photos):
         raise FvsvmError(
@@ -158,26 +154,12 @@ def _is_flat(found: list[tuple[str, ...]]) -> bool:
 
 
 def _folder_labels(folder: AnyPath, found: list[tuple[str, ...]]) -> list[str]:
-    if not found:
-        raise FvsvmError(f"{folder} holds no photos: fill it, or remove it.")
-    if strays := [parts[0] for parts in found if len(parts) == 1]:
+    if (strays := [parts[0] for parts in found if len(parts) == 1]) or not found:
         raise FvsvmError(
-            f"{len(strays):,} photos in {folder} are in no class folder, as {strays[0]}: "
-            "move each into the folder of its class."
+            f"{folder} holds {first_few(strays) or 'no photos'}: put each photo in the folder of "
+            "its class there. An empty folder may be removed."
         )
     return [parts[0] for parts in found]
-
-
-def _given(location: str | None, role: str) -> AnyPath | None:
-    file = locate(location) if location else None
-    if file and not file.is_file():
-        key = {"val": "labels", "test": "test_labels"}.get(role, role)
-        raise FvsvmError(f"There is no file at {file}: check data.{key}.")
-    return file
-
-
-def _label_file(root: AnyPath, split: str) -> AnyPath | None:
-    return next((f for pattern in _LABEL_FILES[split] for f in sorted_glob(root, pattern)), None)
 
 
 def _rows(file: AnyPath, is_label: Callable[[str], object]) -> list[Row]:
@@ -192,15 +174,10 @@ def _by_name(photos: list[str], rows: list[Row], file: AnyPath) -> list[str]:
         if labels.setdefault(_stem(row.cells[0]), row.cells[1]) != row.cells[1]:
             raise FvsvmError(f"Line {row.line} of {file} gives a photo a second label: remove one.")
     stems = list(map(_stem, photos))
-    if missing := sorted(labels.keys() - set(stems)):
+    if lone := sorted(labels.keys() ^ set(stems)):
         raise FvsvmError(
-            f"{len(missing):,} of {len(labels):,} files listed in {file} are missing "
-            f"({first_few(missing)}): unpack all of the photos, or remove their lines."
-        )
-    if unlabelled := [stem for stem in stems if stem not in labels]:
-        raise FvsvmError(
-            f"{len(unlabelled):,} photos have no label in {file} ({first_few(unlabelled)}): "
-            "add their lines, or remove them."
+            f"{file} names {len(labels):,} photos and there are {len(stems):,}, but some lack a "
+            f"line or a file ({first_few(lone)}): unpack all of the photos, and give each a line."
         )
     return [labels[stem] for stem in stems]
 
@@ -236,7 +213,10 @@ def _read_mapping(file: AnyPath) -> dict[str, str]:
     if not pairs:
         raise FvsvmError(f"{file} has no wnids: write one, such as n01440764, on each line.")
     is_numbered = all(number for number, _ in pairs)
-    return {str(number if is_numbered else n): wnid for n, (number, wnid) in enumerate(pairs)}
+    wnids = {str(number if is_numbered else n): wnid for n, (number, wnid) in enumerate(pairs)}
+    if len(wnids) < len(set(pairs)):
+        raise FvsvmError(f"{file} gives two wnids one number: tell them apart.")
+    return wnids
 
 
 def _read_kit(file: AnyPath) -> dict[str, str]:

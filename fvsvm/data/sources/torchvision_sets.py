@@ -23,7 +23,6 @@ def _transposed(dataset: Any) -> Items:
 class _Set(NamedTuple):
     """How to open one data set, and the features that suit it."""
 
-    folder: str  # that torchvision looks for below its root, or "" if the files lie in the root
     splits: dict[str, dict[str, Any]]  # the arguments that open each
     options: tuple[str, ...] = ()  # those that are the user's to choose
     items: Callable[[Any], Items] = _indexed  # another, if indexing would decode a file
@@ -33,9 +32,9 @@ class _Set(NamedTuple):
 def _caltech(folder: str, name: str) -> _Set:
     def items(it: Any) -> Items:
         for y, n in zip(it.y, it.index, strict=True):
-            yield Path(it.root, Path(folder).name, it.categories[y], name.format(y=y + 1, n=n)), y
+            yield Path(it.root, folder, it.categories[y], name.format(y=y + 1, n=n)), y
 
-    return _Set(folder, _WHOLE, items=items)
+    return _Set(_WHOLE, items=items)
 
 
 def _splits(argument: str = "split", **values: Any) -> dict[str, dict[str, Any]]:
@@ -47,45 +46,41 @@ _FLAG = _splits("train", train=True, test=False)
 _TWO = _splits(train="train", test="test")
 _THREE = _splits(train="train", val="val", test="test")
 
-IMAGENETTE_SIZES = {"imagenette2-160": "160px", "imagenette2-320": "320px"}  # by their folders
-
 # Only these are opened: some others unpickle files that have no checksum.
 SETS = {
-    "Caltech101": _caltech("caltech101/101_ObjectCategories", "image_{n:04}.jpg"),
-    "Caltech256": _caltech("caltech256/256_ObjectCategories", "{y:03}_{n:04}.jpg"),
-    "CIFAR10": _Set("cifar-10-batches-py", _FLAG, features="fv_small"),
-    "CIFAR100": _Set("cifar-100-python", _FLAG, features="fv_small"),
-    "Country211": _Set("country211/train", _splits(train="train", val="valid", test="test")),
-    "DTD": _Set("dtd/dtd", _THREE, ("partition",)),
+    "Caltech101": _caltech("101_ObjectCategories", "image_{n:04}.jpg"),
+    "Caltech256": _caltech("256_ObjectCategories", "{y:03}_{n:04}.jpg"),
+    "CIFAR10": _Set(_FLAG, features="fv_small"),
+    "CIFAR100": _Set(_FLAG, features="fv_small"),
+    "Country211": _Set(_splits(train="train", val="valid", test="test")),
+    "DTD": _Set(_THREE, ("partition",)),
     "EMNIST": _Set(
-        "EMNIST/raw",
         {s: {**flag, "split": "balanced"} for s, flag in _FLAG.items()},
         ("split",),
         items=_transposed,
         features="fv_small",
     ),
-    "EuroSAT": _Set("eurosat/2750", _WHOLE, features="fv_small"),
-    "FashionMNIST": _Set("FashionMNIST/raw", _FLAG, features="fv_small"),
-    "FER2013": _Set("fer2013", _TWO, features="fv_small"),
-    "FGVCAircraft": _Set("fgvc-aircraft-2013b/data", _THREE, ("annotation_level",)),
-    "Flowers102": _Set("flowers-102/jpg", _THREE),
-    "Food101": _Set("food-101/images", _TWO),
-    "GTSRB": _Set("gtsrb/GTSRB", _TWO, items=lambda it: it._samples, features="fv_small"),
-    "Imagenette": _Set("imagenette2/train", _splits(train="train", val="val"), ("size",)),
-    "KMNIST": _Set("KMNIST/raw", _FLAG, features="fv_small"),
-    "MNIST": _Set("MNIST/raw", _FLAG, features="fv_small"),
+    "EuroSAT": _Set(_WHOLE, features="fv_small"),
+    "FashionMNIST": _Set(_FLAG, features="fv_small"),
+    "FER2013": _Set(_TWO, features="fv_small"),
+    "FGVCAircraft": _Set(_THREE, ("annotation_level",)),
+    "Flowers102": _Set(_THREE),
+    "Food101": _Set(_TWO),
+    "GTSRB": _Set(_TWO, items=lambda it: it._samples, features="fv_small"),
+    "Imagenette": _Set(_splits(train="train", val="val"), ("size",)),
+    "KMNIST": _Set(_FLAG, features="fv_small"),
+    "MNIST": _Set(_FLAG, features="fv_small"),
     "OxfordIIITPet": _Set(
-        "oxford-iiit-pet/images",
         _splits(train="trainval", test="test"),
         items=lambda it: zip(it._images, it._labels, strict=True),
     ),
-    "Places365": _Set("", _splits(train="train-standard", val="val"), ("small",)),
-    "QMNIST": _Set("QMNIST/raw", _FLAG, features="fv_small"),
-    "RenderedSST2": _Set("rendered-sst2/train", _THREE),
-    "SEMEION": _Set("", _WHOLE, features="fv_small"),
-    "StanfordCars": _Set("stanford_cars/cars_train", _TWO),
-    "STL10": _Set("stl10_binary", _TWO),
-    "SUN397": _Set("SUN397", _WHOLE),
-    "SVHN": _Set("", _TWO, features="fv_small"),
-    "USPS": _Set("", _FLAG, features="fv_small"),
+    "Places365": _Set(_splits(train="train-standard", val="val"), ("small",)),
+    "QMNIST": _Set(_FLAG, features="fv_small"),
+    "RenderedSST2": _Set(_THREE),
+    "SEMEION": _Set(_WHOLE, features="fv_small"),
+    "StanfordCars": _Set(_TWO),
+    "STL10": _Set(_TWO),
+    "SUN397": _Set(_WHOLE),
+    "SVHN": _Set(_TWO, features="fv_small"),
+    "USPS": _Set(_FLAG, features="fv_small"),
 }

@@ -4,24 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.images.boxes import Box, manifest_of_boxes
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest, Sample, Targets, split_in
-from fvsvm.data.paths import (
-    AnyPath,
-    archive_notes,
-    existing_folder,
-    is_file,
-    require_present,
-    sorted_glob,
-)
+from fvsvm.data.paths import AnyPath, archive_notes, is_file, require_present, sorted_glob
 from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import list_photos
-from fvsvm.data.sources.label_files import LabelFiles, lost_labels
+from fvsvm.data.sources.layouts import LabelFiles, lost_labels
 from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
@@ -41,7 +33,7 @@ class Voc(LabelFiles):
     boxes: bool = False
 
     def read(self) -> Manifest:
-        given = existing_folder(self.root, "the path of VOCdevkit")
+        given = self.folder()
         below = [given, *sorted_glob(given, "VOC*"), *sorted_glob(given, "VOCdevkit/VOC*")]
         if not (years := [folder for folder in below if (folder / _SETS).is_dir()]):
             return self._unlisted(given)
@@ -71,8 +63,7 @@ class Voc(LabelFiles):
     def _unlisted(self, root: AnyPath) -> Manifest:
         """Return the photos that have an XML file beside them or nearby, as tools export them."""
         files = list_photos(root)
-        names = [name for name in map("/".join, files.found) if self.path_filter.keeps(name)]
-        self.path_filter.require_some(len(names))
+        names = self.kept(map("/".join, files.found))
         self.label_files = {name: file for name in names if (file := _annotation_of(root, name))}
         if not self.label_files:
             raise FvsvmError(
@@ -84,9 +75,8 @@ class Voc(LabelFiles):
         targets = [*map(_read_targets, self.label_files.values())]
         splits = [split_in(name.rpartition("/")[0]) or UNASSIGNED for name in self.label_files]
         manifest = self._manifest(files.samples([*self.label_files]), targets, splits)
-        return replace(
-            manifest, left_out=files.left_out, lost=[*lost_labels(files, ".xml", _plain)]
-        )
+        lost = [*lost_labels(files, ".xml", _plain)]
+        return replace(manifest, left_out=files.left_out, lost=lost)
 
     def _manifest(
         self, photos: list[Sample], targets: list[Targets], splits: list[str]
@@ -118,11 +108,8 @@ def _read_set(root: AnyPath, name: str) -> dict[str, Targets]:
         for number, line in enumerate(lines, 1):
             if not (cells := line.split()):
                 continue
-            target = _TARGETS.get(" ".join(cells[1:]))
-            if (
-                target is None
-                or images.setdefault(cells[0], {}).setdefault(label, target) != target
-            ):
+            target, own = _TARGETS.get(" ".join(cells[1:])), images.setdefault(cells[0], {})
+            if target is None or own.setdefault(label, target) != target:
                 raise FvsvmError(
                     f"Line {number} of {file} is {line.strip()[:60]!r}: "
                     "write each image's name once, and then 1, -1 or 0 for difficult."
@@ -140,16 +127,11 @@ def _has_labels(images: dict[str, Targets]) -> bool:
 
 
 def _annotated(root: AnyPath, names: list[str], set_name: str) -> dict[str, Targets]:
-    files = {name: root / "Annotations" / f"{name}.xml" for name in names}
-    missing = [file.name for file in files.values() if not file.is_file()]
-    if set_name == "test" and 2 * len(missing) > len(files):  # withheld since 2008, all but a few
-        return {name: {} for name in names}
-    if missing:
-        raise FvsvmError(
-            f"{len(missing):,} of {len(files):,} annotations are missing from {root} "
-            f"({first_few(missing)}): {_UNPACK}."
-        )
-    return {name: _read_targets(file) for name, file in files.items()}
+    folder, files = root / "Annotations", [f"{name}.xml" for name in names]
+    if set_name == "test" and 2 * sum(is_file(folder / file) for file in files) < len(files):
+        return {name: {} for name in names}  # withheld since 2008, all but a few
+    require_present(folder, files, _UNPACK)
+    return {name: _read_targets(folder / f"{name}.xml") for name in names}
 
 
 def _plain(file: AnyPath) -> list[str]:
@@ -158,10 +140,8 @@ def _plain(file: AnyPath) -> list[str]:
 
 
 def _read_targets(file: AnyPath) -> Targets:
-    targets: Targets = {}
-    for label, is_difficult, _ in _objects(_parsed(file), file):
-        targets[label] = max(targets.get(label, -1), -1 if is_difficult else 1)
-    return targets
+    """Return 1 for each class of a photo's objects, or -1 if all of those are difficult."""
+    return dict(sorted((label, target) for label, target, _ in _objects(_parsed(file), file)))
 
 
 def _read_boxes(file: AnyPath) -> Iterator[tuple[str, Box]]:
@@ -173,26 +153,27 @@ def _read_boxes(file: AnyPath) -> Iterator[tuple[str, Box]]:
     with suppress(ValueError):
         width, height = (float(annotation.findtext(f"size/{n}", "")) for n in ("width", "height"))
         size = (width, height) if width and height else None
-    for label, is_difficult, element in _objects(annotation, file):
+    for label, target, element in _objects(annotation, file):
         try:
             box = Box.of(element.findtext(f"bndbox/{side}") for side in _SIDES)
         except ValueError as error:
             raise FvsvmError(f"A {label} in {file} has no whole box: give it one.") from error
-        if not is_difficult:
+        if target == 1:
             yield label, box._replace(left=box.left - 1, top=box.top - 1, size=size)
 
 
 def _parsed(file: AnyPath) -> Element:
     text = file.read_bytes()
     try:
-        return ElementTree.fromstring(text)
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        return fromstring(text)
+    except (ParseError, LookupError, ValueError) as error:
         raise FvsvmError(f"{file} is not valid XML ({error}): mend it.") from error
 
 
-def _objects(annotation: Element, file: AnyPath) -> Iterator[tuple[str, bool, Element]]:
-    """Yield each object's class, whether it is difficult, and its element."""
+def _objects(annotation: Element, file: AnyPath) -> Iterator[tuple[str, int, Element]]:
+    """Yield each object's class, its target, which is -1 if it is difficult, and its element."""
     for each in annotation.findall("object"):
         if not (label := each.findtext("name", "").strip()):
             raise FvsvmError(f"An object in {file} has no name: give it its class.")
-        yield label, each.findtext("difficult", "").strip().lower() in ("1", "true"), each
+        is_difficult = each.findtext("difficult", "").strip().lower() in ("1", "true")
+        yield label, -1 if is_difficult else 1, each

@@ -8,9 +8,9 @@ from pathlib import Path
 from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.boxes import RELATIVE_LIMIT, Box, manifest_of_boxes
 from fvsvm.data.manifest import Manifest, split_in
-from fvsvm.data.paths import AnyPath, is_file, locate, skip_wrapper_folders, sorted_glob
+from fvsvm.data.paths import AnyPath, is_file, locate, sorted_glob
 from fvsvm.data.sources.base import register
-from fvsvm.data.sources.label_files import LabelFiles, lost_labels
+from fvsvm.data.sources.layouts import LabelFiles, lost_labels
 from fvsvm.data.sources.yolo_config import YoloConfig
 from fvsvm.data.tables.names import read_class_names
 from fvsvm.data.tables.readers import read_lines
@@ -33,13 +33,10 @@ class Yolo(LabelFiles):
     classes: str | None = None
 
     def read(self) -> Manifest:
-        if not (given := locate(self.root)).exists():
-            raise FvsvmError(f"{given} does not exist: set data.root to the set's folder.")
-        config = YoloConfig(given if given.is_file() else skip_wrapper_folders(given, _is_top))
+        config = YoloConfig(given if is_file(given := locate(self.root)) else self.folder(_is_top))
         files, has_keypoints = config.files, "kpt_shape" in config.keys
         splits, unlisted = _splits(config)
-        names = sorted(filter(self.path_filter.keeps, splits), key=lambda name: name.split("/"))
-        self.path_filter.require_some(len(names))
+        names = sorted(self.kept(splits), key=lambda name: name.split("/"))
         self.label_files = {name: _label_file(config, name) for name in names}
         rows = [
             (image, box, number, splits[image.name])

@@ -25,7 +25,6 @@ class YoloConfig:
     def __init__(self, given: AnyPath) -> None:
         self.file, self.keys = _find_yaml(given)
         self._working = [Path()] if isinstance(given, Path) else []  # an archive stands alone
-        self._gone = ""  # a ``path`` of another machine, for which the YAML file's folder stands
         self._base = self._find_base(given)
         stays = given.is_dir() and not _name(self._base, given).startswith("..")
         self.files = list_photos(given if stays else self._base)
@@ -40,7 +39,7 @@ class YoloConfig:
             if not entries and is_file(own_list) and not self._labels_a_photo(own_list):
                 entries = [own_list.name]
             for entry in entries:
-                if not (names := self._images(entry.removeprefix(self._gone))) and split == "train":
+                if not (names := self._images(entry)) and split == "train":
                     raise self.missing_error()
                 found = dict.fromkeys(names, split) | found
         return found
@@ -65,7 +64,6 @@ class YoloConfig:
         bases = [start / path for start in (home, *self._working) if (start / path).is_dir()]
         if not (path and bases):
             if path:
-                self._gone = path.replace("\\", "/").rstrip("/") + "/"
                 log.warning(f"{self.file} has the path {path}, which is not here: {home} is read")
             return home
         train = [*self._entries("train"), "."][0]
@@ -105,7 +103,7 @@ class YoloConfig:
         """
         places = [file.parent / line]
         if not line.startswith("./"):
-            tops = self._gone, "data/", f"{self._base.absolute().name}/"
+            tops = "data/", f"{self._base.absolute().name}/"
             places += [start / line for start in (self._base, *self._working)]
             places += [self._base / line.removeprefix(top) for top in tops]
         names = sorted({_name(place, self.files.root) for place in set(places) if is_file(place)})

@@ -1,4 +1,4 @@
-"""What the sources share that keep a file of labels for each photo: YOLO's and VOC's."""
+"""What the sources of published layouts share: a root, and perhaps a file of labels a photo."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -7,22 +7,43 @@ from pathlib import PurePosixPath
 
 from fvsvm.data.images.boxes import FRAGMENT
 from fvsvm.data.manifest import Manifest, split_in
-from fvsvm.data.paths import AnyPath
+from fvsvm.data.paths import AnyPath, existing_folder, skip_wrapper_folders
 from fvsvm.data.sources.base import Source
 from fvsvm.data.sources.folder import FileListing
 from fvsvm.runtime.errors import FvsvmError, require
 
+_ROOT = "the folder that holds the set"
+
 
 @dataclass
-class LabelFiles(Source):
-    """A source whose ``read`` notes each photo's file of labels in ``label_files``, by name."""
+class Layout(Source):
+    """A source that reads a set as it is published, from below its ``root``."""
 
-    finds_photos = True
     root: str = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(bool(self.root), "data.root", "''", "the set's folder")
+        require(bool(self.root), "data.root", "''", _ROOT)
+
+    def folder(self, is_top: Callable[[AnyPath], bool] = bool) -> AnyPath:
+        """Return the root, or in an archive the first folder down for which ``is_top`` holds."""
+        return skip_wrapper_folders(existing_folder(self.root, _ROOT), is_top)
+
+    def kept(self, names: Iterable[str]) -> list[str]:
+        """Filter photos before their labels are read, so that one left out stops nothing."""
+        found = [*filter(self.path_filter.keeps, names)]
+        self.path_filter.require_some(len(found))
+        return found
+
+
+@dataclass
+class LabelFiles(Layout):
+    """A source whose ``read`` notes each photo's file of labels in ``label_files``, by name."""
+
+    finds_photos = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.label_files: dict[str, AnyPath] = {}
 
     def samples(self) -> Manifest:
