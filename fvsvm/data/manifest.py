@@ -232,9 +232,6 @@ class Manifest:
             group_names=names,
         )
 
-    def ungrouped(self) -> "Manifest":
-        return replace(self, groups=None, group_names=())
-
     def take(self, rows: np.ndarray) -> list[Sample]:
         return [self.samples[row] for row in rows.tolist()]
 

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,31 +14,47 @@ from fvsvm.data.manifest import Manifest
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest
 
-MAX_VALIDATION = 50_000
+MAX_DRAWN = {"test": np.inf, "val": 50_000}  # samples
 
 Fractions = Mapping[str, float]  # of the splits to draw, in that order
 
 
 def draw_splits(
-    manifest: Manifest, *, val_fraction: float, test_fraction: float, seed: int
+    manifest: Manifest,
+    held: np.ndarray | None = None,
+    *,
+    val_fraction: float,
+    test_fraction: float,
+    seed: int,
 ) -> Manifest:
     """Fill in the missing splits, stratified by class.
 
     The test part is drawn first, and the validation part from what is left. Samples are ranked by
     a hash of the seed and their name, so a draw is the same on any machine and in any release,
     and a new photo moves few others. Groups are ranked likewise, and stay whole.
+
+    In an update, samples keep the splits that they ``held`` (N,) before. The ``UNASSIGNED`` ones
+    get the source's, or their near-copies', or fill each class's parts up to their fractions.
     """
     draw = {"val_fraction": val_fraction, "test_fraction": test_fraction, "seed": seed}
-    splits = manifest.splits.copy()
+    held = np.full_like(manifest.splits, UNASSIGNED) if held is None else held
+    splits = np.where(held == UNASSIGNED, manifest.splits, held).astype("U5")
     splits[splits == UNASSIGNED] = "train"
     wanted = {"test": test_fraction, "val": val_fraction}
-    if missing := {split: share for split, share in wanted.items() if split not in splits}:
-        (free,) = (splits == "train").nonzero()
-        if _draws_by_group(manifest):
-            _draw_groups(splits, manifest, missing, seed)
-        else:
-            _draw_samples(splits, manifest, missing, seed)
+    if missing := {split: share for split, share in wanted.items() if split not in manifest.splits}:
+        (free,) = ((held == UNASSIGNED) & (splits == "train")).nonzero()
+        if (groups := manifest.split_groups) is not None:
+            (old,) = ((held != UNASSIGNED) & np.isin(splits, ["train", *missing])).nonzero()
+            of_group = np.full(len(groups), UNASSIGNED, "U5")
+            of_group[groups[old]] = splits[old]
+            is_copy = of_group[groups[free]] != UNASSIGNED
+            splits[free[is_copy]], free = of_group[groups[free[is_copy]]], free[~is_copy]
+        # A few near-copies follow the first of their group, which leaves the others' draw as it is.
+        if groups is None or (manifest.groups is None and are_mostly_single(groups)):
+            _draw_samples(splits, manifest, free, missing, seed)
             _gather_copies(splits, manifest, free)
+        else:
+            _draw_groups(splits, manifest, free, missing, seed)
     return dataclasses.replace(manifest, splits=splits, draw=draw)
 
 
@@ -66,34 +82,6 @@ def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
     return dataclasses.replace(manifest, splits=splits, draw=draw, folds=folds)
 
 
-def extend_splits(
-    manifest: Manifest, held: np.ndarray, *, val_fraction: float, test_fraction: float, seed: int
-) -> Manifest:
-    """Keep the splits that samples ``held`` (N,) before, and assign the ``UNASSIGNED`` ones.
-
-    The other samples get the source's, or their near-copies', or fill each class's parts up to
-    their fractions.
-    """
-    draw = {"val_fraction": val_fraction, "test_fraction": test_fraction, "seed": seed}
-    splits = np.where(held == UNASSIGNED, manifest.splits, held).astype("U5")
-    splits[splits == UNASSIGNED] = "train"
-    wanted = {"test": test_fraction, "val": val_fraction}
-    missing = {split: share for split, share in wanted.items() if split not in manifest.splits}
-    (free,) = ((held == UNASSIGNED) & (splits == "train")).nonzero()
-    if (groups := manifest.split_groups) is not None:
-        (old,) = ((held != UNASSIGNED) & np.isin(splits, ["train", *missing])).nonzero()
-        of_group = np.full(len(groups), UNASSIGNED, "U5")
-        of_group[groups[old]] = splits[old]
-        is_copy = of_group[groups[free]] != UNASSIGNED
-        splits[free[is_copy]], free = of_group[groups[free[is_copy]]], free[~is_copy]
-    if _draws_by_group(manifest):
-        _top_up_groups(splits, manifest, free, missing, seed)
-    else:
-        _top_up_samples(splits, manifest, free, missing, seed)
-        _gather_copies(splits, manifest, free)
-    return dataclasses.replace(manifest, splits=splits, draw=draw)
-
-
 def split_provenance(manifest: Manifest) -> dict[str, Any]:
     """Return what ``reproduce_splits`` needs to draw the manifest's splits again."""
     joined = manifest.joined_groups
@@ -106,22 +94,13 @@ def reproduce_splits(manifest: Manifest, origin: Mapping[str, Any]) -> Manifest 
     drawn_by = manifest
     if "copies" not in origin:
         drawn_by = dataclasses.replace(manifest, joined_groups=None)
-    for listed in [drawn_by] if manifest.groups is None else [drawn_by, drawn_by.ungrouped()]:
+    ungrouped = dataclasses.replace(drawn_by, groups=None, group_names=())
+    for listed in [drawn_by] if manifest.groups is None else [drawn_by, ungrouped]:
         own = split_provenance(listed)
         if all(own.get(key) == origin.get(key) for key in ("listing", "copies")):
             drawn = draw_splits(listed, **origin["draw"])
             return dataclasses.replace(manifest, splits=drawn.splits, draw=drawn.draw)
     return None
-
-
-def _draws_by_group(manifest: Manifest) -> bool:
-    """Return True if whole groups must be drawn, and not single samples.
-
-    A few near-copies instead follow the first of their group, which leaves the others' draw as it
-    is.
-    """
-    joined = manifest.joined_groups
-    return manifest.groups is not None or (joined is not None and not are_mostly_single(joined))
 
 
 def _gather_copies(splits: np.ndarray, manifest: Manifest, free: np.ndarray) -> None:
@@ -136,21 +115,7 @@ def _gather_copies(splits: np.ndarray, manifest: Manifest, free: np.ndarray) -> 
     splits[pool[~is_held]] = "train"
 
 
-def _draw_samples(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
-    """Move the first of each class, by their random keys, from train to the ``missing`` splits."""
-    labels = manifest.labels().strata()
-    random_keys = np.array(
-        [_random_key(seed, sample.name) for sample in manifest.samples], np.uint64
-    )
-    ranked = np.lexsort((random_keys, labels))
-    for split, fraction in missing.items():
-        cap = MAX_VALIDATION if split == "val" else None
-        pool = ranked[splits[ranked] == "train"]
-        counts = np.bincount(labels[pool], minlength=len(manifest.classes))
-        splits[pool[_are_within(_quotas(counts, fraction, cap), counts)]] = split
-
-
-def _top_up_samples(
+def _draw_samples(
     splits: np.ndarray, manifest: Manifest, free: np.ndarray, missing: Fractions, seed: int
 ) -> None:
     """Move ``free`` samples from train to the ``missing`` splits, until those have their fractions.
@@ -158,42 +123,20 @@ def _top_up_samples(
     A split that has lost samples takes no more than its share of the free ones.
     """
     labels, classes = manifest.labels().strata(), len(manifest.classes) + 1
-    random_keys = np.array(
-        [_random_key(seed, sample.name) for sample in manifest.take(free)], np.uint64
-    )
+    random_keys = _random_keys(seed, (sample.name for sample in manifest.take(free)))
     ranked = free[np.lexsort((random_keys, labels[free]))]
     for split, fraction in missing.items():
-        is_shared = np.isin(splits, _shared_with(split, missing))
-        whole, own = (
-            np.bincount(labels[e], minlength=classes) for e in (is_shared, splits == split)
-        )
-        lacking = _quotas(whole, fraction, MAX_VALIDATION if split == "val" else None) - own
+        whole = np.bincount(labels[_are_shared(splits, split, missing)], minlength=classes)
+        own = np.bincount(labels[splits == split], minlength=classes)
         pool = ranked[splits[ranked] == "train"]
         counts = np.bincount(labels[pool], minlength=classes)
-        splits[pool[_are_within(np.minimum(lacking, np.ceil(counts * fraction)), counts)]] = split
+        lacking = _quotas(whole, fraction, MAX_DRAWN[split]) - own
+        quotas = np.minimum(lacking, np.ceil(counts * fraction))
+        ends = np.repeat(counts.cumsum() - counts + quotas, counts)  # the pool is sorted by class
+        splits[pool[np.arange(len(pool)) < ends]] = split
 
 
-def _are_within(quotas: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return which samples (N,) fall within their class's quota, in a pool sorted by class."""
-    return np.arange(counts.sum()) < np.repeat(counts.cumsum() - counts + quotas, counts)
-
-
-def _draw_groups(splits: np.ndarray, manifest: Manifest, missing: Fractions, seed: int) -> None:
-    """Move whole groups from train to the ``missing`` splits."""
-    for split, fraction in missing.items():
-        pool = np.flatnonzero(splits == "train")
-        if not (fraction and len(pool)):
-            continue
-        share = min(fraction, MAX_VALIDATION / len(pool)) if split == "val" else fraction
-        (groups, random_keys), strata = (
-            _groups_of(manifest, pool, seed),
-            manifest.labels(pool).strata(),
-        )
-        is_held = partition_groups(groups, strata, [1 - share, share], random_keys)[groups] == 1
-        splits[pool[keep_every_class(is_held, groups, strata)]] = split
-
-
-def _top_up_groups(
+def _draw_groups(
     splits: np.ndarray, manifest: Manifest, free: np.ndarray, missing: Fractions, seed: int
 ) -> None:
     """Move whole groups of ``free`` samples from train to the ``missing`` splits.
@@ -201,28 +144,27 @@ def _top_up_groups(
     A split may take one group more than its share, or groups that come one at a time would all
     train.
     """
+    assert manifest.split_groups is not None
     for split, fraction in missing.items():
         train = np.flatnonzero(splits == "train")
         if not (is_free := np.isin(train, free)).any():
             continue
         groups, random_keys = _groups_of(manifest, train[is_free], seed)
-        whole = fraction * np.isin(splits, _shared_with(split, missing)).sum()
-        lacking = (min(whole, MAX_VALIDATION) if split == "val" else whole) - (
-            splits == split
-        ).sum()
+        whole = _are_shared(splits, split, missing).sum()
+        lacking = min(fraction * whole, MAX_DRAWN[split]) - (splits == split).sum()
         share = min(lacking / len(groups), fraction + 1 / len(random_keys), 0.99)
+        if whole == len(groups):  # a first draw, whose ties no rounding of the share may move
+            share = min(fraction, MAX_DRAWN[split] / whole)
         if share > 0:
             strata, is_held = manifest.labels(train).strata(), np.zeros_like(is_free)
-            is_held[is_free] = partition_groups(
-                groups, strata[is_free], [1 - share, share], random_keys
-            )[groups]
-            every, _ = _groups_of(manifest, train, seed)
-            splits[train[keep_every_class(is_held, every, strata)]] = split
+            parts = partition_groups(groups, strata[is_free], [1 - share, share], random_keys)
+            is_held[is_free] = parts[groups]
+            splits[train[keep_every_class(is_held, manifest.split_groups[train], strata)]] = split
 
 
-def _shared_with(split: str, missing: Fractions) -> list[str]:
-    """Return the splits of whose total this one is to be a fraction."""
-    return ["train", *missing] if split == "test" else ["train", "val"]
+def _are_shared(splits: np.ndarray, split: str, missing: Fractions) -> np.ndarray:
+    """Return which samples (N,) make up the total of which ``split`` is to be a fraction."""
+    return np.isin(splits, ["train", *missing] if split == "test" else ["train", "val"])
 
 
 def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -233,17 +175,18 @@ def _groups_of(manifest: Manifest, rows: np.ndarray, seed: int) -> tuple[np.ndar
         names = [sample.name for sample in manifest.take(rows[firsts])]
     else:
         names = [manifest.group_names[number] for number in manifest.groups[rows[firsts]].tolist()]
-    return groups, np.array([_random_key(seed, name) for name in names], np.uint64)
+    return groups, _random_keys(seed, names)
 
 
-def _random_key(seed: int, name: str) -> int:
-    """Return a 64-bit hash of the seed and a name, by which samples and groups are shuffled."""
-    return int.from_bytes(hashlib.sha256(f"[{seed}, {json.dumps(name)}]".encode()).digest()[:8])
+def _random_keys(seed: int, names: Iterable[str]) -> np.ndarray:
+    """Return a 64-bit hash of the seed and each name, by which samples and groups are shuffled."""
+    hashes = (hashlib.sha256(f"[{seed}, {json.dumps(name)}]".encode()) for name in names)
+    return np.array([int.from_bytes(each.digest()[:8]) for each in hashes], np.uint64)
 
 
-def _quotas(counts: np.ndarray, fraction: float, cap: int | None) -> np.ndarray:
+def _quotas(counts: np.ndarray, fraction: float, cap: float) -> np.ndarray:
     """Return how many samples each class holds out. It always keeps one to train on."""
     quotas = np.minimum(np.floor(counts * fraction + 0.5), np.maximum(counts - 1, 0)).astype(int)
-    if cap is not None and quotas.sum() > cap:
+    if quotas.sum() > cap:
         return np.diff(quotas.cumsum() * cap // quotas.sum(), prepend=0)
     return quotas

@@ -10,7 +10,7 @@ import numpy as np
 
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.manifest import Manifest
-from fvsvm.data.splits import draw_folds, extend_splits
+from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import describe_changes
 from fvsvm.model.io import TrainedOn
@@ -52,8 +52,8 @@ class Changes:
         """Return the manifest with its splits. An old sample always keeps its own."""
         held = self._before.splits_for(self._now, self._match, by_name=not listed.matrices)
         if not folds:
-            return extend_splits(listed, held, **draw)
-        given = extend_splits(listed, held, **draw | {"val_fraction": 0, "test_fraction": 0})
+            return draw_splits(listed, held, **draw)
+        given = draw_splits(listed, held, **draw | {"val_fraction": 0, "test_fraction": 0})
         return draw_folds(given, folds, draw["seed"])
 
     def table(self, manifest: Manifest) -> SampleTable:

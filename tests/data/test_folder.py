@@ -141,6 +141,6 @@ def test_fractions_of_zero_leave_everything_for_training():
 
 
 def test_validation_is_capped(monkeypatch):
-    monkeypatch.setattr(splits, "MAX_VALIDATION", 30)
+    monkeypatch.setitem(splits.MAX_DRAWN, "val", 30)
     _, counts = split({"a": 200, "b": 100}, test=0)
     assert (counts["a", "val"], counts["b", "val"]) == (20, 10)
