@@ -5,7 +5,6 @@ A label matrix (N, C) holds targets: 1 for a label, 0 for none, and -1 for ignor
 
 import dataclasses
 import unicodedata
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
@@ -19,13 +18,13 @@ Label: TypeAlias = str | int | float | bool  # a class's name
 
 
 @dataclass(frozen=True, eq=False)
-class Labels(ABC):
-    """The labels of N samples, with the names of their classes.
+class Labels:
+    """The labels of N samples, with the names of their classes. ``values`` (N,) are class numbers.
 
     The classifier knows the first ``classes`` of the ``names``, and gets the others wrong.
     """
 
-    multilabel: ClassVar[bool]
+    multilabel: ClassVar[bool] = False
     values: np.ndarray
     names: Sequence[Label]
     classes: int
@@ -34,7 +33,7 @@ class Labels(ABC):
     @staticmethod
     def of(values: np.ndarray, names: Sequence[Label], costs: np.ndarray | None = None) -> "Labels":
         """Build labels from class numbers (N,), or from a label matrix (N, C)."""
-        kind = SingleLabels if values.ndim == 1 else MultiLabels
+        kind = Labels if values.ndim == 1 else MultiLabels
         return kind(values, names, len(names), costs)
 
     def __len__(self) -> int:
@@ -61,67 +60,37 @@ class Labels(ABC):
         """Return whether each sample has a class at all (N,)."""
         return np.bincount(self.positives()[0], minlength=len(self)) > 0
 
-    @abstractmethod
     def names_of(self, row: int) -> list[Label]:
         """Return the names of one sample's classes."""
-
-    @abstractmethod
-    def positives(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sample's index and the class's index of every positive label."""
-
-    @abstractmethod
-    def matrix(self, classes: slice) -> np.ndarray:
-        """Return these columns of the label matrix: 1 for a label, 0 for none, -1 for ignore."""
-
-    @abstractmethod
-    def is_known(self) -> np.ndarray:
-        """Return whether the classifier knows each sample's class, so could get it right (N,)."""
-
-    @abstractmethod
-    def strata(self) -> np.ndarray:
-        """Return the class (N,) by which each sample is stratified in a split."""
-
-    @abstractmethod
-    def signatures(self) -> np.ndarray:
-        """Return a hash (N,) of each sample's labels, so that equal sets have equal numbers."""
-
-    @abstractmethod
-    def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Count each class's positives (C,) and negatives (C,), by ``weights`` whose mean is 1."""
-
-    @abstractmethod
-    def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
-        """Return the values with each class c renumbered to ``numbers[c]``."""
-
-
-class SingleLabels(Labels):
-    """One class for each sample: ``values`` (N,) are class numbers."""
-
-    multilabel = False
-
-    def names_of(self, row: int) -> list[Label]:
         return [self.names[self.values[row]]]
 
     def positives(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sample's index and the class's index of every positive label."""
         return np.arange(len(self)), self.values
 
     def matrix(self, classes: slice) -> np.ndarray:
+        """Return these columns of the label matrix: 1 for a label, 0 for none, -1 for ignore."""
         return (self.values[:, None] == np.arange(self.classes)[classes]).view(np.int8)
 
     def is_known(self) -> np.ndarray:
+        """Return whether the classifier knows each sample's class, so could get it right (N,)."""
         return self.values < self.classes
 
     def strata(self) -> np.ndarray:
+        """Return the class (N,) by which each sample is stratified in a split."""
         return self.values
 
     def signatures(self) -> np.ndarray:
+        """Return a hash (N,) of each sample's labels, so that equal sets have equal numbers."""
         return self.values
 
     def counts(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Count each class's positives (C,) and negatives (C,), by ``weights`` whose mean is 1."""
         positives = np.bincount(self.values, weights, minlength=self.classes)
         return positives, len(self) - positives
 
     def _moved(self, numbers: np.ndarray, classes: int) -> np.ndarray:
+        """Return the values with each class c renumbered to ``numbers[c]``."""
         return numbers[self.values]
 
 
