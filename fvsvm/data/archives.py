@@ -2,13 +2,12 @@
 
 import gzip
 import io
+import sys
 import tarfile
-import threading
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -33,12 +32,13 @@ _DECOMPRESS = "decompress it to a plain .tar file"
 class Archive(ABC):
     """The listing of a zip or tar file, from which any member can be read.
 
-    ``files`` maps each member's name to what locates it. ``notes`` describe those left out.
+    ``files`` maps each member's name to what locates it, and its size. ``notes`` describe those
+    left out.
     """
 
     def __init__(self, path: Path, stamp: str) -> None:
         self.path, self.stamp = path, stamp
-        self.files: dict[str, Any] = {}
+        self.files: dict[str, tuple[Any, int]] = {}
         self.notes: list[str] = []
         self._skipped: list[str] = []
         try:
@@ -66,9 +66,10 @@ class Archive(ABC):
         return dict(found)
 
     def read(self, name: str) -> bytes:
-        if (size := self.size(name)) > MAX_MEMBER_BYTES:
+        place, size = self.files[name]
+        if size > MAX_MEMBER_BYTES:
             raise FvsvmError(f"it is over the limit of {MAX_MEMBER_BYTES:,} bytes for a member")
-        if len(found := self._read(self.files[name])) < size:
+        if len(found := self._read(place, size)) < size:
             raise FvsvmError("its archive is cut short")
         return found
 
@@ -81,7 +82,7 @@ class Archive(ABC):
         """Open a member that is an archive itself. Only a plain tar inside a tar can be opened."""
         raise FvsvmError(f"{self.path / name} cannot be read in place: take it out of its archive.")
 
-    def _add(self, name: str, entry: Any) -> None:
+    def _add(self, name: str, entry: tuple[Any, int] | None) -> None:
         """Record a member, over any of the same name. An ``entry`` of None is no plain file."""
         if entry is None or (safe := safe_name(name)) is None:
             self._skipped.append(name)
@@ -90,13 +91,10 @@ class Archive(ABC):
             require_within(len(self.files), MAX_MEMBERS, self.path, "members or more", "split it")
 
     @abstractmethod
-    def size(self, name: str) -> int: ...
-
-    @abstractmethod
     def _list(self) -> None: ...
 
     @abstractmethod
-    def _read(self, entry: Any) -> bytes: ...
+    def _read(self, place: Any, size: int) -> bytes: ...
 
 
 def is_archive(name: str) -> bool:
@@ -135,9 +133,6 @@ def _open(path: Path, stamp: str) -> Archive:
 
 
 class _Zip(Archive):
-    def size(self, name: str) -> int:
-        return self.files[name].file_size
-
     def _list(self) -> None:
         try:
             members = _zip_file(self.path, self.stamp).infolist()
@@ -148,11 +143,11 @@ class _Zip(Archive):
         for member in members:
             if not member.filename.endswith(("/", "\\")):
                 is_link = member.external_attr >> 28 == 0xA
-                self._add(member.filename, None if is_link else member)
+                self._add(member.filename, None if is_link else (member, member.file_size))
 
-    def _read(self, entry: zipfile.ZipInfo) -> bytes:
-        with _zip_file(self.path, self.stamp).open(entry) as file:
-            return file.read(entry.file_size)
+    def _read(self, place: zipfile.ZipInfo, size: int) -> bytes:
+        with _zip_file(self.path, self.stamp).open(place) as file:
+            return file.read(size)
 
 
 @lru_cache(maxsize=64)  # each keeps its file open
@@ -169,9 +164,6 @@ class _Tar(Archive):
         self._source, self._start, self._end = source, start, end
         super().__init__(path, stamp)
 
-    def size(self, name: str) -> int:
-        return self.files[name][1]
-
     def inner(self, name: str) -> Archive:
         if not name.lower().endswith(_TAR):
             return super().inner(name)
@@ -186,7 +178,8 @@ class _Tar(Archive):
             while (member := tar.next()) and member.offset < (self._end or member.offset + 1):
                 if member.offset > expected:
                     self._require_padding(expected, member.offset)
-                self._source.require_within_limits(expected := tar.offset)
+                expected, unit = tar.offset, "bytes or more once decompressed"
+                require_within(expected, self._source.limit, self._source.path, unit, _DECOMPRESS)
                 if member.islnk():
                     self._add(member.name, self.files.get(safe_name(member.linkname) or ""))
                 elif not member.isdir():
@@ -210,26 +203,25 @@ class _Tar(Archive):
             last = next(reversed(self.files), "its start")
             raise tarfile.ReadError(f"it is cut short or breaks off after {last}")
 
-    def _read(self, entry: tuple[int, int]) -> bytes:
-        return self._source.read(*entry)
+    def _read(self, place: int, size: int) -> bytes:
+        return self._source.read(place, size)
 
 
 class _Plain:
     """Random access to a file's bytes. It never stays open, since a set may have thousands."""
 
+    limit = sys.maxsize  # bytes, past which the file is a decompression bomb
+
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     def open(self) -> BinaryIO:
-        return self._path.open("rb")
+        return self.path.open("rb")
 
     def read(self, offset: int, size: int) -> bytes:
-        with io.FileIO(self._path) as file:
+        with io.FileIO(self.path) as file:
             file.seek(offset)
             return file.read(size)
-
-    def require_within_limits(self, offset: int) -> None:
-        """Refuse an ``offset`` that shows a decompression bomb. A plain file has no such limit."""
 
 
 class _Gzip(_Plain):
@@ -239,26 +231,16 @@ class _Gzip(_Plain):
         from indexed_gzip import IndexedGzipFile
 
         super().__init__(path)
-        self._size = path.stat().st_size
-        require_within(self._size, MAX_GZIP_BYTES, path, "bytes", _DECOMPRESS)
-        self._spacing = max(_LEAST_SPACING, self._size // _POINTS)
-        self._file = IndexedGzipFile(str(path), spacing=self._spacing, buffer_size=self._spacing)
-        self._lock = threading.Lock()
-        self._block: Callable[[int], bytes] = lru_cache(maxsize=16)(self._decompress)
+        require_within(size := path.stat().st_size, MAX_GZIP_BYTES, path, "bytes", _DECOMPRESS)
+        self.limit = MAX_GZIP_RATIO * size + MAX_MEMBER_BYTES
+        self._spacing = step = max(_LEAST_SPACING, size // _POINTS)
+        file = IndexedGzipFile(str(path), spacing=step, buffer_size=step)
+        self._block = lru_cache(maxsize=16)(lambda number: file.pread(step, number * step))
 
     def open(self) -> BinaryIO:
-        return gzip.open(self._path)  # type: ignore[return-value]
+        return gzip.open(self.path)  # type: ignore[return-value]
 
     def read(self, offset: int, size: int) -> bytes:
         first, start = divmod(offset, self._spacing)
         numbers = range(first, (offset + size - 1) // self._spacing + 1)
         return b"".join(map(self._block, numbers))[start : start + size]
-
-    def require_within_limits(self, offset: int) -> None:
-        limit = MAX_GZIP_RATIO * self._size + MAX_MEMBER_BYTES
-        require_within(offset, limit, self._path, "bytes or more once decompressed", _DECOMPRESS)
-
-    def _decompress(self, number: int) -> bytes:
-        with self._lock:
-            self._file.seek(number * self._spacing)
-            return self._file.read(self._spacing)

@@ -76,7 +76,10 @@ class Member(LazyImage):
         return self.is_file() or self.is_dir()
 
     def stat(self) -> Any:
-        return SimpleNamespace(st_size=self.archive.size(self.inner))
+        return SimpleNamespace(st_size=self.archive.files[self.inner][1])
+
+    def iterdir(self) -> list["Member"]:
+        return [self / name for name in self.archive.folders.get(self.inner, ())]
 
     def glob(self, pattern: str) -> Iterator["Member"]:
         first, _, rest = pattern.partition("/")
@@ -160,15 +163,13 @@ def existing_folder(location: str, wanted: str) -> AnyPath:
     return root
 
 
-def find_photos(
-    folder: AnyPath, *, with_archives: bool = False, rest: list[PathParts] | None = None
-) -> list[PathParts]:
+def find_photos(folder: AnyPath, *, with_archives: bool, rest: list[PathParts]) -> list[PathParts]:
     """Return the photos as ``find_files`` does, and add the other files to ``rest``.
 
     A file whose extension does not tell is judged by its contents. Where there are no photos,
     NumPy's files count if they have three axes.
     """
-    found, rest = list[PathParts](), [] if rest is None else rest
+    found: list[PathParts] = []
     others: list[AnyPath] = []
     for parts, entry in _files(folder):
         if (suffix := _suffix(parts[-1])) in PHOTO_SUFFIXES or suffix in _SIDECAR_SUFFIXES:
@@ -199,14 +200,12 @@ def find_files(folder: AnyPath, *suffixes: str) -> list[PathParts]:
 
 
 def subfolders(folder: _Folder) -> list[_Folder]:
-    if isinstance(folder, Member):
-        return [each for each in children(folder) if each.is_dir()]
-    return [path for entry in _entries(folder) if (path := Path(entry)).is_dir()]
+    return [each for each in children(folder) if each.is_dir()]
 
 
 def children(folder: _Folder) -> list[_Folder]:
     """Return a folder's files and subfolders by name, without hidden and system entries."""
-    shown: list[_Folder] = [each for each in folder.glob("*") if _is_shown(each.name)]
+    shown: list[_Folder] = [each for each in folder.iterdir() if _is_shown(each.name)]
     return sorted(shown, key=lambda each: each.name)
 
 
@@ -241,17 +240,14 @@ def _walk(
     real = folder.resolve()
     if any(seen.is_relative_to(real) for seen in above):
         return
-    for entry in _entries(folder):
+    with os.scandir(folder) as scan:
+        entries = [each for each in scan if _is_shown(each.name)]
+    for entry in sorted(entries, key=lambda each: each.name):
         name, is_link = entry.name, entry.is_symlink()
         if (folder / name).is_dir() if is_link else entry.is_dir():
             yield from _walk(folder / name, (*parts, name), (*above, real))
         elif is_link or entry.is_file():
             yield (*parts, name), entry
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as scan:
-        return sorted((each for each in scan if _is_shown(each.name)), key=lambda each: each.name)
 
 
 def _is_shown(name: str) -> bool:
