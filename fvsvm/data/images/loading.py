@@ -31,7 +31,7 @@ from fvsvm.data.images.pixels import (
     to_pixels,
 )
 from fvsvm.runtime.errors import FvsvmError
-from fvsvm.runtime.limits import MAX_PIXELS, TOO_MANY_PIXELS
+from fvsvm.runtime.limits import MAX_PIXELS
 from fvsvm.runtime.logging import log
 
 _SMALL_BYTES = 1 << 16  # of a file that takes longer to open again than to read whole
@@ -175,8 +175,9 @@ def as_unreadable(name: object) -> Iterator[None]:
         raise
     except UnreadableImageError as error:
         raise UnreadableImageError(name, error.reason) from error
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError(name, _over_pillows_limit()) from error
+    except Image.DecompressionBombError as error:  # from its readers of WebP and GIF
+        reason = "it is over Pillow's limit; shrink it, or in Python raise Image.MAX_IMAGE_PIXELS"
+        raise UnreadableImageError(name, reason) from error
     except Exception as error:  # the decoders raise many types on damaged files
         reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
         raise UnreadableImageError(name, reason or type(error).__name__) from error
@@ -237,17 +238,6 @@ def _from_open_image(
         frame = image.copy()
         image.seek(0)
     return from_pillow(frame if index else image, max_pixels, exact)._replace(slices=slices)
-
-
-def _over_pillows_limit() -> str:
-    """Word the refusal by Pillow's own limit, which its readers of WebP and GIF check.
-
-    That limit is the calling program's to raise.
-    """
-    if (limit := 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)) >= MAX_PIXELS:
-        return TOO_MANY_PIXELS
-    cure = "shrink it, or raise PIL.Image.MAX_IMAGE_PIXELS"
-    return f"it is over Pillow's limit of {limit:,} pixels; {cure}"
 
 
 def _name_of(image: ImageLike) -> object:
@@ -327,18 +317,15 @@ def _without_file(item: Any, index: int) -> Any:
     """Return an open file's bytes, and leave it where it stood for reuse. Other items pass."""
     if not _is_file(item):
         return item
-    name = f"images[{index}]"
-    if isinstance(item, io.TextIOBase):
-        raise UnreadableImageError(name, "it is open as text; open it with mode 'rb'")
-    try:
+    with as_unreadable(f"images[{index}]"):
+        if isinstance(item, io.TextIOBase):
+            raise FvsvmError("it is open as text; open it with mode 'rb'")
         if not (hasattr(item, "seekable") and item.seekable()):
             return item.read()
         position = item.tell()
         item.seek(0)
         encoded = item.read()
         item.seek(position)
-    except (OSError, ValueError) as error:  # the second, if it is closed
-        raise UnreadableImageError(name, str(error).rstrip(".")) from error
     return encoded
 
 

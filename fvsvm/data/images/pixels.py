@@ -85,7 +85,10 @@ def from_pillow(image: Image.Image, max_pixels: int, exact: bool) -> Raster:
     """Return a PIL image's upright raster. Unless ``exact``, 8-bit alpha is flattened at once."""
     image = _upright(image)
     if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these to white
-        return _deep_grey(np.asarray(image)[..., None], image.info.get("transparency"))
+        values = np.asarray(image)[..., None]
+        if (clear := image.info.get("transparency")) is None:
+            return Raster(values, 1)
+        return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
     if image.has_transparency_data:
         front = image.convert("LA").convert("RGBA") if image.mode == "La" else image.convert("RGBA")
         if exact:
@@ -190,13 +193,6 @@ def opaque_value(opacity: np.ndarray) -> int:
     if opacity.dtype == np.uint8:
         return 255
     return next((white for white in WHITES if white == opacity.max()), 1)
-
-
-def _deep_grey(values: np.ndarray, clear: int | None) -> Raster:
-    """Return the raster of values (H, W, 1), where the value ``clear`` stands for transparent."""
-    if clear is None:
-        return Raster(values, 1)
-    return Raster(np.dstack([values, values != clear]), 1, STRAIGHT)
 
 
 def _upright(image: Image.Image) -> Image.Image:
