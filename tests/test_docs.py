@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 # These need a download, a public set's files or a cluster, so only their settings are checked.
 ELSEWHERE = re.compile(
-    r"data=(voc|imagenet|cub|coco|parquet|webdataset|cifar10|torchvision)"
+    r"data=(voc|yolo|imagenet|cub|coco|parquet|webdataset|cifar10|torchvision)"
     r"|features=((fv_)?cnn|dinov2|auto time)|trainer\.devices|threads=8|TensorBoard"
     r"|=\$(TILES|COREL|OUT)/"
 )
@@ -60,6 +60,8 @@ def examples(tmp_path_factory):
     np.savetxt(base / "labels.txt", y, "%d")
     np.savez(base / "set.npz", X_train=x[:80], y_train=y[:80], X_test=x[80:], y_test=y[80:])
     np.savez(base / "clips.npz", descriptors=x.reshape(20, 5, 8), labels=y[:20])
+    small = np.stack([stripes(1.5 * label, n, (28, 28)) for n, label in enumerate(y[:20])])
+    np.savez(base / "pathmnist.npz", train_images=small, train_labels=y[:20, None])
     for number in range(20):
         (base / f"clips/{y[number]}").mkdir(parents=True, exist_ok=True)
         np.save(base / f"clips/{y[number]}/{number}.npy", x[number : number + 10 : 2])

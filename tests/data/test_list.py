@@ -298,6 +298,7 @@ def test_the_titles_decide_between_columns_that_look_alike(text):
     [
         ("path,label,split\n" + lines("{path},a,{label}", ["tv", "tv", "tv", "test"]), "'tv'"),
         (lines("{path} red {label}", ["fox", "panda"]), "several words"),
+        (lines("{path} Boeing {label}", ["737", "747"]), "several words"),
         ("img/typo,rare\n" + CLEAN, "img/typo on line 1"),
     ],
 )

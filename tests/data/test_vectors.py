@@ -125,6 +125,7 @@ def test_a_list_of_classes_names_numbered_labels():
         ),
         ({"a": X, "b": X, "y": Y}, "several matrices"),
         ({"x_train": X, "y_train": Y, "x_test": X[:, :2], "y_test": Y}, "2 dimensions where 3"),
+        ({"x_train": X, "y_train": Y, "x": X, "y": Y}, "name its split, or remove it"),
     ],
 )
 def test_bad_arrays_are_named(arrays, message):

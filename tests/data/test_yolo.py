@@ -187,3 +187,8 @@ def test_yolos_names_are_checked_as_a_lists_are(caplog):
     write({"set/data.yaml": "names:\n  0: cat\n  1:\n"})
     with pytest.raises(FvsvmError, match="lack the class 1"):
         read("yolo", root="set")
+
+
+def test_a_repeated_line_is_one_box():
+    write({"images/0.png": photo(0), "labels/0.txt": "0 .5 .5 1 1\n" * 2}, "twice")
+    assert len(read("yolo", root="twice").samples) == 1

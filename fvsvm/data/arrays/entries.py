@@ -149,6 +149,9 @@ def split_entries(entries: list[Entry], root: Path, noun: str) -> list[Split]:
         )
     if len(names) > 1 and (mixed := [e for e in entries if e.is_samples and "+" in e.split]):
         raise FvsvmError(f"The name of {mixed[0]} says two splits: name it for one.")
+    if {UNASSIGNED, "train"} <= names:  # such an array may hold all splits, and so leak the test
+        stray = next(entry for entry in entries if entry.is_samples and not entry.split)
+        raise FvsvmError(f"{stray} lies beside the splits' arrays: name its split, or remove it.")
     groups = {n: [e for e in entries if e.split == n] for n in (UNASSIGNED, *SPLITS) if n in names}
     splits = []
     for name, beside in groups.items() if len(names) > 1 else [(UNASSIGNED, entries)]:

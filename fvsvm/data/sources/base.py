@@ -208,7 +208,7 @@ def suggest_source(name: str, location: str | None) -> str:
             if other in layouts and place.is_dir():
                 doubt = doubt or f"It seems to be a set for data={other}, which says: {error}"
             continue
-        if len(found.classes) > 1 and not doubt:
+        if len(found.classes) > 1 and not doubt and (other in layouts or not found.left_out):
             return (
                 f"Another source reads it, as {len(found.samples):,} samples of the classes "
                 f"{first_few(found.classes)}: use data={other} data.{key}={location}."

@@ -41,7 +41,8 @@ class Yolo(LabelFiles):
         rows = [
             (image, box, number, splits[image.name])
             for image in files.samples(names)
-            for number, box in _read_boxes(self.label_files[image.name], has_keypoints)
+            for own in [_read_boxes(self.label_files[image.name], has_keypoints)]
+            for number, box in dict.fromkeys(own)  # Ultralytics too drops a repeated line
         ]
         lost = [*lost_labels(files, ".txt", lambda file: dict(_read_boxes(file, has_keypoints)))]
         titles = self._names(config, {row[2] for row in rows} | {number for _, number in lost})

@@ -115,7 +115,8 @@ def _header_above(
             return header, row.line
         if is_wide and len(header.cells) == width and header.line == row.line - 1:
             raise table.error(row.line, "is a second header, or a faulty row: remove or mend it")
-        header = row if fits(row.cells) and len(row.cells) >= width - 1 else header
+        if len(row.cells) >= max(width - 1, 2):
+            header = row if fits(row.cells) else Row(0, [])
     return header, below[0].line
 
 
@@ -130,7 +131,7 @@ def _aligned(table: Table, top: Row, below: list[Row], key: int) -> list[str]:
     if not header or max(widths) != 1 or is_known_title(own, PATH_WORDS):
         return header
     are_marks = all(mark_of(cell) is not None for row in below for cell in row.cells[1:])
-    if widths == {1} and (are_marks or is_known_title(before, PATH_WORDS)):
+    if widths == {1} and (are_marks or is_known_title(before, PATH_WORDS - {"id"})):
         return ["", *header]
     if not are_marks and (is_known_title(own) or widths != {1}):
         return header

@@ -62,8 +62,8 @@ def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
     held = {SPLIT_KEYWORDS.get(part.lower()) for part in by_part} & {"val", "test"}
     if held and not all(splits):
         raise FvsvmError(
-            f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} does "
-            f"not: move it into one, or set data.train={file} if those folders are no splits."
+            f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} "
+            f"does not: move it into one, or set data.train={file} if those are no splits."
         )
     splits = splits if all(splits) else [by_part[parts[-1]] for parts in paths]
     return [*map(str, splits)] if all(splits) else None

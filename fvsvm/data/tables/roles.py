@@ -137,10 +137,9 @@ def _among_marks(
     """
     titles = {column: words(table.title(column)) for column in titled + named}
     splits = [column for column in marked if _SPLIT_FLAGS.intersection(titles[column])]
-    flags = [c for c in marked if c in splits or titles[c][:1] in (["is"], ["has"])]
-    named = [
-        column for column in named if not (column in marked and has_digit(table.title(column)))
-    ]
+    flags = [c for c in marked if c in splits or titles[c][:1] in (["is"], ["has"], ["confidence"])]
+    numbered = [column for column in named if column in marked and has_digit(table.title(column))]
+    named = [column for column in named if column not in numbered or len(numbered) == 1]
     # A class may be called y, target or tag, and hardly label or class.
     is_label = any(c not in marked or {"label", "labels", "class"} & {*titles[c]} for c in named)
     if marked == titled:
@@ -151,8 +150,7 @@ def _among_marks(
     if is_label or (len(named) == 1 and set(marked) - set(flags) == set(named)):
         return None
     if marked != titled:
-        is_numbered = any(is_title(table.title(column), LABEL_WORDS) for column in marked)
-        return [] if named or is_numbered else None
+        return [] if named or numbered else None
     is_mixed = 0 < len(flags) < len(marked) or len(named) == 1
     return [] if splits or (is_mixed and not several) else marked
 
@@ -186,7 +184,9 @@ def _by_place(table: Table, filled: list[int], paths: int, several: bool) -> lis
         )
     if several:
         return _with_further_cells(table, [first], rest)
-    if table.separator == " " and rest and all(v[:1].isalpha() for v in table.values(rest[0])):
+    is_spaced = table.separator == " " and rest
+    is_model = is_spaced and not rest[1:] and not table.follows(rest[0], first)  # as Boeing 737
+    if is_spaced and (_are_words(table, rest[0]) or (is_model and _are_words(table, first))):
         raise table.error(
             table.lines[0],
             "has several words after its path: put quotes around each name, choose one word with "
@@ -228,6 +228,10 @@ def _is_bookkeeping(table: Table, column: int) -> bool:
         return True
     is_id = is_title(title, NUMBER_WORDS | {"unnamed"}, {"level"})
     return is_id and len(set(table.values(column))) == len(table) > 2
+
+
+def _are_words(table: Table, column: int) -> bool:
+    return all(cell[:1].isalpha() for cell in set(table.values(column)))
 
 
 def _are_numbers(table: Table, column: int) -> bool:
