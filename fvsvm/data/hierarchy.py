@@ -18,7 +18,15 @@ from fvsvm.data.manifest import Links, Tree
 from fvsvm.data.tables.headers import with_header
 from fvsvm.data.tables.readers import read_cells
 from fvsvm.data.tables.roles import Columns, Role, assign_roles
-from fvsvm.data.tables.table import LABEL_WORDS, LIKELY, REMARK_WORDS, Row, Table, is_title, words
+from fvsvm.data.tables.table import (
+    LABEL_WORDS,
+    LIKELY,
+    REMARK_WORDS,
+    TITLE_WORDS,
+    Table,
+    is_title,
+    words,
+)
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.limits import MAX_HIERARCHY_CLASSES, require_within
@@ -97,7 +105,7 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
         return LIKELY * (normalize("NFC", cell) in names)
 
     every = _without_remarks(read_cells([path], grade))
-    table = with_header(every, grade)
+    table = with_header(every, None, TITLE_WORDS | _GROUP_WORDS)
     cure = f"give it the title parent, and any remarks the title note; for more levels {FORM}"
     roles = [
         Role("child", lambda *_: [_child_column(table, names)]),
@@ -116,7 +124,8 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
     rows = [*every.rows()]
     links = [(r.cell(child), r.cell(parent)) for r in rows if r.cell(child) and r.cell(parent)]
     nodes, first = names.union(*links), next((r.line for r in rows if len(r.cells) > 1), 0)
-    for line, cells in rows:
+    for row in rows:
+        line, cells = row
         # A number is no node there: it may be an index or a count.
         others = {cell for c, cell in enumerate(cells) if c not in (child, parent)} - {""}
         are_nodes = table.separator == " " or any(c in nodes and not c.isdecimal() for c in others)
@@ -125,7 +134,7 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
             raise table.error(line, "opens a quote: close it on that line")
         if others and are_nodes and (line > first or names.intersection(cells[child : child + 1])):
             raise table.error(line, f"has {len(cells)} cells: {FORM}")
-        own, above = (Row(line, cells).cell(column) for column in (child, parent))
+        own, above = row.cell(child), row.cell(parent)
         if own in names and (above[:2] == '["' or not links or (parent < child and not above)):
             raise table.error(line, f"does not give {own} one parent: {FORM}")
         if len(cells) == 1 and line > first and cells[0] not in nodes and starts & nodes:

@@ -130,7 +130,7 @@ def _test_rows(
     if len(given := manifest.rows("test")):
         return given
     if split == "test":
-        drawn = draw_splits(manifest, **draw | {"val_fraction": 0})
+        drawn = draw_splits(manifest, None, **draw | {"val_fraction": 0})
     elif own is not None:
         log.info("The model was trained on this data: scoring the test part that it held out")
         drawn = own

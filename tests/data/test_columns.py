@@ -198,7 +198,12 @@ def test_a_name_below_a_header_may_be_a_number(names):
 
 
 @pytest.mark.parametrize(
-    "names", [["1 euro", "2 euro", "5 euro"], ["Grade 0", "Grade 1", "Grade 2"]]
+    "names",
+    [
+        ["1 euro", "2 euro", "5 euro"],
+        ["Grade 0", "Grade 1", "Grade 2"],
+        ["a b", "c d", "Boeing 747"],
+    ],
 )
 def test_a_name_may_hold_a_number(names):
     write({"names.txt": "\n".join(names)})

@@ -33,6 +33,8 @@ def costs(text, classes=CLASSES, encoding="utf-8"):
         CLEAN + "husky,sled dog\nsled dog,dog\n",  # no class of the data
         CLEAN.replace("car,thing\nanimal,thing", "car"),  # no common root
         CLEAN.replace("pug,dog", "pug,dog # check this"),
+        "".join(CLEAN.splitlines(keepends=True)[n] for n in (5, 2, 0, 1, 3, 4)),  # from the top
+        "rock,stone\ngem,jewel\n" + CLEAN,
         CLEAN + "pug,animal\n",  # a second parent
     ],
 )

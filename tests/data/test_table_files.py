@@ -160,6 +160,11 @@ def test_names_that_share_words_are_no_tags(names):
     assert table("a.csv", text).classes == sorted(names)
 
 
+def test_names_in_brackets_or_in_titles_are_no_tags():
+    for text in ("0.png,['a b']\n1.png,['a c']\n", "path,a b,a c\n0.png,1,0\n1.png,0,1\n"):
+        assert table("a.csv", text, several_labels=True).classes == ["a b", "a c"]
+
+
 def test_label_studios_full_export():
     def task(number, *answers):
         results = ([{"from_name": "tree", "value": {"choices": each}}] for each in answers)

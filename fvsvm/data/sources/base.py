@@ -193,10 +193,9 @@ def suggest_source(name: str, location: str | None) -> str:
         layouts = detect_layouts(place) if place.is_dir() else [by_suffix]
     except (FvsvmError, OSError):
         return ""
-    is_own = _family(name) in map(_family, layouts)
-    others = (
-        [*layouts, *_WITHOUT_LAYOUT] if not is_own else [] if place.is_dir() else _WITHOUT_LAYOUT
-    )
+    others = [*layouts, *_WITHOUT_LAYOUT]
+    if _family(name) in map(_family, layouts):  # a file may still be one of arrays
+        others = [] if place.is_dir() else others[1:]
     doubt = ""
     for other in (each for each in others if each != name):
         key = "train" if other == "list" and place.is_file() else "root"

@@ -267,9 +267,8 @@ def _require_no_other_labels(root: AnyPath, manifest: Manifest) -> None:
         is_listing = 2 * own.count(None) < len(own)
         agreeing = [c for c in table.columns if _agree(own, table.values(c))]
         titled = [c for c in table.columns if is_title(table.title(c), LABEL_WORDS - {"y"})]
-        if is_listing and (
-            (titled and not agreeing) or (are_parts and not {*titled} & {*agreeing})
-        ):
+        is_other = (titled and not agreeing) or (are_parts and not {*titled} & {*agreeing})
+        if is_listing and is_other:
             raise FvsvmError(
                 f"{file} lists the photos, and its labels are not their folders "
                 f"({first_few(manifest.classes)}): move it away if the folders are the classes, or "

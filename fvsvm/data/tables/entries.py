@@ -133,7 +133,7 @@ def _split_columns(table: Table, free: list[int], _: Columns) -> list[int]:
     """Return the columns that hold train, val and test. With two of those, any title will do."""
     found = []
     for column in (each for each in free if not is_title(table.title(each), LABEL_WORDS)):
-        title, values = set(words(table.title(column))), set(table.values(column))
+        title, values = set(words(table.title(column))), table.distinct(column)
         splits = set(map(_split_of, values)) - {None}
         if (splits and title & _SPLIT_WORDS) or (len(splits) > 1 and len(values) <= _MOST_SPLITS):
             found.append(column)
@@ -150,7 +150,7 @@ def _splits(table: Table, column: int) -> list[str]:
     if flagged := next(filter(None, map(_split_of, words(table.title(column)))), None):
         by_mark = {YES: flagged, NO: "test" if flagged == "train" else "train"}
     splits = {}
-    for cell in dict.fromkeys(table.values(column)):
+    for cell in table.distinct(column):
         if not (split := _split_of(cell) or by_mark.get(mark_of(cell))):
             cure = "use train, val or test, or set data.split_column=null to draw the splits"
             raise table.error_at(column, cell, f"has the split {cell[:40]!r}: {cure}")

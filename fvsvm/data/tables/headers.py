@@ -56,9 +56,8 @@ def with_header(table: Table, grade: Grade | None, titles: Set[str] = TITLE_WORD
         header, line = top.cells, top.line + 1
     table = table.only(table.frame.index >= line)
     is_data = np.ones(len(table), bool)
-    suspects = [
-        n for n, cell in enumerate(table.values(0)) if cell[:1] == "#" or cell == top.cell(0)
-    ]
+    firsts = enumerate(table.values(0))
+    suspects = [n for n, cell in firsts if cell[:1] == "#" or cell == top.cell(0)]
     for n, row in zip(suspects, table.only(np.array(suspects, int)).rows(), strict=True):
         is_data[n] = row.cells != top.cells and not is_comment(row.cells)
     filled = [column + 1 for column in table.columns if table.frame[column][is_data].any()]

@@ -45,31 +45,28 @@ class LabelParser:
 
     def __init__(self, settings: LabelSettings) -> None:
         several, separator = settings.several_labels, str(settings.label_separator)
-        require(
-            several in ("auto", True, False), "data.several_labels", several, "auto, true or false"
-        )
-        is_valid = separator in _SEPARATORS or re.fullmatch(r"[\W_]+", separator)
+        is_valid = several in ("auto", True, False)
+        require(is_valid, "data.several_labels", several, "auto, true or false")
+        is_valid = separator in _SEPARATORS or bool(re.fullmatch(r"[\W_]+", separator))
         wanted = f"a sign such as |, or one of {', '.join(_SEPARATORS)}"
-        require(bool(is_valid), "data.label_separator", separator, wanted)
-        self._is_chosen = separator != "auto"
-        self.several = True if several == "auto" and self._is_chosen else several
+        require(is_valid, "data.label_separator", separator, wanted)
+        self.several = True if several == "auto" and separator != "auto" else several
+        # Whether a setting, a list in brackets or a column for each class says where a name ends.
+        self._knows_ends = separator != "auto" or several is False
         self._pattern = _SEPARATORS.get(separator, re.escape(separator)) + "|\n"
         self._has_no = False  # once a table has said no in another way, -1 means ignore
         self._spellings: dict[str, str] = {}
 
     def targets(self, table: Table, columns: list[int]) -> list[Targets]:
         """Return each row's targets, from the columns that hold its labels."""
-        if len(columns) > 1 and all(
-            holds_marks(table, c) or not any(table.values(c)) for c in columns
-        ):
+        filled = [column for column in columns if any(table.values(column))]
+        if len(columns) > 1 and all(holds_marks(table, column) for column in filled):
             return self._from_columns(table, columns)
         if len(columns) == 1 and (vectors := self._from_vectors(table.values(columns[0]))):
             return vectors
         if len(columns) == 1 and self.several is not True:
             return self._from_names(table, columns[0])
-        parts = [
-            {cell: self._parts(table, c, cell) for cell in _distinct(table, c)} for c in columns
-        ]
+        parts = [{cell: self._parts(table, c, cell) for cell in table.distinct(c)} for c in columns]
 
         @functools.cache
         def joined(cells: tuple[str, ...]) -> Targets:
@@ -94,11 +91,10 @@ class LabelParser:
         names = Counter(name for each in targets for name in each)
         spaced = sum(count for name, count in names.items() if " " in name)
         parted = sum(len(each) > 1 for each in targets)
-        if self._is_chosen or self.several is False or parted >= spaced:
+        is_expected = self.several is True and 10 * parted < spaced
+        if self._knows_ends or parted >= spaced:
             return
-        if example := _spaced_tags(
-            names, is_expected=self.several is True and 10 * parted < spaced
-        ):
+        if example := _spaced_tags(names, is_expected=is_expected):
             other = "label_separator=comma" if self.several is True else "several_labels=false"
             raise FvsvmError(
                 f"{file} has labels such as {example[:60]!r}: set data.label_separator=space if "
@@ -107,7 +103,7 @@ class LabelParser:
 
     def _from_names(self, table: Table, column: int) -> list[Targets]:
         """Read each cell as one name, unless some are lists in brackets."""
-        parts = {cell: self._parts(table, column, cell) for cell in _distinct(table, column)}
+        parts = {cell: self._parts(table, column, cell) for cell in table.distinct(column)}
         lists = {cell for cell in parts if listed_labels(cell) is not None}
         counts = Counter(name.strip() for names in parts.values() for name in set(names))
         found: dict[str, Targets] = {}
@@ -132,22 +128,17 @@ class LabelParser:
         """Read a column of marks for each class."""
         classes = [table.title(column) or str(n) for n, column in enumerate(columns)]
         if twice := [name for name, count in Counter(classes).items() if count > 1]:
-            raise FvsvmError(
-                f"{table.file} has two columns called {twice[0]}: rename or remove one."
-            )
+            raise FvsvmError(f"{table.file} has two columns called {twice[0]}: rename one.")
+        self._knows_ends = True
         return _by_row(self._marks(table, columns), classes)
 
     def _from_vectors(self, cells: list[str]) -> list[Targets] | None:
         """Return targets for classes counted from 0, if all cells are such as ``[0, 1, 0]``."""
         vectors: dict[str, list[int | None]] = {}
         for cell in dict.fromkeys(cells):
-            vectors[cell] = [*map(mark_of, values_in(_NUMPY.sub(r"\1", cell)))]
+            own = vectors[cell] = [*map(mark_of, values_in(_NUMPY.sub(r"\1", cell)))]
             is_words = cell.replace(" ", "").isalpha()
-            if (
-                is_words
-                or None in vectors[cell]
-                or not 1 < len(vectors[cell]) == len(vectors[cells[0]])
-            ):
+            if is_words or None in own or not 1 < len(own) == len(vectors[cells[0]]):
                 return None
         marks = self._resolved(np.array([*vectors.values()], np.int8, ndmin=2))
         found = dict(zip(vectors, _by_row(marks, [*map(str, range(marks.shape[1]))]), strict=False))
@@ -157,13 +148,10 @@ class LabelParser:
         """Return the targets (N, C) that these columns state."""
         marks = np.empty((len(table), len(columns)), np.int8)
         for place, column in enumerate(columns):
-            known = {cell: mark_of(cell) for cell in _distinct(table, column)}
+            known = {cell: mark_of(cell) for cell in table.distinct(column)}
             for cell in (cell for cell, mark in known.items() if mark is None):
-                problem = (
-                    f"has {cell[:40]!r} under {table.name(column)}: write 1 for yes, 0 for no or ? "
-                    "for unsure"
-                )
-                raise table.error_at(column, cell, problem)
+                has = f"has {cell[:40]!r} under {table.name(column)}"
+                raise table.error_at(column, cell, f"{has}: write 1 for yes, 0 for no, or ?")
             marks[:, place] = table.frame[column].map(known)
         return self._resolved(marks)
 
@@ -178,6 +166,7 @@ class LabelParser:
         except ValueError as error:
             problem = f"has the nested value {cell[:60]!r}: write its labels as a, b or [a, b]"
             raise table.error_at(column, cell, problem) from error
+        self._knows_ends |= found is not None
         return re.split(self._pattern, cell) if found is None else found
 
     def _named(self, labels: Iterable[str]) -> Targets:
@@ -202,10 +191,8 @@ def mark_of(cell: str) -> int | None:
 def holds_marks(table: Table, column: int) -> bool:
     """Return True if nearly all cells are marks, so that a typo is reported and is no class."""
     counts = Counter(filter(None, table.values(column)))
-    is_few = len(counts) <= len(_MARKS)
-    return is_few and 0 < 3 * counts.total() <= 4 * sum(
-        n for c, n in counts.items() if mark_of(c) is not None
-    )
+    marks = (count for cell, count in counts.items() if mark_of(cell) is not None)
+    return len(counts) <= len(_MARKS) and 0 < 3 * counts.total() <= 4 * sum(marks)
 
 
 def values_in(cell: str) -> list[str]:
@@ -236,10 +223,6 @@ def listed_labels(cell: str, *, is_sure: bool = False) -> list[str] | None:
     if re.fullmatch(r"[\d\s]+", inner) and cell[0] == "[":
         return inner.split()
     return inner.split(",") if is_sure or (cell[0] == "[" and "," in inner) else None
-
-
-def _distinct(table: Table, column: int) -> Iterable[str]:
-    return dict.fromkeys(table.values(column))
 
 
 def _by_row(marks: np.ndarray, classes: list[str]) -> list[Targets]:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Targets
 from fvsvm.data.paths import AnyPath
+from fvsvm.data.tables.headers import with_header
 from fvsvm.data.tables.labels import SEVERAL, LabelParser, listed_labels
-from fvsvm.data.tables.readers import read_lines, read_table
+from fvsvm.data.tables.readers import read_cells, read_lines, read_table
 from fvsvm.data.tables.roles import Columns, Role, assign_roles, label_role
 from fvsvm.data.tables.table import (
     LABEL_WORDS,
@@ -34,13 +34,12 @@ _CODE = re.compile(r"[a-z]?\d+")  # as a number or a WordNet id is
 
 def read_row_labels(file: AnyPath, count: int, what: str, parser: LabelParser) -> list[Targets]:
     """Return the targets of ``count`` samples, called ``what``, from a row for each."""
-    table = read_table(file, None, LABEL_WORDS | {"name", "names"})
-    table = _without_index(table)
+    table = _without_index(read_table(file, None, LABEL_WORDS | {"name", "names"}))
     if table.title(1):
         labels = label_role(table, parser.several is True, cure=_KEEP)
-        remarks = Role("remark", lambda free, _: [*filter(partial(_is_remark, table), free)])
-        others, columns = assign_roles(table, [remarks, labels]).values()
-        if len(columns + others) < len(table.columns):
+        remarks = [c + 1 for c in table.columns if is_title(table.title(c), REMARK_WORDS)]
+        columns = assign_roles(table, [Role("remark", choice=remarks), labels])["label"]
+        if len(columns + remarks) < len(table.columns):
             raise table.doubt("labels", table.columns, _KEEP)
     else:
         table, columns = _with_empty_rows(_as_one_column(table, parser.several), count), [0]
@@ -93,10 +92,6 @@ def _without_index(table: Table) -> Table:
     return replace(table.with_cells(table.frame.to_numpy()[:, 1:]), header=header, separator="")
 
 
-def _is_remark(table: Table, column: int) -> bool:
-    return is_title(table.title(column), REMARK_WORDS)
-
-
 def _as_one_column(table: Table, several: object = False) -> Table:
     """Join each row's cells again, since a name may hold the separator, or a row several labels."""
     typed = read_lines(table.file) if table.separator and table.columns[1:] else None
@@ -128,9 +123,8 @@ def _with_empty_rows(table: Table, count: int) -> Table:
         return table
     if last != count + bool(table.header):
         return table
-    return replace(
-        table, frame=table.frame.reindex(range(last - count + 1, last + 1), fill_value="")
-    )
+    lines = range(last - count + 1, last + 1)
+    return replace(table, frame=table.frame.reindex(lines, fill_value=""))
 
 
 def _by_id(file: AnyPath, labels: set[str]) -> dict[str, str]:
@@ -151,7 +145,10 @@ def _by_id(file: AnyPath, labels: set[str]) -> dict[str, str]:
         return covering or (titled or [c for c in free if not table.title(c)])[:1]
 
     ids_role = Role("id", find, titles=_ID_WORDS, cure="remove the others", meaning=label_of)
-    table = read_table(file, grade)
+    table = read_cells([file], grade)
+    if sum(any(map(grade, row.cells)) for row in table.rows()) < min(len(labels), len(table) / 2):
+        return {}  # a few of the names hold a number
+    table = with_header(table, grade)
     if table.separator == " " and len(table.header or ()) != len(table.columns):
         pairs = _pairs_of_words(table, labels)
     elif table.columns[1:] and (ids := assign_roles(table, [ids_role])["id"]):
@@ -202,11 +199,8 @@ def _names_in(table: Table, ids: int | None) -> list[str]:
 
     def find(free: list[int], _: Columns) -> list[int]:
         free = [column for column in free if any(table.values(column))] or free
-        titles = {column: table.title(column) for column in free}
-        found = [c for c in free if NUMBER_WORDS.isdisjoint(words(titles[c]))] or free
-        named = [
-            c for c in found if "name" in words(titles[c]) and is_title(titles[c], _NAME_WORDS)
-        ]
+        found = [c for c in free if NUMBER_WORDS.isdisjoint(words(table.title(c)))] or free
+        named = [c for c in found if is_title(table.title(c), {"name"}, _NAME_WORDS)]
         spelled = [c for c in found if not all(map(_CODE.fullmatch, table.values(c)))]
         return named or spelled or found
 

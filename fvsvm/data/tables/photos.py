@@ -150,9 +150,8 @@ def is_rooted(path: str) -> bool:
 
 def _existing(root: AnyPath, name: str) -> str | None:
     """Return the name as the file has it, in either way in which macOS codes accents, or None."""
-    for form in (
-        (name,) if name.isascii() else (name, *(normalize(f, name) for f in ("NFC", "NFD")))
-    ):
+    forms = () if name.isascii() else (normalize("NFC", name), normalize("NFD", name))
+    for form in (name, *forms):
         # A million `Path` objects would take longer to make than the files take to find.
         if is_file(os.path.join(root, form) if isinstance(root, Path) else root / form):  # noqa: PTH118
             return form

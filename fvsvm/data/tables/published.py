@@ -55,7 +55,7 @@ def tables_in(folder: AnyPath) -> list[AnyPath]:
 
 
 def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
-    """Return the splits that the photos' outermost such folders name, or else all of their names."""
+    """Return each photo's split, from its outermost folder that names one, or from its name."""
     paths = [name.split("/") for name in names]
     by_part = {part: split_in(part, SPLIT_KEYWORDS) for part in set().union(*paths)}
     splits = [next(filter(None, map(by_part.get, parts[:-1])), None) for parts in paths]

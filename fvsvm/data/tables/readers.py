@@ -62,10 +62,10 @@ def read_cells(
         return _read_workbook(file, grade)
     if suffix in (".json", *JSON_LINES):
         return _read_json(file)
-    return parse_text(file, read_text(file), grade, titles)
+    return _read_delimited(file, grade, titles)
 
 
-def read_text(file: AnyPath) -> str:
+def _read_text(file: AnyPath) -> str:
     require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "check that it is the list")
     try:
         text = file.read_text("utf-8-sig")
@@ -78,15 +78,14 @@ def read_text(file: AnyPath) -> str:
 
 
 def read_lines(file: AnyPath) -> list[str]:
-    return read_text(file).removesuffix("\n").split("\n")
+    return _read_text(file).removesuffix("\n").split("\n")
 
 
-def parse_text(
-    file: AnyPath, text: str, grade: Grade | None, titles: Set[str] = TITLE_WORDS
-) -> Table:
+def _read_delimited(file: AnyPath, grade: Grade | None, titles: Set[str]) -> Table:
     """Split a file's text into cells. Quotes may hold the separator, and span lines."""
     import pandas as pd
 
+    text = _read_text(file)
     separator = _separator(text.split("\n", SAMPLED)[:SAMPLED], grade, titles)
     # pandas must be told the width of ragged rows, and does not say on which line a row starts.
     quoted = rf'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"'
@@ -148,6 +147,7 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
     import pandas as pd
     from python_calamine import CalamineError
 
+    require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "save it as parquet")
     try:
         frames = pd.read_excel(
             io.BytesIO(file.read_bytes()),
@@ -180,7 +180,7 @@ def _read_json(file: AnyPath) -> Table:
         lines = enumerate(read_lines(file))
         found: Any = [_parse_json(file, line, n) for n, line in lines if line.strip()]
     else:
-        found = _parse_json(file, read_text(file).rstrip() or "[]")
+        found = _parse_json(file, _read_text(file).rstrip() or "[]")
     if isinstance(found, dict) and "annotations" in found:
         return read_coco(file, found)
     if isinstance(found, dict):
@@ -194,10 +194,9 @@ def _read_json(file: AnyPath) -> Table:
     elif not isinstance(found, list):
         raise FvsvmError(f"{file} is no table: write a list of objects, with a row in each.")
     elif found and all(isinstance(each, dict) for each in found):
-        is_export = all({"data", "annotations"} <= each.keys() for each in found)
-        return (
-            read_label_studio(file, found) if is_export else Table.of(file, found, is_titled=True)
-        )
+        if all({"data", "annotations"} <= each.keys() for each in found):
+            return read_label_studio(file, found)
+        return Table.of(file, found, is_titled=True)
     elif all(isinstance(each, list) for each in found):
         return Table.of(file, found, is_titled=False)
     else:
@@ -211,9 +210,7 @@ def _parse_json(file: AnyPath, text: str, lines_above: int = 0) -> Any:
         found: dict[str, Any] = {}
         for key, value in pairs:
             if found.setdefault(key, value) is not value:
-                raise FvsvmError(
-                    f"{file} has the key {key[:60]!r} twice in one object: remove one."
-                )
+                raise FvsvmError(f"{file} has the key {key[:60]!r} twice: remove one.")
         return found
 
     try:

@@ -111,10 +111,7 @@ def _by_title(table: Table, free: list[int], filled: list[int], several: bool) -
     named = [column for column in free if is_title(table.title(column), role)]
     beyond = [column for column in filled if column >= len(table.header or ())]
     marked = [column for column in titled if holds_marks(table, column)]
-    if (
-        len(marked) > 1
-        and (found := _among_marks(table, titled, marked, named, several)) is not None
-    ):
+    if marked[1:] and (found := _among_marks(table, titled, marked, named, several)) is not None:
         return [] if beyond else found
     plain = [column for column in named if set(words(table.title(column))) <= LABEL_WORDS]
     if several and len({tuple(words(table.title(column))) for column in plain}) > 1:
@@ -184,9 +181,9 @@ def _by_place(table: Table, filled: list[int], paths: int, several: bool) -> lis
         )
     if several:
         return _with_further_cells(table, [first], rest)
-    is_spaced = table.separator == " " and rest
-    is_model = is_spaced and not rest[1:] and not table.follows(rest[0], first)  # as Boeing 737
-    if is_spaced and (_are_words(table, rest[0]) or (is_model and _are_words(table, first))):
+    is_model = len(rest) == 1 and not table.follows(rest[0], first)  # as in Boeing 737
+    ends = rest[:1] + [first] * is_model if table.separator == " " else []
+    if any(all(cell[:1].isalpha() for cell in table.distinct(column)) for column in ends):
         raise table.error(
             table.lines[0],
             "has several words after its path: put quotes around each name, choose one word with "
@@ -211,7 +208,7 @@ def _with_further_cells(table: Table, found: list[int], further: list[int]) -> l
     """
     further = [column for column in further if column not in found]
     for column in further:
-        values = set(table.values(column))
+        values = table.distinct(column)
         is_coded = _are_numbers(table, column) or all(v and mark_of(v) is not None for v in values)
         is_untitled = table.header and further == [column] and all(values)
         if is_untitled or (is_coded and not _are_numbers(table, found[0])):
@@ -227,15 +224,11 @@ def _is_bookkeeping(table: Table, column: int) -> bool:
     if is_title(title, REMARK_WORDS) and not holds_marks(table, column):
         return True
     is_id = is_title(title, NUMBER_WORDS | {"unnamed"}, {"level"})
-    return is_id and len(set(table.values(column))) == len(table) > 2
-
-
-def _are_words(table: Table, column: int) -> bool:
-    return all(cell[:1].isalpha() for cell in set(table.values(column)))
+    return is_id and len(table.distinct(column)) == len(table) > 2
 
 
 def _are_numbers(table: Table, column: int) -> bool:
-    return all(map(_NUMBER.fullmatch, set(table.values(column))))
+    return all(map(_NUMBER.fullmatch, table.distinct(column)))
 
 
 def _may_be_labels(values: list[str]) -> bool:

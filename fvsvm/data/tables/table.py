@@ -87,6 +87,9 @@ class Table:
     def values(self, column: int) -> list[str]:
         return self.frame[column].tolist() if column in self.columns else [""] * len(self)
 
+    def distinct(self, column: int) -> list[str]:
+        return [*dict.fromkeys(self.values(column))]
+
     def rows(self) -> Iterator[Row]:
         for line, cells in zip(self.frame.index, map(list, self.frame.to_numpy()), strict=True):
             while cells and not cells[-1]:
