@@ -121,6 +121,12 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
                 raise table.error(row.line, "has no group: give each class one")
         return group_links(zip(table.values(child), table.values(parent), strict=True)), set()
 
+    ids = [c for c in table.columns if c != child and words(table.title(c)) == ["id"]]
+    if ids and words(table.title(parent)) == ["parent", "id"]:
+        nodes_by_id = dict(zip(table.values(ids[0]), table.values(child), strict=True))
+        pairs = zip(table.values(child), table.values(parent), strict=True)
+        return [(own, nodes_by_id.get(up, up)) for own, up in pairs if up], {*table.values(child)}
+
     rows = [*every.rows()]
     links = [(r.cell(child), r.cell(parent)) for r in rows if r.cell(child) and r.cell(parent)]
     nodes, first = names.union(*links), next((r.line for r in rows if len(r.cells) > 1), 0)
@@ -177,7 +183,8 @@ def _parent_columns(table: Table, taken: Columns, names: set[str]) -> list[int]:
     remarks = REMARK_WORDS | {"description"}
     others = [c for c in others if remarks.isdisjoint(words(table.title(c)))] or others
     rows = [row for row in table.rows() if row.cell(child) in names and len(row.cells) > 1]
-    inner = set(table.values(child)) - names  # groups that have a parent of their own
+    above = {cell for column in others for cell in table.values(column)}
+    inner = above.intersection(table.values(child)) - names  # groups with a parent of their own
 
     def holds_parents(column: int) -> bool:
         values = [row.cell(column) for row in rows]

@@ -51,7 +51,7 @@ LAYOUTS = {
     "list": photos("images/1", "images/2") | {"set/images/metadata.csv": LINES},
     "parquet": {"set/data/train-0.parquet": PARQUET},
     "webdataset": {
-        "set/0.tar": packed({"1.png": photo(), "1.cls": "cat", "2.png": photo(), "2.cls": "dog"})
+        "set/0.tar": packed({"1.png": photo(), "1.txt": "cat", "2.png": photo(), "2.txt": "dog"})
     },
     "vectors": {"set/x.npy": saved(np.save, np.eye(2)), "set/y.npy": saved(np.save, PETS)},
     "bags": {f"set/{name}/1.npy": saved(np.save, np.eye(2)) for name in PETS},

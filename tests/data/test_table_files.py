@@ -352,3 +352,52 @@ def test_a_hierarchy_that_would_come_out_flat_is_refused(name, text):
     write({name: text})
     with pytest.raises(FvsvmError, match=r"does not give \w+ one parent"):
         read_costs(name, ["pug", "poodle"])
+
+
+@pytest.mark.parametrize("marks", [("100", "0"), ("0.9", "0")])
+def test_a_confidence_of_nothing_never_gives_a_label(marks):
+    text = "path,label,Confidence\n0.png,ash,{}\n0.png,elm,{}\n".format(*marks)
+    with pytest.raises(FvsvmError, match="under Confidence"):
+        table("a.csv", text, several_labels=True)
+
+
+@pytest.mark.parametrize("text", ['{"5": "ash", "6": "elm"}', '{"id2label": {"0": "a"}, "b": 1}'])
+def test_names_whose_ids_do_not_fit_are_not_taken_in_order(text):
+    write({"names.json": text})
+    with pytest.raises(FvsvmError, match="no name for some labels"):
+        table("a.csv", "0.png,0\n1.png,1\n", classes="names.json")
+
+
+@pytest.mark.parametrize("top", ["", "training_data/", "dev/"])
+def test_a_folder_above_all_splits_names_none(top):
+    paths = [f"{top}train/0.png", f"{top}test/1.png"]
+    text = "file_name,label\n" + "".join(f"{path},ash\n" for path in paths)
+    write(dict.fromkeys(paths, b"") | {"metadata.csv": text}, "hub")
+    for settings in ({"root": "hub"}, {"train": "hub"}):
+        assert read("list", **settings).splits.tolist() == ["train", "test"]
+    assert [each.name for each in read("list", test="hub").samples] == paths[1:]
+
+
+@pytest.mark.parametrize("name", ["labels.txt", "meta/labels.csv"])
+def test_parts_of_a_download_are_no_classes_and_are_not_advised_as_such(name):
+    files = {f"part_{n // 2}/{n}.png": photo(n) for n in range(4)}
+    write(files | {name: "0,ash\n1,elm\n2,ash\n3,elm\n"}, "parts")
+    with pytest.raises(FvsvmError, match=f"data.train=parts/{name} data.root=parts"):
+        read("folder", root="parts")
+    assert read("list", train=f"parts/{name}", root="parts").classes == ["ash", "elm"]
+    with pytest.raises(FvsvmError) as refusal:
+        read("list", root="parts")
+    assert "data=folder" not in str(refusal.value)
+
+
+def test_a_nested_parquet_column_keeps_another_from_passing_for_the_labels():
+    columns = {"image": [photo(0), photo(1)], "width": [40, 41], "objects": [{"a": [1]}] * 2}
+    about = {"info": {"features": {"objects": [[{"dtype": "int64"}]]}}}
+    pq.write_table(pa.table(columns, metadata={"huggingface": json.dumps(about)}), "a.parquet")
+    with pytest.raises(FvsvmError, match=r"not clear .* objects"):
+        read("list", train="a.parquet")
+
+
+def test_a_parent_may_be_given_by_its_id():
+    write({"tree.csv": "id,name,parent_id\n1,r,\n2,a,1\n3,b,1\n5,ash,2\n6,elm,3\n7,oak,\n"})
+    assert read_costs("tree.csv", ["ash", "elm", "oak"])[0].tolist() == [0, 2, 3]

@@ -4,6 +4,7 @@ import fnmatch
 import logging
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from fvsvm.data.paths import (
     skip_wrapper_folders,
     walk,
 )
+from fvsvm.data.tables.published import tables_in
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log, quiet
 
@@ -196,6 +198,8 @@ def suggest_source(name: str, location: str | None) -> str:
     others = [*layouts, *_WITHOUT_LAYOUT]
     if _family(name) in map(_family, layouts):  # a file may still be one of arrays
         others = [] if place.is_dir() else others[1:]
+    if place.is_dir() and tables_in(place, ".txt"):  # which may give other labels than folders do
+        others = [other for other in others if other != "folder"]
     doubt = ""
     for other in (each for each in others if each != name):
         key = "train" if other == "list" and place.is_file() else "root"
@@ -225,7 +229,9 @@ def detect_layouts(folder: AnyPath) -> list[str]:
             shard = archive_root(top / "/".join(first))
         is_tar = shard is not None and shard.archive.path.suffix != ".zip"
         members = _first_files(shard) if shard and is_tar else []
-        if sum(len(p) == 1 and p[0].endswith((".cls", ".json")) for p in members) > 1:
+        keys = Counter(parts[0].partition(".")[0] for parts in members if len(parts) == 1)
+        labels = (p[0] for p in members if len(p) == 1 and p[0].endswith((".cls", ".json", ".txt")))
+        if sum(keys[name.partition(".")[0]] > 1 for name in labels) > 1:
             found.append("webdataset")
     return found
 

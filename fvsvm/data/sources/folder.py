@@ -38,7 +38,8 @@ _DEPTH = 2  # as in a tar file of tar files
 
 _STAND_INS = {"all", "images", "photos", "test", "unknown", "unlabeled", "unlabelled"}
 _NO_CLASSES = {"images", "JPEGImages", "ILSVRC", "train2017", "train2014"}  # in other layouts
-_PART_WORDS = {"batch", "chunk", "data", "fold", "images", "img", "part", "photos", "set", "shard"}
+_PART_WORDS = {"batch", "chunk", "data", "fold", "part", "set", "shard"}
+_PART_WORDS |= {"image", "images", "img", "imgs", "photos"}
 _AGREEING = 0.9  # of a table's labels, since photos may have been moved to correct them
 _LAYOUT = "put the {1} in one folder per class, such as {0}/cat/1{2} or {0}/train/cat/1{2}"
 
@@ -251,7 +252,11 @@ def _require_no_other_labels(root: AnyPath, manifest: Manifest) -> None:
     """Refuse folders that only share out the photos, whose labels a table beside them gives."""
     forms = {re.sub(r"\d+", "", str(name)) for name in manifest.classes}
     are_parts = len(forms) == 1 and not _PART_WORDS.isdisjoint(words(min(forms)))
-    if not (tables := tables_in(root)):
+    tables = tables_in(root)
+    if are_parts:  # which is worth a wider search
+        places = root, *(each for each in subfolders(root) if each.name not in manifest.classes)
+        tables = [file for place in places for file in tables_in(place, ".txt", ".parquet")]
+    if not tables:
         return
     stems = [_stem(sample.name) for sample in manifest.samples]
     counts = Counter(stems)
@@ -267,12 +272,12 @@ def _require_no_other_labels(root: AnyPath, manifest: Manifest) -> None:
         is_listing = 2 * own.count(None) < len(own)
         agreeing = [c for c in table.columns if _agree(own, table.values(c))]
         titled = [c for c in table.columns if is_title(table.title(c), LABEL_WORDS - {"y"})]
-        is_other = (titled and not agreeing) or (are_parts and not {*titled} & {*agreeing})
-        if is_listing and is_other:
+        is_doubtful = not agreeing and (titled or len(forms) == 1 < len(manifest.classes))
+        if is_listing and (is_doubtful or (are_parts and not {*titled} & {*agreeing})):
             raise FvsvmError(
                 f"{file} lists the photos, and its labels are not their folders "
                 f"({first_few(manifest.classes)}): move it away if the folders are the classes, or "
-                f"else use data=list data.train={file}."
+                f"else unpack any archives and use data=list data.train={file} data.root={root}."
             )
 
 

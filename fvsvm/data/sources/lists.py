@@ -119,7 +119,10 @@ class PhotoList(ColumnSettings, Source):
             found = find_tables(place)
             own = found.get("") or found.get("train" if [*found] == ["train"] else key, [])
             wanted = [key, *(s for s in SPLITS if key == "train" and not getattr(self, s))]
-            frames = [_in_split(self._entries(*self._read(each, self.root)), key) for each in own]
+            frames = [self._entries(*self._read(files, self.root)) for files in own]
+            if place.is_dir() and METADATA.fullmatch(own[0][0].name if "" in found else ""):
+                frames = [_split_by_path(frame, own[0][0]) for frame in frames]
+            frames = [_in_split(frame, key) for frame in frames]
             frames = [frame[frame.split.isin(wanted)] for frame in frames]
             if not any(map(len, frames)):
                 raise FvsvmError(f"No row of {place} is in the split {key}: leave out data.{key}.")
@@ -135,12 +138,11 @@ class PhotoList(ColumnSettings, Source):
                 if split == "test" and _is_unlabelled(table):
                     self._notes.append(f"The rows of {table.file} have no labels, and are left out")
                     continue
-                entries, by_path = self._entries(table, finder), None
+                entries = self._entries(table, finder)
                 if METADATA.fullmatch(files[0].name) and root.is_dir():
                     entries = entries.assign(photo=[_named_from(root, p) for p in entries.photo])
-                    if not split and entries.split.isna().all():
-                        by_path = splits_by_path([photo.name for photo in entries.photo], files[0])
-                yield _in_split(entries, by_path or split or "train")
+                    entries = entries if split else _split_by_path(entries, files[0])
+                yield _in_split(entries, split or "train")
 
     def _read(self, files: list[AnyPath], start: str | None) -> tuple[Table, PhotoFinder]:
         """Read a table. If no cell is like a photo, read it again as a table of ids."""
@@ -221,9 +223,16 @@ def _place(entry: Any) -> str:
     return str(entry.place(entry.line))
 
 
-def _in_split(entries: "DataFrame", splits: str | list[str]) -> "DataFrame":
-    """Give the entries these splits, unless their rows name their own."""
-    return entries.assign(split=splits) if entries.split.isna().all() else entries
+def _in_split(entries: "DataFrame", split: str) -> "DataFrame":
+    """Give the entries this split, unless their rows name their own."""
+    return entries.assign(split=split) if entries.split.isna().all() else entries
+
+
+def _split_by_path(entries: "DataFrame", file: AnyPath) -> "DataFrame":
+    """Give the entries of a metadata file the splits of their paths, unless a column has any."""
+    if entries.split.notna().any():
+        return entries
+    return entries.assign(split=splits_by_path([photo.name for photo in entries.photo], file))
 
 
 def _require_one_photo(first: Any, second: Any) -> None:

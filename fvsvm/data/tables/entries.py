@@ -1,6 +1,5 @@
 """Turn one table of photos into entries: a frame with a row's photo, box, targets and split."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import SPLIT_KEYWORDS, Sample
 from fvsvm.data.tables.boxes import box_columns, read_boxes, size_columns, with_boxes_only
 from fvsvm.data.tables.exports import with_rectangles_apart
-from fvsvm.data.tables.labels import NO, YES, LabelParser, LabelSettings, holds_marks, mark_of
+from fvsvm.data.tables.labels import NO, YES, LabelParser, LabelSettings, mark_of
 from fvsvm.data.tables.photos import PhotoFinder
 from fvsvm.data.tables.roles import Columns, Role, assign_roles, label_role, require_even
 from fvsvm.data.tables.table import LABEL_WORDS, PATH_WORDS, Table, is_title, words
@@ -161,15 +160,16 @@ def _splits(table: Table, column: int) -> list[str]:
 def _presence(table: Table, several: bool, free: list[int], taken: Columns) -> list[int]:
     """Return any column that says whether its row's label holds, as Open Images has one.
 
-    One with fractions holds a model's guesses, and is not taken.
+    With one label to a photo, a column of other numbers holds a model's guesses, and is not taken.
     """
     if len(taken["label"]) > 1:
         return []
-    marked = [column for column in free if holds_marks(table, column)]
-    marked = [c for c in marked if {*map(mark_of, table.values(c))} - {YES, None}]
-    titled = [c for c in marked if is_title(table.title(c), _PRESENCE_WORDS, {"is", "label"})]
-    found = [c for c in titled if not any(re.match(r"0\.0*[1-9]", v) for v in table.values(c))]
-    for column in marked if several and not (titled or taken["box"]) else ():
+    marks = {column: {cell: mark_of(cell) for cell in table.distinct(column)} for column in free}
+    denying = [c for c in free if any(m not in (YES, None) for v, m in marks[c].items() if v)]
+    marked = [c for c in free if None not in marks[c].values() and len({*marks[c].values()}) > 1]
+    titled = [c for c in free if is_title(table.title(c), _PRESENCE_WORDS, {"is", "label"})]
+    found = [c for c in titled if c in marked or (several and c in denying)]
+    for column in marked if several and not (found or taken["box"]) else ():
         if not table.follows(column, taken["path"][0]):
             raise FvsvmError(
                 f"{table.name(column)} in {table.file} may say whether each row's label holds: "

@@ -38,6 +38,7 @@ def read_coco(file: AnyPath, contents: dict[str, Any]) -> Table:
         twice = max(used, key=used.count)
         raise FvsvmError(f"{file} has two categories called {twice}: rename one, or merge them.")
     table = Table.of(file, records, is_titled=True)
+    table.has_whole_names = True
     if crowds := len(contents["annotations"]) - len(records):
         table.notes.append(f"Boxes around a crowd in {file} are left out: {crowds:,}")
     part = file.stem.rpartition("_")[2]  # as train2017, in instances_train2017.json
@@ -55,7 +56,7 @@ def read_label_studio(file: AnyPath, tasks: list[dict[str, Any]]) -> Table:
             skipped += not done
             for annotation in done:
                 record = {f"data.{key}": value for key, value in task["data"].items()}
-                for result in annotation["result"]:
+                for result in (each for each in annotation["result"] if "value" in each):
                     value = result["value"]
                     record.setdefault(result["from_name"], []).extend(value.get("choices", [value]))
                 records.append(record)

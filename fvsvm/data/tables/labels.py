@@ -19,8 +19,8 @@ from fvsvm.runtime.errors import FvsvmError, require
 SEVERAL = "set data.several_labels=true if a sample may have several labels"
 YES, NO, MINUS_ONE, UNSURE = 1, 0, -1, 2
 _MARKS = {
-    **dict.fromkeys(("true", "yes", "y", "x", "✓", "✔"), YES),
-    **dict.fromkeys(("false", "no", "n", ""), NO),
+    **dict.fromkeys(("true", "yes", "y", "x", "✓", "✔", "present", "positive"), YES),
+    **dict.fromkeys(("false", "no", "n", "", "absent", "negative"), NO),
     **dict.fromkeys(("?", "unsure", "uncertain", "maybe"), UNSURE),
 }
 _SEPARATORS = {"auto": "[,;|\t]", "comma": ",", "semicolon": ";", "bar": r"\|", "space": r"\s"}
@@ -51,7 +51,7 @@ class LabelParser:
         wanted = f"a sign such as |, or one of {', '.join(_SEPARATORS)}"
         require(is_valid, "data.label_separator", separator, wanted)
         self.several = True if several == "auto" and separator != "auto" else several
-        # Whether a setting, a list in brackets or a column for each class says where a name ends.
+        # Whether a setting, a format, a list in brackets or a title says where a name ends.
         self._knows_ends = separator != "auto" or several is False
         self._pattern = _SEPARATORS.get(separator, re.escape(separator)) + "|\n"
         self._has_no = False  # once a table has said no in another way, -1 means ignore
@@ -59,6 +59,7 @@ class LabelParser:
 
     def targets(self, table: Table, columns: list[int]) -> list[Targets]:
         """Return each row's targets, from the columns that hold its labels."""
+        self._knows_ends |= table.has_whole_names
         filled = [column for column in columns if any(table.values(column))]
         if len(columns) > 1 and all(holds_marks(table, column) for column in filled):
             return self._from_columns(table, columns)

@@ -67,7 +67,9 @@ def read_class_names(
     """
     if not file.is_file():
         raise FvsvmError(f"There is no file at {file}: check data.classes.")
-    names = _by_id(file, set(labels)) or _by_place(file, set(labels), has_header)
+    names = _by_id(file, set(labels), has_header is None) or _by_place(
+        file, set(labels), has_header
+    )
     if missing := sorted(label for label in labels if not names.get(label)):
         raise FvsvmError(
             f"{file} has no name for some labels ({first_few(missing)}): give a line for each "
@@ -127,7 +129,7 @@ def _with_empty_rows(table: Table, count: int) -> Table:
     return replace(table, frame=table.frame.reindex(lines, fill_value=""))
 
 
-def _by_id(file: AnyPath, labels: set[str]) -> dict[str, str]:
+def _by_id(file: AnyPath, labels: set[str], may_be_last: bool) -> dict[str, str]:
     """Return names by a column of ids, or {} if there is none."""
     by_number = {_number(label): label for label in sorted(labels)}
 
@@ -150,7 +152,7 @@ def _by_id(file: AnyPath, labels: set[str]) -> dict[str, str]:
         return {}  # a few of the names hold a number
     table = with_header(table, grade)
     if table.separator == " " and len(table.header or ()) != len(table.columns):
-        pairs = _pairs_of_words(table, labels)
+        pairs = _pairs_of_words(table, labels if may_be_last else set())
     elif table.columns[1:] and (ids := assign_roles(table, [ids_role])["id"]):
         pairs = [*zip(table.values(ids[0]), _names_in(table, ids[0] + 1), strict=True)]
     else:
@@ -169,7 +171,9 @@ def _pairs_of_words(table: Table, labels: set[str]) -> list[tuple[str, str]]:
     """Return each row's id and name, from ``1 red fox``, or ``abbey 0`` but not ``Grade 0``."""
     rows = [row.cells for row in table.rows()]
     pairs = [(cells[-1], " ".join(cells[:-1])) for cells in rows]
-    is_last = labels <= dict(pairs).keys() and len({name for _, name in pairs}) == len(pairs)
+    is_last = set() < labels <= dict(pairs).keys() and len({name for _, name in pairs}) == len(
+        pairs
+    )
     if is_last and not all(_number(cells[0]).isdecimal() for cells in rows):
         return pairs
     return [(cells[0], " ".join(cells[1:]).lstrip("-:= ")) for cells in rows if table.columns[1:]]
@@ -178,6 +182,9 @@ def _pairs_of_words(table: Table, labels: set[str]) -> list[tuple[str, str]]:
 def _by_place(file: AnyPath, labels: set[str], has_header: bool | None) -> dict[str, str]:
     """Return names by their rows' numbers. With no header of columns, a name may hold commas."""
     table = read_table(file, None, set() if has_header is False else _NAME_WORDS)
+    is_numbered = any(all(map(str.isdecimal, table.values(c))) for c in table.columns)
+    if table.columns[1:] and not table.header and (is_numbered or not table.separator):
+        return {}  # it has ids, which do not fit
     names = _names_in(table, None) if table.title(1) else _as_one_column(table).values(0)
     if file.suffix.lower() == ".json" and not table.header:  # where an empty name keeps its place
         return {str(line - 1): name for line, name in zip(table.lines, names, strict=True)}

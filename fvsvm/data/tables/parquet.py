@@ -19,6 +19,7 @@ from fvsvm.runtime.limits import MAX_MEMBER_BYTES, MAX_ROW_GROUP_BYTES, MAX_SAMP
 
 _KEPT_GROUPS, _KEPT_BYTES = 32, 1 << 30
 _WITHHELD = object()  # in place of a label
+_NESTED = '[["…"]]'
 _REWRITE = "write it again with row_group_size=100"
 
 
@@ -31,6 +32,9 @@ def read_parquet(files: Sequence[AnyPath]) -> Table:
     records = [record for file in files for record in _records(file, groups)]
     labelled = [record for record in records if _WITHHELD not in record.values()]
     table = Table.of(files[0] if len(files) == 1 else files[0].parent, labelled, is_titled=True)
+    if isinstance(files[0], Path):
+        with _opened(files[0]) as parquet:
+            table.has_whole_names = bool(_class_names(parquet))
     if unlabelled := len(records) - len(labelled):
         table.notes.append(f"Rows of {files[0]} with the label -1 are left out: {unlabelled:,}")
     return table
@@ -89,6 +93,8 @@ def _records(file: AnyPath, groups: "_RowGroups") -> list[dict[str, Any]]:
                 columns[title] = _images(file, parquet, title, parts, groups)
             elif not types.is_nested(getattr(kind, "value_type", kind)):
                 columns[title] = [_named(v, names.get(title)) for v in _values(parquet, title)]
+            else:  # it is not read, but it may hold the labels, so no other column passes for them
+                columns[title] = [_NESTED] * parquet.metadata.num_rows
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -131,7 +137,7 @@ def _class_names(parquet: Any) -> dict[str, list[str]]:
     found = {}
     for title, feature in about.get("info", {}).get("features", {}).items():
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if isinstance(names := feature.get("names"), list):
+        if isinstance(feature, dict) and isinstance(names := feature.get("names"), list):
             counts = Counter(names)
             found[title] = [f"{n} ({i})" if counts[n] > 1 else n for i, n in enumerate(names)]
     return found

@@ -121,11 +121,13 @@ class PhotoFinder:
             return normalize("NFC", name)
         is_url = "://" in name or name.startswith("/data/")
         path = unquote(name.replace("?d=", "").partition("?")[0]) if is_url else name
-        folder, _, own = path.rpartition("/")
+        folder, _, own = (path := path.replace("\\", "/")).rpartition("/")
         plain = _UPLOADED.sub("", own)
         endings = [*_endings(path), *_endings(f"{folder}/{plain}")]
         found = next((each for each in endings if _existing(self.roots[0], each)), None)
-        return normalize("NFC", found or (plain if "/data/upload/" in folder else name))
+        if not found and "/data/upload/" in folder:  # which says nothing of the photo's folder
+            found = own if own in self._ids else plain
+        return normalize("NFC", found or name)
 
     @cached_property
     def _photos(self) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 
 from fvsvm.data.archives import archive_stem, is_archive
 from fvsvm.data.labels import first_few
@@ -48,24 +49,25 @@ def find_tables(root: AnyPath) -> dict[str, list[list[AnyPath]]]:
     return {split: [[f] for f in own] if named else [own] for split, own in found.items()}
 
 
-def tables_in(folder: AnyPath) -> list[AnyPath]:
-    """Return the files of a folder whose type is that of a table, which plain text is not."""
-    suffixes = (".csv", ".tsv", ".json", *JSON_LINES, *WORKBOOKS)
+def tables_in(folder: AnyPath, *further: str) -> list[AnyPath]:
+    """Return the files of a folder whose type is that of a table, or one of these ``further``."""
+    suffixes = (".csv", ".tsv", ".json", *JSON_LINES, *WORKBOOKS, *further)
     return [each for each in children(folder) if each.suffix.lower() in suffixes and each.is_file()]
 
 
 def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
-    """Return each photo's split, from its outermost folder that names one, or from its name."""
+    """Return each photo's split, from its outermost folder that not all share, or its name."""
     paths = [name.split("/") for name in names]
     by_part = {part: split_in(part, SPLIT_KEYWORDS) for part in set().union(*paths)}
-    splits = [next(filter(None, map(by_part.get, parts[:-1])), None) for parts in paths]
-    held = {SPLIT_KEYWORDS.get(part.lower()) for part in by_part} & {"val", "test"}
-    if held and not all(splits):
+    shared = len([*takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))])
+    splits = [next(filter(None, map(by_part.get, parts[shared:-1])), None) for parts in paths]
+    if not any(splits):
+        splits = [next(filter(None, map(by_part.get, parts[::-1])), None) for parts in paths]
+    elif not all(splits) and {"val", "test"}.intersection(splits):
         raise FvsvmError(
             f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} "
             f"does not: move it into one, or set data.train={file} if those are no splits."
         )
-    splits = splits if all(splits) else [by_part[parts[-1]] for parts in paths]
     return [*map(str, splits)] if all(splits) else None
 
 

@@ -162,9 +162,9 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
             f"{file} is damaged, or is no workbook ({first_line(error)}): save it again."
         ) from error
     sheets = {name: Table.of(file, frame, is_titled=False) for name, frame in frames.items()}
-    known: Grade = grade or (lambda cell: int(is_known_title(cell)))
     heads = {name: set(table.frame[:SAMPLED].to_numpy().flat) for name, table in sheets.items()}
-    grades = {name: min(sum(map(bool, map(known, h))), 2) if h else -1 for name, h in heads.items()}
+    known = {c for c in set().union(*heads.values()) if is_known_title(c) or (grade and grade(c))}
+    grades = {name: min(len(head & known), 2) if head else -1 for name, head in heads.items()}
     best = max(grades.values(), default=-1)
     if len(found := [name for name in sheets if grades[name] == best >= 0]) > 1:
         raise FvsvmError(
@@ -183,11 +183,16 @@ def _read_json(file: AnyPath) -> Table:
         found = _parse_json(file, _read_text(file).rstrip() or "[]")
     if isinstance(found, dict) and "annotations" in found:
         return read_coco(file, found)
+    if isinstance(found, dict) and [*map(type, found.values())] == [list]:
+        (found,) = found.values()
     if isinstance(found, dict):
-        kinds = set(map(type, found.values()))
-        if kinds in ({list}, {dict}) and any(map(is_known_title, found)):
-            found = {k: v if kinds == {dict} else dict(enumerate(v)) for k, v in found.items()}
-            return Table.of(file, found, is_titled=True)
+        kinds, are_titles = set(map(type, found.values())), any(map(is_known_title, found))
+        if kinds == {list} and are_titles:
+            columns = {title: dict(enumerate(values)) for title, values in found.items()}
+            return Table.of(file, columns, is_titled=True)
+        if kinds == {dict} and are_titles:  # as pandas writes it, with its index as the keys
+            index = {key: key for values in found.values() for key in values}
+            return Table.of(file, {"": index} | found, is_titled=True)
         if kinds == {dict}:
             return Table.of(file, [{"id": k} | v for k, v in found.items()], is_titled=True)
         table = Table.of(file, [*found.items()], is_titled=False)

@@ -54,6 +54,7 @@ class Table:
     separator: str = ""  # of a text file
     images: dict[int, dict[int, LazyImage]] = field(default_factory=dict)  # by column and row
     roots: list[AnyPath] = field(default_factory=list)  # where else its format lets paths start
+    has_whole_names: bool = False  # whether its format says that no name is several
     notes: list[str] = field(default_factory=list)  # on rows that were left out
 
     @classmethod
