@@ -19,6 +19,7 @@ def names(text):
 def test_a_second_column_does_not_become_part_of_the_names():
     assert names("name\ncat,tabby\ndog,pug\n") == ["cat,tabby", "dog,pug"]
     assert names("id,label,notes\n1,cat,tabby\n2,dog,pug\n") == ["cat", "dog"]
+    assert names("label,id\ncat,0\ndog,1\n") == ["cat", "dog"]
     assert names(",species\n0,cat\n1,dog\n") == names("0,cat\n1,dog\n") == ["cat", "dog"]
     with pytest.raises(FvsvmError, match="in the order of the samples"):
         names("path,label\nb.jpg,cat\na.jpg,dog\n")

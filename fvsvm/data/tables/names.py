@@ -83,15 +83,18 @@ def read_class_names(
 
 
 def _without_index(table: Table) -> Table:
-    """Drop a first column that counts the rows. Above it, pandas leaves the title empty."""
+    """Drop a column that counts the rows. Above it, pandas leaves the title empty."""
     if not table.header and table.values(0)[:2] == ["", "0"]:
         table = replace(table.only(slice(1, None)), header=next(table.rows()).cells)
-    counts = ([*map(str, range(first, first + len(table)))] for first in (0, 1))
-    if len(table.columns) < 2 or table.values(0) not in counts:
+    counts = [[*map(str, range(first, first + len(table)))] for first in (0, 1)]
+    ids = (c for c in table.columns if not c or is_title(table.title(c), NUMBER_WORDS))
+    index = next((c for c in ids if table.columns[1:] and table.values(c) in counts), None)
+    if index is None:
         return table
-    header = (table.header or [])[1:]
+    header = [title for column, title in enumerate(table.header or []) if column != index]
+    cells = table.frame.drop(columns=index).to_numpy()
     # Without a separator, its rows are not taken for the file's whole lines.
-    return replace(table.with_cells(table.frame.to_numpy()[:, 1:]), header=header, separator="")
+    return replace(table.with_cells(cells), header=header, separator="")
 
 
 def _as_one_column(table: Table, several: object = False) -> Table:
