@@ -5,6 +5,7 @@ A label matrix (N, C) holds targets: 1 for a label, 0 for none, and -1 for ignor
 
 import dataclasses
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
@@ -180,6 +181,11 @@ def union_of_names(*lists: Sequence[Label]) -> list[Label]:
 def first_few(names: Sequence[object]) -> str:
     """Join the first five names for a message, and count the rest."""
     return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def repeated(names: Iterable[Label]) -> list[Label]:
+    """Return the names that occur more than once, in the order of their first occurrence."""
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def are_ids(classes: int, samples: int) -> bool:

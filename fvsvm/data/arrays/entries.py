@@ -18,6 +18,7 @@ from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import SPLIT_NAMES
 from fvsvm.data.paths import subfolders
+from fvsvm.data.tables.table import words as title_words
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.formats import read_metrics, run_id_of
 from fvsvm.runtime.limits import MAX_SAMPLES, require_within
@@ -185,7 +186,7 @@ def is_part_folder(name: str, noun: str) -> bool:
 def words_of(name: str) -> set[str]:
     """Split a name such as ``X_train``, ``trainX`` or ``Xtrain`` into words. ``latest`` is one."""
     found: set[str] = set()
-    for word in re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+    for word in title_words(name):
         found.update(filter(None, glued.groups()) if (glued := _GLUED.fullmatch(word)) else [word])
     return found
 

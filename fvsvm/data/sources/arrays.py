@@ -1,7 +1,6 @@
 """``ArraySource``: what vectors, bags and images in arrays share, such as their labels."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from fvsvm.data.labels import (
     binary_targets,
     first_few,
     meaning_of_minus_one,
+    repeated,
 )
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest, Sample
 from fvsvm.data.sources.base import Source
@@ -139,7 +139,7 @@ class ArraySource(LabelSettings, Source):
             numbers = [str(int(each)) for each in classes]
             names = read_class_names(user_path(self.classes), numbers)
             classes = [names[number] for number in numbers]
-        if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        if twice := repeated(classes):
             raise FvsvmError(f"Two classes of {self.root} are called {twice[0]}: rename one.")
         return classes
 

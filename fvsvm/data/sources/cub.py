@@ -31,8 +31,8 @@ class Cub(Layout):
             root = root.parent
         if not (paths := _by_id(root / "images.txt")):
             raise FvsvmError(f"{root / 'images.txt'} is empty: fetch the whole set again.")
-        ids = [each for each in paths if self.path_filter.keeps(paths[each])]
-        self.path_filter.require_some(len(ids))
+        kept = set(self.kept(paths.values()))
+        ids = [each for each in paths if paths[each] in kept]
         folder, names = root / "images", [paths[each] for each in ids]
         require_present(folder, names, "fetch the whole set again")
         samples = [Sample(name, folder / name) for name in names]

@@ -269,11 +269,12 @@ def _require_no_other_labels(root: AnyPath, manifest: Manifest) -> None:
             continue  # it is no table of the photos
         placed = ([folders.get(_stem(cell)) for cell in table.values(c)] for c in table.columns)
         own = max(placed, key=lambda each: len(each) - each.count(None), default=[])
-        is_listing = 2 * own.count(None) < len(own)
+        if 2 * own.count(None) >= len(own):
+            continue  # nor is this
         agreeing = [c for c in table.columns if _agree(own, table.values(c))]
         titled = [c for c in table.columns if is_title(table.title(c), LABEL_WORDS - {"y"})]
         is_doubtful = not agreeing and (titled or len(forms) == 1 < len(manifest.classes))
-        if is_listing and (is_doubtful or (are_parts and not {*titled} & {*agreeing})):
+        if is_doubtful or (are_parts and not {*titled} & {*agreeing}):
             raise FvsvmError(
                 f"{file} lists the photos, and its labels are not their folders "
                 f"({first_few(manifest.classes)}): move it away if the folders are the classes, or "

@@ -119,11 +119,13 @@ class PhotoList(ColumnSettings, Source):
             found = find_tables(place)
             own = found.get("") or found.get("train" if [*found] == ["train"] else key, [])
             wanted = [key, *(s for s in SPLITS if key == "train" and not getattr(self, s))]
-            frames = [self._entries(*self._read(files, self.root)) for files in own]
-            if place.is_dir() and METADATA.fullmatch(own[0][0].name if "" in found else ""):
-                frames = [_split_by_path(frame, own[0][0]) for frame in frames]
-            frames = [_in_split(frame, key) for frame in frames]
-            frames = [frame[frame.split.isin(wanted)] for frame in frames]
+            frames = []
+            for files in own:
+                entries = self._entries(*self._read(files, self.root))
+                if "" in found and _is_metadata(files[0], place):
+                    entries = _split_by_path(entries, files[0])
+                entries = _in_split(entries, key)
+                frames.append(entries[entries.split.isin(wanted)])
             if not any(map(len, frames)):
                 raise FvsvmError(f"No row of {place} is in the split {key}: leave out data.{key}.")
             yield from frames
@@ -139,7 +141,7 @@ class PhotoList(ColumnSettings, Source):
                     self._notes.append(f"The rows of {table.file} have no labels, and are left out")
                     continue
                 entries = self._entries(table, finder)
-                if METADATA.fullmatch(files[0].name) and root.is_dir():
+                if _is_metadata(files[0], root):
                     entries = entries.assign(photo=[_named_from(root, p) for p in entries.photo])
                     entries = entries if split else _split_by_path(entries, files[0])
                 yield _in_split(entries, split or "train")
@@ -221,6 +223,11 @@ class PhotoList(ColumnSettings, Source):
 
 def _place(entry: Any) -> str:
     return str(entry.place(entry.line))
+
+
+def _is_metadata(file: AnyPath, given: AnyPath) -> bool:
+    """Return True for a set's own list of its photos, which was found in the ``given`` folder."""
+    return given.is_dir() and bool(METADATA.fullmatch(file.name))
 
 
 def _in_split(entries: "DataFrame", split: str) -> "DataFrame":

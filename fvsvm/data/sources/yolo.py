@@ -1,12 +1,12 @@
 """``data=yolo``: a text file of boxes for each image, and a list of the classes' names."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.boxes import RELATIVE_LIMIT, Box, manifest_of_boxes
+from fvsvm.data.labels import repeated
 from fvsvm.data.manifest import Manifest, split_in
 from fvsvm.data.paths import AnyPath, is_file, locate, sorted_glob
 from fvsvm.data.sources.base import register
@@ -41,8 +41,7 @@ class Yolo(LabelFiles):
         rows = [
             (image, box, number, splits[image.name])
             for image in files.samples(names)
-            for own in [_read_boxes(self.label_files[image.name], has_keypoints)]
-            for number, box in dict.fromkeys(own)  # Ultralytics too drops a repeated line
+            for number, box in _read_boxes(self.label_files[image.name], has_keypoints)
         ]
         lost = [*lost_labels(files, ".txt", lambda file: dict(_read_boxes(file, has_keypoints)))]
         titles = self._names(config, {row[2] for row in rows} | {number for _, number in lost})
@@ -59,14 +58,14 @@ class Yolo(LabelFiles):
         if self.classes or not isinstance(given, list | dict):
             files = [each for pattern in _NAME_FILES for each in sorted_glob(root, pattern)]
             if file := locate(self.classes) if self.classes else next(iter(files), None):
-                return read_class_names(file, numbers, has_header=False)
+                return read_class_names(file, numbers, is_darknet=True)
             return {number: number for number in numbers}
         names = given if isinstance(given, dict) else {str(k): v for k, v in enumerate(given)}
         if unknown := [k for k in numbers if not (names.get(k) and isinstance(names[k], str))]:
             raise FvsvmError(f"The names in {config.file} lack the class {min(unknown)}: add it.")
         if (count := str(config.keys.get("nc", len(names)))).partition(".")[0] != str(len(names)):
             raise FvsvmError(f"{config.file} has {len(names)} names, and nc is {count}: mend one.")
-        if len({names[number] for number in numbers}) < len(numbers):
+        if repeated(names[number] for number in numbers):
             raise FvsvmError(f"{config.file} gives two classes one name: tell them apart.")
         return names
 
@@ -101,8 +100,9 @@ def _label_file(config: YoloConfig, image: str) -> AnyPath:
     return apart if is_file(apart) else root / beside
 
 
-def _read_boxes(file: AnyPath, has_keypoints: bool) -> Iterator[tuple[str, Box]]:
-    """Yield the class number and the box on each line. A polygon gives the box around it."""
+def _read_boxes(file: AnyPath, has_keypoints: bool) -> list[tuple[str, Box]]:
+    """Return the class number and the box on each line. A polygon gives the box around it."""
+    found = []
     for number, line in enumerate(read_lines(file) if is_file(file) else (), 1):
         if not (cells := line.split()):
             continue
@@ -117,4 +117,5 @@ def _read_boxes(file: AnyPath, has_keypoints: bool) -> Iterator[tuple[str, Box]]
                 raise ValueError("out of range")
         except ValueError as error:
             raise FvsvmError(f"Line {number} of {file} is {line[:60]!r}: {_FORM}.") from error
-        yield str(int(label)), box
+        found.append((str(int(label)), box))
+    return [*dict.fromkeys(found)]  # Ultralytics too drops a repeated line

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from fvsvm.data.config import SPLITS
+from fvsvm.data.labels import repeated
 from fvsvm.data.paths import AnyPath, is_file, sorted_glob
 from fvsvm.data.sources.folder import list_photos
 from fvsvm.data.tables.readers import read_lines
@@ -122,9 +123,8 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         """Refuse a key that is given twice, of which PyYAML would keep the last."""
-        keys = [str(key.value) for key, _ in node.value]
-        if len(set(keys)) < len(keys):
-            raise yaml.YAMLError(f"it gives {max(keys, key=keys.count)} twice")
+        if twice := repeated(str(key.value) for key, _ in node.value):
+            raise yaml.YAMLError(f"it gives {twice[0]} twice")
         return super().construct_mapping(node, deep)
 
 

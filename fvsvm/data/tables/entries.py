@@ -164,10 +164,10 @@ def _presence(table: Table, several: bool, free: list[int], taken: Columns) -> l
     """
     if len(taken["label"]) > 1:
         return []
-    marks = {column: {cell: mark_of(cell) for cell in table.distinct(column)} for column in free}
-    denying = [c for c in free if any(m not in (YES, None) for v, m in marks[c].items() if v)]
-    marked = [c for c in free if None not in marks[c].values() and len({*marks[c].values()}) > 1]
     titled = [c for c in free if is_title(table.title(c), _PRESENCE_WORDS, {"is", "label"})]
+    marks = {c: {v: mark_of(v) for v in table.distinct(c)} for c in (free if several else titled)}
+    denying = [c for c in marks if any(m not in (YES, None) for v, m in marks[c].items() if v)]
+    marked = [c for c in marks if None not in marks[c].values() and len({*marks[c].values()}) > 1]
     found = [c for c in titled if c in marked or (several and c in denying)]
     for column in marked if several and not (found or taken["box"]) else ():
         if not table.follows(column, taken["path"][0]):
@@ -183,6 +183,7 @@ def _photos(table: Table, column: int, finder: PhotoFinder) -> tuple[list[Sample
     held, cells = table.images.get(column, {}), table.values(column)
     rows = [*zip(table.lines, cells, strict=True)]
     found, missing = finder.samples(dict.fromkeys(c for line, c in rows if line not in held))
-    name = "{1}" if not held or len(set(cells)) == len(cells) else "{0}/{1}"
-    photos = [Sample(name.format(n, c), held[n]) if n in held else found[c] for n, c in rows]
+    if held and len(set(cells)) < len(cells):  # each shard may name its images from 0
+        rows = [(line, f"{line}/{cell}" if line in held else cell) for line, cell in rows]
+    photos = [Sample(cell, held[line]) if line in held else found[cell] for line, cell in rows]
     return photos, [cell in missing and line not in held for line, cell in rows]

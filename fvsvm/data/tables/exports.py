@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fvsvm.data.images.boxes import Box
+from fvsvm.data.labels import repeated
 from fvsvm.data.paths import AnyPath
 from fvsvm.data.tables.table import Table
 from fvsvm.runtime.errors import FvsvmError
@@ -26,19 +27,16 @@ def read_coco(file: AnyPath, contents: dict[str, Any]) -> Table:
                 record |= dict(zip(_CORNERS, Box.of(each["bbox"], "xywh"), strict=False))
                 record |= {"image_width": image.get("width"), "image_height": image.get("height")}
             records += [record] if each.get("iscrowd") in (None, 0, "0") else []
-        used = [
-            names[number] for number in {each["category_id"] for each in contents["annotations"]}
-        ]
-        are_apart = len(set(used)) == len(used)
+        used = {each["category_id"] for each in contents["annotations"]}
+        twice = repeated(names[number] for number in used)
     except _MALFORMED as error:
         raise _malformed(file, "COCO file of objects", error) from error
     if len(images) < len(contents["images"]) or len(names) < len(contents["categories"]):
         raise FvsvmError(f"{file} gives two images or two categories one id: export it again.")
-    if not are_apart:
-        twice = max(used, key=used.count)
-        raise FvsvmError(f"{file} has two categories called {twice}: rename one, or merge them.")
+    if twice:
+        raise FvsvmError(f"{file} has two categories called {twice[0]}: rename one, or merge them.")
     table = Table.of(file, records, is_titled=True)
-    table.has_whole_names = True
+    table.has_class_names = True
     if crowds := len(contents["annotations"]) - len(records):
         table.notes.append(f"Boxes around a crowd in {file} are left out: {crowds:,}")
     part = file.stem.rpartition("_")[2]  # as train2017, in instances_train2017.json

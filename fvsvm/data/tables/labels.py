@@ -12,6 +12,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from fvsvm.data.labels import repeated
 from fvsvm.data.manifest import Targets
 from fvsvm.data.tables.table import Table
 from fvsvm.runtime.errors import FvsvmError, require
@@ -59,7 +60,7 @@ class LabelParser:
 
     def targets(self, table: Table, columns: list[int]) -> list[Targets]:
         """Return each row's targets, from the columns that hold its labels."""
-        self._knows_ends |= table.has_whole_names
+        self._knows_ends |= table.has_class_names
         filled = [column for column in columns if any(table.values(column))]
         if len(columns) > 1 and all(holds_marks(table, column) for column in filled):
             return self._from_columns(table, columns)
@@ -89,13 +90,13 @@ class LabelParser:
 
     def require_parted(self, targets: Sequence[Targets], file: object) -> None:
         """Refuse labels that seem to be several, with spaces between them."""
+        if self._knows_ends:
+            return
         names = Counter(name for each in targets for name in each)
         spaced = sum(count for name, count in names.items() if " " in name)
         parted = sum(len(each) > 1 for each in targets)
         is_expected = self.several is True and 10 * parted < spaced
-        if self._knows_ends or parted >= spaced:
-            return
-        if example := _spaced_tags(names, is_expected=is_expected):
+        if parted < spaced and (example := _spaced_tags(names, is_expected=is_expected)):
             other = "label_separator=comma" if self.several is True else "several_labels=false"
             raise FvsvmError(
                 f"{file} has labels such as {example[:60]!r}: set data.label_separator=space if "
@@ -128,7 +129,7 @@ class LabelParser:
     def _from_columns(self, table: Table, columns: list[int]) -> list[Targets]:
         """Read a column of marks for each class."""
         classes = [table.title(column) or str(n) for n, column in enumerate(columns)]
-        if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        if twice := repeated(classes):
             raise FvsvmError(f"{table.file} has two columns called {twice[0]}: rename one.")
         self._knows_ends = True
         return _by_row(self._marks(table, columns), classes)

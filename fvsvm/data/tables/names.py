@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from fvsvm.data.labels import first_few
+from fvsvm.data.labels import first_few, repeated
 from fvsvm.data.manifest import Targets
 from fvsvm.data.paths import AnyPath
 from fvsvm.data.tables.headers import with_header
@@ -59,26 +59,24 @@ def read_group_names(file: AnyPath) -> list[str]:
 
 
 def read_class_names(
-    file: AnyPath, labels: Collection[str], *, has_header: bool | None = None
+    file: AnyPath, labels: Collection[str], *, is_darknet: bool = False
 ) -> dict[str, str]:
     """Return the name of each numbered label, from a table of both or rows that count from 0.
 
-    ``has_header`` is false for a format that never has one.
+    A file that ``is_darknet``, as YOLO's is, has no header, and a number that ends a line is part
+    of the name.
     """
     if not file.is_file():
         raise FvsvmError(f"There is no file at {file}: check data.classes.")
-    names = _by_id(file, set(labels), has_header is None) or _by_place(
-        file, set(labels), has_header
-    )
+    labels = set(labels)
+    names = _by_id(file, labels, is_darknet) or _by_place(file, labels, is_darknet)
     if missing := sorted(label for label in labels if not names.get(label)):
         raise FvsvmError(
             f"{file} has no name for some labels ({first_few(missing)}): give a line for each "
             "label, counted from 0, or a table with the columns id and name."
         )
-    seen: dict[str, str] = {}
-    for label in labels:
-        if seen.setdefault(names[label], label) != label:
-            raise FvsvmError(f"{file} lists {names[label]} twice: give each class its own name.")
+    if twice := repeated(names[label] for label in sorted(labels)):
+        raise FvsvmError(f"{file} lists {twice[0]} twice: give each class its own name.")
     return names
 
 
@@ -132,7 +130,7 @@ def _with_empty_rows(table: Table, count: int) -> Table:
     return replace(table, frame=table.frame.reindex(lines, fill_value=""))
 
 
-def _by_id(file: AnyPath, labels: set[str], may_be_last: bool) -> dict[str, str]:
+def _by_id(file: AnyPath, labels: set[str], is_darknet: bool) -> dict[str, str]:
     """Return names by a column of ids, or {} if there is none."""
     by_number = {_number(label): label for label in sorted(labels)}
 
@@ -155,7 +153,7 @@ def _by_id(file: AnyPath, labels: set[str], may_be_last: bool) -> dict[str, str]
         return {}  # a few of the names hold a number
     table = with_header(table, grade)
     if table.separator == " " and len(table.header or ()) != len(table.columns):
-        pairs = _pairs_of_words(table, labels if may_be_last else set())
+        pairs = (not is_darknet and _ids_last(table, labels)) or _ids_first(table)
     elif table.columns[1:] and (ids := assign_roles(table, [ids_role])["id"]):
         pairs = [*zip(table.values(ids[0]), _names_in(table, ids[0] + 1), strict=True)]
     else:
@@ -170,21 +168,23 @@ def _by_id(file: AnyPath, labels: set[str], may_be_last: bool) -> dict[str, str]
     return names
 
 
-def _pairs_of_words(table: Table, labels: set[str]) -> list[tuple[str, str]]:
-    """Return each row's id and name, from ``1 red fox``, or ``abbey 0`` but not ``Grade 0``."""
-    rows = [row.cells for row in table.rows()]
-    pairs = [(cells[-1], " ".join(cells[:-1])) for cells in rows]
-    is_last = set() < labels <= dict(pairs).keys() and len({name for _, name in pairs}) == len(
-        pairs
-    )
-    if is_last and not all(_number(cells[0]).isdecimal() for cells in rows):
-        return pairs
-    return [(cells[0], " ".join(cells[1:]).lstrip("-:= ")) for cells in rows if table.columns[1:]]
+def _ids_first(table: Table) -> list[tuple[str, str]]:
+    """Return each row's id and name, from lines such as ``1 red fox``."""
+    rows = (row.cells for row in table.rows() if table.columns[1:])
+    return [(cells[0], " ".join(cells[1:]).lstrip("-:= ")) for cells in rows]
 
 
-def _by_place(file: AnyPath, labels: set[str], has_header: bool | None) -> dict[str, str]:
+def _ids_last(table: Table, labels: set[str]) -> list[tuple[str, str]]:
+    """Return each row's id and name if the lines are such as ``abbey 0``, and not ``Grade 0``."""
+    pairs = [(cells[-1], " ".join(cells[:-1])) for _, cells in table.rows()]
+    is_first = all(_number(cell).isdecimal() for cell in table.values(0))
+    fits = labels <= dict(pairs).keys() and not repeated(name for _, name in pairs)
+    return pairs if fits and not is_first else []
+
+
+def _by_place(file: AnyPath, labels: set[str], is_darknet: bool) -> dict[str, str]:
     """Return names by their rows' numbers. With no header of columns, a name may hold commas."""
-    table = read_table(file, None, set() if has_header is False else _NAME_WORDS)
+    table = read_table(file, None, set() if is_darknet else _NAME_WORDS)
     is_numbered = any(all(map(str.isdecimal, table.values(c))) for c in table.columns)
     if table.columns[1:] and not table.header and (is_numbered or not table.separator):
         return {}  # it has ids, which do not fit
@@ -193,7 +193,7 @@ def _by_place(file: AnyPath, labels: set[str], has_header: bool | None) -> dict[
         return {str(line - 1): name for line, name in zip(table.lines, names, strict=True)}
     if _STRUCTURED.fullmatch("\n".join(names)):
         raise FvsvmError(f"{file} is no plain list: write a name on each line, or a .json file.")
-    may_have_header = has_header is None and not table.header
+    may_have_header = not (is_darknet or table.header)
     if may_have_header and labels == set(map(str, range(len(names) - 1))):
         raise FvsvmError(
             f"{file} has one line more than there are labels, so {names[0]} may be a header or the "

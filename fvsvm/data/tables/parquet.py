@@ -19,7 +19,7 @@ from fvsvm.runtime.limits import MAX_MEMBER_BYTES, MAX_ROW_GROUP_BYTES, MAX_SAMP
 
 _KEPT_GROUPS, _KEPT_BYTES = 32, 1 << 30
 _WITHHELD = object()  # in place of a label
-_NESTED = '[["…"]]'
+_NESTED = '[["…"]]'  # in place of a nested value, which the parser of labels refuses as one
 _REWRITE = "write it again with row_group_size=100"
 
 
@@ -29,12 +29,11 @@ def read_parquet(files: Sequence[AnyPath]) -> Table:
     A row with the label -1 has none, and is left out.
     """
     groups = _RowGroups()
-    records = [record for file in files for record in _records(file, groups)]
+    parts = [_records(file, groups) for file in files]
+    records = [record for own, _ in parts for record in own]
     labelled = [record for record in records if _WITHHELD not in record.values()]
     table = Table.of(files[0] if len(files) == 1 else files[0].parent, labelled, is_titled=True)
-    if isinstance(files[0], Path):
-        with _opened(files[0]) as parquet:
-            table.has_whole_names = bool(_class_names(parquet))
+    table.has_class_names = any(has_names for _, has_names in parts)
     if unlabelled := len(records) - len(labelled):
         table.notes.append(f"Rows of {files[0]} with the label -1 are left out: {unlabelled:,}")
     return table
@@ -42,7 +41,7 @@ def read_parquet(files: Sequence[AnyPath]) -> Table:
 
 def parquet_images(file: AnyPath) -> list[LazyImage | AnyPath]:
     """Return the images of a parquet file's one column of images, whatever their labels."""
-    records = _records(file, _RowGroups())
+    records, _ = _records(file, _RowGroups())
     titles = {k for each in records for k, v in each.items() if isinstance(v, _Cell | _Path)}
     if len(titles := titles & {"image"} or titles) > 1:
         raise FvsvmError(f"{file} has several columns of images: call one of them image.")
@@ -76,8 +75,8 @@ def _opened(file: Path) -> Iterator[Any]:
         ) from error
 
 
-def _records(file: AnyPath, groups: "_RowGroups") -> list[dict[str, Any]]:
-    """Return each row's images, plain values and lists of them, by title."""
+def _records(file: AnyPath, groups: "_RowGroups") -> tuple[list[dict[str, Any]], bool]:
+    """Return each row's images and values by title, and whether the file names its classes."""
     if not isinstance(file, Path):
         raise FvsvmError(f"{file} cannot be read in place: take it out of its archive.")
     columns: dict[str, list[Any]] = {}
@@ -95,7 +94,8 @@ def _records(file: AnyPath, groups: "_RowGroups") -> list[dict[str, Any]]:
                 columns[title] = [_named(v, names.get(title)) for v in _values(parquet, title)]
             else:  # it is not read, but it may hold the labels, so no other column passes for them
                 columns[title] = [_NESTED] * parquet.metadata.num_rows
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows], bool(names)
 
 
 def _images(
@@ -113,8 +113,8 @@ def _images(
         names = [f"{number}/{name}" for number, name in enumerate(names)]
     name, empty = f"{title}.bytes" if parts else title, set[tuple[int, int]]()
     index = [each.path for each in parquet.schema].index(name)
-    for group, each in enumerate(about):
-        if any(paths) and (counts := each.column(index).statistics) and counts.null_count:
+    for group, each in enumerate(about if any(paths) else ()):
+        if (counts := each.column(index).statistics) and counts.null_count:
             is_null = parquet.read_row_group(group, [name]).flatten().column(0).is_null()
             empty.update((group, row) for row, null in enumerate(is_null.to_pylist()) if null)
     column = file, name, Sample("", file).stamp().hex()

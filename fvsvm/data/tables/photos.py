@@ -94,17 +94,16 @@ class PhotoFinder:
         if any(place and "/" in place for place in places):
             return None
         wanted = [*map(self._local, names)]
-        matches: dict[str, list[str]] = defaultdict(list)
-        keys, top = set(wanted), self.roots[0].absolute().as_posix()
-        for photo in self._photos:
+        rooted = (key for name, key in zip(names, wanted, strict=True) if is_rooted(name))
+        resolved = {key: [own] for key in rooted if (own := _existing(self.roots[0], key))}
+        matches: dict[str, list[str]] = defaultdict(list, resolved)
+        keys, top = set(wanted) - resolved.keys(), self.roots[0].absolute().as_posix()
+        for photo in self._photos if keys else ():
             for ending in _endings(normalize("NFC", f"{top}/{photo}")):
                 for key in keys.intersection((ending, ending.rpartition(".")[0])):
                     matches[key].append(photo)
-        for name, key, place in zip(names, wanted, places, strict=True):
-            if is_rooted(name) and (own := _existing(self.roots[0], key)):
-                matches[key] = [own]
-            if place and matches[key] != [place]:
-                return None
+        if any(own and matches[key] != [own] for key, own in zip(wanted, places, strict=True)):
+            return None
         if twice := next((key for key in wanted if matches[key][1:]), None):
             raise FvsvmError(
                 f"{twice} may be any of several photos ({first_few(matches[twice])}): set "

@@ -27,11 +27,11 @@ def find_tables(root: AnyPath) -> dict[str, list[list[AnyPath]]]:
         return {"": [[root]]}
     named = list(walk(root, lambda file, _: bool(METADATA.fullmatch(file.name))))
     shards = [] if named else _shards(root)
-    if not (named or shards) and len(lone := tables_in(root)) == 1:
-        return {"": [lone]}  # as Label Studio's result.json
-    if not (named or shards) and is_archive(root.name):
-        return {"": [[root]]}
     if not (named or shards):
+        if len(lone := tables_in(root)) == 1:  # as Label Studio's result.json
+            return {"": [lone]}
+        if is_archive(root.name):
+            return {"": [[root]]}
         raise FvsvmError(
             f"{root} holds no metadata file, parquet file or shard: set data.train to a list of "
             "paths and labels."

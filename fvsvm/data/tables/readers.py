@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fvsvm.data.archives import is_archive
+from fvsvm.data.arrays.files import FOREIGN, READERS
 from fvsvm.data.images.decoding import PHOTO_SUFFIXES
 from fvsvm.data.labels import first_few
 from fvsvm.data.paths import AnyPath
@@ -23,21 +24,18 @@ from fvsvm.runtime.limits import MAX_CELLS, MAX_TEXT_BYTES, require_within
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_LINES = (".jsonl", ".ndjson")
 _PADDING = 4  # cells for each character, which bounds the memory if one line is far too long
-_UNREAD = {
-    "a MATLAB file": ".mat",
-    "an XML file": ".xml",
-    "a YAML file": ".yaml .yml",
-    "a web page": ".html .htm",
-    "a document": ".pdf .doc .docx .odt .rtf .pages",
-    "a workbook of Numbers": ".numbers",
-    "a Python pickle": ".pkl .pickle .joblib",
-    "a file of arrays": ".npy .npz .pt .pth .safetensors .h5 .hdf5",
-    "an Arrow file": ".arrow .feather",
-    "a file of TensorFlow's records": ".tfrecord .tfrecords .tfrec",
-    "a database": ".db .sqlite .sqlite3 .mdb .accdb",
-    "a file of a statistics program": ".rds .rda .rdata .sav .dta .sas7bdat",
-    "a compressed file": ".gz .bz2 .xz .zst",
-    "an image": " ".join(PHOTO_SUFFIXES),
+_UNREAD = FOREIGN | {  # what each is called, by its suffix
+    ".xml": "an XML file",
+    ".numbers": "a workbook of Numbers",
+    **dict.fromkeys((".yaml", ".yml"), "a YAML file"),
+    **dict.fromkeys((".html", ".htm"), "a web page"),
+    **dict.fromkeys((".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages"), "a document"),
+    **dict.fromkeys((".tfrecord", ".tfrecords", ".tfrec"), "a file of TensorFlow's records"),
+    **dict.fromkeys((".db", ".sqlite", ".sqlite3", ".mdb", ".accdb"), "a database"),
+    **dict.fromkeys((".rda", ".sav", ".dta", ".sas7bdat"), "a file of a statistics program"),
+    **dict.fromkeys((".gz", ".bz2", ".xz", ".zst"), "a compressed file"),
+    **dict.fromkeys(READERS, "a file of arrays"),
+    **dict.fromkeys(PHOTO_SUFFIXES, "an image"),
 }
 
 
@@ -55,9 +53,8 @@ def read_cells(
         return read_shards(files)
     if suffix == ".parquet":
         return read_parquet(files)
-    for kind, suffixes in _UNREAD.items():
-        if suffix in suffixes.split():
-            raise FvsvmError(f"{file} is {kind}, and no table that fvsvm reads: save it as CSV.")
+    if kind := _UNREAD.get(suffix):
+        raise FvsvmError(f"{file} is {kind}, and no table that fvsvm reads: save it as CSV.")
     if suffix in WORKBOOKS:
         return _read_workbook(file, grade)
     if suffix in (".json", *JSON_LINES):

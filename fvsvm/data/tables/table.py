@@ -54,7 +54,7 @@ class Table:
     separator: str = ""  # of a text file
     images: dict[int, dict[int, LazyImage]] = field(default_factory=dict)  # by column and row
     roots: list[AnyPath] = field(default_factory=list)  # where else its format lets paths start
-    has_whole_names: bool = False  # whether its format says that no name is several
+    has_class_names: bool = False  # whether its labels come from a list of classes in the file
     notes: list[str] = field(default_factory=list)  # on rows that were left out
 
     @classmethod
@@ -143,7 +143,7 @@ class Table:
 
     def doubt(self, what: str, columns: Iterable[int], cure: str) -> FvsvmError:
         """Return the error for columns that may each hold ``what``, with their first values."""
-        firsts = {c: [v[:30] for v in dict.fromkeys(self.values(c)) if v][:3] for c in columns}
+        firsts = {c: [v[:30] for v in self.distinct(c) if v][:3] for c in columns}
         shown = [f"{self.name(c)} ({', '.join(values)})" for c, values in firsts.items()]
         more = f" and {len(shown) - 12} more" if shown[12:] else ""
         return FvsvmError(
