@@ -22,6 +22,7 @@ from fvsvm.data.tables.table import (
     LABEL_WORDS,
     LIKELY,
     REMARK_WORDS,
+    SHEET_ERRORS,
     TITLE_WORDS,
     Table,
     is_title,
@@ -159,7 +160,8 @@ def _without_remarks(table: Table) -> Table:
     cells = table.frame.to_numpy(copy=True)
     for row in cells:
         text = normalize("NFC", "\0".join(row))
-        kept = re.sub(r"(?s)(^#|[\s\0]#[\s\0]).*", "", text) if table.separator else text
+        has_remarks = table.separator and row[0] not in SHEET_ERRORS
+        kept = re.sub(r"(?s)(^#|[\s\0]#[\s\0]).*", "", text) if has_remarks else text
         row[:] = [*map(str.strip, kept.split("\0")), *[""] * len(row)][: len(row)]
     return table.with_cells(cells).only((cells != "").any(axis=1))
 

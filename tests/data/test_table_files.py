@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -401,3 +402,46 @@ def test_a_nested_parquet_column_keeps_another_from_passing_for_the_labels():
 def test_a_parent_may_be_given_by_its_id():
     write({"tree.csv": "id,name,parent_id\n1,r,\n2,a,1\n3,b,1\n5,ash,2\n6,elm,3\n7,oak,\n"})
     assert read_costs("tree.csv", ["ash", "elm", "oak"])[0].tolist() == [0, 2, 3]
+
+
+def workbook(rows, *merged):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save("set/a.xlsx")
+
+
+@pytest.mark.parametrize("several", ["auto", True])
+def test_a_cell_that_is_merged_over_rows_counts_in_each(several):
+    rows = [["Our trees"], ["path", "label"], ["0.png", "ash"], ["1.png"], ["2.png", 7]]
+    workbook(rows, "A1:B1", "B3:B4")
+    found = listed(table("a.xlsx", several_labels=several))
+    assert [label for _, label, _ in found] == ["ash", "ash", "7"]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.csv"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["path", "label"], ["0.png", "#N/A"], ["1.png", "elm"]],
+        [["path", "label"], ["#REF!", "ash"], ["1.png", "elm"]],
+        [["path", "a", "b"], ["0.png", 1, "#DIV/0!"], *([path, 0, 1] for path in PATHS[1:])],
+    ],
+)
+def test_a_spreadsheets_error_is_no_label_comment_or_mark(rows, name):
+    workbook(rows)
+    write({"set/a.csv": "".join(f"{','.join(map(str, row))}\n" for row in rows)})
+    with pytest.raises(FvsvmError, match=r" 2 of .* spreadsheet's error #"):
+        table(name)
+
+
+def test_a_spreadsheets_error_counts_only_in_a_column_that_is_read():
+    workbook([["path", "label", "ratio"], ["0.png", "007", "#DIV/0!"], ["1.png", "NA", 0.5]])
+    assert listed(table("a.xlsx")) == ROWS[:2]
+    write({"names.txt": "ash\n#N/A\n", "tree.csv": "ash,#N/A\nelm,#N/A\n"})
+    with pytest.raises(FvsvmError, match="spreadsheet's error"):
+        table("a.csv", "0.png,0\n1.png,1\n", classes="names.txt")
+    with pytest.raises(FvsvmError, match="spreadsheet's error"):
+        read_costs("tree.csv", ["ash", "elm"])

@@ -246,3 +246,10 @@ def test_a_container_that_is_not_read_is_named(suffix, kind):
     np.save("set/x.npy", X)
     with pytest.raises(FvsvmError, match=f"no labels .* labels{suffix} is {kind}"):
         read("set")
+
+
+@pytest.mark.parametrize("separator", ["|", "+"])
+def test_an_array_of_joined_labels_is_no_class_for_each_combination(separator):
+    np.savez("set.npz", x=np.eye(2), y=["a", f"a{separator}b"])
+    with pytest.raises(FvsvmError, match="save them as a text file"):
+        read("set.npz", label_separator=separator)

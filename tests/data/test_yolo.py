@@ -192,3 +192,10 @@ def test_yolos_names_are_checked_as_a_lists_are(caplog):
 def test_a_repeated_line_is_one_box():
     write({"images/0.png": photo(0), "labels/0.txt": "0 .5 .5 1 1\n" * 2}, "twice")
     assert len(read("yolo", root="twice").samples) == 1
+
+
+def test_names_that_are_no_list_are_not_passed_over():
+    files = {"images/0.png": photo(0), "labels/0.txt": "0 .5 .5 1 1"}
+    write(files | {"data.yaml": "names: trees.txt"}, "named")
+    with pytest.raises(FvsvmError, match="are no list"):
+        read("yolo", root="named")

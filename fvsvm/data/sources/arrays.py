@@ -1,6 +1,5 @@
 """``ArraySource``: what vectors, bags and images in arrays share, such as their labels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -105,7 +104,7 @@ class ArraySource(LabelSettings, Source):
             return array.astype(np.int64)
         if array.dtype.kind not in "biuU":
             raise FvsvmError(f"{entry} holds {array.dtype}s: labels are whole numbers or text.")
-        if self.several_labels is True and re.search("[,;| ]", "".join(map(str, set(array)))):
+        if self._parser.several is True and any(map(self._parser.may_part, map(str, set(array)))):
             raise FvsvmError(f"{entry} holds lines of labels: save them as a text file.")
         return array
 
@@ -128,7 +127,7 @@ class ArraySource(LabelSettings, Source):
                 f"{first_few(named)} must give one name to each of {joined.shape[1]:,} columns."
             )
         is_one_hot = joined.min() >= 0 and (joined.sum(1) == 1).all()
-        several = self.several_labels is True or not is_one_hot
+        several = self._parser.several is True or not is_one_hot
         return Manifest(samples, names, csr_array(joined), np.array(splits, "U5"), several)
 
     def _named(self, classes: list[Label]) -> list[Label]:

@@ -60,7 +60,7 @@ class Bags(ArraySource):
             samples = [each for s in splits for each in map(Sample, s.row_names(), bags_of(s))]
             manifest = self.labelled(samples, splits, entries)
             return replace(manifest, bag_dimension=bags_of(splits[0])[0].shape[1])
-        if self.labels or self.classes or self.several_labels is True:
+        if self.labels or self.classes or self._parser.several is True:
             raise FvsvmError(
                 f"The class folders of {root} give the labels: leave out data.labels, "
                 "data.classes and data.several_labels."

@@ -193,12 +193,13 @@ def suggest_source(name: str, location: str | None) -> str:
             return ""
         by_suffix = "yolo" if place.suffix.lower() in (".yaml", ".yml") else "list"
         layouts = detect_layouts(place) if place.is_dir() else [by_suffix]
+        has_tables = place.is_dir() and tables_in(place, ".txt")
     except (FvsvmError, OSError):
         return ""
     others = [*layouts, *_WITHOUT_LAYOUT]
     if _family(name) in map(_family, layouts):  # a file may still be one of arrays
         others = [] if place.is_dir() else others[1:]
-    if place.is_dir() and tables_in(place, ".txt"):  # which may give other labels than folders do
+    if has_tables:  # which may give other labels than folders do
         others = [other for other in others if other != "folder"]
     doubt = ""
     for other in (each for each in others if each != name):

@@ -59,6 +59,8 @@ class Yolo(LabelFiles):
             files = [each for pattern in _NAME_FILES for each in sorted_glob(root, pattern)]
             if file := locate(self.classes) if self.classes else next(iter(files), None):
                 return read_class_names(file, numbers, is_darknet=True)
+            if given:
+                raise FvsvmError(f"The names in {config.file} are no list: write them as [a, b].")
             return {number: number for number in numbers}
         names = given if isinstance(given, dict) else {str(k): v for k, v in enumerate(given)}
         if unknown := [k for k in numbers if not (names.get(k) and isinstance(names[k], str))]:

@@ -12,6 +12,7 @@ from fvsvm.data.tables.table import (
     LABEL_WORDS,
     PATH_WORDS,
     SAMPLED,
+    SHEET_ERRORS,
     SURE,
     TITLE_WORDS,
     Grade,
@@ -35,7 +36,7 @@ def with_header(table: Table, grade: Grade | None, titles: Set[str] = TITLE_WORD
     head = [*table.only(slice(SAMPLED)).rows()]
 
     def is_comment(cells: list[str]) -> bool:
-        if not grade or cells[0][:1] != "#":
+        if not grade or cells[0][:1] != "#" or cells[0] in SHEET_ERRORS:
             return cells[0][:2] == "# "
         return (cells[0] == "#" and table.separator == " ") or max(map(grade, cells)) < SURE
 
@@ -105,6 +106,8 @@ def _header_above(
     header = max(titled, key=lambda row: (row.cells[0][:1] != "#", row.line), default=Row(0, []))
     for row in (row for row in above if row.line > header.line):
         is_wide = len(row.cells) == width > 1
+        if row.cells[0] in SHEET_ERRORS:
+            return header, row.line
         if row.cells[0][:1] == "#":
             is_header = is_wide and table.separator != " " and fits(row.cells) and not header.cells
             header = row if is_header else header

@@ -88,6 +88,10 @@ class LabelParser:
         pairs = zip(targets, marks, strict=True)
         return [own if m == YES else dict.fromkeys(own if m else (), m) for own, m in pairs]
 
+    def may_part(self, text: str) -> bool:
+        """Return True if a text has the separator of labels, or a sign that often is one."""
+        return bool(re.search(f"[,;| ]|{self._pattern}", text))
+
     def require_parted(self, targets: Sequence[Targets], file: object) -> None:
         """Refuse labels that seem to be several, with spaces between them."""
         if self._knows_ends:

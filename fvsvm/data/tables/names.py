@@ -97,6 +97,7 @@ def _without_index(table: Table) -> Table:
 
 def _as_one_column(table: Table, several: object = False) -> Table:
     """Join each row's cells again, since a name may hold the separator, or a row several labels."""
+    table.require_no_errors(table.columns)
     typed = read_lines(table.file) if table.separator and table.columns[1:] else None
     texts = []
     for line, cells in table.rows():

@@ -141,24 +141,19 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
     """Read the one sheet that has keys or titles, or else the one that is not empty."""
-    import pandas as pd
-    from python_calamine import CalamineError
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
     require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "save it as parquet")
+    merges = file.suffix.lower() != ".ods"  # of which calamine does not read them
     try:
-        frames = pd.read_excel(
-            io.BytesIO(file.read_bytes()),
-            sheet_name=None,
-            header=None,
-            dtype=object,
-            na_filter=False,
-            engine="calamine",
-        )
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
+        names = (each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet)
+        opened = (book.get_sheet_by_name(name, load_merged_cells=merges) for name in names)
+        sheets = {s.name: Table.of(file, _sheet_rows(s, merges), is_titled=False) for s in opened}
     except CalamineError as error:
         raise FvsvmError(
             f"{file} is damaged, or is no workbook ({first_line(error)}): save it again."
         ) from error
-    sheets = {name: Table.of(file, frame, is_titled=False) for name, frame in frames.items()}
     heads = {name: set(table.frame[:SAMPLED].to_numpy().flat) for name, table in sheets.items()}
     known = {c for c in set().union(*heads.values()) if is_known_title(c) or (grade and grade(c))}
     grades = {name: min(len(head & known), 2) if head else -1 for name, head in heads.items()}
@@ -169,6 +164,26 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
             "file of its own."
         )
     return sheets[found[0]] if found else Table.of(file, [], is_titled=False)
+
+
+def _sheet_rows(sheet: Any, has_merges: bool) -> list[list[Any]]:
+    """Return a sheet's cells as a user sees them. A cell that spans rows counts in each.
+
+    pandas' own reader would give errors, and the rest of a merged cell, as empty ones.
+    """
+    from python_calamine import CellError
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, CellError):
+            return value.value
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    rows = [[*map(shown, row)] for row in cells]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _read_json(file: AnyPath) -> Table:

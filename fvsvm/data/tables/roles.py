@@ -60,6 +60,7 @@ def assign_roles(table: Table, roles: Sequence[Role]) -> Columns:
             if len({tuple(map(role.meaning, table.values(column))) for column in found}) > 1:
                 raise table.doubt(f"{role.name}s", found, role.cure)
         taken[role.name] = found[:1] if role.cure else found
+    table.require_no_errors(column for columns in taken.values() for column in columns)
     return taken
 
 

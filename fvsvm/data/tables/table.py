@@ -30,6 +30,7 @@ LABEL_WORDS |= {"labelname"}
 REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments"}
 TITLE_WORDS = PATH_WORDS | LABEL_WORDS | {"name", "child", "parent"}
 NUMBER_WORDS = {"id", "ids", "index", "idx", "number", "num", "int"}
+SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 # These may stand in any title, and say nothing of what its column is about.
 _FILLERS = NUMBER_WORDS | {"name", "names", "str", "text", "image", "true", "gt", "ground", "truth"}
 
@@ -129,6 +130,12 @@ class Table:
         """Return True if a row's value in the ``other`` column tells its value in this one."""
         values = self.values(other)
         return len(set(zip(values, self.values(column), strict=True))) == len(set(values))
+
+    def require_no_errors(self, columns: Iterable[int]) -> None:
+        """Refuse a spreadsheet's error in these columns, which would pass for a name."""
+        for column in columns:
+            for cell in sorted(SHEET_ERRORS.intersection(self.values(column))):
+                raise self.error_at(column, cell, f"has the spreadsheet's error {cell}: mend it")
 
     def place(self, line: int) -> str:
         return f"{'line' if self.separator else 'row'} {line} of {self.file}"
