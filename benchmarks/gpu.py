@@ -28,7 +28,7 @@ from synthetic import repeated, timed_passes, write_store
 from fvsvm.features.config import FeatureSettings
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.encoder import Encoder
-from fvsvm.features.vocabulary import fit_vocabulary
+from fvsvm.features.vocabulary import draw_descriptors, fit_vocabulary
 from fvsvm.model.encoding import encode_images
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import CPU, find_device
@@ -65,9 +65,9 @@ def pipeline(photos: list[np.ndarray]) -> tuple[Encoder, ProductQuantizer]:
     """The centroids are random, which does not change the time of a search among them."""
     settings = FeatureSettings(vocabulary_descriptors=250_000)
     sift = DenseSift.of(settings)
-    learned = fit_vocabulary(
-        lambda numbers: (sift(photos[n]) for n in numbers), len(photos), sift, settings, 0
-    )
+    size = [settings.vocabulary_descriptors]
+    (drawn,) = draw_descriptors(lambda ns: ([sift(photos[n])] for n in ns), len(photos), size, 0)
+    learned = fit_vocabulary(lambda: drawn, sift, settings, 0)
     encoder = learned.encoder(sift, settings)
     centroids = torch.randn(encoder.dimension // 8, CENTROIDS, 8) / encoder.dimension**0.5
     return encoder, ProductQuantizer(centroids)
@@ -83,14 +83,14 @@ def write_jpegs(photos: list[np.ndarray], folder: Path) -> list[Path]:
 def encoding(folder: Path | None, device: torch.device, shrink: int) -> Iterator[Row]:
     photos = read_photos(folder)[: max(IMAGES // shrink**2, 2)]
     encoder, codec = pipeline(photos)
-    vectors = ([*encode_images(encoder.to(each), photos[:8])] for each in (device, CPU))
+    vectors = ([*encode_images([encoder.to(each)], photos[:8])] for each in (device, CPU))
     require_alike("Fisher vectors", *vectors, 0.999)
     with tempfile.TemporaryDirectory() as scratch:
         paths = write_jpegs(photos, Path(scratch))
         paths = [paths[n % len(paths)] for n in range(max(IMAGES // shrink**2, 2))]
 
         def rate(where: torch.device, items: list[Path]) -> float:
-            parts = encoder.to(where), items, codec.to(where).encode
+            parts = [encoder.to(where)], items, [codec.to(where).encode]
             return len(items) / seconds(lambda: [*encode_images(*parts)], where)
 
         ours, theirs = rate(device, paths), rate(CPU, paths[: len(paths) // 10 + 1])

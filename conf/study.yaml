@@ -4,7 +4,7 @@ defaults:
   - _self_
   - study: null
   - data: digits
-  - features: default_for/${data}
+  - features: study_for/${data}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -13,19 +13,15 @@ from hydra.core.config_store import ConfigStore
 
 from fvsvm.data.config import LIST_FORMATS, DataSettings
 from fvsvm.data.sources.torchvision_sets import SETS
-from fvsvm.features.config import AUTO, FeatureSettings
+from fvsvm.features.config import AUTO, DEFAULT_PRESET, FeatureSettings
 from fvsvm.runtime.files import CONF
 from fvsvm.training.config import SgdSettings
 
 Config = dict[str, Any]
 
-# The default features of a source, unless they are `fv`. Ready-made vectors need none.
-_DEFAULT_FEATURES = {
-    "digits": "fv_small",
-    "image_arrays": "fv_small",
-    "bags": "fv_bags",
-    "vectors": None,
-}
+# The default features of the sources that give no images. Ready-made vectors need none.
+_OTHER_FEATURES = {"bags": "fv_bags", "vectors": None}
+_SMALL_IMAGES = "digits", "image_arrays"
 
 
 def register() -> None:
@@ -101,12 +97,11 @@ def _generated() -> dict[str, Config]:
         "schema/features": features,
         f"features/{AUTO}": dict.fromkeys(["presets", *features], AUTO) | {"channels": {}},
     }
-    presets = {
-        file.stem: _DEFAULT_FEATURES.get(file.stem, "fv") for file in CONF.glob("data/*.yaml")
-    }
+    # A study keeps the paper's recipe, which is `fv_small` for a source of small images.
+    is_small = {file.stem: file.stem in _SMALL_IMAGES for file in CONF.glob("data/*.yaml")}
     for name in LIST_FORMATS:
         configs[f"data/{name}"] = {"defaults": ["list", "_self_"], "name": name}
-        presets[name] = "fv"
+        is_small[name] = False
     for title, dataset in SETS.items():
         name = title.lower()
         configs[f"data/{name}"] = {
@@ -114,8 +109,10 @@ def _generated() -> dict[str, Config]:
             "name": name,
             "dataset": title,
         }
-        presets[name] = dataset.features
-    for name, preset in presets.items():
-        included = [f"/features/{preset}@_here_"] if preset else []
-        configs[f"features/default_for/{name}"] = {"defaults": included}
+        is_small[name] = dataset.is_small
+    for name, small in is_small.items():
+        for group, usual in (("default", DEFAULT_PRESET), ("study", "fv_small" if small else "fv")):
+            preset = _OTHER_FEATURES.get(name, usual)
+            included = [f"/features/{preset}@_here_"] if preset else []
+            configs[f"features/{group}_for/{name}"] = {"defaults": included}
     return configs

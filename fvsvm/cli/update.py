@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from fvsvm.cli.arguments import flatten, is_chosen, literal
 from fvsvm.data.config import DataSettings
+from fvsvm.features.config import DEFAULT_PRESET
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.formats import CONFIG, training_metrics
@@ -16,7 +17,8 @@ from fvsvm.runtime.logging import log
 
 _KEPT = "features", "compression", "loss", "sgd", "seed"
 _KEPT_UNLESS_TYPED = "cache_dir", "cache_limit", "max_unreadable"
-_CHANGING_PRESET = "fv_best"  # the best recipe of each release, so its name fixes no values
+_CHANGING_PRESETS = DEFAULT_PRESET, "fv_best"  # each release has its best, so they fix no values
+_TUNED_KEYS = {"vocabulary_descriptors", "em_iterations", "input_size"}  # in any other preset
 
 Values = dict[str, Any]
 
@@ -73,10 +75,11 @@ def _typed_keys(now: Values, old: Values) -> set[str]:
         return keys | shared
     keys |= {f"{group}.name" for group in keys & {"loss", "compression"}}
     of_preset = {key for key in shared if key.startswith("features.") and "features" in keys}
-    if hydra.runtime.choices.get("features") != _CHANGING_PRESET:
-        return keys | of_preset
+    preset = hydra.runtime.choices.get("features")
+    if preset not in _CHANGING_PRESETS:
+        return keys | {key for key in of_preset if key.rpartition(".")[2] not in _TUNED_KEYS}
     if any(today[key] != then[key] for key in of_preset - keys):
-        log.warning(f"An update keeps its run's features, which are not today's {_CHANGING_PRESET}")
+        log.warning(f"An update keeps its run's features, which are not today's {preset}")
     return keys
 
 

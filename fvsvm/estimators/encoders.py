@@ -17,13 +17,13 @@ from fvsvm.data.sources.bags import as_bag_list, read_bag
 from fvsvm.estimators.arguments import estimator_call, seed_of, with_feature_keys
 from fvsvm.estimators.pickling import ENCODER, ENCODERS, PicklableEstimator
 from fvsvm.estimators.samples import read_image_list, samples_of
-from fvsvm.features.config import GRADIENTS, ChannelSettings
+from fvsvm.features.config import DEFAULT_PRESET, GRADIENTS, ChannelSettings
 from fvsvm.features.descriptors.base import Batch, GivenDescriptors
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.gmm import Gmm
 from fvsvm.features.pca import Pca
 from fvsvm.features.presets import parse_preset
-from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary
+from fvsvm.features.vocabulary import Vocabulary, draw_descriptors, fit_vocabulary, sample_size
 from fvsvm.model.encoding import encode_to_matrix
 from fvsvm.model.image_warnings import warn_of_images
 from fvsvm.pipeline.encoders import EncoderPlan
@@ -44,7 +44,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
 
     Parameters
     ----------
-    features : str or dict, default="fv"
+    features : str or dict, default="standard"
         As for ``ImageClassifier``, but without ``"auto"`` and without the key ``mirror``.
     random_state : int, RandomState or None, default=None
         The vocabulary's seed. None draws one from NumPy's global generator.
@@ -66,7 +66,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
 
     def __init__(
         self,
-        features: str | dict[str, Any] = "fv",
+        features: str | dict[str, Any] = DEFAULT_PRESET,
         random_state: Any = None,
         device: str | torch.device = "auto",
     ) -> None:
@@ -386,8 +386,10 @@ class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
         settings.dimension(widths[0])
         descriptor = GivenDescriptors(widths[0]).to(find_device(self.device))
         seed = seed_of(self.random_state)
-        describe = partial(parallel_map, partial(_read_set, descriptor, sets))
-        vocabulary = fit_vocabulary(describe, len(sets), descriptor, settings, seed)
+        describe = partial(parallel_map, lambda number: [_read_set(descriptor, sets, number)])
+        size = sample_size(settings, descriptor.dimension)
+        (drawn,) = draw_descriptors(describe, len(sets), [size], seed)
+        vocabulary = fit_vocabulary(lambda: drawn, descriptor, settings, seed)
         return vocabulary.encoder(descriptor, settings)
 
     def _encoder_of_gmm(self) -> Encoder:

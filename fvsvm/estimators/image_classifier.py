@@ -32,6 +32,7 @@ from fvsvm.estimators.targets import (
     relative_weights,
     unique_labels,
 )
+from fvsvm.features.config import DEFAULT_PRESET
 from fvsvm.features.presets import parse_features
 from fvsvm.model.inference import ScoreBlocks
 from fvsvm.model.model import Model
@@ -58,7 +59,7 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
 
     Parameters
     ----------
-    features : str or dict, default="fv"
+    features : str or dict, default="standard"
         A preset's name, or ``"auto"`` to compare presets. A dictionary changes ``features.*`` keys
         of a preset, as in ``{"preset": "fv_small", "gaussians": 16}``. See docs/features.md.
     svm : SVMClassifier or None, default=None
@@ -101,7 +102,7 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
 
     def __init__(
         self,
-        features: str | dict[str, Any] = "fv",
+        features: str | dict[str, Any] = DEFAULT_PRESET,
         svm: SVMClassifier | None = None,
         compression: str = "auto",
         cache_dir: str | os.PathLike[str] | None = None,

@@ -24,6 +24,7 @@ CODER_NAMES = (*_VALUES_PER_GAUSSIAN, "mean")
 NETWORK_KEYS = ("network", "weights", "input_size", "layer", "tokens")
 TOKENS = ("class", "patches", "max")
 AUTO = "auto"  # the preset that compares the others, and the value of a key that it leaves to them
+DEFAULT_PRESET = "standard"  # for images
 TILE_PRESET = "fv_small"  # the default preset with `tile`: few images cannot fill more Gaussians
 POOLINGS = ("spots", "max", "mean")
 TILE_REGIONS = ["1x1", "3x1"]  # the three stripes stand for dark, plain and bright patches
@@ -150,6 +151,15 @@ class ChannelSettings(SiftSettings):
         sizes: dict[str, Any] = {"max_pixels": self.tile**2, "min_pixels": 0, "max_height": None}
         return dataclasses.replace(self, **sizes, regions=TILE_REGIONS, position=False)
 
+    def for_size(self, pixels: int) -> "ChannelSettings":
+        """Return the settings that scale every image to one area, which suits so many ``pixels``.
+
+        It is twice as many, which makes the patches finer, within the settings' own range.
+        """
+        least = max(self.min_pixels, (4 * self.cell_size) ** 2)
+        area = min(max(2 * pixels, least), self.max_pixels)
+        return dataclasses.replace(self, min_pixels=area, max_pixels=area)
+
     def is_embedding(self) -> bool:
         """Return True if the vector is the plain mean of an image's descriptors."""
         return self.coder == "mean" and self.regions == ["1x1"]
@@ -184,6 +194,7 @@ class FeatureSettings(ChannelSettings):
 
     descriptors: Any = field(default_factory=lambda: ["sift"])
     channels: Any = field(default_factory=dict)
+    adapt: bool = False
     mirror: bool = False
     from_model: str | None = None
 

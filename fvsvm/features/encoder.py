@@ -121,8 +121,8 @@ class Encoder(nn.Module):
 
     def _projected(self, batch: Batch) -> Batch:
         """Return the batch as the coder takes it: after the PCA, and with any position appended."""
-        x = batch.descriptors if self.pca is None else self.pca(batch.descriptors)
-        positions = self.descriptor.coded_positions(batch.positions)
+        x, positions = self.descriptor.oriented(batch.descriptors, batch.positions)
+        x = x if self.pca is None else self.pca(x)
         return Batch(with_position(x, positions) if self.position else x, positions, batch.mask)
 
     def batch_bytes(self, shape: Sequence[int]) -> int:

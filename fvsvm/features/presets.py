@@ -8,6 +8,7 @@ import yaml
 
 from fvsvm.features.config import (
     AUTO,
+    DEFAULT_PRESET,
     NETWORK_KEYS,
     TILE_PRESET,
     FeatureSettings,
@@ -83,7 +84,7 @@ def parse_features(features: object) -> FeatureSettings | Candidates:
     given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
     wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
     require(isinstance(given, dict), "features", features, wanted)
-    name = given.pop("preset", TILE_PRESET if given.get("tile") else "fv")
+    name = given.pop("preset", TILE_PRESET if given.get("tile") else DEFAULT_PRESET)
     require_one_of("features", name, [AUTO, *_names()])
     if name == AUTO:
         return Candidates.of(given)

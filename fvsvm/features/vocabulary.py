@@ -20,13 +20,15 @@ from fvsvm.runtime.errors import NO_READABLE_SAMPLES, FvsvmError
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.runtime.threads import parallel_map
 
-MAX_SAMPLES = 4096  # to draw descriptors from, unless they have too few
+_FEW_SAMPLES, _MANY_SAMPLES = 128, 4096  # to draw descriptors from, unless they have too few
+_PER_SAMPLE = 240  # descriptors, between those limits. Describing a sample costs more than its EM
 _MAX_VALUES = 1 << 28  # in all the descriptors that are drawn
 _CHUNK = 8192
 _KEYS = ("pca_dim", "whiten", "position", "gaussians", "vocabulary_descriptors", "em_iterations")
 
-# Yields the descriptors and positions of the samples with some numbers, or None for the unreadable.
-Describer = Callable[[Sequence[int]], Iterable[tuple[Tensor, Tensor] | None]]
+Drawn = tuple[Tensor, Tensor]  # descriptors (T, D) and their positions (T, 2)
+# Yields those of each channel for the samples with some numbers, or None for the unreadable.
+Describer = Callable[[Sequence[int]], Iterable[Sequence[Drawn] | None]]
 
 
 class Vocabulary(NamedTuple):
@@ -56,22 +58,41 @@ class Vocabulary(NamedTuple):
         return Encoder(descriptor, self.pca, coder, settings.position).to(descriptor.device)
 
 
+def draw_descriptors(
+    describe: Describer, count: int, sizes: Sequence[int], seed: int
+) -> list[Drawn]:
+    """Draw up to ``sizes`` random descriptors for each channel, in one pass over some samples.
+
+    A channel's draw does not depend on the other channels.
+    """
+    order = np.random.default_rng(seed).permutation(count).tolist()
+    draws = [_Draw(size, count) for size in sizes]
+    described = progress_bar(
+        "Descriptors", "samples", describe(order), max(d.samples for d in draws)
+    )
+    for number, found in zip(order, described, strict=False):
+        for draw, own in zip(draws, found or (), strict=False):
+            draw.add(own, np.random.default_rng([seed, number]))
+        if all(draw.filled == draw.size for draw in draws):
+            break
+    return [draw.result() for draw in draws]
+
+
 def fit_vocabulary(
-    describe: Describer,
-    count: int,
+    draw: Callable[[], Drawn],
     descriptor: Descriptor,
     settings: ChannelSettings,
     seed: int,
     work: Path | None = None,
 ) -> Vocabulary:
-    """Fit the PCA, and then the GMM, on descriptors drawn evenly from ``count`` samples.
+    """Fit the PCA, and then the GMM, on the descriptors that ``draw`` returns.
 
     The projected sample and each iteration of EM are saved in the folder ``work``, if it is given,
     and an interrupted fit resumes from them.
     """
     checkpoints = Checkpoints(work)
     pca, sample = checkpoints.remember(
-        "sample", lambda: _pca_and_sample(describe, count, descriptor, settings, seed)
+        "sample", lambda: _pca_and_sample(*descriptor.oriented(*draw()), settings)
     )
     gmm = fit_gmm(
         sample.to(descriptor.device),
@@ -84,53 +105,46 @@ def fit_vocabulary(
     return Vocabulary(Pca(**pca), gmm)
 
 
-def sample_bytes(settings: ChannelSettings, dimension: int) -> int:
-    """Return the memory for the drawn descriptors, and their projections in pieces and joined."""
-    kept = min(settings.pca_dim or dimension, dimension)
-    return 4 * _sample_size(settings, dimension) * (dimension + 2 * kept)
-
-
-def _pca_and_sample(
-    describe: Describer, count: int, descriptor: Descriptor, settings: ChannelSettings, seed: int
-) -> tuple[dict[str, Tensor], Tensor]:
-    """Draw descriptors and fit the PCA. Return its state dict, and the sample after it."""
-    sample, positions = _draw(describe, count, _sample_size(settings, descriptor.dimension), seed)
-    require_enough(len(sample), settings.gaussians)
-    pca = fit_pca(sample, settings.pca_dim, settings.whiten)
-    sample = torch.cat(list(parallel_map(pca, sample.split(_CHUNK))))
-    if settings.position:
-        sample = with_position(sample, descriptor.coded_positions(positions))
-    return pca.state_dict(), sample
-
-
-def _sample_size(settings: ChannelSettings, dimension: int) -> int:
+def sample_size(settings: ChannelSettings, dimension: int) -> int:
+    """Return how many descriptors of this ``dimension`` a vocabulary learns from, at most."""
     return min(settings.vocabulary_descriptors, max(_MAX_VALUES // dimension, settings.gaussians))
 
 
-def _draw(describe: Describer, count: int, wanted: int, seed: int) -> list[Tensor]:
-    """Return up to ``wanted`` random descriptors and their positions, evenly from the samples.
+def sample_bytes(settings: ChannelSettings, dimension: int) -> int:
+    """Return the memory for the drawn descriptors, and their projections in pieces and joined."""
+    kept = min(settings.pca_dim or dimension, dimension)
+    return 4 * sample_size(settings, dimension) * (dimension + 2 * kept)
+
+
+def _pca_and_sample(
+    sample: Tensor, positions: Tensor, settings: ChannelSettings
+) -> tuple[dict[str, Tensor], Tensor]:
+    """Fit the PCA. Return its state dict, and the sample after it."""
+    require_enough(len(sample), settings.gaussians)
+    pca = fit_pca(sample, settings.pca_dim, settings.whiten)
+    sample = torch.cat(list(parallel_map(pca, sample.split(_CHUNK))))
+    return pca.state_dict(), with_position(sample, positions) if settings.position else sample
+
+
+class _Draw:
+    """One channel's ``size`` descriptors, drawn evenly from some of ``count`` samples.
 
     Further samples make up for those that have too few.
     """
-    order = np.random.default_rng(seed).permutation(count).tolist()
-    planned = min(MAX_SAMPLES, wanted, count)
-    quota = math.ceil(wanted / planned)
 
-    def draw(number: int, found: tuple[Tensor, Tensor] | None) -> list[Tensor]:
-        if found is None:
-            return []
-        picks = np.random.default_rng([seed, number]).permutation(len(found[0]))[:quota]
-        return [each[to_device(torch.from_numpy(picks), each.device)] for each in found]
+    def __init__(self, size: int, count: int) -> None:
+        self.size, self.filled, self._parts = size, 0, list[Tensor]()
+        self.samples = min(max(size // _PER_SAMPLE, _FEW_SAMPLES), _MANY_SAMPLES, size, count)
 
-    drawn: list[Tensor] = []
-    filled = 0
-    for parts in progress_bar("Descriptors", "samples", map(draw, order, describe(order)), planned):
-        drawn = drawn or [part.new_empty(wanted, part.shape[1]) for part in parts]
-        taken = min(len(parts[0]), wanted - filled) if parts else 0
-        for whole, part in zip(drawn, parts, strict=False):
-            whole[filled : filled + taken] = part[:taken]
-        if (filled := filled + taken) == wanted:
-            break
-    if not drawn:
-        raise FvsvmError(NO_READABLE_SAMPLES)
-    return [whole[:filled] for whole in drawn]
+    def add(self, found: Drawn, random: np.random.Generator) -> None:
+        quota = min(math.ceil(self.size / self.samples), self.size - self.filled)
+        picks = torch.from_numpy(random.permutation(len(found[0]))[:quota])
+        self._parts = self._parts or [each.new_empty(self.size, each.shape[1]) for each in found]
+        for whole, each in zip(self._parts, found, strict=True):
+            whole[self.filled : self.filled + len(picks)] = each[to_device(picks, each.device)]
+        self.filled += len(picks)
+
+    def result(self) -> Drawn:
+        if not self._parts:
+            raise FvsvmError(NO_READABLE_SAMPLES)
+        return self._parts[0][: self.filled], self._parts[1][: self.filled]

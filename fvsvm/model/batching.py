@@ -13,6 +13,7 @@ from torch import Tensor
 from fvsvm.data.images.loading import ImageLike, UnreadableImageError
 from fvsvm.data.inputs import BagInput, ImageInput
 from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors, Staged
+from fvsvm.features.descriptors.group import Described, DescriptorGroup
 from fvsvm.features.tiling import tile_boxes
 from fvsvm.runtime.compute import map_on_device, uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, free_memory
@@ -51,11 +52,11 @@ def read_input(
 
 
 def read_and_stage(
-    descriptor: Descriptor, sample: Any, mirror: bool = False
+    group: DescriptorGroup, sample: Any, mirror: bool = False
 ) -> Staged | UnreadableImageError:
     """Read a sample, and do the host's part of the work on it, such as shrinking it."""
-    pixels = read_input(descriptor, sample, mirror)
-    return pixels if isinstance(pixels, UnreadableImageError) else descriptor.stage(pixels)
+    pixels = read_input(group.first, sample, mirror)
+    return pixels if isinstance(pixels, UnreadableImageError) else group.stage(pixels)
 
 
 def map_readable(
@@ -76,7 +77,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def map_in_gpu_batches(
     work: Callable[[list[Staged]], Iterable[R]],
-    descriptor: Descriptor,
+    group: DescriptorGroup,
     images: Iterable[ImageLike],
     bytes_of: BytesOf,
     mirror: bool = False,
@@ -87,8 +88,8 @@ def map_in_gpu_batches(
     def in_blocks(staged: list[Staged]) -> Iterator[R]:
         return chain.from_iterable(size.map(lambda cut: work(staged[cut]), len(staged)))
 
-    budget = free_memory(descriptor.device) * _MEMORY_SHARE
-    staged = parallel_map(lambda image: read_and_stage(descriptor, image, mirror), images)
+    budget = free_memory(group.first.device) * _MEMORY_SHARE
+    staged = parallel_map(lambda image: read_and_stage(group, image, mirror), images)
     for batch in prefetch(batches_within(staged, bytes_of, budget), 1):
         yield from map_readable(in_blocks, batch)
 
@@ -114,35 +115,45 @@ def batches_within(
 
 
 def describe_images(
-    descriptor: Descriptor, images: Iterable[ImageLike]
-) -> Iterator[tuple[Tensor, Tensor] | UnreadableImageError]:
-    """Yield each sample's descriptors (T, D) and their positions (T, 2), or why it has none."""
-    if descriptor.reading.tile:
-        return map_on_device(descriptor.device, partial(_describe_some_tiles, descriptor), images)
-    if uses_cpu_kernels(descriptor.device):
-        tasks = batched(images, descriptor.cpu_batch_size)
-        return chain.from_iterable(parallel_map(lambda t: describe_task(descriptor, t), tasks))
+    group: DescriptorGroup, images: Iterable[ImageLike]
+) -> Iterator[Described | UnreadableImageError]:
+    """Yield each sample's descriptors and positions, or why it has none."""
+    first = group.first
+    if first.reading.tile:
+        return map_on_device(first.device, partial(_describe_some_tiles, first), images)
+    if uses_cpu_kernels(first.device):
+        tasks = batched(images, first.cpu_batch_size)
+        return chain.from_iterable(parallel_map(partial(describe_task, group), tasks))
 
-    def describe(staged: list[Staged]) -> list[tuple[Tensor, Tensor]]:
-        return descriptor.describe_batch(staged).samples()
+    def bytes_of(shape: Sequence[int]) -> int:
+        return sum(each.batch_bytes(shape) for each in group.members)
 
-    return map_in_gpu_batches(describe, descriptor, images, descriptor.batch_bytes)
+    return map_in_gpu_batches(partial(_describe_staged, group), group, images, bytes_of)
 
 
 def describe_task(
-    descriptor: Descriptor, images: list[ImageLike], mirror: bool = False
-) -> list[tuple[Tensor, Tensor] | UnreadableImageError]:
+    group: DescriptorGroup, images: list[ImageLike], mirror: bool = False
+) -> list[Described | UnreadableImageError]:
     """Describe one thread's images on a CPU."""
-    if descriptor.cpu_batch_size == 1:
-        pixels = [read_input(descriptor, image, mirror) for image in images]
-        return map_readable(lambda each: map(descriptor, each), pixels)
-    staged = [read_and_stage(descriptor, image, mirror) for image in images]
-    return map_readable(lambda each: descriptor.describe_batch(each).samples(), staged)
+
+    def describe(pixels: np.ndarray) -> Described:
+        return [(x[0], positions[0]) for x, positions, _ in group.describe_samples([pixels])]
+
+    if group.first.cpu_batch_size == 1:
+        pixels = [read_input(group.first, image, mirror) for image in images]
+        return map_readable(partial(map, describe), pixels)
+    staged = [read_and_stage(group, image, mirror) for image in images]
+    return map_readable(partial(_describe_staged, group), staged)
+
+
+def _describe_staged(group: DescriptorGroup, staged: list[Staged]) -> list[Described]:
+    by_member = [batch.samples() for batch in group.describe_batch(staged)]
+    return [*map(list, zip(*by_member, strict=True))]
 
 
 def _describe_some_tiles(
     descriptor: Descriptor, image: ImageLike
-) -> tuple[Tensor, Tensor] | UnreadableImageError:
+) -> Described | UnreadableImageError:
     """Describe a few random tiles, which are enough for a vocabulary. The pixels seed the draw."""
     if isinstance(pixels := read_input(descriptor, image), UnreadableImageError):
         return pixels
@@ -150,4 +161,4 @@ def _describe_some_tiles(
     drawn = np.random.default_rng(zlib.crc32(pixels[::64, ::64].tobytes())).permutation(boxes)
     tiles = (pixels[top:bottom, left:right] for top, left, bottom, right in drawn[:_DRAWN_TILES])
     descriptors, positions = zip(*map(descriptor, tiles), strict=True)
-    return torch.cat(descriptors), torch.cat(positions)
+    return [(torch.cat(descriptors), torch.cat(positions))]

@@ -4,7 +4,8 @@ The encoder has the mathematics: descriptors, PCA and the coder. An unreadable s
 error in place of a result, and the caller decides whether to skip it or raise it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from fvsvm.data.images.loading import ImageLike, UnreadableImageError
 from fvsvm.data.images.pixels import BLANK
 from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.descriptors.base import Batch, Staged
+from fvsvm.features.descriptors.group import Described, DescriptorGroup, group_descriptors
 from fvsvm.features.encoder import Encoder, joined
 from fvsvm.model.batching import (
     Finish,
@@ -38,44 +40,39 @@ T = TypeVar("T")
 
 
 def encode_images(
-    encoder: Encoder,
-    images: Iterable[ImageLike],
-    finish: Finish | None = None,
+    encoders: Sequence[Encoder],
+    images: Sequence[ImageLike],
+    finishes: Sequence[Finish] = (),
     *,
     mirror: bool = False,
     for_shards: bool = False,
 ) -> Iterator[Row]:
-    """Yield each image's vector (D,), or the reason why it has none.
+    """Yield each image's vectors under all the encoders, side by side, or why it has none.
 
-    ``finish`` maps vectors (B, D) to the rows that are yielded, such as their codes. ``mirror``
-    flips the images. ``for_shards`` keeps a network's batches the same whatever the threads, and
-    however few images are left.
+    ``finishes`` map each encoder's vectors (B, D) to what is yielded, such as their codes.
+    ``mirror`` flips the images. ``for_shards`` keeps a network's batches the same whatever the
+    threads, and however few images are left.
     """
-    if encoder.poolings:
-        return encode_by_tiles(encoder, images, finish, mirror)
-    if uses_cpu_kernels(encoder.device):
-        return _encode_on_cpu(encoder, images, finish, mirror, for_shards)
-
-    def encode(staged: list[Staged]) -> np.ndarray:
-        vectors = encoder.code(encoder.descriptor.describe_batch(staged))
-        return (finish(vectors) if finish else vectors).numpy(force=True)
-
-    return map_in_gpu_batches(encode, encoder.descriptor, images, encoder.batch_bytes, mirror)
-
-
-def encode_channels(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> Iterator[Row]:
-    """Yield each image's vectors under all the encoders as one row, or why it has none."""
-    streams = [encode_images(encoder, images) for encoder in joined(encoders)]
+    merged, steps, streams = joined(encoders), zip(encoders, finishes, strict=False), []
+    for group in group_descriptors([each.descriptor for each in merged]):
+        own, merged = merged[: len(group.members)], merged[len(group.members) :]
+        finish = _side_by_side([*islice(steps, len(own[0].poolings) or len(own))])
+        if own[0].poolings:
+            streams.append(encode_by_tiles(own[0], images, finish, mirror))
+        elif uses_cpu_kernels(own[0].device):
+            streams.append(_encode_on_cpu(group, own, images, finish, mirror, for_shards))
+        else:
+            streams.append(_encode_on_gpu(group, own, images, finish, mirror))
     for parts in zip(*streams, strict=True):
         errors = [part for part in parts if isinstance(part, UnreadableImageError)]
-        yield errors[0] if errors else np.concatenate(parts)
+        yield errors[0] if errors else np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 @computing()
 def encode_to_matrix(encoders: Sequence[Encoder], images: Sequence[ImageLike]) -> np.ndarray:
     """Return the vectors (N, D). A blank image gets zeros, and an unreadable one raises."""
     vectors = np.empty((len(images), sum(each.dimension for each in encoders)), np.float32)
-    rows = raise_unreadable(encode_channels(encoders, images), blank=np.zeros(1))
+    rows = raise_unreadable(encode_images(encoders, images), blank=np.zeros(1))
     for row, vector in enumerate(rows):
         vectors[row] = vector
     return vectors
@@ -94,24 +91,60 @@ def raise_unreadable(
             raise row
 
 
-def _encode_on_cpu(
-    encoder: Encoder,
+def _side_by_side(steps: Sequence[tuple[Encoder, Finish]]) -> Finish | None:
+    """Return the function that gives each encoder's columns to its own finish, if there are any."""
+
+    def finish(vectors: Tensor) -> Tensor:
+        parts = vectors.split([encoder.dimension for encoder, _ in steps], dim=1)
+        return torch.cat([f(x.contiguous()) for (_, f), x in zip(steps, parts, strict=True)], dim=1)
+
+    return finish if steps else None
+
+
+def _code(encoders: Sequence[Encoder], batches: Sequence[Batch]) -> Tensor:
+    """Return the vectors (N, ΣD) of each encoder's batch of descriptors."""
+    parts = [each.code(batch) for each, batch in zip(encoders, batches, strict=True)]
+    return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+
+
+def _encode_on_gpu(
+    group: DescriptorGroup,
+    encoders: Sequence[Encoder],
     images: Iterable[ImageLike],
+    finish: Finish | None,
+    mirror: bool,
+) -> Iterator[Row]:
+    """Encode batches that are as large as the device's memory allows."""
+
+    def encode(staged: list[Staged]) -> np.ndarray:
+        vectors = _code(encoders, group.describe_batch(staged))
+        return (finish(vectors) if finish else vectors).numpy(force=True)
+
+    def bytes_of(shape: Sequence[int]) -> int:
+        return sum(each.batch_bytes(shape) for each in encoders)
+
+    return map_in_gpu_batches(encode, group, images, bytes_of, mirror)
+
+
+def _encode_on_cpu(
+    group: DescriptorGroup,
+    encoders: Sequence[Encoder],
+    images: Sequence[ImageLike],
     finish: Finish | None,
     mirror: bool,
     for_shards: bool,
 ) -> Iterator[Row]:
     """Split the images into tasks, each of which one thread reads and encodes."""
     threads = torch.get_num_threads()
-    if (length := encoder.descriptor.cpu_batch_size) > 1:
-        if isinstance(images, Sized) and not for_shards:
+    if (length := group.first.cpu_batch_size) > 1:
+        if not for_shards:
             length = min(length, len(images) // threads or 1)
         encode, tasks = _encode_by_network, batched(images, length)
     else:
         encode, tasks = _encode_in_small_batches, _growing_tasks(images, threads)
 
     def run(task: list[ImageLike]) -> list[Row]:
-        rows = encode(encoder, task, mirror)
+        rows = encode(group, encoders, task, mirror)
         if finish is None:
             return rows
         return map_readable(lambda each: finish(torch.from_numpy(np.stack(each))).numpy(), rows)
@@ -119,27 +152,31 @@ def _encode_on_cpu(
     return chain.from_iterable(parallel_map(run, tasks))
 
 
-def _encode_in_small_batches(encoder: Encoder, images: list[ImageLike], mirror: bool) -> list[Row]:
+def _encode_in_small_batches(
+    group: DescriptorGroup, encoders: Sequence[Encoder], images: list[ImageLike], mirror: bool
+) -> list[Row]:
     """Encode one thread's images: small ones together, and large ones one by one."""
     # A vector must not depend on its batch, and the other coders' products round by their shape.
-    budget = _CPU_BYTES if isinstance(encoder.coder, FisherCoder) else 0
+    budget = _CPU_BYTES if all(isinstance(each.coder, FisherCoder) for each in encoders) else 0
 
     def encode(samples: list[Staged]) -> np.ndarray:
-        return encoder([pixels for (pixels,) in samples]).numpy()
+        return _code(encoders, group.describe_samples([pixels for (pixels,) in samples])).numpy()
 
-    read = (read_input(encoder.descriptor, image, mirror) for image in images)
+    read = (read_input(group.first, image, mirror) for image in images)
     unshrunk = (each if isinstance(each, UnreadableImageError) else [each] for each in read)
-    cut = batches_within(unshrunk, encoder.batch_bytes, budget)
+    cut = batches_within(unshrunk, lambda s: max(e.batch_bytes(s) for e in encoders), budget)
     return [row for batch in cut for row in map_readable(encode, batch)]
 
 
-def _encode_by_network(encoder: Encoder, images: list[ImageLike], mirror: bool) -> list[Row]:
+def _encode_by_network(
+    group: DescriptorGroup, encoders: Sequence[Encoder], images: list[ImageLike], mirror: bool
+) -> list[Row]:
     """Describe one thread's images in one batch, as a network prefers, and code each alone."""
 
-    def code(described: list[tuple[Tensor, Tensor]]) -> list[np.ndarray]:
-        return [encoder.code(Batch.of([x], [positions]))[0].numpy() for x, positions in described]
+    def code(described: Described) -> np.ndarray:
+        return _code(encoders, [Batch.of([x], [places]) for x, places in described])[0].numpy()
 
-    return map_readable(code, describe_task(encoder.descriptor, images, mirror))
+    return map_readable(partial(map, code), describe_task(group, images, mirror))
 
 
 def _growing_tasks(images: Iterable[ImageLike], threads: int) -> Iterator[list[ImageLike]]:

@@ -162,7 +162,7 @@ def _tile_evidence(
         if encoder.poolings:
             streams.append(encode_tiled(encoder, images, weight=own))
         else:
-            streams.append(encode_images(encoder, images))
+            streams.append(encode_images([encoder], images))
     for found in zip(*streams, strict=True):
         if errors := [each for each in found if isinstance(each, UnreadableImageError)]:
             yield errors[0]

@@ -21,7 +21,7 @@ from fvsvm.data.manifest import Sample, VectorArrays
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.kernels import quick_start
 from fvsvm.model.batching import Row, batched, input_kind, map_readable
-from fvsvm.model.encoding import encode_channels, raise_unreadable
+from fvsvm.model.encoding import encode_images, raise_unreadable
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.machine import unmap
 from fvsvm.svm.calibration import Calibration
@@ -138,7 +138,7 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
         matrix = torch.from_numpy(np.array(vectors, np.float32))
         return score_vectors(channels, [matrix]).numpy(force=True)
 
-    for rows in batched(encode_channels(encoders_of(channels), samples), _BATCH):
+    for rows in batched(encode_images(encoders_of(channels), samples), _BATCH):
         yield from map_readable(score, rows)
 
 

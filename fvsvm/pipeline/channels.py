@@ -6,13 +6,12 @@ will be, while training and the refit read codes.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fvsvm.data.manifest import Manifest
-from fvsvm.features.encoder import Encoder, fingerprint_of, joined
+from fvsvm.features.encoder import Encoder, fingerprint_of
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, dataset_of, trainable_classes, vectors_of
 from fvsvm.pipeline.plan import RunPlan
@@ -66,18 +65,15 @@ def encode_splits(
         codec = codecs[0] if codecs else None
         channels = [ChannelData(None, _ready_made(manifest, settings, codec, workspace))]
     else:
-        channels, encoders = [], plan.features.encoders(workspace, settings.seed)
-        images = len(manifest.used_rows()) / len(manifest.rows("train")) + settings.mirrors
-        for number, (encoder, codec) in enumerate(zip_longest(encoders, codecs)):
-            later = images * len(joined(encoders[number:])) - 1  # for each training sample
-            descriptor = encoder.descriptor
+        encoders = plan.features.encoders(workspace, settings.seed)
+        for descriptor in (each.descriptor for each in encoders):
             descriptor.set_normalization(
                 replace(descriptor.reading, skips_blanks=manifest.skips_blanks)
             )
-            extractor = Extractor(encoder, manifest, workspace, borrows=bool(codecs))
-            channels.append(ChannelData(encoder, _stored(extractor, settings, codec, later)))
-    require_aligned(manifest, [each.splits.train for each in channels])
-    require_aligned(manifest, [each.splits.val for each in channels if each.splits.val is not None])
+        extractor = Extractor(encoders, manifest, workspace, borrows=bool(codecs))
+        channels = [
+            *map(ChannelData, encoders, _stored(extractor, settings, [*filter(None, codecs)]))
+        ]
     if not len(readable := channels[0].splits.train.ids):
         raise FvsvmError(NO_READABLE_SAMPLES)
     numbering = ClassIndex(
@@ -87,32 +83,36 @@ def encode_splits(
     return [ChannelData(encoder, _numbered(splits, numbering)) for encoder, splits in channels]
 
 
-def _stored(extractor: Extractor, settings: Settings, codec: Codec | None, later: float) -> Splits:
+def _stored(extractor: Extractor, settings: Settings, codecs: Sequence[Codec]) -> list[Splits]:
     """Encode the training and validation samples, and their mirror images if those train."""
     manifest, stopwatch = extractor.manifest, extractor.workspace.stopwatch
     train, val = dataset_of(manifest, "train"), dataset_of(manifest, "val")
-    if codec or settings.compression.name == "none":
+    later = len(manifest.used_rows()) / len(train) + settings.mirrors - 1  # for each that trains
+    if codecs or settings.compression.name == "none":
         with stopwatch.stage("vectors"):
-            plain = extractor.extract("Vectors (train)", train, codec, later=later)
+            plain = extractor.extract("Vectors (train)", train, codecs, later=later)
     else:
-        plain, codec = extractor.compress(settings.compression, train, settings.seed, later)
-    val_codec = None if fits_uncompressed(len(val), extractor.encoder.dimension) else codec
+        plain, codecs = extractor.compress(settings.compression, train, settings.seed, later)
+    is_exact = fits_uncompressed(len(val), sum(each.dimension for each in extractor.encoders))
+
+    def mirrored(data: Dataset, readable: list[Dataset]) -> list[list[Dataset]]:
+        if not settings.mirrors:
+            return []
+        found = extractor.extract("Vectors (mirrored)", data, codecs, mirror=True)
+        require_aligned(manifest, [*readable, *found])
+        return [found]
+
     with stopwatch.stage("vectors"):
-        held_out = extractor.extract("Vectors (val)", val, val_codec)
-        mirrored = []
-        if settings.mirrors:
-            mirrored.append(extractor.extract("Vectors (mirrored)", train, codec, mirror=True))
-        require_aligned(manifest, [plain, *mirrored])
+        held_out = coded = extractor.extract("Vectors (val)", val, () if is_exact else codecs)
+        flipped = mirrored(train, plain)
+        trained = map(Dataset.concat, plain, *flipped)
         if not settings.sgd.refit:
-            return Splits(plain.concat(*mirrored), held_out)
-        val_codes, val_mirrored = held_out, []
-        if val_codec is not codec:
-            val_codes = extractor.extract("Codes (val)", val, codec, exact=held_out)
-        if settings.mirrors:
-            val_mirrored.append(extractor.extract("Vectors (mirrored)", val, codec, mirror=True))
-        require_aligned(manifest, [held_out, val_codes, *val_mirrored])
-    refit = plain.concat(val_codes, *mirrored, *val_mirrored)
-    return Splits(plain.concat(*mirrored), held_out, refit)
+            return [*map(Splits, trained, held_out)]
+        if is_exact and codecs:
+            coded = extractor.extract("Codes (val)", val, codecs, exact=held_out)
+            require_aligned(manifest, [*held_out, *coded])
+        refit = map(Dataset.concat, plain, coded, *flipped, *mirrored(val, held_out))
+    return [*map(Splits, trained, held_out, refit)]
 
 
 def _ready_made(
@@ -156,19 +156,10 @@ def storage_of(
     size = sum(codes[0].nbytes for codes, _ in parts)
     distortion: float | None = 0.0
     if compression != "none":
-        held_out = dataset_of(manifest, "val") or dataset_of(manifest, "test")
         errors, lengths = 0.0, 0.0
-        for (encoder, splits), (_, codec) in zip(channels, parts, strict=True):
-            exact = held_out
-            if splits.val and splits.val.vectors.parts[0][1] is not codec:
-                exact = splits.val
-            elif encoder:  # the cache has their vectors, unless they are too many
-                are_kept = fits_uncompressed(
-                    len(held_out), max(codec.dimension for _, codec in parts)
-                )
-                wanted = held_out if are_kept else held_out.sample(_DISTORTION_SAMPLES)
-                exact = Extractor(encoder, manifest, workspace).extract("Distortion", wanted)
-            error, length = _coding_error(codec, exact.sample(_DISTORTION_SAMPLES))
+        exact = _exact_held_out(channels, manifest, workspace)
+        for data, (_, codec) in zip(exact, parts, strict=True):
+            error, length = _coding_error(codec, data.sample(_DISTORTION_SAMPLES))
             errors, lengths = errors + error, lengths + length
         distortion = errors / lengths if lengths else None
     return {
@@ -177,6 +168,22 @@ def storage_of(
         "ratio": 4 * sum(codec.dimension for _, codec in parts) / size,
         "distortion": distortion,
     }
+
+
+def _exact_held_out(
+    channels: Sequence[ChannelData], manifest: Manifest, workspace: Workspace
+) -> list[Dataset]:
+    """Return each channel's exact vectors of some validation samples, or else of test samples."""
+    train, val, *_ = channels[0].splits
+    if val and val.vectors.parts[0][1] is not train.vectors.parts[0][1]:
+        return [each.splits.val or val for each in channels]
+    held_out = dataset_of(manifest, "val") or dataset_of(manifest, "test")
+    if not (encoders := [each.encoder for each in channels if each.encoder]):
+        return [held_out]
+    # The cache has their vectors, unless they are too many.
+    are_kept = fits_uncompressed(len(held_out), sum(each.dimension for each in encoders))
+    wanted = held_out if are_kept else held_out.sample(_DISTORTION_SAMPLES)
+    return Extractor(encoders, manifest, workspace).extract("Distortion", wanted)
 
 
 def _coding_error(codec: Codec, data: Dataset) -> tuple[float, float]:

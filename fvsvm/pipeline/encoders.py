@@ -1,6 +1,6 @@
 """A run's encoders: taken from a saved model, or learned from its training samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,21 +10,33 @@ from torch import Tensor
 
 from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.images.normalization import ImageNormalization
-from fvsvm.data.images.statistics import beyond_rgb, fit_normalization, image_statistics
+from fvsvm.data.images.statistics import beyond_rgb, fit_normalization, has_color, image_statistics
 from fvsvm.data.inputs import BagInput, Input
 from fvsvm.data.manifest import Sample, images_of
 from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.config import IMAGE_KEYS, ChannelSettings, FeatureSettings
 from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
+from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.group import Described, DescriptorGroup, group_descriptors
+from fvsvm.features.descriptors.patches import DensePatches
 from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
-from fvsvm.features.vocabulary import Vocabulary, fit_vocabulary, sample_bytes
+from fvsvm.features.vocabulary import (
+    Drawn,
+    Vocabulary,
+    draw_descriptors,
+    fit_vocabulary,
+    sample_bytes,
+    sample_size,
+)
 from fvsvm.model.batching import describe_images, input_kind
 from fvsvm.model.io import load_encoders
 from fvsvm.pipeline.datasets import require_input
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
+
+_Channel = tuple[Descriptor, ChannelSettings]
 
 
 class EncoderPlan:
@@ -42,7 +54,7 @@ class EncoderPlan:
     ) -> None:
         """Plan for the training ``samples``, which are of the ``given`` kind."""
         self._samples, self._saved = samples, list[Encoder]()
-        self._channels: list[tuple[Descriptor, ChannelSettings]] = []
+        self._channels: list[_Channel] = []
         if settings.from_model:
             self._saved = load_encoders(settings.from_model, device)
             self.dimensions = [encoder.dimension for encoder in self._saved]
@@ -78,23 +90,28 @@ class EncoderPlan:
     def vocabulary_bytes(self) -> int:
         """Return the memory that learning a vocabulary takes."""
         learned = [(each, own) for each, own in self._channels if own.coder != MeanCoder.name]
-        return max((sample_bytes(own, each.dimension) for each, own in learned), default=0)
+        return sum(sample_bytes(own, each.dimension) for each, own in learned)
 
     def encoders(self, workspace: Workspace, seed: int) -> list[Encoder]:
         """Return the saved encoders, or learn each channel's vocabulary."""
-        learned = []
+        settings = dict(self._channels)
+        learned = [each for each, own in self._channels if own.coder != MeanCoder.name]
+        vocabularies: dict[Descriptor, Vocabulary] = {}
         with workspace.stopwatch.stage("vocabulary"):
-            for descriptor, settings in self._channels:
-                encoder = _learn(descriptor, settings, workspace, self._samples, seed)
-                learned += [encoder.with_poolings(each) for each in settings.poolings()] or [
-                    encoder
-                ]
-        return self._saved or learned
+            for group in group_descriptors(learned):
+                vocabularies |= _learn(group, settings, workspace, self._samples, seed)
+        encoders = []
+        for descriptor, own in self._channels:
+            if descriptor in vocabularies:
+                encoder = vocabularies[descriptor].encoder(descriptor, own)
+            else:
+                coder = MeanCoder(descriptor.dimension, **MeanCoder.options(own))
+                encoder = Encoder(descriptor, None, coder).to(descriptor.device)
+            encoders += [encoder.with_poolings(each) for each in own.poolings()] or [encoder]
+        return self._saved or encoders
 
 
-def _channels(
-    settings: FeatureSettings, given: Input, samples: Sequence[Sample]
-) -> list[tuple[Descriptor, ChannelSettings]]:
+def _channels(settings: FeatureSettings, given: Input, samples: Sequence[Sample]) -> list[_Channel]:
     """Return each channel's descriptor, set up to read these samples, with its settings."""
     if isinstance(given, BagInput):  # whatever a preset would draw from an image
         if settings.channels:
@@ -113,13 +130,22 @@ def _channels(
             log.info(f"Images are read with {found}")
         return found
 
-    channels = []
+    channels, colorless = list[_Channel](), list[_Channel]()
     for name in settings.descriptors:
-        descriptor = DESCRIPTORS[name].of(own := settings.channel(name))
-        learned = reading(tuple(own.bands or ()), own.nodata, own.slice, descriptor.takes_any_bands)
-        descriptor.set_normalization(replace(learned, tile=own.tile, strict=True))
-        channels.append((descriptor, own))
-    return channels
+        kind, own = DESCRIPTORS[name], settings.channel(name)
+        learned = reading(tuple(own.bands or ()), own.nodata, own.slice, kind.takes_any_bands)
+        learned = replace(learned, tile=own.tile, strict=True)
+        if settings.adapt and issubclass(kind, DensePatches) and not own.tile:
+            own = own.for_size(image_statistics(samples, learned).pixels)
+        descriptor = kind.of(own)
+        descriptor.set_normalization(learned)
+        is_grey = (
+            settings.adapt and issubclass(kind, DenseColor) and not has_color(samples, learned)
+        )
+        (colorless if is_grey else channels).append((descriptor, own))
+    if channels and colorless:
+        log.info("The images are grey, so they get no colour channel")
+    return channels or colorless
 
 
 def _dimensions(descriptor: Descriptor, settings: ChannelSettings) -> list[int]:
@@ -129,19 +155,16 @@ def _dimensions(descriptor: Descriptor, settings: ChannelSettings) -> list[int]:
 
 
 def _learn(
-    descriptor: Descriptor,
-    settings: ChannelSettings,
+    group: DescriptorGroup,
+    settings: Mapping[Descriptor, ChannelSettings],
     workspace: Workspace,
     samples: Sequence[Sample],
     seed: int,
-) -> Encoder:
-    """Learn a channel's PCA and GMM, or take them from the cache, and return its encoder."""
-    if settings.coder == MeanCoder.name:
-        coder = MeanCoder(descriptor.dimension, **MeanCoder.options(settings))
-        return Encoder(descriptor, None, coder).to(descriptor.device)
+) -> dict[Descriptor, Vocabulary]:
+    """Learn the vocabulary of each of a group's descriptors, or take it from the cache."""
 
-    def describe(numbers: Sequence[int]) -> Iterator[tuple[Tensor, Tensor] | None]:
-        described = describe_images(descriptor, images_of([samples[number] for number in numbers]))
+    def describe(numbers: Sequence[int]) -> Iterator[Described | None]:
+        described = describe_images(group, images_of([samples[number] for number in numbers]))
         for number, found in zip(numbers, described, strict=True):
             if isinstance(found, UnreadableImageError):
                 workspace.tolerance.note(samples[number].path, found.reason)
@@ -149,11 +172,21 @@ def _learn(
             else:
                 yield found
 
-    def learn(work: Path | None) -> dict[str, Tensor]:
-        workspace.deadline.require(0)  # a vocabulary is never cut short
-        return fit_vocabulary(describe, len(samples), descriptor, settings, seed, work).tensors()
+    @cache
+    def drawn() -> dict[Descriptor, Drawn]:
+        sizes = [sample_size(settings[each], each.dimension) for each in group.members]
+        found = draw_descriptors(describe, len(samples), sizes, seed)
+        return dict(zip(group.members, found, strict=True))
 
-    names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(settings)
-    inputs = [names, seed, descriptor.device.type, *descriptor.reading.spec().items()]
-    tensors = workspace.fetch_on_rank_zero("vocabularies", inputs, learn)
-    return Vocabulary.restore(tensors).encoder(descriptor, settings)
+    def vocabulary(descriptor: Descriptor) -> Vocabulary:
+        own, draw = settings[descriptor], lambda: drawn().pop(descriptor)
+
+        def learn(work: Path | None) -> dict[str, Tensor]:
+            workspace.deadline.require(0)  # a vocabulary is never cut short
+            return fit_vocabulary(draw, descriptor, own, seed, work).tensors()
+
+        names = workspace.fingerprint(samples), fingerprint_of(descriptor), Vocabulary.inputs(own)
+        inputs = [names, seed, descriptor.device.type, *descriptor.reading.spec().items()]
+        return Vocabulary.restore(workspace.fetch_on_rank_zero("vocabularies", inputs, learn))
+
+    return {each: vocabulary(each) for each in group.members}

@@ -14,7 +14,7 @@ from fvsvm.model.io import ENCODERS, save_encoders
 from fvsvm.pipeline.datasets import dataset_of, require_readable_classes
 from fvsvm.pipeline.plan import plan_extraction
 from fvsvm.pipeline.result import find_skipped, list_skipped
-from fvsvm.pipeline.vectors import Extractor, require_aligned
+from fvsvm.pipeline.vectors import Extractor
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import SharedError
 from fvsvm.runtime.formats import FORMAT_VERSION
@@ -37,12 +37,10 @@ def extract_all(
     """Learn the encoders, and return them with each one's dataset by split."""
     plan = plan_extraction(manifest, features, workspace)
     encoders, stored = plan.encoders(workspace, seed), {}
-    extractors = [Extractor(encoder, manifest, workspace) for encoder in encoders]
+    extractor = Extractor(encoders, manifest, workspace)
     with workspace.stopwatch.stage("vectors"):
         for split in SPLITS:
-            data = dataset_of(manifest, split)
-            stored[split] = [each.extract(f"Vectors ({split})", data) for each in extractors]
-            require_aligned(manifest, stored[split])
+            stored[split] = extractor.extract(f"Vectors ({split})", dataset_of(manifest, split))
     if not any(channels[0] for channels in stored.values()):
         raise SharedError("None of the samples can be read: check their files.")
     require_readable_classes(manifest, stored["train"][0].ids, workspace.tolerance.reasons)

@@ -124,13 +124,13 @@ def training_needs(
     per_value = plan.compression.bytes_per_value()
     trained = (train + val * sgd.refit) * (1 + settings.mirrors)
     cache = codebooks = 4.0 * CENTROIDS * total * (kind == "pq")
-    for dimension in plan.dimensions if plan.features else ():
-        val_is_exact = fits_uncompressed(val, dimension) and kind != "none"
+    if plan.features:
+        val_is_exact = fits_uncompressed(val, total) and kind != "none"
         coded = trained + val * (not val_is_exact and not sgd.refit)
-        exact = val * val_is_exact + test * fits_uncompressed(test, dimension)
+        exact = val * val_is_exact + test * fits_uncompressed(test, total)
         sample = min(train, TRAINING_VECTORS) * (kind != "none")  # gone once it has its codes
-        cache += dimension * max(per_value * coded + 4 * exact, (4 + per_value) * sample)
-    if not plan.features and kind != "none":
+        cache += total * max(per_value * coded + 4 * exact, (4 + per_value) * sample)
+    elif kind != "none":
         cache += per_value * total * samples
 
     classes, itemsize, on_gpu = (

@@ -13,10 +13,10 @@ from fvsvm.data.manifest import Manifest, Sample, images_of
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.batching import batched
-from fvsvm.model.encoding import encode_channels
+from fvsvm.model.encoding import encode_images
 from fvsvm.model.inference import Channel, encoders_of, score_by_channel, score_vectors
 from fvsvm.model.model import Model
-from fvsvm.pipeline.vectors import Extractor, require_aligned
+from fvsvm.pipeline.vectors import Extractor
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import uses_cpu_kernels
@@ -122,9 +122,9 @@ def seconds_to_score(stored: Sequence[Dataset], device: torch.device) -> float:
 def seconds_to_encode(encoders: Sequence[Encoder], samples: Sequence[Sample]) -> float:
     """Measure the time to encode one sample, on a few of these and without the cache."""
     images = images_of([samples[row] for row in sample_rows(len(samples), _TIMED_SAMPLES)])
-    list(encode_channels(encoders, images[:1]))  # loads the kernels
+    list(encode_images(encoders, images[:1]))  # loads the kernels
     start = time.perf_counter()
-    list(encode_channels(encoders, images))
+    list(encode_images(encoders, images))
     return (time.perf_counter() - start) / len(images)
 
 
@@ -152,13 +152,9 @@ def kept_vectors(
     """Return each channel's exact vectors, made if need be, or none if they are too many."""
     if manifest.matrices:
         return [data]
-    if not (workspace.cache and all(fits_uncompressed(len(data), e.dimension) for e in encoders)):
+    if not (workspace.cache and fits_uncompressed(len(data), sum(e.dimension for e in encoders))):
         return []
-    stored = [
-        Extractor(e, manifest, workspace).extract(f"Vectors ({title})", data) for e in encoders
-    ]
-    require_aligned(manifest, stored)
-    return stored
+    return Extractor(encoders, manifest, workspace).extract(f"Vectors ({title})", data)
 
 
 def _streamed(

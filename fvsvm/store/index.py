@@ -4,7 +4,7 @@ A sample is known by a key of 128 bits. Keys are arrays (N, 2) of int64, and che
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,7 +23,6 @@ _TASK_VALUES = 1 << 20  # of vectors, for one thread
 # Entries whose rows are read in place. More would hold too many files open, so the others' rows
 # are copied, which also brings them together.
 _MOST_SOURCES = 4
-Rows = Iterator[np.ndarray | str]  # each item's row, or why it has none
 
 
 class RowIndex:
@@ -67,31 +66,31 @@ class RowIndex:
                     is_missing[found[-1].places] = False
         return found
 
-    def copying(self, numbers: np.ndarray, make: Callable[[np.ndarray], Rows]) -> Rows:
-        """Yield the rows of these items, copied from any entry that has them.
+    def copies(
+        self, numbers: np.ndarray, opened: ExitStack
+    ) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+        """Return a mask of the items whose rows any entry has, and an iterator over those rows.
 
-        ``make`` gets the numbers of the other items, and yields theirs.
+        The files stay ``opened``, and so outlast the clearing of the cache.
         """
         size = self._layout.width * np.dtype(self._layout.dtype).itemsize
-        with ExitStack() as opened:  # an open file outlasts the clearing of the cache
-            files: list[BinaryIO] = []
-            owners, rows = np.full((2, len(numbers)), -1)
-            for index in self._indexes():
-                (wanted,) = (owners < 0).nonzero()
-                theirs = find(self._keys[numbers[wanted]], read_table(index, 2))
-                for stored in rows_in(index.parent, theirs):
-                    with suppress(OSError):
-                        files.append(opened.enter_context(stored.path.open("rb")))
-                        found = wanted[stored.places]
-                        owners[found], rows[found] = len(files) - 1, stored.rows
-            new = make(numbers[owners < 0]) if (owners < 0).any() else iter(())
-            for owner, row in zip(owners.tolist(), rows.tolist(), strict=True):
-                if owner < 0:
-                    yield next(new)
-                else:
-                    files[owner].seek(row * size)
-                    yield np.frombuffer(files[owner].read(size), self._layout.dtype)
-            next(new, None)  # lets a progress bar end
+        files: list[BinaryIO] = []
+        owners, rows = np.full((2, len(numbers)), -1)
+        for index in self._indexes():
+            (wanted,) = (owners < 0).nonzero()
+            theirs = find(self._keys[numbers[wanted]], read_table(index, 2))
+            for stored in rows_in(index.parent, theirs):
+                with suppress(OSError):
+                    files.append(opened.enter_context(stored.path.open("rb")))
+                    found = wanted[stored.places]
+                    owners[found], rows[found] = len(files) - 1, stored.rows
+
+        def read(owner: int, row: int) -> np.ndarray:
+            files[owner].seek(row * size)
+            return np.frombuffer(files[owner].read(size), self._layout.dtype)
+
+        is_known = owners >= 0
+        return is_known, map(read, owners[is_known].tolist(), rows[is_known].tolist())
 
     def _indexes(self) -> list[Path]:
         return sorted(self._folder.glob(f"*/{self._name}"))

@@ -4,10 +4,13 @@ A shard holds a span of numbered items, and is named by it. It has the raw rows,
 reasons why some items have none, then that text's length, and its checksum.
 """
 
+import heapq
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +27,7 @@ SHARD_BYTES = 256 << 20
 # A killed run loses a shard, so it should be short. But each open one takes a file descriptor.
 SHARD_ROWS, _MOST_SHARDS = 1024, 128
 _LENGTH_BYTES = 8
+Rows = Iterable[np.ndarray | str]  # each item's row, or why it has none
 
 
 class Layout(NamedTuple):
@@ -51,36 +55,39 @@ class Stored(NamedTuple):
     size: int  # the number of rows in the file
 
 
-def fill_shards(
-    folder: Path,
-    layout: Layout,
-    make: Callable[[np.ndarray], Iterable[np.ndarray | str]],
-    is_still_skipped: Callable[[int], bool] = lambda _: True,
-) -> Shards:
-    """Open a folder's shards, after writing those that are missing, damaged or outdated.
+def fill_shards(folder: Path, layout: Layout, make: Callable[[np.ndarray], Rows]) -> Shards:
+    """Open a folder's shards, after writing those that are missing or damaged.
 
     Each rank gives ``make`` its share of the missing numbers, for a row or a reason each.
     """
-    spans = distributed.run_on_rank_zero(lambda: _valid_spans(folder, is_still_skipped))
-    missing = np.ones(layout.items, bool)
-    for span in spans:
-        missing[span.start : span.stop] = False
-    own = np.flatnonzero(missing)[distributed.shard(int(missing.sum()))]
+    return fill_together({folder: layout}, lambda missing: [make(missing[0])])[0]
+
+
+def fill_together(
+    layouts: Mapping[Path, Layout],
+    make: Callable[[list[np.ndarray]], Iterable[Rows]],
+    is_still_skipped: Callable[[int], bool] = lambda _: True,
+) -> list[Shards]:
+    """Do ``fill_shards`` for several folders of the same items, in one pass over them.
+
+    ``make`` gets each folder's missing numbers, and returns each one's rows. Every folder takes its
+    row for an item before any goes on to a later item.
+    """
+    kept = distributed.run_on_rank_zero(
+        lambda: [_valid_spans(f, is_still_skipped) for f in layouts]
+    )
+    missing = [*map(_own_missing, kept, layouts.values())]
+    written = [[*_cut(*each)] for each in zip(missing, layouts.values(), strict=True)]
+    with distributed.failing_together(), ExitStack() as opened:
+        streams = [*map(iter, make(missing))] if any(written) else []
+        writers = map(_write, layouts, layouts.values(), written, streams)
+        deque(heapq.merge(*(opened.enter_context(closing(each)) for each in writers)), 0)
+        for items in streams:
+            next(items, None)  # lets a progress bar end
+    by_rank = [kept, *distributed.all_gather(written)]
+    spans = [sorted(chain(*each), key=min) for each in zip(*by_rank, strict=True)]
     with distributed.failing_together():
-        written = list(_cut(own, layout))
-        items = iter(make(own) if len(own) else ())
-        for span in written:
-            _write(_path(folder, span), span, items, layout)
-        next(items, None)  # lets a progress bar end
-    spans += [span for each in distributed.all_gather(written) for span in each]
-    arrays: list[np.ndarray] = []
-    skipped: dict[int, str] = {}
-    with distributed.failing_together():
-        for span in sorted(spans, key=min):
-            skipped |= (reasons := _skip_reasons(path := _path(folder, span)))
-            if rows := len(span) - len(reasons):
-                arrays.append(mapped(path, rows, layout))
-    return Shards(arrays, skipped)
+        return [*map(_open, layouts, layouts.values(), spans)]
 
 
 def mapped(path: Path, rows: int, layout: Layout) -> np.ndarray:
@@ -145,16 +152,38 @@ def _cut(numbers: np.ndarray, layout: Layout) -> Iterator[range]:
             yield range(start, min(start + size, int(run[-1]) + 1))
 
 
-def _write(path: Path, span: range, items: Iterator[np.ndarray | str], layout: Layout) -> None:
-    reasons = {}
-    with writing_with_crc(path) as file:
-        for number in span:
-            if isinstance(item := next(items), str):
-                reasons[number] = item
-            else:
-                file.write(np.asarray(item, layout.dtype).reshape(layout.width).tobytes())
-        text = json.dumps(reasons).encode()
-        file.write(text + len(text).to_bytes(_LENGTH_BYTES))
+def _own_missing(spans: Iterable[range], layout: Layout) -> np.ndarray:
+    """Return this rank's share of the numbers that these spans lack."""
+    missing = np.ones(layout.items, bool)
+    for span in spans:
+        missing[span.start : span.stop] = False
+    return np.flatnonzero(missing)[distributed.shard(int(missing.sum()))]
+
+
+def _write(
+    folder: Path, layout: Layout, spans: Iterable[range], items: Iterator[np.ndarray | str]
+) -> Generator[int, None, None]:
+    """Write a shard for each span. Yield each number before its item is taken."""
+    for span in spans:
+        reasons = {}
+        with writing_with_crc(_path(folder, span)) as file:
+            for number in span:
+                yield number
+                if isinstance(item := next(items), str):
+                    reasons[number] = item
+                else:
+                    file.write(np.asarray(item, layout.dtype).reshape(layout.width).tobytes())
+            text = json.dumps(reasons).encode()
+            file.write(text + len(text).to_bytes(_LENGTH_BYTES))
+
+
+def _open(folder: Path, layout: Layout, spans: Iterable[range]) -> Shards:
+    found = Shards([], {})
+    for span in spans:
+        found.skipped.update(reasons := _skip_reasons(path := _path(folder, span)))
+        if rows := len(span) - len(reasons):
+            found.arrays.append(mapped(path, rows, layout))
+    return found
 
 
 def _skip_reasons(path: Path) -> dict[int, str]:

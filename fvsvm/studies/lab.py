@@ -148,7 +148,7 @@ class Lab:
         labels = splits.train.labels
         test = ClassIndex(manifest, labels.names[: labels.classes]).dataset("test")
         if encoder:
-            test = Extractor(encoder, manifest, workspace).extract("Vectors (test)", test)
+            (test,) = Extractor([encoder], manifest, workspace).extract("Vectors (test)", test)
         if not test or not splits.val:
             raise FvsvmError("A study needs readable validation and test samples: add some.")
         return splits._replace(test=test)

@@ -42,7 +42,7 @@ def test_the_stream_keeps_its_order_and_its_errors(memory, device, monkeypatch, 
     expected = [2 * encoder([image])[0] for image in IMAGES]
     monkeypatch.setattr(batching, "free_memory", lambda device: memory)
     images = [IMAGES[0], tmp_path / "absent.jpg", *IMAGES[1:]]
-    rows = list(encode_images(encoder.to(device), images, lambda vectors: 2 * vectors))
+    rows = list(encode_images([encoder.to(device)], images, [lambda vectors: 2 * vectors]))
     assert isinstance(rows.pop(1), UnreadableImageError)
     np.testing.assert_allclose(rows, expected, atol=1e-3)
 
@@ -55,7 +55,7 @@ def test_small_images_of_one_size_share_a_batch_and_keep_every_bit(kind, monkeyp
     gmm = Gmm(torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone())
     encoder, sizes = Encoder(descriptor, pca, FisherCoder(gmm, ["1x1", "3x1"])), []
     alone = [encoder([image])[0] for image in images]
-    encoder.register_forward_hook(lambda _, given, vectors: sizes.append(len(vectors)))
+    encoder.coder.register_forward_hook(lambda _, given, vectors: sizes.append(len(vectors)))
     torch.set_num_threads(1)
-    np.testing.assert_array_equal(list(encode_images(encoder, images)), alone)
+    np.testing.assert_array_equal(list(encode_images([encoder], images)), alone)
     assert max(sizes) > 2

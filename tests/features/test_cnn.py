@@ -72,7 +72,7 @@ def test_images_share_batches_and_give_what_they_give_alone(name, device, tmp_pa
     torch.set_num_threads(1)
     stem = next(encoder.to(device).descriptor.network.children())
     stem.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
-    rows = list(encode_images(encoder, [images[0], tmp_path / "absent.png", *images[1:]]))
+    rows = list(encode_images([encoder], [images[0], tmp_path / "absent.png", *images[1:]]))
     assert isinstance(rows.pop(1), UnreadableImageError)
     np.testing.assert_allclose(rows, alone, atol=1e-3)
     assert sizes == ([3] * 4 if name == "test_resnet" else [6])
@@ -84,7 +84,7 @@ def test_a_few_images_are_shared_among_the_threads():
     stem = next(encoder.descriptor.network.children())
     stem.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
     torch.set_num_threads(4)
-    assert len(list(encode_images(encoder, [PIXELS] * 8))) == 8
+    assert len(list(encode_images([encoder], [PIXELS] * 8))) == 8
     assert sizes == [2] * 4
 
 
@@ -99,10 +99,10 @@ def test_the_vectors_keep_their_bits_on_other_threads_and_from_a_later_shard():
     encoder = encoder_of(features(max_pixels=96**2))
     images = [np.asarray(stripes(0.3, n, (64, 64 + 60 * (n % 5 == 0)))) for n in range(40)]
     torch.set_num_threads(1)
-    whole = list(encode_images(encoder, images, for_shards=True))
+    whole = list(encode_images([encoder], images, for_shards=True))
     _, second, _ = shards._cut(np.arange(40), shards.Layout(40, 1, np.float32, rows=19))
     torch.set_num_threads(2)
-    resumed = list(encode_images(encoder, images[second.start :], for_shards=True))
+    resumed = list(encode_images([encoder], images[second.start :], for_shards=True))
     np.testing.assert_array_equal(resumed, whole[second.start :])
 
 

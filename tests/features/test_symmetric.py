@@ -20,7 +20,7 @@ def noise(width, seed=0, bands=3):
 
 def grid(descriptor, pixels):
     """(rows, columns, D)"""
-    return descriptor(np.ascontiguousarray(pixels))[0].cpu().view(6, 11, -1)
+    return descriptor.oriented(*descriptor(np.ascontiguousarray(pixels)))[0].cpu().view(6, 11, -1)
 
 
 @pytest.mark.parametrize(("kind", "plain", "width"), PAIRS)

@@ -152,6 +152,18 @@ def image_statistics(
     return ImageStatistics(median_low(areas), is_blank, any(sliced))
 
 
+def has_color(images: Sequence[Sample], normalization: ImageNormalization) -> bool:
+    """Return True if the bands differ anywhere in a few of the images, or else in many."""
+
+    def measure(image: ImageLike) -> bool:
+        pixels = to_pixels(raster_for(image, _PREVIEW_PIXELS, normalization), normalization)
+        spread = np.ptp(pixels.transpose(2, 0, 1).copy(), axis=0).max()
+        return bool(spread > _ROUNDING * (1 if pixels.dtype == np.uint8 else _FLAT))
+
+    key = "has_color", normalization
+    return any(any(_measure_some(measure, images, count, key)) for count in (_FEW, _MANY))
+
+
 def median_pixels(images: Sequence[Sample]) -> int:
     """Return the median number of pixels of a few images, or 0 if none can be read."""
     areas = _measure_some(

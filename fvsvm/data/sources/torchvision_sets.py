@@ -21,12 +21,12 @@ def _transposed(dataset: Any) -> Items:
 
 
 class _Set(NamedTuple):
-    """How to open one data set, and the features that suit it."""
+    """How to open one data set."""
 
     splits: dict[str, dict[str, Any]]  # the arguments that open each
     options: tuple[str, ...] = ()  # those that are the user's to choose
     items: Callable[[Any], Items] = _indexed  # another, if indexing would decode a file
-    features: str = "fv"  # the default preset
+    is_small: bool = False  # whether its images are
 
 
 def _caltech(folder: str, name: str) -> _Set:
@@ -50,37 +50,37 @@ _THREE = _splits(train="train", val="val", test="test")
 SETS = {
     "Caltech101": _caltech("101_ObjectCategories", "image_{n:04}.jpg"),
     "Caltech256": _caltech("256_ObjectCategories", "{y:03}_{n:04}.jpg"),
-    "CIFAR10": _Set(_FLAG, features="fv_small"),
-    "CIFAR100": _Set(_FLAG, features="fv_small"),
+    "CIFAR10": _Set(_FLAG, is_small=True),
+    "CIFAR100": _Set(_FLAG, is_small=True),
     "Country211": _Set(_splits(train="train", val="valid", test="test")),
     "DTD": _Set(_THREE, ("partition",)),
     "EMNIST": _Set(
         {s: {**flag, "split": "balanced"} for s, flag in _FLAG.items()},
         ("split",),
         items=_transposed,
-        features="fv_small",
+        is_small=True,
     ),
-    "EuroSAT": _Set(_WHOLE, features="fv_small"),
-    "FashionMNIST": _Set(_FLAG, features="fv_small"),
-    "FER2013": _Set(_TWO, features="fv_small"),
+    "EuroSAT": _Set(_WHOLE, is_small=True),
+    "FashionMNIST": _Set(_FLAG, is_small=True),
+    "FER2013": _Set(_TWO, is_small=True),
     "FGVCAircraft": _Set(_THREE, ("annotation_level",)),
     "Flowers102": _Set(_THREE),
     "Food101": _Set(_TWO),
-    "GTSRB": _Set(_TWO, items=lambda it: it._samples, features="fv_small"),
+    "GTSRB": _Set(_TWO, items=lambda it: it._samples, is_small=True),
     "Imagenette": _Set(_splits(train="train", val="val"), ("size",)),
-    "KMNIST": _Set(_FLAG, features="fv_small"),
-    "MNIST": _Set(_FLAG, features="fv_small"),
+    "KMNIST": _Set(_FLAG, is_small=True),
+    "MNIST": _Set(_FLAG, is_small=True),
     "OxfordIIITPet": _Set(
         _splits(train="trainval", test="test"),
         items=lambda it: zip(it._images, it._labels, strict=True),
     ),
     "Places365": _Set(_splits(train="train-standard", val="val"), ("small",)),
-    "QMNIST": _Set(_FLAG, features="fv_small"),
+    "QMNIST": _Set(_FLAG, is_small=True),
     "RenderedSST2": _Set(_THREE),
-    "SEMEION": _Set(_WHOLE, features="fv_small"),
+    "SEMEION": _Set(_WHOLE, is_small=True),
     "StanfordCars": _Set(_TWO),
     "STL10": _Set(_TWO),
     "SUN397": _Set(_WHOLE),
-    "SVHN": _Set(_TWO, features="fv_small"),
-    "USPS": _Set(_FLAG, features="fv_small"),
+    "SVHN": _Set(_TWO, is_small=True),
+    "USPS": _Set(_FLAG, is_small=True),
 }

@@ -45,6 +45,8 @@ class Descriptor(nn.Module):
     """
 
     name: ClassVar[str]
+    # The descriptor that this one equals until it is `oriented`. Two such channels describe once.
+    plain_name: ClassVar[str | None] = None
     # If above 1, so many samples in a row go to `describe_batch` together on a CPU too.
     cpu_batch_size: ClassVar[int] = 1
     takes_any_bands: ClassVar[bool] = False  # or else only grey and RGB
@@ -97,9 +99,9 @@ class Descriptor(nn.Module):
         """Describe N staged samples together, on the descriptor's device."""
         return Batch.of(*zip(*(self(sample) for (sample,) in staged), strict=True))
 
-    def coded_positions(self, positions: Tensor) -> Tensor:
-        """Return the positions (..., 2) that the coder is to use for patches at these."""
-        return positions
+    def oriented(self, descriptors: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return descriptors (..., D) and their positions (..., 2) as the PCA is to take them."""
+        return descriptors, positions
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
         """Return the height and width (T, 2) of the patches at these ``centres``, from 0 to 1."""

@@ -15,6 +15,8 @@ from fvsvm.data.images.normalization import ImageNormalization
 from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.descriptors.patches import CELLS, DensePatches
 from fvsvm.features.descriptors.sift import ANGLES, DenseSift
+from fvsvm.features.kernels import uses_numba
+from fvsvm.runtime.compute import uses_cpu_kernels
 
 _COLUMNS = (torch.arange(CELLS) - (CELLS - 1) / 2)[:, None]  # of the cells, about the centre
 _TIE_BREAK = 0.1  # the weight of a second cue, without which rounding would orient a thin line
@@ -42,20 +44,20 @@ class SymmetricPatches(DensePatches):
         """Return ``lean`` for one row of cells: (4, F)."""
         raise NotImplementedError
 
-    def coded_positions(self, positions: Tensor) -> Tensor:
-        """Fold x about the middle: it runs from 0 at either side to 1 there."""
+    def oriented(self, descriptors: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Mirror the patches, and fold x about the middle: from 0 at either side to 1 there."""
         y, x = positions.unbind(-1)
-        return torch.stack([y, 1 - (2 * x - 1).abs()], dim=-1)
+        return self._mirrored(descriptors), torch.stack([y, 1 - (2 * x - 1).abs()], dim=-1)
 
-    def describe(self, levels: Tensor, inside: Tensor) -> Tensor:
-        x = super().describe(levels, inside)
-        return x.where((x @ self.lean >= 0)[..., None], x.index_select(2, self.mirrored_order))
-
-    def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
+    def _mirrored(self, x: Tensor) -> Tensor:
+        if not (uses_cpu_kernels(x) and uses_numba()):
+            return x.where((x @ self.lean >= 0)[..., None], x.index_select(-1, self.mirrored_order))
         from fvsvm.features.kernels.sift import orient
 
-        super().describe_compiled(level, out)
-        orient(out, self.lean.numpy(), self.mirrored_order.numpy())
+        rows = x.flatten(0, -2).contiguous().numpy()
+        out = np.empty_like(rows)
+        orient(rows, self.lean.numpy(), self.mirrored_order.numpy(), out)
+        return torch.from_numpy(out).view(x.shape)
 
     def _register_buffers(self) -> None:
         places = torch.arange(self.dimension).view(CELLS, CELLS, -1)
@@ -68,7 +70,7 @@ class SymmetricPatches(DensePatches):
 class SymmetricSift(SymmetricPatches, DenseSift):
     """Symmetric SIFT, in which a patch leans the way that its gradients point."""
 
-    name = "symmetric_sift"
+    name, plain_name = "symmetric_sift", "sift"
 
     def cell_order(self) -> Tensor:
         return (ANGLES // 2 - torch.arange(ANGLES)) % ANGLES
@@ -80,7 +82,7 @@ class SymmetricSift(SymmetricPatches, DenseSift):
 class SymmetricColor(SymmetricPatches, DenseColor):
     """The symmetric colour descriptor, in which a patch leans to its brighter side."""
 
-    name = "symmetric_color"
+    name, plain_name = "symmetric_color", "color"
 
     def cell_order(self) -> Tensor:
         return torch.arange(self.dimension // CELLS**2)

@@ -1,6 +1,6 @@
 """Dense SIFT, and the mirroring of symmetric descriptors, as CPU kernels.
 
-``DenseSift.describe`` and ``SymmetricPatches.describe`` are the definitions. The eight angles of a
+``DenseSift.describe`` and ``SymmetricPatches.oriented`` are the definitions. The eight angles of a
 pixel or of a cell are the lanes of one vector.
 """
 
@@ -165,16 +165,13 @@ def describe_level(
 
 
 @kernel()
-def orient(patches: np.ndarray, lean: np.ndarray, order: np.ndarray) -> None:
-    """Mirror, in place, those ``patches`` (rows, columns, D) that lean to the left."""
-    mirrored = np.empty_like(lean)
-    for row in range(len(patches)):
-        for column in range(patches.shape[1]):
-            values, total = patches[row, column], np.float32(0)
+def orient(patches: np.ndarray, lean: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    """Copy the ``patches`` (T, D) to ``out``, and mirror those that lean to the left."""
+    for t in range(len(patches)):
+        values, row, total = patches[t], out[t], np.float32(0)
+        for i in range(len(values)):
+            total += values[i] * lean[i]
+            row[i] = values[i]
+        if total < 0:
             for i in range(len(values)):
-                total += values[i] * lean[i]
-            if total < 0:
-                for i in range(len(values)):
-                    mirrored[i] = values[np.uint64(order[i])]
-                for i in range(len(values)):
-                    values[i] = mirrored[i]
+                row[i] = values[np.uint64(order[i])]

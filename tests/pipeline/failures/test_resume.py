@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
-from fvsvm.features import gmm, vocabulary
-from fvsvm.pipeline import scoring
+from fvsvm.features import gmm
+from fvsvm.pipeline import encoders, scoring
 from fvsvm.pipeline import vectors as vectors_module
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.store import shards as shards_module
@@ -162,7 +162,7 @@ def model_bytes(folder):
 
 
 def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
-    draws = Fuse(monkeypatch, vocabulary, "_draw")
+    draws = Fuse(monkeypatch, encoders, "draw_descriptors")
     steps = Fuse(monkeypatch, gmm, "_maximisation", every=14)  # eleven are for k-means
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
@@ -173,10 +173,20 @@ def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
 
 def test_encoding_goes_on_from_its_last_shard(trained, monkeypatch):
     monkeypatch.setattr(shards_module, "SHARD_ROWS", 4)
-    shards = Fuse(monkeypatch, shards_module, "_write", every=5)
+    shards = Fuse(monkeypatch, shards_module, "writing_with_crc", every=5)
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
     assert (cuts, shards.calls) == (2, 5 + 2 + 2)
+
+
+def test_channels_go_on_from_different_shards(trained, monkeypatch):
+    monkeypatch.setattr(shards_module, "SHARD_ROWS", 4)
+    channels = "features.descriptors=[sift,symmetric_sift,color]"
+    train(trained.photos, "unbroken", "cache", channels)
+    Fuse(monkeypatch, shards_module, "writing_with_crc", every=8)
+    _, cuts = until_done(lambda: train(trained.photos, "run", "other", channels))
+    assert cuts > 2
+    assert model_bytes("run") == model_bytes("unbroken")
 
 
 def test_the_quantizer_goes_on_from_its_last_shard(monkeypatch, tmp_path):
@@ -184,7 +194,7 @@ def test_the_quantizer_goes_on_from_its_last_shard(monkeypatch, tmp_path):
     monkeypatch.setattr(pq, "_BLOCKS_IN_A_SHARD", 1)
     vectors = VectorSet.of(blobs(300, dimension=56)[0])
     expected = pq.ProductQuantizer.fit(vectors, 0, tmp_path / "unbroken")
-    shards = Fuse(monkeypatch, shards_module, "_write", every=2)
+    shards = Fuse(monkeypatch, shards_module, "writing_with_crc", every=2)
     found, cuts = until_done(lambda: pq.ProductQuantizer.fit(vectors, 0, tmp_path / "cut"))
     assert torch.equal(found.centroids, expected.centroids)
     assert (cuts, shards.calls) == (3, 4)
