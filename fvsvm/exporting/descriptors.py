@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, Graph, Value
+from fvsvm.exporting.graph import FLOAT, INT64, Graph, Value
 from fvsvm.exporting.network import network_pyramid
 from fvsvm.exporting.pyramid import (
     Level,
     Pyramid,
+    level_sizes,
     resize,
-    sizes_with_a_patch,
     to_grey,
     to_planes,
     working_size,
@@ -51,10 +51,8 @@ def color_pyramid(g: Graph, color: DenseColor, image: Value) -> Pyramid:
     """Return the pyramid of ``DenseColor`` for a uint8 image (H, W, bands)."""
 
     def describe(planes: Value) -> Level:
-        pixels = planes[0].permute(1, 0, 2).to(DOUBLE)
-        means, squares = (_cell_means(g, color.settings, x) for x in (pixels, pixels * pixels))
-        deviations = g.Sqrt((squares - means * means).to(FLOAT).at_least(0))
-        cells = g.Concat(means.to(FLOAT), deviations, axis=2)
+        means, variances = _cell_moments(g, color.settings, planes[0].permute(1, 0, 2))
+        cells = g.Concat(means, g.Sqrt(variances), axis=2)
         return _gather(g, color, planes, cells.permute(1, 0, 2))
 
     return _pyramid(g, color.settings, image, to_planes(g, image), describe)
@@ -82,10 +80,10 @@ def _pyramid(
 ) -> Pyramid:
     patch = CELLS * s.cell_size
     limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
-    size = working_size(g, image, **limits, patch=patch)
-    top = resize(g, planes, size.to(INT64))
-    shrinks = [[math.sqrt(2) ** level] for level in range(s.scales)]
-    sizes = sizes_with_a_patch(g, g.Round(size / shrinks), patch)
+    size = working_size(g, image, **limits, patch=patch).to(INT64)
+    top = resize(g, planes, size)
+    shrinks = [math.sqrt(2) ** level for level in range(s.scales)]
+    sizes = level_sizes(g, size, shrinks, max_pixels=s.max_pixels, patch=patch)
     return Pyramid(sizes, lambda size: describe(resize(g, top, size)))
 
 
@@ -94,12 +92,13 @@ def _gather(g: Graph, descriptor: DensePatches, planes: Value, cells: Value) -> 
     s, size = descriptor.settings, g.Shape(planes, start=2)
     span, step = (CELLS - 1) * s.cell_size, _step(s)
     starts = [g.Range(0, size[axis] + (1 - s.cell_size % 2 - span), s.stride) for axis in (0, 1)]
-    y, x = ((starts[axis].to(DOUBLE) + span / 2) / size[axis].to(DOUBLE) for axis in (0, 1))
+    # Both operands are exact in float32, so the quotient is that of float64, rounded to float32.
+    y, x = ((starts[axis].to(FLOAT) + span / 2) / size[axis].to(FLOAT) for axis in (0, 1))
     offsets = np.arange(CELLS) * s.cell_size
     rows, columns = ((each.reshape(-1, 1) + offsets) / step for each in starts)
     strips = g.Gather(cells, columns, axis=1)
     patches = strips[rows].permute(0, 2, 1, 3, 4)
-    return Level(patches.reshape(0, 0, descriptor.dimension), y.to(FLOAT), x.to(FLOAT))
+    return Level(patches.reshape(0, 0, descriptor.dimension), y, x)
 
 
 def _step(s: PatchSettings) -> int:
@@ -138,16 +137,24 @@ def _pool_votes(g: Graph, sift: DenseSift, votes: Value) -> Value:
     return g.Squeeze(cells.permute(0, 2, 3, 1), [0])
 
 
-def _cell_means(g: Graph, s: PatchSettings, values: Value) -> Value:
-    """Average (H, bands, W) into cells (columns, rows, bands).
+def _cell_moments(g: Graph, s: PatchSettings, values: Value) -> tuple[Value, Value]:
+    """Return the means and variances (columns, rows, bands) of the cells of (H, bands, W).
 
-    It gathers and sums, since ONNX Runtime pools nothing in float64.
+    A variance is that within a cell's columns plus that between them. Both are centred before they
+    are squared, since float32 would lose a small difference between two sums.
     """
+    cell = s.cell_size
 
-    def down(x: Value) -> Value:
-        cell, side = s.cell_size, g.Shape(x)[0]
+    def windows(x: Value) -> Value:
+        side = g.Shape(x)[0]
         centres = g.Range(0, side + 1, _step(s)).reshape(-1, 1)
-        lines = (centres + (np.arange(cell) - cell // 2)).at_least(0).at_most(side - 1)
-        return x[lines].sum(1)
+        return x[(centres + (np.arange(cell) - cell // 2)).at_least(0).at_most(side - 1)]
 
-    return down(down(values).permute(2, 0, 1)) / s.cell_size**2
+    def moments(x: Value) -> tuple[Value, Value]:
+        means = x.sum(1) / cell
+        centred = x - g.Unsqueeze(means, [1])
+        return means, (centred * centred).sum(1) / cell
+
+    columns, within = (windows(each.permute(2, 0, 1)) for each in moments(windows(values)))
+    means, between = moments(columns)
+    return means, within.sum(1) / cell + between

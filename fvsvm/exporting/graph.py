@@ -43,6 +43,9 @@ class Value:
     def __truediv__(self, other: Any) -> "Value":
         return self.graph.Div(self, self.alike(other))
 
+    def __mod__(self, other: Any) -> "Value":
+        return self.graph.Mod(self, self.alike(other))
+
     def __matmul__(self, other: Any) -> "Value":
         return self.graph.MatMul(self, self.alike(other))
 

@@ -27,7 +27,8 @@ _MAX_BYTES = 2_100_000_000  # protobuf's 2 GiB, less some room for the graph and
 _NOISE = 2e-5  # twice the magnitude that SIFT gives the faintest gradient
 _PRODUCER = "fvsvm"
 _IR_VERSION = 8  # that of the opset. The library's own may be too new for a runtime
-# A vector has the weights' type: a model in float64 may hang on digits that float32 lacks.
+# A vector has the weights' type: a model in float64 may hang on digits that float32 lacks. Nothing
+# else may be in float64, which WebGPU refuses.
 _TYPES = {torch.float32: FLOAT, torch.float64: DOUBLE}
 
 
@@ -135,14 +136,16 @@ def _sum_zones(g: Graph, coding: Coding, level: Level) -> list[Value]:
 
 
 def _scores(g: Graph, channel: Channel, vector: Value) -> Value:
-    """Return a channel's share of the scores in float64, from a product in the weights' type.
+    """Return a channel's share of the scores, in the vector's type.
+
+    An encoder's vector has only the digits of float32, so its weights need no more.
 
     As a batch of one matrix (1, D, C), the weights take ONNX Runtime's quick path for a single row,
     and are not repacked when it starts.
     """
-    weight = g.constant(channel.weight.T[None])
+    weight = g.constant(channel.weight.T[None], FLOAT if channel.encoder else None)
     products = (vector.to(weight.dtype).reshape(1, 1, -1) @ weight).reshape(-1)
-    return (products + channel.bias).to(DOUBLE) * channel.share
+    return (products + channel.bias).to(vector.dtype) * channel.share
 
 
 def _why_not_exportable(encoder: Encoder) -> str | None:

@@ -1,6 +1,6 @@
 """An image's pyramid in ONNX, as ``features/descriptors/pyramid.py`` defines it.
 
-Sizes are in float64 and go through the same steps as there, so that they round the same way.
+Sizes are integers, and round exactly as they do there in float64.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fvsvm.data.images.normalization import ImageNormalization
-from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, UINT8, Graph, Value
+from fvsvm.exporting.arithmetic import quotient, round_product, round_quotient, square_root
+from fvsvm.exporting.graph import FLOAT, INT64, UINT8, Graph, Value
 from fvsvm.features.descriptors.pyramid import LUMA
 
 
@@ -57,12 +58,25 @@ def working_size(
     patch: int,
 ) -> Value:
     """Return the height and width (2,) of the pyramid's top."""
-    sides = g.Shape(image, end=2).to(DOUBLE)
+    sides = g.Shape(image, end=2).at_least(1)  # an integer division by 0 could end the process
     area = sides[0] * sides[1]
-    scale = g.Sqrt(area.at_least(min_pixels).at_most(max_pixels) / area)
+    scale = square_root(quotient(area.at_least(min_pixels).at_most(max_pixels), area))
+    size = round_product(sides, scale)
     if max_height:
-        scale = scale.at_most(sides.alike(max_height) / sides[0])
-    return g.Round(sides * scale).at_least(patch).at_most(max_pixels // patch)
+        size = size.at_most(round_product(sides, quotient(sides.alike(max_height), sides[0])))
+    return size.at_least(patch).at_most(max_pixels // patch).to(FLOAT)
+
+
+def level_sizes(
+    g: Graph, top: Value, shrinks: list[float], *, max_pixels: int, patch: int, multiple: int = 1
+) -> Value:
+    """Divide a working size by each of the ``shrinks``, and round it to a ``multiple``.
+
+    Return the sizes (levels, 2) that hold a patch. They come from a table of every possible side.
+    """
+    sides = np.arange(max_pixels // patch + 1)[:, None]
+    table = g.constant(np.rint(sides / shrinks / multiple).astype(np.int32) * multiple)
+    return sizes_with_a_patch(g, table[top].permute(1, 0), patch)
 
 
 def sizes_with_a_patch(g: Graph, sizes: Value, patch: int) -> Value:
@@ -81,7 +95,8 @@ def _fill_nodata(g: Graph, image: Value, nodata: float) -> Value:
     """Give each pixel that is ``nodata`` in all its bands the mean of the others, if any."""
     values = image.to(FLOAT)
     is_data = g.ReduceMax(g.Abs(values - nodata), [2]) > 0
-    count = is_data.to(DOUBLE).sum(0, 1)
-    sums = (values * is_data.to(FLOAT)).to(DOUBLE).sum(0, 1)
-    mean = g.Where(count > 0, g.Round(sums / count.at_least(1)).to(FLOAT), values.alike(nodata))
+    count = is_data.to(INT64).sum(0, 1)
+    sums = (values * is_data.to(FLOAT)).to(INT64).sum(0, 1)
+    mean = round_quotient(sums, count.at_least(1)).to(FLOAT)
+    mean = g.Where(count > 0, mean, values.alike(nodata))
     return g.Where(is_data, values, mean).to(UINT8)

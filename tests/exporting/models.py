@@ -1,6 +1,7 @@
 """Small models with random weights, whose scores show an error in any part of a vector."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from PIL import Image
@@ -43,8 +44,25 @@ def open_session(file):
     return onnxruntime.InferenceSession(file, options)
 
 
+def types_in(proto):
+    """The type of every input, constant and result, in the graph and in its subgraphs."""
+
+    def walk(graph):
+        values = *graph.input, *graph.value_info, *graph.output
+        yield from (value.type.tensor_type.elem_type for value in values)
+        yield from (tensor.data_type for tensor in graph.initializer)
+        for attribute in (each for node in graph.node for each in node.attribute):
+            yield attribute.i if attribute.name in ("to", "dtype") else attribute.t.data_type
+            yield from walk(attribute.g)
+
+    return set(walk(onnx.shape_inference.infer_shapes(proto).graph))
+
+
 def session_of(model):
-    return open_session(to_onnx(model).SerializeToString())
+    """Open the export of a model, which must hold no float64."""
+    proto = to_onnx(model)
+    assert onnx.TensorProto.DOUBLE not in types_in(proto)
+    return open_session(proto.SerializeToString())
 
 
 def assert_agree(session, model, image, tolerance=3e-3):

@@ -22,7 +22,7 @@ from fvsvm.model.model import fuse_models
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.fusion import Fusion
 from tests.conftest import run
-from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo
+from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo, types_in
 
 TESTS = Path(__file__).parents[1]
 FORMAT_1, FORMAT_2 = TESTS / "format_1", TESTS / "format_2"
@@ -74,6 +74,10 @@ def test_a_model_on_vectors_gives_its_recorded_probabilities():
     found = [session.run(["probabilities"], {"vector": vector})[0] for vector in vectors]
     wanted = json.loads((FORMAT_1 / "on_vectors.json").read_text())["probabilities"]
     np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_a_model_on_vectors_in_float32_holds_no_float64():
+    assert onnx.TensorProto.DOUBLE not in types_in(to_onnx(fvsvm.load(ON_VECTORS)))
 
 
 def test_a_model_in_float64_sees_digits_that_float32_lacks():

@@ -1,15 +1,33 @@
 """The graph, under ONNX Runtime, gives what fvsvm gives."""
 
+import math
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
 import torch
 
 from fvsvm.cli import catalog
+from fvsvm.data.images.normalization import ImageNormalization
+from fvsvm.exporting import arithmetic
+from fvsvm.exporting.descriptors import PYRAMIDS
+from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, OPSET, UINT8, Graph
 from fvsvm.exporting.model import require_exportable, to_onnx
+from fvsvm.exporting.pyramid import level_sizes, select_bands, working_size
+from fvsvm.features.descriptors import pyramid
+from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.presets import parse_preset
 from fvsvm.svm.calibration import Calibration
-from tests.exporting.models import assert_agree, encoders, model_of, photo, session_of
+from tests.exporting.models import (
+    assert_agree,
+    encoders,
+    model_of,
+    open_session,
+    photo,
+    session_of,
+    types_in,
+)
 
 PRESETS = [name for name in catalog.choices("features") if name != "auto"]
 
@@ -92,3 +110,88 @@ def test_the_graph_is_standard_onnx(both):
     proto = to_onnx(model_of(both))
     onnx.checker.check_model(proto, full_check=True)
     assert [(each.domain, each.version) for each in proto.opset_import] == [("", 18)]
+
+
+def graph_of(build, dtype, shape):
+    """A model whose outputs are ``build(g, x)``."""
+    proto = onnx.ModelProto(ir_version=8, opset_import=[onnx.helper.make_opsetid("", OPSET)])
+    g = Graph(proto.graph)
+    for number, result in enumerate(build(g, g.input("x", dtype, shape))):
+        g.output(f"result{number}", result)
+    return proto
+
+
+def function_of(build, dtype=UINT8, shape=("height", "width", "bands")):
+    session = open_session(graph_of(build, dtype, shape).SerializeToString())
+    return lambda x: session.run(None, {"x": np.asarray(x)})
+
+
+def test_float64_is_found_inside_a_loop():
+    def build(g, x):
+        return g.stack(lambda row: [row.to(DOUBLE).to(FLOAT)], x)
+
+    assert DOUBLE in types_in(graph_of(build, FLOAT, [3]))
+
+
+def test_quotients_and_roots_have_every_bit_of_float64():
+    def build(_, x):
+        ratio = arithmetic.quotient(x[0], x[1])
+        return *ratio, *arithmetic.square_root(ratio)
+
+    run, random = function_of(build, INT64, [2]), np.random.default_rng(0)
+    edges = [2**bits + step for bits in range(1, 33) for step in (-1, 0)]
+    drawn = (2 ** random.uniform(0, [24, 32], (3000, 2))).astype(int).tolist()
+    for a, b in [*product(edges[:48], edges), *drawn]:
+        ratio, shift, root, root_shift = map(int, run([a, b]))
+        assert (ratio / 2**shift, root / 2**root_shift) == (a / b, math.sqrt(a / b)), (a, b)
+
+
+@pytest.mark.parametrize(
+    ("least", "most", "max_height", "patch"),
+    [
+        (16_384, 100_000, None, 24),
+        (0, 100_000, 75, 24),
+        (225**2, 225**2, None, 32),
+        (1 << 24, 1 << 24, 1 << 16, 8),
+    ],
+)
+def test_sizes_round_as_in_python(least, most, max_height, patch):
+    limits = {"min_pixels": least, "max_pixels": most, "max_height": max_height, "patch": patch}
+
+    def build(g, image):
+        top = working_size(g, image, **limits).to(INT64)
+        shrinks = [math.sqrt(2) ** level for level in range(7)]
+        return [level_sizes(g, top, shrinks, max_pixels=most, patch=patch)]
+
+    # Each shape has a side of an integer and a half under one of the limits, at any enlargement.
+    tied = (125, 128), (128, 125), (5, 128), (1, 4), (4, 9), (36, 25), (2, 1), (6, 7), (10, 3)
+    sizes = [(height * times, width * times) for height, width in tied for times in range(1, 120)]
+    sizes += (2 ** np.random.default_rng(0).uniform(0, 16, (1000, 2))).astype(int).tolist()
+    run = function_of(build)
+    for size in [*sizes, (1, 1), (1, 1 << 32), (1 << 32, 1), (1 << 16, 1 << 16)]:
+        wanted = pyramid.level_sizes(pyramid.working_size(*size, **limits), scales=7, patch=patch)
+        (found,) = run(np.empty((*size, 0), np.uint8))
+        assert list(map(tuple, found.tolist())) == wanted, size
+
+
+def test_faint_colour_keeps_its_deviations_and_patches_their_exact_positions():
+    color = DenseColor(scales=1, min_pixels=0, cell_size=5, stride=3)
+
+    def build(g, image):
+        levels = PYRAMIDS[DenseColor](g, color, image)
+        return levels.describe(levels.sizes[0])
+
+    run, random = function_of(build), np.random.default_rng(0)
+    for size in random.integers(20, 120, (20, 2)):
+        image = 254 + (random.random((*size, 3)) < 0.02).astype(np.uint8)
+        (found, y, x), (wanted, positions) = run(image), color(image)
+        np.testing.assert_allclose(found.reshape(wanted.shape), wanted, rtol=0, atol=3e-7)
+        np.testing.assert_array_equal(list(product(y, x)), positions)
+
+
+def test_a_gap_gets_the_mean_with_halves_rounded_to_even():
+    run = function_of(lambda g, image: [select_bands(g, image, ImageNormalization(nodata=7))])
+    image = np.full((601, 600, 3), [253, 254, 254], np.uint8)  # its sums are beyond float32
+    image[:300] += 1
+    image[300, 0, 2], image[600] = 255, 7
+    assert run(image)[0][600, 0].tolist() == [254, 254, 255]
