@@ -1,6 +1,7 @@
 """Write an ONNX graph as expressions: ``g.Sqrt(x * x + 1)`` adds three nodes."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -87,7 +88,8 @@ class Graph:
     """A builder of an ``onnx.GraphProto``, with each standard operator as a method of its name."""
 
     def __init__(self, proto: onnx.GraphProto) -> None:
-        self._proto, self._numbers = proto, count()
+        self._proto = proto
+        self._numbers: dict[str, Iterator[int]] = defaultdict(count)
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         if not onnx.defs.has(operator):
@@ -146,4 +148,5 @@ class Graph:
         return Value(self, name, attributes.get("to") or _RESULTS.get(operator, typed.dtype))
 
     def _name(self, kind: str) -> str:
-        return f"{kind}_{next(self._numbers)}"
+        """Number each kind from 0, so that a user of WebGPU can name the Resize nodes."""
+        return f"{kind}_{next(self._numbers[kind])}"

@@ -112,6 +112,13 @@ def test_the_graph_is_standard_onnx(both):
     assert [(each.domain, each.version) for each in proto.opset_import] == [("", 18)]
 
 
+def test_the_resize_nodes_have_the_documented_names(both):
+    nodes = list(to_onnx(model_of(both)).graph.node)
+    nodes += [inner for node in nodes for each in node.attribute for inner in each.g.node]
+    names = sorted(node.name for node in nodes if node.op_type == "Resize")
+    assert names == ["Resize_0", "Resize_1", "Resize_2", "Resize_3"]
+
+
 def graph_of(build, dtype, shape):
     """A model whose outputs are ``build(g, x)``."""
     proto = onnx.ModelProto(ir_version=8, opset_import=[onnx.helper.make_opsetid("", OPSET)])
@@ -163,7 +170,7 @@ def test_sizes_round_as_in_python(least, most, max_height, patch):
         shrinks = [math.sqrt(2) ** level for level in range(7)]
         return [level_sizes(g, top, shrinks, max_pixels=most, patch=patch)]
 
-    # Each shape has a side of an integer and a half under one of the limits, at any enlargement.
+    # Multiples of these shapes get a side of an integer and a half under one of the limits.
     tied = (125, 128), (128, 125), (5, 128), (1, 4), (4, 9), (36, 25), (2, 1), (6, 7), (10, 3)
     sizes = [(height * times, width * times) for height, width in tied for times in range(1, 120)]
     sizes += (2 ** np.random.default_rng(0).uniform(0, 16, (1000, 2))).astype(int).tolist()
