@@ -17,7 +17,7 @@ class Coding:
         self.g, self.coder = g, coder
 
     def sums(self, x: Value) -> Value:
-        """Return the flat sums of one zone's descriptors (T, D), of which there may be none."""
+        """Return the flat sums of one zone's descriptors (T, D)."""
         return x.sum(0)
 
     def vector(self, sums: Value, totals: Value) -> Value:

@@ -125,12 +125,13 @@ def _sum_zones(g: Graph, coding: Coding, level: Level) -> list[Value]:
     spans = (pairwise([0, *cuts.tolist(), math.inf]) for cuts in (regions.y_cuts, regions.x_cuts))
 
     def sum_zone(zone: Value) -> list[Value]:
-        x = level.descriptors
+        x, count = level.descriptors, g.constant([1], FLOAT)
         for axis, positions in enumerate((level.y, level.x)):
             is_inside = g.Xor(positions < zone[axis][0], positions < zone[axis][1])
-            x = g.Compress(x, is_inside, axis=axis)
-        x = g.Flatten(x, axis=2)
-        return [coding.sums(x), g.Shape(x, end=1).to(FLOAT)]
+            lines = is_inside.to(FLOAT).sum(0)
+            # WebGPU fails on empty tensors, so an empty zone takes every line and counts as 0.
+            x, count = g.Compress(x, g.Or(is_inside, lines < 1), axis=axis), count * lines
+        return [coding.sums(g.Flatten(x, axis=2)) * count.at_most(1), count]
 
     return g.stack(sum_zone, g.constant(list(product(*spans)), FLOAT))
 
