@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fvsvm.exporting.graph import FLOAT, INT64, Graph, Value
+from fvsvm.exporting.graph import FLOAT, Graph, Value
 from fvsvm.exporting.network import network_pyramid
 from fvsvm.exporting.pyramid import (
     Level,
@@ -80,7 +80,7 @@ def _pyramid(
 ) -> Pyramid:
     patch = CELLS * s.cell_size
     limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
-    size = working_size(g, image, **limits, patch=patch).to(INT64)
+    size = working_size(g, image, **limits, patch=patch)
     top = resize(g, planes, size)
     shrinks = [math.sqrt(2) ** level for level in range(s.scales)]
     sizes = level_sizes(g, size, shrinks, max_pixels=s.max_pixels, patch=patch)

@@ -14,8 +14,8 @@ from fvsvm.exporting.graph import FLOAT, OPSET, Graph, Value
 from fvsvm.exporting.pyramid import (
     Level,
     Pyramid,
+    level_sizes,
     resize,
-    sizes_with_a_patch,
     to_planes,
     working_size,
 )
@@ -53,10 +53,11 @@ def _network_sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
     spec, area = features.spec(), features.max_pixels
     if spec["fixed_size"]:
         return g.constant([spec["fixed_size"]])
-    stride, least = features.stride, features.least_side
-    top = working_size(g, image, min_pixels=area, max_pixels=max(area, least**2), patch=least)
-    shrinks = [[2 ** (level / 2)] for level in range(spec["scales"])]
-    return sizes_with_a_patch(g, g.Round(top / shrinks / stride) * stride, least)
+    least = features.least_side
+    most = max(area, least**2)
+    top = working_size(g, image, min_pixels=area, max_pixels=most, patch=least)
+    shrinks = [2 ** (level / 2) for level in range(spec["scales"])]
+    return level_sizes(g, top, shrinks, max_pixels=most, patch=least, multiple=features.stride)
 
 
 def _export_network(features: NetworkFeatures) -> onnx.GraphProto:

@@ -64,7 +64,7 @@ def working_size(
     size = round_product(sides, scale)
     if max_height:
         size = size.at_most(round_product(sides, quotient(sides.alike(max_height), sides[0])))
-    return size.at_least(patch).at_most(max_pixels // patch).to(FLOAT)
+    return size.at_least(patch).at_most(max_pixels // patch)
 
 
 def level_sizes(
@@ -76,13 +76,9 @@ def level_sizes(
     """
     sides = np.arange(max_pixels // patch + 1)[:, None]
     table = g.constant(np.rint(sides / shrinks / multiple).astype(np.int32) * multiple)
-    return sizes_with_a_patch(g, table[top].permute(1, 0), patch)
-
-
-def sizes_with_a_patch(g: Graph, sizes: Value, patch: int) -> Value:
-    """Return those of the ``sizes`` (levels, 2) that hold a patch, as integers."""
+    sizes = table[top].permute(1, 0).to(INT64)
     shorter = g.ReduceMin(sizes, [1], keepdims=False)
-    return g.Compress(sizes.to(INT64), g.Not(shorter < patch), axis=0)
+    return g.Compress(sizes, g.Not(shorter < patch), axis=0)
 
 
 def resize(g: Graph, planes: Value, size: Value) -> Value:

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 import fvsvm
+from fvsvm.exporting.graph import OPSET, UINT8, Graph
 from fvsvm.exporting.model import to_onnx
 from fvsvm.model.inference import Channel
 from fvsvm.svm.calibration import Calibration
@@ -63,6 +64,20 @@ def session_of(model):
     proto = to_onnx(model)
     assert onnx.TensorProto.DOUBLE not in types_in(proto)
     return open_session(proto.SerializeToString())
+
+
+def graph_of(build, dtype, shape):
+    """A model whose outputs are ``build(g, x)``."""
+    proto = onnx.ModelProto(ir_version=8, opset_import=[onnx.helper.make_opsetid("", OPSET)])
+    g = Graph(proto.graph)
+    for number, result in enumerate(build(g, g.input("x", dtype, shape))):
+        g.output(f"result{number}", result)
+    return proto
+
+
+def function_of(build, dtype=UINT8, shape=("height", "width", "bands")):
+    session = open_session(graph_of(build, dtype, shape).SerializeToString())
+    return lambda x: session.run(None, {"x": np.asarray(x)})
 
 
 def assert_agree(session, model, image, tolerance=3e-3):

@@ -12,7 +12,7 @@ from fvsvm.cli import catalog
 from fvsvm.data.images.normalization import ImageNormalization
 from fvsvm.exporting import arithmetic
 from fvsvm.exporting.descriptors import PYRAMIDS
-from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64, OPSET, UINT8, Graph
+from fvsvm.exporting.graph import DOUBLE, FLOAT, INT64
 from fvsvm.exporting.model import require_exportable, to_onnx
 from fvsvm.exporting.pyramid import level_sizes, select_bands, working_size
 from fvsvm.features.descriptors import pyramid
@@ -22,8 +22,9 @@ from fvsvm.svm.calibration import Calibration
 from tests.exporting.models import (
     assert_agree,
     encoders,
+    function_of,
+    graph_of,
     model_of,
-    open_session,
     photo,
     session_of,
     types_in,
@@ -119,20 +120,6 @@ def test_the_resize_nodes_have_the_documented_names(both):
     assert names == ["Resize_0", "Resize_1", "Resize_2", "Resize_3"]
 
 
-def graph_of(build, dtype, shape):
-    """A model whose outputs are ``build(g, x)``."""
-    proto = onnx.ModelProto(ir_version=8, opset_import=[onnx.helper.make_opsetid("", OPSET)])
-    g = Graph(proto.graph)
-    for number, result in enumerate(build(g, g.input("x", dtype, shape))):
-        g.output(f"result{number}", result)
-    return proto
-
-
-def function_of(build, dtype=UINT8, shape=("height", "width", "bands")):
-    session = open_session(graph_of(build, dtype, shape).SerializeToString())
-    return lambda x: session.run(None, {"x": np.asarray(x)})
-
-
 def test_float64_is_found_inside_a_loop():
     def build(g, x):
         return g.stack(lambda row: [row.to(DOUBLE).to(FLOAT)], x)
@@ -166,7 +153,7 @@ def test_sizes_round_as_in_python(least, most, max_height, patch):
     limits = {"min_pixels": least, "max_pixels": most, "max_height": max_height, "patch": patch}
 
     def build(g, image):
-        top = working_size(g, image, **limits).to(INT64)
+        top = working_size(g, image, **limits)
         shrinks = [math.sqrt(2) ** level for level in range(7)]
         return [level_sizes(g, top, shrinks, max_pixels=most, patch=patch)]
 

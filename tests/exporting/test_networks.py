@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 import timm
 import torch
@@ -9,7 +11,16 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm.exporting.model import to_onnx
-from tests.exporting.models import assert_agree, encoders, model_of, open_session, photo
+from fvsvm.exporting.network import _network_sizes
+from tests.exporting.models import (
+    assert_agree,
+    encoders,
+    function_of,
+    model_of,
+    open_session,
+    photo,
+    types_in,
+)
 
 pytestmark = pytest.mark.slow  # torch's exporter takes seconds for each
 
@@ -31,11 +42,21 @@ def model_with(network, preset, **features):
 )
 def test_each_preset_gives_its_scores(network, preset, features):
     model = model_with(network, preset, **features)
-    written = to_onnx(model).SerializeToString()
+    proto = to_onnx(model)
+    assert onnx.TensorProto.DOUBLE not in types_in(proto)
+    written = proto.SerializeToString()
     assert str(Path(timm.__file__).parent).encode() not in written
     session = open_session(written)
     for size in (3, 2), (150, 201), (700, 300), (20, 900):
         assert_agree(session, model, photo(*size))
+
+
+def test_sizes_round_to_the_stride_as_in_python():
+    features = model_with("test_resnet", "cnn", scales=5).channels[0].encoder.descriptor
+    run = function_of(lambda g, image: [_network_sizes(g, features, image)])
+    for size in (2 ** np.random.default_rng(0).uniform(0, 13, (1000, 2))).astype(int):
+        image = np.empty((*size, 0), np.uint8)
+        assert list(map(tuple, run(image)[0].tolist())) == features._level_sizes(image), size
 
 
 def test_a_network_that_torch_cannot_export_is_refused_by_name():
