@@ -1,4 +1,4 @@
-# The default for images: shape and colour, in three channels of 30,720 dimensions.
+# The default for images: shape, texture and colour, in 40,960 + 31,744 + 31,744 dimensions.
 defaults:
   - fv
   - _self_
@@ -9,9 +9,10 @@ min_pixels: 20736
 stride: 6
 pca_dim: 62
 whiten: true
-position: true
-gaussians: 48
+gaussians: 64
 vocabulary_descriptors: 60000
 em_iterations: 4
-regions: [1x1, 2x2]
-intra: true
+# Each descriptor has its own.
+position: null
+intra: null
+regions: null

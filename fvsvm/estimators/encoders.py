@@ -245,10 +245,10 @@ class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
         regions: str | Sequence[str] = ("1x1",),
         gradients: str | Sequence[str] = "auto",
         power: float = ChannelSettings.power,
-        intra: bool = ChannelSettings.intra,
+        intra: bool = False,
         l2: bool = ChannelSettings.l2,
         whiten: bool = ChannelSettings.whiten,
-        position: bool = ChannelSettings.position,
+        position: bool = False,
         vocabulary_descriptors: int = ChannelSettings.vocabulary_descriptors,
         em_iterations: int = ChannelSettings.em_iterations,
         gmm: Any = None,
@@ -375,7 +375,7 @@ class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
         given = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
         if given["gradients"] == "auto":
             given["gradients"] = ChannelSettings().gradients if self.gmm is None else GRADIENTS
-        return ChannelSettings(**given)
+        return ChannelSettings(**given).for_descriptor(GivenDescriptors.name)
 
     def _fit_encoder(self, sets: list[Any]) -> Encoder:
         """Learn the PCA and the GMM from the sets, and return their encoder."""

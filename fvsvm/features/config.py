@@ -87,7 +87,7 @@ class ChannelSettings(SiftSettings):
     tokens: Any = None
     pca_dim: int | None = 64
     whiten: bool = False
-    position: bool = False
+    position: bool | None = False
     gaussians: int = 256
     vocabulary_descriptors: int = 1_000_000
     em_iterations: int = 30
@@ -96,7 +96,7 @@ class ChannelSettings(SiftSettings):
     assignment: str = "soft"
     regions: Any = field(default_factory=lambda: ["1x1", "3x1"])
     power: float = 0.5
-    intra: bool = False
+    intra: bool | None = False
     l2: bool = True
 
     def __post_init__(self) -> None:
@@ -125,12 +125,10 @@ class ChannelSettings(SiftSettings):
         require_one_of("features.coder", self.coder, CODER_NAMES)
         chosen = _some_of("features.gradients", self.gradients, GRADIENTS)
         self.gradients = [name for name in GRADIENTS if name in chosen]
-        values = _VALUES_PER_GAUSSIAN.get(self.coder)
-        has_blocks = values is not None and values(self, 2) > 1  # one value would become ±1
         wanted = "false, without VLAD or gradients of means or variances"
-        require(has_blocks or not self.intra, "features.intra", "true", wanted)
+        require(self._has_blocks() or not self.intra, "features.intra", "true", wanted)
         require_one_of("features.assignment", self.assignment, ("soft", "hard"))
-        self.regions = parse_grids(self.regions)
+        self.regions = None if self.regions is None else parse_grids(self.regions)
         valid = is_positive(self.power) and self.power <= 1
         require(valid, "features.power", self.power, "a number above 0, up to 1 for no change")
         if self.tokens is not None:
@@ -140,6 +138,21 @@ class ChannelSettings(SiftSettings):
     def keys_of(self, schema: type[PatchSettings]) -> dict[str, Any]:
         """Return this channel's values for the fields of ``schema``."""
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(schema)}
+
+    def for_descriptor(self, name: str) -> "ChannelSettings":
+        """Return the settings with a value for each of the three keys of layout that is None.
+
+        A plain descriptor then says where things are, as objects need. A symmetric one says what
+        there is and how much of it, as textures and scenes do. Validation weighs the two.
+        """
+        is_plain = not name.startswith("symmetric_")
+        layout: dict[str, Any] = {
+            "position": is_plain,
+            "intra": is_plain and self._has_blocks(),
+            "regions": ["1x1", "2x2" if is_plain else "3x1"],
+        }
+        unset = {key: value for key, value in layout.items() if getattr(self, key) is None}
+        return dataclasses.replace(self, **unset)
 
     def for_tiles(self) -> "ChannelSettings":
         """Return the settings as they apply to a tile, if ``tile`` is set.
@@ -174,7 +187,7 @@ class ChannelSettings(SiftSettings):
         """Return the dimension of one region's vector, given that of the ``descriptor``."""
         if self.coder == "mean":
             return descriptor
-        local = min(self.pca_dim or descriptor, descriptor) + 2 * self.position
+        local = min(self.pca_dim or descriptor, descriptor) + 2 * bool(self.position)
         return self.gaussians * _VALUES_PER_GAUSSIAN[self.coder](self, local)
 
     def dimension(self, descriptor: int) -> int:
@@ -183,6 +196,11 @@ class ChannelSettings(SiftSettings):
         wanted = f"fewer Gaussians or regions: {total:,} dimensions exceed {MAX_DIMENSION:,}"
         require(total <= MAX_DIMENSION, "features.gaussians", self.gaussians, wanted)
         return total
+
+    def _has_blocks(self) -> bool:
+        """Return True if each Gaussian has several values. ``intra`` would turn one into ±1."""
+        values = _VALUES_PER_GAUSSIAN.get(self.coder)
+        return values is not None and values(self, 2) > 1
 
 
 @dataclass
@@ -218,7 +236,8 @@ class FeatureSettings(ChannelSettings):
         """Return the settings of the channel whose descriptor is ``name``."""
         shared = self.keys_of(ChannelSettings)
         try:
-            return ChannelSettings(**{**shared, **self.channels.get(name, {})}).for_tiles()
+            own = ChannelSettings(**{**shared, **self.channels.get(name, {})})
+            return own.for_descriptor(name).for_tiles()
         except FvsvmError as error:
             raise FvsvmError(
                 str(error).replace("features.", f"features.channels.{name}.")
@@ -287,7 +306,7 @@ def _require_types(settings: PatchSettings) -> None:
     """Check the fields' types. Hydra checks shared keys, but not a channel's or Python's."""
     for each in dataclasses.fields(settings):
         key, value = f"features.{each.name}", getattr(settings, each.name)
-        if each.type is bool:
+        if each.type is bool or (each.type == bool | None and value is not None):
             require(value in (True, False), key, value, "true or false")
             setattr(settings, each.name, bool(value))
         elif each.type in (int, int | None):  # in quotes, a number would look right

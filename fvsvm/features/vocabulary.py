@@ -55,7 +55,7 @@ class Vocabulary(NamedTuple):
         """Return the encoder of this vocabulary, with the coder that the ``settings`` name."""
         kind: Any = CODERS[settings.coder]
         coder = kind(self.gmm, **kind.options(settings))
-        return Encoder(descriptor, self.pca, coder, settings.position).to(descriptor.device)
+        return Encoder(descriptor, self.pca, coder, bool(settings.position)).to(descriptor.device)
 
 
 def draw_descriptors(

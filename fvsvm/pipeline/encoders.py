@@ -119,7 +119,7 @@ def _channels(settings: FeatureSettings, given: Input, samples: Sequence[Sample]
         for key in IMAGE_KEYS:
             value = getattr(settings, key)
             require(value is None, f"features.{key}", value, "it with images, and these are bags")
-        return [(GivenDescriptors(given.dimension), settings)]
+        return [(GivenDescriptors(given.dimension), settings.for_descriptor(GivenDescriptors.name))]
 
     @cache
     def reading(
