@@ -1,4 +1,4 @@
-# The default for images: shape, texture and colour, in 40,960 + 31,744 + 31,744 dimensions.
+# The default for images: shape, texture and colour, in 41,280 + 32,000 + 32,000 dimensions.
 defaults:
   - fv
   - _self_
@@ -12,6 +12,8 @@ whiten: true
 gaussians: 64
 vocabulary_descriptors: 60000
 em_iterations: 4
+# Classes of unlike colours have Gaussians of their own, and then differ only in the weights.
+gradients: [weight, mean, variance]
 # Each descriptor has its own.
 position: null
 intra: null

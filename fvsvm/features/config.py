@@ -165,12 +165,8 @@ class ChannelSettings(SiftSettings):
         return dataclasses.replace(self, **sizes, regions=TILE_REGIONS, position=False)
 
     def for_size(self, pixels: int) -> "ChannelSettings":
-        """Return the settings that scale every image to one area, which suits so many ``pixels``.
-
-        It is twice as many, which makes the patches finer, within the settings' own range.
-        """
-        least = max(self.min_pixels, (4 * self.cell_size) ** 2)
-        area = min(max(2 * pixels, least), self.max_pixels)
+        """Return the settings that scale every image to so many ``pixels``, within their range."""
+        area = min(max(pixels, self.min_pixels, (4 * self.cell_size) ** 2), self.max_pixels)
         return dataclasses.replace(self, min_pixels=area, max_pixels=area)
 
     def is_embedding(self) -> bool:

@@ -20,18 +20,15 @@ from fvsvm.runtime.files import CONF
 # What `features=auto` tries. Each has rough seconds on one core, for its vocabulary and for a
 # photo, which decide only the order.
 _FOR_IMAGES = {
-    "fv_small": (5, 0.006),
-    "fv_tiny": (35, 0.008),
-    "fv": (40, 0.016),
-    "fv_texture": (50, 0.024),
-    "fv_best": (100, 0.042),
+    "fv_small": (1, 0.006),
+    "standard": (3, 0.012),
+    "fv_best": (12, 0.025),
     "cnn": (0, 0.055),
     "dinov2": (0, 0.19),
     "dinov2_tokens": (0, 0.2),
     "fv_cnn": (90, 0.15),
 }
 _FOR_BAGS = "fv_bags", "fv", "bov"
-_SMALL_PIXELS = 128**2  # a smaller image suits `fv_tiny`, and has too few scales for `fv_texture`
 # Keys that would make the presets alike, or fit only one of them.
 _PRESET_KEYS = "descriptors", "channels", "from_model"
 
@@ -57,16 +54,12 @@ class Candidates(NamedTuple):
             valid = bool(given) and all(is_one_of(name, _names()) for name in given)
             require(valid, "features.presets", presets, wanted)
         found = cls(presets, changes)
-        found.suited(0, is_bags=False, pixels=_SMALL_PIXELS)  # refuses a wrong value at once
+        found.suited(0, is_bags=False)  # refuses a wrong value at once
         return found
 
-    def suited(self, count: int, *, is_bags: bool, pixels: int) -> dict[str, FeatureSettings]:
-        """Return the settings to try by name, the cheapest first.
-
-        The data are ``count`` bags, or images of about this many ``pixels``.
-        """
+    def suited(self, count: int, *, is_bags: bool) -> dict[str, FeatureSettings]:
+        """Return the settings to try on ``count`` bags or images by name, the cheapest first."""
         costs = {name: start + count * each for name, (start, each) in _FOR_IMAGES.items()}
-        del costs["fv_texture" if pixels < _SMALL_PIXELS else "fv_tiny"]
         if "network" in self.changes or "weights" in self.changes:  # which `cnn` then stands for
             del costs["dinov2"], costs["dinov2_tokens"]
         usual = _FOR_BAGS if is_bags else sorted(costs, key=costs.__getitem__)

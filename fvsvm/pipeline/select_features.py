@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm.data.images.statistics import median_pixels
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import PRECISIONS
@@ -86,10 +85,8 @@ class _Comparison:
         self._whole, self._thinned = manifest, _thinned(manifest, settings.seed)
         self._settings = settings._replace(sgd=replace(settings.sgd, refit=False))
         self._workspace = workspace
-        is_bags = bool(manifest.bag_dimension)
-        pixels = 0 if is_bags else median_pixels(manifest.take(manifest.used_rows()))
         count = len(self._thinned.used_rows())
-        self._presets = candidates.suited(count, is_bags=is_bags, pixels=pixels)
+        self._presets = candidates.suited(count, is_bags=bool(manifest.bag_dimension))
         self._trials: dict[str, _Trial] = {}
         self._notes: dict[str, str] = {}  # why a preset was not tried, or not in full
         self._lacking: dict[str | None, str] = {}  # why a network cannot be had

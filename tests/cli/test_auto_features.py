@@ -83,12 +83,11 @@ def test_the_estimator_takes_it(colours):
 
 def test_the_presets_suit_the_data_and_a_networks_keys_reach_only_networks():
     usual = Candidates.of({})
-    assert list(usual.suited(100, is_bags=True, pixels=0)) == ["fv_bags", "fv", "bov"]
-    few, many = (list(usual.suited(n, is_bags=False, pixels=10**6)) for n in (100, 10_000))
-    assert (few.index("dinov2") < few.index("fv"), many[:2]) == (True, ["fv_small", "fv"])
-    small = usual.suited(100, is_bags=False, pixels=64**2)
-    assert (small.keys() - few, few - small.keys()) == ({"fv_tiny"}, {"fv_texture"})
-    found = Candidates.of({"network": "n", "gaussians": 3}).suited(100, is_bags=False, pixels=10**6)
+    assert list(usual.suited(100, is_bags=True)) == ["fv_bags", "fv", "bov"]
+    few, many = (list(usual.suited(n, is_bags=False)) for n in (20, 10_000))
+    assert few.index("cnn") < few.index("standard")
+    assert many[:3] == ["fv_small", "standard", "fv_best"]
+    found = Candidates.of({"network": "n", "gaussians": 3}).suited(100, is_bags=False)
     assert {name for name, each in found.items() if each.network} == {"cnn", "fv_cnn"}
     assert {each.gaussians for each in found.values()} == {3}
 
