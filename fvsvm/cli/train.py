@@ -132,7 +132,7 @@ def _train(
     listed: Manifest,
     settings: Settings,
     workspace: Workspace,
-    observers: Observers,
+    observers: Observers | None,
 ) -> TrainingRun:
     """Train a new model, on splits that keep near-copies together."""
     manifest = command.with_copies(listed, workspace)
@@ -145,12 +145,12 @@ def _train(
         return TrainingRun(result, manifest, SampleTable.of(manifest, workspace))
 
 
-def _observers(command: TrainCommand, folder: Path) -> Observers:
-    """Build the user's own Lightning callbacks and loggers."""
+def _observers(command: TrainCommand, folder: Path) -> Observers | None:
+    """Build the user's own Lightning callbacks and loggers, if there are any."""
     with distributed.failing_together():
         callbacks = _lightning_objects(command.callbacks, "callbacks")
         loggers = _lightning_objects(command.logger, "logger")
-    return Observers(callbacks, loggers, folder)
+    return Observers(callbacks, loggers, folder) if callbacks or loggers else None
 
 
 def _lightning_objects(entries: Any, group: str) -> list[Any]:

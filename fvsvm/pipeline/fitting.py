@@ -21,7 +21,7 @@ from fvsvm.store.dataset import Splits
 from fvsvm.svm.calibration import fit_bias_shift
 from fvsvm.svm.fusion import Fusion, learn_fusion
 from fvsvm.svm.losses import loss_schemas
-from fvsvm.training.config import Observers, unwatched
+from fvsvm.training.config import Observers
 from fvsvm.training.fit import FitResult, fit
 from fvsvm.training.warm_start import WarmStart
 
@@ -94,7 +94,7 @@ def train_channels(
             seed=own.seed,
             device=workspace.device,
             warm_start=earlier and earlier.warm_start,
-            observers=unwatched(observers) if number else observers,
+            observers=None if number else observers,
             with_objective=with_objective,
             checkpoints=workspace.checkpoints.within(name),
             deadline=workspace.deadline.share(1 / (len(channels) - number)),

@@ -160,13 +160,3 @@ class Observers(NamedTuple):
     callbacks: Sequence[Any] = ()
     loggers: Sequence[Any] = ()
     folder: Path | None = None  # where they may write
-
-
-def are_watching(observers: Observers | None) -> bool:
-    """Return whether the user has given any callback or logger."""
-    return observers is not None and bool(observers.callbacks or observers.loggers)
-
-
-def unwatched(observers: Observers | None) -> Observers | None:
-    """Return the observers of the same kind of loop, without the user's objects."""
-    return None if observers is None else Observers()

@@ -17,7 +17,7 @@ from fvsvm.store.gram import is_worth_keeping
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import LossSettings
 from fvsvm.svm.weights import Weights
-from fvsvm.training.config import Observers, SgdSettings, are_watching, unwatched
+from fvsvm.training.config import Observers, SgdSettings
 from fvsvm.training.folds import plan_folds
 from fvsvm.training.gram import GramBasis, gram_seconds
 from fvsvm.training.grid import candidates, with_batch_size, with_scale
@@ -144,8 +144,6 @@ def fit(
         own = folds.splits[0].train if folds.splits and plan.refits_warm else train
         products = retrying(space, lambda: space.for_training(own).products(own))
         plan = with_batch_size(with_scale(plan, products), counts)
-    if (deadline.is_set or warm_start) and not are_watching(observers):
-        observers = None  # Lightning takes seconds to import
     runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
 
     grid = candidates(plan, counts)
@@ -158,7 +156,7 @@ def fit(
     if on_val and splits.refit is None:
         (weights,) = on_val.best
     else:
-        title, watchers = ("Refit", unwatched(observers)) if on_val else ("SGD", observers)
+        title, watchers = ("Refit", None) if on_val else ("SGD", observers)
         weights, epochs = runner.conclude(title, candidate, on_val or on_folds, epochs, watchers)
     weight, bias = _plain(space, basis, weights)
     require_finite(weight, bias)

@@ -7,7 +7,7 @@ from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.weights import Weights
-from fvsvm.training.config import Observers, are_watching, unwatched
+from fvsvm.training.config import Observers
 from fvsvm.training.folds import Folds
 from fvsvm.training.loop import Checkpointer, run_round
 from fvsvm.training.plan import TrainingPlan
@@ -61,13 +61,10 @@ class Runner:
         """
         splits, tuned = self.splits, self.warm_start and self.warm_start.tuned
         if not self.folds.cross_validated:
-            # Lightning's loop must have a fit to show and, where that is cheap, train what is kept.
-            is_last = splits.refit is None and not self.plan.refits_warm
-            again = are_watching(observers) or (observers is not None and is_last)
-            trial = self._on_folds("SGD", candidate, searched, observers, tuned, again=again)
+            trial = self._on_folds("SGD", candidate, searched, observers, tuned)
             return trial, trial
         early = replace(self, deadline=self._for_folds())
-        on_folds = early._on_folds("Folds", candidate, searched, unwatched(observers))
+        on_folds = early._on_folds("Folds", candidate, searched, None)
         if splits.val is None:
             return on_folds, None
         epochs = on_folds.winner().best_epoch if on_folds else None
@@ -87,7 +84,7 @@ class Runner:
         """Train on all the samples. Return the weights, and the epochs that they stand for."""
         whole = self.splits.refit or self.splits.train
         earlier = self.warm_start and self.warm_start.final
-        goes_on = tuned and self._goes_on(candidate, tuned, whole) and not are_watching(observers)
+        goes_on = tuned and self._goes_on(candidate, tuned, whole) and not observers
         if candidate.takes_steps:  # a refit keeps its preconditioner
             own = tuned.folds[0].train if tuned and goes_on else self.splits.train
             self.space = self.space.for_training(own)
@@ -118,12 +115,10 @@ class Runner:
         searched: Trial | None,
         observers: Observers | None,
         earlier: Linear | None = None,
-        *,
-        again: bool = False,
     ) -> Trial | None:
         """Return the candidate's trial on the tuning folds, which may be the search itself."""
         folds = self.folds.splits
-        if not folds or (searched and not again):
+        if not folds or (searched and not observers):  # who must have a fit to watch
             return searched
         if searched and not self.deadline.is_set:
             searched.best = []  # frees them
@@ -169,7 +164,7 @@ class Runner:
             from fvsvm.training import lightning  # which takes seconds to import
 
             lightning.run_round(trial, checkpointer, observers, saved)
-        if are_watching(observers) and trial.epochs_left() > 0:
+        if observers and trial.epochs_left() > 0:
             self.stopped_in = trial.epoch
         if trial.validates:
             trial.winner()  # refuses one that has diverged
