@@ -1,8 +1,9 @@
 """The engines: ways to take a block's SGD steps.
 
-``minibatch`` takes one step for the whole block. The others take exactly the steps of a loop over
-single samples, and differ only in speed. ``iterate`` is their definition. With the draws fixed, and
-P[i] the weight decay built up before step i:
+``minibatch`` takes one step for the whole block, and ``small_minibatches`` several such steps in one
+call. The others take exactly the steps of a loop over single samples, and differ only in speed.
+``iterate`` is their definition. With the draws fixed, and P[i] the weight decay built up before
+step i:
 
     S = X Wᵀ,  L = the strictly lower triangle of X Xᵀ
     U[j] = η A[j] / P[j + 1]          the steps, in units of the block's starting weights
@@ -23,6 +24,7 @@ from fvsvm.runtime.threads import parallel_for
 from fvsvm.svm.batches import Batch
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.kernels.hinge import DRAW_BITS, Work
+from fvsvm.svm.kernels.smooth import Minibatches
 from fvsvm.svm.losses import ClassCounts, Loss, Visits
 from fvsvm.svm.sampler import draw, sample_classes
 from fvsvm.svm.schedule import Schedule, StepSizes
@@ -37,6 +39,8 @@ class SgdState(Protocol):
     """What an engine reads and updates. ``LinearSvm`` is the one implementation."""
 
     weights: Weights
+    averaged: Weights | None  # their mean, if there is one
+    snapshot_steps: int  # between the snapshots that `small_minibatches` takes inside a block
     loss: Loss
     sampled_loss: Loss | None  # the same on fewer classes, if a minibatch scores only so many
     schedule: Schedule
@@ -47,6 +51,8 @@ class SgdState(Protocol):
     longest: float | None  # ‖x‖², beyond which a default minibatch damps a sample. None is exact
     rounds: int  # how many rounds of `iterate` the next block is likely to need
     scores_needed: float  # how many scores a sample of the last block needed, of all M·C
+
+    def advance_mean(self, steps: int) -> float: ...
 
 
 # Takes the state, then a block's inputs, labels (B,) or (B, C), and sampler keys (B,).
@@ -85,6 +91,35 @@ def minibatch(svm: SgdState, inputs: Inputs, labels: Tensor, keys: Tensor) -> No
         svm.weights.put(rows, weights)
     if decay is not None:
         svm.weights.scale(decay[-1])
+
+
+def small_minibatches(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tensor) -> None:
+    """Take the steps of ``minibatch`` on each batch of the block, in one compiled loop.
+
+    It serves default minibatches under a fixed η, with no weight decay.
+    """
+    assert svm.loss.compiled_minibatches is not None
+    assert svm.longest is not None
+    x, bias, mean = inputs.contiguous().numpy(), svm.weights.bias.numpy(), svm.averaged
+    shares = np.zeros(-(-len(x) // svm.batch_size), x.dtype)
+    for steps in range(svm.snapshot_steps, len(shares), svm.snapshot_steps) if mean else ():
+        shares[steps - 1] = svm.advance_mean(svm.schedule.taken + steps)
+    work = Minibatches(
+        x,
+        *_label_arrays(labels),
+        size=svm.batch_size,
+        longest=svm.longest,
+        eta=np.array([candidate.eta for candidate in svm.candidates], x.dtype),
+        matrix=svm.weights.matrix.numpy(),
+        bias=bias,
+        bias_gain=svm.bias_gain,
+        steps=np.empty((svm.batch_size, len(bias)), x.dtype),
+        shares=shares,
+        mean_matrix=(mean or svm.weights).matrix.numpy(),
+        mean_bias=(mean or svm.weights).bias.numpy(),
+    )
+    svm.loss.compiled_minibatches(work)
+    svm.schedule.taken += len(shares)
 
 
 def _squares(inputs: Inputs) -> Tensor:
@@ -205,6 +240,12 @@ def _by_class(svm: SgdState, values: Tensor) -> Tensor:
     return values.unflatten(1, (-1, svm.loss.classes))
 
 
+def _label_arrays(labels: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return a kernel's ``labels`` (B,) and ``label_matrix`` (B, C), one of which is empty."""
+    given = labels.contiguous().numpy()
+    return (given, np.zeros((0, 0), np.int8)) if given.ndim == 1 else (np.zeros(0, np.int64), given)
+
+
 def _run_compiled(
     svm: SgdState, arrays: tuple[Tensor, ...], sizes: StepSizes, labels: Tensor, keys: Tensor
 ) -> None:
@@ -212,7 +253,7 @@ def _run_compiled(
 
     Threads share the classes or the candidates.
     """
-    loss, given, eta = svm.loss, labels.contiguous().numpy(), sizes.eta.numpy()
+    loss, eta, (single, several) = svm.loss, sizes.eta.numpy(), _label_arrays(labels)
     table, source, steps = (each.contiguous().numpy() for each in arrays)
     work = Work(
         candidates=np.arange(len(svm.candidates)),
@@ -226,8 +267,8 @@ def _run_compiled(
         bias_gain=svm.bias_gain,
         eta=eta,
         decay=eta[:0] if sizes.decay is None else sizes.decay.numpy(),
-        labels=given if given.ndim == 1 else np.zeros(0, np.int64),
-        label_matrix=given if given.ndim == 2 else np.zeros((0, 0), np.int8),
+        labels=single,
+        label_matrix=several,
         keys=keys.contiguous().numpy(),
         constants=loss.constants.numpy(),
         costs=loss.costs.numpy(),
@@ -239,9 +280,9 @@ def _run_compiled(
 
     def run(part: slice) -> int:
         assert loss.compiled is not None
-        own = work._replace(draws=np.empty(len(given), np.int64), score_count=np.zeros(1, int))
+        own = work._replace(draws=np.empty(len(keys), np.int64), score_count=np.zeros(1, int))
         loss.compiled(own._replace(**{divided: every[part]}))
         return own.score_count.item()
 
-    values = len(given) * (len(table) + svm.scores_needed * table.shape[1])
-    svm.scores_needed = sum(parallel_for(run, len(every), values)) / len(given)
+    values = len(keys) * (len(table) + svm.scores_needed * table.shape[1])
+    svm.scores_needed = sum(parallel_for(run, len(every), values)) / len(keys)

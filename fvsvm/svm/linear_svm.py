@@ -11,7 +11,15 @@ from torch import Tensor, nn
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import uses_cpu_kernels
 from fvsvm.svm.config import BLOCK_SCORES, DEVICE_BLOCK, Candidate, LossSettings
-from fvsvm.svm.engines import INITIAL_ROUNDS, Engine, iterate, loop, minibatch, sweep
+from fvsvm.svm.engines import (
+    INITIAL_ROUNDS,
+    Engine,
+    iterate,
+    loop,
+    minibatch,
+    small_minibatches,
+    sweep,
+)
 from fvsvm.svm.losses import ClassCounts, Loss
 from fvsvm.svm.schedule import Schedule
 from fvsvm.svm.weights import Inputs, Weights
@@ -22,6 +30,8 @@ _LOOP_VALUES = 1 << 22  # the most entries of the decay P (B, M·C) in a block o
 _LOOP_COST = 20  # a score from `loop` takes as long as this many from a matrix product
 _CLASS_LOOP_COST = 4  # the same, for a loss that goes class by class
 _LOOP_PRODUCTS = 50_000  # `loop` wins anyway when a sample needs this few multiplications
+_SMALL_BATCH = 1 << 19  # multiplications for each candidate, under which torch's calls cost more
+_SCORE_COST = 64  # multiplications that take as long as the rest of the work on a score
 
 
 class LinearSvm(nn.Module):
@@ -46,15 +56,28 @@ class LinearSvm(nn.Module):
         average: bool = False,
         sampled_classes: int | None = None,
         longest: float | None = None,
+        snapshot_steps: int = 1,
     ) -> None:
         super().__init__()
         self.weights, self.batch_size, self.bias_gain = weights, batch_size, bias_feature**2
         self.averaged = weights.take(slice(None)) if average else None
         self._make_loss = partial(loss, settings=loss_settings)
         self._sampled_classes, self.longest = sampled_classes, longest
+        self.snapshot_steps = snapshot_steps  # see `engines.SgdState`
         self.mean_steps = 0  # the steps taken at the last snapshot
         self.rounds = INITIAL_ROUNDS  # see `engines.SgdState`
         self._set_candidates(counts, candidates, taken=0)
+        work = batch_size * self.loss.classes * (weights.matrix.shape[1] + _SCORE_COST)
+        # Whether `small_minibatches` takes the steps. It stays so while candidates are dropped.
+        self.has_small_batches = (
+            batch_size > 1
+            and work <= _SMALL_BATCH
+            and longest is not None
+            and loss.compiled_minibatches is not None
+            and not (sampled_classes or any(each.weight_decay for each in candidates))
+            and uses_cpu_kernels(weights.bias)
+            and distributed.world_size() == 1
+        )
 
     def _set_candidates(
         self, counts: ClassCounts, candidates: Sequence[Candidate], taken: int
@@ -146,6 +169,8 @@ class LinearSvm(nn.Module):
             chosen, size = engine or self.engine(), block_size or self.block_size()
             if chosen is loop and not block_size:  # it has no Gram matrix to keep small
                 size = max(_LOOP_VALUES // len(self.weights.bias), size)
+            if chosen is small_minibatches:
+                size = len(labels)
             if self.batch_size == 1:
                 size = self.schedule.longest_block(size)
             taken, cut = self.schedule.taken, slice(start, start + size)
@@ -160,14 +185,17 @@ class LinearSvm(nn.Module):
     def snapshot(self) -> None:
         """Add the present weights to the mean, standing for the steps since the last snapshot."""
         if self.averaged is not None:
-            before, self.mean_steps = self.mean_steps, self.schedule.taken
-            share = 1 - (before / self.mean_steps) ** (_AVERAGE_POWER + 1)
-            self.averaged.move_toward(self.weights, share)
+            self.averaged.move_toward(self.weights, self.advance_mean(self.schedule.taken))
+
+    def advance_mean(self, steps: int) -> float:
+        """Count a snapshot after so many ``steps``, and return its share of the mean."""
+        before, self.mean_steps = self.mean_steps, steps
+        return 1 - (before / steps) ** (_AVERAGE_POWER + 1)
 
     def engine(self) -> Engine:
         """Return the fastest engine for this device, and for the scores that samples now need."""
         if self.batch_size > 1:
-            return minibatch
+            return small_minibatches if self.has_small_batches else minibatch
         if not uses_cpu_kernels(self.weights.bias) or self.loss.compiled is None:
             return iterate
         if distributed.world_size() > 1:  # a score needs every rank

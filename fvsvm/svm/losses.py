@@ -25,7 +25,14 @@ from torch.nn.functional import logsigmoid
 from fvsvm.data.labels import Labels
 from fvsvm.svm.config import AutoSettings, Candidate, JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.svm.kernels.hinge import DRAW_BITS, Work, run_mul, run_ovr, run_rnk, run_war
-from fvsvm.svm.kernels.smooth import run_softmax, run_squared_hinge
+from fvsvm.svm.kernels.smooth import (
+    STEEPEST,
+    Minibatches,
+    run_softmax,
+    run_squared_hinge,
+    softmax_minibatches,
+    squared_hinge_minibatches,
+)
 from fvsvm.svm.sampler import other_classes
 
 _MAX_RATE = 64  # with replacement, the highest mean number of times that a pass repeats a negative
@@ -101,6 +108,8 @@ class Loss(nn.Module, ABC):
     bias_feature: ClassVar[float] = 0.1
     # A CPU kernel that takes the same steps as `rule`. Without one, the torch engine runs.
     compiled: Callable[[Work], None] | None = None
+    # The same for `in_minibatch`, where a minibatch is so small that torch's calls cost the most.
+    compiled_minibatches: Callable[[Minibatches], None] | None = None
 
     # `__init__` sets these, and a subclass may replace them.
     draws_per_sample: int  # how many random draws `rule` needs for each sample
@@ -126,9 +135,11 @@ class Loss(nn.Module, ABC):
             self.register_buffer(name, values, persistent=False)
 
     def __init_subclass__(cls) -> None:
-        """Keep a subclass that changes ``rule`` from running its parent's kernel."""
+        """Keep a subclass that changes its steps from running its parent's kernels."""
         if "rule" in vars(cls) and "compiled" not in vars(cls):
             cls.compiled = None
+        if {"rule", "in_minibatch"} & vars(cls).keys() and "compiled_minibatches" not in vars(cls):
+            cls.compiled_minibatches = None
 
     def forward(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
         """Return the coefficients A (B, M, C) of a step on each sample."""
@@ -439,6 +450,7 @@ class Softmax(Loss):
     multilabel = smooth = True
     default_eta, step_multiplier = 1.0, 1
     compiled = staticmethod(run_softmax)
+    compiled_minibatches = staticmethod(softmax_minibatches)
 
     def rule(self, visits: Visits) -> Rule:
         labels = visits.labels[:, None]
@@ -481,6 +493,7 @@ class SquaredHinge(Loss):
     default_eta, step_multiplier = 0.03, 3
     bias_feature = OneVsRest.bias_feature
     compiled = staticmethod(run_squared_hinge)
+    compiled_minibatches = staticmethod(squared_hinge_minibatches)
 
     def rule(self, visits: Visits) -> Rule:
         positive, negative = (side.to(visits.dtype) for side in self.label_masks(visits.labels))
@@ -490,7 +503,7 @@ class SquaredHinge(Loss):
 
     def in_minibatch(self, scores: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
         """Cut the slope beyond the rival's margin, or a batch that overshoots would diverge."""
-        return self.forward(scores, labels, draws).clamp_(-4, 4)
+        return self.forward(scores, labels, draws).clamp_(-STEEPEST, STEEPEST)
 
     def prior_bias(self, counts: ClassCounts) -> Tensor:
         _, positives, negatives, *_ = counts

@@ -79,6 +79,9 @@ class Solver:
         counts, classes = counts or plan.class_counts(data), data.labels.classes
         sampled = max(SAMPLED_CLASSES, 2 * plan.batch_size)
         samples_classes = plan.sgd.start == "means" and classes > max(MANY_CLASSES, sampled)
+        between = _SNAPSHOT_SAMPLES
+        if plan.sgd.average and (plan.is_update or not plan.is_exact):
+            between = min(math.ceil(len(data) / _SNAPSHOTS), between)
         self.svm = LinearSvm(
             plan.loss_class,
             counts,
@@ -90,9 +93,11 @@ class Solver:
             average=plan.sgd.average and candidates[0].takes_steps,
             sampled_classes=sampled if samples_classes and not plan.sgd.weight_decay else None,
             longest=None if plan.is_exact else LONGEST * plan.squared_norm,
+            snapshot_steps=max(between // plan.batch_size, 1),
         )
         self._rates = plan.visit_rates(data)
         self._visit_rates = None if self._rates is None else torch.from_numpy(self._rates)
+        self._takes_vectors = plan.is_exact or self.svm.has_small_batches  # and many at a time
         self.blocks = self._cut()  # fixed, though the SVM's block size follows its candidates
         self._pieces: Iterator[tuple[slice, Inputs]] | None = None
 
@@ -171,7 +176,7 @@ class Solver:
             for visits, _ in self.blocks
             for start in range(max(visits.start, first), visits.stop, size)
         ]
-        if self._plan.is_exact:
+        if self._takes_vectors:
             return zip(cuts, self.space.vectors_of(self._rows, cuts), strict=True)
         classes = self._data.labels.classes
         return zip(cuts, self.space.batches_of(self._rows, cuts, classes), strict=True)
@@ -202,15 +207,14 @@ class Solver:
         return rows, self._data.take(rows)
 
     def _cut(self) -> list[Block]:
-        """Cut an epoch into blocks, which end wherever a snapshot is due."""
-        plan, count, blocks = self._plan, len(self._data), []
+        """Cut an epoch into blocks, which end at each snapshot that their engine does not take."""
+        count, blocks = len(self._data), []
         if not self.svm.candidates[0].takes_steps:
             return [Block(slice(0, 0), ends_with_snapshot=False)]
-        unit, between = self.svm.block_size(), _SNAPSHOT_SAMPLES
-        size = unit * max(self.space.rows_at_a_time() // unit, 1) if plan.is_exact else unit
-        if plan.sgd.average and (plan.is_update or not plan.is_exact):
-            between = min(math.ceil(count / _SNAPSHOTS), between)
-        between = plan.batch_size * max(between // plan.batch_size, 1)
+        unit, between = self.svm.block_size(), self.svm.batch_size * self.svm.snapshot_steps
+        size = unit * max(self.space.rows_at_a_time() // unit, 1) if self._takes_vectors else unit
+        if self.svm.has_small_batches:
+            between *= max(size // between, 1)
         for first in range(0, count, between):
             snapshot = min(first + between, count)
             for start in range(first, snapshot, size):
@@ -254,9 +258,8 @@ def validate(
                 is_finite = is_finite & np.isfinite(scores.sum((0, 2)).numpy(force=True))
         found = accumulator.metrics(plan.sgd.class_weights())
         metrics = {f"val/{name}": values.tolist() for name, values in found.items()}
-        if plan.with_objective:
-            objectives = torch.stack([solver.objective() for solver in solvers])
-            metrics["train/objective"] = objectives.mean(0).tolist()
+        if plan.with_objective:  # which decides nothing, so one fold will do
+            metrics["train/objective"] = solvers[0].objective().tolist()
         return metrics, np.where(is_finite, found[metric], -np.inf).tolist()
 
     # Ranks on unlike machines may round differently, and yet must take the same decisions.

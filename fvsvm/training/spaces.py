@@ -40,6 +40,8 @@ Linear = tuple[Tensor, Tensor]  # W (C, D) and the bias (C,), for the vectors as
 
 def held_bytes(stored: float) -> float:
     """Return the most that a preconditioned copy may take. Compressed vectors are not widened."""
+    if stored <= _HELD_BYTES:
+        return _HELD_BYTES
     return max(min(stored, total_memory() // _HELD_SHARE), _HELD_BYTES)
 
 

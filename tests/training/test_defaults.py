@@ -14,13 +14,14 @@ from fvsvm.runtime.checkpoints import Checkpoints
 from fvsvm.store.codecs.pq import ProductQuantizer
 from fvsvm.store.dataset import Splits
 from fvsvm.store.vectors import VectorSet
-from fvsvm.svm import batches
+from fvsvm.svm import batches, linear_svm
 from fvsvm.svm.config import AutoSettings
+from fvsvm.svm.losses import LOSSES
 from fvsvm.svm.weights import Weights
 from fvsvm.training import fit, plan, solver, spaces
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.trial import Trial
-from tests.problems import blobs, dataset
+from tests.problems import blobs, dataset, several_labels
 
 CPU = torch.device("cpu")
 needs_kernels = pytest.mark.skipif(
@@ -96,12 +97,37 @@ def tagged(count):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_few_long_rows_do_not_throw_the_weights_off(dtype, monkeypatch):
+    monkeypatch.setattr(linear_svm, "_SMALL_BATCH", 0)
     monkeypatch.setattr(spaces, "_KERNEL_VALUES", 0)
     random, tags = tagged(10_000)
     x = (random.normal(size=(10_000, 64)) + tags @ random.normal(0, 0.4, (20, 64))).astype(dtype)
     clean = accuracy(classifier(), x, tags, 8000)
     x[300:8000:400] *= 25
     assert accuracy(classifier(), x, tags, 8000) > clean - 0.02 > 0.7
+
+
+@pytest.mark.parametrize("loss", ["softmax", "squared_hinge"])
+@pytest.mark.parametrize("problem", [blobs, several_labels])
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("float64", 1e-10)])
+def test_small_minibatches_take_the_steps_of_torchs(loss, problem, dtype, error, monkeypatch):
+    x, y = problem(403)  # the last batch of a pass is short
+    x[::50] *= 20  # these are damped
+    whole = dataset(x.astype(dtype), y)
+    splits = Splits(whole.take(slice(100, None)), whole.take(slice(100)), whole)
+    sgd = SgdSettings(max_epochs=5, dtype=dtype)
+
+    def fitted():
+        return fit.fit(splits, LOSSES[loss].Settings(loss), sgd, seed=0, device=CPU)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(linear_svm, "minibatch", None)
+        compiled = fitted()
+    monkeypatch.setattr(linear_svm, "_SMALL_BATCH", 0)
+    expected = fitted()
+    assert compiled.selected == expected.selected
+    assert len(expected.curves["search"]) == 5
+    torch.testing.assert_close(compiled.weight, expected.weight, rtol=error, atol=error)
+    torch.testing.assert_close(compiled.bias, expected.bias, rtol=error, atol=error)
 
 
 def test_a_batch_that_overshoots_does_not_diverge():
@@ -153,6 +179,7 @@ def plentiful(monkeypatch):
     """A set that trains as a large one of long vectors does: its splits as codes, and its test."""
     monkeypatch.setattr(plan, "SHORT", 0)
     monkeypatch.setattr(plan, "GRAM_VECTORS", 0)
+    monkeypatch.setattr(linear_svm, "_SMALL_BATCH", 0)
     monkeypatch.setattr(spaces, "_KERNEL_VALUES", 0)
     x, y = teacher(6000, 12, 64)
     codec = ProductQuantizer(torch.tensor(x[:256]).view(256, -1, 4).transpose(0, 1))

@@ -1,12 +1,13 @@
-"""Per-sample SGD for the CPU under the smooth losses, where a sample steps every class.
+"""Single steps and small minibatches for the CPU under the smooth losses.
 
-A rule turns a sample's C scores into its C coefficients, in place. ``Work.table`` is W, or else
-the block's scores beside its Gram matrix. In that case ``Work.steps`` is (B, M·C), so that every
-inner loop runs along the classes.
+A sample steps every class. A rule turns its C scores into its C coefficients, in place.
+``Work.table`` is W, or else the block's scores beside its Gram matrix. In that case ``Work.steps``
+is (B, M·C), so that every inner loop runs along the classes.
 """
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,25 @@ from fvsvm.svm.kernels.hinge import Work
 
 _f = np.float32
 _LEAST_EXPONENT = -40  # a smaller power of e would end in denormal numbers, which are slow
+STEEPEST = 4  # of a squared hinge's coefficients in a default minibatch: that at the rival's margin
+
+
+class Minibatches(NamedTuple):
+    """The arrays that a kernel needs for several minibatches in a row, under a fixed η."""
+
+    x: np.ndarray  # (B, D)
+    labels: np.ndarray  # as in `Work`
+    label_matrix: np.ndarray
+    size: int  # of each but the last
+    longest: float  # ‖x‖², beyond which a sample is damped
+    eta: np.ndarray  # (M,)
+    matrix: np.ndarray  # (M·C, D); updated
+    bias: np.ndarray  # (M·C,); updated
+    bias_gain: float
+    steps: np.ndarray  # (size, M·C): scratch
+    shares: np.ndarray  # of the way that the mean moves to the weights, after each minibatch
+    mean_matrix: np.ndarray  # updated
+    mean_bias: np.ndarray  # updated
 
 
 @helper
@@ -37,7 +57,7 @@ def _exponentiate(values: np.ndarray) -> None:
 
 
 @helper
-def _softmax(work: Work, i: int, scores: np.ndarray) -> None:
+def _softmax(work: Work | Minibatches, i: int, scores: np.ndarray) -> None:
     """Replace the scores by one_hot(y) − softmax(s), as ``Softmax`` does."""
     if len(work.label_matrix):
         _sigmoids(work.label_matrix[i], scores)
@@ -65,7 +85,7 @@ def _sigmoids(targets: np.ndarray, scores: np.ndarray) -> None:
 
 
 @helper
-def _squared_hinge(work: Work, i: int, scores: np.ndarray) -> None:
+def _squared_hinge(work: Work | Minibatches, i: int, scores: np.ndarray) -> None:
     """Replace the scores by 2 t max(0, 1 − t s) for t = ±1, as ``SquaredHinge`` does."""
     zero, one, two = scores.dtype.type(0), scores.dtype.type(1), scores.dtype.type(2)
     if len(work.label_matrix):
@@ -159,3 +179,51 @@ def run_softmax(work: Work) -> None:
 @kernel(_nrt=False)
 def run_squared_hinge(work: Work) -> None:
     _run(_squared_hinge, work)
+
+
+@helper
+def _move_toward(mean: np.ndarray, values: np.ndarray, share: float) -> None:
+    for d in range(len(mean)):
+        mean[d] += share * (values[d] - mean[d])
+
+
+@kernel(inline="always")
+def _run_minibatches(
+    rule: Callable[[Minibatches, int, np.ndarray], None], work: Minibatches
+) -> None:
+    """Score each minibatch in turn, apply ``rule``, and step as ``engines.minibatch`` does."""
+    x, bias, classes = work.x, work.bias, len(work.bias) // len(work.eta)
+    for first in range(0, len(x), work.size):
+        count = min(work.size, len(x) - first)
+        for i in range(first, first + count):
+            steps, square = work.steps[i - first], x.dtype.type(0)
+            for d in range(x.shape[1]):
+                square += x[i, d] * x[i, d]
+            share = (work.longest / square if square > work.longest else 1) / work.size
+            _score_by_weights(work.matrix, x[i], steps)
+            for m in range(len(work.eta)):
+                values, start = steps[m * classes : (m + 1) * classes], m * classes
+                for c in range(classes):
+                    values[c] += bias[start + c]
+                rule(work, i, values)
+                for c in range(classes):  # no coefficient of a softmax is as steep
+                    values[c] = min(max(values[c], -STEEPEST), STEEPEST) * share * work.eta[m]
+        for i in range(count):
+            _step_weights(work.matrix, x[first + i], work.steps[i])
+            for row in range(len(bias)):
+                bias[row] += work.bias_gain * work.steps[i, row]
+        move = work.shares[first // work.size]
+        if move:
+            for row in range(len(bias)):
+                _move_toward(work.mean_matrix[row], work.matrix[row], move)
+            _move_toward(work.mean_bias, bias, move)
+
+
+@kernel(_nrt=False)
+def softmax_minibatches(work: Minibatches) -> None:
+    _run_minibatches(_softmax, work)
+
+
+@kernel(_nrt=False)
+def squared_hinge_minibatches(work: Minibatches) -> None:
+    _run_minibatches(_squared_hinge, work)
