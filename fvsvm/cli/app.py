@@ -1,6 +1,7 @@
 """Runs a command under Hydra, and turns its failures into messages of one line."""
 
 import difflib
+import gc
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from importlib import import_module
+from types import ModuleType
 from typing import TextIO, cast
 from unittest.mock import patch
 
@@ -55,7 +57,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         with _one_line_errors(name):  # also in here, or Hydra adds a line of its own
             START.set(time.perf_counter())
             # Imported late, so that --help and a mistyped key do not wait for torch.
-            command = import_module(f"fvsvm.cli.{name}")
+            command = _import_for_good(f"fvsvm.cli.{name}")
             # The process is the command's own, and Pillow holds a WebP file to twice this limit.
             with patch("PIL.Image.MAX_IMAGE_PIXELS", MAX_PIXELS // 2):
                 command.run(config)
@@ -78,6 +80,18 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         _one_line_errors(name),
     ):
         hydra.main(str(CONF), name, version_base="1.3")(task)()
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Import a module, and keep the garbage collector from ever walking what that creates."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 @contextmanager

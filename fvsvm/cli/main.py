@@ -1,5 +1,7 @@
 """The entry point of a command's process, which a signal ends at once."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -43,6 +45,7 @@ def main(name: str) -> None:
         signal.signal(number, stop)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or the exit would search all that is left for cycles
     with _also_on_a_thread(numbers, stop):
         from fvsvm.cli.app import run
 
