@@ -139,7 +139,7 @@ def describe_level(
     places, starts = np.empty(width + taps, np.int64), np.empty(taps + CELLS * CELLS, np.int64)
     for x in range(len(places)):
         places[x] = x % step * pitch + x // step * ANGLES
-    voted = 0
+    voted = np.int64(0)  # or `_gradients` would be compiled for the constant too
     for y in range(0, (len(out) - 1) * stride + span + 1, step):
         first, stop = max(y - before, 0), min(y - before + taps, height)
         while voted < stop:
