@@ -36,6 +36,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     import numba
 
     options = {"nogil": True, "fastmath": True, "error_model": "numpy"} | options
+    options["no_cfunc_wrapper"] = True  # no C code calls a kernel
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
@@ -47,12 +48,12 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a part of a kernel, which allocates nothing.
+    """Compile a part of a kernel, which allocates nothing. Python cannot call it.
 
     It is inlined, or else a fresh kernel would call another copy of it than a cached one does, and
     the two round differently.
     """
-    return kernel(_nrt=False, forceinline=True)(function)
+    return kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)(function)
 
 
 def uses_cpu_kernels(where: torch.Tensor | torch.device) -> bool:

@@ -39,8 +39,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a part of a kernel, to be inlined in it. Python cannot call it."""
-    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return kernel(function, _nrt=False, forceinline=True, **unwrapped)
+    return kernel(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 def aligned(values: np.ndarray) -> np.ndarray:

@@ -147,7 +147,7 @@ def _list_likely(
     for t in range(len(zones)):
         rest = mark_unlikely(joint[t], margins[t], rounded.units, floors[t], reach, chunk.marks[t])
         chunk.totals[t] = rest
-    count = 0
+    count = np.int64(0)  # or `list_unmarked` would be compiled for the constant too
     for t in range(len(zones)):
         if zones[t] >= 0:
             count = list_unmarked(chunk.marks[t], chunk.listed, count)

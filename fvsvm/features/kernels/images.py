@@ -73,9 +73,10 @@ def resize_into(images: np.ndarray, out: np.ndarray) -> None:
     given, wanted = width * channels, out.shape[2] * channels
     x_spans, x_weights = _triangles(width, out.shape[2])
     y_spans, y_weights = _triangles(height, out.shape[1])
-    strip, narrowed = simd.zeros(given, _RUN, out.dtype), simd.zeros(wanted, _RUN, out.dtype)
+    run, one = np.int64(_RUN), np.int64(1)  # `zeros` would be compiled again for each constant
+    strip, narrowed = simd.zeros(given, run, out.dtype), simd.zeros(wanted, run, out.dtype)
     pitch = wanted + -wanted % _RUN
-    between, line = simd.zeros(height, pitch, out.dtype), simd.zeros(1, pitch, out.dtype)
+    between, line = simd.zeros(height, pitch, out.dtype), simd.zeros(one, pitch, out.dtype)
     for n in range(len(images)):
         rows, result = images[n].reshape(height, given), out[n].reshape(out.shape[1], wanted)
         for top in range(0, height, _RUN):
