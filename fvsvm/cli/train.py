@@ -13,6 +13,7 @@ from fvsvm.cli.app import START
 from fvsvm.cli.arguments import literal
 from fvsvm.cli.config import TrainCommand
 from fvsvm.cli.job import Job
+from fvsvm.cli.precompile import compiling_ahead
 from fvsvm.cli.schema import build
 from fvsvm.cli.summary import format_summary
 from fvsvm.cli.update import with_earlier_settings
@@ -94,7 +95,8 @@ def run(config: DictConfig) -> dict[str, Any]:
                     update_file = UpdateFile.of(result, samples, run=folder.run_id, job=cache_job)
                 return job.write_result(result, manifest, update_file)
 
-        metrics = folder.run_once(train, partial(_is_whole, config, folder.path))
+        with compiling_ahead():
+            metrics = folder.run_once(train, partial(_is_whole, config, folder.path))
         print(format_summary(metrics, folder.path, folder.present_files()))
     return metrics
 
