@@ -77,6 +77,7 @@ def train_channels(
     *,
     observers: Observers | None = None,
     with_objective: bool = False,
+    repeatable: bool = False,
     inherited: Sequence[Inherited] = (),
 ) -> Trained:
     """Fit each channel in an equal part of the time, fuse them, and shift the bias of rare classes.
@@ -96,6 +97,7 @@ def train_channels(
             warm_start=earlier and earlier.warm_start,
             observers=None if number else observers,
             with_objective=with_objective,
+            repeatable=repeatable,
             checkpoints=workspace.checkpoints.within(name),
             deadline=workspace.deadline.share(1 / (len(channels) - number)),
         )

@@ -104,6 +104,7 @@ def fit(
     warm_start: WarmStart | None = None,
     observers: Observers | None = None,
     with_objective: bool = False,
+    repeatable: bool = False,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     deadline: Deadline = NO_DEADLINE,
 ) -> FitResult:
@@ -114,6 +115,8 @@ def fit(
         observers: Lightning's callbacks and loggers. They see one fit of the chosen settings, and
             neither the search nor the refit. With None, a plain loop takes Lightning's place.
         with_objective: Whether to measure the paper's equation 1 after each epoch.
+        repeatable: Whether the ``selected`` settings must give these very weights again. With no
+            refit, the winner of the search then trains once more, alone.
     """
     require_suited(loss, sgd, multilabel=splits.train.labels.multilabel)
 
@@ -150,7 +153,7 @@ def fit(
     rounds = [[grid[0]._replace(eta=0.0)], grid] if plan.races_closed_form else [grid]
     searched = runner.search(rounds) if searches and folds.splits else None
     candidate = searched.winner().candidate if searched else grid[0]
-    on_folds, on_val = runner.tune(candidate, searched, observers)
+    on_folds, on_val = runner.tune(candidate, searched, observers, repeatable=repeatable)
     decider = on_folds or on_val  # of the epochs
     epochs = decider.winner().best_epoch if decider and not warm_start else sgd.max_epochs
     if on_val and splits.refit is None:

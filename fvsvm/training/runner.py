@@ -51,7 +51,12 @@ class Runner:
         return trial
 
     def tune(
-        self, candidate: Candidate, searched: Trial | None, observers: Observers | None
+        self,
+        candidate: Candidate,
+        searched: Trial | None,
+        observers: Observers | None,
+        *,
+        repeatable: bool,
     ) -> tuple[Trial | None, Trial | None]:
         """Find the number of epochs. Return the trial on the folds, and that on the validation set.
 
@@ -61,7 +66,10 @@ class Runner:
         """
         splits, tuned = self.splits, self.warm_start and self.warm_start.tuned
         if not self.folds.cross_validated:
-            trial = self._on_folds("SGD", candidate, searched, observers, tuned)
+            # Observers must have a fit to watch. A candidate rounds otherwise beside its rivals.
+            is_last = splits.refit is None and not self.plan.refits_warm
+            again = bool(observers) or (repeatable and is_last and not self.deadline.is_set)
+            trial = self._on_folds("SGD", candidate, searched, observers, tuned, again=again)
             return trial, trial
         early = replace(self, deadline=self._for_folds())
         on_folds = early._on_folds("Folds", candidate, searched, None)
@@ -115,10 +123,12 @@ class Runner:
         searched: Trial | None,
         observers: Observers | None,
         earlier: Linear | None = None,
+        *,
+        again: bool = False,
     ) -> Trial | None:
         """Return the candidate's trial on the tuning folds, which may be the search itself."""
         folds = self.folds.splits
-        if not folds or (searched and not observers):  # who must have a fit to watch
+        if not folds or (searched and not again):
             return searched
         if searched and not self.deadline.is_set:
             searched.best = []  # frees them
