@@ -22,10 +22,11 @@ _COLUMNS = {
     "hierarchical_cost": ("hier. cost", ".3f"),
 }
 _LISTED = 5  # of the skipped samples
+NETWORK_TIP = "Tip       A network is often more accurate: features=dinov2, with the cnn extra"
 
 
 def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) -> str:
-    """Return a run's table of accuracies, with its warnings, its choices and its files."""
+    """Return a run's table of accuracies, with its warnings, its times and its files."""
     splits = {name: metrics[name] for name in splits_to_show(metrics, ("val", "cv", "test"))}
     common = [key for key in _COLUMNS if all(key in each for each in filter(None, splits.values()))]
     classes, multilabel = metrics.get("classes", math.inf), metrics.get("several_labels", False)
@@ -50,15 +51,12 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         lines += _wrapped("Folds", f"{folds['count']}, each tuned on its own training part. {text}")
     if features := metrics.get("features"):
         lines += _preset_lines(features)
-    for each in metrics.get("channels") or metrics.get("models") or ():
-        lines.append(f"Share     {each['share']:.0%} {each['name']}{_accuracy_alone(each)}")
-        lines += [f"          {each['overrides']}"] if "overrides" in each else []
+    if members := metrics.get("channels") or metrics.get("models"):
+        lines.append("Shares    " + ", ".join(f"{m['share']:.0%} {m['name']}" for m in members))
     if (storage := metrics.get("storage")) and metrics["compression"] != "none":
         error = "" if storage["distortion"] is None else f", distortion {storage['distortion']:.3g}"
         size = f"{storage['bytes'] / 1e6:,.1f} MB, 1/{storage['ratio']:.0f} of the size"
         lines.append(f"Stored    {metrics['compression']}: {size}{error}")
-    if overrides := metrics.get("overrides"):
-        lines.append(f"Selected  {overrides}")
     stages = (f"{name} {value:.0f}" for name, value in metrics["seconds"].items() if value >= 0.5)
     lines.append(f"Seconds   {', '.join(stages) or 'under 1'}")
     if skipped := metrics["skipped"]:
@@ -86,11 +84,3 @@ def _preset_lines(features: dict[str, Any]) -> list[str]:
             f"{'':10}{each['preset']:12}{figures}  {'; '.join(filter(None, notes))}".rstrip()
         )
     return lines
-
-
-def _accuracy_alone(channel: dict[str, Any]) -> str:
-    """Return a clause on a fused channel's own validation accuracy, if it has one."""
-    if not (values := channel.get("val")):
-        return ""
-    key = "map" if "map" in values else "top1_per_class"
-    return f", which alone has {values[key]:.1%} val {_COLUMNS[key][0]}"

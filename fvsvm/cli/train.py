@@ -15,12 +15,15 @@ from fvsvm.cli.config import TrainCommand
 from fvsvm.cli.job import Job
 from fvsvm.cli.precompile import compiling_ahead
 from fvsvm.cli.schema import build
-from fvsvm.cli.summary import format_summary
+from fvsvm.cli.summary import NETWORK_TIP, format_summary
 from fvsvm.cli.update import with_earlier_settings
+from fvsvm.data.inputs import ImageInput
 from fvsvm.data.manifest import Manifest, check_labels
 from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.features.presets import Candidates
+from fvsvm.model.inference import encoders_of
 from fvsvm.model.io import MODEL_FILE
+from fvsvm.model.model import Model
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.earlier_run import EarlierRun, UpdateFile, save_grams
 from fvsvm.pipeline.identity import SampleTable
@@ -60,6 +63,7 @@ def run(config: DictConfig) -> dict[str, Any]:
         files = [REPORT, MODEL_FILE, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
         title = f"{source.name}-{settings.loss.name}"
         folder = job.open_folder(title, draft, inputs, [*files, UPDATE_FILE], optional=[SUSPECTS])
+        tips: list[str] = []
 
         def train() -> dict[str, Any]:
             config.output_dir = literal(str(folder.path))  # callbacks and loggers may refer to it
@@ -93,12 +97,22 @@ def run(config: DictConfig) -> dict[str, Any]:
                 with job.stopwatch.stage("sgd"):
                     save_grams(result, folder.run_id, workspace)
                     update_file = UpdateFile.of(result, samples, run=folder.run_id, job=cache_job)
+                is_chosen = earlier or isinstance(command.wanted_features, Candidates)
+                if not is_chosen and _could_use_network(result.model):
+                    tips.append(NETWORK_TIP)
                 return job.write_result(result, manifest, update_file)
 
         with compiling_ahead():
             metrics = folder.run_once(train, partial(_is_whole, config, folder.path))
-        print(format_summary(metrics, folder.path, folder.present_files()))
+        print(format_summary(metrics, folder.path, folder.present_files()), *tips, sep="\n")
     return metrics
+
+
+def _could_use_network(model: Model) -> bool:
+    """Return whether a model has no network, and sees images that one takes: grey or RGB."""
+    kind, names = model.channels[0].input, [e.descriptor.name for e in encoders_of(model.channels)]
+    is_suited = isinstance(kind, ImageInput) and len(kind.reading.bands) in (0, 1, 3)
+    return is_suited and "cnn" not in names
 
 
 def _run_to_update(command: TrainCommand) -> EarlierRun | None:

@@ -1,6 +1,6 @@
 """The engines: ways to take a block's SGD steps.
 
-``minibatch`` takes one step for the whole block, and ``small_minibatches`` one for each batch in it.
+``minibatch`` takes one step for the whole block, and ``small_minibatches`` one for each batch.
 The others take exactly the steps of a loop over single samples, and differ only in speed.
 ``iterate`` is their definition. With the draws fixed, and P[i] the weight decay built up before
 step i:

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import fvsvm
+from fvsvm.svm import linear_svm
+from fvsvm.training import spaces
 from tests.conftest import run
 from tests.problems import blobs, several_labels
 
@@ -29,15 +31,25 @@ def results(command, output, *arguments):
 
 
 @pytest.mark.parametrize("settings", [[], ["loss=war", "sgd.weight_decay=auto"]])
-def test_the_printed_overrides_give_the_same_model_with_no_search(settings):
+def test_the_saved_overrides_give_the_same_model_with_no_search(settings):
     found = results("train", "found", *settings)
     assert len(json.loads(Path("found/curves.json").read_text())["search"]) > 2
-    overrides = found["printed"].partition("Selected")[2].partition("\n")[0].split()
+    overrides = found["overrides"].split()
+    assert "sgd." not in found["printed"]
     again = results("train", "again", *settings[:1], *overrides)
     assert not json.loads(Path("again/curves.json").read_text())["search"]
     assert again["selected"] == {k: v for k, v in found["selected"].items() if k != "loss"}
     first, second = (fvsvm.load(name).predict_proba(X) for name in ("found", "again"))
     np.testing.assert_allclose(first, second, atol=1e-4)
+
+
+def test_with_no_refit_the_overrides_give_the_very_same_weights(monkeypatch):
+    monkeypatch.setattr(linear_svm, "_SMALL_BATCH", 0)  # as on a large set, which rounds its steps
+    monkeypatch.setattr(spaces, "_KERNEL_VALUES", 0)
+    found = results("train", "found", "sgd.refit=false", "loss=softmax")
+    results("train", "again", "sgd.refit=false", "loss=softmax", *found["overrides"].split())
+    first, second = (fvsvm.load(name).decision_function(X) for name in ("found", "again"))
+    np.testing.assert_array_equal(first, second)
 
 
 def test_train_evaluate_and_predict_agree():

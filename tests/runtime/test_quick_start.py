@@ -10,7 +10,7 @@ import fvsvm
 from fvsvm.features import kernels
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.model.inference import prediction_context
-from tests.conftest import stripes
+from tests.conftest import TINY, stripes
 from tests.exporting.models import encoders, model_of
 from tests.runtime.programs import FORMAT_1, FORMAT_2, output_of
 
@@ -29,6 +29,14 @@ for name in ("range", "bands", "tiles"):
     model.predict_proba(f"{second}/{name}.tif"), model.explain(f"{second}/{name}.tif")
 print(json.dumps([*sys.modules]))
 """
+TRAINING = """
+import contextlib, io, json, sys
+from fvsvm.cli.app import run
+
+with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    run("train", ["data=folder", *sys.argv[1:]])
+print(json.dumps([*sys.modules]))
+"""
 UNNEEDED = "faiss jinja2 lightning llvmlite matplotlib numba onnxruntime sklearn timm torchvision"
 
 
@@ -43,6 +51,14 @@ def test_nothing_is_compiled_and_little_is_imported():
     assert "torch" in imported
     assert imported.isdisjoint(UNNEEDED.split())
     assert imported.isdisjoint(f"fvsvm.{name}" for name in ("pipeline", "store", "estimators"))
+
+
+@pytest.mark.slow
+def test_training_on_photos_imports_no_large_library_that_it_can_do_without(trained):
+    imported = json.loads(output_of(TRAINING, f"data.root={trained.photos}", *TINY))
+    assert "fvsvm.evaluation.report.page" in imported
+    large = "kornia lightning matplotlib pandas scipy.stats sklearn torch._dynamo torchvision"
+    assert set(imported).isdisjoint(large.split())
 
 
 @pytest.mark.parametrize(
