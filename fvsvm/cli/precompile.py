@@ -16,7 +16,9 @@ from numba.core import event
 
 from fvsvm.features import kernels
 from fvsvm.runtime import distributed
+from fvsvm.runtime.machine import available_memory
 
+_ROOM = 4e9  # bytes that must be free, since the second process takes up to a quarter of that
 # It ends within seconds, a tenth of which the garbage collector would take.
 _PROGRAM = f"import gc; gc.disable(); from {__name__} import train_on_noise; train_on_noise()"
 
@@ -46,8 +48,8 @@ class _Starter(event.Listener):
 
 @contextmanager
 def compiling_ahead() -> Iterator[None]:
-    """Let a second process compile during the block, if this one must and has a thread to spare."""
-    if torch.get_num_threads() == 1 or distributed.world_size() > 1:
+    """Let a second process compile during the block, if this one must and the machine has room."""
+    if torch.get_num_threads() == 1 or distributed.world_size() > 1 or available_memory() < _ROOM:
         yield
         return
     starter = _Starter()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from numba.core import event
 
-from fvsvm.cli.precompile import compiling_ahead
+from fvsvm.cli import precompile
 from fvsvm.features.kernels.panels import project
 from fvsvm.svm.kernels.hinge import split_mix
 from tests.conftest import write_photos
@@ -33,14 +33,22 @@ def children():
 
 
 @pytest.mark.parametrize(
-    ("kernel", "threads", "count"),
-    [(project, 2, 1), (project, 1, 0), (split_mix, 2, 0), (UNCACHED, 2, 0)],
-    ids=["first run", "one thread", "no features", "no cache"],
+    ("kernel", "threads", "memory", "count"),
+    [
+        pytest.param(project, 2, 8e9, 1, id="first run"),
+        pytest.param(project, 1, 8e9, 0, id="one thread"),
+        pytest.param(project, 2, 2e9, 0, id="little memory"),
+        pytest.param(split_mix, 2, 8e9, 0, id="no features"),
+        pytest.param(UNCACHED, 2, 8e9, 0, id="no cache"),
+    ],
 )
-def test_one_process_starts_where_it_helps_and_ends_with_the_run(kernel, threads, count):
+def test_one_process_starts_where_it_helps_and_ends_with_the_run(
+    kernel, threads, memory, count, monkeypatch
+):
+    monkeypatch.setattr(precompile, "available_memory", lambda: memory)
     torch.set_num_threads(threads)
     before = children()
-    with compiling_ahead():
+    with precompile.compiling_ahead():
         assert children() == before
         for _ in range(2):
             event.start_event("numba:compile", {"dispatcher": kernel})
