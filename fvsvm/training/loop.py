@@ -56,7 +56,7 @@ class Checkpointer:
         if self._checkpoints.folder is None:
             return
         svms, share = [solver.svm for solver in self._trial.solvers], self._checkpoints.share
-        size = sum(each.matrix.nbytes for svm in svms for each in {svm.weights, svm.result})
+        size = sum(tensor.nbytes for svm in svms for tensor in svm.state_dict().values())
         cost = 0.002 + size * self._cost
         if distributed.broadcast((time.perf_counter() - self._since) * share >= cost * (1 - share)):
             before = time.perf_counter()
