@@ -64,6 +64,8 @@ def compiling_ahead() -> Iterator[None]:
 
 def train_on_noise() -> None:
     """Use the kernels that a run needs after those of its descriptors, in the same order."""
+    if hasattr(os, "nice"):  # the run's threads wait for one another, so they come first
+        os.nice(19)
     from fvsvm import FisherVectorEncoder, SVMClassifier
 
     sets = list(np.random.default_rng(0).random((40, 20, 80), np.float32))

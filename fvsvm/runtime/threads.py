@@ -60,7 +60,7 @@ def lending_threads() -> Iterator[None]:
     After each of torch's operations its other threads spin, on the cores that a kernel needs next.
     """
     before = torch.get_num_threads()
-    token = _LENT.set(before)
+    token = _LENT.set(_LENT.get() or before)
     try:
         set_own_threads(1)
         yield

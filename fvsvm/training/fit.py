@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.logging import log
+from fvsvm.runtime.threads import lending_threads
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.store.gram import is_worth_keeping
 from fvsvm.svm.calibration import Calibration, calibrate
@@ -34,6 +36,9 @@ from fvsvm.training.warm_start import WarmStart
 _SCORES = 1 << 23  # to which probabilities are fitted, at most
 _TRAINING_SAMPLES = 1024  # that stand in for those if nothing is held out
 _BLOCK = 256
+# Up to so many multiplications a pass, for at least so many classes, torch gets one thread. More
+# would gain little, and on a busy machine each of many small operations would wait for them.
+_SMALL_WORK, _FEW = 1 << 26, 64
 
 
 class ValidationScores(NamedTuple):
@@ -143,24 +148,28 @@ def fit(
         plan = plan.with_sgd(precondition=kind)
     vectors, kind = splits.fitted_vectors(), plan.sgd.precondition
     space = Space(vectors, plan.dtype, device, centre, kind, variances)
-    if plan.sgd.batch_size != 1 or plan.sgd.start != "zero":
-        own = folds.splits[0].train if folds.splits and plan.refits_warm else train
-        products = retrying(space, lambda: space.for_training(own).products(own))
-        plan = with_batch_size(with_scale(plan, products), counts)
-    runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
+    is_small = len(vectors) * vectors.dimension * max(train.labels.classes, _FEW) <= _SMALL_WORK
+    with lending_threads() if is_small and not plan.is_exact else nullcontext():
+        if plan.sgd.batch_size != 1 or plan.sgd.start != "zero":
+            own = folds.splits[0].train if folds.splits and plan.refits_warm else train
+            products = retrying(space, lambda: space.for_training(own).products(own))
+            plan = with_batch_size(with_scale(plan, products), counts)
+        runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
 
-    grid = candidates(plan, counts)
-    rounds = [[grid[0]._replace(eta=0.0)], grid] if plan.races_closed_form else [grid]
-    searched = runner.search(rounds) if searches and folds.splits else None
-    candidate = searched.winner().candidate if searched else grid[0]
-    on_folds, on_val = runner.tune(candidate, searched, observers, repeatable=repeatable)
-    decider = on_folds or on_val  # of the epochs
-    epochs = decider.winner().best_epoch if decider and not warm_start else sgd.max_epochs
-    if on_val and splits.refit is None:
-        (weights,) = on_val.best
-    else:
-        title, watchers = ("Refit", None) if on_val else ("SGD", observers)
-        weights, epochs = runner.conclude(title, candidate, on_val or on_folds, epochs, watchers)
+        grid = candidates(plan, counts)
+        rounds = [[grid[0]._replace(eta=0.0)], grid] if plan.races_closed_form else [grid]
+        searched = runner.search(rounds) if searches and folds.splits else None
+        candidate = searched.winner().candidate if searched else grid[0]
+        on_folds, on_val = runner.tune(candidate, searched, observers, repeatable=repeatable)
+        decider = on_folds or on_val  # of the epochs
+        epochs = decider.winner().best_epoch if decider and not warm_start else sgd.max_epochs
+        if on_val and splits.refit is None:
+            (weights,) = on_val.best
+        else:
+            title, watchers = ("Refit", None) if on_val else ("SGD", observers)
+            weights, epochs = runner.conclude(
+                title, candidate, on_val or on_folds, epochs, watchers
+            )
     weight, bias = _plain(space, basis, weights)
     require_finite(weight, bias)
 

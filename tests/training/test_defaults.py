@@ -130,6 +130,17 @@ def test_small_minibatches_take_the_steps_of_torchs(loss, problem, dtype, error,
     torch.testing.assert_close(compiled.bias, expected.bias, rtol=error, atol=error)
 
 
+@pytest.mark.parametrize(("count", "threads"), [(400, 1), (20_000, 2)])
+def test_only_a_large_fit_wakes_torchs_threads(count, threads, monkeypatch):
+    seen, begin = set(), Trial.begin_epoch
+    monkeypatch.setattr(
+        Trial, "begin_epoch", lambda t: seen.add(torch.get_num_threads()) or begin(t)
+    )
+    torch.set_num_threads(2)
+    run(Splits(dataset(*blobs(count))), max_epochs=1)
+    assert (seen, torch.get_num_threads()) == ({threads}, 2)
+
+
 def test_a_batch_that_overshoots_does_not_diverge():
     random, tags = tagged(2000)
     x = random.normal(size=(2000, 8)) + tags @ random.normal(size=(20, 8))
