@@ -1,25 +1,28 @@
 """Runs a command under Hydra, and turns its failures into messages of one line."""
 
 import difflib
+import gc
 import os
 import re
 import sys
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from contextvars import ContextVar
 from importlib import import_module
+from types import ModuleType
 from typing import TextIO, cast
 from unittest.mock import patch
 
 import hydra
+from hydra._internal.hydra import Hydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from fvsvm.cli import catalog
-from fvsvm.cli.arguments import for_hydra, with_default_preset
+from fvsvm.cli.arguments import for_hydra, is_chosen, with_default_preset
 from fvsvm.cli.update import with_earlier_source
 from fvsvm.runtime.errors import (
     FvsvmError,
@@ -55,7 +58,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         with _one_line_errors(name):  # also in here, or Hydra adds a line of its own
             START.set(time.perf_counter())
             # Imported late, so that --help and a mistyped key do not wait for torch.
-            command = import_module(f"fvsvm.cli.{name}")
+            command = _import_for_good(f"fvsvm.cli.{name}")
             # The process is the command's own, and Pillow holds a WebP file to twice this limit.
             with patch("PIL.Image.MAX_IMAGE_PIXELS", MAX_PIXELS // 2):
                 command.run(config)
@@ -69,15 +72,30 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
                 catalog.register_losses(value)
         with _one_line_errors(name):
             arguments = with_earlier_source(arguments)
+    # Hydra composes the whole config once more only to read `hydra.mode`, which fvsvm's never set.
+    may_set_mode = is_chosen(r"\W*hydra\b.*", arguments)
     # Hydra reads `sys.argv`, and without this variable prints errors itself, at length.
     with (
         patch.object(sys, "argv", [f"python -m fvsvm.{name}", *arguments]),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        nullcontext() if may_set_mode else patch.object(Hydra, "get_mode", return_value=None),
         redirect_stdout(cast(TextIO, PrintableStream(sys.stdout))),
         logging_to_stderr(),
         _one_line_errors(name),
     ):
         hydra.main(str(CONF), name, version_base="1.3")(task)()
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Import a module, and keep the garbage collector from ever walking what that creates."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from fvsvm.store.dataset import Splits
 from fvsvm.svm.calibration import fit_bias_shift
 from fvsvm.svm.fusion import Fusion, learn_fusion
 from fvsvm.svm.losses import loss_schemas
-from fvsvm.training.config import Observers, unwatched
+from fvsvm.training.config import Observers
 from fvsvm.training.fit import FitResult, fit
 from fvsvm.training.warm_start import WarmStart
 
@@ -77,6 +77,7 @@ def train_channels(
     *,
     observers: Observers | None = None,
     with_objective: bool = False,
+    repeatable: bool = False,
     inherited: Sequence[Inherited] = (),
 ) -> Trained:
     """Fit each channel in an equal part of the time, fuse them, and shift the bias of rare classes.
@@ -94,8 +95,9 @@ def train_channels(
             seed=own.seed,
             device=workspace.device,
             warm_start=earlier and earlier.warm_start,
-            observers=unwatched(observers) if number else observers,
+            observers=None if number else observers,
             with_objective=with_objective,
+            repeatable=repeatable,
             checkpoints=workspace.checkpoints.within(name),
             deadline=workspace.deadline.share(1 / (len(channels) - number)),
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.logging import log
+from fvsvm.runtime.threads import lending_threads
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.store.gram import is_worth_keeping
 from fvsvm.svm.calibration import Calibration, calibrate
 from fvsvm.svm.config import LossSettings
 from fvsvm.svm.weights import Weights
-from fvsvm.training.config import Observers, SgdSettings, are_watching, unwatched
+from fvsvm.training.config import Observers, SgdSettings
 from fvsvm.training.folds import plan_folds
 from fvsvm.training.gram import GramBasis, gram_seconds
 from fvsvm.training.grid import candidates, with_batch_size, with_scale
@@ -34,6 +36,9 @@ from fvsvm.training.warm_start import WarmStart
 _SCORES = 1 << 23  # to which probabilities are fitted, at most
 _TRAINING_SAMPLES = 1024  # that stand in for those if nothing is held out
 _BLOCK = 256
+# Up to so many multiplications a pass, for at least so many classes, torch gets one thread. More
+# would gain little, and on a busy machine each of many small operations would wait for them.
+_SMALL_WORK, _FEW = 1 << 26, 64
 
 
 class ValidationScores(NamedTuple):
@@ -104,6 +109,7 @@ def fit(
     warm_start: WarmStart | None = None,
     observers: Observers | None = None,
     with_objective: bool = False,
+    repeatable: bool = False,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
     deadline: Deadline = NO_DEADLINE,
 ) -> FitResult:
@@ -114,6 +120,8 @@ def fit(
         observers: Lightning's callbacks and loggers. They see one fit of the chosen settings, and
             neither the search nor the refit. With None, a plain loop takes Lightning's place.
         with_objective: Whether to measure the paper's equation 1 after each epoch.
+        repeatable: Whether the ``selected`` settings must give these very weights again. With no
+            refit, the winner of the search then trains once more, alone.
     """
     require_suited(loss, sgd, multilabel=splits.train.labels.multilabel)
 
@@ -140,26 +148,28 @@ def fit(
         plan = plan.with_sgd(precondition=kind)
     vectors, kind = splits.fitted_vectors(), plan.sgd.precondition
     space = Space(vectors, plan.dtype, device, centre, kind, variances)
-    if plan.sgd.batch_size != 1 or plan.sgd.start != "zero":
-        own = folds.splits[0].train if folds.splits and plan.refits_warm else train
-        products = retrying(space, lambda: space.for_training(own).products(own))
-        plan = with_batch_size(with_scale(plan, products), counts)
-    if (deadline.is_set or warm_start) and not are_watching(observers):
-        observers = None  # Lightning takes seconds to import
-    runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
+    is_small = len(vectors) * vectors.dimension * max(train.labels.classes, _FEW) <= _SMALL_WORK
+    with lending_threads() if is_small and not plan.is_exact else nullcontext():
+        if plan.sgd.batch_size != 1 or plan.sgd.start != "zero":
+            own = folds.splits[0].train if folds.splits and plan.refits_warm else train
+            products = retrying(space, lambda: space.for_training(own).products(own))
+            plan = with_batch_size(with_scale(plan, products), counts)
+        runner = Runner(plan, space, splits, folds, checkpoints, deadline, warm_start)
 
-    grid = candidates(plan, counts)
-    rounds = [[grid[0]._replace(eta=0.0)], grid] if plan.races_closed_form else [grid]
-    searched = runner.search(rounds) if searches and folds.splits else None
-    candidate = searched.winner().candidate if searched else grid[0]
-    on_folds, on_val = runner.tune(candidate, searched, observers)
-    decider = on_folds or on_val  # of the epochs
-    epochs = decider.winner().best_epoch if decider and not warm_start else sgd.max_epochs
-    if on_val and splits.refit is None:
-        (weights,) = on_val.best
-    else:
-        title, watchers = ("Refit", unwatched(observers)) if on_val else ("SGD", observers)
-        weights, epochs = runner.conclude(title, candidate, on_val or on_folds, epochs, watchers)
+        grid = candidates(plan, counts)
+        rounds = [[grid[0]._replace(eta=0.0)], grid] if plan.races_closed_form else [grid]
+        searched = runner.search(rounds) if searches and folds.splits else None
+        candidate = searched.winner().candidate if searched else grid[0]
+        on_folds, on_val = runner.tune(candidate, searched, observers, repeatable=repeatable)
+        decider = on_folds or on_val  # of the epochs
+        epochs = decider.winner().best_epoch if decider and not warm_start else sgd.max_epochs
+        if on_val and splits.refit is None:
+            (weights,) = on_val.best
+        else:
+            title, watchers = ("Refit", None) if on_val else ("SGD", observers)
+            weights, epochs = runner.conclude(
+                title, candidate, on_val or on_folds, epochs, watchers
+            )
     weight, bias = _plain(space, basis, weights)
     require_finite(weight, bias)
 
