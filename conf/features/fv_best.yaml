@@ -1,11 +1,10 @@
-# The most accurate recipe for photos without a network: three channels of 105,600 dimensions.
+# The most accurate recipe for photos without a network: 103,200 + 80,000 + 103,200 dimensions.
 defaults:
-  - fv
+  - standard
   - _self_
 
 descriptors: [sift, symmetric_sift, color]
-whiten: true
-position: true
+max_pixels: 60000
+stride: 4
 gaussians: 160
-regions: [1x1, 2x2]
-intra: true
+vocabulary_descriptors: 160000

@@ -17,8 +17,9 @@ from fvsvm.runtime.logging import log
 
 _KEPT = "features", "compression", "loss", "sgd", "seed"
 _KEPT_UNLESS_TYPED = "cache_dir", "cache_limit", "max_unreadable"
-_CHANGING_PRESETS = DEFAULT_PRESET, "fv_best"  # each release has its best, so they fix no values
-_TUNED_KEYS = {"vocabulary_descriptors", "em_iterations", "input_size"}  # in any other preset
+# What a release may change in a preset: all of these two, and these keys of any other.
+_CHANGING_PRESETS = DEFAULT_PRESET, "fv_best"
+_CHANGING_KEYS = ".vocabulary_descriptors", ".em_iterations", ".input_size", ".tokens"
 
 Values = dict[str, Any]
 
@@ -76,11 +77,10 @@ def _typed_keys(now: Values, old: Values) -> set[str]:
     keys |= {f"{group}.name" for group in keys & {"loss", "compression"}}
     of_preset = {key for key in shared if key.startswith("features.") and "features" in keys}
     preset = hydra.runtime.choices.get("features")
-    if preset not in _CHANGING_PRESETS:
-        return keys | {key for key in of_preset if key.rpartition(".")[2] not in _TUNED_KEYS}
-    if any(today[key] != then[key] for key in of_preset - keys):
+    free = {key for key in of_preset if preset in _CHANGING_PRESETS or key.endswith(_CHANGING_KEYS)}
+    if any(today[key] != then[key] for key in free - keys):
         log.warning(f"An update keeps its run's features, which are not today's {preset}")
-    return keys
+    return keys | of_preset - free
 
 
 def _require_kept(name: str, old: Values, config: DictConfig, typed: set[str]) -> None:
