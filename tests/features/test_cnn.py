@@ -132,7 +132,8 @@ def test_the_model_holds_the_network(preset, photos, tmp_path):
     ("name", "file", "message"),
     [
         ("no_such_net", None, "timm.list_models"),
-        ("hf-hub:someone/test_resnet", None, "timm.list_models"),
+        ("someone/test_resnet", None, "hf-hub:<owner>/<model>"),
+        ("local-dir:test_resnet", None, "timm.list_models"),
         ("test_resnet", "absent.pth", "no file at absent.pth"),
         ("test_resnet", "text.pth", "damaged, or holds more than weights"),
         ("test_resnet", "whole.pth", "damaged, or holds more than weights"),

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fvsvm.data.labels import first_few
 from fvsvm.features.config import TOKENS
+from fvsvm.features.descriptors.architectures import Architecture, import_timm, tagged_name
 from fvsvm.runtime.compute import LocalRngMode
 from fvsvm.runtime.errors import FvsvmError, first_line, require, require_between
 from fvsvm.runtime.files import user_path
@@ -18,36 +19,12 @@ from fvsvm.runtime.logging import log
 ANY_SHAPE = {"dynamic_img_size": True}  # timm then resamples the position embeddings to each image
 
 
-def import_timm() -> Any:
-    """Return the timm module, or raise an error that says how to install it."""
-    try:
-        import timm
-    except ImportError as error:
-        raise FvsvmError(
-            "Network features need the timm package: install fvsvm's cnn extra, or run "
-            "`pip install timm`."
-        ) from error
-    return timm
-
-
-def require_timm_name(name: str) -> None:
-    """Refuse a name that is not one of timm's own networks."""
-    wanted = "a name from timm.list_models(), and for a local file also features.weights=<file>"
-    require(":" not in name and import_timm().is_model(name), "features.network", name, wanted)
-
-
-def tagged_name(network: Any) -> str:
-    """Return a network's name with the tag of its weights, which may decide its layers too."""
-    config = network.pretrained_cfg
-    return ".".join(filter(None, [config["architecture"], config.get("tag")]))
-
-
-def create_network(name: str, weights: str | None, **options: Any) -> Any:
+def create_network(architecture: Architecture, weights: str | None, **options: Any) -> Any:
     """Return a network without its classifier. Only without ``weights`` is it downloaded."""
-    timm = import_timm()
+    name = architecture.name
     try:
         with LocalRngMode():
-            network = timm.create_model(name, pretrained=not weights, num_classes=0, **options)
+            network = architecture.build(pretrained=not weights, **options)
     except Exception as error:  # the hub's client raises many types
         raise FvsvmError(
             f"Cannot load {name} ({first_line(error)}): check the name and the connection, "
@@ -59,13 +36,14 @@ def create_network(name: str, weights: str | None, **options: Any) -> Any:
 
 
 def require_tokens(
-    name: str, tokens: Sequence[str], layer: int | None, size: int | None = None
+    architecture: Architecture, tokens: Sequence[str], layer: int | None, size: int | None = None
 ) -> None:
-    """Refuse a network that cannot give these ``tokens``, before anything is downloaded."""
+    """Refuse a network that cannot give these ``tokens``, before its weights are downloaded."""
+    name = architecture.name
     require(set(tokens) <= set(TOKENS), "features.tokens", tokens, f"some of {', '.join(TOKENS)}")
     try:
         with torch.device("meta"):
-            network = import_timm().create_model(name, num_classes=0, **ANY_SHAPE)
+            network = architecture.build(**ANY_SHAPE)
     except TypeError:  # it has no such argument
         network = None
     except RuntimeError as error:  # as for a tag that it does not know
@@ -167,8 +145,9 @@ def _refuse_extra_layers(network: Any, unused: list[str], file: str) -> None:
     stages = {key.partition(".")[0] for key in network.state_dict()} - {"head"}
     buffers = dict(network.named_buffers())  # which a checkpoint may have saved too
     if inner := [k for k in unused if k.partition(".")[0] in stages and k not in buffers]:
+        name = tagged_name(network.pretrained_cfg)
         raise FvsvmError(
-            f"{file} has layers that {tagged_name(network)} lacks ({first_few(inner)}): set "
+            f"{file} has layers that {name} lacks ({first_few(inner)}): set "
             "features.network to the network whose state dict it holds."
         )
 

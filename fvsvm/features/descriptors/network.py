@@ -11,15 +11,13 @@ import torch
 from torch import Tensor
 
 from fvsvm.features.config import ChannelSettings
+from fvsvm.features.descriptors.architectures import Architecture, tagged_name
 from fvsvm.features.descriptors.backbones import (
     ANY_SHAPE,
     create_network,
     drop_blocks_after,
-    import_timm,
     patch_side,
-    require_timm_name,
     require_tokens,
-    tagged_name,
     token_maps,
 )
 from fvsvm.features.descriptors.base import Batch, Descriptor, Staged
@@ -62,9 +60,10 @@ class NetworkFeatures(Descriptor):
         resized: bool = False,
         tokens: list[str] | None = None,
         layer: int | None = None,
+        model_args: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self._tokens, self._layer = tokens, layer
+        self._tokens, self._layer, self._model_args = tokens, layer, model_args
         self.stride = patch_side(network) if tokens else _STRIDE  # of which sides are multiples
         self.least_side = math.ceil(_LEAST_SIDE / self.stride) * self.stride
         self._is_resized = resized  # whether its position embeddings are for an unusual size
@@ -84,55 +83,49 @@ class NetworkFeatures(Descriptor):
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
-        require_timm_name(name := str(settings.network))
-        pooled = settings.is_embedding()
-        if settings.tokens or settings.layer:
-            return cls._of_tokens(settings, settings.tokens or ["class" if pooled else "patches"])
-        network = create_network(name, settings.weights)
+        architecture = Architecture.named(str(settings.network))
+        size, tokens, pooled = settings.input_size, settings.tokens, settings.is_embedding()
+        side: Sequence[int] | None = (size, size) if size else None
+        if tokens or settings.layer:
+            tokens = tokens or ["class" if pooled else "patches"]
+            is_local = "patches" in tokens and "max" not in tokens
+            wanted = (
+                "patches, since max and a lone class token allow no tiles, regions or other coder"
+            )
+            require(is_local or pooled, "features.tokens", tokens, wanted)
+            require_tokens(architecture, tokens, settings.layer, size)
+            network = create_network(architecture, settings.weights, **ANY_SHAPE)
+            drop_blocks_after(network, settings.layer)
+            pooled, is_resized = tokens == ["class"], False
+        else:
+            network = create_network(architecture, settings.weights)
+            is_resized = side is not None and _set_input_size(network, side)
+            own = network.pretrained_cfg
+            if not side and (own.get("fixed_input_size") or not _takes_any_shape(network)):
+                side = own["input_size"][1:]
         config = network.pretrained_cfg
-        side = config["input_size"][1:]
-        if size := settings.input_size:
-            side = size, size
-        is_resized = bool(size) and _set_input_size(network, side)
-        is_fixed = size or config.get("fixed_input_size") or not _takes_any_shape(network)
         return cls(
             network,
-            architecture=tagged_name(network),
+            architecture=tagged_name(config),
+            model_args=architecture.model_args,
             mean=config["mean"],
             std=config["std"],
-            fixed_size=side if is_fixed else None,
-            max_pixels=math.prod(side) if is_fixed else settings.max_pixels,
+            fixed_size=side,
+            max_pixels=math.prod(side) if side else settings.max_pixels,
             scales=settings.scales,
             pooled=pooled,
             resized=is_resized,
-        )
-
-    @classmethod
-    def _of_tokens(cls, settings: ChannelSettings, tokens: list[str]) -> Self:
-        """Build the descriptor of a vision transformer's ``tokens``."""
-        is_local = "patches" in tokens and "max" not in tokens
-        wanted = "patches, since max and a lone class token allow no tiles, regions or other coder"
-        require(is_local or settings.is_embedding(), "features.tokens", tokens, wanted)
-        name, size = str(settings.network), settings.input_size
-        require_tokens(name, tokens, settings.layer, size)
-        network = create_network(name, settings.weights, **ANY_SHAPE)
-        drop_blocks_after(network, settings.layer)
-        config = network.pretrained_cfg
-        return cls(
-            network,
-            architecture=tagged_name(network),
-            mean=config["mean"],
-            std=config["std"],
-            fixed_size=(size, size) if size else None,
-            max_pixels=size**2 if size else settings.max_pixels,
-            scales=settings.scales,
-            pooled=tokens == ["class"],
             tokens=tokens,
             layer=settings.layer,
         )
 
     def spec(self) -> dict[str, Any]:
-        optional = {"resized": self._is_resized, "tokens": self._tokens, "layer": self._layer}
+        optional = {
+            "resized": self._is_resized or None,
+            "tokens": self._tokens,
+            "layer": self._layer,
+            "model_args": self._model_args,
+        }
         return {
             "architecture": self._architecture,
             "mean": self._colors[0],
@@ -141,24 +134,21 @@ class NetworkFeatures(Descriptor):
             "max_pixels": self.max_pixels,
             "scales": self._scales,
             "pooled": self.pooled,
-        } | {key: value for key, value in optional.items() if value}
+        } | {key: value for key, value in optional.items() if value is not None}
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
-        timm, name = import_timm(), spec["architecture"]
-        # Only timm's own names: one with a prefix, as `hf-hub:`, would download.
-        if name not in timm.list_models(include_tags="." in name):
-            raise FvsvmError(f"This version of timm has no network {name}: upgrade timm.")
+        architecture = Architecture.saved(name := spec["architecture"], spec.get("model_args"))
         require_between("features.max_pixels", spec["max_pixels"], 1, 1 << 24)
         require_between("features.scales", spec["scales"], 1, 32)
         for side in spec["fixed_size"] or ():
             require_between("the network's input size", side, 1, 1 << 12)
         weights = {key.removeprefix("network."): value for key, value in tensors.items()}
         if tokens := spec.get("tokens"):
-            require_tokens(name, tokens, spec.get("layer"))
+            require_tokens(architecture, tokens, spec.get("layer"))
 
         def create() -> Any:
-            network = timm.create_model(name, num_classes=0, **(ANY_SHAPE if tokens else {}))
+            network = architecture.build(**(ANY_SHAPE if tokens else {}))
             if tokens:
                 drop_blocks_after(network, spec.get("layer"))
             if spec.get("resized"):
