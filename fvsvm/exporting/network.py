@@ -28,7 +28,8 @@ def network_pyramid(g: Graph, features: NetworkFeatures, image: Value) -> Pyrami
     planes, network = to_planes(g, image), _export_network(features)
 
     def describe(size: Value) -> Level:
-        rgb = g.Expand(resize(g, planes, size), [1, 3, 1, 1])  # from one band too
+        resized = (_resize_bicubic if features.bicubic else resize)(g, planes, size)
+        rgb = g.Expand(resized, [1, 3, 1, 1])  # from one band too
         maps = g.inline(network, rgb)
         sides = [g.Shape(maps)[axis] for axis in (0, 1)]
         y, x = ((g.Range(0, side, 1).to(FLOAT) + 0.5) / side.to(FLOAT) for side in sides)
@@ -47,6 +48,14 @@ class _Maps(nn.Module):
     def forward(self, planes: Tensor) -> Tensor:
         mean, std = self.features.mean[:, None, None], self.features.std[:, None, None]
         return self.features.feature_maps(((planes - mean) / std).permute(0, 2, 3, 1))[0]
+
+
+def _resize_bicubic(g: Graph, planes: Value, size: Value) -> Value:
+    """Resize planes (1, channels, H, W) by Pillow's cubic, as torch does when it antialiases."""
+    shape = g.Concat(g.Shape(planes, end=2), size, axis=0)
+    return g.Resize(
+        planes, None, None, shape, mode="cubic", cubic_coeff_a=-0.5, antialias=1, exclude_outside=1
+    )
 
 
 def _network_sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:

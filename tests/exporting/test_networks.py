@@ -25,7 +25,8 @@ def model_with(network, preset, **features):
     [
         ("test_resnet", "cnn", {"bands": [2]}),
         ("test_resnet", "fv_cnn", {"pca_dim": 8, "position": True, "regions": "1x1+2x2"}),
-        ("test_vit", "dinov2", {"input_size": 64}),
+        ("test_vit", "cnn", {"input_size": 64}),
+        ("test_vit", "dinov2", {"input_size": 64, "layer": 1}),
         ("test_vit", "cnn", {"tokens": "class+patches+max", "layer": 1, "scales": 2}),
     ],
 )
@@ -36,6 +37,20 @@ def test_each_preset_gives_its_scores(network, preset, features):
     session = open_session(written)
     for size in (3, 2), (150, 201), (700, 300), (20, 900):
         assert_agree(session, model, photo(*size))
+
+
+@pytest.mark.parametrize("bicubic", [True, False])
+def test_the_graph_resizes_as_the_model_does(bicubic, monkeypatch):
+    """The pixels stand for the network's map, since a random network hardly notices the filter."""
+    model = model_with("test_resnet", "cnn", input_size=32)
+    descriptor = model.channels[0].encoder.descriptor
+    descriptor.bicubic, width = bicubic, descriptor.dimension
+    monkeypatch.setattr(
+        descriptor, "feature_maps", lambda images: images.reshape(1, 1, 1, -1)[..., :width]
+    )
+    session = open_session(to_onnx(model).SerializeToString())
+    for size in (3, 2), (20, 25), (32, 50), (150, 201), (20, 900):
+        assert_agree(session, model, photo(*size), tolerance=1e-4)
 
 
 def test_a_network_that_torch_cannot_export_is_refused_by_name():

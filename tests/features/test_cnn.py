@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 import fvsvm
@@ -86,6 +87,22 @@ def test_a_few_images_are_shared_among_the_threads():
     torch.set_num_threads(4)
     assert len(list(encode_images(encoder, [PIXELS] * 8))) == 8
     assert sizes == [2] * 4
+
+
+@pytest.mark.parametrize("side", [20, 96, 250])
+def test_a_network_resizes_as_it_was_trained_and_an_older_model_bilinearly(side):
+    saved("test_vit")
+    descriptor = features("test_vit", input_size=96)
+    spec = descriptor.spec()
+    new = NetworkFeatures.restore(descriptor.state_dict(), **spec)
+    del spec["bicubic"]
+    old = NetworkFeatures.restore(descriptor.state_dict(), **spec)
+    assert old.spec() == spec
+    pixels = np.random.default_rng(0).integers(256, size=(side, 96, 1), dtype=np.uint8)
+    image = Image.fromarray(pixels[..., 0] / np.float32(255))
+    for each, method in (new, Image.Resampling.BICUBIC), (old, Image.Resampling.BILINEAR):
+        (level,) = each.stage(pixels)
+        np.testing.assert_allclose(level[..., 2], image.resize((96, 96), method), atol=1e-4)
 
 
 def test_a_photo_is_shrunk_before_it_waits_for_its_batch():

@@ -35,6 +35,7 @@ def publish(architecture, model_args, **config):
     folder = Path("hub/someone/net")
     folder.mkdir(parents=True)
     config = COLORS | {"input_size": [3, 96, 96], "tag": "own", "num_classes": 1000} | config
+    config["classifier"] = timm.get_pretrained_cfg(architecture).classifier
     whole = {"architecture": architecture, "model_args": model_args, "pretrained_cfg": config}
     (folder / "config.json").write_text(json.dumps(whole))
     return folder / "model.safetensors"
@@ -79,9 +80,10 @@ def test_the_command_takes_a_hubs_name(photos):
 
 
 def test_local_weights_take_only_the_config_from_the_hub(downloads):
-    publish("test_resnet", {})
+    publish("test_resnet", {}, interpolation="bilinear")
     save_file(timm.create_model("test_resnet").state_dict(), "net.safetensors")
-    assert features(NAME).spec()["mean"] == COLORS["mean"]
+    descriptor = features(NAME)
+    assert (descriptor.spec()["mean"], descriptor.bicubic) == (COLORS["mean"], False)
     assert downloads == ["config.json"]
 
 
@@ -116,6 +118,9 @@ def test_a_saved_name_is_never_a_source(name):
 def test_a_repository_without_a_timm_model_is_named():
     with pytest.raises(fvsvm.FvsvmError, match=f"Cannot load {NAME}"):
         features(NAME, None)
-    publish("test_resnet", {}).with_name("config.json").write_text('{"model_type": "vit"}')
+    weights = publish("test_resnet", {})
+    with pytest.raises(fvsvm.FvsvmError, match=f"Cannot load {NAME}.* features.weights"):
+        features(NAME, None)
+    weights.with_name("config.json").write_text('{"model_type": "vit"}')
     with pytest.raises(fvsvm.FvsvmError, match="holds a timm model"):
         features(NAME, None)

@@ -54,8 +54,8 @@ class Architecture(NamedTuple):
             for key, value in (sized | given).items()
             if key != "num_classes" and "drop" not in key and value not in ("", None)
         }
-        tagged = tagged_name(config | {"architecture": family})
-        return cls.saved(tagged, arguments)._replace(hub_config=config)
+        config["architecture"] = family
+        return cls.saved(tagged_name(config), arguments)._replace(hub_config=config)
 
     @classmethod
     def saved(cls, name: str, model_args: dict[str, Any] | None) -> Self:
@@ -72,6 +72,10 @@ class Architecture(NamedTuple):
                     "choose another features.network."
                 )
         return cls(name, model_args)
+
+    def __str__(self) -> str:
+        """Return the name as the user gave it."""
+        return _HUB + self.hub_config["hf_hub_id"] if self.hub_config else self.name
 
     def build(self, **options: Any) -> Any:
         """Return the network without its classifier. ``options`` go to ``timm.create_model``."""

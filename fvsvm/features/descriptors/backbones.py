@@ -21,7 +21,7 @@ ANY_SHAPE = {"dynamic_img_size": True}  # timm then resamples the position embed
 
 def create_network(architecture: Architecture, weights: str | None, **options: Any) -> Any:
     """Return a network without its classifier. Only without ``weights`` is it downloaded."""
-    name = architecture.name
+    name = str(architecture)
     try:
         with LocalRngMode():
             network = architecture.build(pretrained=not weights, **options)
@@ -39,7 +39,7 @@ def require_tokens(
     architecture: Architecture, tokens: Sequence[str], layer: int | None, size: int | None = None
 ) -> None:
     """Refuse a network that cannot give these ``tokens``, before its weights are downloaded."""
-    name = architecture.name
+    name = str(architecture)
     require(set(tokens) <= set(TOKENS), "features.tokens", tokens, f"some of {', '.join(TOKENS)}")
     try:
         with torch.device("meta"):

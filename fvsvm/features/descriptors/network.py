@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from fvsvm.features.config import ChannelSettings
 from fvsvm.features.descriptors.architectures import Architecture, tagged_name
@@ -21,7 +22,7 @@ from fvsvm.features.descriptors.backbones import (
     token_maps,
 )
 from fvsvm.features.descriptors.base import Batch, Descriptor, Staged
-from fvsvm.features.descriptors.pyramid import resize, to_rgb, working_size
+from fvsvm.features.descriptors.pyramid import to_rgb, working_size
 from fvsvm.runtime.compute import TASK_ROWS, LocalRngMode, pinned_empty, to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import exact_products, is_out_of_memory
 from fvsvm.runtime.errors import FvsvmError, first_line, require, require_between
@@ -38,6 +39,7 @@ class NetworkFeatures(Descriptor):
 
     Every image is scaled to ``max_pixels``. A network with a ``fixed_size`` sees it stretched to
     that, at one scale. With ``tokens``, a vision transformer gives those of its block ``layer``.
+    Images are resized bilinearly, unless ``bicubic``.
     """
 
     name = "cnn"
@@ -58,6 +60,7 @@ class NetworkFeatures(Descriptor):
         scales: int,
         pooled: bool,
         resized: bool = False,
+        bicubic: bool = False,
         tokens: list[str] | None = None,
         layer: int | None = None,
         model_args: dict[str, Any] | None = None,
@@ -73,7 +76,7 @@ class NetworkFeatures(Descriptor):
                 weight.data = weight.contiguous(memory_format=torch.channels_last)
         self._architecture, self._fixed_size = architecture, fixed_size and list(fixed_size)
         self._colors, self._scales, self.pooled = (list(mean), list(std)), scales, pooled
-        self.max_pixels = max_pixels
+        self.max_pixels, self.bicubic = max_pixels, bicubic
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values), persistent=False)
         probe = self(np.zeros((2, 3, 3), np.uint8))[0]
@@ -115,6 +118,8 @@ class NetworkFeatures(Descriptor):
             scales=settings.scales,
             pooled=pooled,
             resized=is_resized,
+            # Its centre crop is not taken: that cost more on one set than it gained on another.
+            bicubic=config["interpolation"] == "bicubic",
             tokens=tokens,
             layer=settings.layer,
         )
@@ -122,6 +127,7 @@ class NetworkFeatures(Descriptor):
     def spec(self) -> dict[str, Any]:
         optional = {
             "resized": self._is_resized or None,
+            "bicubic": self.bicubic or None,
             "tokens": self._tokens,
             "layer": self._layer,
             "model_args": self._model_args,
@@ -173,8 +179,11 @@ class NetworkFeatures(Descriptor):
 
     def stage(self, sample: np.ndarray) -> Staged:
         """Return the image at each scale, as float RGB."""
-        image = to_rgb(sample).contiguous()
-        return [resize(image, size).contiguous().numpy() for size in self._level_sizes(sample)]
+        planes = to_rgb(sample).contiguous()[None].permute(0, 3, 1, 2)
+        mode = "bicubic" if self.bicubic else "bilinear"
+        sizes = self._level_sizes(sample)
+        levels = (interpolate(planes, size, mode=mode, antialias=True) for size in sizes)
+        return [level[0].permute(1, 2, 0).contiguous().numpy() for level in levels]
 
     def describe_batch(self, staged: Sequence[Staged]) -> Batch:
         """Run the levels of each size through the network together. Padding would change them."""
