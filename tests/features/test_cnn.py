@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 import fvsvm
@@ -88,6 +89,22 @@ def test_a_few_images_are_shared_among_the_threads():
     assert sizes == [2] * 4
 
 
+@pytest.mark.parametrize("side", [20, 96, 250])
+def test_a_network_resizes_as_it_was_trained_and_an_older_model_bilinearly(side):
+    saved("test_vit")
+    descriptor = features("test_vit", input_size=96)
+    spec = descriptor.spec()
+    new = NetworkFeatures.restore(descriptor.state_dict(), **spec)
+    del spec["bicubic"]
+    old = NetworkFeatures.restore(descriptor.state_dict(), **spec)
+    assert old.spec() == spec
+    pixels = np.random.default_rng(0).integers(256, size=(side, 96, 1), dtype=np.uint8)
+    image = Image.fromarray(pixels[..., 0] / np.float32(255))
+    for each, method in (new, Image.Resampling.BICUBIC), (old, Image.Resampling.BILINEAR):
+        (level,) = each.stage(pixels)
+        np.testing.assert_allclose(level[..., 2], image.resize((96, 96), method), atol=1e-4)
+
+
 def test_a_photo_is_shrunk_before_it_waits_for_its_batch():
     saved()
     staged = features(scales=2).stage(np.zeros((1500, 1500, 3), np.uint8))
@@ -132,7 +149,8 @@ def test_the_model_holds_the_network(preset, photos, tmp_path):
     ("name", "file", "message"),
     [
         ("no_such_net", None, "timm.list_models"),
-        ("hf-hub:someone/test_resnet", None, "timm.list_models"),
+        ("someone/test_resnet", None, "hf-hub:<owner>/<model>"),
+        ("local-dir:test_resnet", None, "timm.list_models"),
         ("test_resnet", "absent.pth", "no file at absent.pth"),
         ("test_resnet", "text.pth", "damaged, or holds more than weights"),
         ("test_resnet", "whole.pth", "damaged, or holds more than weights"),
