@@ -122,8 +122,9 @@ class Encoder(nn.Module):
     def _projected(self, batch: Batch) -> Batch:
         """Return the batch as the coder takes it: after the PCA, and with any position appended."""
         x, positions = self.descriptor.oriented(batch.descriptors, batch.positions)
-        x = x if self.pca is None else self.pca(x)
-        return Batch(with_position(x, positions) if self.position else x, positions, batch.mask)
+        if self.pca is not None:
+            x = self.pca(x, positions if self.position else None)
+        return Batch(x, positions, batch.mask)
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
         """Estimate the memory that a batch takes for each staged sample of this ``shape``."""
@@ -164,7 +165,7 @@ class Encoder(nn.Module):
         is_tiled = self.descriptor.reading.tile is not None
         if is_tiled != bool(self.poolings) or not set(self.poolings) <= set(POOLINGS):
             return False
-        if is_tiled and coder.regions.grids != TILE_REGIONS:
+        if (is_tiled and coder.regions.grids != TILE_REGIONS) or (self.position and pca is None):
             return False
         kept = given if pca is None or pca.axes is None else pca.axes.shape[-1]
         local = kept + 2 * self.position
@@ -209,11 +210,6 @@ def fingerprint_of(part: Any) -> str:
     for tensor in part.state_dict().values():
         values.update(tensor.numpy(force=True).tobytes())
     return digest([type(part).__name__, part.spec(), values.hexdigest()])
-
-
-def with_position(descriptors: Tensor, positions: Tensor) -> Tensor:
-    """Append to each descriptor its y and x, measured from the image's centre."""
-    return torch.cat([descriptors, positions.to(descriptors.dtype) - 0.5], dim=-1)
 
 
 def strip_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -39,28 +39,29 @@ class Pca(nn.Module):
         self.register_buffer("axes", axes)
         self.register_buffer("scales", scales)
 
-    def forward(self, descriptors: Tensor) -> Tensor:
-        if self.axes is None:
-            return descriptors - self.mean
-        if uses_cpu_kernels(descriptors) and uses_numba():
-            from fvsvm.features.kernels.panels import project, scale_to_unit
+    def forward(self, descriptors: Tensor, positions: Tensor | None = None) -> Tensor:
+        """Return y, followed by any ``positions`` (..., 2), measured from the image's centre."""
+        if self.axes is not None and uses_cpu_kernels(descriptors) and uses_numba():
+            from fvsvm.features.kernels.panels import project
 
-            projected = descriptors.new_empty(*descriptors.shape[:-1], self.axes.shape[1])
-            rows, out = (x.flatten(0, -2).contiguous().numpy() for x in (descriptors, projected))
-            project(rows, self._panels, out)
-            if self.scales is not None:
-                scale_to_unit(out, self.scales.numpy())
-            return projected
-        projected = (descriptors - self.mean) @ self.axes
-        return projected if self.scales is None else normalize(projected * self.scales, dim=-1)
+            tail = descriptors[..., :0] if positions is None else positions.to(descriptors)
+            y = descriptors.new_empty(*tail.shape[:-1], self.axes.shape[1] + tail.shape[-1])
+            x, places, out = (t.flatten(0, -2).contiguous().numpy() for t in (descriptors, tail, y))
+            project(x, self._panels, self.scales is not None, places, out)
+            return y
+        y = descriptors - self.mean
+        y = y if self.axes is None else y @ self.axes
+        y = y if self.scales is None else normalize(y * self.scales, dim=-1)
+        return y if positions is None else torch.cat([y, positions.to(y.dtype) - 0.5], dim=-1)
 
     @cached_property
     def _panels(self) -> "Panels":
-        """The projection, laid out for the CPU kernel."""
+        """The projection with its scales, laid out for the CPU kernel."""
         from fvsvm.features.kernels.panels import Panels
 
         assert self.axes is not None
-        return Panels.of(self.axes.numpy(), -(self.mean @ self.axes).numpy())
+        axes = self.axes if self.scales is None else self.axes * self.scales
+        return Panels.of(axes.numpy(), -(self.mean @ axes).numpy(), 0)
 
 
 def fit_pca(descriptors: Tensor, dimension: int | None, whiten: bool = False) -> Pca:

@@ -20,13 +20,12 @@ from fvsvm.runtime.files import CONF
 # What `features=auto` tries. Each has rough seconds on one core, for its vocabulary and for a
 # photo, which decide only the order.
 _FOR_IMAGES = {
-    "fv_small": (1, 0.006),
-    "standard": (3, 0.012),
+    "fv_small": (1, 0.005),
+    "standard": (3, 0.015),
     "fv_best": (12, 0.025),
     "cnn": (0, 0.055),
-    "dinov2": (0, 0.19),
+    "dinov2": (0, 0.09),
     "dinov2_tokens": (0, 0.2),
-    "fv_cnn": (90, 0.15),
 }
 _FOR_BAGS = "fv_bags", "fv", "bov"
 # Keys that would make the presets alike, or fit only one of them.

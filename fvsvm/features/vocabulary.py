@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from fvsvm.features.config import ChannelSettings
 from fvsvm.features.descriptors.base import Descriptor
-from fvsvm.features.encoder import CODERS, Encoder, strip_prefix, with_position
+from fvsvm.features.encoder import CODERS, Encoder, strip_prefix
 from fvsvm.features.gmm import Gmm, fit_gmm, require_enough
 from fvsvm.features.pca import Pca, fit_pca
 from fvsvm.runtime.checkpoints import Checkpoints
@@ -122,8 +123,9 @@ def _pca_and_sample(
     """Fit the PCA. Return its state dict, and the sample after it."""
     require_enough(len(sample), settings.gaussians)
     pca = fit_pca(sample, settings.pca_dim, settings.whiten)
-    sample = torch.cat(list(parallel_map(pca, sample.split(_CHUNK))))
-    return pca.state_dict(), with_position(sample, positions) if settings.position else sample
+    places = positions.split(_CHUNK) if settings.position else repeat(None)
+    chunks = zip(sample.split(_CHUNK), places, strict=False)
+    return pca.state_dict(), torch.cat([*parallel_map(lambda each: pca(*each), chunks)])
 
 
 class _Draw:

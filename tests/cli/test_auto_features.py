@@ -88,7 +88,7 @@ def test_the_presets_suit_the_data_and_a_networks_keys_reach_only_networks():
     assert few.index("cnn") < few.index("standard")
     assert many[:3] == ["fv_small", "standard", "fv_best"]
     found = Candidates.of({"network": "n", "gaussians": 3}).suited(100, is_bags=False)
-    assert {name for name, each in found.items() if each.network} == {"cnn", "fv_cnn"}
+    assert {name for name, each in found.items() if each.network} == {"cnn"}
     assert {each.gaussians for each in found.values()} == {3}
 
 

@@ -73,12 +73,8 @@ def test_titles_and_lists_of_paths_arrive_as_typed():
     assert config.models == ["a", "b [1]"]
 
 
-def test_the_data_decides_the_default_features():
-    assert recipe("data=folder").features.dimension(128) == recipe(
-        "features=fv"
-    ).features.dimension(128)
-    assert recipe("data=folder").features.dimension(128) == 131_072
-    assert recipe().features == recipe("data=folder", "features=fv_small").features
+def test_the_papers_preset_has_its_dimension():
+    assert recipe("features=fv").features.dimension(128) == 131_072
 
 
 @pytest.mark.parametrize("choice", [c for c in CHOICES if c.startswith(("data", "loss", "comp"))])
@@ -97,7 +93,7 @@ def test_a_yaml_file_has_the_keys_and_defaults_of_its_dataclass(choice):
 
 
 def test_the_commands_and_the_estimator_have_the_defaults_of_the_dataclasses():
-    assert recipe("data=folder").features == FeatureSettings()
+    assert recipe("features=fv").features == FeatureSettings()
     assert recipe().sgd == SgdSettings()
     arguments, keys = fvsvm.SVMClassifier().get_params(), dataclasses.asdict(SgdSettings())
     assert {key for key in keys if arguments[key] != keys[key]} == {

@@ -56,6 +56,7 @@ def test_photos_without_classes_are_extracted(trained):
 
 def test_a_passing_read_error_is_neither_cached_nor_misaligns_the_channels(trained, monkeypatch):
     read, both = encoding.read_input, [*FEATURES, "features.descriptors=sift+color"]
+    color = *FEATURES, "features.descriptors=color"
 
     def flaky(descriptor, path, mirror):
         if descriptor.name == "sift" and path.name == "3.png":
@@ -65,6 +66,9 @@ def test_a_passing_read_error_is_neither_cached_nor_misaligns_the_channels(train
     with monkeypatch.context() as patch:
         patch.setattr(encoding, "read_input", flaky)
         for command in ("extract", "train"):
+            with monkeypatch.context() as sound:  # the cache has all of one channel
+                sound.setattr(encoding, "read_input", read)
+                run(command, *folder(trained.photos), *color, "cache_dir=cache")
             found = run(command, *folder(trained.photos), *both, "cache_dir=cache")
             assert "3.png could be read at one time and not at another" in found.err
     assert not results("extract", "out", *folder(trained.photos), *both)["skipped"]

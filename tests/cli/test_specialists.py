@@ -88,7 +88,7 @@ def test_validation_weighs_the_poolings_after_one_pass_over_the_tiles(tiled):
 
 @pytest.mark.parametrize(
     ("given", "gaussians"),
-    [({"tile": 64}, 32), ({"tile": 64, "preset": "fv"}, 256), ({"tile": None}, 256)],
+    [({"tile": 64}, 32), ({"tile": 64, "preset": "fv"}, 256), ({"tile": None}, 64)],
 )
 def test_tiles_take_the_small_preset_unless_one_is_named(given, gaussians):
     assert parse_preset(given).gaussians == gaussians

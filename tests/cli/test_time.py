@@ -28,7 +28,7 @@ STEP = Solver.step
 @pytest.fixture
 def clock(monkeypatch):
     """A block of SGD takes a second, and a photo ``photo`` seconds."""
-    state, step, forward = SimpleNamespace(now=1.0, photo=0.0), Solver.step, Encoder.forward
+    state, step, code = SimpleNamespace(now=1.0, photo=0.0), Solver.step, Encoder.code
 
     def wait(seconds):
         state.now += seconds
@@ -36,9 +36,7 @@ def clock(monkeypatch):
     for module in (clock_module, scoring, app):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: state.now))
     monkeypatch.setattr(Solver, "step", lambda s, block: wait(1) or step(s, block))
-    monkeypatch.setattr(
-        Encoder, "forward", lambda e, s: wait(state.photo * len(s)) or forward(e, s)
-    )
+    monkeypatch.setattr(Encoder, "code", lambda e, b: wait(state.photo * len(b.mask)) or code(e, b))
     return state
 
 

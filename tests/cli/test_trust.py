@@ -89,7 +89,7 @@ def test_folds_encode_each_photo_once_and_leave_a_given_test_part_alone(photos):
     both = "features.descriptors=[sift,color]", "features.mirror=true"
     result = run_training("set", "run", "cache", "data.folds=2", "sgd.eta=1", "loss.beta=2", *both)
     bars = re.findall(r"Vectors \((\w+)\): +0%.*? 0/(\d+)", result.err)
-    assert sorted(bars) == sorted([("train", "30"), ("mirrored", "30"), ("test", "1")] * 2)
+    assert sorted(bars) == sorted([("train", "30"), ("mirrored", "30"), ("test", "1")])
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert (metrics["samples"]["cv"], metrics["samples"]["test"]) == (30, 1)
     assert metrics["channels"][0]["cv"]["top1"] > 0.9

@@ -54,7 +54,7 @@ def test_colour_takes_any_bands(device):
 @pytest.mark.parametrize(("name", "is_same"), [("symmetric_color", True), ("color", False)])
 def test_a_mirror_image_gets_the_same_vector_with_regions_and_positions(name, is_same):
     features = AS_IS | {"descriptors": [name], "regions": "2x2", "position": True, "gaussians": 2}
-    encoder = fvsvm.ImageEncoder(features | {"pca_dim": 8}, 0, "cpu")
+    encoder = fvsvm.ImageEncoder(features | {"preset": "fv", "pca_dim": 8}, 0, "cpu")
     encoder.fit([noise(58, seed) for seed in range(4)])
     one, other = encoder.transform([noise(58), noise(58)[:, ::-1]])
     assert (one @ other > 0.9999) == is_same

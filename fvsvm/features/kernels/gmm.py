@@ -47,7 +47,8 @@ class Mixture(NamedTuple):
     def of(cls, slopes: np.ndarray, offsets: np.ndarray, squares: np.ndarray) -> "Mixture":
         """Lay out a GMM's ``slopes`` and ``offsets``. ``squares`` (D,) is its mean of x²."""
         spare = -slopes.shape[1] % RUN
-        panels = Panels.of(np.pad(slopes.T, [(0, spare), (0, 0)]), offsets)
+        unlikely = float(np.finfo(offsets.dtype).min / 2)
+        panels = Panels.of(np.pad(slopes.T, [(0, spare), (0, 0)]), offsets, unlikely)
         padded = np.pad(slopes, [(0, panels.bias.size - len(slopes)), (0, spare)])
         rounded = Rounded.of(padded, np.concatenate([np.sqrt(squares), squares, np.ones(spare)]))
         # Without VNNI, AVX-512 has as many products of floats in a cycle as of integers.

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from fvsvm.features.kernels.shortlist import ROWS, RUN
 from fvsvm.runtime import simd
-from fvsvm.runtime.compute import HAS_AVX512, kernel
+from fvsvm.runtime.compute import HAS_AVX512
 
 _SMALL_MATRIX = 1 << 17  # bytes that stay in cache while all panels take one tile of rows
 _MANY_ROWS = 8 * ROWS  # that share each panel of a larger matrix
@@ -25,13 +25,13 @@ class Panels(NamedTuple):
     lines: tuple[int, ...]  # an item for each 64 bytes of a row: the compiler knows their number
 
     @classmethod
-    def of(cls, matrix: np.ndarray, bias: np.ndarray) -> "Panels":
-        """Lay out M and b, padded to whole panels and runs with columns too low to matter."""
+    def of(cls, matrix: np.ndarray, bias: np.ndarray, padding: float) -> "Panels":
+        """Lay out M and b in whole panels and runs. The spare columns give ``padding``."""
         lines = (0,) * (4 if HAS_AVX512 else 1)
         width = len(lines) * simd.LINE // bias.itemsize
         spare = -len(bias) % max(width, RUN)
         panels = np.pad(matrix, [(0, 0), (0, spare)]).reshape(len(matrix), -1, width)
-        bias = np.pad(bias, (0, spare), constant_values=np.finfo(bias.dtype).min / 2)
+        bias = np.pad(bias, (0, spare), constant_values=padding)
         return cls(simd.aligned(panels.swapaxes(0, 1)), bias.reshape(-1, width), lines)
 
 
@@ -85,19 +85,37 @@ def multiply(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
 
 
 @simd.helper
-def _copy_rows(source: np.ndarray, out: np.ndarray) -> None:
-    """Fill ``out`` from the top left of ``source``."""
+def _copy_rows(source: np.ndarray, width: int, out: np.ndarray) -> None:
+    """Fill the first ``width`` columns of ``out`` from the top left of ``source``."""
     for t in range(len(out)):
         row, values = out[t], source[t]
-        for e in range(0, len(row) - 7, 8):
+        for e in range(0, width - 7, 8):
             simd.store(row, e, simd.load(values, e, 8))
-        for e in range(len(row) // 8 * 8, len(row)):
+        for e in range(width // 8 * 8, width):
             row[e] = values[e]
 
 
+@simd.helper
+def _scale_to_unit(x: np.ndarray) -> None:
+    """Give each row of whole runs unit length, as torch's ``normalize`` does."""
+    for t in range(len(x)):
+        row, squares = x[t], simd.full(x.dtype.type(0), RUN)
+        for d in range(0, len(row), RUN):
+            squares += simd.load(row, d, RUN) * simd.load(row, d, RUN)
+        factor = x.dtype.type(1 / max(np.sqrt(simd.total(squares)), 1e-12))
+        for d in range(0, len(row), RUN):
+            simd.store(row, d, simd.load(row, d, RUN) * factor)
+
+
 @simd.kernel
-def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
-    """Fill ``out`` (T, columns) with x M + b, for ``x`` (T, D) of any number of rows."""
+def project(
+    x: np.ndarray, panels: Panels, is_unit: bool, positions: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill ``out`` with x M + b, at unit length if ``is_unit``, and then ``positions`` − 1/2.
+
+    ``x`` (T, D) has any number of rows, and ``positions`` is (T, 2) or (T, 0).
+    """
+    kept = out.shape[1] - positions.shape[1]
     step = ROWS if panels.matrix.size * x.itemsize <= _SMALL_MATRIX else _MANY_ROWS
     last = simd.zeros(step, x.shape[1], x.dtype)
     mapped = simd.zeros(step, panels.bias.size, x.dtype)
@@ -106,7 +124,7 @@ def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
     for start in range(0, len(x), step):
         rows, count = x[start:], min(len(x) - start, step)
         if count < step:
-            _copy_rows(rows, last[:count])
+            _copy_rows(rows, x.shape[1], last[:count])
             rows = last
         fetched = (start + step + 2 * ROWS) * x.shape[1]
         for p in range(len(panels.bias)):
@@ -118,16 +136,9 @@ def project(x: np.ndarray, panels: Panels, out: np.ndarray) -> None:
                 _multiply_tile(rows[row:], matrix, bias, mapped[row:], column, panels.lines)
         for at in range(0, ROWS * out.shape[1], line):
             simd.prefetch(out, (start + step + ROWS) * out.shape[1] + at)
-        _copy_rows(mapped, out[start : start + count])
-
-
-@kernel()
-def scale_to_unit(x: np.ndarray, scales: np.ndarray) -> None:
-    """Multiply each row by the ``scales`` and give it unit length, as torch's ``normalize``."""
-    for t in range(len(x)):
-        row, square = x[t], x.dtype.type(0)
-        for d in range(len(scales)):
-            square += (row[d] * scales[d]) ** 2
-        factor = x.dtype.type(1 / max(np.sqrt(square), 1e-12))
-        for d in range(len(scales)):
-            row[d] *= scales[d] * factor
+        if is_unit:
+            _scale_to_unit(mapped)
+        _copy_rows(mapped, kept, out[start : start + count])
+        for t in range(start, start + count):
+            for axis in range(positions.shape[1]):
+                out[t, kept + axis] = positions[t, axis] - 0.5
