@@ -7,5 +7,5 @@ max_pixels: 40000
 min_pixels: 4096
 scales: 3
 gaussians: 32
-vocabulary_descriptors: 40000
+vocabulary_descriptors: 32000
 em_iterations: 4

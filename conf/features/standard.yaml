@@ -10,7 +10,7 @@ stride: 6
 pca_dim: 62
 whiten: true
 gaussians: 64
-vocabulary_descriptors: 60000
+vocabulary_descriptors: 32000
 em_iterations: 4
 # Classes of unlike colours have Gaussians of their own, and then differ only in the weights.
 gradients: [weight, mean, variance]

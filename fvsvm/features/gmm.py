@@ -31,7 +31,7 @@ _EM_THRESHOLD = 1e-5  # posteriors under this move no parameter measurably
 _EMPTY = 0.5  # a Gaussian that explains less than this many descriptors is reseeded
 _TOLERANCE = 1e-4  # EM stops at a smaller gain, in nats per descriptor and dimension
 _KMEANS_SAMPLES_PER_CENTRE = 256
-_KMEANS_ITERATIONS = 10
+_KMEANS_ITERATIONS = 4
 # All that the next iteration of EM depends on: the standardised "gmm" as a state dict, the mean
 # log-likelihood before each iteration so far ("history"), and the generator's state ("random").
 State = dict[str, Any]

@@ -143,7 +143,8 @@ class _Draw:
         picks = torch.from_numpy(random.permutation(len(found[0]))[:quota])
         self._parts = self._parts or [each.new_empty(self.size, each.shape[1]) for each in found]
         for whole, each in zip(self._parts, found, strict=True):
-            whole[self.filled : self.filled + len(picks)] = each[to_device(picks, each.device)]
+            rows = whole[self.filled : self.filled + len(picks)]
+            torch.index_select(each, 0, to_device(picks, each.device), out=rows)
         self.filled += len(picks)
 
     def result(self) -> Drawn:

@@ -163,11 +163,11 @@ def model_bytes(folder):
 
 def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
     draws = Fuse(monkeypatch, encoders, "draw_descriptors")
-    steps = Fuse(monkeypatch, gmm, "_maximisation", every=14)  # eleven are for k-means
+    steps = Fuse(monkeypatch, gmm, "_maximisation", every=8)  # five are for k-means
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
     assert (cuts, draws.calls) == (1, 1)
-    assert steps.calls <= 11 + 5
+    assert steps.calls <= 5 + 5
     assert not [*Path("cache").rglob("work"), *Path("cache/checkpoints").iterdir()]
 
 
