@@ -6,10 +6,12 @@ import logging
 import shutil
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from fvsvm.cli import app
@@ -113,6 +115,8 @@ def run(command, *arguments):
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         _keeping_root_logger(),
+        # Hydra composes the whole config once more only to read `hydra.mode`, which none sets.
+        patch.object(Hydra, "get_mode", lambda *_, **__: None),
     ):
         try:
             app.run(command, [str(argument) for argument in arguments])

@@ -8,7 +8,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from importlib import import_module
 from types import ModuleType
@@ -16,13 +16,12 @@ from typing import TextIO, cast
 from unittest.mock import patch
 
 import hydra
-from hydra._internal.hydra import Hydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from fvsvm.cli import catalog
-from fvsvm.cli.arguments import for_hydra, is_chosen, with_default_preset
+from fvsvm.cli.arguments import for_hydra, with_default_preset
 from fvsvm.cli.update import with_earlier_source
 from fvsvm.runtime.errors import (
     FvsvmError,
@@ -72,13 +71,10 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
                 catalog.register_losses(value)
         with _one_line_errors(name):
             arguments = with_earlier_source(arguments)
-    # Hydra composes the whole config once more only to read `hydra.mode`, which fvsvm's never set.
-    may_set_mode = is_chosen(r"\W*hydra\b.*", arguments)
     # Hydra reads `sys.argv`, and without this variable prints errors itself, at length.
     with (
         patch.object(sys, "argv", [f"python -m fvsvm.{name}", *arguments]),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-        nullcontext() if may_set_mode else patch.object(Hydra, "get_mode", return_value=None),
         redirect_stdout(cast(TextIO, PrintableStream(sys.stdout))),
         logging_to_stderr(),
         _one_line_errors(name),

@@ -116,7 +116,7 @@ class ChannelSettings(SiftSettings):
         if self.pca_dim is not None:
             require_between("features.pca_dim", self.pca_dim, 1, 1 << 16)
         valid = self.pca_dim is not None or not self.whiten
-        require(valid, "features.pca_dim", "null", "a number, since features.whiten needs PCA")
+        require(valid, "features.pca_dim", "null", "a number, or it with features.whiten=false")
         require_between("features.gaussians", self.gaussians, 1, 1 << 14)
         require_between(
             "features.vocabulary_descriptors", self.vocabulary_descriptors, self.gaussians, 10**7
@@ -164,10 +164,15 @@ class ChannelSettings(SiftSettings):
         sizes: dict[str, Any] = {"max_pixels": self.tile**2, "min_pixels": 0, "max_height": None}
         return dataclasses.replace(self, **sizes, regions=TILE_REGIONS, position=False)
 
-    def for_size(self, pixels: int) -> "ChannelSettings":
-        """Return the settings that scale every image to so many ``pixels``, within their range."""
-        area = min(max(pixels, self.min_pixels, (4 * self.cell_size) ** 2), self.max_pixels)
-        return dataclasses.replace(self, min_pixels=area, max_pixels=area)
+    def for_sizes(self, areas: Collection[int]) -> "ChannelSettings":
+        """Return the settings with their range of pixels narrowed to that of these images.
+
+        A new image is then seen at a size that training knew. Those within the range keep their
+        scale, which may be all that tells two textures apart.
+        """
+        least = max(self.min_pixels, (4 * self.cell_size) ** 2)
+        low, high = (min(max(pick(areas), least), self.max_pixels) for pick in (min, max))
+        return dataclasses.replace(self, min_pixels=low, max_pixels=high)
 
     def is_embedding(self) -> bool:
         """Return True if the vector is the plain mean of an image's descriptors."""

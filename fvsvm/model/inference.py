@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.data.images.statistics import median_pixels
+from fvsvm.data.images.statistics import image_areas
 from fvsvm.data.inputs import BagInput, ImageInput, Input, VectorInput
 from fvsvm.data.manifest import Sample, VectorArrays
 from fvsvm.features.encoder import Encoder
@@ -195,5 +196,5 @@ def _pixels_seen(taken: Input, samples: Any) -> int:
         return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
     if taken.max_pixels <= _PHOTO_PIXELS:
         return max(taken.max_pixels, _LEAST_PIXELS)
-    usual = median_pixels([Sample("", image) for image in samples[:_MEASURED_IMAGES]])
+    usual = median_low(image_areas([Sample("", image) for image in samples[:_MEASURED_IMAGES]]))
     return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)

@@ -1,5 +1,6 @@
 """A run's encoders: taken from a saved model, or learned from its training samples."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -10,15 +11,21 @@ from torch import Tensor
 
 from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.images.normalization import ImageNormalization
-from fvsvm.data.images.statistics import beyond_rgb, fit_normalization, has_color, image_statistics
+from fvsvm.data.images.statistics import (
+    beyond_rgb,
+    fit_normalization,
+    has_color,
+    image_areas,
+    image_statistics,
+)
 from fvsvm.data.inputs import BagInput, Input
 from fvsvm.data.manifest import Sample, images_of
 from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.config import IMAGE_KEYS, ChannelSettings, FeatureSettings
 from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
-from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.descriptors.group import Described, DescriptorGroup, group_descriptors
 from fvsvm.features.descriptors.patches import DensePatches
+from fvsvm.features.descriptors.symmetric import SymmetricColor
 from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
 from fvsvm.features.vocabulary import (
@@ -36,6 +43,7 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
 
+_COLOR_BANDS = 16  # at most, under `adapt`. The time of their PCA grows with the cube of them
 _Channel = tuple[Descriptor, ChannelSettings]
 
 
@@ -130,22 +138,22 @@ def _channels(settings: FeatureSettings, given: Input, samples: Sequence[Sample]
             log.info(f"Images are read with {found}")
         return found
 
-    channels, colorless = list[_Channel](), list[_Channel]()
+    channels = []
     for name in settings.descriptors:
         kind, own = DESCRIPTORS[name], settings.channel(name)
         learned = reading(tuple(own.bands or ()), own.nodata, own.slice, kind.takes_any_bands)
-        learned = replace(learned, tile=own.tile, strict=True)
+        if settings.adapt and kind is SymmetricColor and name not in settings.channels:
+            if len(settings.descriptors) > 1 and not has_color(samples, learned):
+                log.info(f"The images are grey, so they get no {name} channel")
+                continue
+            if not own.bands and (step := math.ceil(len(learned.bands) / _COLOR_BANDS)) > 1:
+                learned = reading(learned.bands[step // 2 :: step], own.nodata, own.slice, True)
         if settings.adapt and issubclass(kind, DensePatches) and not own.tile:
-            own = own.for_size(image_statistics(samples, learned).pixels)
+            own = own.for_sizes(image_areas(samples))
         descriptor = kind.of(own)
-        descriptor.set_normalization(learned)
-        is_grey = (
-            settings.adapt and issubclass(kind, DenseColor) and not has_color(samples, learned)
-        )
-        (colorless if is_grey else channels).append((descriptor, own))
-    if channels and colorless:
-        log.info("The images are grey, so they get no colour channel")
-    return channels or colorless
+        descriptor.set_normalization(replace(learned, tile=own.tile, strict=True))
+        channels.append((descriptor, own))
+    return channels
 
 
 def _dimensions(descriptor: Descriptor, settings: ChannelSettings) -> list[int]:

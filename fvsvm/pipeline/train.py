@@ -52,8 +52,8 @@ def train_model(
     Args:
         observers: With them, the chosen settings train in Lightning's loop.
         detailed: Whether to measure what only a run's files show: the objective after each epoch,
-            the predictions for the training samples, and the loss from compression. The
-            ``overrides`` in those files then repeat the run exactly.
+            the predictions for the training samples, and the loss from compression. With one
+            channel, the ``overrides`` in those files then repeat the run exactly.
         inherited: For an update, each channel's settings, quantizer and first weights.
     """
     stopwatch = workspace.stopwatch
@@ -72,7 +72,7 @@ def train_model(
             replace(workspace, deadline=workspace.deadline.share(1 / (1 + manifest.fold_count))),
             observers=observers,
             with_objective=detailed and not inherited,
-            repeatable=detailed and not inherited,
+            repeatable=detailed and not inherited and len(channels) == 1,
             inherited=inherited,
         )
     origin = {"updated": True} if inherited else _origin(manifest, settings)

@@ -231,7 +231,8 @@ class Extractor:
         active = {n: each for n, each in enumerate(targets) if len(wanted[n])}
         ends = np.cumsum([_layout(0, each.codec).width for each in active.values()])
 
-        def encoded() -> Iterator[dict[int, np.ndarray | str]]:
+        def encoded() -> Iterator[dict[int, dict[int, np.ndarray | str]]]:
+            """Yield each sample's rows, by its number and then by the target's."""
             keys = workspace.keys(samples).keys if workspace.cache else None
             encoders = [each.encoder for each in active.values()]
             finishes = [
@@ -248,13 +249,14 @@ class Extractor:
                 if keys is not None and has_changed(samples[number], keys[number]):
                     reason = "it changed during the run"
                 if reason is None:
-                    yield dict(zip(active, np.split(cast(np.ndarray, row), ends), strict=False))
+                    parts = np.split(cast(np.ndarray, row), ends)
+                    yield {number: dict(zip(active, parts, strict=False))}
                 else:
                     workspace.tolerance.note(samples[number].path, reason)
-                    yield dict.fromkeys(active, reason)
+                    yield {number: dict.fromkeys(active, reason)}
 
         stream = encoded()
-        rows_of = lru_cache(1)(lambda _: next(stream))
+        rows_of = lru_cache(1)(lambda number: next(stream)[number])
 
         def own_rows(target: int) -> Iterator[np.ndarray | str]:
             yield from (rows_of(number)[target] for number in wanted[target].tolist())

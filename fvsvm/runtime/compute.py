@@ -1,7 +1,9 @@
 """How numerical work runs: compiled kernels, matrix products and copies to a device."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -39,6 +41,10 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     options["no_cfunc_wrapper"] = True  # no C code calls a kernel
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        # Numba lists a kernel before it writes it. Another process, or a kill, between the two
+        # would find the code of an earlier install under the same name.
+        install = Path(function.__code__.co_filename).stat().st_mtime, numba.__version__
+        function.__qualname__ += f"_{zlib.crc32(repr(install).encode()):08x}"
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # no folder for the cache can be written

@@ -209,9 +209,3 @@ def test_a_multirun_gives_each_run_a_folder(trained):
     sweep = ["loss=ovr,mul", "--multirun"]
     assert run_training(trained.photos, "null", trained.cache, *sweep).status == 0
     assert sorted(path.name[:10] for path in Path("runs").iterdir()) == ["folder-mul", "folder-ovr"]
-
-
-def test_hydras_own_key_makes_a_multirun_too(trained):
-    sweep = ["loss=softmax,squared_hinge", "hydra.mode=MULTIRUN"]
-    assert run_training(trained.photos, "null", trained.cache, *sweep).status == 0
-    assert len([*Path("runs").iterdir()]) == 2

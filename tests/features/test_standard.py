@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 import fvsvm
 from fvsvm.features.presets import parse_preset
@@ -53,16 +54,42 @@ def test_one_coloured_spot_among_many_grey_images_keeps_the_colour_channel():
     assert "symmetric_color" in encoders_for(images, min_pixels=0)
 
 
-def test_a_lone_colour_channel_stays_for_grey_images():
-    assert [*encoders_for([blobs(n) for n in range(4)], descriptors=["color"])] == ["color"]
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"descriptors": ["symmetric_color"]},
+        {"descriptors": ["sift", "color"]},
+        {"channels": {"symmetric_color": {"bands": [1]}}},
+    ],
+)
+def test_a_colour_channel_that_is_asked_for_stays_for_grey_images(keys):
+    assert "color" in [*encoders_for([blobs(n) for n in range(4)], **keys)][-1]
 
 
-@pytest.mark.parametrize(("side", "area"), [(32, 144**2), (200, 200**2), (400, 100_000)])
-def test_every_image_is_scaled_to_the_median_area_within_limits(side, area):
-    images = [blobs(n, size) for n, size in enumerate((side // 2, side, side, side, 2 * side))]
-    for encoder in encoders_for(images).values():
+def test_colour_takes_16_of_many_bands():
+    images = [np.dstack([blobs(64 * n + band, 24) for band in range(64)]) for n in range(4)]
+    found = encoders_for(images, min_pixels=0)
+    assert found["symmetric_color"].descriptor.reading.bands == tuple(range(3, 65, 4))
+    assert len(found["sift"].descriptor.reading.bands) == 64
+
+
+@pytest.mark.parametrize(
+    ("sides", "areas"),
+    [((16, 32), (144**2, 144**2)), ((200, 250), (200**2, 250**2)), ((32, 400), (144**2, 100_000))],
+)
+def test_the_range_of_sizes_narrows_to_that_of_the_images(sides, areas):
+    for encoder in encoders_for([blobs(n, side) for n, side in enumerate(2 * sides)]).values():
         spec = encoder.descriptor.spec()
-        assert (spec["min_pixels"], spec["max_pixels"]) == (area, area)
+        assert (spec["min_pixels"], spec["max_pixels"]) == areas
+
+
+def test_crops_of_many_sizes_keep_the_scale_that_tells_their_textures():
+    random, labels = np.random.default_rng(0), np.arange(60) % 2
+    noise = [random.normal(size=(side, side)) for side in random.integers(150, 310, 60)]
+    blurred = [gaussian_filter(each, (1.5, 2.1)[c]) for each, c in zip(noise, labels, strict=True)]
+    images = [(0.5 + each / each.std() / 8).clip(0, 1) for each in blurred]
+    classifier = fvsvm.ImageClassifier(SMALL, random_state=0).fit(images[:30], labels[:30])
+    assert classifier.score(images[30:], labels[30:]) > 0.95
 
 
 def test_without_adapt_the_settings_stand():

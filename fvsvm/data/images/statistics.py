@@ -164,15 +164,13 @@ def has_color(images: Sequence[Sample], normalization: ImageNormalization) -> bo
     return any(any(_measure_some(measure, images, count, key)) for count in (_FEW, _MANY))
 
 
-def median_pixels(images: Sequence[Sample]) -> int:
-    """Return the median number of pixels of a few images, or 0 if none can be read."""
-    areas = _measure_some(
-        lambda image: read_raster(image, _PREVIEW_PIXELS, exact=False).area,
-        images,
-        _FEW,
-        key="area",
-    )
-    return median_low(areas or [0])
+def image_areas(images: Sequence[Sample]) -> list[int]:
+    """Return the numbers of pixels of a few images, or just 0 if none can be read."""
+
+    def area(image: ImageLike) -> int:
+        return read_raster(image, _PREVIEW_PIXELS, exact=False).area
+
+    return _measure_some(area, images, _FEW, key="area") or [0]
 
 
 def beyond_rgb(images: Sequence[Sample]) -> str:
