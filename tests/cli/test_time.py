@@ -17,6 +17,7 @@ from fvsvm.model import tiles
 from fvsvm.pipeline import scoring
 from fvsvm.runtime import clock as clock_module
 from fvsvm.runtime.clock import Deadline, OverBudgetError
+from fvsvm.svm import linear_svm
 from fvsvm.training.solver import Solver
 from tests.conftest import run_training, train
 from tests.problems import blobs
@@ -49,7 +50,10 @@ def fit(clock, *val, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize("val", [(), (X[1000:2000], Y[1000:2000]), (X[1000:1020], Y[1000:1020])])
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.98])
-def test_a_fit_ends_on_time_with_a_good_model_and_says_what_it_cut(share, val, clock, caplog):
+def test_a_fit_ends_on_time_with_a_good_model_and_says_what_it_cut(
+    share, val, clock, caplog, monkeypatch
+):
+    monkeypatch.setattr(linear_svm, "_SMALL_BATCH", 0)  # many blocks a pass, as in a large fit
     whole, seconds = fit(clock, *val, refit=True)
     assert "time_budget" not in caplog.text
     cut, taken = fit(clock, *val, refit=True, time_budget=share * seconds)
