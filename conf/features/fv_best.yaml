@@ -1,4 +1,4 @@
-# The most accurate recipe for photos without a network: 103,200 + 80,000 + 103,200 dimensions.
+# The most accurate recipe for objects without a network: 103,200 + 80,000 + 103,200 dimensions.
 defaults:
   - standard
   - _self_

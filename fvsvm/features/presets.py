@@ -22,6 +22,7 @@ from fvsvm.runtime.files import CONF
 _FOR_IMAGES = {
     "fv_small": (1, 0.005),
     "standard": (3, 0.015),
+    "fv_texture": (40, 0.024),
     "fv_best": (12, 0.025),
     "cnn": (0, 0.055),
     "dinov2": (0, 0.09),
