@@ -164,7 +164,7 @@ def test_a_bad_setting_names_its_cure(argument, cure, trained):
         (SgdSettings, {"batch_size": 0}, "from 1"),
         (SgdSettings, {"dtype": "half"}, "float32, float64"),
         (SgdSettings, {"metric": "f1"}, "top1"),
-        (FeatureSettings, {"pca_dim": None, "whiten": True}, "needs PCA"),
+        (FeatureSettings, {"pca_dim": None, "whiten": True}, "features.whiten=false"),
         (FeatureSettings, {"gradients": "weight", "intra": True}, "means or variances"),
         (FeatureSettings, {"max_pixels": 9}, "from 576"),
     ],

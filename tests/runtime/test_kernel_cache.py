@@ -45,4 +45,4 @@ def test_the_width_of_the_registers_is_part_of_what_a_kernel_is_cached_by(monkey
     for has_avx512 in (True, False):
         monkeypatch.setattr(panels_module, "HAS_AVX512", has_avx512)
         np.testing.assert_allclose(Pca(mean, axes)(x), (x - mean) @ axes, atol=1e-4)
-    assert {len(panels[-1]) for _, panels, _ in panels_module.project.signatures} == {1, 4}
+    assert {len(panels[-1]) for _, panels, *_ in panels_module.project.signatures} == {1, 4}
