@@ -36,9 +36,10 @@ def build(schema: type[T], values: Any, group: str = "") -> T:
         merged = OmegaConf.merge(OmegaConf.structured(schema), literal(values))
         return cast(T, OmegaConf.to_object(merged))
     except ValidationError as error:
-        kinds = {bool: "true or false", float: "a number", str: "text"}
+        kinds: dict[Any, str] = {bool: "true or false", float: "a number", str: "text"}
+        kinds |= {kind | None: wanted for kind, wanted in kinds.items()}
         name = next((k for k in values if not _fits(schema, k, values[k])), str(error.key))
-        wanted = kinds.get(cast(type, kind := known.get(name)), "a whole number")
+        wanted = kinds.get(kind := known.get(name), "a whole number")
         if get_origin(kind) is list:
             wanted = f"a list in [brackets], each entry {kinds.get(get_args(kind)[0], wanted)}"
         raise FvsvmError(

@@ -108,6 +108,15 @@ def test_python_reads_a_preset_as_the_command_does(preset):
     assert repr(parse_features(preset)) == repr(expected)  # 1 is not 1.0 in a hash
 
 
+@pytest.mark.parametrize(
+    ("key", "wanted"),
+    [("position", "true or false"), ("intra", "true or false"), ("nodata", "a number")],
+)
+def test_a_key_that_may_be_null_names_its_type(key, wanted):
+    with pytest.raises(fvsvm.FvsvmError, match=f"features.{key}=maybe .*: use {wanted}"):
+        build(FeatureSettings, {key: "maybe"}, "features")
+
+
 def assert_refused(result, *words):
     assert (result.status, result.out) == (1, "")
     assert len(result.err.splitlines()) == 1, result.err
