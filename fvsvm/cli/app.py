@@ -57,7 +57,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         with _one_line_errors(name):  # also in here, or Hydra adds a line of its own
             START.set(time.perf_counter())
             # Imported late, so that --help and a mistyped key do not wait for torch.
-            command = _import_for_good(f"fvsvm.cli.{name}")
+            command = _import_without_gc(f"fvsvm.cli.{name}")
             # The process is the command's own, and Pillow holds a WebP file to twice this limit.
             with patch("PIL.Image.MAX_IMAGE_PIXELS", MAX_PIXELS // 2):
                 command.run(config)
@@ -82,7 +82,7 @@ def run(name: str, arguments: Sequence[str] | None = None) -> None:
         hydra.main(str(CONF), name, version_base="1.3")(task)()
 
 
-def _import_for_good(name: str) -> ModuleType:
+def _import_without_gc(name: str) -> ModuleType:
     """Import a module, and keep the garbage collector from ever walking what that creates."""
     if name not in sys.modules:
         gc.disable()

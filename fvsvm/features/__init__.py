@@ -1,4 +1,4 @@
-"""From a photo to its Fisher vector. ``Encoder.forward`` in ``encoder.py`` runs the whole path.
+"""From a photo to its Fisher vector. ``Encoder.forward`` in ``encoder.py`` defines the path.
 
     1. descriptors/  A pyramid of the photo, and a descriptor for each patch: sift.py.
     2. pca.py        Fewer, decorrelated dimensions.
