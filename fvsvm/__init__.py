@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from fvsvm.runtime.errors import FvsvmError
 
 if TYPE_CHECKING:
+    from fvsvm.estimators.cross_validation import CrossValidation, cross_validate
     from fvsvm.estimators.encoders import FisherVectorEncoder, ImageEncoder
     from fvsvm.estimators.image_classifier import ImageClassifier
     from fvsvm.estimators.migration import load_pickle
@@ -22,23 +23,27 @@ if TYPE_CHECKING:
     from fvsvm.model.model import Model, load
 
 __all__ = [
+    "CrossValidation",
     "FisherVectorEncoder",
     "FvsvmError",
     "ImageClassifier",
     "ImageEncoder",
     "Model",
     "SVMClassifier",
+    "cross_validate",
     "load",
     "load_pickle",
 ]
 
 # Importing torch takes seconds, which `--help` should not pay.
 _LAZY = {
+    "CrossValidation": "fvsvm.estimators.cross_validation",
     "FisherVectorEncoder": "fvsvm.estimators.encoders",
     "ImageClassifier": "fvsvm.estimators.image_classifier",
     "ImageEncoder": "fvsvm.estimators.encoders",
     "Model": "fvsvm.model.model",
     "SVMClassifier": "fvsvm.estimators.svm_classifier",
+    "cross_validate": "fvsvm.estimators.cross_validation",
     "load": "fvsvm.model.model",
     "load_pickle": "fvsvm.estimators.migration",
 }

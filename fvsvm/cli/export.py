@@ -1,21 +1,17 @@
 """``python -m fvsvm.export``: write a saved model as an ONNX file."""
 
-import os
 from dataclasses import dataclass
-from importlib.util import find_spec
 
-import torch
 from omegaconf import DictConfig
 
 from fvsvm.cli.schema import build
+from fvsvm.exporting import export_model
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import load
 from fvsvm.runtime.compute import computing
-from fvsvm.runtime.errors import FvsvmError, require, require_between
-from fvsvm.runtime.files import require_replaceable, require_writable, user_path, writing_output
+from fvsvm.runtime.errors import require, require_between
+from fvsvm.runtime.files import user_path
 from fvsvm.runtime.threads import limit_threads
-
-_LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 
 
 @dataclass
@@ -38,22 +34,9 @@ class ExportCommand:
 def run(config: DictConfig) -> None:
     """Write the model as an ONNX file, which is kept only if it gives the model's results."""
     command = build(ExportCommand, config)
-    if missing := [name for name in _LIBRARIES if not find_spec(name)]:
-        raise FvsvmError(
-            "Exporting needs more packages: install fvsvm's export extra, or run "
-            f"`pip install {' '.join(missing)}`."
-        )
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its makers
-    from fvsvm.exporting.model import require_exportable, to_onnx
-    from fvsvm.exporting.verification import check
-
     limit_threads(command.threads)
-    require_replaceable(output := user_path(command.output), "output", overwrite=command.overwrite)
-    require_writable(output.parent, "output")
-    require_exportable(model := load(command.model), command.model)
-    with writing_output(output, "output", overwrite=command.overwrite) as temporary:
-        temporary.write_bytes(to_onnx(model).SerializeToString())
-        differences = check(temporary, model, torch.get_num_threads())
+    model, output = load(command.model), user_path(command.output)
+    differences = export_model(model, command.model, output, "output", overwrite=command.overwrite)
 
     given, unit = "image: uint8 (height, width, 3), in RGB", "images"
     if not encoders_of(model.channels):

@@ -9,12 +9,13 @@ from fvsvm.cli.config import FuseCommand
 from fvsvm.cli.job import Job
 from fvsvm.cli.schema import build
 from fvsvm.cli.summary import format_summary
-from fvsvm.model.io import MODEL_FILE, model_checksum
+from fvsvm.model.io import model_checksum
 from fvsvm.model.model import load
 from fvsvm.pipeline.datasets import require_same_kind
 from fvsvm.pipeline.fuse import FusionPlan
 from fvsvm.pipeline.reporting import PREDICTIONS, REPORT
 from fvsvm.runtime.compute import computing
+from fvsvm.runtime.formats import MODEL_FILE
 
 
 @computing()

@@ -18,14 +18,14 @@ from fvsvm.cli.schema import build
 from fvsvm.cli.summary import NETWORK_TIP, format_summary
 from fvsvm.cli.update import with_earlier_settings
 from fvsvm.data.inputs import ImageInput
-from fvsvm.data.manifest import Manifest, check_labels
+from fvsvm.data.manifest import Manifest, Sample, check_labels, fingerprint
 from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.features.presets import Candidates
 from fvsvm.model.inference import encoders_of
-from fvsvm.model.io import MODEL_FILE
 from fvsvm.model.model import Model
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.earlier_run import EarlierRun, UpdateFile, save_grams
+from fvsvm.pipeline.earlier_model import EarlierModel, cache_for_update
+from fvsvm.pipeline.earlier_run import UpdateFile, open_earlier
 from fvsvm.pipeline.identity import SampleTable
 from fvsvm.pipeline.reporting import CURVES, PREDICTIONS, REPORT, SUSPECTS
 from fvsvm.pipeline.select_features import check_settings, train_with
@@ -37,18 +37,21 @@ from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import digest, user_path
-from fvsvm.runtime.formats import CONFIG, UPDATE_FILE
+from fvsvm.runtime.formats import CONFIG, MODEL_FILE, UPDATE_FILE
 from fvsvm.training.config import Observers
 
 
 @computing()
 def run(config: DictConfig) -> dict[str, Any]:
     """Train or update, unless this very run is already finished. Print and return its metrics."""
-    if config.get("update") is not None:
-        config = with_earlier_settings(config)
+    earlier = None
+    if (name := config.get("update")) is not None:
+        wanted = "the folder of a training run, or a model's file"
+        require(bool(name) and isinstance(name, str), "update", name or "''", wanted)
+        config = with_earlier_settings(config, earlier := open_earlier(name))
     command = build(TrainCommand, config)
     source, deadline = command.source(), Deadline.after(command.time_budget, START.get(None))
-    earlier = _run_to_update(command)
+    _require_other_folder(command)
     settings = _settings(command, earlier)
 
     with command.ranks() as device:
@@ -58,7 +61,10 @@ def run(config: DictConfig) -> dict[str, Any]:
             # These splits ignore near-copies, which take the samples' contents to find.
             draft = _with_splits(listed, command)
             data = draft.fingerprint()
-            other_files = earlier.fingerprint() if earlier else command.feature_files_fingerprint()
+            if model_file := _updated_model(command):
+                other_files = fingerprint([Sample("", model_file)])
+            else:
+                other_files = command.feature_files_fingerprint()
             inputs = data, draft.hierarchy_fingerprint(), other_files
         files = [REPORT, MODEL_FILE, PREDICTIONS, CURVES, *([SUSPECTS] if source.folds else [])]
         title = f"{source.name}-{settings.loss.name}"
@@ -89,13 +95,14 @@ def run(config: DictConfig) -> dict[str, Any]:
                         draw=command.split_arguments(),
                         folds=source.folds,
                         observers=observers,
+                        detailed=True,
                     )
                 else:
                     check_settings(command.wanted_features, draft, settings, workspace)
                     trained = _train(command, listed, settings, workspace, observers)
                 result, manifest, samples = trained
                 with job.stopwatch.stage("sgd"):
-                    save_grams(result, folder.run_id, workspace)
+                    cache_for_update(result, workspace)
                     update_file = UpdateFile.of(result, samples, run=folder.run_id, job=cache_job)
                 is_chosen = earlier or isinstance(command.wanted_features, Candidates)
                 if not is_chosen and _could_use_network(result.model):
@@ -115,17 +122,24 @@ def _could_use_network(model: Model) -> bool:
     return is_suited and "cnn" not in names
 
 
-def _run_to_update(command: TrainCommand) -> EarlierRun | None:
-    """Open the run that ``update`` names, if any. Refuse an update that would replace it."""
+def _updated_model(command: TrainCommand) -> Path | None:
+    """Return the file of the model that ``update`` names, if any."""
     if command.update is None:
         return None
-    earlier = EarlierRun(command.update)
-    if command.output_dir and earlier.is_at(user_path(command.output_dir)):
-        raise FvsvmError(f"An update leaves {command.update} as it is: choose another output_dir.")
-    return earlier
+    return path / MODEL_FILE if (path := user_path(command.update)).is_dir() else path
 
 
-def _settings(command: TrainCommand, earlier: EarlierRun | None) -> Settings:
+def _require_other_folder(command: TrainCommand) -> None:
+    """Refuse an update that would replace the model that it starts from."""
+    if (earlier := _updated_model(command)) and command.output_dir:
+        new = user_path(command.output_dir) / MODEL_FILE
+        if new.exists() and new.samefile(earlier):
+            raise FvsvmError(
+                f"An update leaves {command.update} as it is: choose another output_dir."
+            )
+
+
+def _settings(command: TrainCommand, earlier: EarlierModel | None) -> Settings:
     """Return the run's settings. An update keeps the preset that ``features=auto`` chose."""
     settings = command.settings()
     if earlier and isinstance(candidates := command.wanted_features, Candidates):

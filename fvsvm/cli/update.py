@@ -1,7 +1,7 @@
 """The config of ``fvsvm.train update=<run>``: that run's own, under what the user has typed."""
 
 from dataclasses import fields
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -10,10 +10,13 @@ from omegaconf import DictConfig, OmegaConf
 from fvsvm.cli.arguments import flatten, is_chosen, literal
 from fvsvm.data.config import DataSettings
 from fvsvm.features.config import DEFAULT_PRESET
-from fvsvm.runtime.errors import FvsvmError, require
+from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
-from fvsvm.runtime.formats import CONFIG, training_metrics
+from fvsvm.runtime.formats import CONFIG, is_lone_model, training_metrics
 from fvsvm.runtime.logging import log
+
+if TYPE_CHECKING:  # it imports torch
+    from fvsvm.pipeline.earlier_model import EarlierModel
 
 _KEPT = "features", "compression", "loss", "sgd", "seed"
 _KEPT_UNLESS_TYPED = "cache_dir", "cache_limit", "max_unreadable"
@@ -34,14 +37,19 @@ def with_earlier_source(arguments: list[str]) -> list[str]:
     if not name:
         return arguments
     name = OmegaConf.create({"name": name}).name
+    if is_lone_model(user_path(name)):
+        raise FvsvmError(
+            f"{name} is a model without its run, and does not know where its samples are: add "
+            "them, as in data=folder data.root=photos."
+        )
     return [*arguments[:at], f"data={_saved_config(name)['data']['name']}", *arguments[at:]]
 
 
-def with_earlier_settings(config: DictConfig) -> DictConfig:
+def with_earlier_settings(config: DictConfig, earlier: "EarlierModel") -> DictConfig:
     """Return an update's config with the earlier run's settings. Refuse typed ones that differ."""
-    name = config["update"] if isinstance(config["update"], str) else ""
-    require(bool(name), "update", config["update"] or "''", "the folder of a training run")
-    old, now = _saved_config(name), cast(Values, OmegaConf.to_container(config))
+    name, now = earlier.name, cast(Values, OmegaConf.to_container(config))
+    is_lone = is_lone_model(user_path(name))
+    old = _config_of_model(earlier, now) if is_lone else _saved_config(name)
     typed = _typed_keys(now, old)
     _require_kept(name, old, config, typed)
     kept = [*_KEPT, *(key for key in _KEPT_UNLESS_TYPED if key not in typed)]
@@ -61,6 +69,14 @@ def _saved_config(name: str) -> Values:
     if not isinstance(values, dict) or not values.keys() >= {"data", "loss", "sgd"}:
         raise FvsvmError(f"{folder / CONFIG} is not as the run wrote it: copy it again.")
     return cast(Values, values)
+
+
+def _config_of_model(earlier: "EarlierModel", now: Values) -> Values:
+    """Return what stands for the config of a model without a run. It has no splits to fill up."""
+    given = dict(earlier.given)
+    features = {"from_model": earlier.name, "mirror": given.pop("mirror")}
+    data = {"name": now["data"]["name"], "val_fraction": 0.0, "test_fraction": 0.0}
+    return given | {"data": data} | ({"features": features} if now.get("features") else {})
 
 
 def _typed_keys(now: Values, old: Values) -> set[str]:

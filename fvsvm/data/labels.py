@@ -178,6 +178,11 @@ def union_of_names(*lists: Sequence[Label]) -> list[Label]:
     return list(named.values())
 
 
+def names_as_array(names: Sequence[Label]) -> np.ndarray:
+    """Return class names as an array, in which each keeps its type."""
+    return np.array(names, object if len(set(map(type, names))) > 1 else None)
+
+
 def first_few(names: Sequence[object]) -> str:
     """Join the first five names for a message, and count the rest."""
     return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")

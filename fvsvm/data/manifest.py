@@ -157,8 +157,8 @@ class Manifest:
     ) -> "Manifest":
         """Build a manifest from the name of each sample's class."""
         classes, columns = np.unique(labels, return_inverse=True)
-        entries = np.ones(len(samples), np.int8), (np.arange(len(samples)), columns)
-        return cls(list(samples), classes.tolist(), csr_array(entries), np.array(splits, "U5"))
+        matrix = label_matrix(columns, len(classes))
+        return cls(list(samples), classes.tolist(), matrix, np.array(splits, "U5"))
 
     @classmethod
     def of_targets(
@@ -272,6 +272,14 @@ class Manifest:
     def _labelling(self) -> list[object]:
         parts = self.label_matrix.indptr, self.label_matrix.indices, self.label_matrix.data
         return [list(map(str, self.classes)), *(part.tolist() for part in parts)]
+
+
+def label_matrix(values: np.ndarray, classes: int) -> csr_array:
+    """Return class numbers (N,), or a dense label matrix, as a sparse one (N, C)."""
+    if values.ndim == 2:
+        return csr_array(values)
+    ones = np.ones(len(values), np.int8), (np.arange(len(values)), values)
+    return csr_array(ones, shape=(len(values), classes))
 
 
 def check_labels(manifest: Manifest) -> None:

@@ -78,6 +78,11 @@ def draw_folds(manifest: Manifest, count: int, seed: int) -> Manifest:
                     f"With data.folds={count}, a fold has only one class to train on: give each "
                     f"class two or more {what}."
                 )
+        if len(np.unique(strata * count + folds[pool])) == len(np.unique(strata)):
+            raise FvsvmError(
+                f"With data.folds={count}, every class lies in one fold, so no sample can be "
+                f"scored: give each class two or more {what}."
+            )
     draw = {"val_fraction": 0.0, "test_fraction": 0.0, "seed": seed}
     return dataclasses.replace(manifest, splits=splits, draw=draw, folds=folds)
 

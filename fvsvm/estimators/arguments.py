@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fvsvm.model.model import Model, training_state
 from fvsvm.runtime.clock import Deadline, require_budget
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import FvsvmError, is_one_of, is_positive, require, require_one_of
@@ -19,7 +20,7 @@ from fvsvm.svm.config import AutoSettings, JointSettings, LossSettings, OneVsRes
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import SgdSettings
 
-_FLAGS = ("early_stopping", "shuffle", "replacement", "fit_intercept")
+_FLAGS = ("early_stopping", "shuffle", "replacement", "fit_intercept", "warm_start")
 
 
 def training_settings(
@@ -50,6 +51,19 @@ def training_settings(
         require(not multilabel, "class_weight", svm.class_weight, wanted)
         given["class_weight"] = _class_weights(svm.class_weight, classes.tolist())
     return loss, SgdSettings(**_fields_of(SgdSettings, given))
+
+
+def svm_arguments(model: Model) -> dict[str, Any]:
+    """Return the arguments of an ``SVMClassifier`` that trains as the model was, if it tells."""
+    if not (state := training_state(model)):
+        return {}
+    given = state.header["settings"]
+    loss, arguments = dict(given["loss"]), given["sgd"] | {"random_state": given["seed"]}
+    arguments |= {key: loss.pop(key) for key in ("beta", "cost") if key in loss}
+    if isinstance(weights := arguments["class_weight"], list):
+        arguments["class_weight"] = dict(zip(model.classes, weights, strict=True))
+    arguments |= {"loss": loss if len(loss) > 1 else loss["name"], "refit": "auto"}
+    return arguments
 
 
 def loss_keys(loss: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """``ImageClassifier``: the whole pipeline, from images to classes, as a scikit-learn estimator."""
 
+import copy
 import dataclasses
 import os
 from contextlib import AbstractContextManager
@@ -7,52 +8,50 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from fvsvm.data.labels import binary_targets, first_few, meaning_of_minus_one
+from fvsvm.data.inputs import ImageInput
+from fvsvm.data.labels import binary_targets, meaning_of_minus_one, names_as_array
 from fvsvm.data.manifest import Manifest
 from fvsvm.estimators.arguments import (
     deadline_of,
     estimator_call,
     seed_of,
+    svm_arguments,
     training_settings,
     with_feature_keys,
 )
-from fvsvm.estimators.pickling import PicklableEstimator
-from fvsvm.estimators.samples import manifest_of, read_image_list, samples_of
-from fvsvm.estimators.svm_classifier import SVMClassifier, default_score, predicted_labels
+from fvsvm.estimators.classifier import Classifier, Problem, require_input
+from fvsvm.estimators.samples import manifest_of, read_image_list, with_groups
+from fvsvm.estimators.svm_classifier import SVMClassifier
 from fvsvm.estimators.targets import (
     class_names,
     classes_of,
     encode_targets,
-    read_groups,
     read_targets,
     read_weights,
     relative_weights,
-    unique_labels,
 )
-from fvsvm.features.config import DEFAULT_PRESET
-from fvsvm.features.presets import parse_features
-from fvsvm.model.inference import ScoreBlocks
-from fvsvm.model.model import Model
+from fvsvm.features.config import DEFAULT_PRESET, FeatureSettings
+from fvsvm.features.presets import Candidates, parse_features
+from fvsvm.model.inference import ScoreBlocks, encoders_of
+from fvsvm.model.model import Model, load, training_state
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.duplicates import with_copies
-from fvsvm.pipeline.evaluate import Test, evaluate_model
-from fvsvm.pipeline.reporting import write_report
+from fvsvm.pipeline.earlier_model import EarlierModel, cache_for_update
+from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.select_features import check_settings, train_with
-from fvsvm.pipeline.warnings import RunWarning
+from fvsvm.pipeline.update import update_model
 from fvsvm.pipeline.workspace import Workspace, open_workspace
-from fvsvm.runtime.clock import NO_DEADLINE, Deadline
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
-from fvsvm.runtime.files import replacing, require_writable, user_path
-from fvsvm.runtime.logging import log
+from fvsvm.runtime.files import user_path
 from fvsvm.store.cache import Cache
 from fvsvm.store.compression import CompressionSettings
 
 
-class ImageClassifier(ClassifierMixin, PicklableEstimator):
+class ImageClassifier(Classifier):
     """An image classifier: Fisher vectors or other features, and a linear SVM on them.
 
     ``fit`` learns a vocabulary, encodes the images and tunes the SVM, as ``fvsvm.train`` does.
@@ -74,6 +73,8 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
     verbose : bool, default=False
         Show the progress.
+    warm_start : bool, default=False
+        Let ``fit`` bring the fitted or loaded model up to date, as ``fvsvm.train update=`` does.
 
     Attributes
     ----------
@@ -96,9 +97,14 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
     """
 
     __module__ = "fvsvm"  # the name that a pickle stores
+    # Or scikit-learn would take an argument that is not called `X` for metadata to be routed.
+    __metadata_request__fit = __metadata_request__score = {"images": UNUSED}  # noqa: RUF012
+    __metadata_request__predict = __metadata_request__predict_proba = __metadata_request__fit
+    __metadata_request__decision_function = __metadata_request__fit
+    _samples = "images"
 
     model_: Model
-    _minus_one: str | None  # what -1 meant in the label matrix of `fit`
+    _features: Any  # the argument `features` as `model_` has them
 
     def __init__(
         self,
@@ -109,6 +115,7 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         random_state: Any = None,
         device: str | torch.device = "auto",
         verbose: bool = False,
+        warm_start: bool = False,
     ) -> None:
         self.features = features
         self.svm = svm
@@ -117,9 +124,37 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.warm_start = warm_start
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a saved model of images as a fitted classifier, with the arguments of its training.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            A model's file, or the folder of a run.
+
+        Returns
+        -------
+        classifier : ImageClassifier
+            Its ``features`` are those of that file, whatever it is fitted to next.
+        """
+        require_input(model := load(path), ImageInput, path)
+        state, arguments = training_state(model), svm_arguments(model)
+        keys: dict[str, Any] = {"from_model": str(user_path(path).absolute())}
+        if state and state.header["settings"]["mirror"]:
+            keys["mirror"] = True
+        seed = arguments.pop("random_state", None)
+        loaded = cls(keys, SVMClassifier(**arguments), random_state=seed)
+        loaded.classes_, loaded.model_ = names_as_array(model.classes), model
+        loaded._features = dict(keys)
+        return loaded
 
     def fit(self, images: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Cross-validate the settings that are left at ``"auto"``, and train on all the images.
+
+        With ``warm_start``, they are the whole set as it is now, with any new classes.
 
         Parameters
         ----------
@@ -137,36 +172,18 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         -------
         self : ImageClassifier
         """
-        with estimator_call(self, verbose=self.verbose):
-            svm = SVMClassifier() if self.svm is None else self.svm
-            require(isinstance(svm, SVMClassifier), "svm", type(svm).__name__, "an SVMClassifier")
-            deadline = deadline_of(svm)
-            features = parse_features(self.features)
-            compression = CompressionSettings(self.compression)
-            samples = samples_of(images)
-            targets = read_targets(y, len(samples), samples="images")
-            self._minus_one, targets = meaning_of_minus_one(targets), binary_targets(targets)
-            classes = classes_of(targets)
-            values = encode_targets(targets, classes, targets, "y")
-            manifest = manifest_of(samples, values, class_names(classes), "train")
-            manifest = dataclasses.replace(
-                _weighted(manifest, sample_weight),
-                hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
-                groups=None if groups is None else read_groups(groups, len(samples), "images"),
-            )
-            loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
-            seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
-            settings = Settings(loss, sgd, seed, compression=compression)
-            with self._workspace(deadline) as workspace:
+        with estimator_call(self, verbose=self.verbose), self._workspace() as workspace:
+            problem = self._problem(images, y, groups, sample_weight)
+            _, manifest, features, settings, self._minus_one = problem
+            if self._continues(features):
+                result = self._update(problem, workspace)
+            else:
                 check_settings(features, manifest, settings, workspace)
-                manifest = with_copies(manifest, workspace)
-                result = train_with(features, manifest, settings, workspace)
-        self.classes_, self.model_ = classes, result.model
-        # What a report shows of the training, in plain values, since a pickle holds them.
-        self._hierarchy = manifest.hierarchy
-        self._curves = [fitted.curves for fitted in result.fits]
-        self._choices: dict[str, Any] = result.choices() | result.details
-        self._warnings = [*map(tuple, result.warnings)]
+                result = train_with(features, with_copies(manifest, workspace), settings, workspace)
+            cache_for_update(result, workspace)
+        self.classes_, self.model_ = problem.classes, result.model
+        self._features = copy.copy(self.features)
+        self._keep_for_report(result, self._svm().hierarchy)
         return self
 
     def decision_function(self, images: Any) -> np.ndarray:
@@ -199,10 +216,7 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         labels : ndarray of shape (N,) or (N, C)
             The best class. With several labels, a matrix with 1 where a score is above 0.
         """
-        scores = ScoreBlocks.of(self._model().channels, read_image_list(images))
-        return predicted_labels(
-            scores, self.classes_, multilabel=self.model_.calibration.multilabel
-        )
+        return self._labels(ScoreBlocks.of(self._model().channels, read_image_list(images)))
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """Estimate the calibrated probability of each class.
@@ -236,24 +250,8 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         score : float
             From 0 to 1.
         """
-        model, samples = self._model(), samples_of(images)
-        targets = self._targets(y, len(samples))
-        weights = read_weights(sample_weight, len(samples), "images")
-        scores = ScoreBlocks.of(model.channels, [sample.image for sample in samples])
-        return default_score(
-            scores, self.classes_, targets, weights, multilabel=model.calibration.multilabel
-        )
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that ``fvsvm.load`` and the commands open.
-
-        Parameters
-        ----------
-        path : str or os.PathLike
-            The file to write. An existing folder gets ``model.safetensors``.
-        """
-        check_is_fitted(self)
-        self.model_.save(path)
+        scores = ScoreBlocks.of(self._model().channels, read_image_list(images))
+        return self._evaluator().score(scores, y, sample_weight)
 
     def report(self, images: Any, y: Any, path: str | os.PathLike[str]) -> None:
         """Score these images, and write the HTML report of the results.
@@ -267,18 +265,9 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         path : str or os.PathLike
             The file to write.
         """
-        model, file = self._model(), user_path(path)
-        require(not file.is_dir(), "path", file, "the name of a file, such as report.html")
-        require_writable(file.parent, "path")
-        with estimator_call(self, verbose=self.verbose), self._workspace() as workspace:
-            manifest = with_copies(self._test_manifest(images, y), workspace)
-            result = evaluate_model(model, Test.of(model, manifest), workspace)
-            result.warnings += [RunWarning(*each) for each in self._warnings]
-            metrics = result.metrics(manifest, workspace.stopwatch.seconds()) | self._choices
-            for warning in metrics["warnings"]:
-                log.warning(warning["message"])
-            with replacing(file) as temporary:
-                write_report(temporary, result, manifest, metrics, self._curves, title=file.stem)
+        self._evaluator().report(
+            self._model(), read_image_list(images), y, path, self._cache(), verbose=self.verbose
+        )
 
     def set_params(self, **params: Any) -> Self:
         """Set arguments, as in scikit-learn.
@@ -308,41 +297,61 @@ class ImageClassifier(ClassifierMixin, PicklableEstimator):
         check_is_fitted(self)
         return self.model_.to(self.device)
 
-    def _workspace(self, deadline: Deadline = NO_DEADLINE) -> AbstractContextManager[Workspace]:
-        """Open the cache, or a temporary one, on the estimator's device."""
-        cache = None if self.cache_dir is None else Cache(user_path(self.cache_dir))
-        return open_workspace(find_device(self.device), cache, deadline=deadline)
+    def _is_multilabel(self) -> bool:
+        return self.model_.calibration.multilabel
 
-    def _targets(self, y: Any, count: int) -> np.ndarray:
-        """Check the labels of images to be scored, which must have the form that training had."""
-        targets = binary_targets(read_targets(y, count, samples="images"), self._minus_one)
-        if self.model_.calibration.multilabel:
-            return encode_targets(targets, self.classes_, np.empty((0, len(self.classes_))), "y")
-        if targets.ndim != 1:
-            raise FvsvmError(
-                f"y has shape {targets.shape}: as in training, give each image one label."
-            )
-        return targets
+    def _svm(self) -> SVMClassifier:
+        svm = SVMClassifier() if self.svm is None else self.svm
+        require(isinstance(svm, SVMClassifier), "svm", type(svm).__name__, "an SVMClassifier")
+        return svm
 
-    def _test_manifest(self, images: Any, y: Any) -> Manifest:
-        """Return labelled images as a test split, whose classes are named as the model's are."""
-        samples = samples_of(images)
-        targets = self._targets(y, len(samples))
-        classes = unique_labels(targets)
-        known = dict(zip(self.classes_.tolist(), self.model_.classes, strict=True))
-        if known.keys().isdisjoint(classes.tolist()):
-            raise FvsvmError(
-                f"The model knows none of the classes of y ({first_few(class_names(classes))}): "
-                f"use some of {first_few(self.model_.classes)}."
-            )
-        names = [
-            known.get(c, name)
-            for c, name in zip(classes.tolist(), class_names(classes), strict=True)
-        ]
-        manifest = manifest_of(
-            samples, encode_targets(targets, classes, targets, "y"), names, "test"
+    def _cache(self) -> Cache | None:
+        return None if self.cache_dir is None else Cache(user_path(self.cache_dir))
+
+    def _workspace(self) -> AbstractContextManager[Workspace]:
+        """Open the workspace of a fit that starts now."""
+        deadline = deadline_of(self._svm())
+        return open_workspace(find_device(self.device), self._cache(), deadline=deadline)
+
+    def _problem(self, images: Any, y: Any, groups: Any, sample_weight: Any = None) -> Problem:
+        """Check the arguments and the samples, and convert them for the pipeline."""
+        svm, features = self._svm(), parse_features(self.features)
+        compression = CompressionSettings(self.compression)
+        require(self.warm_start in (True, False), "warm_start", self.warm_start, "True or False")
+        if not (images := read_image_list(images)):
+            raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
+        given = read_targets(y, len(images), samples="images")
+        classes = classes_of(targets := binary_targets(given), y)
+        values = encode_targets(targets, classes, targets, "y")
+        manifest = manifest_of(ImageInput(), images, values, class_names(classes), "train")
+        manifest = dataclasses.replace(
+            _weighted(with_groups(manifest, groups, "images"), sample_weight),
+            hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
         )
-        return dataclasses.replace(manifest, hierarchy=self._hierarchy)
+        loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
+        seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
+        settings = Settings(loss, sgd, seed, compression=compression)
+        return Problem(classes, manifest, features, settings, meaning_of_minus_one(given))
+
+    def _continues(self, features: FeatureSettings | Candidates | None) -> bool:
+        """Return whether this fit is a warm start. Other features can keep nothing of a model."""
+        if not (self.warm_start or self._svm().warm_start) or not hasattr(self, "model_"):
+            return False
+        return features == parse_features(getattr(self, "_features", self.features))
+
+    def _update(self, problem: Problem, workspace: Workspace) -> Result:
+        """Bring the model up to date. An older or a fused one can hand on only its encoders."""
+        _, manifest, features, settings, _ = problem
+        state = training_state(self.model_)
+        if isinstance(features, Candidates):  # the model has the winner's encoders
+            features = FeatureSettings(mirror=bool(state and state.header["settings"]["mirror"]))
+        manifest, settings = with_copies(manifest, workspace), settings._replace(features=features)
+        if not state:
+            encoders = encoders_of(copy.deepcopy(self.model_).channels)
+            return train_with(features, manifest, settings._replace(encoders=encoders), workspace)
+        earlier = EarlierModel("the earlier model", self.model_)
+        draw = {"val_fraction": 0, "test_fraction": 0, "seed": settings.seed}
+        return update_model(earlier, manifest, settings, workspace, draw=draw, folds=None).result
 
 
 def _weighted(manifest: Manifest, sample_weight: Any) -> Manifest:
@@ -353,4 +362,9 @@ def _weighted(manifest: Manifest, sample_weight: Any) -> Manifest:
     rows = np.flatnonzero(weights)
     if not manifest.multilabel and len(manifest.classes_in(rows)) < 2:
         raise FvsvmError("sample_weight leaves only one class: a classifier needs at least two.")
-    return dataclasses.replace(manifest.with_splits(train=rows), weights=relative_weights(weights))
+    return dataclasses.replace(
+        manifest.only(rows),
+        classes=manifest.classes,
+        label_matrix=manifest.label_matrix[rows],
+        weights=relative_weights(weights[rows]),
+    )

@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from fvsvm.model.io import (
     PICKLE_FORMAT,
     TrainedOn,
+    TrainingState,
     encoders_from_bytes,
     encoders_to_bytes,
     require_known_pickle,
@@ -112,5 +113,6 @@ TENSOR = Converter(to_plain, _with_tensors)
 STREAM = Converter(to_plain, _load_stream)
 CALIBRATION = Converter(to_plain, lambda fields: Calibration(**fields))
 TRAINED_ON = Converter(to_plain, lambda fields: TrainedOn(**fields))
+TRAINING = Converter(to_plain, lambda fields: TrainingState(**_with_tensors(fields)))
 ENCODERS = Converter(encoders_to_bytes, encoders_from_bytes)
 ENCODER = Converter(lambda one: encoders_to_bytes([one]), lambda data: encoders_from_bytes(data)[0])

@@ -1,6 +1,7 @@
-"""Turn a user's vectors into the trainer's datasets, and a user's images into a manifest."""
+"""Turn a user's vectors into the trainer's datasets, and any samples into a manifest."""
 
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, validate_data
 
 from fvsvm.data.arrays.values import as_array, as_numbers, as_stored, is_bfloat16, require_matrix
 from fvsvm.data.images.loading import ImageLike, LazyImage, as_image_list
+from fvsvm.data.inputs import BagInput, Input, VectorInput
 from fvsvm.data.labels import Label, Labels, first_few
-from fvsvm.data.manifest import Manifest, Sample
-from fvsvm.estimators.targets import relative_weights
+from fvsvm.data.manifest import Manifest, Sample, VectorArrays, label_matrix
+from fvsvm.estimators.targets import read_groups, relative_weights
 from fvsvm.evaluation.duplicates import find_vector_copies, join_groups
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
@@ -196,17 +198,48 @@ def samples_of(images: Any) -> list[Sample]:
     ]
 
 
+# Any samples
+
+
 def manifest_of(
-    samples: list[Sample], values: np.ndarray, names: Sequence[Label], split: str
+    kind: Input, given: Any, values: np.ndarray, names: Sequence[Label], split: str
 ) -> Manifest:
-    """Return a manifest of one ``split``. ``values`` are class numbers (N,) or a matrix (N, C)."""
+    """Return a manifest of one ``split``, of samples as that ``kind`` of input collects them.
+
+    ``values`` are class numbers (N,) or a matrix (N, C).
+    """
     text, count = Counter(map(str, names)).most_common(1)[0]
     if count > 1:
         raise FvsvmError(f"y has two classes that are both written {text}: use one type for it.")
-    multilabel, splits = values.ndim == 2, np.full(len(samples), split, "U5")
-    if multilabel:
-        matrix = csr_array(values)
+    matrices, dimension = None, None
+    if isinstance(kind, VectorInput):
+        samples = [Sample(str(row), None) for row in range(len(given))]
+        matrices = VectorArrays([given], [])
+    elif isinstance(kind, BagInput):
+        samples, dimension = [_bag_sample(kind, *each) for each in enumerate(given)], kind.dimension
     else:
-        ones = np.ones(len(values), np.int8), (np.arange(len(values)), values)
-        matrix = csr_array(ones, shape=(len(values), len(names)))
-    return Manifest(samples, list(names), matrix, splits, multilabel, keeps_classes=True)
+        samples = samples_of(given)
+    return Manifest(
+        samples,
+        list(names),
+        label_matrix(values, len(names)),
+        np.full(len(samples), split, "U5"),
+        multilabel=values.ndim == 2,
+        matrices=matrices,
+        bag_dimension=dimension,
+        keeps_classes=True,
+    )
+
+
+def with_groups(manifest: Manifest, groups: Any, samples: str) -> Manifest:
+    """Return the manifest with a user's ``groups``, if there are any."""
+    if groups is None:
+        return manifest
+    numbers, names = read_groups(groups, len(manifest.samples), samples)
+    return dataclasses.replace(manifest, groups=numbers, group_names=names)
+
+
+def _bag_sample(kind: BagInput, place: int, bag: Any) -> Sample:
+    if isinstance(bag, str | os.PathLike):
+        return Sample(str(bag), Path(bag))
+    return Sample(f"x[{place}]", kind.read(bag))

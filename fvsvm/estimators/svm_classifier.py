@@ -3,30 +3,36 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from fvsvm.data.arrays.values import widened
 from fvsvm.data.hierarchy import read_costs
-from fvsvm.data.labels import Labels, binary_targets, meaning_of_minus_one
+from fvsvm.data.inputs import VectorInput
+from fvsvm.data.labels import Labels, binary_targets, meaning_of_minus_one, names_as_array
 from fvsvm.estimators.arguments import (
     deadline_of,
     estimator_call,
     loss_keys,
     seed_of,
+    svm_arguments,
     training_settings,
 )
-from fvsvm.estimators.pickling import CALIBRATION, STREAM, TENSOR, TRAINED_ON, PicklableEstimator
+from fvsvm.estimators.classifier import Classifier, Problem, require_input
+from fvsvm.estimators.pickling import CALIBRATION, STREAM, TENSOR, TRAINED_ON, TRAINING
 from fvsvm.estimators.samples import (
+    manifest_of,
     merge_copies,
     read_matrix,
     splits_of,
     weighted_dataset,
     with_copies_grouped,
+    with_groups,
     with_relative_weights,
     without_outliers,
 )
@@ -40,30 +46,30 @@ from fvsvm.estimators.targets import (
     relative_weights,
     without_weightless_classes,
 )
-from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.inference import Channel, ScoreBlocks, block_rows
-from fvsvm.model.io import TrainedOn
-from fvsvm.model.model import Model
+from fvsvm.model.io import TrainedOn, TrainingState
+from fvsvm.model.model import Model, load, trained_on, training_state
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.identity import VECTORS
-from fvsvm.pipeline.train import train_on_vectors
-from fvsvm.pipeline.workspace import open_workspace
+from fvsvm.pipeline.earlier_model import EarlierModel
+from fvsvm.pipeline.update import fit_vectors
+from fvsvm.pipeline.workspace import Workspace, open_workspace
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, is_one_of
+from fvsvm.store.compression import CompressionSettings
 from fvsvm.store.dataset import Dataset
-from fvsvm.store.index import vector_checksums
 from fvsvm.store.reader import block_slices
 from fvsvm.svm.calibration import Calibration, calibrate
-from fvsvm.svm.config import JointSettings, LossSettings, OneVsRestSettings
+from fvsvm.svm.config import Candidate, JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.svm.losses import LOSSES
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.online import Stream, partial_fit
 
+_UNCOMPRESSED = CompressionSettings("none")
 _CALIBRATION_SAMPLES = 1024  # of a `partial_fit` batch, on which its probabilities are calibrated
 
 
-class SVMClassifier(ClassifierMixin, PicklableEstimator):
+class SVMClassifier(Classifier):
     """A linear SVM trained by SGD, which chooses its own settings on validation data.
 
     Most arguments are the config keys ``loss.*`` and ``sgd.*`` without their prefix.
@@ -130,6 +136,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         The seed. None draws one from NumPy's global generator.
     device : str or torch.device, default="auto"
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
+    warm_start : bool, default=False
+        Let ``fit`` go on from the fitted or loaded weights, with the settings that were chosen.
 
     Attributes
     ----------
@@ -166,12 +174,14 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         "_shift": TENSOR,
         "_stream": STREAM,
         "_trained_on": TRAINED_ON,
+        "_training": TRAINING,
     }
+    _samples = "X"
 
-    _minus_one: str | None  # what -1 has meant in the label matrices of training
     _shift: float | torch.Tensor  # the part of the bias that `fit` added after SGD, if it has run
     _stream: Stream  # where `partial_fit` goes on from
-    _trained_on: TrainedOn | None  # unknown after `partial_fit`
+    _trained_on: TrainedOn | None  # unknown after `partial_fit`, as is
+    _training: TrainingState | None = None
 
     def __init__(
         self,
@@ -204,6 +214,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         verbose: bool = False,
         random_state: Any = None,
         device: str | torch.device = "auto",
+        warm_start: bool = False,
     ) -> None:
         self.loss = loss
         self.beta = beta
@@ -233,6 +244,34 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         self.verbose = verbose
         self.random_state = random_state
         self.device = device
+        self.warm_start = warm_start
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a saved model of vectors as a fitted classifier, with the arguments of its training.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            A model's file, or the folder of a run.
+
+        Returns
+        -------
+        classifier : SVMClassifier
+        """
+        require_input(model := load(path), VectorInput, path)
+        loaded, (channel,) = cls(**svm_arguments(model)), model.channels
+        state, classes = training_state(model), names_as_array(model.classes)
+        weight, bias = channel.weight * channel.share, channel.bias * channel.share
+        selected = state.header["selected"][0] if state else {"epochs": 1}
+        loaded._set_fitted(classes, weight, bias, model.calibration, selected)
+        loaded._trained_on, loaded._training = trained_on(model), state
+        loaded.n_features_in_ = channel.dimension
+        loaded._shift = state.tensors["shifts"][0] if state else 0.0
+        loss, sgd = training_settings(loaded, classes, multilabel=model.calibration.multilabel)
+        stream = Stream(seed_of(loaded.random_state), weights=(weight, bias - loaded._shift))
+        loaded._stream = _without_search(stream, loss, sgd, selected)
+        return loaded
 
     def fit(
         self,
@@ -245,7 +284,9 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         *,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Choose the settings that are left at ``"auto"``, and train from zero on all of ``X``.
+        """Choose the settings that are left at ``"auto"``, and train on all of ``X``.
+
+        With ``warm_start``, ``X`` is the whole set as it is now, with any new classes.
 
         Parameters
         ----------
@@ -269,20 +310,21 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         self : SVMClassifier
         """
         with estimator_call(self, verbose=self.verbose):
-            deadline = deadline_of(self)
+            opened = self._workspace()  # from which the time budget counts
             if (X_val is None) != (y_val is None):
                 raise FvsvmError("X_val and y_val go together: pass both, or neither.")
             if X_val is None and sample_weight_val is not None:
                 raise FvsvmError("sample_weight_val weighs X_val: pass that too, or neither.")
-            x = read_matrix(self, X, reset=True)
+            earlier = self._earlier_model()
+            x = read_matrix(self, X, reset=earlier is None)
             targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
             targets = without_weightless_classes(targets, weights)
             self._minus_one, targets = meaning_of_minus_one(targets), binary_targets(targets)
-            classes = classes_of(targets)
+            classes = classes_of(targets, y)
             train = self._dataset(x, targets, classes, weights)
-            loss, sgd = self._settings(train, x, classes)
+            loss, sgd = self._settings(x, classes, multilabel=train.labels.multilabel)
             if groups is not None:
-                train = dataclasses.replace(train, groups=read_groups(groups, len(x))[train.ids])
+                train = dataclasses.replace(train, groups=read_groups(groups, len(x))[0][train.ids])
             val = None
             if X_val is not None:
                 val = self._validation(X_val, y_val, sample_weight_val, train, classes)
@@ -292,18 +334,20 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
             if sgd.early_stopping or "auto" in searched:
                 train = with_copies_grouped(train, val)
             splits = splits_of(train, val, refit=sgd.refit)
-            seed = seed_of(self.random_state)
-            with open_workspace(find_device(self.device), deadline=deadline) as workspace:
-                settings = Settings(loss, sgd, seed)
-                (fitted,) = train_on_vectors(
-                    splits, settings, workspace, with_objective=bool(self.verbose)
-                ).fits
-            seen = vector_checksums(train.vectors.concat(val.vectors) if val else train.vectors)
-        self._trained_on = TrainedOn.of(VECTORS, seen)
+            settings = Settings(loss, sgd, seed_of(self.random_state), None, _UNCOMPRESSED)
+            with opened as workspace:
+                result = fit_vectors(
+                    splits, settings, workspace, earlier, with_objective=bool(self.verbose)
+                )
+        (fitted,), model = result.fits, result.model
+        self._trained_on, self._training = trained_on(model), training_state(model)
         self._shift = torch.as_tensor(fitted.shift, dtype=fitted.bias.dtype).cpu()
         weight, bias = fitted.weight.cpu(), fitted.bias.cpu()
         self._set_fitted(classes, weight, bias, fitted.calibration, fitted.selected)
         self._stream = fitted.stream._replace(weights=(weight, bias - self._shift))
+        if earlier:
+            self._stream = _without_search(self._stream, loss, sgd, fitted.selected)
+        self._keep_for_report(result, self.hierarchy)
         return self
 
     @computing()
@@ -337,7 +381,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         with estimator_call(self, verbose=self.verbose):
             is_first = not hasattr(self, "classes_")
             x = read_matrix(self, X, reset=is_first)
-            targets, weights = read_targets(y, len(x)), read_weights(sample_weight, len(x))
+            targets = read_targets(y, len(x), columns=None if is_first else self.classes_)
+            weights = read_weights(sample_weight, len(x))
             targets = without_weightless_classes(targets, weights)
             # A later batch may lack a 0 by chance, and must not change what -1 means.
             if is_first or meaning_of_minus_one(targets) == "ignore":
@@ -350,14 +395,13 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
                 if not is_first and not np.array_equal(classes, self.classes_):
                     raise FvsvmError("classes differs from the earlier calls': leave it out.")
             else:
-                classes = classes_of(targets) if is_first else self.classes_
+                classes = classes_of(targets, y) if is_first else self.classes_
             if not is_first and self._calibration.multilabel != (targets.ndim == 2):
                 raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
             data = with_relative_weights(self._dataset(x, targets, classes, weights))
             stream = Stream(seed_of(self.random_state)) if is_first else self._stream
-            stream, candidate = partial_fit(
-                stream, data, *self._settings(data, x, classes), find_device(self.device)
-            )
+            loss, sgd = self._settings(x, classes, multilabel=data.labels.multilabel)
+            stream, candidate = partial_fit(stream, data, loss, sgd, find_device(self.device))
         weight, bias = stream.result
         if stream.chosen:  # it follows a fit
             calibration, bias = self._calibration, bias + self._shift
@@ -365,7 +409,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
             sample = data.sample(_CALIBRATION_SAMPLES)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
             calibration = calibrate(scores, sample.labels, held_out=False, weights=sample.weights)
-        self._stream, self._trained_on = stream, None
+        self._stream, self._trained_on, self._training = stream, None, None
+        self._curves, self._choices, self._warnings = (), {}, ()  # of a fit that is outdated
         self._set_fitted(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
         return self
 
@@ -398,8 +443,7 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         labels : ndarray of shape (N,) or (N, C)
             The best class. With several labels, a matrix with 1 where a score is above 0.
         """
-        scores = self._scores(X)
-        return predicted_labels(scores, self.classes_, multilabel=self._calibration.multilabel)
+        return self._labels(self._scores(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate the calibrated probability of each class.
@@ -433,26 +477,21 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         score : float
             From 0 to 1.
         """
-        scores = self._scores(X)
-        targets = binary_targets(read_targets(y, scores.samples), self._minus_one)
-        weights = read_weights(sample_weight, scores.samples)
-        multilabel = self._calibration.multilabel
-        return default_score(scores, self.classes_, targets, weights, multilabel=multilabel)
+        return self._evaluator().score(self._scores(X), y, sample_weight)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that ``fvsvm.load`` and the commands open.
+    def report(self, X: Any, y: Any, path: str | os.PathLike[str]) -> None:
+        """Score these rows, and write the HTML report of the results.
 
         Parameters
         ----------
+        X : array, tensor or data frame of shape (N, D)
+            Samples as in ``fit``, which should be ones that it has not seen.
+        y : array-like of shape (N,) or (N, C)
+            Their true labels.
         path : str or os.PathLike
-            The file to write. An existing folder gets ``model.safetensors``.
+            The file to write.
         """
-        check_is_fitted(self)
-        weight, bias = map(torch.tensor, self._class_rows())
-        channels = [Channel(None, weight, bias)]
-        Model(class_names(self.classes_), channels, self._calibration, {}, self._trained_on).save(
-            path
-        )
+        self._evaluator().report(self._model(), read_matrix(self, X), y, path, verbose=self.verbose)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -463,6 +502,41 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         suited = ["auto", *(each for each, loss in LOSSES.items() if loss.multilabel)]
         tags.classifier_tags.multi_label = is_one_of(name, suited)
         return tags
+
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        weight, bias = map(torch.tensor, self._class_rows())
+        channels = [Channel(None, weight, bias)]
+        records = self._trained_on, self._training
+        return Model(class_names(self.classes_), channels, self._calibration, {}, *records)
+
+    def _is_multilabel(self) -> bool:
+        return self._calibration.multilabel
+
+    def _earlier_model(self) -> EarlierModel | None:
+        """Return the model that this fit goes on from, if it is a warm start."""
+        if self.warm_start and self._training:
+            return EarlierModel("the earlier model", self._model())
+        return None
+
+    def _workspace(self) -> AbstractContextManager[Workspace]:
+        """Open the workspace of a fit that starts now."""
+        return open_workspace(find_device(self.device), deadline=deadline_of(self))
+
+    def _problem(self, X: Any, y: Any, groups: Any) -> Problem:
+        """Check the arguments and the samples, and convert them as ``data=vectors`` would."""
+        x = read_matrix(clone(self), X, reset=True)
+        given = read_targets(y, len(x))
+        classes = classes_of(targets := binary_targets(given), y)
+        values = encode_targets(targets, classes, targets, "y")
+        manifest = manifest_of(VectorInput(x.shape[1]), x, values, class_names(classes), "train")
+        manifest = dataclasses.replace(
+            with_groups(manifest, groups, "rows"),
+            hierarchy=None if self.hierarchy is None else os.fspath(self.hierarchy),
+        )
+        loss, sgd = self._settings(x, classes, multilabel=manifest.multilabel)
+        settings = Settings(loss, sgd, seed_of(self.random_state), None, _UNCOMPRESSED)
+        return Problem(classes, manifest, None, settings, meaning_of_minus_one(given))
 
     def _dataset(
         self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray, weights: np.ndarray
@@ -483,7 +557,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         if sample_weight is None:
             are_equal = relative_weights(train.weights) is None  # a mean of equal numbers may round
             weights *= train.weights[0] if are_equal else train.weights.mean()
-        targets = without_weightless_classes(read_targets(y_val, len(x), "_val"), weights)
+        targets = read_targets(y_val, len(x), "_val", columns=classes)
+        targets = without_weightless_classes(targets, weights)
         targets = binary_targets(targets, self._minus_one)
         values = encode_targets(targets, classes, train.labels.values, "y_val")
         labels = Labels.of(values, train.labels.names, train.labels.costs)
@@ -491,11 +566,11 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         return without_outliers(weighted_dataset(x, labels, weights, first), "X_val", first)
 
     def _settings(
-        self, data: Dataset, x: np.ndarray, classes: np.ndarray
+        self, x: np.ndarray, classes: np.ndarray, *, multilabel: bool
     ) -> tuple[LossSettings, SgdSettings]:
         """Return the arguments as the trainer's settings, for these samples."""
         dtype = "float64" if x.dtype == np.float64 else "float32"
-        return training_settings(self, classes, multilabel=data.labels.multilabel, dtype=dtype)
+        return training_settings(self, classes, multilabel=multilabel, dtype=dtype)
 
     def _set_fitted(
         self,
@@ -527,30 +602,8 @@ class SVMClassifier(ClassifierMixin, PicklableEstimator):
         return ScoreBlocks((widened(x[cut]) @ weight.T + bias for cut in cuts), len(x))
 
 
-def predicted_labels(scores: ScoreBlocks, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
-    """Return each sample's best class (N,) or, for several labels, a matrix (N, C) of 0 and 1."""
-    return scores.above_zero() if multilabel else classes[scores.best()]
-
-
-@computing()
-def default_score(
-    scores: ScoreBlocks,
-    classes: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    *,
-    multilabel: bool,
-) -> float:
-    """Return the weighted accuracy or, for several labels, the mean average precision."""
-    if not multilabel:
-        right = classes[scores.best()].astype(object) == targets.astype(object)
-        return float(np.average(right, weights=weights / weights.max()))
-    shaped = np.empty((scores.samples, len(classes)), np.int8)
-    labels = Labels.of(encode_targets(targets, classes, shaped, "y"), classes.tolist())
-    data = with_relative_weights(weighted_dataset(shaped, labels, weights))
-    accumulator, start = MetricAccumulator(data), 0
-    for block in scores.blocks:
-        if (has_weight := weights[start : start + len(block)] > 0).any():
-            accumulator.add(torch.from_numpy(block[has_weight])[:, None])
-        start += len(block)
-    return accumulator.metrics()["map"].item()
+def _without_search(
+    stream: Stream, loss: LossSettings, sgd: SgdSettings, selected: Mapping[str, Any]
+) -> Stream:
+    """Let ``partial_fit`` keep the loss that an earlier search ``selected``, at its usual η."""
+    return stream._replace(chosen=(loss, sgd.searched(), Candidate(0.0, loss=selected.get("loss"))))

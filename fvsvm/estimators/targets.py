@@ -12,13 +12,18 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import column_or_1d
 
 from fvsvm.data.arrays.values import as_array, as_numbers, is_missing
-from fvsvm.data.labels import Label, as_label_matrix
+from fvsvm.data.labels import Label, as_label_matrix, first_few, names_as_array, repeated
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import require_few_classes
 
 
-def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.ndarray:
-    """Check labels (N,), or a label matrix (N, C), that go with so many ``rows`` of ``samples``."""
+def read_targets(
+    y: Any, rows: int, suffix: str = "", samples: str = "X", columns: np.ndarray | None = None
+) -> np.ndarray:
+    """Check labels (N,), or a label matrix (N, C), that go with so many ``rows`` of ``samples``.
+
+    If a model's ``columns`` have names, and so do those of ``y``, they take the model's order.
+    """
     name = f"y{suffix}"
     if y is None:
         raise FvsvmError("A classifier requires y to be passed, but the target y is None.")
@@ -36,7 +41,7 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
             "give each row a label."
         )
     if targets.ndim == 2:
-        targets = as_numbers(targets)
+        targets = as_numbers(targets)[:, _column_order(y, columns, name)]
     if len(missing := _rows_with_missing(targets)):
         raise FvsvmError(
             f"Row {missing[0]} of {name} is NaN, infinity or None, or holds such a missing label: "
@@ -50,6 +55,30 @@ def read_targets(y: Any, rows: int, suffix: str = "", samples: str = "X") -> np.
             f"{targets[fractions.argmax()]}. Use whole numbers or text."
         )
     return targets
+
+
+def column_names(y: Any) -> np.ndarray | None:
+    """Return the names of a data frame's columns of labels, unless they are mere numbers from 0."""
+    names = list(getattr(y, "columns", ()))
+    if len(names) < 2 or names == list(range(len(names))):
+        return None
+    if twice := repeated(map(str, names)):
+        raise FvsvmError(f"y has two columns called {twice[0]}: give each class its own name.")
+    return names_as_array(class_names(np.fromiter(names, object)))
+
+
+def _column_order(y: Any, wanted: np.ndarray | None, name: str) -> list[int] | slice:
+    """Return where ``y`` has each of the ``wanted`` classes, if both have names to go by."""
+    given = None if wanted is None else column_names(y)
+    if wanted is None or given is None or wanted.tolist() == list(range(len(wanted))):
+        return slice(None)
+    places = {str(each): place for place, each in enumerate(given.tolist())}
+    if odd := sorted(places.keys() ^ {*map(str, wanted.tolist())}):
+        raise FvsvmError(
+            f"The columns of {name} are not the model's classes ({first_few(odd)}): give it "
+            f"{first_few(wanted.tolist())}."
+        )
+    return [places[str(each)] for each in wanted.tolist()]
 
 
 def _rows_with_missing(targets: np.ndarray) -> np.ndarray:
@@ -73,9 +102,10 @@ def unique_labels(targets: np.ndarray) -> np.ndarray:
     return np.fromiter(found, object)
 
 
-def classes_of(targets: np.ndarray) -> np.ndarray:
-    """Return the classes of a training set. Refuse fewer than two, and too many."""
-    if len(classes := unique_labels(targets)) < 2:
+def classes_of(targets: np.ndarray, y: Any = None) -> np.ndarray:
+    """Return the classes of a training set, as ``y`` names them. Refuse too few, and too many."""
+    names = column_names(y)
+    if len(classes := unique_labels(targets) if names is None else names) < 2:
         raise FvsvmError(f"y has only one class ({classes[0]}): a classifier needs at least two.")
     require_few_classes(len(classes), "y")
     return classes
@@ -128,8 +158,8 @@ def as_values(given: Any, name: str) -> np.ndarray:
 # Groups and weights
 
 
-def read_groups(groups: Any, count: int, samples: str = "rows") -> np.ndarray:
-    """Return the number (N,) of each sample's group, from values of any type."""
+def read_groups(groups: Any, count: int, samples: str = "rows") -> tuple[np.ndarray, list[str]]:
+    """Return the number (N,) of each sample's group and their names, from values of any type."""
     numbers: dict[Any, int] = {}
     given = _one_each(groups, count, "groups", samples).tolist()
     for row, group in enumerate(given):
@@ -138,7 +168,7 @@ def read_groups(groups: Any, count: int, samples: str = "rows") -> np.ndarray:
                 f"Row {row} of groups is NaN or None: give that sample a group of its own."
             )
         numbers.setdefault(group, len(numbers))
-    return np.array([numbers[group] for group in given])
+    return np.array([numbers[group] for group in given]), [*map(str, numbers)]
 
 
 def read_weights(

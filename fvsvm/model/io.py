@@ -27,17 +27,16 @@ from fvsvm.model.inference import Channel
 from fvsvm.runtime.devices import is_out_of_memory
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import replacing, user_path
-from fvsvm.runtime.formats import MODEL_FORMAT, require_known_format
+from fvsvm.runtime.formats import MODEL_FILE, MODEL_FORMAT, require_known_format
 from fvsvm.runtime.limits import require_few_classes
 from fvsvm.svm.calibration import Calibration
 
-MODEL_FILE = "model.safetensors"
 ENCODERS = "vocabulary/encoders.safetensors"  # below the folder of an extraction
 PICKLE_FORMAT = 3  # of the state of a pickled model or estimator
 NO_FINGERPRINTS = no_fingerprints()
 _CURE = f"give the folder of a training run, or its {MODEL_FILE}"
 _IN_A_PICKLE, _PICKLE_CURE = "<pickled model>", "copy the pickle again"
-_RECORD = "trained_on."
+_RECORD, _STATE = "trained_on.", "training."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
 Header = dict[str, Any]
@@ -96,6 +95,13 @@ class TrainedOn(NamedTuple):
         return {name: torch.tensor(each) for name, each in arrays.items() if len(each)}
 
 
+class TrainingState(NamedTuple):
+    """What a model keeps for a warm start, which ``pipeline/earlier_model.py`` makes and reads."""
+
+    header: Header
+    tensors: dict[str, Tensor]
+
+
 class ModelParts(NamedTuple):
     """All that a model's file holds, which are also the arguments of a ``Model``."""
 
@@ -104,6 +110,7 @@ class ModelParts(NamedTuple):
     calibration: Calibration
     origin: dict[str, Any]  # how the training data was split
     trained_on: TrainedOn | None = None
+    training: TrainingState | None = None
 
 
 class HasParts(Protocol):
@@ -166,6 +173,9 @@ def _pack_model(parts: ModelParts) -> tuple[Header, dict[str, Tensor]]:
         "calibration": dict(zip(_CALIBRATION_KEYS, parts.calibration, strict=True)),
         "origin": parts.origin,
     }
+    if parts.training:
+        header["training"] = parts.training.header
+        tensors |= {_STATE + name: each for name, each in parts.training.tensors.items()}
     return header, tensors
 
 
@@ -178,7 +188,10 @@ def _unpack_model(header: Header, tensors: Mapping[str, Tensor]) -> ModelParts:
     calibration = Calibration(*(header["calibration"][key] for key in _CALIBRATION_KEYS))
     _check_model(header, channels, calibration)
     record = TrainedOn.restore(strip_prefix(tensors, _RECORD))
-    return ModelParts(header["classes"], channels, calibration, header["origin"], record)
+    state = header.get("training") and TrainingState(
+        header["training"], strip_prefix(tensors, _STATE)
+    )
+    return ModelParts(header["classes"], channels, calibration, header["origin"], record, state)
 
 
 def _channel(spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[str]) -> Channel:

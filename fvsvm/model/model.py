@@ -1,5 +1,6 @@
 """``Model``, a trained classifier from raw input to scores; ``load``; and several models as one."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fvsvm.data.arrays.values import is_bfloat16
-from fvsvm.data.labels import Label, union_of_names
+from fvsvm.data.labels import Label, names_as_array, union_of_names
 from fvsvm.features.encoder import fingerprint_of
 from fvsvm.model.encoding import encode_to_matrix, raise_unreadable
 from fvsvm.model.explain import Explanation, column_to_explain, explain, score_with_tiles
@@ -24,6 +25,7 @@ from fvsvm.model.io import (
     PICKLE_FORMAT,
     ModelParts,
     TrainedOn,
+    TrainingState,
     model_from_bytes,
     model_to_bytes,
     read_model,
@@ -80,8 +82,11 @@ class Model:
         calibration: Calibration,
         origin: dict[str, Any],
         trained_on: TrainedOn | None = None,
+        training: TrainingState | None = None,
     ) -> None:
-        self._parts = ModelParts(list(classes), list(channels), calibration, origin, trained_on)
+        self._parts = ModelParts(
+            list(classes), list(channels), calibration, origin, trained_on, training
+        )
 
     def __repr__(self) -> str:
         dimension = sum(channel.dimension for channel in self.channels)
@@ -124,6 +129,58 @@ class Model:
             The file to write. An existing folder gets ``model.safetensors``.
         """
         write_model(self, user_path(path))
+
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the model as an ONNX file, which is kept only if it gives the model's results.
+
+        Parameters
+        ----------
+        path : str or os.PathLike
+            The file to write. It may hold an earlier export, but no other file.
+        overwrite : bool, default=False
+            Rename any other file at ``path`` to a ``.bak`` file.
+        """
+        from fvsvm.exporting import export_model
+
+        on_cpu = self if self.channels[0].bias.is_cpu else copy.deepcopy(self)
+        export_model(on_cpu, "the model", user_path(path), "path", overwrite=overwrite)
+
+    def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+        """Measure the accuracy or, with several labels, the mean average precision.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            The samples, as in ``decision_function``.
+        y : array-like of shape (N,) or (N, C)
+            Their true labels. A label stands for the class that is written alike, as 7 for "7".
+        sample_weight : array-like of shape (N,), default=None
+            How much each sample counts.
+
+        Returns
+        -------
+        score : float
+            From 0 to 1.
+        """
+        from fvsvm.estimators.evaluation import Evaluator
+
+        return Evaluator.of(self).score(ScoreBlocks.of(self.channels, x), y, sample_weight)
+
+    def report(self, x: Any, y: Any, path: str | os.PathLike[str]) -> None:
+        """Score labelled samples, and write the HTML report of the results.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            Samples as in ``decision_function``, which should be ones that it has not seen.
+        y : array-like of shape (N,) or (N, C)
+            Their true labels, as in ``score``.
+        path : str or os.PathLike
+            The file to write.
+        """
+        from fvsvm.estimators.evaluation import Evaluator
+
+        Evaluator.of(self).report(self, self.channels[0].input.collect(x), y, path)
 
     @computing()
     def to(self, device: str | torch.device) -> Self:
@@ -249,9 +306,7 @@ class Model:
             return np.rec.fromarrays([columns, values], [("column", int), ("score", values.dtype)])
 
         found = ScoreBlocks.of(self.channels, x).gather(top_k)
-        are_mixed = len(set(map(type, self.classes))) > 1  # NumPy would turn them all into text
-        names = np.array(self.classes, object if are_mixed else None)
-        return names[found["column"]], found["score"].copy()
+        return names_as_array(self.classes)[found["column"]], found["score"].copy()
 
     @computing()
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
@@ -313,9 +368,14 @@ def trained_on(model: Model) -> TrainedOn | None:
     return model._parts.trained_on
 
 
-def with_training_record(model: Model, origin: dict[str, Any], record: TrainedOn | None) -> Model:
-    """Return the same classifier with another ``origin`` and record of its training samples."""
-    return Model(model.classes, model.channels, model.calibration, origin, record)
+def training_state(model: Model) -> TrainingState | None:
+    """Return what a model keeps for a warm start. An older or a fused one keeps nothing."""
+    return model._parts.training
+
+
+def with_parts(model: Model, **changes: Any) -> Model:
+    """Return the same classifier with other values for some fields of ``ModelParts``."""
+    return Model(*model._parts._replace(**changes))
 
 
 def fuse_models(models: Sequence[Model], fusion: Fusion) -> Model:

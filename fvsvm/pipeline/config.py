@@ -1,8 +1,10 @@
 """All the settings that decide a model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fvsvm.features.config import FeatureSettings
+from fvsvm.features.encoder import Encoder
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.config import LossSettings
 from fvsvm.training.config import SgdSettings
@@ -16,6 +18,7 @@ class Settings(NamedTuple):
     seed: int
     features: FeatureSettings | None = None  # None for ready-made vectors
     compression: CompressionSettings = CompressionSettings("auto")
+    encoders: Sequence[Encoder] = ()  # an earlier model's, which take the place of `features`
 
     @property
     def mirrors(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fvsvm.data.labels import Labels
 from fvsvm.evaluation.label_issues import label_probabilities
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.model import Model
@@ -15,7 +16,7 @@ from fvsvm.pipeline.scoring import AccumulatorFactory, score_stored
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
 from fvsvm.runtime.logging import log
-from fvsvm.store.dataset import Splits
+from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.svm.calibration import Calibration
 
 
@@ -43,7 +44,7 @@ def out_of_fold(
         for encoder, (data, *_) in channels:
             is_held = folds[data.ids] == number
             rest.append(ChannelData(encoder, Splits(data.take(~is_held))))
-            held_out.append(data.take(is_held).originals())
+            held_out.append(_learnable(data.take(is_held).originals(), data.labels.take(~is_held)))
         own = replace(workspace, deadline=workspace.deadline.share(1 / (len(numbers) - place + 1)))
         trained = train_channels(rest, settings, own, inherited=inherited)
         model = _on_scale(trained.model, final.calibration)
@@ -64,6 +65,15 @@ def recheck_labels(meter: MetricAccumulator, channels: Sequence[ChannelData]) ->
         found := distributed.run_on_rank_zero(lambda: label_probabilities(meter, vectors))
     ) is not None:
         meter.set_column("own", found)
+
+
+def _learnable(held_out: Dataset, trained: Labels) -> Dataset:
+    """Leave out the labels of classes that the other folds lack, which no model could get right."""
+    is_learned, labels = trained.sizes() > 0, held_out.labels
+    if not labels.multilabel:
+        return held_out.take(is_learned[labels.values])
+    values = np.where(is_learned, labels.values, np.int8(-1))
+    return held_out.with_labels(replace(labels, values=values))
 
 
 def _on_scale(model: Model, calibration: Calibration) -> Model:

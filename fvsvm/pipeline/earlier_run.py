@@ -2,23 +2,23 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fvsvm.data.images.fingerprints import no_fingerprints
-from fvsvm.data.manifest import Manifest, Sample, fingerprint
+from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import strip_prefix
-from fvsvm.model.io import MODEL_FILE, read_tensors, write_tensors
-from fvsvm.model.model import load
+from fvsvm.model.io import read_tensors, write_tensors
+from fvsvm.model.model import load, training_state
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex
+from fvsvm.pipeline.earlier_model import EarlierModel, norm_of
 from fvsvm.pipeline.fitting import Inherited
 from fvsvm.pipeline.identity import SampleTable, name_checksums, split_numbers
 from fvsvm.pipeline.reporting import PREDICTIONS
@@ -28,8 +28,14 @@ from fvsvm.pipeline.warnings import CUT_SHORT, STOPPED
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import unescape_cell, user_path
-from fvsvm.runtime.formats import FORMAT_VERSION, UPDATE_FILE, run_id_of, training_metrics
-from fvsvm.store.gram import SavedGram
+from fvsvm.runtime.formats import (
+    FORMAT_VERSION,
+    MODEL_FILE,
+    UPDATE_FILE,
+    is_lone_model,
+    run_id_of,
+    training_metrics,
+)
 from fvsvm.training.warm_start import WarmStart
 
 _ROUNDING = 1e-3  # of the largest score: the most by which another release's scores differ
@@ -51,7 +57,7 @@ class UpdateFile:
             _, codec = channel.splits.train.vectors.parts[0]
             own = {f"quantizer.{name}": each for name, each in codec.state_dict().items()}
             # Fusion scales the weights in the model, and calibration shifts the bias.
-            own |= {"norm": _norm(fitted.weight), "bias": fitted.bias - fitted.shift}
+            own |= {"norm": norm_of(fitted.weight), "bias": fitted.bias - fitted.shift}
             if fitted.tuned and channel.splits.refit is not None:
                 own["tuned.weight"], own["tuned.bias"] = fitted.tuned.plain()
             tensors |= {f"channels.{number}.{name}": each for name, each in own.items()}
@@ -61,49 +67,36 @@ class UpdateFile:
         write_tensors(path, self.header, self.tensors)
 
 
-def save_grams(result: Result, run: str, workspace: Workspace) -> None:
-    """Keep each channel's Gram matrix in the cache, for an update of the run with this id."""
-    for number, fitted in enumerate(result.fits):
-        if fitted.basis and fitted.basis.is_worth_keeping:
-            _cached_gram(run, number, workspace, fitted.basis.to_save)
+def open_earlier(name: str) -> EarlierModel:
+    """Open what ``update`` names: a run's folder, or a model with no run around it."""
+    if not is_lone_model(path := user_path(name)):
+        return EarlierRun(name)
+    if not training_state(model := load(path)):
+        raise FvsvmError(
+            f"{name} is fused or of an earlier release, and keeps nothing of its training: update "
+            "its run's folder, or train a new model with features.from_model."
+        )
+    return EarlierModel(name, model)
 
 
-def _cached_gram(
-    run: str | None, channel: int, workspace: Workspace, make: Callable[[], Sequence[Tensor]] = list
-) -> SavedGram | None:
-    found = workspace.fetch_on_rank_zero("results", ["gram", run, channel], lambda _: [*make()])
-    return SavedGram(*found) if found else None
-
-
-class EarlierRun:
+class EarlierRun(EarlierModel):
     """The training run in the folder ``name``. Building one refuses any other folder."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.folder = name, user_path(name)
-        self.metrics, self.model = training_metrics(self.folder), load(self.folder / MODEL_FILE)
+        self.folder = user_path(name)
+        self.metrics = training_metrics(self.folder)
+        super().__init__(name, load(self.folder / MODEL_FILE))
         self._file: UpdateFile | None = None
         if (path := self.folder / UPDATE_FILE).exists():
             found = UpdateFile(*read_tensors(path, "copy it again, or delete it"))
             if found.header["run"] == run_id_of(self.folder):  # or release 1 has replaced its run
                 self._file = found
-
-    def is_at(self, path: Path) -> bool:
-        return path.exists() and path.samefile(self.folder)
-
-    def fingerprint(self) -> str:
-        """Return a name for its model file as that is now."""
-        return fingerprint([Sample("", self.folder / MODEL_FILE)])
-
-    @property
-    def preset(self) -> str | None:
-        """The preset that ``features=auto`` chose."""
         compared, update = self.metrics.get("features"), self.metrics.get("update", {})
-        return compared["chosen"] if compared else update.get("preset")
+        self.preset = compared["chosen"] if compared else update.get("preset")
+        self.job = self._file.header["job"] if self._file else None
 
-    @property
-    def job(self) -> str | None:
-        """The name under which the cache notes its entries."""
-        return self._file.header["job"] if self._file else None
+    def compression(self, settings: Settings) -> str:
+        return self.metrics["compression"]
 
     def samples(self, listed: Manifest, now: SampleTable, workspace: Workspace) -> SampleTable:
         """Return its samples. Without an update file they are looked up among today's."""
@@ -130,13 +123,13 @@ class EarlierRun:
         for number, metrics in enumerate(self.metrics.get("channels") or [self.metrics]):
             own, final, tuned = strip_prefix(tensors, f"channels.{number}."), None, None
             weight = self.model.channels[number].weight.cpu()
-            if own and is_whole and (norm := _norm(weight)):
+            if own and is_whole and (norm := norm_of(weight)):
                 final = weight * (own["norm"] / norm).item(), own["bias"]
                 tuned = None if settings.sgd.refit and has_val else final
             if final and "tuned.weight" in own:
                 tuned = own["tuned.weight"], own["tuned.bias"]
             quantizer = strip_prefix(own, "quantizer.")
-            gram = _cached_gram(run_id_of(self.folder), number, workspace)
+            gram, _ = self._cached(number, workspace)
             channels.append(
                 Inherited(
                     {"precondition": "none"} | metrics["selected"],  # which release 1 lacks
@@ -175,12 +168,6 @@ class EarlierRun:
                 f"places, and {is_lost.sum():,} have moved, changed or gone, as "
                 f"{rows[tests[is_lost][0]].path}: put them back for one update, or retrain."
             )
-
-
-def _norm(weight: Tensor) -> Tensor:
-    """Return ‖W‖, summed by rows on the CPU, so that it is the same number on any device."""
-    rows = np.linalg.norm(weight.numpy(force=True), axis=1)
-    return torch.tensor(np.linalg.norm(rows.astype(float)))
 
 
 class _Row(NamedTuple):

@@ -59,16 +59,21 @@ class EncoderPlan:
         given: Input,
         samples: Sequence[Sample],
         device: torch.device,
+        saved: Sequence[Encoder] = (),
     ) -> None:
-        """Plan for the training ``samples``, which are of the ``given`` kind."""
-        self._samples, self._saved = samples, list[Encoder]()
+        """Plan for the training ``samples``, which are of the ``given`` kind.
+
+        An update has ``saved`` encoders, which are used in place.
+        """
+        self._samples, self._saved = samples, [each.to(device) for each in saved]
         self._channels: list[_Channel] = []
-        if settings.from_model:
+        if settings.from_model and not saved:
             self._saved = load_encoders(settings.from_model, device)
-            self.dimensions = [encoder.dimension for encoder in self._saved]
-            self.coders = [encoder.coder.name for encoder in self._saved]
             require_input(input_kind(self._saved[0].descriptor), given, settings.from_model)
             log.info(f"The features are those of {settings.from_model}, whatever the preset says")
+        if self._saved:
+            self.dimensions = [encoder.dimension for encoder in self._saved]
+            self.coders = [encoder.coder.name for encoder in self._saved]
         else:
             self._channels = [(d.to(device), own) for d, own in _channels(settings, given, samples)]
             self.dimensions = [n for each, own in self._channels for n in _dimensions(each, own)]

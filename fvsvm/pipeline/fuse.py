@@ -16,11 +16,11 @@ from fvsvm.model.model import (
     expand_to_classes,
     fuse_models,
     trained_on,
-    with_training_record,
+    with_parts,
 )
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
 from fvsvm.pipeline.evaluate import Test
-from fvsvm.pipeline.identity import record_of
+from fvsvm.pipeline.identity import checksums, record_of
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples, score_table
 from fvsvm.pipeline.vectors import require_aligned
@@ -82,12 +82,15 @@ class FusionPlan:
         with workspace.stopwatch.stage("fusion"):
             fusion = self._weigh(workspace)
             origin = split_provenance(self.manifest) | {"refit_on": self._refit_on}
+            ids = self._weighed.ids
             records = [
                 *map(trained_on, self._models),
-                record_of(manifest, self._weighed.ids, workspace),
+                record_of(manifest, ids, *checksums(manifest, ids, workspace)),
             ]
-            model = with_training_record(
-                fuse_models(self._models, fusion), origin, TrainedOn.joined(records)
+            model = with_parts(
+                fuse_models(self._models, fusion),
+                origin=origin,
+                trained_on=TrainedOn.joined(records),
             )
         with workspace.stopwatch.stage("scoring"):
             for split in ("val", "test") if self._is_held_out else ("test",):

@@ -1,15 +1,17 @@
 """Know a sample again: in a model's record of its training, and in an earlier run's table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.images.boxes import Crop
 from fvsvm.data.images.fingerprints import are_near_copies, match_fingerprints, no_fingerprints
+from fvsvm.data.labels import Label
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.io import NO_FINGERPRINTS, TrainedOn
@@ -23,11 +25,10 @@ TEST = SPLITS.index("test")
 _SPLIT_NAMES = np.array([*SPLITS, UNASSIGNED], "U5")  # the last is at -1 too
 
 
-def record_of(manifest: Manifest, rows: np.ndarray, workspace: Workspace) -> TrainedOn:
-    """Return the record that a model keeps of the samples ``rows``, which trained it."""
+def record_of(manifest: Manifest, rows: np.ndarray, kind: str, sums: np.ndarray) -> TrainedOn:
+    """Return the record that a model keeps of the samples ``rows``, from their ``checksums``."""
     prints = NO_FINGERPRINTS if manifest.fingerprints is None else manifest.fingerprints[rows]
-    groups = group_checksums(manifest, rows)
-    return TrainedOn.of(*checksums(manifest, rows, workspace), groups, prints)
+    return TrainedOn.of(kind, sums, group_checksums(manifest, rows), prints)
 
 
 def checksums(
@@ -57,6 +58,14 @@ def group_checksums(manifest: Manifest, rows: np.ndarray) -> np.ndarray:
     if manifest.groups is None or not manifest.group_names:
         return np.empty(0, np.int64)
     return name_checksums(manifest.group_names)[manifest.groups[rows]]
+
+
+def label_checksums(
+    matrix: csr_array, classes: Sequence[Label], weights: np.ndarray | None
+) -> np.ndarray:
+    """Return a hash (N,) of each sample's labels in a ``matrix`` (N, C), and of its weight."""
+    sums = matrix.astype(np.int64) @ name_checksums(classes)
+    return sums if weights is None else sums + (weights - 1).view(np.int64)
 
 
 def name_checksums(names: Iterable[object]) -> np.ndarray:
@@ -94,7 +103,7 @@ class SampleTable(NamedTuple):
         return cls(
             names=_names(manifest, workspace),
             contents=checksums(manifest, rows, workspace)[1],
-            labels=manifest.label_matrix.astype(np.int64) @ name_checksums(manifest.classes),
+            labels=label_checksums(manifest.label_matrix, manifest.classes, manifest.weights),
             groups=groups if len(groups) else np.zeros_like(rows),
             predicted=np.zeros_like(rows),
             splits=split_numbers(manifest.splits),

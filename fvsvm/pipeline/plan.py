@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from socket import gethostname
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from fvsvm.data.config import SPLITS
 from fvsvm.data.inputs import Input
 from fvsvm.data.manifest import Manifest
 from fvsvm.features.config import FeatureSettings
+from fvsvm.features.encoder import Encoder
 from fvsvm.model.image_warnings import warn_of_images
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import dataset_of, require_hierarchy_fits, trainable_classes
@@ -76,7 +78,7 @@ def plan_training(manifest: Manifest, settings: Settings, workspace: Workspace) 
         require_suited(settings.loss, sgd, multilabel=manifest.multilabel)
         require_hierarchy_fits(manifest)
         if settings.features:
-            features = _plan_encoders(manifest, settings.features, device)
+            features = _plan_encoders(manifest, settings.features, device, settings.encoders)
             dimensions, coders = features.dimensions, features.coders
         else:
             features, coders = None, []
@@ -177,9 +179,13 @@ def training_needs(
 
 
 def _plan_encoders(
-    manifest: Manifest, settings: FeatureSettings, device: torch.device
+    manifest: Manifest,
+    settings: FeatureSettings,
+    device: torch.device,
+    saved: Sequence[Encoder] = (),
 ) -> EncoderPlan:
-    plan = EncoderPlan(settings, Input.of(manifest), manifest.take(manifest.rows("train")), device)
+    samples = manifest.take(manifest.rows("train"))
+    plan = EncoderPlan(settings, Input.of(manifest), samples, device, saved)
     warn_of_images(plan.descriptors(), manifest.take(manifest.used_rows()))
     return plan
 

@@ -23,11 +23,11 @@ from fvsvm.evaluation.label_issues import find_mistakes
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import render_report
 from fvsvm.model.inference import encoders_of
-from fvsvm.model.io import MODEL_FILE as MODEL
 from fvsvm.pipeline.duplicates import conflicts_in
 from fvsvm.pipeline.private_paths import PathCleaner
 from fvsvm.pipeline.result import Result
 from fvsvm.runtime.files import open_csv, write_csv
+from fvsvm.runtime.formats import MODEL_FILE as MODEL
 from fvsvm.runtime.threads import parallel_map
 
 _LOSSLESS_PIXELS = 32 * 32  # a JPEG of so few would be larger than a PNG
@@ -37,6 +37,7 @@ _COLUMNS = ("path", "split", "label", "predicted", "score", "error")
 _SUSPECT_COLUMNS = ("path", "label", "predicted", "probability")
 
 Rows = Iterator[tuple[object, ...]]
+Table = tuple[tuple[str, ...], Rows]  # its columns, and rows that have a sample's id before those
 
 
 def write_result(
@@ -56,22 +57,20 @@ def write_result(
     if CURVES in files:
         others = {"other_channels": curves[1:]} if curves[1:] else {}
         files[CURVES].write_text(json.dumps(curves[0] | others) + "\n")
-    write_report(
-        files[REPORT], result, manifest, metrics, curves, title=title, command=command, root=root
-    )
-    with open_csv(files[PREDICTIONS]) as file:
-        splits = result.listed().items()
-        rows = (
-            row for split, meter in splits for row in _rows(split, meter, manifest, result.skipped)
-        )
-        write_csv(file, _COLUMNS if manifest.folds is None else (*_COLUMNS, "fold"), rows)
-    if SUSPECTS in files:
-        with open_csv(files[SUSPECTS]) as file:
-            write_csv(file, _SUSPECT_COLUMNS, _suspects(result, manifest))
+    page = report_page(result, manifest, metrics, curves, title=title, command=command, root=root)
+    write_page(files[REPORT], page)
+    for name, table in ((PREDICTIONS, prediction_table), (SUSPECTS, suspect_table)):
+        if name in files:
+            columns, rows = table(result, manifest)
+            with open_csv(files[name]) as file:
+                write_csv(file, columns, (row[1:] for row in rows))
 
 
-def write_report(
-    path: Path,
+def write_page(path: Path, page: str) -> None:
+    path.write_text(page, "utf-8", "backslashreplace")
+
+
+def report_page(
     result: Result,
     manifest: Manifest,
     metrics: dict[str, Any],
@@ -80,11 +79,11 @@ def write_report(
     title: str,
     command: Sequence[str] = (),
     root: str | None = None,
-) -> None:
-    """Write the page, which names no folder above ``root``, or above the samples' common one."""
+) -> str:
+    """Return the HTML, which names no folder above ``root``, or above the samples' common one."""
     encoders = encoders_of(result.model.channels)
     clean = PathCleaner([sample.path for sample in manifest.samples], root)
-    page = render_report(
+    return render_report(
         "Report" if (title := clean.path(title)) == os.curdir else title,
         shlex.join(map(clean.argument, command)),
         clean.values(metrics),
@@ -94,7 +93,18 @@ def write_report(
         logits=result.model.calibration[:2],
         copies=result.near_copies(manifest),
     )
-    path.write_text(page, "utf-8", "backslashreplace")
+
+
+def prediction_table(result: Result, manifest: Manifest) -> Table:
+    """Return the table of ``predictions.csv``."""
+    splits = result.listed().items()
+    rows = (row for split, meter in splits for row in _rows(split, meter, manifest, result.skipped))
+    return _COLUMNS if manifest.folds is None else (*_COLUMNS, "fold"), rows
+
+
+def suspect_table(result: Result, manifest: Manifest) -> Table:
+    """Return the table of ``suspects.csv``."""
+    return _SUSPECT_COLUMNS, _suspects(result, manifest)
 
 
 def _rows(
@@ -109,10 +119,11 @@ def _rows(
     )
     has_score = np.isin(rows, meter.data.ids)
     for number, row in enumerate(rows.tolist()):
-        start = manifest.samples[row].path, "cv" if is_cv else split, _cell(labels.names_of(number))
+        label = _cell(labels.names_of(number))
+        start = row, manifest.samples[row].path, "cv" if is_cv else split, label
         end = () if folds is None else (folds[row] + 1 if is_cv else "",)
         if not has_score[number]:
-            yield *start, "", "", skipped.get(row, ""), *end
+            yield *start, None, None, skipped.get(row, ""), *end
         else:
             predicted, score = next(outcomes)
             yield *start, labels.names[predicted], score, "", *end
@@ -123,16 +134,19 @@ def _suspects(result: Result, manifest: Manifest) -> Rows:
     meter = result.meters["cv"]
     mistakes, labels, ids = find_mistakes(meter), meter.labels, meter.data.ids
     chances = mistakes.chances(*result.model.calibration[:2])
+
+    def line(row: int, chance: float | None, missed: Sequence[Label], extra: list[Label]) -> Any:
+        own = manifest.labels(ids[row : row + 1]).names_of(0)
+        given = [name for name in own if name not in missed] + extra
+        rounded = None if chance is None else float(f"{chance:.6g}")
+        return ids[row], manifest.samples[ids[row]].path, _cell(own), _cell(given), rounded
+
     for number, row in enumerate(mistakes.rows.tolist()):
         missed, extra = ([labels.names[c] for c in each] for each in mistakes.classes(number))
-        own = labels.names_of(row)
-        given = [name for name in own if name not in missed] + extra
-        yield manifest.samples[ids[row]].path, _cell(own), _cell(given), f"{chances[number]:.6g}"
+        yield line(row, chances[number], missed, extra)
     contradicted = np.flatnonzero(np.isin(ids, conflicts_in(manifest)))
     for row in np.setdiff1d(contradicted, mistakes.rows).tolist():
-        own = labels.names_of(row)
-        chance = "" if labels.multilabel else f"{meter.column('confidence')[row, 0]:.6g}"
-        yield manifest.samples[ids[row]].path, _cell(own), _cell(own), chance
+        yield line(row, None if labels.multilabel else meter.column("confidence")[row, 0], [], [])
 
 
 def _cell(names: Sequence[Label]) -> object:

@@ -68,7 +68,7 @@ class Result:
     def readable(self) -> dict[str, np.ndarray]:
         """Return the ids of each split's readable samples, whether they were scored or not."""
         ids = ids_of(self.listed())
-        if "train" in self.meters:
+        if self.meters.keys() & {"train", "cv"}:
             ids["train"] = self.channels[0].splits.train.originals().ids
         return ids
 

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from fvsvm.data.labels import first_few
-from fvsvm.model.io import MODEL_FILE as MODEL
 from fvsvm.model.io import read_tensors
 from fvsvm.runtime import distributed
 from fvsvm.runtime.errors import FvsvmError
@@ -28,6 +27,7 @@ from fvsvm.runtime.files import (
     require_writable,
 )
 from fvsvm.runtime.formats import CONFIG, METRICS, RUN_MARK, UPDATE_FILE, read_metrics, run_id_of
+from fvsvm.runtime.formats import MODEL_FILE as MODEL
 from fvsvm.runtime.logging import log, quiet
 
 _LOCK = ".fvsvm-lock"

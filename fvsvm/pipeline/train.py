@@ -10,14 +10,15 @@ from fvsvm.data.manifest import Manifest
 from fvsvm.data.splits import split_provenance
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import PRECISIONS
-from fvsvm.model.model import with_training_record
+from fvsvm.model.model import with_parts
 from fvsvm.pipeline.channels import ChannelData, encode_splits, storage_of
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.cross_validate import out_of_fold, recheck_labels
 from fvsvm.pipeline.datasets import ClassIndex, dataset_of
 from fvsvm.pipeline.duplicates import Leaks
+from fvsvm.pipeline.earlier_model import state_of
 from fvsvm.pipeline.fitting import Inherited, Trained, train_channels
-from fvsvm.pipeline.identity import record_of
+from fvsvm.pipeline.identity import checksums, label_checksums, record_of
 from fvsvm.pipeline.plan import plan_training
 from fvsvm.pipeline.result import Result, find_skipped
 from fvsvm.pipeline.scoring import (
@@ -28,7 +29,7 @@ from fvsvm.pipeline.scoring import (
     seconds_to_encode,
     seconds_to_score,
 )
-from fvsvm.pipeline.warnings import cut_short
+from fvsvm.pipeline.warnings import cut_short, uncalibrated
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
 from fvsvm.store.dataset import Splits
@@ -60,7 +61,8 @@ def train_model(
     plan = plan_training(manifest, settings, workspace)
     channels = encode_splits(manifest, settings, plan, workspace, [c.codec for c in inherited])
     with stopwatch.stage("data"):
-        record = record_of(manifest, channels[0].seen().ids, workspace)
+        seen = channels[0].seen().ids
+        kind, sums = checksums(manifest, seen, workspace)
     if workspace.deadline.is_set:
         reserve = _seconds_after_training(channels, manifest, workspace, writes=detailed)
         workspace = replace(workspace, deadline=workspace.deadline.reserving(reserve))
@@ -75,8 +77,14 @@ def train_model(
             repeatable=detailed and not inherited and len(channels) == 1,
             inherited=inherited,
         )
-    origin = {"updated": True} if inherited else _origin(manifest, settings)
-    trained = trained._replace(model=with_training_record(trained.model, origin, record))
+    is_trained = np.isin(seen, (channels[0].splits.refit or channels[0].splits.train).ids)
+    labels = label_checksums(manifest.label_matrix, manifest.classes, manifest.weights)[seen]
+    used = settings._replace(compression=plan.compression)
+    state = state_of(trained, used, sums[is_trained], labels[is_trained], workspace)
+    record, origin = record_of(manifest, seen, kind, sums), _origin(manifest, settings)
+    trained = trained._replace(
+        model=with_parts(trained.model, origin=origin, trained_on=record, training=state)
+    )
 
     result = _score(trained, channels, manifest, settings, workspace, inherited)
     if detailed:
@@ -91,11 +99,16 @@ def train_model(
     ]
     result.leaks = [Leaks(manifest, split, meter) for split, meter in shown]
     result.skipped = find_skipped(manifest, result.readable(), workspace.tolerance)
-    return _with_cuts(result, workspace)
+    return _with_warnings(result, settings, workspace)
 
 
 def train_on_vectors(
-    splits: Splits, settings: Settings, workspace: Workspace, *, with_objective: bool = False
+    splits: Splits,
+    settings: Settings,
+    workspace: Workspace,
+    *,
+    with_objective: bool = False,
+    inherited: Sequence[Inherited] = (),
 ) -> Result:
     """Like ``train_model``, for datasets whose vectors and classes stay as they are."""
     if workspace.deadline.is_set:
@@ -104,7 +117,9 @@ def train_on_vectors(
         workspace = replace(workspace, deadline=workspace.deadline.reserving(reserve))
     with workspace.stopwatch.stage("sgd"):
         channels = [ChannelData(None, splits)]
-        trained = train_channels(channels, settings, workspace, with_objective=with_objective)
+        trained = train_channels(
+            channels, settings, workspace, with_objective=with_objective, inherited=inherited
+        )
     with_map = settings.sgd.metric in PRECISIONS
     with workspace.stopwatch.stage("scoring"):
         (val,) = trained.val_meters(splits, lambda d: [MetricAccumulator(d, with_map=with_map)])
@@ -112,7 +127,8 @@ def train_on_vectors(
         if splits.test:
             new = accumulator_factory(trained.model, with_map=with_map)
             (meters["test"],) = score_stored(trained.model, "test", [splits.test], new)
-    return _with_cuts(Result(trained.model, meters, trained.fits), workspace)
+    result = Result(trained.model, meters, trained.fits, trained=trained)
+    return _with_warnings(result, settings, workspace)
 
 
 def _seconds_after_training(
@@ -174,10 +190,11 @@ def _predict_training(result: Result, inherited: Sequence[Inherited]) -> MetricA
     return meter
 
 
-def _with_cuts(result: Result, workspace: Workspace) -> Result:
+def _with_warnings(result: Result, settings: Settings, workspace: Workspace) -> Result:
     if workspace.deadline.budget is not None:
         result.details["cut_short"] = workspace.deadline.cuts
     result.warnings += cut_short(workspace.deadline, result.fits[0].stopped_in)
+    result.warnings += uncalibrated(result.fits[0], settings.sgd)
     return result
 
 

@@ -3,30 +3,53 @@
 The difference gives ``train_model`` its splits, and the run its settings and first weights.
 """
 
+import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fvsvm.data.config import SPLITS, UNASSIGNED
-from fvsvm.data.manifest import Manifest
+from fvsvm.data.manifest import Manifest, label_matrix
 from fvsvm.data.splits import draw_folds, draw_splits
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import describe_changes
+from fvsvm.model.inference import encoders_of
 from fvsvm.model.io import TrainedOn
-from fvsvm.model.model import Model, trained_on
+from fvsvm.model.model import Model, trained_on, with_parts
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, require_same_kind
-from fvsvm.pipeline.earlier_run import EarlierRun
-from fvsvm.pipeline.identity import TEST, SampleTable, name_checksums, split_numbers
+from fvsvm.pipeline.earlier_model import EarlierModel, state_of
+from fvsvm.pipeline.fitting import Inherited
+from fvsvm.pipeline.identity import (
+    TEST,
+    VECTORS,
+    SampleTable,
+    label_checksums,
+    name_checksums,
+    split_numbers,
+)
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples
-from fvsvm.pipeline.train import train_model
+from fvsvm.pipeline.train import train_model, train_on_vectors
 from fvsvm.pipeline.warnings import RunWarning
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
+from fvsvm.store.dataset import Splits
+from fvsvm.store.index import vector_checksums
 from fvsvm.training.config import Observers
+
+_FROM_ZERO = "Samples that trained it are gone or changed, so training starts from zero"
+
+
+def require_shared_samples(name: str, is_trained: np.ndarray) -> None:
+    """Refuse to go on from a model unless some of today's samples (N,) have trained it."""
+    if not is_trained.any():
+        raise FvsvmError(
+            f"None of the samples that trained {name} is in this data: give the whole set as it "
+            "is now, or train a new model."
+        )
 
 
 class Changes:
@@ -42,11 +65,8 @@ class Changes:
         self._is_relabelled = is_kept & (self._then.labels != now.labels)
         self._is_same = is_kept & ~self._is_changed & ~self._is_relabelled
         # Vectors that have all changed may be another network's, which the weights do not suit.
-        if not (is_kept & ~(self._is_changed & are_vectors) & (self._then.splits != TEST)).any():
-            raise FvsvmError(
-                f"None of the samples that trained {name} is in this data: check data.root, or "
-                "train a new model."
-            )
+        is_trained = is_kept & ~(self._is_changed & are_vectors) & (self._then.splits != TEST)
+        require_shared_samples(name, is_trained)
 
     def split(self, listed: Manifest, draw: dict[str, Any], folds: int | None) -> Manifest:
         """Return the manifest with its splits. An old sample always keeps its own."""
@@ -134,7 +154,7 @@ class TrainingRun(NamedTuple):
 
 
 def update_model(
-    earlier: EarlierRun,
+    earlier: EarlierModel,
     listed: Manifest,
     settings: Settings,
     workspace: Workspace,
@@ -142,15 +162,17 @@ def update_model(
     draw: dict[str, Any],
     folds: int | None,
     observers: Observers | None = None,
+    detailed: bool = False,
 ) -> TrainingRun:
-    """Bring an earlier run up to date with the ``listed`` samples.
+    """Bring an earlier run or model up to date with the ``listed`` samples.
 
     Args:
         listed: Today's samples, with only the splits that their source gives.
-        settings: Those that the earlier run was given.
+        settings: Today's. Those of a run must be the ones that it was given.
         draw: How splits are drawn for the new samples.
+        observers, detailed: As for ``train_model``.
     """
-    name, old = earlier.name, earlier.model.to(workspace.device)
+    name, old = earlier.name, earlier.model
     require_same_kind(old, listed, name)
     with workspace.stopwatch.stage("data"):
         now = SampleTable.of(listed, workspace)
@@ -160,17 +182,18 @@ def update_model(
     log.info(describe_changes(name, changes.counts()))
 
     settings = settings._replace(
-        features=settings.features and replace(settings.features, from_model=str(earlier.folder)),
-        compression=replace(settings.compression, name=earlier.metrics["compression"]),
+        encoders=encoders_of(copy.deepcopy(old).channels),  # which learn how to read new samples
+        compression=replace(settings.compression, name=earlier.compression(settings)),
     )
     inherited = earlier.channels(settings, changes.new_ids(), workspace)
     # Weights and centroids are sums of their samples, from which none can be taken out again.
     if changes.has_removal(trained_on(old)):
-        log.info("Samples that trained it are gone or changed, so training starts from zero")
+        log.info(_FROM_ZERO)
         inherited = [each.from_zero() for each in inherited]
     result = train_model(
-        manifest, settings, workspace, observers=observers, detailed=True, inherited=inherited
+        manifest, settings, workspace, observers=observers, detailed=detailed, inherited=inherited
     )
+    result.model = with_parts(result.model, origin={"updated": True})  # no draw gives its splits
 
     then, today = ({*map(str, model.classes)} for model in (old, result.model))
     result.warnings += changes.warnings(listed, manifest)
@@ -183,6 +206,50 @@ def update_model(
         "common": _compare(old, result, changes, manifest, workspace),
     }
     return TrainingRun(result, manifest, changes.table(manifest))
+
+
+def fit_vectors(
+    splits: Splits,
+    settings: Settings,
+    workspace: Workspace,
+    earlier: EarlierModel | None,
+    *,
+    with_objective: bool,
+) -> Result:
+    """Run ``train_on_vectors``, from an ``earlier`` model if there is one, and record its samples.
+
+    This is ``update_model`` for datasets, whose splits are the caller's to choose.
+    """
+    both = splits.train.concat(splits.val) if splits.val else splits.train
+    is_trained = np.arange(len(both)) < len(splits.refit or splits.train)
+    contents, (values, names) = (
+        vector_checksums(both.vectors),
+        (both.labels.values, both.labels.names),
+    )
+    weights = (splits.refit or splits.train).weights
+    labels = label_checksums(label_matrix(values[is_trained], len(names)), names, weights)
+    inherited: list[Inherited] = []
+    if earlier:
+        if earlier.model.calibration.multilabel != both.labels.multilabel:
+            raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
+        before, old_labels = earlier.trained_samples()
+        require_shared_samples(earlier.name, np.isin(contents, before))
+        is_new = ~np.isin(contents[is_trained] + labels, before + old_labels)
+        inherited = earlier.channels(settings, both.ids[is_trained][is_new], workspace)
+        if not np.isin(before, contents[is_trained]).all():
+            log.info(_FROM_ZERO)
+            inherited = [each.from_zero() for each in inherited]
+        elif np.isin(contents[len(splits.train) :], before).any():  # which must judge them anew
+            inherited = [
+                c._replace(warm_start=c.warm_start._replace(tuned=None)) for c in inherited
+            ]
+    result = train_on_vectors(
+        splits, settings, workspace, with_objective=with_objective, inherited=inherited
+    )
+    assert result.trained is not None
+    state = state_of(result.trained, settings, contents[is_trained], labels, workspace)
+    record = TrainedOn.of(VECTORS, contents)
+    return replace(result, model=with_parts(result.model, trained_on=record, training=state))
 
 
 def _compare(
@@ -198,7 +265,9 @@ def _compare(
         part = manifest.with_splits(test=meter.data.ids)
         data, new = ClassIndex(part, old.classes).dataset("test"), accumulator_factory(old)
         with workspace.stopwatch.stage("scoring"):
-            (old_meter,) = score_samples(old, "old test", data, part, workspace, new)
+            (old_meter,) = score_samples(
+                old.to(workspace.device), "old test", data, part, workspace, new
+            )
         before, after = (each.metrics()["map"].item() for each in (old_meter, meter))
         return found | {"metric": "map", "before": before, "after": after}
     return None

@@ -13,9 +13,13 @@ from fvsvm.model.image_warnings import image_warnings
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
 from fvsvm.runtime.clock import Deadline
+from fvsvm.runtime.logging import log
+from fvsvm.training.config import SgdSettings
+from fvsvm.training.fit import FitResult
 
 CUT_SHORT = "cut_short"  # by the deadline
 STOPPED = "stopped"  # by a callback
+_ONE_FOLD = " A class needs samples in two folds."
 
 
 class RunWarning(NamedTuple):
@@ -64,6 +68,17 @@ def cut_short(deadline: Deadline, stopped_in: int | None) -> Iterator[RunWarning
         )
 
 
+def uncalibrated(fitted: FitResult, sgd: SgdSettings) -> Iterator[RunWarning]:
+    """Warn of a fit that would have held samples out for its probabilities, and had none."""
+    if sgd.early_stopping and not fitted.validation.held_out:
+        message = (
+            "No class has a sample to spare, so the probabilities cannot be calibrated, and may "
+            "be far too low or too high: trust only their order, or add samples."
+        )
+        log.warning(message)
+        yield RunWarning("uncalibrated", message)
+
+
 def _figure_of(meter: MetricAccumulator) -> tuple[str, float]:
     """Return the name and the value of the figure by which samples are compared with others."""
     key, name = ("map", "mAP") if meter.labels.multilabel else ("top1", "Top-1")
@@ -95,16 +110,6 @@ def _untrained(model: Model, manifest: Manifest) -> Iterator[RunWarning]:
             f"The model was not trained on {_classes(len(unknown))} of the data, whose held-out "
             f"samples {fate}: {first_few(unknown)}.",
         )
-    if manifest.folds is not None:
-        rows = manifest.rows("train")
-        places, classes = manifest.labels(rows).positives()
-        pairs = np.unique(np.c_[classes, manifest.folds[rows[places]]], axis=0)
-        if lone := [manifest.classes[c] for c in np.flatnonzero(np.bincount(pairs[:, 0]) == 1)]:
-            yield RunWarning(
-                "untrained_classes",
-                f"All samples of {_classes(len(lone))} lie in one fold, whose model could not "
-                f"learn them, and they count as errors: {first_few(lone)}.",
-            )
 
 
 def _few_groups(manifest: Manifest) -> Iterator[RunWarning]:
@@ -123,7 +128,7 @@ def _untested(meter: MetricAccumulator, split: str) -> Iterator[RunWarning]:
     labels = meter.labels
     pairs = zip(labels.names[: labels.classes], labels.sizes(), strict=False)
     if absent := [name for name, size in pairs if not size]:
-        cure = " data.folds=5 scores every sample." if split != "cv" else ""
+        cure = " data.folds=5 scores every sample." if split != "cv" else _ONE_FOLD
         yield RunWarning(
             "untested_classes",
             f"{len(absent):,} of the model's {labels.classes:,} classes have no "

@@ -8,7 +8,7 @@ from fvsvm.runtime.errors import FvsvmError
 
 FORMAT_VERSION = 1  # of a folder, whose model states its own
 MODEL_FORMAT = 3
-CONFIG, METRICS = "config.yaml", "metrics.json"
+CONFIG, METRICS, MODEL_FILE = "config.yaml", "metrics.json", "model.safetensors"
 UPDATE_FILE = "update.safetensors"  # which the runs of earlier releases lack
 RUN_MARK = "# run "  # begins the config, before the run's id
 
@@ -41,6 +41,11 @@ def read_metrics(folder: Path) -> dict[str, Any] | None:
     return metrics if "seconds" in metrics else None
 
 
+def is_lone_model(path: Path) -> bool:
+    """Return whether a path is a file, or a folder in which Python has saved a model."""
+    return path.is_file() or ((path / MODEL_FILE).is_file() and not (path / CONFIG).exists())
+
+
 def training_metrics(folder: Path) -> dict[str, Any]:
     """Return the metrics of a run that can be updated. Refuse any other folder."""
     metrics = read_metrics(folder) if folder.is_dir() else None
@@ -48,6 +53,7 @@ def training_metrics(folder: Path) -> dict[str, Any]:
         raise FvsvmError(f"{folder} is fused: update each of its runs, and fuse them again.")
     if not metrics or "selected" not in metrics:
         raise FvsvmError(
-            f"{folder} holds no finished training run: set update to the folder of one."
+            f"{folder} holds no finished training run: set update to the folder of one, or to a "
+            "model's file."
         )
     return metrics

@@ -1,0 +1,171 @@
+"""What a model's own file keeps of its training, and what a warm start makes of that.
+
+This is all that an update has of a model that was fitted in Python. ``earlier_run.py`` adds what
+a run's folder holds. docs/formats.md describes both.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvsvm.data.images.fingerprints import no_fingerprints
+from fvsvm.data.manifest import Manifest
+from fvsvm.model.io import TrainingState
+from fvsvm.model.model import Model, training_state
+from fvsvm.pipeline.config import Settings
+from fvsvm.pipeline.fitting import Inherited, Trained
+from fvsvm.pipeline.identity import SampleTable
+from fvsvm.pipeline.result import Result
+from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.files import digest
+from fvsvm.runtime.logging import log
+from fvsvm.store.gram import SavedGram
+from fvsvm.training.warm_start import WarmStart
+
+
+def state_of(
+    trained: Trained,
+    settings: Settings,
+    contents: np.ndarray,
+    labels: np.ndarray,
+    workspace: Workspace,
+) -> TrainingState:
+    """Return what a model keeps for a warm start.
+
+    ``contents`` and ``labels`` (N,) are checksums of the samples that its weights were trained on.
+    """
+    order, scales, shifts = np.lexsort((labels, contents)), [], []
+    for channel, fitted in zip(trained.model.channels, trained.fits, strict=True):
+        # Fusion scales the weights in the model, and calibration shifts the bias.
+        scale = (norm_of(fitted.weight) / norm_of(channel.weight)).nan_to_num(1).item()
+        scales.append(scale)
+        shifts.append(channel.bias * scale - (fitted.bias - fitted.shift))
+    header = {
+        "settings": _plain(settings),
+        "selected": [each.selected for each in trained.fits],
+        "cut_short": bool(workspace.deadline.cuts) or trained.fits[0].stopped_in is not None,
+    }
+    tensors = {
+        "contents": torch.from_numpy(contents[order]),
+        "labels": torch.from_numpy(labels[order]),
+        "scales": torch.tensor(scales, dtype=torch.float64),
+        "shifts": torch.stack(shifts).cpu(),
+    }
+    return TrainingState(header, tensors)
+
+
+def cache_for_update(result: Result, workspace: Workspace) -> None:
+    """Keep each channel's Gram matrix and quantizer in the cache, which spare an update time."""
+    if not workspace.cache:
+        return
+    for number, (channel, fitted) in enumerate(zip(result.channels, result.fits, strict=True)):
+
+        def parts(_: object, channel: Any = channel, basis: Any = fitted.basis) -> dict[str, Any]:
+            codec = channel.splits.train.vectors.parts[0][1]
+            found = {"quantizer": {name: each.cpu() for name, each in codec.state_dict().items()}}
+            return found | {"gram": [*basis.to_save()] if basis and basis.is_worth_keeping else []}
+
+        workspace.fetch_on_rank_zero("results", _cache_key(result.model, number), parts)
+
+
+class EarlierModel:
+    """A ``model`` that is to be continued, which messages call by its ``name``.
+
+    It must have a ``training_state``, unless a subclass has other sources.
+    """
+
+    preset: str | None = None  # that `features=auto` chose
+    job: str | None = None  # the name under which the cache notes its entries
+
+    def __init__(self, name: str, model: Model) -> None:
+        self.name, self.model, self._state = name, model, training_state(model)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that it was trained with, as plain values."""
+        assert self._state is not None
+        return self._state.header["settings"]
+
+    def compression(self, settings: Settings) -> str:
+        """Return how an update is to store its vectors. ``auto`` keeps an earlier quantizer."""
+        before, today = self.given["compression"]["name"], settings.compression.name
+        return before if today == "auto" and before != "none" else today
+
+    def trained_samples(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return checksums (N,) of the contents and the labels that its weights have seen."""
+        assert self._state is not None
+        return self._state.tensors["contents"].numpy(), self._state.tensors["labels"].numpy()
+
+    def samples(self, listed: Manifest, now: SampleTable, workspace: Workspace) -> SampleTable:
+        """Return its samples. All of them trained it, and none has a name."""
+        contents, labels = self.trained_samples()
+        none = np.zeros_like(contents)
+        return SampleTable(
+            none, contents, labels, none, none, none, none + 1, no_fingerprints(len(none))
+        )
+
+    def channels(
+        self, settings: Settings, new_ids: np.ndarray, workspace: Workspace
+    ) -> list[Inherited]:
+        """Return what each channel hands on, or nothing if today's settings need a new search."""
+        assert self._state is not None
+        today = _plain(settings)
+        if any(today[key] != self.given[key] for key in ("loss", "sgd")):
+            log.info(f"The settings are not those of {self.name}, so training starts from zero")
+            return []
+        (header, tensors), found = self._state, []
+        is_same_codec = today["compression"] == self.given["compression"]
+        for number, (_, weight, bias, _) in enumerate(self.model.channels):
+            scale, shift = tensors["scales"][number].item(), tensors["shifts"][number]
+            weights = (weight.cpu() * scale, bias.cpu() * scale - shift)
+            start = None if header["cut_short"] else weights  # which lack some of their passes
+            gram, quantizer = self._cached(number, workspace)
+            found.append(
+                Inherited(
+                    header["selected"][number],
+                    settings.compression.restore(quantizer)
+                    if quantizer and is_same_codec
+                    else None,
+                    WarmStart(new_ids, self.model.classes, start, start, gram),
+                )
+            )
+        return found
+
+    def _cached(
+        self, channel: int, workspace: Workspace
+    ) -> tuple[SavedGram | None, dict[str, Tensor]]:
+        """Return a channel's Gram matrix and its quantizer's tensors, if the cache has them."""
+        key = _cache_key(self.model, channel)
+        found = workspace.fetch_on_rank_zero("results", key, lambda _: {})
+        gram: Sequence[Tensor] = found.get("gram", ())
+        return SavedGram(*gram) if gram else None, found.get("quantizer", {})
+
+
+def norm_of(weight: Tensor) -> Tensor:
+    """Return ‖W‖, summed by rows on the CPU, so that it is the same number on any device."""
+    rows = np.linalg.norm(weight.numpy(force=True), axis=1)
+    return torch.tensor(np.linalg.norm(rows.astype(float)))
+
+
+def _cache_key(model: Model, channel: int) -> list[object]:
+    """Return what names a channel of this model in the cache, wherever the model is kept."""
+    state = training_state(model)
+    return [
+        "update",
+        digest(state and state.header),
+        channel,
+        model.channels[channel].bias.tolist(),
+    ]
+
+
+def _plain(settings: Settings) -> dict[str, Any]:
+    """Return the settings as a model's file has them. Its encoders stand for the features."""
+    sgd = asdict(replace(settings.sgd, refit=True))  # which concerns only a validation split
+    keys = {"loss": asdict(settings.loss), "sgd": sgd, "compression": asdict(settings.compression)}
+    keys = json.loads(json.dumps(keys, default=str))
+    return keys | {"seed": settings.seed, "mirror": settings.mirrors}
