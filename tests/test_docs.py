@@ -95,13 +95,14 @@ def test_the_commands_run(page):
             more = ["overwrite=true", *QUICK * (name != "extract")]
             more += ["data=folder", "data.root=photos"] * ("data" not in keys)
             more += TINY[1:5] * ("data=vectors" not in words)
+            more = more[:1] if "update" in keys else more  # which keeps its settings
         result = run(name, *words, *more, *["cache_dir=xdg"] * (name == "cache"))
         assert result.status == 0, f"{name} {line}: {result.err}"
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
-@pytest.mark.parametrize("page", ["README", "python", "report"])
+@pytest.mark.parametrize("page", ["README", "python", "report", "update"])
 def test_the_python_runs(page, monkeypatch):
     x, y = blobs(60, 2, 8, signal=2)
     sets = [x[number % 2 :: 2] * (1 + number / 100) for number in range(60)]
@@ -110,12 +111,13 @@ def test_the_python_runs(page, monkeypatch):
     images = sorted(Path("photos").glob("*/*"))
     labels = [image.parent.name for image in images]
     names |= {"images": images, "labels": labels, "test_images": images, "test_labels": labels}
+    names |= {"new_images": ["one.jpg"], "new_labels": ["cat"]}
     small = {"gaussians": 2, "vocabulary_descriptors": 3000, "em_iterations": 2}
     monkeypatch.setattr(presets, "_preset", lambda _: small)
     monkeypatch.setitem(fvsvm.SVMClassifier.__init__.__kwdefaults__, "max_epochs", 3)
     for block in blocks(page, "python"):
         exec(block, names)
-    assert Path("why.png" if page == "report" else "model.safetensors").is_file()
+    assert Path({"report": "why.png", "update": "cache"}.get(page, "model.safetensors")).exists()
 
 
 @pytest.mark.slow

@@ -19,7 +19,8 @@ from fvsvm.runtime.files import CONF
 
 PAGE = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
 COMMANDS = [path.stem for path in sorted(Path(fvsvm.__file__).parent.glob("[a-z]*.py"))]
-CLASSES = [name for name in fvsvm.__all__ if name not in ("load", "load_pickle", "FvsvmError")]
+CLASSES = [name for name in fvsvm.__all__ if name[0].isupper() and name != "FvsvmError"]
+RESULTS = {"Model", "CrossValidation"}  # whose constructors are private
 REQUIRED = inspect.Parameter.empty
 
 
@@ -42,7 +43,7 @@ def first_column(heading, title):
 
 def methods(name):
     """Those that fvsvm defines. scikit-learn adds some to each class."""
-    members = vars(getattr(fvsvm, name)).items()
+    members = [(k, getattr(v, "__func__", v)) for k, v in inspect.getmembers(getattr(fvsvm, name))]
     return {
         key: member
         for key, member in members
@@ -55,7 +56,7 @@ def as_called(method):
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
 
-@pytest.mark.parametrize("name", sorted({*fvsvm.__all__} - {"Model", "FvsvmError"}))
+@pytest.mark.parametrize("name", sorted({*fvsvm.__all__} - {*RESULTS, "FvsvmError"}))
 def test_the_arguments_are_those_of_the_signature(name):
     shown = [
         (*names(key), REQUIRED if default == "Required" else ast.literal_eval(*names(default)))
@@ -76,7 +77,12 @@ def test_every_method_is_there_with_its_parameters(name):
 def test_every_attribute_is_there(name):
     kind = getattr(fvsvm, name)
     found = {key for key, member in vars(kind).items() if isinstance(member, property)}
-    sources = [inspect.getsource(each) for each in vars(kind).values() if inspect.isfunction(each)]
+    found |= {key for key in getattr(kind, "__dataclass_fields__", ()) if key[0] != "_"}
+    sources = [
+        inspect.getsource(v)
+        for k, v in vars(kind).items()
+        if inspect.isfunction(v) and k[:2] != "__"
+    ]
     found |= {*re.findall(r"self\.([a-z]\w*_)\b", "".join(sources))}
     if name == "SVMClassifier":  # scikit-learn's check of the input sets these
         found |= {"n_features_in_", "feature_names_in_"}
@@ -99,14 +105,19 @@ PUBLIC |= {f"{name}.{key}": each for name in CLASSES for key, each in methods(na
 PUBLIC["Explanation"] = Explanation
 
 
-@pytest.mark.parametrize("name", sorted({*PUBLIC} - {"Model"}))
+@pytest.mark.parametrize("name", sorted({*PUBLIC} - RESULTS))
 def test_a_docstring_describes_every_parameter(name):
     entries = re.findall(r"^\**([\w, ]+) : ", inspect.getdoc(PUBLIC[name]), re.M)
     described = ", ".join(entries).split(", ")
-    assert {*inspect.signature(PUBLIC[name]).parameters} - {"self"} <= {*described}
+    assert {*inspect.signature(PUBLIC[name]).parameters} - {"self", "cls"} <= {*described}
 
 
-@pytest.mark.parametrize("name", [n for n in PUBLIC if "." not in n or ">>>" in PUBLIC[n].__doc__])
+WITH_EXAMPLES = [
+    n for n in PUBLIC if ("." not in n and n not in RESULTS) or ">>>" in PUBLIC[n].__doc__
+]
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_example_in_a_docstring_runs(name):
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(example)

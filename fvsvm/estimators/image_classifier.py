@@ -23,6 +23,7 @@ from fvsvm.estimators.arguments import (
     with_feature_keys,
 )
 from fvsvm.estimators.classifier import Classifier, Problem, require_input
+from fvsvm.estimators.pickling import to_plain
 from fvsvm.estimators.samples import manifest_of, read_image_list, with_groups
 from fvsvm.estimators.svm_classifier import SVMClassifier
 from fvsvm.estimators.targets import (
@@ -182,7 +183,7 @@ class ImageClassifier(Classifier):
                 result = train_with(features, with_copies(manifest, workspace), settings, workspace)
             cache_for_update(result, workspace)
         self.classes_, self.model_ = problem.classes, result.model
-        self._features = copy.copy(self.features)
+        self._features = to_plain(self.features)  # a copy, if it is a dictionary
         self._keep_for_report(result, self._svm().hierarchy)
         return self
 

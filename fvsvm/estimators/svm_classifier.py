@@ -263,7 +263,7 @@ class SVMClassifier(Classifier):
         loaded, (channel,) = cls(**svm_arguments(model)), model.channels
         state, classes = training_state(model), names_as_array(model.classes)
         weight, bias = channel.weight * channel.share, channel.bias * channel.share
-        selected = state.header["selected"][0] if state else {"epochs": 1}
+        selected = state.header["selected"][0] if state else {}
         loaded._set_fitted(classes, weight, bias, model.calibration, selected)
         loaded._trained_on, loaded._training = trained_on(model), state
         loaded.n_features_in_ = channel.dimension
@@ -586,7 +586,7 @@ class SVMClassifier(Classifier):
         if len(classes) == 2 and not calibration.multilabel:
             rows = [(part[1:] - part[:1]) / 2 for part in rows]
         self.classes_, (self.coef_, self.intercept_) = classes, rows
-        self.selected_, self.n_iter_ = selected, selected["epochs"]
+        self.selected_, self.n_iter_ = selected, selected.get("epochs", 0)
 
     def _class_rows(self) -> list[np.ndarray]:
         """Return ``coef_`` and ``intercept_`` with a row for each class, even if there are two."""

@@ -22,7 +22,6 @@ from fvsvm.pipeline.fitting import Inherited, Trained
 from fvsvm.pipeline.identity import SampleTable
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.workspace import Workspace
-from fvsvm.runtime.files import digest
 from fvsvm.runtime.logging import log
 from fvsvm.store.gram import SavedGram
 from fvsvm.training.warm_start import WarmStart
@@ -154,13 +153,8 @@ def norm_of(weight: Tensor) -> Tensor:
 
 def _cache_key(model: Model, channel: int) -> list[object]:
     """Return what names a channel of this model in the cache, wherever the model is kept."""
-    state = training_state(model)
-    return [
-        "update",
-        digest(state and state.header),
-        channel,
-        model.channels[channel].bias.tolist(),
-    ]
+    _, weight, bias, _ = model.channels[channel]
+    return ["update", channel, weight.shape, norm_of(weight).item(), bias.tolist()]
 
 
 def _plain(settings: Settings) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def test_no_group_straddles_any_split_or_fold(folds, monkeypatch):
 
 def test_groups_that_leave_no_test_get_a_warning():
     x, y = blobs(60, 3, 8, signal=1)
-    assert list(warnings(on_vectors(*QUICK, x=x, y=y, groups=y))) == ["few_groups"]
+    assert list(warnings(on_vectors(*QUICK, x=x, y=y, groups=y))) == ["uncalibrated", "few_groups"]
 
 
 def test_folds_score_every_sample_with_a_model_that_never_saw_it(monkeypatch):
@@ -137,7 +137,10 @@ def test_classes_that_are_never_tested_or_never_trained_are_named():
     lone = on_vectors(
         *QUICK, "data.folds=2", output="cv", x=x, y=y, groups=np.where(y, np.arange(120), 0)
     )
-    assert "1 class lie in one fold" in warnings(lone)["untrained_classes"]
+    assert warnings(lone)["untested_classes"].endswith("0. A class needs samples in two folds.")
+    assert {row["predicted"] for row in table("predictions.csv", "cv") if row["label"] == "0"} == {
+        ""
+    }
     assert "top-5" in lone["out"]
 
 

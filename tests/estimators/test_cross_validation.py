@@ -119,7 +119,7 @@ def test_the_names_of_a_frames_columns_are_the_classes(tagged, trained):
         fitted.save("m.safetensors")
         assert fitted.classes_.tolist() == fvsvm.load("m.safetensors").classes == list(tags)
     paths, labels = listed(trained.photos)
-    classifier = fvsvm.ImageClassifier(FEATURES).fit(paths, pd.get_dummies(labels))
+    classifier = fvsvm.ImageClassifier(FEATURES, random_state=0).fit(paths, pd.get_dummies(labels))
     assert classifier.model_.classes == ["across", "down", "slanted"]
 
 

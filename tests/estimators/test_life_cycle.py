@@ -128,7 +128,7 @@ def test_each_kind_of_model_names_the_estimator_that_loads_it(trained):
 
 
 def test_a_warm_start_encodes_only_what_is_new_and_learns_a_new_class(photos, searches, encoded):
-    classifier = fvsvm.ImageClassifier(FEATURES, cache_dir="cache", warm_start=True)
+    classifier = fvsvm.ImageClassifier(FEATURES, cache_dir="cache", random_state=0, warm_start=True)
     shutil.move(photos / "slanted", "slanted")
     before = classifier.fit(*listed(photos)).model_
     shutil.move("slanted", photos / "slanted")
@@ -179,8 +179,8 @@ def test_a_warm_start_follows_changed_arguments(classifier, trained):
 
 
 def test_a_warm_start_keeps_the_quantizer_that_the_cache_has(photos, encoded):
-    classifier = fvsvm.ImageClassifier(FEATURES, compression="sq8", cache_dir="c", warm_start=True)
-    classifier.fit(*listed(photos))
+    classifier = fvsvm.ImageClassifier(FEATURES, compression="sq8", cache_dir="c", random_state=0)
+    classifier.set_params(warm_start=True).fit(*listed(photos))
     write_photos(photos, 1, first=10)
     del encoded[:]
     assert classifier.fit(*listed(photos)).score(*unseen()) == 1

@@ -32,7 +32,7 @@ def given(monkeypatch):
             svm.fit(*data, **keywords)
         return caught.value.value
 
-    monkeypatch.setattr(svm_classifier, "train_on_vectors", stop)
+    monkeypatch.setattr(svm_classifier, "fit_vectors", stop)
     return given
 
 

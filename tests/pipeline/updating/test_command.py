@@ -62,7 +62,7 @@ def test_the_data_may_move_and_names_stay_text():
         ("+sgd.typo=1", "sgd.typo"),
         ("output_dir=./old/ overwrite=true", "leaves old as it is"),
         ("update=nowhere data.root=set.npz", "nowhere holds no finished training run"),
-        ("update=old/model.safetensors", "holds no finished training run"),
+        ("update=old/model.safetensors", "does not know where its samples are"),
         ("update=", "the folder of a training run"),
         ("data.root=other.npz", "None of the samples that trained old"),
         ("data.root=wide.npz", "61"),
