@@ -18,12 +18,13 @@ from fvsvm.data.manifest import Manifest
 from fvsvm.model.io import TrainingState
 from fvsvm.model.model import Model, training_state
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.fitting import Inherited, Trained
+from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
 from fvsvm.pipeline.identity import SampleTable
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.logging import log
 from fvsvm.store.gram import SavedGram
+from fvsvm.svm.fusion import Fusion
 from fvsvm.training.warm_start import WarmStart
 
 
@@ -47,11 +48,13 @@ def state_of(
     header = {
         "settings": _plain(settings),
         "selected": [each.selected for each in trained.fits],
+        "drift": trained.drift,
         "cut_short": bool(workspace.deadline.cuts) or trained.fits[0].stopped_in is not None,
     }
     tensors = {
         "contents": torch.from_numpy(contents[order]),
         "labels": torch.from_numpy(labels[order]),
+        "sizes": torch.from_numpy(trained.sizes),
         "scales": torch.tensor(scales, dtype=torch.float64),
         "shifts": torch.stack(shifts).cpu(),
     }
@@ -131,9 +134,22 @@ class EarlierModel:
                     if quantizer and is_same_codec
                     else None,
                     WarmStart(new_ids, self.model.classes, start, start, gram),
+                    self._calibration(),
                 )
             )
         return found
+
+    def _calibration(self) -> KeptCalibration | None:
+        """Return what the model learned from held-out scores, if it had any and was not cut."""
+        if not self._state:
+            return None
+        header, tensors = self._state
+        if header["drift"] is None or header["cut_short"]:
+            return None
+        shares = torch.tensor([each.share for each in self.model.channels], dtype=torch.float64)
+        gains = 1 / tensors["scales"][:, None].expand_as(tensors["shifts"])
+        fusion = Fusion(shares, gains, gains * tensors["shifts"], self.model.calibration)
+        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"])
 
     def _cached(
         self, channel: int, workspace: Workspace

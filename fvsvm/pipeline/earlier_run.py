@@ -135,6 +135,7 @@ class EarlierRun(EarlierModel):
                     {"precondition": "none"} | metrics["selected"],  # which release 1 lacks
                     settings.compression.restore(quantizer) if quantizer else None,
                     WarmStart(new_ids, self.model.classes, final, tuned, gram),
+                    self._calibration(),
                 )
             )
         return channels

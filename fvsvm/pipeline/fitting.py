@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,14 +17,18 @@ from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.scoring import AccumulatorFactory
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.runtime.logging import log
 from fvsvm.store.codecs.base import Codec
-from fvsvm.store.dataset import Splits
+from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.svm.calibration import fit_bias_shift
 from fvsvm.svm.fusion import Fusion, learn_fusion
 from fvsvm.svm.losses import loss_schemas
 from fvsvm.training.config import Observers
 from fvsvm.training.fit import FitResult, fit
 from fvsvm.training.warm_start import WarmStart
+
+_MOST_DRIFT = 0.1  # of the samples, which may change before a model is calibrated again
+_SIZE_SLACK = 1.25  # by which a class may then be smaller or larger than any was
 
 
 class Trained(NamedTuple):
@@ -32,6 +37,9 @@ class Trained(NamedTuple):
     model: Model
     fits: Sequence[FitResult]
     fusion: Fusion | None
+    # The share of samples that have changed since held-out ones calibrated it, if any ever did.
+    drift: float | None
+    sizes: np.ndarray  # (C,): of the classes that it was trained on
 
     def val_meters(self, splits: Splits, new: AccumulatorFactory) -> list[MetricAccumulator]:
         """Return the scores of the validation set: the model's, and then each channel's."""
@@ -58,15 +66,47 @@ class Trained(NamedTuple):
         return meters
 
 
+class KeptCalibration(NamedTuple):
+    """What an earlier model learned from held-out scores: its shares, shifts and calibration.
+
+    With no validation split, learning those again takes folds, which cost more than the update.
+    """
+
+    fusion: Fusion  # even of one channel
+    sizes: np.ndarray  # (C,): of the classes that it was trained on
+    drift: float  # as in `Trained`
+
+    def for_data(self, data: Dataset, earlier: WarmStart) -> "KeptCalibration | None":
+        """Return it for today's classes, or None if too much has changed for it to hold.
+
+        A class's shift follows from its size, whereas each tag has a threshold of its own.
+        """
+        sizes, drift = _class_sizes(data), self.drift + np.isin(data.ids, earlier.new_ids).mean()
+        if drift > _MOST_DRIFT:
+            return None
+        if data.labels.multilabel:
+            are_same = [*map(str, earlier.classes)] == [*map(str, data.labels.names)]
+            return KeptCalibration(self.fusion, sizes, float(drift)) if are_same else None
+        smallest, largest = self.sizes.min() / _SIZE_SLACK, self.sizes.max() * _SIZE_SLACK
+        if sizes.min() < smallest or sizes.max() > largest:
+            return None
+        order, (shares, gains, known, calibration) = self.sizes.argsort(), self.fusion
+        places = np.log1p(sizes), np.log1p(self.sizes[order])
+        shifts = torch.tensor(np.array([np.interp(*places, each[order]) for each in known.numpy()]))
+        fusion = Fusion(shares, gains[:, :1].expand_as(shifts), shifts, calibration)
+        return KeptCalibration(fusion, sizes, float(drift))
+
+
 class Inherited(NamedTuple):
     """What an update takes from an earlier run's channel."""
 
     selected: dict[str, Any]  # the settings that its search chose
     codec: Codec | None  # its quantizer, unless that must be learned again
     warm_start: WarmStart
+    calibration: KeptCalibration | None = None  # of the whole model
 
     def from_zero(self) -> "Inherited":
-        """Return it without the weights and the quantizer."""
+        """Return it without the weights, the quantizer and the calibration."""
         return Inherited(self.selected, None, self.warm_start._replace(final=None, tuned=None))
 
 
@@ -84,7 +124,14 @@ def train_channels(
 
     ``observers`` see the first channel.
     """
-    fits = []
+    splits, fits, kept = channels[0].splits, [], None
+    if inherited and splits.val is None:
+        *_, warm_start, kept = inherited[0]
+        if kept := kept and kept.for_data(splits.train, warm_start):  # so no fold is needed
+            sgd = dataclasses.replace(settings.sgd, early_stopping=False)
+            settings = settings._replace(sgd=sgd)
+        elif settings.sgd.early_stopping:  # the folds start from zero, and must be like the model
+            inherited = [each.from_zero() for each in inherited]
     for number, (channel, earlier) in enumerate(zip_longest(channels, inherited)):
         own = fixed_settings(settings, earlier.selected) if earlier else settings
         name = f"{number}-{channel.fingerprint()}" if workspace.checkpoints.folder else ""
@@ -103,39 +150,55 @@ def train_channels(
         )
         fits.append(fitted._replace(selected=earlier.selected) if earlier else fitted)
 
-    splits, validation, fusion = channels[0].splits, fits[0].validation, None
-    whole, scores, calibration = (
-        splits.refit or splits.train,
-        validation.scores,
-        fits[0].calibration,
-    )
+    whole, is_held_out = splits.refit or splits.train, fits[0].validation.held_out
+    if kept and len(fits) == 1:
+        fits, fusion = [fits[0].shifted(kept.fusion.shifts[0], kept.fusion.calibration)], None
+    else:
+        fits, fusion = (fits, kept.fusion) if kept else _calibrated(fits, whole, settings)
     classes = whole.labels.names[: whole.labels.classes]
-    if len(fits) > 1:
-        fusion = learn_fusion(
-            [each.validation.scores for each in fits],
-            [each.calibration.slope for each in fits],
-            torch.ones(len(fits), len(classes), dtype=torch.bool),
-            validation.data.labels,
-            held_out=validation.held_out,
-            weights=validation.data.weights,
-        )
-        scores = fusion.apply([each.validation.scores for each in fits])
-        calibration = fusion.calibration
-    weighs_classes_alike = fits[0].curves["metric"] not in BY_SAMPLE
-    if weighs_classes_alike and validation.held_out and settings.sgd.fit_intercept:
-        counts, held_out = whole.labels.counts(whole.weights), validation.data
-        shift, calibration = fit_bias_shift(
-            scores, held_out.labels, held_out.weights, counts, calibration
-        )
-        if fusion is None:
-            fits = [fits[0].shifted(shift, calibration)]
-        else:
-            fusion = fusion._replace(shifts=fusion.shifts + shift, calibration=calibration)
     members = [
         Model(classes, [Channel(encoder, each.weight, each.bias)], each.calibration, {})
         for (encoder, _), each in zip(channels, fits, strict=True)
     ]
-    return Trained(members[0] if fusion is None else fuse_models(members, fusion), fits, fusion)
+    model = members[0] if fusion is None else fuse_models(members, fusion)
+    drift = kept.drift if kept else 0.0 if is_held_out else None
+    return Trained(model, fits, fusion, drift, _class_sizes(whole))
+
+
+def _calibrated(
+    fits: list[FitResult], whole: Dataset, settings: Settings
+) -> tuple[list[FitResult], Fusion | None]:
+    """Fit the channels' fusion and the shift of the bias, which goes to a lone channel itself."""
+    validation, calibration, fusion = fits[0].validation, fits[0].calibration, None
+    scores, held_out = validation.scores, validation.data
+    if not validation.held_out:
+        log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
+    if len(fits) > 1:
+        fusion = learn_fusion(
+            [each.validation.scores for each in fits],
+            [each.calibration.slope for each in fits],
+            torch.ones(len(fits), whole.labels.classes, dtype=torch.bool),
+            held_out.labels,
+            held_out=validation.held_out,
+            weights=held_out.weights,
+        )
+        scores = fusion.apply([each.validation.scores for each in fits])
+        calibration = fusion.calibration
+    weighs_classes_alike = fits[0].curves["metric"] not in BY_SAMPLE
+    if not (weighs_classes_alike and validation.held_out and settings.sgd.fit_intercept):
+        return fits, fusion
+    counts = whole.labels.counts(whole.weights)
+    shift, calibration = fit_bias_shift(
+        scores, held_out.labels, held_out.weights, counts, calibration
+    )
+    if fusion is None:
+        return [fits[0].shifted(shift, calibration)], None
+    return fits, fusion._replace(shifts=fusion.shifts + shift, calibration=calibration)
+
+
+def _class_sizes(data: Dataset) -> np.ndarray:
+    """Return how many samples (C,) each class has, by their weights."""
+    return data.labels.counts(data.weights)[0].astype(float)
 
 
 def fixed_settings(settings: Settings, selected: Mapping[str, Any]) -> Settings:

@@ -194,7 +194,8 @@ def _with_warnings(result: Result, settings: Settings, workspace: Workspace) -> 
     if workspace.deadline.budget is not None:
         result.details["cut_short"] = workspace.deadline.cuts
     result.warnings += cut_short(workspace.deadline, result.fits[0].stopped_in)
-    result.warnings += uncalibrated(result.fits[0], settings.sgd)
+    assert result.trained is not None
+    result.warnings += uncalibrated(result.trained, settings.sgd)
     return result
 
 

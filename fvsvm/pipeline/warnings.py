@@ -12,10 +12,10 @@ from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, is_inflated_by_
 from fvsvm.model.image_warnings import image_warnings
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.model import Model
+from fvsvm.pipeline.fitting import Trained
 from fvsvm.runtime.clock import Deadline
 from fvsvm.runtime.logging import log
 from fvsvm.training.config import SgdSettings
-from fvsvm.training.fit import FitResult
 
 CUT_SHORT = "cut_short"  # by the deadline
 STOPPED = "stopped"  # by a callback
@@ -68,9 +68,9 @@ def cut_short(deadline: Deadline, stopped_in: int | None) -> Iterator[RunWarning
         )
 
 
-def uncalibrated(fitted: FitResult, sgd: SgdSettings) -> Iterator[RunWarning]:
+def uncalibrated(trained: Trained, sgd: SgdSettings) -> Iterator[RunWarning]:
     """Warn of a fit that would have held samples out for its probabilities, and had none."""
-    if sgd.early_stopping and not fitted.validation.held_out:
+    if sgd.early_stopping and trained.drift is None:
         message = (
             "No class has a sample to spare, so the probabilities cannot be calibrated, and may "
             "be far too low or too high: trust only their order, or add samples."

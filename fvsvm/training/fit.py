@@ -12,7 +12,6 @@ from torch import Tensor
 from fvsvm.runtime import distributed
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
 from fvsvm.runtime.clock import NO_DEADLINE, Deadline
-from fvsvm.runtime.logging import log
 from fvsvm.runtime.threads import lending_threads
 from fvsvm.store.dataset import Dataset, Splits
 from fvsvm.store.gram import is_worth_keeping
@@ -259,7 +258,6 @@ def _validation_scores(
     """Score what each fold held out, or else some training samples with the ``final`` weights."""
     if tuned and any(sets := [fold.val.known() for fold in tuned.folds if fold.val]):
         return _score(space, tuned.best, sets, held_out=True)
-    log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
     return _score(space, [final], [train.sample(_TRAINING_SAMPLES)], held_out=False)
 
 

@@ -269,6 +269,43 @@ def test_a_warm_start_of_vectors_learns_a_new_class_as_a_fresh_fit_does(loss):
     assert svm.score(*test) > clone(svm).fit(x, y).score(*test) - 0.01
 
 
+def test_small_updates_keep_the_calibration_until_a_tenth_of_the_samples_is_new():
+    (x, y), test = clusters(1200, noise=3), clusters(8000, seed=1, noise=3)
+    svm, slopes = warm_svm(), []
+    for count in (1000, 1040, 1080, 1120):
+        svm.fit(x[:count], y[:count]).save("m.safetensors")
+        slopes.append(fvsvm.load("m.safetensors").calibration.slope)
+        assert svm.predict_proba(test[0]).max(1).mean() == pytest.approx(svm.score(*test), abs=0.04)
+    assert slopes[0] == slopes[1] == slopes[2] != slopes[3]
+
+
+@pytest.mark.parametrize("earlier_rare", [0, 12])
+def test_a_new_rare_class_is_given_as_often_as_after_a_fresh_fit(earlier_rare):
+    x, y = clusters(2500, 5, noise=2)
+    is_kept = np.arange(2500) // 5 < np.array([500, 500, 500, earlier_rare, 12])[y]
+    (x, y), (test, labels) = (x[is_kept], y[is_kept]), clusters(5000, 5, seed=1, noise=2)
+    steps = {"eta": 1.5, "batch_size": 64, "start": "prior", "min_epochs": 8, "max_epochs": 8}
+    svm = warm_svm(**steps).fit(x[y < 4], y[y < 4]).fit(x, y)
+    found, fresh = (
+        c.score(test[labels == 4], labels[labels == 4]) for c in (svm, clone(svm).fit(x, y))
+    )
+    assert found == pytest.approx(fresh, abs=0.1)
+
+
+def test_a_small_update_keeps_the_fusion_of_several_channels(photos):
+    features = FEATURES | {"preset": "standard"}
+    classifier = fvsvm.ImageClassifier(features, random_state=0, warm_start=True)
+    images, _ = unseen()
+    before = classifier.fit(*listed(photos)).decision_function(images)
+    shares = [channel.share for channel in classifier.model_.channels]
+    assert classifier.fit(*listed(photos)).decision_function(images) == pytest.approx(
+        before, abs=1e-4
+    )
+    write_photos(photos, 1, {"down": ANGLES["down"]}, first=10)
+    assert [c.share for c in classifier.fit(*listed(photos)).model_.channels] == shares
+    assert len(shares) == 3
+
+
 def test_a_warm_start_of_vectors_learns_corrected_labels():
     x, y = clusters(600)
     svm = warm_svm().fit(x, np.where(y < 2, 1 - y, y))
