@@ -80,6 +80,17 @@ def test_a_model_of_format_3_picks_its_slice_and_passes_over_a_blank_image():
     assert_allclose(found, wanted, atol=1e-3)
 
 
+def test_a_model_of_format_3_goes_on_from_its_weights():
+    svm, data = (
+        fvsvm.SVMClassifier.load(FORMAT_3 / "warm_start.safetensors"),
+        np.load(FORMAT_3 / "warm_start.npz"),
+    )
+    assert (svm.loss, svm.max_epochs, svm.random_state) == ("softmax", 30, 4)
+    before = svm.predict_proba(data["X"])
+    svm.set_params(warm_start=True, random_state=0).fit(data["X"], data["y"])
+    assert svm.predict_proba(data["X"]) == pytest.approx(before, abs=1e-5)
+
+
 def test_a_run_of_format_3_knows_its_photos_when_they_are_saved_again():
     for path in (FORMAT_3 / "photos").glob("*/*"):
         (folder := Path("photos", path.parent.name)).mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -304,6 +305,15 @@ def test_a_small_update_keeps_the_fusion_of_several_channels(photos):
     write_photos(photos, 1, {"down": ANGLES["down"]}, first=10)
     assert [c.share for c in classifier.fit(*listed(photos)).model_.channels] == shares
     assert len(shares) == 3
+
+
+def test_a_warm_start_follows_the_names_of_tags_and_learns_a_new_one():
+    x = np.random.default_rng(0).normal(size=(1500, 5))
+    tags = pd.DataFrame(x[:, :3] > [0, 0.5, 1], columns=["cat", "dog", "bird"])
+    svm = warm_svm().fit(x[:480], tags[["dog", "cat"]][:480])
+    for names in (["dog", "cat"], ["cat", "dog"], ["cat", "dog", "bird"]):
+        svm.fit(x[:500], tags[names][:500])
+        assert (svm.predict(x[500:]) == tags[names][500:]).mean().min() > 0.95
 
 
 def test_a_warm_start_of_vectors_learns_corrected_labels():
