@@ -102,7 +102,7 @@ def test_the_commands_run(page):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
-@pytest.mark.parametrize("page", ["README", "python", "report", "update"])
+@pytest.mark.parametrize("page", ["README", "networks", "python", "report", "update"])
 def test_the_python_runs(page, monkeypatch):
     x, y = blobs(60, 2, 8, signal=2)
     sets = [x[number % 2 :: 2] * (1 + number / 100) for number in range(60)]
@@ -113,7 +113,8 @@ def test_the_python_runs(page, monkeypatch):
     names |= {"images": images, "labels": labels, "test_images": images, "test_labels": labels}
     names |= {"new_images": ["one.jpg"], "new_labels": ["cat"]}
     small = {"gaussians": 2, "vocabulary_descriptors": 3000, "em_iterations": 2}
-    monkeypatch.setattr(presets, "_preset", lambda _: small)
+    real = presets._preset
+    monkeypatch.setattr(presets, "_preset", lambda name: real(name) if name == "cnn" else small)
     monkeypatch.setitem(fvsvm.SVMClassifier.__init__.__kwdefaults__, "max_epochs", 3)
     for block in blocks(page, "python"):
         exec(block, names)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fvsvm.features.presets import as_keys
 from fvsvm.model.model import Model, training_state
 from fvsvm.runtime.clock import Deadline, require_budget
 from fvsvm.runtime.compute import computing
@@ -106,9 +107,7 @@ def with_feature_keys(features: Any, params: dict[str, Any]) -> dict[str, Any]:
     if not keys:
         return params
     others = {key: value for key, value in params.items() if not key.startswith("features__")}
-    features = others.get("features", features)
-    base = features if isinstance(features, Mapping) else {"preset": features}
-    return others | {"features": {**base, **keys}}
+    return others | {"features": {**as_keys(others.get("features", features)), **keys}}
 
 
 def seed_of(random_state: Any) -> int:

@@ -1,7 +1,7 @@
 """The two scikit-learn transformers: from images to vectors, and from sets of descriptors."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -44,7 +44,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
 
     Parameters
     ----------
-    features : str or dict, default="standard"
+    features : str, dict, torch.nn.Module or function, default="standard"
         As for ``ImageClassifier``, but without ``"auto"`` and without the key ``mirror``.
     random_state : int, RandomState or None, default=None
         The vocabulary's seed. None draws one from NumPy's global generator.
@@ -66,7 +66,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
 
     def __init__(
         self,
-        features: str | dict[str, Any] = DEFAULT_PRESET,
+        features: str | dict[str, Any] | Callable[[Tensor], Any] = DEFAULT_PRESET,
         random_state: Any = None,
         device: str | torch.device = "auto",
     ) -> None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -59,9 +60,11 @@ class ImageClassifier(Classifier):
 
     Parameters
     ----------
-    features : str or dict, default="standard"
+    features : str, dict, torch.nn.Module or function, default="standard"
         A preset's name, or ``"auto"`` to compare presets. A dictionary changes ``features.*`` keys
         of a preset, as in ``{"preset": "fv_small", "gaussians": 16}``. See docs/features.md.
+        Your own network takes (N, 3, H, W) in 0..1 to (N, D), (N, T, d) or (N, d, h, w). It may
+        also be the key ``network`` of a dictionary. See docs/networks.md.
     svm : SVMClassifier or None, default=None
         Its arguments set the loss, SGD and the time budget.
     compression : str, default="auto"
@@ -109,7 +112,7 @@ class ImageClassifier(Classifier):
 
     def __init__(
         self,
-        features: str | dict[str, Any] = DEFAULT_PRESET,
+        features: str | dict[str, Any] | Callable[[torch.Tensor], Any] = DEFAULT_PRESET,
         svm: SVMClassifier | None = None,
         compression: str = "auto",
         cache_dir: str | os.PathLike[str] | None = None,

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 
+from fvsvm.features.encoder import Encoder, attach_network, network_of
+from fvsvm.features.presets import as_keys
 from fvsvm.model.io import (
     PICKLE_FORMAT,
     TrainedOn,
@@ -44,6 +46,20 @@ class PicklableEstimator(BaseEstimator):
     """
 
     _converters: ClassVar[dict[str, Converter]] = {}
+
+    def __sklearn_clone__(self) -> Any:
+        """Clone as scikit-learn does, but share a user's network, which fitting never changes.
+
+        A deep copy of it would keep hooks that write to the original, or fail.
+        """
+        features = vars(self).get("features")
+        if not callable(as_keys(features).get("network")):
+            return super().__sklearn_clone__()
+        without = object.__new__(type(self))
+        without.__dict__ = vars(self) | {"features": None}
+        clone = without.__sklearn_clone__()
+        clone.features = features if callable(features) else dict(as_keys(features))
+        return clone
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = dict(vars(self))
@@ -109,10 +125,22 @@ def _load_stream(plain: dict[str, Any]) -> Stream:
     return Stream(**fields)
 
 
+def _dump_encoders(encoders: list[Encoder]) -> bytes | tuple[bytes, Any]:
+    """Return the encoders' file, in a pair with the user's network if they have one."""
+    data, network = encoders_to_bytes(encoders), network_of(encoders)
+    return data if network is None else (data, network)
+
+
+def _load_encoders(plain: bytes | tuple[bytes, Any]) -> list[Encoder]:
+    data, network = plain if isinstance(plain, tuple) else (plain, None)
+    attach_network(encoders := encoders_from_bytes(data), network)
+    return encoders
+
+
 TENSOR = Converter(to_plain, _with_tensors)
 STREAM = Converter(to_plain, _load_stream)
 CALIBRATION = Converter(to_plain, lambda fields: Calibration(**fields))
 TRAINED_ON = Converter(to_plain, lambda fields: TrainedOn(**fields))
 TRAINING = Converter(to_plain, lambda fields: TrainingState(**_with_tensors(fields)))
-ENCODERS = Converter(encoders_to_bytes, encoders_from_bytes)
+ENCODERS = Converter(_dump_encoders, _load_encoders)
 ENCODER = Converter(lambda one: encoders_to_bytes([one]), lambda data: encoders_from_bytes(data)[0])

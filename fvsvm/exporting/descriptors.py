@@ -24,6 +24,7 @@ from fvsvm.exporting.pyramid import (
 from fvsvm.features.config import PatchSettings
 from fvsvm.features.descriptors.base import Descriptor
 from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.module import ModuleFeatures
 from fvsvm.features.descriptors.network import NetworkFeatures
 from fvsvm.features.descriptors.patches import CELLS, DensePatches
 from fvsvm.features.descriptors.sift import ANGLES, CLIP, EPSILON, DenseSift
@@ -64,6 +65,7 @@ PYRAMIDS: dict[type[Descriptor], Callable[[Graph, Any, Value], Pyramid]] = {
     SymmetricSift: sift_pyramid,
     SymmetricColor: color_pyramid,
     NetworkFeatures: network_pyramid,
+    ModuleFeatures: network_pyramid,
 }
 
 

@@ -19,12 +19,12 @@ from fvsvm.exporting.pyramid import (
     to_planes,
     working_size,
 )
-from fvsvm.features.descriptors.network import NetworkFeatures, odd_size
+from fvsvm.features.descriptors.network import NetworkDescriptor, odd_size
 from fvsvm.runtime.errors import FvsvmError, first_line, is_host_oom
 
 
-def network_pyramid(g: Graph, features: NetworkFeatures, image: Value) -> Pyramid:
-    """Return the pyramid of ``NetworkFeatures`` for a uint8 image (H, W, bands)."""
+def network_pyramid(g: Graph, features: NetworkDescriptor, image: Value) -> Pyramid:
+    """Return a network's pyramid for a uint8 image (H, W, bands)."""
     planes, network = to_planes(g, image), _export_network(features)
 
     def describe(size: Value) -> Level:
@@ -41,13 +41,12 @@ def network_pyramid(g: Graph, features: NetworkFeatures, image: Value) -> Pyrami
 class _Maps(nn.Module):
     """A network as a module from (1, 3, H, W), with white at 1, to (rows, columns, D)."""
 
-    def __init__(self, features: NetworkFeatures) -> None:
+    def __init__(self, features: NetworkDescriptor) -> None:
         super().__init__()
         self.features = features
 
     def forward(self, planes: Tensor) -> Tensor:
-        mean, std = self.features.mean[:, None, None], self.features.std[:, None, None]
-        return self.features.feature_maps(((planes - mean) / std).permute(0, 2, 3, 1))[0]
+        return self.features.feature_maps(self.features.normalize(planes.permute(0, 2, 3, 1)))[0]
 
 
 def _resize_bicubic(g: Graph, planes: Value, size: Value) -> Value:
@@ -58,7 +57,7 @@ def _resize_bicubic(g: Graph, planes: Value, size: Value) -> Value:
     )
 
 
-def _network_sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
+def _network_sizes(g: Graph, features: NetworkDescriptor, image: Value) -> Value:
     spec, area = features.spec(), features.max_pixels
     if spec["fixed_size"]:
         return g.constant([spec["fixed_size"]])
@@ -69,7 +68,7 @@ def _network_sizes(g: Graph, features: NetworkFeatures, image: Value) -> Value:
     return level_sizes(g, top, shrinks, max_pixels=most, patch=least, multiple=features.stride)
 
 
-def _export_network(features: NetworkFeatures) -> onnx.GraphProto:
+def _export_network(features: NetworkDescriptor) -> onnx.GraphProto:
     """Return the network's graph from torch's exporter, or refuse the network."""
     spec = features.spec()
     example = torch.zeros(1, 3, *(spec["fixed_size"] or odd_size(features.stride)))

@@ -32,6 +32,23 @@ IMAGE_KEYS = ("bands", "nodata", "slice", "tile")
 GRADIENTS = ("weight", "mean", "variance")
 
 
+class OwnNetwork:
+    """A user's module or function as a setting, which is true, hashable and short to print."""
+
+    def __init__(self, function: Any) -> None:
+        name = name_of_network(function)
+        require(not isinstance(function, type), "features", name, f"an instance, as in {name}()")
+        self.function = function
+
+    def __repr__(self) -> str:
+        return name_of_network(self.function)
+
+
+def name_of_network(network: object) -> str:
+    """Return a function's name, or that of a module's class."""
+    return getattr(network, "__name__", type(network).__name__)
+
+
 @dataclass
 class PatchSettings:
     """The settings of a pyramid and its grid of 4×4-cell patches. The defaults are the paper's."""
@@ -80,7 +97,7 @@ class ChannelSettings(SiftSettings):
     slice: int | None = None
     tile: int | None = None
     pooling: str = AUTO
-    network: str | None = None
+    network: Any = None  # a name of timm's, or an `OwnNetwork`
     weights: str | None = None
     input_size: int | None = None
     layer: int | None = None
@@ -109,8 +126,9 @@ class ChannelSettings(SiftSettings):
         require_one_of("features.pooling", self.pooling, (AUTO, *POOLINGS))
         valid = self.tile is not None or self.pooling == AUTO
         require(valid, "features.pooling", self.pooling, "it with features.tile")
+        self._check_network()
         if self.input_size is not None:
-            require_between("features.input_size", self.input_size, 32, 1 << 12)
+            require_between("features.input_size", self.input_size, 16, 1 << 12)
         if self.layer is not None:
             require_between("features.layer", self.layer, 1, 1 << 10)
         if self.pca_dim is not None:
@@ -197,6 +215,18 @@ class ChannelSettings(SiftSettings):
         wanted = f"fewer Gaussians or regions: {total:,} dimensions exceed {MAX_DIMENSION:,}"
         require(total <= MAX_DIMENSION, "features.gaussians", self.gaussians, wanted)
         return total
+
+    def _check_network(self) -> None:
+        """Wrap a module or a function, and refuse with it the keys that are for timm's networks."""
+        if callable(self.network):
+            self.network = OwnNetwork(self.network)
+        if isinstance(self.network, OwnNetwork):
+            for key in ("weights", "layer", "tokens"):
+                wanted = "it with a timm model's name: your own network is taken as it is"
+                require(not getattr(self, key), f"features.{key}", getattr(self, key), wanted)
+        else:
+            wanted = "a timm model's name or, in Python, a module or a function"
+            require(isinstance(self.network, str | None), "features.network", self.network, wanted)
 
     def _has_blocks(self) -> bool:
         """Return True if each Gaussian has several values. ``intra`` would turn one into ±1."""

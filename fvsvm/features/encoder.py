@@ -14,9 +14,10 @@ from fvsvm.features.coders.base import Coder, GmmCoder, MeanCoder
 from fvsvm.features.coders.bov import BovCoder
 from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.coders.vlad import VladCoder
-from fvsvm.features.config import POOLINGS, TILE_REGIONS
+from fvsvm.features.config import POOLINGS, TILE_REGIONS, ChannelSettings, OwnNetwork
 from fvsvm.features.descriptors.base import Batch, Descriptor, GivenDescriptors
 from fvsvm.features.descriptors.color import DenseColor
+from fvsvm.features.descriptors.module import ModuleFeatures
 from fvsvm.features.descriptors.network import NetworkFeatures
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricSift
@@ -24,7 +25,7 @@ from fvsvm.features.pca import Pca
 from fvsvm.features.tiling import BRIGHT, DARK, pooled_dimension, spot_map
 from fvsvm.runtime.compute import to_device
 from fvsvm.runtime.devices import exact_products
-from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import digest
 
 # A new descriptor or coder goes here. A saved model names its parts by these keys.
@@ -36,6 +37,7 @@ DESCRIPTORS: dict[str, type[Descriptor]] = {
         SymmetricSift,
         SymmetricColor,
         NetworkFeatures,
+        ModuleFeatures,
         GivenDescriptors,
     )
 }
@@ -67,7 +69,10 @@ class Encoder(nn.Module):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle or copy as ``spec`` and CPU tensors, without what was laid out for this CPU."""
         tensors = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
-        return self.restore, (self.spec(), tensors)
+        return self.restore, (self.spec(), tensors), network_of([self])
+
+    def __setstate__(self, network: Any) -> None:
+        attach_network([self], network)
 
     @property
     def device(self) -> torch.device:
@@ -185,6 +190,39 @@ class Encoder(nn.Module):
             and tensor.isfinite().all()
             for name, tensor in own.items()
         )
+
+
+def descriptor_class(name: str, settings: ChannelSettings) -> type[Descriptor]:
+    """Return the class of the channel ``name``. A user's network takes the place of timm's."""
+    is_own = name == NetworkFeatures.name and isinstance(settings.network, OwnNetwork)
+    return ModuleFeatures if is_own else DESCRIPTORS[name]
+
+
+def network_of(encoders: Sequence[Encoder]) -> Any:
+    """Return the encoders' frozen copy of the user's network, or None if they have none.
+
+    It serves wherever the network does, as ``features``. It is pickled as the network itself.
+    """
+    own = (each.descriptor for each in encoders if isinstance(each.descriptor, ModuleFeatures))
+    return next((each.snapshot for each in own), None)
+
+
+def attach_network(encoders: Sequence[Encoder], network: Any) -> None:
+    """Give restored encoders the user's network. Refuse one that is missing, spare or another."""
+    own = [each.descriptor for each in encoders if isinstance(each.descriptor, ModuleFeatures)]
+    if network is None:
+        if own:
+            raise FvsvmError(
+                f"This model was trained on your own network ({own[0].spec()['architecture']}), "
+                "and a saved model holds no code: load it in Python with that network, as in "
+                "fvsvm.load(path, features=network)."
+            )
+        return
+    require(callable(network), "features", network, "the module or function that trained the model")
+    given = OwnNetwork(network)
+    require(bool(own), "features", given, "None, since this model needs no network of yours")
+    for descriptor in own:
+        descriptor.attach(network)
 
 
 def joined(encoders: Sequence[Encoder]) -> list[Encoder]:

@@ -73,16 +73,28 @@ class Candidates(NamedTuple):
 
 
 def parse_features(features: object) -> FeatureSettings | Candidates:
-    """Return the settings of a preset's name, or of a dictionary of ``preset`` and changes."""
-    given: Any = {"preset": features} if isinstance(features, str) else _plain(features)
-    wanted = 'the name of a preset, or a dictionary such as {"preset": "fv_small", "gaussians": 16}'
+    """Return the settings of a preset's name, a network, or a dictionary of ``features.*`` keys."""
+    given = _plain(
+        as_keys(features) if isinstance(features, str) or callable(features) else features
+    )
+    wanted = (
+        "the name of a preset, a torch module, a function, or a dictionary such as "
+        '{"preset": "fv_small", "gaussians": 16}'
+    )
     require(isinstance(given, dict), "features", features, wanted)
-    name = given.pop("preset", TILE_PRESET if given.get("tile") else DEFAULT_PRESET)
+    name = given.pop("preset", _default_preset(given))
     require_one_of("features", name, [AUTO, *_names()])
     if name == AUTO:
         return Candidates.of(given)
     require_known_keys(FeatureSettings, given, "features")
     return FeatureSettings(**_preset(name) | given)
+
+
+def as_keys(features: Any) -> Mapping[str, Any]:
+    """Return an estimator's ``features`` as a dictionary."""
+    if callable(features):
+        return {"network": features}
+    return features if isinstance(features, Mapping) else {"preset": features}
 
 
 def parse_preset(features: object) -> FeatureSettings:
@@ -95,6 +107,13 @@ def require_preset(features: FeatureSettings | Candidates) -> FeatureSettings:
     if isinstance(features, Candidates):
         raise FvsvmError("features=auto compares presets by training a classifier: name a preset.")
     return features
+
+
+def _default_preset(keys: Mapping[str, Any]) -> str:
+    """Return the preset that these keys change, if they name none."""
+    if callable(keys.get("network")):
+        return "cnn" if is_one_of(keys.get("coder", "mean"), ["mean"]) else "fv_cnn"
+    return TILE_PRESET if keys.get("tile") else DEFAULT_PRESET
 
 
 def _names() -> list[str]:

@@ -130,7 +130,7 @@ def column_to_explain(
     if all(getattr(encoder.descriptor, "pooled", False) for encoder in encoders_of(channels)):
         raise FvsvmError(
             "This model sees a photo as one embedding, with no patches to tell apart: train "
-            "with features=dinov2 or features=fv_cnn for heat maps."
+            "with features=dinov2, features=fv_cnn or a network that returns a map, for heat maps."
         )
     names = list(map(str, classes))
     if label is not None and str(label) not in names:

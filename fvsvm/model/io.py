@@ -22,7 +22,7 @@ from torch import Tensor
 from fvsvm.data.arrays.files import require_unpackable
 from fvsvm.data.images.fingerprints import COLUMNS, no_fingerprints
 from fvsvm.data.labels import Label
-from fvsvm.features.encoder import Encoder, strip_prefix
+from fvsvm.features.encoder import Encoder, attach_network, strip_prefix
 from fvsvm.model.inference import Channel
 from fvsvm.runtime.devices import is_out_of_memory
 from fvsvm.runtime.errors import FvsvmError
@@ -247,11 +247,12 @@ def save_encoders(encoders: Sequence[Encoder], path: Path) -> None:
     write_tensors(path, *_pack_encoders(encoders))
 
 
-def load_encoders(path: str, device: torch.device) -> list[Encoder]:
-    """Read the encoders of a model, a run or an extraction."""
+def load_encoders(path: str, device: torch.device, network: Any = None) -> list[Encoder]:
+    """Read the encoders of a model, a run or an extraction. ``network`` is the user's, if any."""
     header, tensors = read_tensors(file := encoders_file(path), _CURE)
     with _blaming(file, _CURE):
         encoders = _unpack_encoders(header, tensors)
+    attach_network(encoders, network)
     return [encoder.to(device) for encoder in encoders]
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fvsvm.data.arrays.values import is_bfloat16
 from fvsvm.data.labels import Label, names_as_array, union_of_names
-from fvsvm.features.encoder import fingerprint_of
+from fvsvm.features.encoder import attach_network, fingerprint_of, network_of
 from fvsvm.model.encoding import encode_to_matrix, raise_unreadable
 from fvsvm.model.explain import Explanation, column_to_explain, explain, score_with_tiles
 from fvsvm.model.inference import (
@@ -94,11 +94,14 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the model's file, so that a pickle or a copy is on the CPU and opens anywhere."""
-        return {"format_version": PICKLE_FORMAT, "model": model_to_bytes(self)}
+        state = {"format_version": PICKLE_FORMAT, "model": model_to_bytes(self)}
+        network = network_of(encoders_of(self.channels))
+        return state if network is None else state | {"network": network}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_pickle(state)
         self._parts = model_from_bytes(state["model"])
+        attach_network(encoders_of(self.channels), state.get("network"))
 
     @property
     def classes(self) -> list[Label]:
@@ -337,7 +340,11 @@ class Model:
 
 
 @computing()
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
+def load(
+    path: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    features: Callable[[Tensor], Any] | None = None,
+) -> Model:
     """Open a saved model. Nothing in the file is executed.
 
     Parameters
@@ -346,6 +353,9 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Mo
         A model's file, or the folder of a run.
     device : str or torch.device, default="cpu"
         Where to predict, as in ``Model.to``.
+    features : torch.nn.Module, function or None, default=None
+        Your own network, if the model was trained on one. The file holds neither its code nor its
+        weights. Another network is refused.
 
     Returns
     -------
@@ -360,7 +370,9 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Mo
     <fvsvm.Model: 2 classes, 2 dimensions>
     """
     target = find_device(device)
-    return Model(*read_model(user_path(path))).to(target)
+    model = Model(*read_model(user_path(path)))
+    attach_network(encoders_of(model.channels), features)
+    return model.to(target)
 
 
 def trained_on(model: Model) -> TrainedOn | None:

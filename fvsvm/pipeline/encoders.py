@@ -26,7 +26,7 @@ from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
 from fvsvm.features.descriptors.group import Described, DescriptorGroup, group_descriptors
 from fvsvm.features.descriptors.patches import DensePatches
 from fvsvm.features.descriptors.symmetric import SymmetricColor
-from fvsvm.features.encoder import DESCRIPTORS, Encoder, fingerprint_of
+from fvsvm.features.encoder import Encoder, descriptor_class, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
 from fvsvm.features.vocabulary import (
     Drawn,
@@ -68,7 +68,8 @@ class EncoderPlan:
         self._samples, self._saved = samples, [each.to(device) for each in saved]
         self._channels: list[_Channel] = []
         if settings.from_model and not saved:
-            self._saved = load_encoders(settings.from_model, device)
+            network = getattr(settings.network, "function", None)  # if it is the user's own
+            self._saved = load_encoders(settings.from_model, device, network)
             require_input(input_kind(self._saved[0].descriptor), given, settings.from_model)
             log.info(f"The features are those of {settings.from_model}, whatever the preset says")
         if self._saved:
@@ -145,7 +146,7 @@ def _channels(settings: FeatureSettings, given: Input, samples: Sequence[Sample]
 
     channels = []
     for name in settings.descriptors:
-        kind, own = DESCRIPTORS[name], settings.channel(name)
+        kind = descriptor_class(name, own := settings.channel(name))
         learned = reading(tuple(own.bands or ()), own.nodata, own.slice, kind.takes_any_bands)
         if settings.adapt and kind is SymmetricColor and name not in settings.channels:
             if len(settings.descriptors) > 1 and not has_color(samples, learned):

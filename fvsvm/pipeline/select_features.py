@@ -149,7 +149,7 @@ class _Comparison:
                 return _NO_TIME
             if not (features.network or self._trials):  # the fault is then the data's
                 raise
-            if features.network and features.network in str(error):
+            if features.network and str(features.network) in str(error):
                 self._lacking[features.network] = str(error)
             return str(error)
         if not trial.meter.count:

@@ -83,7 +83,7 @@ def test_padding_changes_nothing_and_an_empty_set_is_zeros(name, device):
 
 
 def test_the_settings_know_every_registered_descriptor_and_coder():
-    assert {*config.DESCRIPTOR_NAMES, "bags"} == set(encoder.DESCRIPTORS)
+    assert {*config.DESCRIPTOR_NAMES, "bags", "module"} == set(encoder.DESCRIPTORS)
     assert set(config.CODER_NAMES) == set(encoder.CODERS)
 
 

@@ -20,6 +20,7 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm.training.spaces import Space
+from tests import networks
 from tests.conftest import TINY, run, stripes, write_photos
 from tests.gpu import pretend
 from tests.gpu.counts import many_classes
@@ -178,6 +179,19 @@ def networks_learn_photos_and_give_the_vectors_of_the_cpu():
         gpu, cpu = (fvsvm.load(preset, device).transform(new) for device in ("cuda", "cpu"))
         assert_allclose(gpu, cpu, atol=5e-3)
     _on_gpu("predict", "model=fv_cnn", f"input={_photos()}/down/0.png", "heat_maps=maps")
+
+
+def a_users_network_stays_on_its_device_and_gives_the_vectors_of_the_cpu():
+    wanted = networks.encoder(networks.Net("map"), regions="2x1").transform(networks.IMAGES)
+    for home, device in (("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")):
+        network = networks.Net("map").to(home)
+        features = {"network": network, "input_size": 64, "l2": False, "regions": "2x1"}
+        fitted = fvsvm.ImageEncoder(features, 0, device).fit(networks.IMAGES)
+        assert_allclose(fitted.transform(networks.IMAGES), wanted, atol=1e-4)
+        fitted.features = None  # or the pickle would hold the user's own, on its device
+        copied = pickle.loads(pickle.dumps(fitted)).set_params(device="cpu")
+        assert_allclose(copied.transform(networks.IMAGES), wanted, atol=1e-4)
+        assert {each.device.type for each in network.parameters()} == {home}
 
 
 def a_transformers_tokens_give_the_vectors_of_the_cpu():

@@ -1,4 +1,4 @@
-"""The features of a timm network, as descriptors."""
+"""A network's features as descriptors: what all networks share, and those that timm builds."""
 
 import math
 from collections import defaultdict
@@ -34,15 +34,14 @@ _PIXEL_BYTES = 1024  # of a network's activations, as for a ResNet-50
 _SHAPE_ERRORS = AssertionError, RuntimeError, ValueError  # each family has its own
 
 
-class NetworkFeatures(Descriptor):
-    """A network as a descriptor: one for each place of its last map, or its ``pooled`` embedding.
+class NetworkDescriptor(Descriptor):
+    """What all networks share: the sizes of an image, its batches, and the places of a map.
 
     Every image is scaled to ``max_pixels``. A network with a ``fixed_size`` sees it stretched to
-    that, at one scale. With ``tokens``, a vision transformer gives those of its block ``layer``.
-    Images are resized bilinearly, unless ``bicubic``.
+    that, at one scale. Images are resized bilinearly, unless ``bicubic``. A subclass defines
+    ``feature_maps``.
     """
 
-    name = "cnn"
     # A network may round by the size of its batch, so the tasks are the same in every run.
     cpu_batch_size = TASK_ROWS
     mean: Tensor
@@ -50,128 +49,35 @@ class NetworkFeatures(Descriptor):
 
     def __init__(
         self,
-        network: Any,
-        *,
         architecture: str,
-        mean: Sequence[float],
-        std: Sequence[float],
         fixed_size: Sequence[int] | None,
         max_pixels: int,
         scales: int,
-        pooled: bool,
-        resized: bool = False,
-        bicubic: bool = False,
-        tokens: list[str] | None = None,
-        layer: int | None = None,
-        model_args: dict[str, Any] | None = None,
+        bicubic: bool,
+        stride: int = _STRIDE,
     ) -> None:
         super().__init__()
-        self._tokens, self._layer, self._model_args = tokens, layer, model_args
-        self.stride = patch_side(network) if tokens else _STRIDE  # of which sides are multiples
-        self.least_side = math.ceil(_LEAST_SIDE / self.stride) * self.stride
-        self._is_resized = resized  # whether its position embeddings are for an unusual size
-        self.network = network.eval().requires_grad_(False)
-        for weight in self.network.parameters():
-            if weight.ndim == 4:  # as the images are laid out, or each call would copy it
-                weight.data = weight.contiguous(memory_format=torch.channels_last)
         self._architecture, self._fixed_size = architecture, fixed_size and list(fixed_size)
-        self._colors, self._scales, self.pooled = (list(mean), list(std)), scales, pooled
-        self.max_pixels, self.bicubic = max_pixels, bicubic
-        for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(name, torch.tensor(values), persistent=False)
-        probe = self(np.zeros((2, 3, 3), np.uint8))[0]
-        if not probe.isfinite().all():
-            raise FvsvmError(f"{architecture} gives NaN or infinity: check features.weights.")
-        self.dimension = probe.shape[1]
-
-    @classmethod
-    def of(cls, settings: ChannelSettings) -> Self:
-        architecture = Architecture.named(str(settings.network))
-        size, tokens, pooled = settings.input_size, settings.tokens, settings.is_embedding()
-        side: Sequence[int] | None = (size, size) if size else None
-        if tokens or settings.layer:
-            tokens = tokens or ["class" if pooled else "patches"]
-            is_local = "patches" in tokens and "max" not in tokens
-            wanted = (
-                "patches, since max and a lone class token allow no tiles, regions or other coder"
-            )
-            require(is_local or pooled, "features.tokens", tokens, wanted)
-            require_tokens(architecture, tokens, settings.layer, size)
-            network = create_network(architecture, settings.weights, **ANY_SHAPE)
-            drop_blocks_after(network, settings.layer)
-            pooled, is_resized = tokens == ["class"], False
-        else:
-            network = create_network(architecture, settings.weights)
-            is_resized = side is not None and _set_input_size(network, side)
-            own = network.pretrained_cfg
-            if not side and (own.get("fixed_input_size") or not _takes_any_shape(network)):
-                side = own["input_size"][1:]
-        config = network.pretrained_cfg
-        return cls(
-            network,
-            architecture=tagged_name(config),
-            model_args=architecture.model_args,
-            mean=config["mean"],
-            std=config["std"],
-            fixed_size=side,
-            max_pixels=math.prod(side) if side else settings.max_pixels,
-            scales=settings.scales,
-            pooled=pooled,
-            resized=is_resized,
-            # Its centre crop is not taken: that cost more on one set than it gained on another.
-            bicubic=config["interpolation"] == "bicubic",
-            tokens=tokens,
-            layer=settings.layer,
-        )
+        self.max_pixels, self._scales, self.bicubic = max_pixels, scales, bicubic
+        self.stride = stride  # of which sides are multiples
+        self.least_side = math.ceil(_LEAST_SIDE / stride) * stride
+        self._set_colors([0.0], [1.0])
 
     def spec(self) -> dict[str, Any]:
-        optional = {
-            "resized": self._is_resized or None,
-            "bicubic": self.bicubic or None,
-            "tokens": self._tokens,
-            "layer": self._layer,
-            "model_args": self._model_args,
-        }
         return {
             "architecture": self._architecture,
-            "mean": self._colors[0],
-            "std": self._colors[1],
             "fixed_size": self._fixed_size,
             "max_pixels": self.max_pixels,
             "scales": self._scales,
-            "pooled": self.pooled,
-        } | {key: value for key, value in optional.items() if value is not None}
+        }
 
-    @classmethod
-    def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
-        architecture = Architecture.saved(name := spec["architecture"], spec.get("model_args"))
-        require_between("features.max_pixels", spec["max_pixels"], 1, 1 << 24)
-        require_between("features.scales", spec["scales"], 1, 32)
-        for side in spec["fixed_size"] or ():
-            require_between("the network's input size", side, 1, 1 << 12)
-        weights = {key.removeprefix("network."): value for key, value in tensors.items()}
-        if tokens := spec.get("tokens"):
-            require_tokens(architecture, tokens, spec.get("layer"))
+    def normalize(self, images: Tensor) -> Tensor:
+        """Return images (N, H, W, 3), with white at 1, as the network takes them."""
+        return (images - self.mean) / self.std
 
-        def create() -> Any:
-            network = architecture.build(**(ANY_SHAPE if tokens else {}))
-            if tokens:
-                drop_blocks_after(network, spec.get("layer"))
-            if spec.get("resized"):
-                _set_input_size(network, spec["fixed_size"])
-            return network
-
-        with torch.device("meta"):  # a small file must not make a huge network
-            wanted = create().state_dict()
-        if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
-            raise FvsvmError(
-                f"The saved weights do not fit timm's {name}: install the version of timm that "
-                "the model was trained with."
-            )
-        with LocalRngMode():
-            network = create()
-        network.load_state_dict(weights)
-        return cls(network, **spec)
+    def feature_maps(self, images: Tensor) -> Tensor:
+        """Return the network's maps (N, rows, columns, D) of normalised images (N, H, W, 3)."""
+        raise NotImplementedError
 
     def forward(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
         batch = self.describe_batch([self.stage(pixels)])
@@ -228,15 +134,143 @@ class NetworkFeatures(Descriptor):
             some = levels[start : start + count]
             images = pinned_empty(self.device, (len(some), *shape), torch.float32)
             np.stack(some, out=images.numpy())
-            maps = self.feature_maps(
-                (images.to(self.device, non_blocking=True) - self.mean) / self.std
-            )
-            axes = [(torch.arange(side) + 0.5) / side for side in maps.shape[1:3]]
-            positions = to_device(torch.cartesian_prod(*axes), self.device)
+            maps = self._checked_maps(images.to(self.device, non_blocking=True))
+            positions = to_device(self._positions(*maps.shape[1:3]), self.device)
             yield from ((each, positions) for each in maps.flatten(1, 2))
 
+    def _checked_maps(self, images: Tensor) -> Tensor:
+        """Return the maps of images with white at 1. Here go the checks that no export traces."""
+        return self.feature_maps(self.normalize(images))
+
+    def _positions(self, rows: int, columns: int) -> Tensor:
+        """Return the centres (rows · columns, 2) of a map's cells."""
+        return torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in (rows, columns)))
+
+    def _set_colors(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+
+class NetworkFeatures(NetworkDescriptor):
+    """A timm network as a descriptor: each place of its last map, or its ``pooled`` embedding.
+
+    With ``tokens``, a vision transformer gives those of its block ``layer``.
+    """
+
+    name = "cnn"
+
+    def __init__(
+        self,
+        network: Any,
+        *,
+        architecture: str,
+        mean: Sequence[float],
+        std: Sequence[float],
+        fixed_size: Sequence[int] | None,
+        max_pixels: int,
+        scales: int,
+        pooled: bool,
+        resized: bool = False,
+        bicubic: bool = False,
+        tokens: list[str] | None = None,
+        layer: int | None = None,
+        model_args: dict[str, Any] | None = None,
+    ) -> None:
+        stride = patch_side(network) if tokens else _STRIDE
+        super().__init__(architecture, fixed_size, max_pixels, scales, bicubic, stride)
+        self._tokens, self._layer, self._model_args = tokens, layer, model_args
+        self._is_resized = resized  # whether its position embeddings are for an unusual size
+        self.network = network.eval().requires_grad_(False)
+        for weight in self.network.parameters():
+            if weight.ndim == 4:  # as the images are laid out, or each call would copy it
+                weight.data = weight.contiguous(memory_format=torch.channels_last)
+        self._colors, self.pooled = {"mean": list(mean), "std": list(std)}, pooled
+        self._set_colors(mean, std)
+        probe = self(np.zeros((2, 3, 3), np.uint8))[0]
+        if not probe.isfinite().all():
+            raise FvsvmError(f"{architecture} gives NaN or infinity: check features.weights.")
+        self.dimension = probe.shape[1]
+
+    @classmethod
+    def of(cls, settings: ChannelSettings) -> Self:
+        architecture = Architecture.named(str(settings.network))
+        size, tokens, pooled = settings.input_size, settings.tokens, settings.is_embedding()
+        side: Sequence[int] | None = (size, size) if size else None
+        if tokens or settings.layer:
+            tokens = tokens or ["class" if pooled else "patches"]
+            is_local = "patches" in tokens and "max" not in tokens
+            wanted = (
+                "patches, since max and a lone class token allow no tiles, regions or other coder"
+            )
+            require(is_local or pooled, "features.tokens", tokens, wanted)
+            require_tokens(architecture, tokens, settings.layer, size)
+            network = create_network(architecture, settings.weights, **ANY_SHAPE)
+            drop_blocks_after(network, settings.layer)
+            pooled, is_resized = tokens == ["class"], False
+        else:
+            network = create_network(architecture, settings.weights)
+            is_resized = side is not None and _set_input_size(network, side)
+            own = network.pretrained_cfg
+            if not side and (own.get("fixed_input_size") or not _takes_any_shape(network)):
+                side = own["input_size"][1:]
+        config = network.pretrained_cfg
+        return cls(
+            network,
+            architecture=tagged_name(config),
+            model_args=architecture.model_args,
+            mean=config["mean"],
+            std=config["std"],
+            fixed_size=side,
+            max_pixels=math.prod(side) if side else settings.max_pixels,
+            scales=settings.scales,
+            pooled=pooled,
+            resized=is_resized,
+            # Its centre crop is not taken: that cost more on one set than it gained on another.
+            bicubic=config["interpolation"] == "bicubic",
+            tokens=tokens,
+            layer=settings.layer,
+        )
+
+    def spec(self) -> dict[str, Any]:
+        optional = {
+            "resized": self._is_resized or None,
+            "bicubic": self.bicubic or None,
+            "tokens": self._tokens,
+            "layer": self._layer,
+            "model_args": self._model_args,
+        }
+        given = {key: value for key, value in optional.items() if value is not None}
+        return super().spec() | self._colors | {"pooled": self.pooled} | given
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor], **spec: Any) -> Self:
+        architecture = Architecture.saved(name := spec["architecture"], spec.get("model_args"))
+        require_geometry(spec)
+        weights = {key.removeprefix("network."): value for key, value in tensors.items()}
+        if tokens := spec.get("tokens"):
+            require_tokens(architecture, tokens, spec.get("layer"))
+
+        def create() -> Any:
+            network = architecture.build(**(ANY_SHAPE if tokens else {}))
+            if tokens:
+                drop_blocks_after(network, spec.get("layer"))
+            if spec.get("resized"):
+                _set_input_size(network, spec["fixed_size"])
+            return network
+
+        with torch.device("meta"):  # a small file must not make a huge network
+            wanted = create().state_dict()
+        if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
+            raise FvsvmError(
+                f"The saved weights do not fit timm's {name}: install the version of timm that "
+                "the model was trained with."
+            )
+        with LocalRngMode():
+            network = create()
+        network.load_state_dict(weights)
+        return cls(network, **spec)
+
     def feature_maps(self, images: Tensor) -> Tensor:
-        """Return the network's maps (N, rows, columns, D) of normalised images (N, H, W, 3)."""
         try:
             with exact_products(images.device):
                 planes = images.permute(0, 3, 1, 2)
@@ -264,6 +298,14 @@ class NetworkFeatures(Descriptor):
             return features[:, -side * side :].unflatten(1, (side, side))
         is_last = getattr(self.network, "output_fmt", None) == "NHWC"
         return features if is_last else features.permute(0, 2, 3, 1)
+
+
+def require_geometry(spec: Mapping[str, Any]) -> None:
+    """Refuse a saved network's sizes unless they are within the limits of the settings."""
+    require_between("features.max_pixels", spec["max_pixels"], 1, 1 << 24)
+    require_between("features.scales", spec["scales"], 1, 32)
+    for side in spec["fixed_size"] or ():
+        require_between("the network's input size", side, 1, 1 << 12)
 
 
 def odd_size(stride: int) -> tuple[int, int]:
