@@ -40,6 +40,12 @@ class OwnNetwork:
         require(not isinstance(function, type), "features", name, f"an instance, as in {name}()")
         self.function = function
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OwnNetwork) and self.function == other.function
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
     def __repr__(self) -> str:
         return name_of_network(self.function)
 

@@ -179,7 +179,7 @@ def test_without_its_network_a_model_says_how_to_load_it(saved):
 
 
 @pytest.mark.parametrize(
-    "other", [Net("map", seed=1), Net("map", gain=1.01), Net("tokens"), Net(), pooled]
+    "other", [Net("map", seed=1), Net("map", gain=1.001), Net("tokens"), Net(), pooled]
 )
 def test_another_network_is_refused(saved, other):
     with pytest.raises(fvsvm.FvsvmError, match="is not the network that the model was trained on"):

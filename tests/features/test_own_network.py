@@ -76,6 +76,7 @@ def test_a_coder_brings_the_preset_for_local_features():
     local = parse_preset(fvsvm.ImageEncoder(network).set_params(features__coder="vlad").features)
     assert (local.coder, local.power, local.gaussians) == ("vlad", 0.5, 16)
     assert local.network.function is network
+    assert parse_preset(network.embed) == parse_preset(network.embed) != parse_preset(Net().embed)
 
 
 @pytest.mark.parametrize("output", ["embedding", "tokens"])

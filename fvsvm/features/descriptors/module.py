@@ -25,7 +25,7 @@ _FORMS = (
     (lambda x: x.float() if x.is_floating_point() else x, torch.contiguous_format),
     (lambda x: x, torch.contiguous_format),
 )
-_SAME = 1e-3  # the relative distance of two networks' results, up to which they are one
+_SAME = 1e-4  # the relative distance of two networks' results, up to which they are one
 _ROUNDING = 0.02  # that of one network's results, which may be computed in 16 or 8 bits
 _RANDOM_TRIES = 20  # of a network that draws random numbers: a flip shows only in every other
 
@@ -248,7 +248,7 @@ class ModuleFeatures(NetworkDescriptor):
 class _WeightWatch(TorchFunctionMode):
     """A context that refuses any parameter but the ``own``, before it is used.
 
-    It also notes whether a parameter meets the ``plain`` images, as they were before normalising.
+    It also notes whether a convolution gets the ``plain`` images, as they were before normalising.
     """
 
     def __init__(self, own: Sequence[Tensor], plain: Tensor) -> None:
