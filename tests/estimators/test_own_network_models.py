@@ -251,6 +251,15 @@ def test_scikit_learn_clones_shows_and_searches_it():
     assert search.fit(IMAGES, LABELS).best_score_ == 1
 
 
+def test_a_warm_start_keeps_the_network_and_learns_a_new_class():
+    model = fitted(Net("map"), coder="vlad", gaussians=2)
+    before = model.model_.transform(IMAGES)
+    more = [stripes(0.75, number, (64, 64)) for number in range(6)]
+    model.set_params(warm_start=True).fit(IMAGES + more, LABELS + ["slanted"] * 6)
+    assert model.classes_.tolist() == ["across", "down", "slanted"]
+    assert np.array_equal(model.model_.transform(IMAGES), before)
+
+
 def test_auto_tries_it_in_place_of_timms():
     model = classifier({"network": Net(), "preset": "auto", "presets": ["cnn"]})
     channels = model.set_params(svm__early_stopping=True).fit(IMAGES, LABELS).model_.channels
