@@ -36,7 +36,8 @@ from fvsvm.estimators.targets import (
     relative_weights,
 )
 from fvsvm.features.config import DEFAULT_PRESET, FeatureSettings
-from fvsvm.features.presets import Candidates, parse_features
+from fvsvm.features.encoder import attach_network
+from fvsvm.features.presets import Candidates, as_keys, parse_features
 from fvsvm.model.inference import ScoreBlocks, encoders_of
 from fvsvm.model.model import Model, load, training_state
 from fvsvm.pipeline.config import Settings
@@ -131,22 +132,28 @@ class ImageClassifier(Classifier):
         self.warm_start = warm_start
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(
+        cls, path: str | os.PathLike[str], features: Callable[[torch.Tensor], Any] | None = None
+    ) -> Self:
         """Open a saved model of images as a fitted classifier, with the arguments of its training.
 
         Parameters
         ----------
         path : str or os.PathLike
             A model's file, or the folder of a run.
+        features : torch.nn.Module, function or None, default=None
+            Your own network, if the model was trained on one, as for ``fvsvm.load``.
 
         Returns
         -------
         classifier : ImageClassifier
             Its ``features`` are those of that file, whatever it is fitted to next.
         """
-        require_input(model := load(path), ImageInput, path)
+        require_input(model := load(path, features=features), ImageInput, path)
         state, arguments = training_state(model), svm_arguments(model)
         keys: dict[str, Any] = {"from_model": str(user_path(path).absolute())}
+        if features is not None:
+            keys["network"] = features
         if state and state.header["settings"]["mirror"]:
             keys["mirror"] = True
         seed = arguments.pop("random_state", None)
@@ -341,7 +348,14 @@ class ImageClassifier(Classifier):
         """Return whether this fit is a warm start. Other features can keep nothing of a model."""
         if not (self.warm_start or self._svm().warm_start) or not hasattr(self, "model_"):
             return False
-        return features == parse_features(getattr(self, "_features", self.features))
+        if features != parse_features(getattr(self, "_features", self.features)):
+            return False
+        if callable(network := as_keys(self.features).get("network")):
+            try:  # the user may have trained it further
+                attach_network(encoders_of(copy.deepcopy(self.model_).channels), network)
+            except FvsvmError:
+                return False
+        return True
 
     def _update(self, problem: Problem, workspace: Workspace) -> Result:
         """Bring the model up to date. An older or a fused one can hand on only its encoders."""

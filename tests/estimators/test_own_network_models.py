@@ -260,6 +260,24 @@ def test_a_warm_start_keeps_the_network_and_learns_a_new_class():
     assert np.array_equal(model.model_.transform(IMAGES), before)
 
 
+def test_a_loaded_classifier_goes_on_with_its_network():
+    model = fitted(network := Net("map"), coder="vlad", gaussians=2)
+    model.save("m.safetensors")
+    with pytest.raises(fvsvm.FvsvmError, match="holds no code"):
+        fvsvm.ImageClassifier.load("m.safetensors")
+    loaded = fvsvm.ImageClassifier.load("m.safetensors", features=network)
+    for each in (clone(loaded), loaded.set_params(warm_start=True)):
+        found = each.fit(IMAGES[1:], LABELS[1:]).model_.transform(IMAGES)
+        assert np.array_equal(found, model.model_.transform(IMAGES))
+
+
+def test_a_warm_start_takes_the_network_as_it_has_been_trained_since():
+    model = fitted(network := Net())
+    train_further(network)
+    model.set_params(warm_start=True).fit(IMAGES, LABELS)
+    assert np.array_equal(model.model_.transform(IMAGES), fitted(network).model_.transform(IMAGES))
+
+
 def test_auto_tries_it_in_place_of_timms():
     model = classifier({"network": Net(), "preset": "auto", "presets": ["cnn"]})
     channels = model.set_params(svm__early_stopping=True).fit(IMAGES, LABELS).model_.channels
