@@ -74,6 +74,11 @@ def _saved_config(name: str) -> Values:
 def _config_of_model(earlier: "EarlierModel", now: Values) -> Values:
     """Return what stands for the config of a model without a run. It has no splits to fill up."""
     given = dict(earlier.given)
+    if isinstance(given["sgd"]["class_weight"], list):
+        raise FvsvmError(
+            f"{earlier.name} has a weight for each class, which the command cannot give: continue "
+            "it in Python, with warm_start."
+        )
     features = {"from_model": earlier.name, "mirror": given.pop("mirror")}
     data = {"name": now["data"]["name"], "val_fraction": 0.0, "test_fraction": 0.0}
     return given | {"data": data} | ({"features": features} if now.get("features") else {})

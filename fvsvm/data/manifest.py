@@ -264,10 +264,7 @@ class Manifest:
 
     def hierarchy_fingerprint(self) -> str | None:
         """Return a hash of the hierarchy's contents, or None if there is no hierarchy."""
-        if not isinstance(self.hierarchy, str):
-            return digest(self.hierarchy) if self.hierarchy else None
-        file = user_path(self.hierarchy)
-        return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else self.hierarchy
+        return tree_fingerprint(self.hierarchy)
 
     def _labelling(self) -> list[object]:
         parts = self.label_matrix.indptr, self.label_matrix.indices, self.label_matrix.data
@@ -306,6 +303,14 @@ def check_labels(manifest: Manifest) -> None:
                 f"training samples ({first_few(trained)}): label both alike, or leave the {split} "
                 "samples out."
             )
+
+
+def tree_fingerprint(tree: Tree | os.PathLike[str] | None) -> str | None:
+    """Return a hash of a hierarchy's contents, or None for none."""
+    if not isinstance(tree, str | os.PathLike):
+        return digest(tree) if tree else None
+    file = user_path(tree)
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else os.fspath(tree)
 
 
 def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:

@@ -78,6 +78,12 @@ class Classifier(ClassifierMixin, PicklableEstimator):
         """Return each sample's best class (N,) or, for several labels, a matrix of 0 and 1."""
         return scores.above_zero() if self._is_multilabel() else self.classes_[scores.best()]
 
+    def _input_form(self) -> dict[str, Any]:
+        """Return what a model's ``origin`` keeps of how the samples and labels were written."""
+        names = getattr(self, "feature_names_in_", np.empty(0)).tolist()
+        form = {"minus_one": self._minus_one, "feature_names": names}
+        return {key: value for key, value in form.items() if value}
+
     def _evaluator(self) -> Evaluator:
         check_is_fitted(self)
         training = self._hierarchy, self._curves, self._choices, self._warnings

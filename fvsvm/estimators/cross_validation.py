@@ -122,11 +122,17 @@ def cross_validate(
         page = report_page(result, manifest, metrics, curves, title="Cross-validation")
 
     def frame(columns: tuple[str, ...], rows: Any) -> "DataFrame":
-        table = DataFrame(rows, columns=["sample", *columns]).set_index("sample")
+        table = DataFrame(rows, columns=["sample", *columns], dtype=object)
         if not manifest.multilabel:  # a model's file has the names of some types as text
             given = dict(zip(manifest.classes, classes, strict=True))
-            table = table.assign(**{key: table[key].map(given) for key in ("label", "predicted")})
-        return table
+            for key in ("label", "predicted"):
+                table[key] = np.fromiter(map(given.get, table[key]), object)
+        for key, column in table.items():  # beside a gap, pandas would make floats of labels
+            if key in ("score", "probability"):
+                table[key] = column.astype(float)
+            elif column.notna().all():
+                table[key] = column.infer_objects()
+        return table.astype({"sample": int}).set_index("sample")
 
     predictions = frame(*prediction_table(result, manifest)).drop(columns="split")
     return CrossValidation(

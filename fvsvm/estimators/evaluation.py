@@ -51,7 +51,11 @@ class Evaluator:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        return cls(names_as_array(model.classes), model.calibration.multilabel)
+        return cls(
+            names_as_array(model.classes),
+            model.calibration.multilabel,
+            minus_one=model.origin.get("minus_one"),
+        )
 
     @computing()
     def score(self, scores: ScoreBlocks, y: Any, sample_weight: Any) -> float:
@@ -146,8 +150,9 @@ class Evaluator:
 
 
 def report_file(path: str | os.PathLike[str]) -> Path:
-    """Return the file of a report, and refuse one that cannot be written."""
+    """Return the file of a report, and refuse one that cannot be written or is no page."""
     file = user_path(path)
-    require(not file.is_dir(), "path", file, "the name of a file, such as report.html")
+    is_free = not file.exists() or (file.is_file() and file.suffix.lower() in (".html", ".htm"))
+    require(is_free, "path", file, "the name of a new file or of a page, such as report.html")
     require_writable(file.parent, "path")
     return file

@@ -39,7 +39,7 @@ from fvsvm.features.config import DEFAULT_PRESET, FeatureSettings
 from fvsvm.features.encoder import attach_network
 from fvsvm.features.presets import Candidates, as_keys, parse_features
 from fvsvm.model.inference import ScoreBlocks, encoders_of
-from fvsvm.model.model import Model, load, training_state
+from fvsvm.model.model import Model, load, training_state, with_parts
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.duplicates import with_copies
 from fvsvm.pipeline.earlier_model import EarlierModel, cache_for_update
@@ -159,7 +159,7 @@ class ImageClassifier(Classifier):
         seed = arguments.pop("random_state", None)
         loaded = cls(keys, SVMClassifier(**arguments), random_state=seed)
         loaded.classes_, loaded.model_ = names_as_array(model.classes), model
-        loaded._features = dict(keys)
+        loaded._features, loaded._minus_one = dict(keys), model.origin.get("minus_one")
         return loaded
 
     def fit(self, images: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
@@ -192,7 +192,8 @@ class ImageClassifier(Classifier):
                 check_settings(features, manifest, settings, workspace)
                 result = train_with(features, with_copies(manifest, workspace), settings, workspace)
             cache_for_update(result, workspace)
-        self.classes_, self.model_ = problem.classes, result.model
+        origin = result.model.origin | self._input_form()
+        self.classes_, self.model_ = problem.classes, with_parts(result.model, origin=origin)
         self._features = to_plain(self.features)  # a copy, if it is a dictionary
         self._keep_for_report(result, self._svm().hierarchy)
         return self
@@ -297,6 +298,11 @@ class ImageClassifier(Classifier):
             params["svm"] = SVMClassifier()
         return super().set_params(**with_feature_keys(self.features, params))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "model_") and not hasattr(self, "_features"):  # an earlier release's
+            self._features = to_plain(self.features)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
@@ -348,7 +354,7 @@ class ImageClassifier(Classifier):
         """Return whether this fit is a warm start. Other features can keep nothing of a model."""
         if not (self.warm_start or self._svm().warm_start) or not hasattr(self, "model_"):
             return False
-        if features != parse_features(getattr(self, "_features", self.features)):
+        if features != parse_features(self._features):
             return False
         if callable(network := as_keys(self.features).get("network")):
             try:  # the user may have trained it further

@@ -15,6 +15,7 @@ from fvsvm.data.arrays.values import widened
 from fvsvm.data.hierarchy import read_costs
 from fvsvm.data.inputs import VectorInput
 from fvsvm.data.labels import Labels, binary_targets, meaning_of_minus_one, names_as_array
+from fvsvm.data.manifest import tree_fingerprint
 from fvsvm.estimators.arguments import (
     deadline_of,
     estimator_call,
@@ -266,7 +267,9 @@ class SVMClassifier(Classifier):
         selected = state.header["selected"][0] if state else {}
         loaded._set_fitted(classes, weight, bias, model.calibration, selected)
         loaded._trained_on, loaded._training = trained_on(model), state
-        loaded.n_features_in_ = channel.dimension
+        loaded.n_features_in_, loaded._minus_one = channel.dimension, model.origin.get("minus_one")
+        if names := model.origin.get("feature_names"):
+            loaded.feature_names_in_ = np.array(names, object)
         loaded._shift = state.tensors["shifts"][0] if state else 0.0
         loss, sgd = training_settings(loaded, classes, multilabel=model.calibration.multilabel)
         stream = Stream(seed_of(loaded.random_state), weights=(weight, bias - loaded._shift))
@@ -335,6 +338,7 @@ class SVMClassifier(Classifier):
                 train = with_copies_grouped(train, val)
             splits = splits_of(train, val, refit=sgd.refit)
             settings = Settings(loss, sgd, seed_of(self.random_state), None, _UNCOMPRESSED)
+            settings = settings._replace(hierarchy=tree_fingerprint(self.hierarchy))
             with opened as workspace:
                 result = fit_vectors(
                     splits, settings, workspace, earlier, with_objective=bool(self.verbose)
@@ -508,7 +512,9 @@ class SVMClassifier(Classifier):
         weight, bias = map(torch.tensor, self._class_rows())
         channels = [Channel(None, weight, bias)]
         records = self._trained_on, self._training
-        return Model(class_names(self.classes_), channels, self._calibration, {}, *records)
+        return Model(
+            class_names(self.classes_), channels, self._calibration, self._input_form(), *records
+        )
 
     def _is_multilabel(self) -> bool:
         return self._calibration.multilabel

@@ -69,16 +69,18 @@ def column_names(y: Any) -> np.ndarray | None:
 
 def _column_order(y: Any, wanted: np.ndarray | None, name: str) -> list[int] | slice:
     """Return where ``y`` has each of the ``wanted`` classes, if both have names to go by."""
-    given = None if wanted is None else column_names(y)
-    if wanted is None or given is None or wanted.tolist() == list(range(len(wanted))):
+    given = [*map(str, getattr(y, "columns", ()))]
+    if wanted is None or not given:
         return slice(None)
-    places = {str(each): place for place, each in enumerate(given.tolist())}
-    if odd := sorted(places.keys() ^ {*map(str, wanted.tolist())}):
-        raise FvsvmError(
-            f"The columns of {name} are not the model's classes ({first_few(odd)}): give it "
-            f"{first_few(wanted.tolist())}."
-        )
-    return [places[str(each)] for each in wanted.tolist()]
+    places, names = {name: place for place, name in enumerate(given)}, [*map(str, wanted.tolist())]
+    if sorted(given) == sorted(names):
+        return [places[name] for name in names]
+    if column_names(y) is None or wanted.tolist() == list(range(len(wanted))):
+        return slice(None)
+    raise FvsvmError(
+        f"The columns of {name} are not the model's classes "
+        f"({first_few(sorted(places.keys() ^ {*names}))}): give it {first_few(names)}."
+    )
 
 
 def _rows_with_missing(targets: np.ndarray) -> np.ndarray:

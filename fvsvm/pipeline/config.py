@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     features: FeatureSettings | None = None  # None for ready-made vectors
     compression: CompressionSettings = CompressionSettings("auto")
     encoders: Sequence[Encoder] = ()  # an earlier model's, which take the place of `features`
+    hierarchy: str | None = None  # a hash of the one that gives the loss its costs
 
     @property
     def mirrors(self) -> bool:

@@ -19,11 +19,13 @@ from fvsvm.model.io import TrainingState
 from fvsvm.model.model import Model, training_state
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
-from fvsvm.pipeline.identity import SampleTable
+from fvsvm.pipeline.identity import SampleTable, told_apart
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.logging import log
 from fvsvm.store.gram import SavedGram
+from fvsvm.store.index import find
+from fvsvm.svm.config import AutoSettings
 from fvsvm.svm.fusion import Fusion
 from fvsvm.training.warm_start import WarmStart
 
@@ -104,28 +106,29 @@ class EarlierModel:
         return self._state.tensors["contents"].numpy(), self._state.tensors["labels"].numpy()
 
     def samples(self, listed: Manifest, now: SampleTable, workspace: Workspace) -> SampleTable:
-        """Return its samples. All of them trained it, and none has a name."""
+        """Return its samples, all of which trained it. Those that are still there get a name."""
         contents, labels = self.trained_samples()
-        none = np.zeros_like(contents)
+        places = find(told_apart(contents + labels), told_apart(now.contents + now.labels))
+        names, none = np.r_[now.names, 0][places], np.zeros_like(contents)
         return SampleTable(
-            none, contents, labels, none, none, none, none + 1, no_fingerprints(len(none))
+            names, contents, labels, none, none, none, none + 1, no_fingerprints(len(none))
         )
 
     def channels(
         self, settings: Settings, new_ids: np.ndarray, workspace: Workspace
     ) -> list[Inherited]:
-        """Return what each channel hands on, or nothing if today's settings need a new search."""
+        """Return what each channel hands on, or nothing if the settings need a new search."""
         assert self._state is not None
-        today = _plain(settings)
-        if any(today[key] != self.given[key] for key in ("loss", "sgd")):
-            log.info(f"The settings are not those of {self.name}, so training starts from zero")
+        (header, tensors), today, found = self._state, _plain(settings), []
+        is_same = all(today[key] == self.given[key] for key in ("loss", "sgd", "hierarchy"))
+        if header["cut_short"] or not is_same:
+            cause = "was cut short" if is_same else "had other settings"
+            log.info(f"The training of {self.name} {cause}, so this one starts with a search")
             return []
-        (header, tensors), found = self._state, []
         is_same_codec = today["compression"] == self.given["compression"]
         for number, (_, weight, bias, _) in enumerate(self.model.channels):
             scale, shift = tensors["scales"][number].item(), tensors["shifts"][number]
-            weights = (weight.cpu() * scale, bias.cpu() * scale - shift)
-            start = None if header["cut_short"] else weights  # which lack some of their passes
+            start = weight.cpu() * scale, bias.cpu() * scale - shift
             gram, quantizer = self._cached(number, workspace)
             found.append(
                 Inherited(
@@ -138,6 +141,10 @@ class EarlierModel:
                 )
             )
         return found
+
+    def _has_other_costs(self, settings: Settings) -> bool:
+        """Return whether the loss is known to have had another hierarchy's costs, or none."""
+        return bool(self._state) and self.given["hierarchy"] != _plain(settings)["hierarchy"]
 
     def _calibration(self) -> KeptCalibration | None:
         """Return what the model learned from held-out scores, if it had any and was not cut."""
@@ -178,4 +185,6 @@ def _plain(settings: Settings) -> dict[str, Any]:
     sgd = asdict(replace(settings.sgd, refit=True))  # which concerns only a validation split
     keys = {"loss": asdict(settings.loss), "sgd": sgd, "compression": asdict(settings.compression)}
     keys = json.loads(json.dumps(keys, default=str))
-    return keys | {"seed": settings.seed, "mirror": settings.mirrors}
+    has_costs = keys["loss"].get("cost") == "auto" and not isinstance(settings.loss, AutoSettings)
+    hierarchy = settings.hierarchy if has_costs else None
+    return keys | {"seed": settings.seed, "mirror": settings.mirrors, "hierarchy": hierarchy}

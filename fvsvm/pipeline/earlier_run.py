@@ -138,7 +138,7 @@ class EarlierRun(EarlierModel):
                     self._calibration(),
                 )
             )
-        return channels
+        return [c.from_zero() for c in channels] if self._has_other_costs(settings) else channels
 
     def _require_test_samples(
         self, rows: Sequence["_Row"], places: np.ndarray, listed: Manifest, workspace: Workspace

@@ -18,6 +18,7 @@ from fvsvm.model.io import NO_FINGERPRINTS, TrainedOn
 from fvsvm.pipeline.datasets import vectors_of
 from fvsvm.pipeline.hashing import NO_CONTENTS, read_checksums
 from fvsvm.pipeline.workspace import Workspace
+from fvsvm.store.dataset import places_in_class
 from fvsvm.store.index import checksum_of, find, vector_checksums
 
 VECTORS = "vectors"
@@ -71,6 +72,11 @@ def label_checksums(
 def name_checksums(names: Iterable[object]) -> np.ndarray:
     """Return a 64-bit hash of the text of each name."""
     return np.array([checksum_of(ascii(str(n)).encode()) for n in names], np.int64)
+
+
+def told_apart(sums: np.ndarray) -> np.ndarray:
+    """Return checksums (N,) of which the repeats differ: one by 1, the next by 2, and so on."""
+    return sums + places_in_class(np.unique(sums, return_inverse=True)[1], seed=0)
 
 
 class Match(NamedTuple):

@@ -79,7 +79,9 @@ def train_model(
         )
     is_trained = np.isin(seen, (channels[0].splits.refit or channels[0].splits.train).ids)
     labels = label_checksums(manifest.label_matrix, manifest.classes, manifest.weights)[seen]
-    used = settings._replace(compression=plan.compression)
+    used = settings._replace(
+        compression=plan.compression, hierarchy=manifest.hierarchy_fingerprint()
+    )
     state = state_of(trained, used, sums[is_trained], labels[is_trained], workspace)
     record, origin = record_of(manifest, seen, kind, sums), _origin(manifest, settings)
     trained = trained._replace(

@@ -28,6 +28,7 @@ from fvsvm.pipeline.identity import (
     label_checksums,
     name_checksums,
     split_numbers,
+    told_apart,
 )
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples
@@ -42,14 +43,27 @@ from fvsvm.training.config import Observers
 
 _FROM_ZERO = "Samples that trained it are gone or changed, so training starts from zero"
 
+Checksums = tuple[np.ndarray, np.ndarray]  # (N,): of some samples' contents, and of their labels
+
 
 def require_shared_samples(name: str, is_trained: np.ndarray) -> None:
     """Refuse to go on from a model unless some of today's samples (N,) have trained it."""
     if not is_trained.any():
         raise FvsvmError(
             f"None of the samples that trained {name} is in this data: give the whole set as it "
-            "is now, or train a new model."
+            "is now, in the same form as then, or train a new model."
         )
+
+
+def has_removal(record: TrainedOn | None, before: Checksums, now: Checksums) -> bool:
+    """Return whether a sample is gone that trained or tuned a model, which keeps this ``record``.
+
+    A copy that stays stands in for it only if it has the same labels.
+    """
+    (contents, labels), seen = before, before[0] if record is None else record.samples
+    are_fewer = contents[~np.isin(told_apart(contents), told_apart(now[0]))]
+    has_no_twin = ~np.isin(contents + labels, now[0] + now[1]) & np.isin(contents, seen)
+    return not np.isin(seen, now[0]).all() or bool(np.isin(contents[has_no_twin], are_fewer).any())
 
 
 class Changes:
@@ -86,12 +100,11 @@ class Changes:
         return np.flatnonzero(~self._is_same)
 
     def has_removal(self, record: TrainedOn | None) -> bool:
-        """Return whether any contents are gone that trained or tuned the earlier model."""
-        before = self._before
-        seen = before.contents[(before.present == 1) & (before.splits != TEST)]
-        if record is not None:
-            seen = record.samples
-        return not np.isin(seen, self._now.contents).all()
+        """Return whether a sample is gone that trained or tuned the earlier model."""
+        before = self._before.take((self._before.present == 1) & (self._before.splits != TEST))
+        return has_removal(
+            record, (before.contents, before.labels), (self._now.contents, self._now.labels)
+        )
 
     def counts(self) -> dict[str, int]:
         """Return how many samples are new, changed, relabelled and removed."""
@@ -182,6 +195,7 @@ def update_model(
     log.info(describe_changes(name, changes.counts()))
 
     settings = settings._replace(
+        hierarchy=manifest.hierarchy_fingerprint(),
         encoders=encoders_of(copy.deepcopy(old).channels),  # which learn how to read new samples
         compression=replace(settings.compression, name=earlier.compression(settings)),
     )
@@ -221,25 +235,22 @@ def fit_vectors(
     This is ``update_model`` for datasets, whose splits are the caller's to choose.
     """
     both = splits.train.concat(splits.val) if splits.val else splits.train
-    is_trained = np.arange(len(both)) < len(splits.refit or splits.train)
-    contents, (values, names) = (
-        vector_checksums(both.vectors),
-        (both.labels.values, both.labels.names),
-    )
-    weights = (splits.refit or splits.train).weights
-    labels = label_checksums(label_matrix(values[is_trained], len(names)), names, weights)
+    trained, every = splits.refit or splits.train, vector_checksums(both.vectors)
+    contents, (values, names) = every[: len(trained)], (trained.labels.values, both.labels.names)
+    labels = label_checksums(label_matrix(values, len(names)), names, trained.weights)
     inherited: list[Inherited] = []
     if earlier:
         if earlier.model.calibration.multilabel != both.labels.multilabel:
             raise FvsvmError("y must keep its form: a label for each row, or a matrix.")
-        before, old_labels = earlier.trained_samples()
-        require_shared_samples(earlier.name, np.isin(contents, before))
-        is_new = ~np.isin(contents[is_trained] + labels, before + old_labels)
-        inherited = earlier.channels(settings, both.ids[is_trained][is_new], workspace)
-        if not np.isin(before, contents[is_trained]).all():
+        before, record = earlier.trained_samples(), trained_on(earlier.model)
+        require_shared_samples(earlier.name, np.isin(every, before[0]))
+        is_new = ~np.isin(contents + labels, before[0] + before[1])
+        inherited = earlier.channels(settings, trained.ids[is_new], workspace)
+        is_tuning_kept = record is None or np.isin(record.samples, every).all()
+        if has_removal(None, before, (contents, labels)) or not is_tuning_kept:
             log.info(_FROM_ZERO)
             inherited = [each.from_zero() for each in inherited]
-        elif np.isin(contents[len(splits.train) :], before).any():  # which must judge them anew
+        elif np.isin(every[len(splits.train) :], before[0]).any():  # they cannot judge the weights
             inherited = [
                 c._replace(warm_start=c.warm_start._replace(tuned=None)) for c in inherited
             ]
@@ -247,8 +258,8 @@ def fit_vectors(
         splits, settings, workspace, with_objective=with_objective, inherited=inherited
     )
     assert result.trained is not None
-    state = state_of(result.trained, settings, contents[is_trained], labels, workspace)
-    record = TrainedOn.of(VECTORS, contents)
+    state = state_of(result.trained, settings, contents, labels, workspace)
+    record = TrainedOn.of(VECTORS, every)
     return replace(result, model=with_parts(result.model, trained_on=record, training=state))
 
 

@@ -84,7 +84,7 @@ def test_a_classs_only_sample_is_no_suspect_and_no_error():
     result = fvsvm.cross_validate(svm(), x, y)
     assert result.suspects.empty
     assert result.metrics["cv"]["top1_per_class"] == 1
-    assert result.predictions["predicted"].isna().tolist() == (y > 3).tolist()
+    assert [*map(repr, result.predictions["predicted"].iloc[[79, 80]])] == [repr(y[79]), "None"]
     assert [each["kind"] for each in result.metrics["warnings"]] == ["untested_classes"]
     assert result.model.predict(x[-2:]).tolist() == [4, 5]
 
@@ -134,6 +134,13 @@ def test_a_frames_columns_are_matched_by_name(tagged):
         fitted.score(x, tags.rename(columns={"cat": "cow"}))
     with pytest.raises(fvsvm.FvsvmError, match="two columns called dog"):
         svm().fit(x, tags.rename(columns={"cat": "dog"}))
+
+
+def test_columns_that_are_named_by_numbers_are_matched_by_name_too(tagged):
+    x, tags = tagged
+    for names in ([0, 1, 2], [2, 0, 1]):
+        fitted = svm().fit(x, frame := tags.set_axis(names, axis=1))
+        assert fitted.score(x, frame[[0, 1, 2]]) == fitted.score(x, frame[[1, 2, 0]]) > 0.95
 
 
 def test_scikit_learn_does_not_take_the_images_for_metadata():

@@ -226,6 +226,8 @@ def test_the_command_says_what_a_lone_model_lacks(fitted, trained):
     data = "data=folder", f"data.root={trained.photos}"
     assert "does not know where its samples are" in run("train", "update=m.safetensors").err
     assert "keeps the settings of" in run("train", "update=m.safetensors", *data, "loss=mul").err
+    fvsvm.SVMClassifier(class_weight={0: 2}).fit(*clusters(40)).save("w.safetensors")
+    assert "continue it in Python" in run("train", "update=w.safetensors", *data).err
     older = next(RELEASE_2.rglob("model.safetensors"))
     assert "keeps nothing of its training" in run("train", f"update={older}", *data).err
 
@@ -329,6 +331,52 @@ def test_a_warm_start_of_vectors_forgets_removed_rows():
     assert np.array_equal(svm.fit(x[1:], y[1:]).coef_, spoiled.fit(x[1:], y[1:]).coef_)
 
 
+def test_a_mislabelled_copy_that_is_removed_leaves_no_trace(photos):
+    (x, y), (paths, labels) = clusters(300, noise=2), listed(photos)
+    images = fvsvm.ImageClassifier(FEATURES, random_state=0, warm_start=True)
+    for subject, more, rest in (
+        (warm_svm(), (np.r_[x, x[:4]], np.r_[y, y[:4][::-1]]), (x, y)),
+        (images, ([*paths, paths[0]], [*labels, "down"]), (paths, labels)),
+    ):
+        spoiled = pickle.loads(pickle.dumps(subject.fit(*more)))
+        weight = spoiled.model_.channels[0].weight if subject is images else spoiled.coef_
+        weight *= -1
+        found = [each.fit(*rest).decision_function(rest[0]) for each in (subject, spoiled)]
+        assert np.array_equal(*found)
+
+
+def test_a_warm_start_calibrates_again_once_the_validation_rows_are_gone():
+    (x, y), val = clusters(300, noise=2), clusters(100, seed=1, noise=2)
+    svm = warm_svm().fit(x, y, *val)
+    assert not np.allclose(svm.predict_proba(x), svm.fit(x, y).predict_proba(x))
+
+
+@pytest.mark.parametrize("cause", ["hierarchy", "deadline"])
+def test_a_warm_start_searches_again_if_the_earlier_search_does_not_hold(cause):
+    Path("tree.txt").write_text("0 a\n1 a\n2 b\n3 b\na root\nb root\n")
+    x, y = clusters(300, noise=2)
+    svm = warm_svm(loss="mul", time_budget=1e-6 if cause == "deadline" else None).fit(x, y)
+    svm.set_params(time_budget=None, hierarchy="tree.txt" if cause == "hierarchy" else None)
+    assert np.array_equal(svm.fit(x, y).coef_, clone(svm).fit(x, y).coef_)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_an_old_pickle_follows_changed_features(trained):
+    old = fvsvm.load_pickle(RELEASE_2 / "pickles/image_classifier.pickle")
+    old.set_params(warm_start=True, features=FEATURES | {"gaussians": 3})
+    assert old.fit(*listed(trained.photos)).model_.channels[0].dimension == 4 * 2 * 3 * 8
+
+
+def test_a_loaded_svm_knows_its_columns_and_what_minus_one_meant():
+    x = pd.DataFrame(clusters(200)[0][:, :3], columns=list("abc"))
+    signs = np.where(x > 0, 1, -1)
+    fvsvm.SVMClassifier(random_state=0).fit(x, signs).save("m.safetensors")
+    one, other = (fvsvm.SVMClassifier.load("m.safetensors") for _ in range(2))
+    assert np.array_equal(one.partial_fit(x, signs).coef_, other.partial_fit(x, signs > 0).coef_)
+    with pytest.raises(ValueError, match="same order"):
+        one.predict(x[list("cba")])
+
+
 @pytest.mark.parametrize("refit", [False, True])
 def test_rows_that_trained_the_earlier_weights_do_not_flatter_the_calibration(refit):
     random = np.random.default_rng(0)
@@ -413,3 +461,5 @@ def test_an_export_gives_the_probabilities_and_spares_other_files(kind, fitted):
     subject.save("m.safetensors")
     with pytest.raises(fvsvm.FvsvmError, match="may hold somebody's work"):
         subject.export("m.safetensors")
+    with pytest.raises(fvsvm.FvsvmError, match="a new file or of a page"):
+        subject.report([sample], subject.classes_[:1], "m.safetensors")
