@@ -30,9 +30,10 @@ from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.encoder import Encoder
 from fvsvm.features.vocabulary import draw_descriptors, fit_vocabulary
 from fvsvm.model.encoding import encode_images
+from fvsvm.nn.quantizer import CENTROIDS
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import CPU, find_device
-from fvsvm.store.codecs.pq import CENTROIDS, ProductQuantizer, decode_centred, decoder_for
+from fvsvm.store.codecs.pq import ProductCodec, decode_centred, decoder_for
 from fvsvm.store.dataset import Dataset
 
 DIMENSION, STORED, IMAGES, BLOCK = 131_072, 131_072, 6000, 1024
@@ -61,7 +62,7 @@ def require_alike(what: str, found: np.ndarray, expected: np.ndarray, least: flo
         sys.exit(f"That is under {least}.")
 
 
-def pipeline(photos: list[np.ndarray]) -> tuple[Encoder, ProductQuantizer]:
+def pipeline(photos: list[np.ndarray]) -> tuple[Encoder, ProductCodec]:
     """The centroids are random, which does not change the time of a search among them."""
     settings = FeatureSettings(vocabulary_descriptors=250_000)
     sift = DenseSift.of(settings)
@@ -70,7 +71,7 @@ def pipeline(photos: list[np.ndarray]) -> tuple[Encoder, ProductQuantizer]:
     learned = fit_vocabulary(lambda: drawn, sift, settings, 0)
     encoder = learned.encoder(sift, settings)
     centroids = torch.randn(encoder.dimension // 8, CENTROIDS, 8) / encoder.dimension**0.5
-    return encoder, ProductQuantizer(centroids)
+    return encoder, ProductCodec(centroids)
 
 
 def write_jpegs(photos: list[np.ndarray], folder: Path) -> list[Path]:

@@ -9,7 +9,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule
 
 from fvsvm.data.labels import Labels
-from fvsvm.store.codecs.pq import CENTROIDS, ProductQuantizer
+from fvsvm.nn.quantizer import CENTROIDS
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.dataset import Dataset, Splits, sample_rows
 from fvsvm.store.shards import Layout, fill_shards
 from fvsvm.store.vectors import VectorSet
@@ -37,7 +38,7 @@ def write_store(
 
     shards = fill_shards(folder, Layout(count, width, np.uint8), lambda _: rows())
     centroids = random.standard_normal((width, CENTROIDS, GROUP), np.float32) / dimension**0.5
-    codec = ProductQuantizer(torch.from_numpy(centroids))
+    codec = ProductCodec(torch.from_numpy(centroids))
     vectors, ids = (
         VectorSet([(codes, codec) for codes in shards.arrays], dimension),
         np.arange(count),

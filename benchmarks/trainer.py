@@ -30,7 +30,7 @@ from fvsvm.pipeline.fitting import train_channels
 from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.threads import limit_threads
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.compression import TRAINING_VECTORS
 from fvsvm.store.dataset import Dataset, Splits, stratified_sample
 from fvsvm.store.vectors import VectorSet
@@ -120,11 +120,11 @@ def codes_of(x: np.ndarray, path: Path) -> VectorSet:
     if not path.exists():
         sample = Dataset.of(x, Labels.of(np.zeros(len(x), int), [0])).sample(TRAINING_VECTORS)
         with tempfile.TemporaryDirectory() as work:
-            codec = ProductQuantizer.fit(sample.vectors, 0, Path(work))
+            codec = ProductCodec.from_vectors(sample.vectors, 0, Path(work))
         codes = torch.cat([codec.encode(block) for block in torch.from_numpy(x).split(BLOCK)])
         np.savez(path, codes=codes, centroids=codec.centroids)
     arrays = np.load(path)
-    codec = ProductQuantizer(torch.from_numpy(arrays["centroids"]))
+    codec = ProductCodec(torch.from_numpy(arrays["centroids"]))
     return VectorSet([(arrays["codes"], codec)], x.shape[1])
 
 

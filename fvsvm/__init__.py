@@ -2,7 +2,7 @@
 
 ``ImageClassifier`` learns from images, and ``SVMClassifier`` from vectors. ``ImageEncoder`` and
 ``FisherVectorEncoder`` give vectors. ``load`` opens a saved ``Model``, and ``load_pickle`` an
-estimator that an earlier release pickled.
+estimator that an earlier release pickled. ``nn`` has the parts of the method as torch modules.
 
 The public surface is the names in ``__all__``, the commands (``python -m fvsvm.train``,
 ``fvsvm.predict``, ``fvsvm.evaluate``, ``fvsvm.extract``, ``fvsvm.fuse``, ``fvsvm.export``,
@@ -12,6 +12,7 @@ The public surface is the names in ``__all__``, the commands (``python -m fvsvm.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from fvsvm import nn
 from fvsvm.runtime.errors import FvsvmError
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ __all__ = [
     "cross_validate",
     "load",
     "load_pickle",
+    "nn",
 ]
 
 # Importing torch takes seconds, which `--help` should not pay.

@@ -15,7 +15,7 @@ from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from fvsvm.cli import app
-from fvsvm.features import kernels
+from fvsvm.nn import kernels
 from fvsvm.runtime import compute
 
 TINY = [

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numba.core import event
 
-from fvsvm.features import kernels
+from fvsvm.nn import kernels
 from fvsvm.runtime import distributed
 from fvsvm.runtime.machine import available_memory
 

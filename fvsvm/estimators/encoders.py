@@ -17,15 +17,16 @@ from fvsvm.data.sources.bags import as_bag_list, read_bag
 from fvsvm.estimators.arguments import estimator_call, seed_of, with_feature_keys
 from fvsvm.estimators.pickling import ENCODER, ENCODERS, PicklableEstimator
 from fvsvm.estimators.samples import read_image_list, samples_of
-from fvsvm.features.config import DEFAULT_PRESET, GRADIENTS, ChannelSettings
+from fvsvm.features.config import DEFAULT_PRESET, ChannelSettings
 from fvsvm.features.descriptors.base import Batch, GivenDescriptors
 from fvsvm.features.encoder import Encoder
-from fvsvm.features.gmm import Gmm
-from fvsvm.features.pca import Pca
 from fvsvm.features.presets import parse_preset
 from fvsvm.features.vocabulary import Vocabulary, draw_descriptors, fit_vocabulary, sample_size
 from fvsvm.model.encoding import encode_to_matrix
 from fvsvm.model.image_warnings import warn_of_images
+from fvsvm.nn.config import GRADIENTS
+from fvsvm.nn.gmm import GaussianMixture
+from fvsvm.nn.pca import restore_pca
 from fvsvm.pipeline.encoders import EncoderPlan
 from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.runtime.compute import computing
@@ -402,7 +403,7 @@ class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
         centre = (gmm.weights_ @ gmm.means_).astype(np.float32)
         parts = centre, gmm.weights_, gmm.means_ - centre, gmm.covariances_
         mean, *rest = (torch.tensor(part, dtype=torch.float32) for part in parts)
-        vocabulary = Vocabulary(Pca(mean), Gmm(*rest))
+        vocabulary = Vocabulary(restore_pca(mean), GaussianMixture.from_parameters(*rest))
         return vocabulary.encoder(GivenDescriptors(len(mean)), self._settings())
 
 

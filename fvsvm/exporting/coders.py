@@ -3,11 +3,10 @@
 import math
 
 from fvsvm.exporting.graph import FLOAT, Graph, Value
-from fvsvm.features.coders.base import TINY, Coder, MeanCoder
-from fvsvm.features.coders.bov import BovCoder
-from fvsvm.features.coders.fisher import FisherCoder
-from fvsvm.features.coders.vlad import VladCoder
-from fvsvm.features.gmm import POSTERIOR_THRESHOLD, Gmm
+from fvsvm.nn.coder import POSTERIOR_THRESHOLD, TINY, Coder
+from fvsvm.nn.gaussians import Gaussians
+from fvsvm.nn.gmm import GaussianMixture, mixture_tensors
+from fvsvm.nn.pooling import VLAD, BovCoder, FisherVector, MeanCoder
 
 
 class Coding:
@@ -51,7 +50,7 @@ class BovCoding(Coding):
 
 
 class VladCoding(Coding):
-    coder: VladCoder
+    coder: VLAD
 
     def sums(self, x: Value) -> Value:
         """Return the sum of each Gaussian's residuals."""
@@ -68,7 +67,7 @@ class VladCoding(Coding):
 
 
 class FisherCoding(Coding):
-    coder: FisherCoder
+    coder: FisherVector
 
     def sums(self, x: Value) -> Value:
         """Return S0, S1 and S2 for each Gaussian."""
@@ -107,22 +106,23 @@ class FisherCoding(Coding):
 
 
 CODINGS: dict[type[Coder], type[Coding]] = {
-    FisherCoder: FisherCoding,
-    VladCoder: VladCoding,
+    FisherVector: FisherCoding,
+    VLAD: VladCoding,
     BovCoder: BovCoding,
     MeanCoder: Coding,
 }
 
 
-def _assignments(g: Graph, coder: BovCoder | VladCoder, x: Value) -> Value:
+def _assignments(g: Graph, coder: BovCoder | VLAD, x: Value) -> Value:
     """Return each Gaussian's share (T, K) of each descriptor."""
     log_joint = _log_joint(g, coder.gmm, g.Concat(x, x * x, axis=1))
     return _posteriors(g, log_joint) if coder.assignment == "soft" else g.Hardmax(log_joint)
 
 
-def _log_joint(g: Graph, gmm: Gmm, powers: Value) -> Value:
+def _log_joint(g: Graph, gmm: GaussianMixture, powers: Value) -> Value:
     """Return log(w N(x)), of shape (T, K), from the ``powers`` (x, x²) of shape (T, 2D)."""
-    return g.Gemm(powers, gmm.slopes, gmm.offsets, transB=1)
+    gaussians = Gaussians(**mixture_tensors(gmm))
+    return g.Gemm(powers, gaussians.slopes, gaussians.offsets, transB=1)
 
 
 def _posteriors(g: Graph, log_joint: Value) -> Value:

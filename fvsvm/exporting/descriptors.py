@@ -26,9 +26,11 @@ from fvsvm.features.descriptors.base import Descriptor
 from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.descriptors.module import ModuleFeatures
 from fvsvm.features.descriptors.network import NetworkFeatures
-from fvsvm.features.descriptors.patches import CELLS, DensePatches
-from fvsvm.features.descriptors.sift import ANGLES, CLIP, EPSILON, DenseSift
+from fvsvm.features.descriptors.patches import DensePatches
+from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricPatches, SymmetricSift
+from fvsvm.nn.patches import CELLS
+from fvsvm.nn.sift import ANGLES, CLIP, EPSILON, triangle
 
 _TINY = 1e-30
 
@@ -130,10 +132,11 @@ def _votes(g: Graph, grey: Value) -> Value:
 
 def _pool_votes(g: Graph, sift: DenseSift, votes: Value) -> Value:
     """Pool votes (1, 8, H, W) into cells (rows, columns, 8)."""
-    taps, step = len(sift.window), _step(sift.settings)
+    window = triangle(sift.settings.cell_size, sift.settings.window)
+    taps, step = len(window), _step(sift.settings)
     before = taps // 2
     after = taps - before - sift.settings.cell_size % 2
-    window = sift.window.repeat(ANGLES, 1, 1, 1)
+    window = window.repeat(ANGLES, 1, 1, 1)
     rows = g.Conv(votes, window.mT, group=ANGLES, pads=[before, 0, after, 0], strides=[step, 1])
     cells = g.Conv(rows, window, group=ANGLES, pads=[0, before, 0, after], strides=[1, step])
     return g.Squeeze(cells.permute(0, 2, 3, 1), [0])

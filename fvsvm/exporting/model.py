@@ -12,14 +12,14 @@ from fvsvm.exporting.coders import CODINGS, Coding
 from fvsvm.exporting.descriptors import PYRAMIDS, symmetric
 from fvsvm.exporting.graph import DOUBLE, FLOAT, OPSET, UINT8, Graph, Value
 from fvsvm.exporting.pyramid import Level, select_bands
-from fvsvm.features.coders.base import TINY
 from fvsvm.features.descriptors.base import GivenDescriptors
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricPatches
 from fvsvm.features.encoder import Encoder
-from fvsvm.features.pca import Pca
 from fvsvm.model.inference import BLANK_SCORE, Channel, encoders_of
 from fvsvm.model.model import Model
+from fvsvm.nn.coder import TINY
+from fvsvm.nn.pca import PCA
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import format_bytes
 
@@ -102,7 +102,7 @@ def encode(g: Graph, encoder: Encoder, image: Value) -> Value:
     return coding.vector(*(membership @ each.sum(0) for each in g.stack(sum_level, pyramid.sizes)))
 
 
-def _projected(g: Graph, pca: Pca, descriptors: Value) -> Value:
+def _projected(g: Graph, pca: PCA, descriptors: Value) -> Value:
     x = descriptors - pca.mean
     if pca.axes is None:
         return x
@@ -122,7 +122,7 @@ def _with_position(g: Graph, level: Level) -> Level:
 def _sum_zones(g: Graph, coding: Coding, level: Level) -> list[Value]:
     """Return each zone's sums (zones, ...) and count (zones, 1)."""
     regions = coding.coder.regions
-    spans = (pairwise([0, *cuts.tolist(), math.inf]) for cuts in (regions.y_cuts, regions.x_cuts))
+    spans = (pairwise([0, *cuts, math.inf]) for cuts in (regions.y_cuts, regions.x_cuts))
 
     def sum_zone(zone: Value) -> list[Value]:
         x, count = level.descriptors, g.constant([1], FLOAT)

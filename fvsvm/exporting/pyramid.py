@@ -1,4 +1,4 @@
-"""An image's pyramid in ONNX, as ``features/descriptors/pyramid.py`` defines it.
+"""An image's pyramid in ONNX, as ``working_size`` and ``PatchGrid`` define it.
 
 Sizes are integers, and round exactly as they do there in float64.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from fvsvm.data.images.normalization import ImageNormalization
 from fvsvm.exporting.arithmetic import quotient, round_product, round_quotient, square_root
 from fvsvm.exporting.graph import FLOAT, INT64, UINT8, Graph, Value
-from fvsvm.features.descriptors.pyramid import LUMA
+from fvsvm.nn.patches import LUMA
 
 
 class Level(NamedTuple):
@@ -38,7 +38,7 @@ def select_bands(g: Graph, image: Value, reading: ImageNormalization) -> Value:
 
 def to_grey(g: Graph, image: Value, bands: int) -> Value:
     """Return grey (1, 1, H, W) with white at 1, from uint8 (H, W, bands)."""
-    weights = LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
+    weights = np.array(LUMA if bands == 3 else [1 / bands] * bands, np.float32)
     grey = g.constant(weights[None] / 255) @ image.permute(2, 0, 1).to(FLOAT).reshape(bands, -1)
     return g.Reshape(grey, g.Concat([1, 1], g.Shape(image, end=2), axis=0))
 

@@ -1,12 +1,12 @@
-"""From a photo to its Fisher vector. ``Encoder.forward`` in ``encoder.py`` defines the path.
+"""From a photo to its Fisher vector, by the modules of ``fvsvm.nn`` and a run's settings.
 
-    1. descriptors/  A pyramid of the photo, and a descriptor for each patch: sift.py.
-    2. pca.py        Fewer, decorrelated dimensions.
-    3. gmm.py        The descriptors' statistics under a mixture of Gaussians.
-    4. coders/       One normalised vector from those statistics: fisher.py.
+``Encoder.forward`` in ``encoder.py`` defines the path:
 
-``vocabulary.py`` learns the PCA and the GMM. The torch code defines every step, and ``kernels/``
-only computes the same faster on a CPU.
+    1. descriptors/  A descriptor for each patch of a photo of any size. The default is sift.py.
+    2. nn.PCA        Fewer, decorrelated dimensions.
+    3. A coder       One normalised vector, such as ``nn.FisherVector`` under a Gaussian mixture.
+
+``vocabulary.py`` learns the PCA and the mixture.
 
 Shapes: N images, T descriptors, K Gaussians, D dimensions, R regions, C classes.
 """

@@ -3,12 +3,12 @@
 import dataclasses
 import difflib
 import math
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fvsvm.data.config import MAX_SLICE
+from fvsvm.nn.config import ASSIGNMENTS, GRADIENTS, WINDOWS, grid_shape, parse_grids, some_of
 from fvsvm.runtime.errors import FvsvmError, is_positive, require, require_between, require_one_of
 from fvsvm.runtime.limits import MAX_BANDS, MAX_DESCRIPTORS, MAX_DIMENSION, MAX_TILE
 
@@ -29,7 +29,6 @@ TILE_PRESET = "fv_small"  # the default preset with `tile`: few images cannot fi
 POOLINGS = ("spots", "max", "mean")
 TILE_REGIONS = ["1x1", "3x1"]  # the three stripes stand for dark, plain and bright patches
 IMAGE_KEYS = ("bands", "nodata", "slice", "tile")
-GRADIENTS = ("weight", "mean", "variance")
 
 
 class OwnNetwork:
@@ -89,7 +88,7 @@ class SiftSettings(PatchSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_one_of("features.window", self.window, ("sift", "kornia"))
+        require_one_of("features.window", self.window, WINDOWS)
         threshold = self.contrast_threshold
         require(0 <= threshold < 1, "features.contrast_threshold", threshold, "0 to below 1")
 
@@ -147,16 +146,18 @@ class ChannelSettings(SiftSettings):
         )
         require_between("features.em_iterations", self.em_iterations, 1, 10_000)
         require_one_of("features.coder", self.coder, CODER_NAMES)
-        chosen = _some_of("features.gradients", self.gradients, GRADIENTS)
+        chosen = some_of("features.gradients", self.gradients, GRADIENTS)
         self.gradients = [name for name in GRADIENTS if name in chosen]
         wanted = "false, without VLAD or gradients of means or variances"
         require(self._has_blocks() or not self.intra, "features.intra", "true", wanted)
-        require_one_of("features.assignment", self.assignment, ("soft", "hard"))
-        self.regions = None if self.regions is None else parse_grids(self.regions)
+        require_one_of("features.assignment", self.assignment, ASSIGNMENTS)
+        self.regions = (
+            None if self.regions is None else parse_grids("features.regions", self.regions)
+        )
         valid = is_positive(self.power) and self.power <= 1
         require(valid, "features.power", self.power, "a number above 0, up to 1 for no change")
         if self.tokens is not None:
-            chosen = _some_of("features.tokens", self.tokens, TOKENS)
+            chosen = some_of("features.tokens", self.tokens, TOKENS)
             self.tokens = [name for name in TOKENS if name in chosen]
 
     def keys_of(self, schema: type[PatchSettings]) -> dict[str, Any]:
@@ -255,7 +256,7 @@ class FeatureSettings(ChannelSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.descriptors = _some_of("features.descriptors", self.descriptors, DESCRIPTOR_NAMES)
+        self.descriptors = some_of("features.descriptors", self.descriptors, DESCRIPTOR_NAMES)
         wanted = "a channel's own keys, as in features.channels.color.gaussians=64"
         require(isinstance(self.channels, Mapping), "features.channels", self.channels, wanted)
         for name, own in self.channels.items():
@@ -317,21 +318,6 @@ def require_known_keys(schema: type, given: Collection[str], prefix: str) -> Non
             raise FvsvmError(f"There is no setting {prefix}.{key}: {cure}")
 
 
-def parse_grids(value: object) -> list[str]:
-    """Return a checked list of grids, which may also be written as ``1x1+3x1``."""
-    items = value if isinstance(value, list | tuple) else str(value).split("+")
-    grids = [str(item).strip().lower().replace("×", "x") for item in items]
-    valid = 0 < len(grids) <= 8 and all(re.fullmatch("[1-8]x[1-8]", grid) for grid in grids)
-    require(valid, "features.regions", value, "up to 8 grids of 1x1 to 8x8, as in [1x1,3x1]")
-    return grids
-
-
-def grid_shape(grid: str) -> tuple[int, int]:
-    """Return the rows and columns of a grid such as ``3x1``."""
-    rows, columns = grid.split("x")
-    return int(rows), int(columns)
-
-
 def _parse_bands(value: Any) -> list[int]:
     bands = list(value) if isinstance(value, list | tuple | range) else [value]
     valid = 0 < len(bands) <= MAX_BANDS and all(type(b) is int and b >= 1 for b in bands)
@@ -353,11 +339,3 @@ def _require_types(settings: PatchSettings) -> None:
             setattr(settings, each.name, float(value))
         elif each.type == str | None:
             require(value is None or isinstance(value, str), key, value, "text")
-
-
-def _some_of(key: str, value: object, choices: Collection[str]) -> list[str]:
-    """Return a checked list of ``choices``, which may also be written as ``a+b``."""
-    names = list(map(str, value)) if isinstance(value, list | tuple) else str(value).split("+")
-    valid = 0 < len(names) == len(set(names)) and set(names) <= set(choices)
-    require(valid, key, value, f"a list of some of {', '.join(choices)}")
-    return names

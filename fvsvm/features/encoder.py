@@ -10,10 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm.data.images.normalization import ImageNormalization
-from fvsvm.features.coders.base import Coder, GmmCoder, MeanCoder
-from fvsvm.features.coders.bov import BovCoder
-from fvsvm.features.coders.fisher import FisherCoder
-from fvsvm.features.coders.vlad import VladCoder
 from fvsvm.features.config import POOLINGS, TILE_REGIONS, ChannelSettings, OwnNetwork
 from fvsvm.features.descriptors.base import Batch, Descriptor, GivenDescriptors
 from fvsvm.features.descriptors.color import DenseColor
@@ -21,8 +17,11 @@ from fvsvm.features.descriptors.module import ModuleFeatures
 from fvsvm.features.descriptors.network import NetworkFeatures
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricSift
-from fvsvm.features.pca import Pca
 from fvsvm.features.tiling import BRIGHT, DARK, pooled_dimension, spot_map
+from fvsvm.nn.coder import Coder, GmmCoder
+from fvsvm.nn.gmm import GaussianMixture, mixture_tensors
+from fvsvm.nn.pca import PCA, restore_pca
+from fvsvm.nn.pooling import VLAD, BovCoder, FisherVector, MeanCoder
 from fvsvm.runtime.compute import to_device
 from fvsvm.runtime.devices import exact_products
 from fvsvm.runtime.errors import FvsvmError, require
@@ -42,7 +41,7 @@ DESCRIPTORS: dict[str, type[Descriptor]] = {
     )
 }
 CODERS: dict[str, type[Coder]] = {
-    kind.name: kind for kind in (FisherCoder, VladCoder, BovCoder, MeanCoder)
+    kind.name: kind for kind in (FisherVector, VLAD, BovCoder, MeanCoder)
 }
 
 
@@ -56,19 +55,20 @@ class Encoder(nn.Module):
     def __init__(
         self,
         descriptor: Descriptor,
-        pca: Pca | None,
+        pca: PCA | None,
         coder: Coder,
         position: bool = False,
         poolings: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.descriptor, self.pca, self.coder, self.position = descriptor, pca, coder, position
+        coder.requires_grad_(False)  # or it would leave the CPU's kernels for torch's graph
         self.poolings = tuple(poolings)
         self.dimension = max((c.stop for c in self.columns().values()), default=coder.dimension)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle or copy as ``spec`` and CPU tensors, without what was laid out for this CPU."""
-        tensors = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
+        tensors = {name: tensor.cpu() for name, tensor in self.tensors().items()}
         return self.restore, (self.spec(), tensors), network_of([self])
 
     def __setstate__(self, network: Any) -> None:
@@ -98,7 +98,8 @@ class Encoder(nn.Module):
     def code(self, batch: Batch) -> Tensor:
         """Return the vectors (N, dimension) of a batch of descriptors: the PCA, then the coder."""
         with exact_products(self.device):
-            return self.coder(self._projected(batch))
+            x, positions, mask = self._projected(batch)
+            return self.coder(x, mask, positions)
 
     def code_tiles(self, tiles: Sequence[np.ndarray]) -> Tensor:
         """Return (N, 3 width) for N tiles of one size: all patches, the dark and the bright."""
@@ -110,7 +111,8 @@ class Encoder(nn.Module):
         )
         kinds = maps.flatten(1).gather(1, rows * maps.shape[2] + columns)
         with exact_products(self.device):
-            whole, by_kind = self.coder.code_by_kind(self._projected(batch), kinds)
+            x, _, mask = self._projected(batch)
+            whole, by_kind = self.coder.code_by_kind(x, kinds.where(mask, -1))
         return torch.cat([whole, by_kind[:, DARK], by_kind[:, BRIGHT]], dim=1)
 
     def attribute(self, pixels: np.ndarray, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,7 +122,8 @@ class Encoder(nn.Module):
         """
         x, centres = self.descriptor(pixels)
         with exact_products(self.device):
-            parts = self.coder.attribute(self._projected(Batch.of([x], [centres])), weight)
+            x, positions, _ = self._projected(Batch.of([x], [centres]))
+            parts = self.coder.attribute(x[0], positions[0], weight)
         reach = self.descriptor.patch_sizes(pixels, centres) / 2
         return parts, torch.cat([centres - reach, centres + reach], dim=1).clamp(0, 1)
 
@@ -133,12 +136,21 @@ class Encoder(nn.Module):
 
     def batch_bytes(self, shape: Sequence[int]) -> int:
         """Estimate the memory that a batch takes for each staged sample of this ``shape``."""
-        gaussians = len(self.coder.gmm.weights) if isinstance(self.coder, GmmCoder) else 0
+        gaussians = self.coder.gmm.components if isinstance(self.coder, GmmCoder) else 0
         values = 6 * gaussians * self.descriptor.most_descriptors(shape) + 8 * self.dimension
         return self.descriptor.batch_bytes(shape) + 4 * values
 
+    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
+        """Return what a file holds: the state dict, with a mixture by its plain values."""
+        found = self.descriptor.state_dict(prefix=f"{prefix}descriptor.")
+        if self.pca is not None:
+            found |= self.pca.state_dict(prefix=f"{prefix}pca.")
+        if isinstance(self.coder, GmmCoder):
+            found |= mixture_tensors(self.coder.gmm, f"{prefix}coder.gmm.")
+        return found
+
     def spec(self) -> dict[str, Any]:
-        """Return the plain settings that ``restore`` needs beside the ``state_dict``."""
+        """Return the plain settings that ``restore`` needs beside the ``tensors``."""
         optional = {"reading": self.descriptor.reading.spec(), "poolings": list(self.poolings)}
         return {key: value for key, value in optional.items() if value} | {
             "descriptor": {"name": self.descriptor.name, "settings": self.descriptor.spec()},
@@ -148,48 +160,51 @@ class Encoder(nn.Module):
 
     @classmethod
     def restore(cls, spec: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Encoder":
-        """Rebuild an encoder from its ``spec`` and its ``state_dict``."""
+        """Rebuild an encoder from its ``spec`` and its ``tensors``."""
 
-        def part(role: str, kinds: Mapping[str, Any]) -> Any:
-            name, settings = spec[role]["name"], spec[role]["settings"]
-            if name not in kinds:
+        def kind_of(role: str, kinds: Mapping[str, Any]) -> Any:
+            if (name := spec[role]["name"]) not in kinds:
                 raise FvsvmError(f"This fvsvm has no {role} called {name!r}: upgrade fvsvm.")
-            return kinds[name].restore(strip_prefix(tensors, f"{role}."), **settings)
+            return kinds[name]
 
-        pca = Pca(**strip_prefix(tensors, "pca.")) if "pca.mean" in tensors else None
-        descriptor, poolings = part("descriptor", DESCRIPTORS), spec.get("poolings", ())
+        descriptor = kind_of("descriptor", DESCRIPTORS).restore(
+            strip_prefix(tensors, "descriptor."), **spec["descriptor"]["settings"]
+        )
         descriptor.set_normalization(ImageNormalization.restore(spec.get("reading", {})))
-        encoder = cls(descriptor, pca, part("coder", CODERS), spec.get("position", False), poolings)
+        kind, projection = kind_of("coder", CODERS), strip_prefix(tensors, "pca.")
+        mixture = strip_prefix(tensors, "coder.gmm.")
+        learned = [*projection.values(), *mixture.values()]
+        if not all(each.dtype == torch.float32 and each.isfinite().all() for each in learned):
+            raise ValueError("its vocabulary is not finite float32")
+        try:
+            pca = restore_pca(**projection) if projection else None
+            gmm = [GaussianMixture.from_parameters(**mixture)] if issubclass(kind, GmmCoder) else []
+            coder = kind(*gmm, **spec["coder"]["settings"])
+        except FvsvmError as error:  # no argument of the user's is at fault, but the file
+            raise ValueError(str(error)) from error
+        encoder = cls(descriptor, pca, coder, spec.get("position", False), spec.get("poolings", ()))
         if not encoder._is_consistent():
             raise ValueError("the parts of its encoder do not fit each other")
         return encoder
 
     def _is_consistent(self) -> bool:
-        """Return True if the parts' shapes and values fit, since kernels check no bounds."""
+        """Return True if the parts' settings and dimensions fit each other."""
         given, pca, coder = self.descriptor.dimension, self.pca, self.coder
         is_tiled = self.descriptor.reading.tile is not None
         if is_tiled != bool(self.poolings) or not set(self.poolings) <= set(POOLINGS):
             return False
         if (is_tiled and coder.regions.grids != TILE_REGIONS) or (self.position and pca is None):
             return False
-        kept = given if pca is None or pca.axes is None else pca.axes.shape[-1]
-        local = kept + 2 * self.position
-        shapes = {"pca.mean": (given,), "pca.axes": (given, kept), "pca.scales": (kept,)}
-        if isinstance(coder, GmmCoder):
-            count = len(coder.gmm.weights)
-            shapes["coder.gmm.weights"] = (count,)
-            shapes |= dict.fromkeys(("coder.gmm.means", "coder.gmm.variances"), (count, local))
-            if not ((coder.gmm.weights > 0).all() and (coder.gmm.variances > 0).all()):
-                return False
-        elif coder.width != local:
+        if pca is not None and pca.dimension != given:
             return False
-        own = {name: tensor for name, tensor in self.state_dict().items() if name in shapes}
-        return all(
-            (tensor.shape, tensor.dtype) == (shapes[name], torch.float32)
-            and tensor.numel()
-            and tensor.isfinite().all()
-            for name, tensor in own.items()
-        )
+        local = (given if pca is None else pca.components or given) + 2 * self.position
+        return local == (coder.gmm.dimension if isinstance(coder, GmmCoder) else coder.width)
+
+
+def build_coder(settings: ChannelSettings, given: GaussianMixture | int) -> Coder:
+    """Return the coder that ``settings`` name, given its mixture or, for the mean, its width."""
+    kind: Any = CODERS[settings.coder]
+    return kind(given, **{key: getattr(settings, key) for key in kind.keys if key != "width"})
 
 
 def descriptor_class(name: str, settings: ChannelSettings) -> type[Descriptor]:
@@ -245,7 +260,7 @@ def joined(encoders: Sequence[Encoder]) -> list[Encoder]:
 def fingerprint_of(part: Any) -> str:
     """Return a hash of the settings and tensors of a descriptor or an encoder, for the cache."""
     values = hashlib.sha256()
-    for tensor in part.state_dict().values():
+    for tensor in (part.tensors() if isinstance(part, Encoder) else part.state_dict()).values():
         values.update(tensor.numpy(force=True).tobytes())
     return digest([type(part).__name__, part.spec(), values.hexdigest()])
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fvsvm.features.descriptors.pyramid import to_grey
-from fvsvm.features.kernels import uses_numba
+from fvsvm.nn.kernels import uses_numba
 
 DARK, PLAIN, BRIGHT = range(3)
 _OVERLAP = 0.1  # of a tile, so that what a border cuts in one lies whole in the next
@@ -77,7 +77,7 @@ class Pool:
         """Add the next tile's vector (3 width,)."""
         self._sum += vector[: len(self._sum)]
         if uses_numba():
-            from fvsvm.features.kernels.images import insert_top
+            from fvsvm.features.kernels.tiling import insert_top
 
             insert_top(vector, self._added, self._tops, self._winners)
         else:
@@ -112,7 +112,7 @@ class Pool:
 def _cell_moments(grey: np.ndarray, centre: float, cell: int) -> np.ndarray:
     """Return the means (3, rows, columns) of the first three powers in each whole cell."""
     if uses_numba():
-        from fvsvm.features.kernels.images import cell_moments
+        from fvsvm.features.kernels.tiling import cell_moments
 
         return cell_moments(grey, centre, cell)
     rows, columns = (side // cell for side in grey.shape)

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from fvsvm.features.config import ChannelSettings
 from fvsvm.features.descriptors.base import Descriptor
-from fvsvm.features.encoder import CODERS, Encoder, strip_prefix
-from fvsvm.features.gmm import Gmm, fit_gmm, require_enough
-from fvsvm.features.pca import Pca, fit_pca
+from fvsvm.features.encoder import Encoder, build_coder, strip_prefix
+from fvsvm.nn.em import fit_gaussians
+from fvsvm.nn.gmm import GaussianMixture, mixture_tensors
+from fvsvm.nn.pca import PCA, restore_pca
 from fvsvm.runtime.checkpoints import Checkpoints
 from fvsvm.runtime.compute import to_device
 from fvsvm.runtime.errors import NO_READABLE_SAMPLES, FvsvmError
@@ -35,8 +36,8 @@ Describer = Callable[[Sequence[int]], Iterable[Sequence[Drawn] | None]]
 class Vocabulary(NamedTuple):
     """What an encoder learns from data: the PCA, and the GMM of the descriptors after it."""
 
-    pca: Pca
-    gmm: Gmm
+    pca: PCA
+    gmm: GaussianMixture
 
     @staticmethod
     def inputs(settings: ChannelSettings) -> dict[str, Any]:
@@ -45,17 +46,17 @@ class Vocabulary(NamedTuple):
 
     def tensors(self) -> dict[str, Tensor]:
         """Return the CPU tensors that ``restore`` takes."""
-        found = self.pca.state_dict(prefix="pca.") | self.gmm.state_dict(prefix="gmm.")
+        found = self.pca.state_dict(prefix="pca.") | mixture_tensors(self.gmm, "gmm.")
         return {name: tensor.cpu() for name, tensor in found.items()}
 
     @classmethod
     def restore(cls, tensors: Mapping[str, Tensor]) -> "Vocabulary":
-        return cls(Pca(**strip_prefix(tensors, "pca.")), Gmm(**strip_prefix(tensors, "gmm.")))
+        gmm = GaussianMixture.from_parameters(**strip_prefix(tensors, "gmm."))
+        return cls(restore_pca(**strip_prefix(tensors, "pca.")), gmm)
 
     def encoder(self, descriptor: Descriptor, settings: ChannelSettings) -> Encoder:
         """Return the encoder of this vocabulary, with the coder that the ``settings`` name."""
-        kind: Any = CODERS[settings.coder]
-        coder = kind(self.gmm, **kind.options(settings))
+        coder = build_coder(settings, self.gmm)
         return Encoder(descriptor, self.pca, coder, bool(settings.position)).to(descriptor.device)
 
 
@@ -95,7 +96,7 @@ def fit_vocabulary(
     pca, sample = checkpoints.remember(
         "sample", lambda: _pca_and_sample(*descriptor.oriented(*draw()), settings)
     )
-    gmm = fit_gmm(
+    gaussians = fit_gaussians(
         sample.to(descriptor.device),
         settings.gaussians,
         iterations=settings.em_iterations,
@@ -103,7 +104,7 @@ def fit_vocabulary(
         saved=checkpoints.read("em"),
         save=lambda state: checkpoints.write("em", state),
     )
-    return Vocabulary(Pca(**pca), gmm)
+    return Vocabulary(restore_pca(**pca), GaussianMixture.from_parameters(**gaussians.tensors()))
 
 
 def sample_size(settings: ChannelSettings, dimension: int) -> int:
@@ -121,8 +122,14 @@ def _pca_and_sample(
     sample: Tensor, positions: Tensor, settings: ChannelSettings
 ) -> tuple[dict[str, Tensor], Tensor]:
     """Fit the PCA. Return its state dict, and the sample after it."""
-    require_enough(len(sample), settings.gaussians)
-    pca = fit_pca(sample, settings.pca_dim, settings.whiten)
+    count, dimension = sample.shape
+    if count < settings.gaussians:
+        raise FvsvmError(
+            f"{count} descriptors are too few for {settings.gaussians} Gaussians: "
+            "add samples, or lower features.gaussians."
+        )
+    kept = settings.pca_dim and min(settings.pca_dim, dimension)
+    pca = PCA(kept, dimension, settings.whiten).fit(sample)
     places = positions.split(_CHUNK) if settings.position else repeat(None)
     chunks = zip(sample.split(_CHUNK), places, strict=False)
     return pca.state_dict(), torch.cat([*parallel_map(lambda each: pca(*each), chunks)])

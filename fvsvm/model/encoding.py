@@ -15,7 +15,6 @@ from torch import Tensor
 
 from fvsvm.data.images.loading import ImageLike, UnreadableImageError
 from fvsvm.data.images.pixels import BLANK
-from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.descriptors.base import Batch, Staged
 from fvsvm.features.descriptors.group import Described, DescriptorGroup, group_descriptors
 from fvsvm.features.encoder import Encoder, joined
@@ -30,6 +29,7 @@ from fvsvm.model.batching import (
     read_input,
 )
 from fvsvm.model.tiles import encode_by_tiles
+from fvsvm.nn.pooling import FisherVector
 from fvsvm.runtime.compute import computing, uses_cpu_kernels
 from fvsvm.runtime.threads import parallel_map
 
@@ -157,7 +157,7 @@ def _encode_in_small_batches(
 ) -> list[Row]:
     """Encode one thread's images: small ones together, and large ones one by one."""
     # A vector must not depend on its batch, and the other coders' products round by their shape.
-    budget = _CPU_BYTES if all(isinstance(each.coder, FisherCoder) for each in encoders) else 0
+    budget = _CPU_BYTES if all(isinstance(each.coder, FisherVector) for each in encoders) else 0
 
     def encode(samples: list[Staged]) -> np.ndarray:
         return _code(encoders, group.describe_samples([pixels for (pixels,) in samples])).numpy()

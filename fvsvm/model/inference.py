@@ -20,9 +20,9 @@ from fvsvm.data.images.statistics import image_areas
 from fvsvm.data.inputs import BagInput, ImageInput, Input, VectorInput
 from fvsvm.data.manifest import Sample, VectorArrays
 from fvsvm.features.encoder import Encoder
-from fvsvm.features.kernels import quick_start
 from fvsvm.model.batching import Row, batched, input_kind, map_readable
 from fvsvm.model.encoding import encode_images, raise_unreadable
+from fvsvm.nn.kernels import quick_start
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.machine import unmap
 from fvsvm.svm.calibration import Calibration

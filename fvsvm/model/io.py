@@ -280,7 +280,7 @@ def encoders_from_bytes(data: bytes) -> list[Encoder]:
 def _pack_encoders(encoders: Sequence[Encoder | None]) -> tuple[Header, dict[str, Tensor]]:
     tensors: dict[str, Tensor] = {}
     for number, encoder in enumerate(encoders):
-        state = encoder.state_dict(prefix=f"channels.{number}.encoder.") if encoder else {}
+        state = encoder.tensors(f"channels.{number}.encoder.") if encoder else {}
         tensors |= {name: each.clone() for name, each in state.items()}  # a network may tie some
     channels = [{"encoder": encoder and encoder.spec()} for encoder in encoders]
     return {"format_version": MODEL_FORMAT, "channels": channels}, tensors

@@ -20,13 +20,12 @@ from fvsvm.data.images.statistics import (
 )
 from fvsvm.data.inputs import BagInput, Input
 from fvsvm.data.manifest import Sample, images_of
-from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.config import IMAGE_KEYS, ChannelSettings, FeatureSettings
 from fvsvm.features.descriptors.base import Descriptor, GivenDescriptors
 from fvsvm.features.descriptors.group import Described, DescriptorGroup, group_descriptors
 from fvsvm.features.descriptors.patches import DensePatches
 from fvsvm.features.descriptors.symmetric import SymmetricColor
-from fvsvm.features.encoder import Encoder, descriptor_class, fingerprint_of
+from fvsvm.features.encoder import Encoder, build_coder, descriptor_class, fingerprint_of
 from fvsvm.features.tiling import pooled_dimension
 from fvsvm.features.vocabulary import (
     Drawn,
@@ -38,6 +37,7 @@ from fvsvm.features.vocabulary import (
 )
 from fvsvm.model.batching import describe_images, input_kind
 from fvsvm.model.io import load_encoders
+from fvsvm.nn.pooling import MeanCoder
 from fvsvm.pipeline.datasets import require_input
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError, require
@@ -119,7 +119,7 @@ class EncoderPlan:
             if descriptor in vocabularies:
                 encoder = vocabularies[descriptor].encoder(descriptor, own)
             else:
-                coder = MeanCoder(descriptor.dimension, **MeanCoder.options(own))
+                coder = build_coder(own, descriptor.dimension)
                 encoder = Encoder(descriptor, None, coder).to(descriptor.device)
             encoders += [encoder.with_poolings(each) for each in own.poolings()] or [encoder]
         return self._saved or encoders

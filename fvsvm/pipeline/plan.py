@@ -16,6 +16,7 @@ from fvsvm.data.manifest import Manifest
 from fvsvm.features.config import FeatureSettings
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.image_warnings import warn_of_images
+from fvsvm.nn.quantizer import CENTROIDS
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import dataset_of, require_hierarchy_fits, trainable_classes
 from fvsvm.pipeline.encoders import EncoderPlan
@@ -27,7 +28,6 @@ from fvsvm.runtime.files import nearest_folder
 from fvsvm.runtime.logging import format_bytes, log
 from fvsvm.runtime.machine import MAPPED_BYTES, used_memory
 from fvsvm.store import reader
-from fvsvm.store.codecs.pq import CENTROIDS
 from fvsvm.store.compression import TRAINING_VECTORS, CompressionSettings, fits_uncompressed
 from fvsvm.svm.config import BLOCK_SCORES, DEVICE_BLOCK
 from fvsvm.training.folds import fold_count

@@ -23,7 +23,7 @@ from fvsvm.runtime.compute import uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, retry_on_oom
 from fvsvm.runtime.files import digest
 from fvsvm.runtime.logging import progress_bar
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.compression import fits_uncompressed
 from fvsvm.store.dataset import Dataset, sample_rows
 from fvsvm.store.reader import Reader, block_slices
@@ -216,7 +216,7 @@ def _code_scorers(
     scorers: list[Callable[[Tensor], Tensor]] = []
     for (_, weight, bias, share), data in zip(channels, stored, strict=True):
         codec = data.vectors.codec_of(rows)
-        if not isinstance(codec, ProductQuantizer) or not has_kernels(weight.device, weight.dtype):
+        if not isinstance(codec, ProductCodec) or not has_kernels(weight.device, weight.dtype):
             return []
         centre = codec.centroids.mean(1).flatten()
         if not (book := Codebook.of(codec.centroids, centre)):

@@ -20,7 +20,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fvsvm.runtime import compute
 
 # The files that kernels of other files call.
-_SHARED = "runtime/simd.py", "features/kernels/panels.py", "features/kernels/shortlist.py"
+_SHARED = "runtime/simd.py", "nn/kernels/panels.py", "nn/kernels/shortlist.py"
 _SOURCE = b"".join(pkgutil.get_data("fvsvm", name) or b"" for name in _SHARED)
 _CHECKSUM = zlib.crc32(_SOURCE, compute.HAS_AVX512)
 _INDEX = ir.IntType(32)

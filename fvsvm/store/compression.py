@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fvsvm.runtime.errors import require, require_one_of
 from fvsvm.runtime.logging import log
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.codecs.quantizer import DEFAULT_RATIO, Quantizer
 from fvsvm.store.codecs.sq8 import ScalarQuantizer
 from fvsvm.store.vectors import VectorSet
@@ -17,7 +17,7 @@ UNCOMPRESSED_LIMIT = 4e9  # bytes
 TRAINING_VECTORS = 4096  # at most, for a quantizer
 # A new quantizer goes here.
 QUANTIZERS: dict[str, type[Quantizer]] = {
-    kind.name: kind for kind in (ProductQuantizer, ScalarQuantizer)
+    kind.name: kind for kind in (ProductCodec, ScalarQuantizer)
 }
 
 
@@ -58,7 +58,7 @@ class CompressionSettings:
 
     def fit(self, vectors: VectorSet, seed: int, work: Path) -> Quantizer:
         """Train the quantizer. An interrupted fit resumes from the folder ``work``."""
-        return QUANTIZERS[self.name].fit(vectors, seed, work, self.ratio)
+        return QUANTIZERS[self.name].from_vectors(vectors, seed, work, self.ratio)
 
     def restore(self, tensors: Mapping[str, Tensor]) -> Quantizer:
         """Rebuild the quantizer from its ``state_dict``."""

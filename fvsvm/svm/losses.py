@@ -6,6 +6,7 @@ class c by
     w_c ← (1 − ηλ) w_c + η A[i, c] x_i
 
 ``value`` is the loss itself, whose gradient in the scores is −A on average over the random draws.
+For the paper's four, ``nn/losses.py`` defines it.
 To add a loss, subclass ``Loss`` or ``JointLoss`` under ``@register_loss``, as ``Multiclass`` does.
 
 In the equations, s_c is a sample's score for class c, y its label, and t_c is 1 for a positive of
@@ -23,6 +24,8 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from fvsvm.data.labels import Labels
+from fvsvm.nn import losses
+from fvsvm.runtime.devices import CPU
 from fvsvm.svm.config import AutoSettings, Candidate, JointSettings, LossSettings, OneVsRestSettings
 from fvsvm.svm.kernels.hinge import DRAW_BITS, Work, run_mul, run_ovr, run_rnk, run_war
 from fvsvm.svm.kernels.smooth import (
@@ -233,9 +236,7 @@ class OneVsRest(Loss):
     ) -> None:
         super().__init__(counts, candidates, settings)
         betas = torch.tensor([candidate.beta for candidate in candidates], dtype=torch.float64)
-        # A class that has no positive yet still needs negatives, or its score of 0 would lead.
-        rates = betas[:, None] * counts.positives.clamp(min=1) / counts.negatives.clamp(min=1)
-        rates = rates.where(rates.isfinite(), 1)  # β = all shows every negative once
+        rates = losses.negative_rates(betas[:, None], counts.positives, counts.negatives)
         rates = rates.clamp(max=_MAX_RATE if counts.replacement else 1)
         self.register_buffer("negative_rates", rates, persistent=False)
         self.draws_per_sample = self.classes if counts.replacement or (rates < 1).any() else 0
@@ -277,10 +278,9 @@ class OneVsRest(Loss):
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return the sum over classes of equation 13, or of equation 4 for β = all."""
-        positive, negative = (side.to(scores.dtype) for side in self.label_masks(labels))
+        positive, negative = self.label_masks(labels)
         rates, share = self.negative_rates.to(scores.dtype), self.decay_share.to(scores.dtype)
-        hinges = (scores * (negative - positive)).add_(1).relu_()
-        return (hinges * (negative * rates).add_(positive).div_(share)).sum(2)
+        return losses.one_vs_rest(scores, positive, (negative * rates).add_(positive).div_(share))
 
     def prior_bias(self, counts: ClassCounts) -> Tensor:
         shown = self.negative_rates.cpu() * counts.negatives
@@ -318,16 +318,18 @@ class JointLoss(Loss):
 
     Settings = JointSettings
 
+    @property
+    def _table(self) -> Tensor | None:
+        """The ``costs``, or None if every wrong class costs 1."""
+        return self.costs if len(self.costs) else None
+
     def _margins(self, labels: Tensor, dtype: torch.dtype) -> Tensor:
         """Return Δ(y, c) (B, 1, C)."""
-        if len(self.costs):
-            return self.costs[labels][:, None].to(dtype)
-        return 1 - self.one_hot(labels[:, None], dtype)
+        return losses.margins(labels[:, None], self._table, self.classes, dtype)
 
     def triplet_hinges(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return L_tri for every class (B, M, C)."""
-        own = _gather(scores, labels[:, None])
-        return (scores + self._margins(labels, scores.dtype) - own).relu_()
+        return losses.triplet_hinges(scores, labels[:, None], self._table)
 
     def _violations(self, visits: Visits, rivals: Tensor) -> Callable[[Tensor], Tensor]:
         """Return the function from scores to L_tri > 0 (B, M, n), for ``rivals`` (B, n)."""
@@ -352,7 +354,7 @@ class Multiclass(JointLoss):
         return lambda scores: truth - self.one_hot((scores + margins).argmax(2), dtype)
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return self.triplet_hinges(scores, labels).amax(2)
+        return losses.multiclass(scores, labels[:, None], self._table)
 
 
 @register_loss("rnk")
@@ -389,7 +391,7 @@ class Ranking(JointLoss):
         return steps.scatter_(2, own, -steps.sum(2, keepdim=True))
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return self.triplet_hinges(scores, labels).sum(2) / (self.classes - 1)
+        return losses.ranking(scores, labels[:, None], self._table)
 
     @staticmethod
     def default_decay(classes: int, beta: float | None) -> float:
@@ -409,17 +411,14 @@ class WeightedRanking(JointLoss):
     draws_rivals = stalls = True
     default_eta, step_multiplier = 0.01, 5
     compiled = staticmethod(run_war)
-    harmonic: Tensor  # (C − 1,): the harmonic numbers ℓ_1, ℓ_2 and so on
 
     def __init__(
         self, counts: ClassCounts, candidates: Sequence[Candidate], settings: Any = None
     ) -> None:
         super().__init__(counts, candidates, settings)
-        k = torch.arange(1, self.classes)
-        self.register_buffer("harmonic", (1 / k.double()).cumsum(0), persistent=False)
         self.draws_per_sample = self.classes - 1
         # The weight of a step, by the number k of draws that it took.
-        self.constants = self.harmonic[(self.classes - 1) // k - 1][None, None]
+        self.constants = losses.sampled_rank_weights(self.classes, torch.float64, CPU)[None, None]
 
     def rule(self, visits: Visits) -> Rule:
         labels, draws, dtype, _ = visits
@@ -435,9 +434,7 @@ class WeightedRanking(JointLoss):
         return coefficients
 
     def value(self, scores: Tensor, labels: Tensor) -> Tensor:
-        triplets = self.triplet_hinges(scores, labels)
-        rank = (triplets > 0).sum(2).clamp(min=1)
-        return self.harmonic[rank - 1].to(scores.dtype) * triplets.sum(2) / rank
+        return losses.weighted_ranking(scores, labels[:, None], self._table)
 
 
 @register_loss("softmax")

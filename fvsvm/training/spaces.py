@@ -17,7 +17,7 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import uses_cpu_kernels
 from fvsvm.runtime.devices import BlockSize, free_memory
 from fvsvm.runtime.machine import total_memory
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.dataset import Dataset, sample_rows
 from fvsvm.store.reader import Reader, block_slices
 from fvsvm.store.vectors import VectorSet
@@ -212,7 +212,7 @@ class Space:
     def _codebook(self, rows: np.ndarray) -> Codebook | None:
         """Return the codebook of these rows, if they share a product quantizer that has one."""
         codec = self.vectors.codec_of(rows)
-        if self.preconditioner or not isinstance(codec, ProductQuantizer):
+        if self.preconditioner or not isinstance(codec, ProductCodec):
             return None
         if codec not in self._codebooks:
             parts = slice(self.columns.start // codec.group, self.columns.stop // codec.group)
@@ -220,7 +220,7 @@ class Space:
         return self._codebooks[codec]
 
     @cached_property
-    def _codebooks(self) -> dict[ProductQuantizer, Codebook | None]:
+    def _codebooks(self) -> dict[ProductCodec, Codebook | None]:
         return {}
 
     @cached_property

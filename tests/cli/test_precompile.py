@@ -8,7 +8,7 @@ import torch
 from numba.core import event
 
 from fvsvm.cli import precompile
-from fvsvm.features.kernels.panels import project
+from fvsvm.nn.kernels.panels import project
 from fvsvm.svm.kernels.hinge import split_mix
 from tests.conftest import write_photos
 from tests.runtime.programs import output_of
@@ -60,6 +60,6 @@ def test_one_process_starts_where_it_helps_and_ends_with_the_run(
 def test_it_compiles_the_kernels_that_a_run_needs_after_its_descriptors(tmp_path):
     write_photos(tmp_path / "photos")
     compiled = set(output_of(AFTER_THE_OTHER, NUMBA_CACHE_DIR=tmp_path / "kernels").split())
-    assert "fvsvm.features.kernels.sift" in compiled
-    later = "features.kernels.gmm", "features.kernels.fisher", "svm.kernels.smooth"
+    assert "fvsvm.nn.kernels.sift" in compiled
+    later = "nn.kernels.gmm", "nn.kernels.fisher", "svm.kernels.smooth"
     assert compiled.isdisjoint(f"fvsvm.{name}" for name in later)

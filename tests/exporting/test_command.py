@@ -14,11 +14,11 @@ from PIL import Image
 import fvsvm
 from fvsvm.exporting import descriptors
 from fvsvm.exporting.model import require_exportable, to_onnx
-from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.descriptors.base import GivenDescriptors
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.inference import Channel
 from fvsvm.model.model import fuse_models
+from fvsvm.nn.pooling import MeanCoder
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.fusion import Fusion
 from tests.conftest import run

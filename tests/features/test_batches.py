@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from fvsvm import nn
 from fvsvm.data.images.loading import UnreadableImageError
-from fvsvm.features.coders.fisher import FisherCoder
 from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricColor, SymmetricSift
 from fvsvm.features.encoder import Encoder
-from fvsvm.features.gmm import Gmm
-from fvsvm.features.pca import fit_pca
 from fvsvm.model import batching
 from fvsvm.model.encoding import encode_images
 from tests.conftest import stripes
@@ -36,9 +34,11 @@ def test_padding_changes_no_descriptor(kind, cell_size, stride, device):
 def test_the_stream_keeps_its_order_and_its_errors(memory, device, monkeypatch, tmp_path):
     sift = DenseSift(min_pixels=0)
     x = sift(IMAGES[0])[0]
-    pca = fit_pca(x, 8)
-    gmm = Gmm(torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone())
-    encoder = Encoder(sift, pca, FisherCoder(gmm, ["1x1", "3x1"], power=1))
+    pca = nn.PCA(8, x.shape[1]).fit(x)
+    gmm = nn.GaussianMixture.from_parameters(
+        torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone()
+    )
+    encoder = Encoder(sift, pca, nn.FisherVector(gmm, regions=["1x1", "3x1"], power=1))
     expected = [2 * encoder([image])[0] for image in IMAGES]
     monkeypatch.setattr(batching, "free_memory", lambda device: memory)
     images = [IMAGES[0], tmp_path / "absent.jpg", *IMAGES[1:]]
@@ -51,9 +51,11 @@ def test_the_stream_keeps_its_order_and_its_errors(memory, device, monkeypatch, 
 def test_small_images_of_one_size_share_a_batch_and_keep_every_bit(kind, monkeypatch):
     descriptor, images = kind(min_pixels=4096), [np.array(stripes(0.4, n)) for n in range(40)]
     x = descriptor(images[0])[0]
-    pca = fit_pca(x, 8)
-    gmm = Gmm(torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone())
-    encoder, sizes = Encoder(descriptor, pca, FisherCoder(gmm, ["1x1", "3x1"])), []
+    pca = nn.PCA(8, x.shape[1]).fit(x)
+    gmm = nn.GaussianMixture.from_parameters(
+        torch.full((3,), 1 / 3), pca(x)[:90:30], pca(x).var(0).expand(3, -1).clone()
+    )
+    encoder, sizes = Encoder(descriptor, pca, nn.FisherVector(gmm, regions=["1x1", "3x1"])), []
     alone = [encoder([image])[0] for image in images]
     encoder.coder.register_forward_hook(lambda _, given, vectors: sizes.append(len(vectors)))
     torch.set_num_threads(1)

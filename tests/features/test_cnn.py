@@ -12,11 +12,11 @@ from safetensors.torch import save_file
 
 import fvsvm
 from fvsvm.data.images.loading import UnreadableImageError
-from fvsvm.features.coders.base import MeanCoder
 from fvsvm.features.config import FeatureSettings
 from fvsvm.features.descriptors.network import NetworkFeatures
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.encoding import encode_images
+from fvsvm.nn.pooling import MeanCoder
 from fvsvm.store import shards
 from tests.conftest import run, stripes, train
 

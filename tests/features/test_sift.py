@@ -4,8 +4,10 @@ import torch
 from kornia.feature import DenseSIFTDescriptor
 from scipy.ndimage import gaussian_filter
 
-from fvsvm.features.descriptors.pyramid import resize_compiled, resize_stack, to_grey, working_size
+from fvsvm.features.descriptors.pyramid import to_grey, working_size
 from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.nn.patches import resize_compiled, resize_stack
+from fvsvm.nn.sift import triangle
 
 
 def scene(height=61, width=83):
@@ -42,7 +44,7 @@ def test_the_kernel_equals_the_definition(cell, stride, threshold):
 
 def test_the_default_window_shares_a_pixel_between_neighbouring_cells():
     torch.testing.assert_close(
-        DenseSift().window * 36, torch.tensor([1.0, 2, 3, 4, 5, 6, 5, 4, 3, 2, 1])
+        triangle(6, "sift") * 36, torch.tensor([1.0, 2, 3, 4, 5, 6, 5, 4, 3, 2, 1])
     )
 
 

@@ -9,7 +9,7 @@ import torch
 
 from fvsvm.runtime.compute import computing
 from fvsvm.store import reader
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.codecs.sq8 import ScalarQuantizer
 from fvsvm.store.dataset import Splits
 from fvsvm.store.vectors import VectorSet
@@ -35,7 +35,9 @@ def _stored(x, codec):
     if codec == "none":
         return VectorSet.of(x)
     centroids = torch.tensor(x[:256]).view(256, -1, 8).transpose(0, 1)
-    own = ProductQuantizer(centroids) if codec == "pq" else ScalarQuantizer.fit(VectorSet.of(x))
+    own = (
+        ProductCodec(centroids) if codec == "pq" else ScalarQuantizer.from_vectors(VectorSet.of(x))
+    )
     return VectorSet([(own.encode(torch.tensor(x)).numpy(), own)], x.shape[1])
 
 

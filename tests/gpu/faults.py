@@ -17,7 +17,7 @@ import fvsvm
 from fvsvm.pipeline import plan
 from fvsvm.runtime.compute import computing
 from fvsvm.store.codecs import pq
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.dataset import Splits
 from fvsvm.store.kernels import gpu as gpu_module
 from fvsvm.store.vectors import VectorSet
@@ -68,7 +68,7 @@ def auto_leaves_a_card_that_torch_cannot_drive_and_gpu_is_refused():
 
 def a_kernel_that_is_wrong_fails_or_is_missing_gives_way_with_one_warning():
     random = torch.Generator().manual_seed(0)
-    codec = ProductQuantizer(torch.randn(5, 256, 8, generator=random))
+    codec = ProductCodec(torch.randn(5, 256, 8, generator=random))
     codes = torch.randint(256, (9, 5), generator=random, dtype=torch.uint8)
     expected = codec.decode(codes)
     for cause, fault in {

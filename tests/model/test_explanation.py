@@ -8,32 +8,30 @@ import torch
 from PIL import Image
 
 import fvsvm
-from fvsvm.features.coders.base import MeanCoder
-from fvsvm.features.coders.bov import BovCoder
-from fvsvm.features.coders.fisher import FisherCoder
-from fvsvm.features.coders.vlad import VladCoder
-from fvsvm.features.descriptors.base import Batch
-from fvsvm.features.gmm import Gmm
+from fvsvm import nn
+from fvsvm.nn.pooling import BovCoder, MeanCoder
 from tests.conftest import ANGLES, run, stripes
 from tests.test_formats import FORMAT_1
 
 TWO_CHANNELS = Path(__file__).parents[1] / "format_1/run"
 CODERS = {
-    "fisher": lambda gmm, **more: FisherCoder(
+    "fisher": lambda gmm, **more: nn.FisherVector(
         gmm, gradients=["weight", "mean", "variance"], **more
     ),
     "soft": BovCoder,
     "hard": lambda gmm, **more: BovCoder(gmm, assignment="hard", **more),
-    "vlad": VladCoder,
-    "hard vlad": lambda gmm, **more: VladCoder(gmm, assignment="hard", **more),
+    "vlad": nn.VLAD,
+    "hard vlad": lambda gmm, **more: nn.VLAD(gmm, assignment="hard", **more),
     "mean": lambda gmm, **more: MeanCoder(3, **more),
 }
 
 
 def sample(name, **options):
     torch.manual_seed(0)
-    gmm = Gmm(torch.tensor([0.2, 0.3, 0.5]), torch.randn(3, 3), torch.rand(3, 3) + 0.5)
-    coder = CODERS[name](gmm, **options)
+    gmm = nn.GaussianMixture.from_parameters(
+        torch.tensor([0.2, 0.3, 0.5]), torch.randn(3, 3), torch.rand(3, 3) + 0.5
+    )
+    coder = CODERS[name](gmm, **options).requires_grad_(False)
     positions = torch.rand(40, 2) * torch.tensor([0.6, 1])  # the lowest stripe stays empty
     return coder, torch.randn(40, 3), positions, torch.randn(coder.dimension)
 
@@ -41,8 +39,8 @@ def sample(name, **options):
 @pytest.mark.parametrize("name", CODERS)
 def test_without_normalisation_a_part_is_the_descriptors_own_score(name):
     coder, x, positions, weight = sample(name, regions=["1x1"], power=1, l2=False)
-    alone = torch.cat([coder(Batch.of([x[t, None]], [positions[t, None]])) for t in range(40)])
-    parts = coder.attribute(Batch.of([x], [positions]), weight)
+    alone = coder(x[:, None])
+    parts = coder.attribute(x, positions, weight)
     np.testing.assert_allclose(parts, alone @ weight / 40, atol=1e-5)
 
 
@@ -52,9 +50,8 @@ def test_without_normalisation_a_part_is_the_descriptors_own_score(name):
 )
 def test_the_parts_add_up_under_normalisation(name, options):
     coder, x, positions, weight = sample(name, regions=["1x1", "3x1", "2x2"], **options)
-    batch = Batch.of([x], [positions])
-    score = (coder(batch) @ weight).item()
-    assert coder.attribute(batch, weight).sum().item() == pytest.approx(score, abs=1e-4)
+    score = (coder(x[None], positions=positions) @ weight).item()
+    assert coder.attribute(x, positions, weight).sum().item() == pytest.approx(score, abs=1e-4)
 
 
 def test_parts_and_heat_add_up_to_the_score_of_several_channels(device):

@@ -9,7 +9,7 @@ import torch
 from fvsvm.model.inference import Channel, score_vectors
 from fvsvm.model.model import Model
 from fvsvm.pipeline.scoring import score_stored
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm.batches import CodeBatch, has_kernels
 from fvsvm.svm.calibration import Calibration
@@ -26,7 +26,7 @@ class Scores(list):
 def channel_with_codes(parts, share):
     """The vectors lie far from zero."""
     torch.manual_seed(parts)
-    codec = ProductQuantizer(20 + torch.randn(parts, 256, 8))
+    codec = ProductCodec(20 + torch.randn(parts, 256, 8))
     vectors = VectorSet([(torch.randint(256, (COUNT, parts)).byte().numpy(), codec)], 8 * parts)
     x = vectors.read(np.arange(COUNT))
     channel = Channel(None, torch.randn(CLASSES, 8 * parts), torch.randn(CLASSES), share)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features.kernels import panels as panels_module
-from fvsvm.features.pca import Pca
+from fvsvm.nn.kernels import panels as panels_module
+from fvsvm.nn.pca import restore_pca
 from tests.runtime.programs import FORMAT_1, ROOT, output_of
 
 READ_ONLY = """
@@ -44,5 +44,5 @@ def test_the_width_of_the_registers_is_part_of_what_a_kernel_is_cached_by(monkey
     x, mean, axes = (torch.randn(s, generator=random) for s in [(50, 128), (128,), (128, 64)])
     for has_avx512 in (True, False):
         monkeypatch.setattr(panels_module, "HAS_AVX512", has_avx512)
-        np.testing.assert_allclose(Pca(mean, axes)(x), (x - mean) @ axes, atol=1e-4)
+        np.testing.assert_allclose(restore_pca(mean, axes)(x), (x - mean) @ axes, atol=1e-4)
     assert {len(panels[-1]) for _, panels, *_ in panels_module.project.signatures} == {1, 4}

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import fvsvm
-from fvsvm.features import kernels
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.model.inference import prediction_context
+from fvsvm.nn import kernels
 from tests.conftest import TINY, stripes
 from tests.exporting.models import encoders, model_of
 from tests.runtime.programs import FORMAT_1, FORMAT_2, output_of

@@ -31,7 +31,7 @@ def large(monkeypatch):
 @pytest.mark.parametrize("memory", [0, 10**9])
 def test_windows_give_what_a_plain_read_gives(memory, device, monkeypatch):
     monkeypatch.setattr(reader, "free_memory", lambda _: memory)
-    plain, codec = Uncompressed(D), ScalarQuantizer.fit(VectorSet.of(X))
+    plain, codec = Uncompressed(D), ScalarQuantizer.from_vectors(VectorSet.of(X))
     codes = codec.encode(torch.tensor(X)).numpy()
     parts = [
         (X[:900], plain),

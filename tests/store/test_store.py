@@ -10,9 +10,8 @@ from fvsvm import FvsvmError
 from fvsvm.pipeline.workspace import open_workspace
 from fvsvm.store import shards
 from fvsvm.store.cache import Cache
-from fvsvm.store.codecs import pq
 from fvsvm.store.codecs.base import Uncompressed
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.compression import QUANTIZERS, CompressionSettings
 from fvsvm.store.shards import Layout, fill_shards
 from fvsvm.store.vectors import VectorSet
@@ -24,7 +23,9 @@ PLAIN = Uncompressed(D)
 
 @pytest.fixture(scope="module")
 def quantizer(tmp_path_factory):
-    return ProductQuantizer.fit(VectorSet([(X[:600], PLAIN)], D), 0, tmp_path_factory.mktemp("pq"))
+    return ProductCodec.from_vectors(
+        VectorSet([(X[:600], PLAIN)], D), 0, tmp_path_factory.mktemp("pq")
+    )
 
 
 def faiss_twin(quantizer):
@@ -61,12 +62,12 @@ def test_decoding_agrees_with_faiss(quantizer, device):
 
 @pytest.mark.parametrize("group", [4, 8, 16])
 def test_a_code_is_the_nearest_centroid(group, device, monkeypatch):
-    monkeypatch.setattr(pq, "_DISTANCES", 256 * 200 * 7)
+    monkeypatch.setattr("fvsvm.nn.quantizer._DISTANCES", 256 * 200 * 7)
     x = X[200:400]  # of which some are centroids, at a distance that may round below zero
     centroids, parts = (
         torch.tensor(a).view(len(a), -1, group).transpose(0, 1) for a in (X[:256], x)
     )
-    codes = encode(ProductQuantizer(centroids.contiguous()), x, device)
+    codes = encode(ProductCodec(centroids.contiguous()), x, device)
     distances = torch.cdist(parts.double(), centroids.double())
     chosen = distances.gather(2, torch.tensor(codes).T[..., None].long())
     torch.testing.assert_close(chosen[..., 0], distances.amin(2), rtol=3e-5, atol=1e-5)
@@ -100,7 +101,7 @@ def test_faiss_and_torch_never_share_a_process(tmp_path):
 
 def test_the_centroids_do_not_depend_on_the_threads(quantizer, tmp_path):
     torch.set_num_threads(3)
-    found = ProductQuantizer.fit(VectorSet([(X[:600], PLAIN)], D), 0, tmp_path)
+    found = ProductCodec.from_vectors(VectorSet([(X[:600], PLAIN)], D), 0, tmp_path)
     assert torch.equal(found.centroids, quantizer.centroids.cpu())
 
 
@@ -108,7 +109,7 @@ def test_a_faiss_that_fails_is_named(tmp_path, monkeypatch):
     (tmp_path / "faiss.py").write_text("raise ImportError('no such library')")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(FvsvmError, match=r"quantizer has ended \(ImportError: no such library\)"):
-        ProductQuantizer.fit(VectorSet.of(X), 0, tmp_path / "work")
+        ProductCodec.from_vectors(VectorSet.of(X), 0, tmp_path / "work")
 
 
 def test_nan_is_not_quantized_silently(quantizer):
@@ -119,7 +120,7 @@ def test_nan_is_not_quantized_silently(quantizer):
 @pytest.mark.parametrize(("count", "dimension"), [(255, 64), (1000, 60)])
 def test_what_faiss_cannot_train_is_refused_with_the_cure(count, dimension):
     with pytest.raises(FvsvmError, match="compression=sq8 or none"):
-        ProductQuantizer.require_trainable(count, dimension, ratio=32)
+        ProductCodec.require_trainable(count, dimension, ratio=32)
 
 
 def test_auto_compresses_beyond_four_gigabytes():

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestCentroid
 
 from fvsvm import SVMClassifier
 from fvsvm.runtime.checkpoints import Checkpoints
-from fvsvm.store.codecs.pq import ProductQuantizer
+from fvsvm.store.codecs.pq import ProductCodec
 from fvsvm.store.dataset import Splits
 from fvsvm.store.vectors import VectorSet
 from fvsvm.svm import batches, linear_svm
@@ -193,7 +193,7 @@ def plentiful(monkeypatch):
     monkeypatch.setattr(linear_svm, "_SMALL_BATCH", 0)
     monkeypatch.setattr(spaces, "_KERNEL_VALUES", 0)
     x, y = teacher(6000, 12, 64)
-    codec = ProductQuantizer(torch.tensor(x[:256]).view(256, -1, 4).transpose(0, 1))
+    codec = ProductCodec(torch.tensor(x[:256]).view(256, -1, 4).transpose(0, 1))
     codes = VectorSet([(codec.encode(torch.tensor(x)).numpy(), codec)], 64)
     whole, decoded = dataset(x, y).with_vectors(codes), codes.read(np.arange(6000)).numpy()
     parts = (whole.take(slice(*ends)) for ends in ((0, 2400), (2400, 3000), (0, 3000)))
@@ -202,13 +202,13 @@ def plentiful(monkeypatch):
 
 @needs_kernels
 def test_codes_train_and_validate_undecoded_and_as_their_vectors_do(plentiful, monkeypatch):
-    (splits, *test), decoded, decode = plentiful, [], ProductQuantizer.decode_into
+    (splits, *test), decoded, decode = plentiful, [], ProductCodec.decode_into
 
     def counted(codec, out, *given):
         decoded.append(len(out))
         decode(codec, out, *given)
 
-    monkeypatch.setattr(ProductQuantizer, "decode_into", counted)
+    monkeypatch.setattr(ProductCodec, "decode_into", counted)
     on_codes = run(splits, min_epochs=6)
     assert sum(decoded) <= 3000 + 256  # for the moments, and the size of a batch
     monkeypatch.setattr(spaces, "has_kernels", lambda *_: False)

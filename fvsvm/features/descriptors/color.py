@@ -6,8 +6,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from fvsvm.data.images.normalization import ImageNormalization
-from fvsvm.features.descriptors.patches import CELLS, DensePatches
+from fvsvm.features.descriptors.patches import DensePatches
 from fvsvm.features.descriptors.pyramid import to_rgb
+from fvsvm.nn.patches import CELLS
 
 
 class DenseColor(DensePatches):
@@ -28,12 +29,12 @@ class DenseColor(DensePatches):
     def planes(self, pixels: np.ndarray) -> Tensor:
         return to_rgb(pixels, len(self.reading.bands) or 3)
 
-    def describe(self, levels: Tensor, inside: Tensor) -> Tensor:
+    def describe(self, levels: Tensor, inside: Tensor | None) -> Tensor:
         cell = self.settings.cell_size
         planes = pad(levels.permute(0, 3, 1, 2).double(), [cell // 2] * 4, "replicate")
         means, squares = (avg_pool2d(each, cell, 1) for each in (planes, planes * planes))
         deviations = (squares - means * means).clamp(min=0).sqrt()
-        return self.gather(torch.cat([means, deviations], dim=1).float())
+        return self.grid.gather(torch.cat([means, deviations], dim=1).float())
 
     def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
         from fvsvm.features.kernels.color import describe_level

@@ -1,4 +1,4 @@
-"""The pyramid and the grid of patches, which dense SIFT and the colour descriptor share."""
+"""The base of the dense descriptors, which takes images of any sizes to a ``PatchGrid``."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -11,29 +11,18 @@ from torch import Tensor
 
 from fvsvm.features.config import ChannelSettings, PatchSettings
 from fvsvm.features.descriptors.base import Batch, Descriptor, Staged
-from fvsvm.features.descriptors.pyramid import (
-    level_sizes,
-    resize,
-    resize_batch,
-    resize_compiled,
-    resize_stack,
-    working_size,
-)
-from fvsvm.features.kernels import uses_numba
+from fvsvm.features.descriptors.pyramid import resize_batch, working_size
+from fvsvm.nn.kernels import uses_numba
+from fvsvm.nn.patches import PatchGrid, resize_compiled, resize_stack
 from fvsvm.runtime.compute import pinned_empty, to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import exact_products
 
-CELLS = 4  # along each side of a patch
-
 
 class DensePatches(Descriptor):
-    """A descriptor of patches of 4×4 cells, on a regular grid over every level of a pyramid.
+    """A descriptor of the patches on a ``grid``, of an image that is brought to its working size.
 
     A subclass defines ``planes`` and ``describe``, and may add a kernel as ``describe_compiled``. A
     CPU walks the pyramid in ``describe_samples``, and a GPU in ``describe_batch``.
-
-    The grid is that of Kornia's ``DenseSIFTDescriptor`` without padding: the first cell is centred
-    on the image's corner, so the outer cells overhang the border.
     """
 
     Settings: ClassVar[type[PatchSettings]] = PatchSettings
@@ -42,6 +31,7 @@ class DensePatches(Descriptor):
         super().__init__()
         self.settings: Any = self.Settings(**settings)
         self.max_pixels = self.settings.max_pixels
+        self.grid = PatchGrid(self.settings.cell_size, self.settings.stride, self.settings.scales)
 
     @classmethod
     def of(cls, settings: ChannelSettings) -> Self:
@@ -61,27 +51,21 @@ class DensePatches(Descriptor):
         if not uses_cpu_kernels(self.device) or len(kinds) > 1:
             return super().describe_samples(samples)
         stacked = np.concatenate(samples) if len(samples) > 1 else samples[0]
-        planes = self.planes(stacked).unflatten(0, (len(samples), -1)).contiguous().numpy()
+        planes = self.planes(stacked).unflatten(0, (len(samples), -1)).contiguous()
+        size = self._working_size(samples[0])
         if uses_numba():
-            resized, describe = resize_compiled, self.describe_compiled
+            tops = resize_compiled(planes.numpy(), size)
+            found = self.grid.describe_compiled(tops, self.describe_compiled, self.dimension)
         else:
-            resized, describe = _resize_uncompiled, self._describe_uncompiled
-        tops = resized(planes, self._working_size(samples[0]))
-        sizes = tuple(self._level_sizes(tops.shape[1:]))
-        starts = tuple((self._starts(height), self._starts(width)) for height, width in sizes)
-        positions = _centres(sizes, starts, self._span)[None].repeat(len(samples), axis=0)
-        descriptors, first = np.empty((*positions.shape[:2], self.dimension), np.float32), 0
-        for size, (y, x) in zip(sizes, starts, strict=True):  # each level fills its own rows
-            rows = slice(first, first + len(y) * len(x))
-            for level, own in zip(resized(tops, size), descriptors, strict=True):
-                describe(level, own[rows].reshape(len(y), len(x), -1))
-            first = rows.stop
+            found = self.grid.describe(resize_stack(planes, size), self._describe_each)
+        positions = _positions(self.grid, size)[None].repeat(len(samples), axis=0)
         mask = np.ones(positions.shape[:2], bool)
-        return Batch(*map(torch.from_numpy, (descriptors, positions, mask)))
+        return Batch(found, torch.from_numpy(positions), torch.from_numpy(mask))
 
     def stage(self, sample: np.ndarray) -> Staged:
         """Return the top of the image's pyramid."""
-        return [resize(self.planes(sample), self._working_size(sample)).contiguous().numpy()]
+        (top,) = resize_stack(self.planes(sample)[None], self._working_size(sample))
+        return [top.contiguous().numpy()]
 
     def describe_batch(self, staged: Sequence[Staged]) -> Batch:
         """Describe images of any sizes, padded to one. Patches in the padding are masked."""
@@ -89,7 +73,7 @@ class DensePatches(Descriptor):
         tops = pinned_empty(device, (len(staged), *shape.tolist()), torch.float32)
         sizes = np.ones((self.settings.scales, len(staged), 2), int)  # 1 × 1 holds no patch
         for number, (padded, (top,)) in enumerate(zip(tops.numpy(), staged, strict=True)):
-            (height, width), own = top.shape[:2], self._level_sizes(top.shape)
+            (height, width), own = top.shape[:2], self.grid.level_sizes(top.shape)
             padded[:height, :width], padded[:height, width:], padded[height:] = top, 0, 0
             sizes[: len(own), number] = own
         tops, sent = tops.to(device, non_blocking=True), to_device(torch.from_numpy(sizes), device)
@@ -102,9 +86,9 @@ class DensePatches(Descriptor):
         return Batch(*(torch.cat(parts, 1) for parts in zip(*levels, strict=True)))
 
     def patch_sizes(self, pixels: np.ndarray, centres: Tensor) -> Tensor:
-        sizes = self._level_sizes(self._working_size(pixels))
-        counts = [len(self._starts(height)) * len(self._starts(width)) for height, width in sizes]
-        shares = CELLS * self.settings.cell_size / np.repeat(sizes, counts, axis=0)
+        sizes = self.grid.level_sizes(self._working_size(pixels))
+        counts = [self.grid.count(height) * self.grid.count(width) for height, width in sizes]
+        shares = self.grid.patch / np.repeat(sizes, counts, axis=0)
         return torch.from_numpy(shares).to(centres)
 
     def most_descriptors(self, shape: Sequence[int]) -> int:
@@ -115,7 +99,7 @@ class DensePatches(Descriptor):
         """Return the float image to describe, as (H, W) or (H, W, channels)."""
         raise NotImplementedError
 
-    def describe(self, levels: Tensor, inside: Tensor) -> Tensor:
+    def describe(self, levels: Tensor, inside: Tensor | None) -> Tensor:
         """Return the descriptors (N, T, D) of one level of N images. This is the definition.
 
         Where ``inside`` (N, H, W) is false, an image is padded with its edge.
@@ -124,41 +108,16 @@ class DensePatches(Descriptor):
 
     def describe_compiled(self, level: np.ndarray, out: np.ndarray) -> None:
         """Fill ``out`` (rows, columns, D) with ``describe`` of one level of one image, on a CPU."""
-        self._describe_uncompiled(level, out)
+        out[:] = self.describe(torch.from_numpy(level)[None], None).view(out.shape).numpy()
 
-    def _describe_uncompiled(self, level: np.ndarray, out: np.ndarray) -> None:
-        inside = torch.ones(1, *level.shape[:2], dtype=torch.bool)
-        out[:] = self.describe(torch.from_numpy(level)[None], inside).view(out.shape).numpy()
-
-    def gather(self, cells: Tensor) -> Tensor:
-        """Gather patches (N, T, 16 F) from the F values of the cell at each pixel (N, F, H, W).
-
-        A patch is laid out by cell row, then cell column, then value.
-        """
-        cell, window = self.settings.cell_size, (self._span + 1, self.settings.stride)
-        patches = cells.unfold(2, *window).unfold(3, *window)[..., ::cell, ::cell]
-        return patches.permute(0, 2, 3, 4, 5, 1).reshape(len(cells), -1, self.dimension)
-
-    @property
-    def _span(self) -> int:
-        """The pixels from the centre of a patch's first cell to that of its last."""
-        return (CELLS - 1) * self.settings.cell_size
+    def _describe_each(self, levels: Tensor) -> Tensor:
+        """Describe one image at a time, since a product rounds by the size of its batch."""
+        return torch.cat([self.describe(level[None], None) for level in levels.contiguous()])
 
     def _working_size(self, pixels: np.ndarray) -> tuple[int, int]:
-        s, patch = self.settings, CELLS * self.settings.cell_size
-        limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
-        return working_size(len(pixels), pixels.shape[1], **limits, patch=patch)
-
-    def _level_sizes(self, shape: Sequence[int]) -> list[tuple[int, int]]:
         s = self.settings
-        return level_sizes(shape, scales=s.scales, patch=CELLS * s.cell_size)
-
-    def _end(self, side: Any) -> Any:
-        """Return the pixel before which patches must start, along a ``side`` of this length."""
-        return side + 1 - self.settings.cell_size % 2 - self._span
-
-    def _starts(self, side: int) -> range:
-        return range(0, self._end(side), self.settings.stride)
+        limits = {key: getattr(s, key) for key in ("min_pixels", "max_pixels", "max_height")}
+        return working_size(len(pixels), pixels.shape[1], **limits, patch=self.grid.patch)
 
     def _describe_padded(self, images: Tensor, sizes: Tensor) -> Batch:
         """Describe one level of padded ``images``, whose true ``sizes`` are (N, 2)."""
@@ -169,24 +128,11 @@ class DensePatches(Descriptor):
             return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=2)
 
         inside = (grid(sides, 1) < sizes[:, None]).all(3)
-        starts = grid(map(self._end, sides), self.settings.stride).flatten(0, 1)
-        positions = ((starts.double() + self._span / 2) / sizes).float()
-        return Batch(self.describe(images, inside), positions, (starts < self._end(sizes)).all(2))
+        starts = grid(map(self.grid.end, sides), self.settings.stride).flatten(0, 1)
+        positions = ((starts.double() + self.grid.span / 2) / sizes).float()
+        return Batch(
+            self.describe(images, inside), positions, (starts < self.grid.end(sizes)).all(2)
+        )
 
 
-@lru_cache(maxsize=4)
-def _centres(
-    sizes: Sequence[Sequence[int]], starts: Sequence[Sequence[range]], span: int
-) -> np.ndarray:
-    """Return the y and x (T, 2) of the patches on these levels. Most datasets have few sizes."""
-    levels = []
-    for (height, width), (y, x) in zip(sizes, starts, strict=True):
-        level = np.empty((len(y), len(x), 2), np.float32)
-        level[..., 0] = (np.array(y)[:, None] + span / 2) / height
-        level[..., 1] = (np.array(x) + span / 2) / width
-        levels.append(level.reshape(-1, 2))
-    return np.concatenate(levels)
-
-
-def _resize_uncompiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    return resize_stack(torch.from_numpy(images), size).contiguous().numpy()
+_positions = lru_cache(maxsize=4)(PatchGrid.positions)  # most datasets have few sizes

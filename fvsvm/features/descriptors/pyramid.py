@@ -1,4 +1,4 @@
-"""Bring an image to its working size, and shrink it level by level."""
+"""Bring an image's pixels to floats at their working size, and resize images of unequal sizes."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow and Kornia
+from fvsvm.nn.patches import LUMA
 
 
 def to_grey(pixels: np.ndarray) -> Tensor:
     """Return float32 grey (H, W) with white at 1: the luma of three channels, else their mean."""
     channels = pixels.shape[2]
-    weights = LUMA if channels == 3 else np.full(channels, 1 / channels, np.float32)
+    weights = np.array(LUMA if channels == 3 else [1 / channels] * channels, np.float32)
     if pixels.dtype == np.uint8:
         weights = weights / np.float32(255)
     grey = np.multiply(pixels[..., 0], weights[0], order="C")
@@ -48,38 +47,6 @@ def working_size(
     longest = max_pixels // patch
     height, width = (min(max(round(side * scale), patch), longest) for side in (height, width))
     return height, width
-
-
-def level_sizes(size: Sequence[int], *, scales: int, patch: int) -> list[tuple[int, int]]:
-    """Return ``size``, and then sizes √2 apart that hold a patch, up to ``scales`` in all."""
-    shrinks = [math.sqrt(2) ** level for level in range(scales)]
-    sizes = [(round(size[0] / shrink), round(size[1] / shrink)) for shrink in shrinks]
-    return [each for each in sizes if min(each) >= patch]
-
-
-def resize(image: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Resize an image (H, W) or (H, W, channels), bilinearly and with antialiasing."""
-    return resize_stack(image[None], size)[0]
-
-
-def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Resize images of one size: (N, H, W) or (N, H, W, channels)."""
-    if images.shape[1:3] == size:
-        return images
-    planes = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
-    planes = interpolate(planes, size, mode="bilinear", antialias=True)
-    return planes[:, 0] if images.ndim == 3 else planes.permute(0, 2, 3, 1)
-
-
-def resize_compiled(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Do ``resize_stack`` by a CPU kernel, for a contiguous array of float32."""
-    if images.shape[1:3] == size:
-        return images
-    from fvsvm.features.kernels.images import resize_into
-
-    out = np.empty((len(images), *size, *images.shape[3:]), np.float32)
-    resize_into(images.reshape(*images.shape[:3], -1), out.reshape(*out.shape[:3], -1))
-    return out
 
 
 def resize_batch(images: Tensor, sizes: Tensor, wanted: Tensor, shape: Sequence[int]) -> Tensor:

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from fvsvm.data.images.normalization import ImageNormalization
 from fvsvm.features.descriptors.color import DenseColor
-from fvsvm.features.descriptors.patches import CELLS, DensePatches
-from fvsvm.features.descriptors.sift import ANGLES, DenseSift
-from fvsvm.features.kernels import uses_numba
+from fvsvm.features.descriptors.patches import DensePatches
+from fvsvm.features.descriptors.sift import DenseSift
+from fvsvm.nn.kernels import uses_numba
+from fvsvm.nn.patches import CELLS
+from fvsvm.nn.sift import ANGLES
 from fvsvm.runtime.compute import uses_cpu_kernels
 
 _COLUMNS = (torch.arange(CELLS) - (CELLS - 1) / 2)[:, None]  # of the cells, about the centre
@@ -52,7 +54,7 @@ class SymmetricPatches(DensePatches):
     def _mirrored(self, x: Tensor) -> Tensor:
         if not (uses_cpu_kernels(x) and uses_numba()):
             return x.where((x @ self.lean >= 0)[..., None], x.index_select(-1, self.mirrored_order))
-        from fvsvm.features.kernels.sift import orient
+        from fvsvm.features.kernels.symmetric import orient
 
         rows = x.flatten(0, -2).contiguous().numpy()
         out = np.empty_like(rows)

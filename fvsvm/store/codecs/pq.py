@@ -1,8 +1,8 @@
-"""Product quantization, after Jégou, Douze and Schmid. faiss trains the centroids."""
+"""The codec of product quantization, which trains and decodes a block of columns at a time."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -10,48 +10,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.nn.faiss_process import faiss_trainer
+from fvsvm.nn.quantizer import CENTROIDS, COLUMNS, ProductQuantizer, look_up, train_blocks
 from fvsvm.runtime.compute import to_device, uses_cpu_kernels
 from fvsvm.runtime.devices import is_gpu_oom
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.logging import log, progress_bar
-from fvsvm.runtime.threads import parallel_for, prefetch
-from fvsvm.store.codecs.faiss_process import BITS, Trainer, faiss_trainer
+from fvsvm.runtime.threads import parallel_for
 from fvsvm.store.codecs.quantizer import DEFAULT_RATIO, Quantizer
-from fvsvm.store.kernels.cpu import look_up, nearest
+from fvsvm.store.kernels.cpu import decode_rows
 from fvsvm.store.shards import Layout, fill_shards
 from fvsvm.store.vectors import VectorSet
 
 Decoder = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], None]
 # Rows and codes a row. Triton compiles one kernel for multiples of 16 codes, and one for the rest.
 _CHECKED_SHAPES = (19, 144), (11, 135)
-CENTROIDS = 1 << BITS
-_COLUMNS = 512  # of a block, which is trained at a time
 _BLOCKS_IN_A_SHARD = 16
-_DISTANCES = 1 << 26  # held at a time on a GPU
-_PARTS = 2048  # sub-vectors coded at a time there, so that a smaller batch takes less memory
 
 
-class ProductQuantizer(Quantizer):
-    """A codec that stores each of M sub-vectors, of G = ``group`` dimensions, as one byte.
-
-    Sub-vector x_m has its own 256 centroids c_m:
-
-        code_m = argmin_j ‖x_m − c_mj‖²
-        x_m    ≈ c_m[code_m]
-    """
+class ProductCodec(ProductQuantizer, Quantizer):
+    """An ``nn.ProductQuantizer`` for vectors that do not fit in memory."""
 
     name = "pq"
     code_dtype = np.uint8
-    centroids: Tensor  # (M, 256, G)
-    _table: Tensor  # (M, G + 1, 256): -2c, and |c|² in the last row
 
     def __init__(self, centroids: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("centroids", centroids.contiguous())
-        table = torch.cat([-2 * centroids, centroids.square().sum(2, keepdim=True)], 2)
-        self.register_buffer("_table", table.mT.contiguous(), persistent=False)
-        self.group = centroids.shape[2]
-        self.dimension = len(centroids) * self.group
+        with torch.device("meta"):  # or a second codebook would be allocated
+            super().__init__(len(centroids) * centroids.shape[2], centroids.shape[2])
+        self.centroids, self._is_fitted = centroids.contiguous(), True
 
     @staticmethod
     def bytes_per_value(ratio: int) -> float:
@@ -72,40 +58,28 @@ class ProductQuantizer(Quantizer):
             )
 
     @classmethod
-    def fit(cls, vectors: VectorSet, seed: int, work: Path, ratio: int = DEFAULT_RATIO) -> Self:
+    def from_vectors(
+        cls, vectors: VectorSet, seed: int, work: Path, ratio: int = DEFAULT_RATIO
+    ) -> Self:
         """Find each sub-vector's centroids by k-means on all of ``vectors``.
 
         Blocks of columns are independent, so each is a row of shards in the folder ``work``.
         ``fill_shards`` shares them among the ranks, and skips those that an interrupted fit saved.
         """
         cls.require_trainable(len(vectors), vectors.dimension, ratio)
-        group, width = _group_of(ratio), min(_COLUMNS, vectors.dimension) * CENTROIDS
+        group, width = _group_of(ratio), min(COLUMNS, vectors.dimension) * CENTROIDS
 
         def rows(blocks: np.ndarray) -> Iterable[np.ndarray]:
-            trained = _train_blocks(vectors, blocks, train)
+            spans = [slice(start, start + COLUMNS) for start in (blocks * COLUMNS).tolist()]
+            trained = train_blocks(partial(vectors.read, np.arange(len(vectors))), spans, train)
             padded = (np.resize(each, width) for each in trained)  # the last block may be narrower
             return progress_bar("Quantizer", "blocks", padded, len(blocks))
 
-        layout = Layout(-(-vectors.dimension // _COLUMNS), width, np.float32, _BLOCKS_IN_A_SHARD)
+        layout = Layout(-(-vectors.dimension // COLUMNS), width, np.float32, _BLOCKS_IN_A_SHARD)
         with faiss_trainer(group, seed) as train:
             values = np.concatenate(fill_shards(work, layout, rows).arrays).ravel()
         centroids = torch.tensor(values[: vectors.dimension * CENTROIDS])
         return cls(centroids.view(-1, CENTROIDS, group))
-
-    def encode(self, vectors: Tensor) -> Tensor:
-        if not vectors.sum().isfinite():
-            raise FvsvmError("A vector holds NaN or infinity, so it cannot be quantized.")
-        parts = vectors.contiguous().unflatten(1, (-1, self.group))
-        codes = parts.new_empty(parts.shape[:2], dtype=torch.uint8)
-        if uses_cpu_kernels(vectors):
-            nearest(parts.numpy(), self._table.numpy(), tuple(range(self.group)), codes.numpy())
-            return codes
-        step = min(max(_DISTANCES // (CENTROIDS * len(vectors)), 1), _PARTS)
-        pieces = parts.split(step, 1), self._table.split(step), codes.split(step, 1)
-        for x, table, out in zip(*pieces, strict=True):
-            distances = torch.baddbmm(table[:, -1:], x.transpose(0, 1), table[:, :-1])
-            out.copy_(distances.argmin(2).T)
-        return codes
 
     def decode(self, codes: Tensor, first: int = 0) -> Tensor:
         out = self.centroids.new_empty(len(codes), codes.shape[1] * self.group)
@@ -126,7 +100,9 @@ class ProductQuantizer(Quantizer):
         given = codes.numpy(), self.centroids[first:].numpy(), tuple(range(self.group))
         parts, shift, vectors = np.arange(codes.shape[1]), centre.numpy(), out.numpy()
         parallel_for(
-            lambda own: look_up(*given, shift, parts[own], vectors, places), len(parts), out.numel()
+            lambda own: decode_rows(*given, shift, parts[own], vectors, places),
+            len(parts),
+            out.numel(),
         )
 
     def fingerprint(self) -> str:
@@ -140,11 +116,7 @@ def decode_centred(
 
     ``codes`` are (B, M), ``centroids`` (M, 256, G) and the ``centre`` (M · G,).
     """
-    # On a GPU, `embedding`, `index_select` and a gather in two dimensions all launch a block of
-    # threads for each centroid. This gather takes a thread for each value.
-    picks = codes.long()[:, :, None, None].expand(-1, -1, 1, centroids.shape[2])
-    vectors = centroids.expand(len(codes), -1, -1, -1).gather(2, picks).flatten(1)
-    out.index_copy_(0, places, vectors - centre)
+    out.index_copy_(0, places, look_up(codes, centroids) - centre)
 
 
 @cache
@@ -187,16 +159,3 @@ def agrees(
 def _group_of(ratio: int) -> int:
     """Return G, for one byte to stand for ``ratio`` bytes of float32."""
     return ratio // 4
-
-
-def _train_blocks(vectors: VectorSet, blocks: np.ndarray, train: Trainer) -> Iterator[np.ndarray]:
-    """Yield the centroids of each of these blocks of columns, training one on each thread."""
-    rows, threads = np.arange(len(vectors)), torch.get_num_threads()
-
-    def read(some: np.ndarray) -> list[np.ndarray]:
-        spans = (slice(start, start + _COLUMNS) for start in (some * _COLUMNS).tolist())
-        return [vectors.read(rows, span).float().numpy() for span in spans]
-
-    turns = np.split(blocks, range(threads, len(blocks), threads))
-    for columns in prefetch(map(read, turns), 1):
-        yield from train(columns)

@@ -20,7 +20,9 @@ class Quantizer(Codec):
 
     @classmethod
     @abstractmethod
-    def fit(cls, vectors: VectorSet, seed: int, work: Path, ratio: int = DEFAULT_RATIO) -> Self:
+    def from_vectors(
+        cls, vectors: VectorSet, seed: int, work: Path, ratio: int = DEFAULT_RATIO
+    ) -> Self:
         """Train on all of ``vectors``. A long fit may save its progress in the folder ``work``."""
 
     @staticmethod
@@ -30,4 +32,4 @@ class Quantizer(Codec):
 
     @staticmethod
     def require_trainable(count: int, dimension: int, ratio: int) -> None:
-        """Refuse, before any long work, a set that ``fit`` could not train on."""
+        """Refuse, before any long work, a set that ``from_vectors`` could not train on."""

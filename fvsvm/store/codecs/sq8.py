@@ -41,7 +41,7 @@ class ScalarQuantizer(Quantizer):
         return 1
 
     @classmethod
-    def fit(
+    def from_vectors(
         cls, vectors: VectorSet, seed: int = 0, work: Path | None = None, ratio: int = DEFAULT_RATIO
     ) -> Self:
         """Find each dimension's range, in one pass that needs nothing but the ``vectors``."""

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
-from fvsvm.features import gmm
+from fvsvm.nn import em
 from fvsvm.pipeline import encoders, scoring
 from fvsvm.pipeline import vectors as vectors_module
 from fvsvm.runtime.checkpoints import NO_CHECKPOINTS, Checkpoints
@@ -163,7 +163,7 @@ def model_bytes(folder):
 
 def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
     draws = Fuse(monkeypatch, encoders, "draw_descriptors")
-    steps = Fuse(monkeypatch, gmm, "_maximisation", every=8)  # five are for k-means
+    steps = Fuse(monkeypatch, em, "_maximisation", every=8)  # five are for k-means
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
     assert (cuts, draws.calls) == (1, 1)
@@ -190,12 +190,12 @@ def test_channels_go_on_from_different_shards(trained, monkeypatch):
 
 
 def test_the_quantizer_goes_on_from_its_last_shard(monkeypatch, tmp_path):
-    monkeypatch.setattr(pq, "_COLUMNS", 16)
+    monkeypatch.setattr(pq, "COLUMNS", 16)
     monkeypatch.setattr(pq, "_BLOCKS_IN_A_SHARD", 1)
     vectors = VectorSet.of(blobs(300, dimension=56)[0])
-    expected = pq.ProductQuantizer.fit(vectors, 0, tmp_path / "unbroken")
+    expected = pq.ProductCodec.from_vectors(vectors, 0, tmp_path / "unbroken")
     shards = Fuse(monkeypatch, shards_module, "writing_with_crc", every=2)
-    found, cuts = until_done(lambda: pq.ProductQuantizer.fit(vectors, 0, tmp_path / "cut"))
+    found, cuts = until_done(lambda: pq.ProductCodec.from_vectors(vectors, 0, tmp_path / "cut"))
     assert torch.equal(found.centroids, expected.centroids)
     assert (cuts, shards.calls) == (3, 4)
 

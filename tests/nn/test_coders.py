@@ -5,33 +5,32 @@ import pytest
 from skimage.feature import fisher_vector
 
 from fvsvm.features import config, encoder
-from fvsvm.features.coders.base import MeanCoder
-from fvsvm.features.coders.bov import BovCoder
-from fvsvm.features.coders.fisher import FisherCoder
-from fvsvm.features.coders.vlad import VladCoder
-from tests.features.test_fisher import MIXTURE, POSITIONS, D, K, X, batch_of, make_gmm, unit
+from fvsvm.nn.pooling import VLAD, BovCoder, FisherVector, MeanCoder
+from tests.nn.test_fisher import MIXTURE, POSITIONS, D, K, X, batch_of, make_gmm, unit
 
 TOP = POSITIONS[:, 0] < 0.5
 RAW = fisher_vector(X, MIXTURE) * np.repeat([1, 1, -1], [K, K * D, K * D])
 BLOCKS = dict(zip(["weight", "mean", "variance"], np.split(RAW, [K, K + K * D]), strict=True))
 CODERS = {
-    "fisher": lambda: FisherCoder(make_gmm(), ["1x1", "2x1"], list(BLOCKS)),
+    "fisher": lambda: FisherVector(make_gmm(), regions=["1x1", "2x1"], gradients=list(BLOCKS)),
     "soft": lambda: BovCoder(make_gmm(), ["1x1", "2x1"], "soft"),
     "hard": lambda: BovCoder(make_gmm(), ["1x1", "2x1"], "hard"),
-    "vlad": lambda: VladCoder(make_gmm(), ["1x1", "2x1"]),
-    "hard vlad": lambda: VladCoder(make_gmm(), ["1x1", "2x1"], "hard", intra=True),
+    "vlad": lambda: VLAD(make_gmm(), regions=["1x1", "2x1"]),
+    "hard vlad": lambda: VLAD(make_gmm(), regions=["1x1", "2x1"], assignment="hard", intra=True),
     "mean": lambda: MeanCoder(D, ["1x1", "2x1"]).double(),
 }
 
 
 def code(coder, *cuts, device="cpu"):
-    return coder.to(device)(batch_of(cuts or [...], device=device)).cpu().numpy()
+    return coder.to(device)(*batch_of(cuts or [...], device=device)).cpu().numpy()
 
 
 @pytest.mark.parametrize("gradients", [["weight"], ["mean"], ["variance"], list(BLOCKS)])
 @pytest.mark.parametrize(("power", "l2"), [(1, False), (1, True), (0.3, False), (0.5, True)])
 def test_the_switches(gradients, power, l2):
-    (found,) = code(FisherCoder(make_gmm(), ["1x1"], gradients, power=power, l2=l2))
+    (found,) = code(
+        FisherVector(make_gmm(), regions=["1x1"], gradients=gradients, power=power, l2=l2)
+    )
     expected = np.concatenate([BLOCKS[name] for name in gradients])
     expected = np.sign(expected) * np.abs(expected) ** power
     np.testing.assert_allclose(found, unit(expected) if l2 else expected, atol=3e-3)
@@ -56,7 +55,9 @@ def vlad(x, assignment, power, intra):
 @pytest.mark.parametrize("assignment", ["soft", "hard"])
 @pytest.mark.parametrize(("power", "intra"), [(1, False), (0.5, False), (0.5, True)])
 def test_vlad_sums_each_regions_residuals(assignment, power, intra, device):
-    coder = VladCoder(make_gmm(), ["1x1", "2x1"], assignment, intra, power=power)
+    coder = VLAD(
+        make_gmm(), regions=["1x1", "2x1"], assignment=assignment, intra=intra, power=power
+    )
     expected = np.concatenate(
         [unit(vlad(x, assignment, power, intra)) for x in (X, X[TOP], X[~TOP])]
     )
@@ -65,7 +66,7 @@ def test_vlad_sums_each_regions_residuals(assignment, power, intra, device):
 
 
 def test_vlad_without_normalisation_is_the_mean_residual():
-    (found,) = code(VladCoder(make_gmm(), ["1x1"], "hard", power=1, l2=False))
+    (found,) = code(VLAD(make_gmm(), regions=["1x1"], assignment="hard", power=1, l2=False))
     np.testing.assert_allclose(found, vlad(X, "hard", 1, False), atol=1e-6)
 
 
@@ -89,5 +90,5 @@ def test_the_settings_know_every_registered_descriptor_and_coder():
 
 @pytest.mark.parametrize("name", [name for name in config.CODER_NAMES if name != "mean"])
 def test_the_settings_give_the_dimension_that_the_coder_has(name):
-    settings, kind = config.ChannelSettings(coder=name, gaussians=K), encoder.CODERS[name]
-    assert settings.dimension(D) == kind(make_gmm(), **kind.options(settings)).dimension
+    settings = config.ChannelSettings(coder=name, gaussians=K)
+    assert settings.dimension(D) == encoder.build_coder(settings, make_gmm()).dimension

@@ -1,4 +1,4 @@
-"""Thin matrix products as CPU kernels, for ``Pca.forward`` and a GMM's log-densities."""
+"""Thin matrix products as CPU kernels, for ``PCA.forward`` and a GMM's log-densities."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fvsvm.features.kernels.shortlist import ROWS, RUN
+from fvsvm.nn.kernels.shortlist import ROWS, RUN
 from fvsvm.runtime import simd
 from fvsvm.runtime.compute import HAS_AVX512
 

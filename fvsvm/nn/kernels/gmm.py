@@ -1,4 +1,4 @@
-"""GMM statistics as a CPU kernel. ``Gmm.dense_statistics`` is the definition.
+"""GMM statistics as a CPU kernel. ``Gaussians.dense_statistics`` is the definition.
 
 ``accumulate``, at the end, is the entry point. A run is ``RUN`` values that share a vector.
 """
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvsvm.features.kernels.panels import Panels, multiply
-from fvsvm.features.kernels.shortlist import (
+from fvsvm.nn.kernels.panels import Panels, multiply
+from fvsvm.nn.kernels.shortlist import (
     ROWS,
     RUN,
     Rounded,

@@ -1,7 +1,6 @@
-"""Dense SIFT, and the mirroring of symmetric descriptors, as CPU kernels.
+"""Dense SIFT as a CPU kernel. ``DenseSIFT.describe`` is the definition.
 
-``DenseSift.describe`` and ``SymmetricPatches.oriented`` are the definitions. The eight angles of a
-pixel or of a cell are the lanes of one vector.
+The eight angles of a pixel or of a cell are the lanes of one vector.
 """
 
 import math
@@ -9,9 +8,9 @@ import math
 import numpy as np
 
 from fvsvm.runtime import simd
-from fvsvm.runtime.compute import helper, kernel
+from fvsvm.runtime.compute import helper
 
-# Copied from `descriptors/sift.py`: Numba's cache would miss a change to another file's constant.
+# Copied from `nn/sift.py`: Numba's cache would miss a change to another file's constant.
 ANGLES = 8
 CELLS = 4
 CLIP = 0.2
@@ -162,16 +161,3 @@ def describe_level(
                 starts[row * CELLS + column] = start + column * (cell // step) * ANGLES
         jump = stride // step * ANGLES
         _describe_row(cells, starts, jump, threshold, scratch[2:], out[top // stride])
-
-
-@kernel()
-def orient(patches: np.ndarray, lean: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
-    """Copy the ``patches`` (T, D) to ``out``, and mirror those that lean to the left."""
-    for t in range(len(patches)):
-        values, row, total = patches[t], out[t], np.float32(0)
-        for i in range(len(values)):
-            total += values[i] * lean[i]
-            row[i] = values[i]
-        if total < 0:
-            for i in range(len(values)):
-                row[i] = values[np.uint64(order[i])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvsvm.features.kernels.shortlist import RUN
+from fvsvm.nn.kernels.shortlist import RUN
 from fvsvm.runtime import simd
 
 _LANES = 8  # values of a gradient at a time. Moments come in whole runs
@@ -31,7 +31,7 @@ class Constants(NamedTuple):
 
 
 class Options(NamedTuple):
-    """The settings of a ``FisherCoder``, in types that Numba takes."""
+    """The settings of a ``FisherVector``, in types that Numba takes."""
 
     gradients: np.ndarray  # their indices in `GRADIENTS`
     root: bool  # the power is 1/2, or else 1

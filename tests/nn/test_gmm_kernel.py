@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from fvsvm.features.gmm import Gmm
-from fvsvm.features.kernels import panels
-from fvsvm.features.kernels.gmm import Mixture
-from fvsvm.features.kernels.shortlist import ROWS, RUN, estimate, product_error, round_powers
+from fvsvm.nn.gaussians import Gaussians
+from fvsvm.nn.kernels import panels
+from fvsvm.nn.kernels.gmm import Mixture
+from fvsvm.nn.kernels.shortlist import ROWS, RUN, estimate, product_error, round_powers
 from fvsvm.runtime import simd
 
 THRESHOLD = 1e-4
@@ -17,8 +17,8 @@ THRESHOLD = 1e-4
     params=["estimates", "all Gaussians", pytest.param("AVX-512", marks=pytest.mark.slow)]
 )
 def path(request, monkeypatch):
-    monkeypatch.setattr("fvsvm.features.kernels.gmm.HAS_AVX2", request.param == "estimates")
-    monkeypatch.setattr("fvsvm.features.kernels.gmm._MANY_GAUSSIANS", 1)
+    monkeypatch.setattr("fvsvm.nn.kernels.gmm.HAS_AVX2", request.param == "estimates")
+    monkeypatch.setattr("fvsvm.nn.kernels.gmm._MANY_GAUSSIANS", 1)
     if request.param == "AVX-512":
         monkeypatch.setattr(panels, "HAS_AVX512", True)
 
@@ -36,7 +36,7 @@ def problem(gaussians, dimension, count=200, scale=1.0):
 
 def assert_as_defined(x, *parts, dtype=torch.float32, tolerance=3e-4):
     """Each descriptor has a tile of its own, so that the counts are its posteriors."""
-    x, gmm = torch.tensor(x, dtype=dtype), Gmm(*(torch.tensor(p, dtype=dtype) for p in parts))
+    x, gmm = torch.tensor(x, dtype=dtype), Gaussians(*(torch.tensor(p, dtype=dtype) for p in parts))
     found = gmm.statistics(x[None], torch.arange(len(x))[None], len(x), THRESHOLD)
     normal = torch.distributions.Normal(gmm.means.double(), gmm.variances.double().sqrt())
     joint = normal.log_prob(x.double()[:, None]).sum(2) + gmm.weights.log()
@@ -82,7 +82,7 @@ def test_float64_holds_descriptors_far_from_the_origin(monkeypatch):
 @pytest.mark.usefixtures("path")
 def test_padding_changes_no_bit():
     x, *parts = (torch.tensor(part, dtype=torch.float32) for part in problem(256, 32))
-    gmm, tiles = Gmm(*parts), torch.arange(200) % 3
+    gmm, tiles = Gaussians(*parts), torch.arange(200) % 3
     x[70:], tiles[70:] = 1e6, -1
     alone, padded = (gmm.statistics(x[None, :n], tiles[None, :n], 3, THRESHOLD) for n in (70, 200))
     assert all(map(torch.equal, alone, padded))

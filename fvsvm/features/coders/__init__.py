@@ -1,1 +1,0 @@
-"""Coders, which pool an image's descriptors into one vector. ``fisher.py`` is the default."""
