@@ -1,5 +1,6 @@
 """Multi-scale dense RootSIFT, built on Kornia."""
 
+import operator
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +22,8 @@ ANGLES = 8
 DIMENSION = ANGLES * CELLS * CELLS
 CLIP = 0.2
 EPSILON = 1e-10  # Kornia's guard under its square roots
+# All that Kornia's votes read of its module. Building one would draw weights, and stop a compiler.
+_KORNIA: Any = SimpleNamespace(num_ang_bins=ANGLES, eps=EPSILON)
 
 
 class DenseSIFT(nn.Module):
@@ -86,7 +89,8 @@ class DenseSIFT(nn.Module):
             Grey (N, 1, H, W) or RGB (N, 3, H, W), from 0 to 1.
         """
         require_floats("images", images, ("N", 1, "H", "W"), ("N", 3, "H", "W"))
-        if min(images.shape[2:]) < self.grid.patch:
+        size = [operator.index(side) for side in images.shape[2:]]  # a compiler must fix the size
+        if min(size) < self.grid.patch:
             raise FvsvmError(
                 f"images of shape {tuple(images.shape)} hold no patch of {self.grid.patch} pixels "
                 "a side: enlarge them, or lower cell_size."
@@ -95,7 +99,7 @@ class DenseSIFT(nn.Module):
         if others:
             grey = grey * LUMA[0] + others[0] * LUMA[1] + others[1] * LUMA[2]
         require_finite("images", grey)  # NaN would pass for a flat area
-        places = self.grid.positions(grey.shape[1:], np.float64)
+        places = self.grid.positions(size, np.float64)
         positions = torch.from_numpy(places).to(grey.dtype).to(grey.device)
         if grey.dtype == torch.float32 and is_plain_cpu(grey) and uses_numba():
             planes = grey.detach().contiguous().numpy()
@@ -148,6 +152,4 @@ def _votes(levels: Tensor) -> Tensor:
     """Return each pixel's votes (N, 8, H, W) for the orientations, from Kornia's dense SIFT."""
     from kornia.feature import DenseSIFTDescriptor  # which a CPU's kernels never wait for
 
-    # The method reads only these. A whole module would draw weights, and could not be compiled.
-    settings: Any = SimpleNamespace(num_ang_bins=ANGLES, eps=EPSILON)
-    return DenseSIFTDescriptor.get_gradient_histograms(settings, levels[:, None])
+    return DenseSIFTDescriptor.get_gradient_histograms(_KORNIA, levels[:, None])
