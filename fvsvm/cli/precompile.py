@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from numba.core import event
 
-from fvsvm.nn import kernels
 from fvsvm.runtime import distributed
 from fvsvm.runtime.machine import available_memory
 
+_FEATURES = "fvsvm.nn.kernels", "fvsvm.features.kernels"
 _ROOM = 4e9  # bytes that must be free, since the second process takes up to a quarter of that
 # It ends within seconds, a tenth of which the garbage collector would take.
 _PROGRAM = f"import gc; gc.disable(); from {__name__} import train_on_noise; train_on_noise()"
@@ -30,7 +30,7 @@ class _Starter(event.Listener):
 
     def on_start(self, compiling: event.Event) -> None:
         kernel, hidden = compiling.data["dispatcher"], subprocess.DEVNULL
-        is_own = kernel.py_func.__module__.startswith(kernels.__name__)
+        is_own = kernel.py_func.__module__.startswith(_FEATURES)
         if is_own and kernel.stats.cache_path and not self.process:
             variables = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
             with suppress(OSError):  # no further process is allowed

@@ -99,7 +99,7 @@ class Encoder(nn.Module):
         """Return the vectors (N, dimension) of a batch of descriptors: the PCA, then the coder."""
         with exact_products(self.device):
             x, positions, mask = self._projected(batch)
-            return self.coder(x, mask, positions)
+            return self.coder.code(x, mask, positions)
 
     def code_tiles(self, tiles: Sequence[np.ndarray]) -> Tensor:
         """Return (N, 3 width) for N tiles of one size: all patches, the dark and the bright."""
@@ -131,7 +131,7 @@ class Encoder(nn.Module):
         """Return the batch as the coder takes it: after the PCA, and with any position appended."""
         x, positions = self.descriptor.oriented(batch.descriptors, batch.positions)
         if self.pca is not None:
-            x = self.pca(x, positions if self.position else None)
+            x = self.pca.project(x, positions if self.position else None)
         return Batch(x, positions, batch.mask)
 
     def batch_bytes(self, shape: Sequence[int]) -> int:

@@ -16,7 +16,7 @@ from fvsvm.nn.checks import (
     whole_number,
 )
 from fvsvm.nn.config import grid_shape, parse_grids
-from fvsvm.nn.dispatch import exact, is_plain_cpu, working_dtype
+from fvsvm.nn.dispatch import exact, is_plain_cpu, widened
 from fvsvm.nn.gmm import GaussianMixture
 from fvsvm.runtime.errors import FvsvmError, require
 
@@ -64,7 +64,15 @@ class Coder(nn.Module):
         self._check_descriptors(descriptors)
         mask = _checked_mask(mask, descriptors)
         positions = self._checked_positions(positions, descriptors)
-        return self._code(descriptors.to(working_dtype(descriptors)), mask, positions)
+        return self.code(widened(descriptors), mask, positions)
+
+    def code(self, x: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
+        """Do ``forward`` unchecked, for ``positions`` (N, T, 2). This is the definition."""
+        if not (is_plain_cpu(x) and mask.all()):
+            x = x.where(mask[..., None], 0)  # NaN would survive a weight of 0
+        zones = self.regions.zones(positions).where(mask, -1)
+        with exact(x.device):
+            return self._normalise(self.pool(x, zones, self.regions.counts(zones, x.dtype)))
 
     def spec(self) -> dict[str, Any]:
         """Return the plain settings that rebuild it, beside any mixture."""
@@ -118,14 +126,6 @@ class Coder(nn.Module):
         """
         raise NotImplementedError
 
-    def _code(self, x: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
-        """Return the vectors of checked input. This is the definition."""
-        if not (is_plain_cpu(x) and mask.all()):
-            x = x.where(mask[..., None], 0)  # NaN would survive a weight of 0
-        zones = self.regions.zones(positions).where(mask, -1)
-        with exact(x.device):
-            return self._normalise(self.pool(x, zones, self.regions.counts(zones, x.dtype)))
-
     def _normalise(self, values: Tensor) -> Tensor:
         """Turn pooled values (N, R, width) into vectors (N, R · width)."""
         values = self.intra_normalise(self._power_normalise(values))
@@ -161,7 +161,7 @@ class Coder(nn.Module):
                 )
             positions = descriptors.new_zeros(shape[1:])
         require_floats("positions", positions, shape, shape[1:])
-        return positions.detach().to(descriptors.device, working_dtype(positions)).expand(shape)
+        return widened(positions).to(descriptors.device).expand(shape)
 
 
 class GmmCoder(Coder):

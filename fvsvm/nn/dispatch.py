@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import reduce
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
@@ -36,7 +36,18 @@ def is_plain_cpu(*tensors: Tensor) -> bool:
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
     """Return float64 if a tensor has it, and else float32. Half precision is never enough."""
-    return reduce(torch.promote_types, [each.dtype for each in tensors], torch.float32)
+    return torch.float64 if torch.float64 in [each.dtype for each in tensors] else torch.float32
+
+
+def widened(x: Tensor, *others: Tensor) -> Tensor:
+    """Return ``x`` in the ``working_dtype`` of all."""
+    dtype = working_dtype(x, *others)
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Return a CPU tensor's values as a contiguous array, which shares them if it can."""
+    return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
 
 
 def widest_dtype(device: torch.device) -> torch.dtype:
@@ -78,7 +89,7 @@ class Memo(Generic[T]):
     def get(self, dtype: torch.dtype, tensors: Sequence[Tensor], derive: Callable[[], T]) -> T:
         """Return ``derive()``, which must depend only on the ``tensors`` and the ``dtype``."""
         held = (each.float() if each.dtype == torch.bfloat16 else each for each in tensors)
-        key = dtype, [each.numpy(force=True).tobytes() for each in held]  # NumPy has no bfloat16
+        key = dtype, [as_array(each).tobytes() for each in held]  # NumPy has no bfloat16
         if (last := self._last) is None or last[0] != key:
             last = self._last = key, derive()
         return last[1]

@@ -13,7 +13,7 @@ from fvsvm.nn.checks import (
     training_rows,
     whole_number,
 )
-from fvsvm.nn.dispatch import Memo, exact, is_plain_cpu, working_dtype
+from fvsvm.nn.dispatch import Memo, exact, is_plain_cpu, widened, working_dtype
 from fvsvm.nn.em import fit_gaussians
 from fvsvm.nn.gaussians import Gaussians, powers_of
 from fvsvm.runtime.compute import computing
@@ -191,15 +191,15 @@ def prepare(gmm: GaussianMixture, x: Tensor) -> tuple[Tensor, Gaussians]:
     lies far from zero, its centre is taken off both. No result depends on that origin.
     """
     own = state_of(gmm)
-    dtype, is_plain = working_dtype(x, own[0]), is_plain_cpu(x, *own)
+    x, is_plain = widened(x, own[0]), is_plain_cpu(x, *own)
 
     def derive() -> tuple[Tensor | None, Gaussians]:
-        weights, means, variances = (t.to(dtype) for t in (gmm.weights, gmm.means, gmm.variances))
+        weights, means, variances = (t.to(x) for t in (gmm.weights, gmm.means, gmm.variances))
         centre = (weights[:, None] * means).sum(0)
         spread = (weights[:, None] * ((means - centre).square() + variances)).sum(0)
         origin = centre.where(centre.square() > _FAR**2 * spread, 0).detach()
         is_zero = is_plain and not origin.any()
         return None if is_zero else origin, Gaussians(weights, means - origin, variances)
 
-    origin, gaussians = gmm._memo.get(dtype, own, derive) if is_plain else derive()
-    return x.to(dtype) if origin is None else x.to(dtype) - origin, gaussians
+    origin, gaussians = gmm._memo.get(x.dtype, own, derive) if is_plain else derive()
+    return x if origin is None else x - origin, gaussians

@@ -13,7 +13,7 @@ from fvsvm.nn.checks import (
     training_rows,
     whole_number,
 )
-from fvsvm.nn.dispatch import Memo, exact, is_plain_cpu, working_dtype
+from fvsvm.nn.dispatch import Memo, as_array, exact, is_plain_cpu, widened
 from fvsvm.nn.kernels import uses_numba
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import require
@@ -105,14 +105,17 @@ class PCA(Fitted):
         require_floats("x", x, ("...", self.dimension))
         require_same_device("x", x, "the PCA", self.mean)
         self._require_fitted(self.mean)
-        x = x.to(working_dtype(x, self.mean))
         if positions is not None:
             require_floats("positions", positions, (*x.shape[:-1], 2), (*x.shape[-2:-1], 2))
-            positions = positions.to(x).expand(*x.shape[:-1], 2)
-        tail = x[..., :0] if positions is None else positions
+            positions = positions.to(x.device).expand(*x.shape[:-1], 2)
+        return self.project(widened(x, self.mean), positions)
+
+    def project(self, x: Tensor, positions: Tensor | None) -> Tensor:
+        """Do ``forward`` without its checks. Any ``positions`` are (..., 2)."""
         own = [each for each in (self.mean, self.axes, self.scales) if each is not None]
-        if self.components and is_plain_cpu(x, tail, *own) and uses_numba():
-            return self._forward_compiled(x, tail, own)
+        given = [x] if positions is None else [x, positions]
+        if self.components and is_plain_cpu(*given, *own) and uses_numba():
+            return self._project_compiled(x, positions, own)
         y = x - self.mean
         with exact(x.device):
             y = y if self.axes is None else y @ self.axes.to(y.dtype)
@@ -120,14 +123,14 @@ class PCA(Fitted):
             y = y * self.scales
             lengths = y.norm(dim=-1, keepdim=True)
             y = (y / lengths.clamp(min=_TINY)).where(lengths != 0, 0)
-        return y if positions is None else torch.cat([y, positions - 0.5], dim=-1)
+        return y if positions is None else torch.cat([y, positions.to(y.dtype) - 0.5], dim=-1)
 
     def extra_repr(self) -> str:
         whiten = self.scales is not None
         return f"components={self.components}, dimension={self.dimension}, whiten={whiten}"
 
-    def _forward_compiled(self, x: Tensor, tail: Tensor, own: list[Tensor]) -> Tensor:
-        """Project by the CPU kernel. ``tail`` has the positions (..., 2), or is (..., 0)."""
+    def _project_compiled(self, x: Tensor, positions: Tensor | None, own: list[Tensor]) -> Tensor:
+        """Project by the CPU kernel. ``own`` has the mean, the axes and any scales."""
         from fvsvm.nn.kernels.panels import Panels, project
 
         def lay_out() -> Panels:
@@ -136,19 +139,15 @@ class PCA(Fitted):
             with exact(x.device):
                 return Panels.of(axes.numpy(), -(mean @ axes).numpy(), 0)
 
-        count = x.shape[:-1].numel()
-        panels, is_unit = (
-            self._memo.get(x.dtype, own, lay_out),
-            self.scales is not None,
-        )
-        y = x.new_empty(*x.shape[:-1], own[1].shape[1] + tail.shape[-1])
-        rows, places, out = (
-            np.ascontiguousarray(each.numpy(force=True)).reshape(count, each.shape[-1])
-            for each in (x, tail, y)
-        )
+        panels, is_unit = self._memo.get(x.dtype, own, lay_out), len(own) == 3
+        rows = as_array(x).reshape(-1, self.dimension)
+        tail = rows[:, :0] if positions is None else as_array(widened(positions)).reshape(-1, 2)
+        tail = np.ascontiguousarray(tail, rows.dtype)
+        y = x.new_empty(*x.shape[:-1], width := own[1].shape[1] + tail.shape[1])
+        out = y.numpy().reshape(-1, width)
         parallel_for(
-            lambda cut: project(rows[cut], panels, is_unit, places[cut], out[cut]),
-            count,
+            lambda cut: project(rows[cut], panels, is_unit, tail[cut], out[cut]),
+            len(out),
             rows.size,
         )
         return y

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fvsvm.nn.coder import POSTERIOR_THRESHOLD, TINY, Coder, GmmCoder
 from fvsvm.nn.config import ASSIGNMENTS, GRADIENTS, some_of
-from fvsvm.nn.dispatch import is_plain_cpu
+from fvsvm.nn.dispatch import as_array, is_plain_cpu, widened
 from fvsvm.nn.gaussians import Gaussians
 from fvsvm.nn.gmm import GaussianMixture, prepare, state_of
 from fvsvm.nn.kernels import uses_numba
@@ -110,10 +110,10 @@ class FisherVector(GmmCoder):
         found = torch.stack([((posteriors @ each) * powers).sum(1) for each in terms], dim=1)
         return found - (by_weight * root).sum((1, 2))
 
-    def _code(self, x: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
+    def code(self, x: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
         if self.power in (0.5, 1) and is_plain_cpu(x, *state_of(self.gmm)) and uses_numba():
             return self._code_compiled(x, mask, positions)
-        return super()._code(x, mask, positions)
+        return super().code(x, mask, positions)
 
     def _code_compiled(self, x: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
         """Take each sample to its vector by kernels, while its sums are in the CPU's cache."""
@@ -122,15 +122,13 @@ class FisherVector(GmmCoder):
         (x, gaussians), regions = prepare(self.gmm, x), self.regions
         order = np.array([GRADIENTS.index(name) for name in self.gradients])
         options = Options(order, bool(self.power == 0.5), bool(self.intra), bool(self.l2))
-        rows, masks, places = (
-            np.ascontiguousarray(each.numpy(force=True)) for each in (x, mask, positions)
-        )
+        rows, masks, places = map(as_array, (x, mask, positions))
         cuts = [np.array(each, places.dtype) for each in (regions.y_cuts, regions.x_cuts)]
-        members, constants = regions.membership.float().numpy(), gaussians.constants
-        shape = regions.zone_count, self.gmm.components, gaussians.mixture.slopes.shape[1]
+        members, constants = widened(regions.membership).numpy(), gaussians.constants
+        shape = regions.zone_count, len(constants.weights), gaussians.mixture.slopes.shape[1]
         vectors = np.empty((len(x), len(members), self.width), rows.dtype)
 
-        def code(own: slice) -> None:
+        def run(own: slice) -> None:
             moments = x.new_empty(shape).numpy()  # which torch aligns to a cache line
             counts = np.empty(shape[:2], rows.dtype)
             for n in range(own.start, own.stop):
@@ -139,7 +137,7 @@ class FisherVector(GmmCoder):
                 gaussians.accumulate(rows[n], zones, self.threshold, counts, moments)
                 fisher_vector(sizes, counts, moments, members, constants, options, vectors[n])
 
-        parallel_for(code, len(x), rows.size * math.sqrt(self.gmm.components))
+        parallel_for(run, len(x), rows.size * math.sqrt(shape[1]))
         return torch.from_numpy(vectors.reshape(len(x), self.dimension))
 
     def _by_gradient(self, values: Tensor) -> list[Tensor]:

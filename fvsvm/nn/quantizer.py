@@ -154,6 +154,9 @@ def nearest(parts: Tensor, centroids: Tensor) -> Tensor:
 
 def look_up(codes: Tensor, centroids: Tensor) -> Tensor:
     """Return the vectors (B, M · G) of ``codes`` (B, M). This is the definition."""
+    if codes.is_cpu:
+        rows = codes + CENTROIDS * torch.arange(len(centroids), device=codes.device)
+        return torch.nn.functional.embedding(rows, centroids.flatten(0, 1)).flatten(1)
     # On a GPU, `embedding`, `index_select` and a gather in two dimensions all launch a block of
     # threads for each centroid. This gather takes a thread for each value.
     picks = codes.long()[:, :, None, None].expand(-1, -1, 1, centroids.shape[2])

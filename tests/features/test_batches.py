@@ -57,7 +57,8 @@ def test_small_images_of_one_size_share_a_batch_and_keep_every_bit(kind, monkeyp
     )
     encoder, sizes = Encoder(descriptor, pca, nn.FisherVector(gmm, regions=["1x1", "3x1"])), []
     alone = [encoder([image])[0] for image in images]
-    encoder.coder.register_forward_hook(lambda _, given, vectors: sizes.append(len(vectors)))
+    code = encoder.coder.code
+    encoder.coder.code = lambda x, *rest: sizes.append(len(x)) or code(x, *rest)
     torch.set_num_threads(1)
     np.testing.assert_array_equal(list(encode_images([encoder], images)), alone)
     assert max(sizes) > 2

@@ -42,6 +42,13 @@ def test_the_kernel_equals_the_definition(cell, stride, threshold):
     assert_same_descriptors(sift(scene())[0], sift.describe_batch([sift.stage(scene())])[0][0])
 
 
+def test_the_kernel_gives_the_same_grey_and_leaves_the_pixels_writeable():
+    pixels = np.random.default_rng(0).integers(0, 256, (37, 41, 3), np.uint8)
+    for each in (pixels, pixels[:, ::-1]):
+        assert torch.equal(to_grey(each, compiled=True), to_grey(each))
+    assert pixels.flags.writeable
+
+
 def test_the_default_window_shares_a_pixel_between_neighbouring_cells():
     torch.testing.assert_close(
         triangle(6, "sift") * 36, torch.tensor([1.0, 2, 3, 4, 5, 6, 5, 4, 3, 2, 1])

@@ -141,7 +141,7 @@ def test_the_kernels_give_the_vector_of_the_definition(dimension, options):
     )
     with torch.no_grad():
         found = coder(*batch)
-        torch.testing.assert_close(found, Coder._code(coder, *batch), rtol=0, atol=1e-9)
+        torch.testing.assert_close(found, Coder.code(coder, *batch), rtol=0, atol=1e-9)
     defined = coder(*batch)
     assert defined.requires_grad
     torch.testing.assert_close(found, defined, rtol=0, atol=1e-5)

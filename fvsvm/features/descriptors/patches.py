@@ -135,4 +135,4 @@ class DensePatches(Descriptor):
         )
 
 
-_positions = lru_cache(maxsize=4)(PatchGrid.positions)  # most datasets have few sizes
+_positions = lru_cache(maxsize=16)(PatchGrid.positions)  # most datasets have few sizes

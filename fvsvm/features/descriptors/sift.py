@@ -8,7 +8,9 @@ from torch import Tensor
 from fvsvm.features.config import SiftSettings
 from fvsvm.features.descriptors.patches import DensePatches
 from fvsvm.features.descriptors.pyramid import to_grey
+from fvsvm.nn.kernels import uses_numba
 from fvsvm.nn.sift import DIMENSION, DenseSIFT
+from fvsvm.runtime.compute import uses_cpu_kernels
 
 
 class DenseSift(DensePatches):
@@ -27,7 +29,7 @@ class DenseSift(DensePatches):
         )
 
     def planes(self, pixels: np.ndarray) -> Tensor:
-        return to_grey(pixels)
+        return to_grey(pixels, compiled=uses_cpu_kernels(self.device) and uses_numba())
 
     def describe(self, levels: Tensor, inside: Tensor | None) -> Tensor:
         return self.module.describe(levels, inside)

@@ -1,4 +1,4 @@
-"""The colour descriptor as a CPU kernel. ``DenseColor.describe`` is the definition."""
+"""Grey and the colour descriptor as CPU kernels, as ``to_grey`` and ``DenseColor`` define them."""
 
 import math
 
@@ -7,6 +7,15 @@ import numpy as np
 from fvsvm.runtime.compute import kernel
 
 _CELLS = 4  # a copy, since Numba's cache would miss a change to a constant of another file
+
+
+@kernel(fastmath=False)  # so that it rounds as NumPy does
+def weigh_rgb(values: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out`` (P,) with the weighted sum of each pixel's three ``values`` (3 P,)."""
+    red, green, blue = weights[0], weights[1], weights[2]
+    for i in range(len(out)):
+        r, g, b = values[3 * i], values[3 * i + 1], values[3 * i + 2]
+        out[i] = np.float32(r) * red + np.float32(g) * green + np.float32(b) * blue
 
 
 @kernel()
