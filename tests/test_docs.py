@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
 from sklearn.mixture import GaussianMixture
 from torch.nn.functional import avg_pool2d, pad
@@ -146,6 +147,17 @@ def test_the_example_server_labels_an_upload():
     assert names["label"](Path("photos/dog/0.png").read_bytes()) == "dog"
     with pytest.raises(fvsvm.FvsvmError):
         names["label"](b"no photo")
+
+
+def test_the_pipeline_from_torch_modules_learns():
+    labels = torch.arange(256) % 2
+    pixels = np.stack([stripes(1.5 * (n % 2), n, (24, 24)) for n in range(256)])
+    names = {"images": torch.tensor(pixels).permute(0, 3, 1, 2) / 255, "labels": labels}
+    pipeline, layer = blocks("nn", "python")
+    exec(pipeline.replace("Mixture(16,", "Mixture(2,"), names)
+    assert (names["svm"](names["vectors"]).argmax(1) == labels).float().mean() > 0.95
+    exec(layer, names)
+    assert names["layer"].gmm.log_variance_factors.any()
 
 
 def test_the_example_loss_and_descriptor_learn(trained, monkeypatch):

@@ -63,7 +63,7 @@ def test_a_notebook_runs_and_draws(path, own_data, folder, monkeypatch):
     assert any("image/png" in output.get("data", {}) for output in outputs)
     text = "".join(output.get("text", "") for output in outputs)
     expected = {
-        "tour": "across" if own_data else "probability",
+        "modules": "End to end",
         "errors": "% of",
         "studies": "sign_test",
         "embeddings": "on the test part",

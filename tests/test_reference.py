@@ -5,6 +5,7 @@ import doctest
 import inspect
 import re
 from collections import defaultdict
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -56,7 +57,7 @@ def as_called(method):
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
 
-@pytest.mark.parametrize("name", sorted({*fvsvm.__all__} - {*RESULTS, "FvsvmError"}))
+@pytest.mark.parametrize("name", sorted({*fvsvm.__all__} - {*RESULTS, "FvsvmError", "nn"}))
 def test_the_arguments_are_those_of_the_signature(name):
     shown = [
         (*names(key), REQUIRED if default == "Required" else ast.literal_eval(*names(default)))
@@ -100,9 +101,19 @@ def test_all_that_is_public_has_a_heading_and_a_docstring(name):
     assert [key for key, member in members.items() if not member.__doc__] == []
 
 
-PUBLIC = {name: getattr(fvsvm, name) for name in fvsvm.__all__ if name != "FvsvmError"}
+PUBLIC = {name: getattr(fvsvm, name) for name in fvsvm.__all__ if name not in ("FvsvmError", "nn")}
 PUBLIC |= {f"{name}.{key}": each for name in CLASSES for key, each in methods(name).items()}
 PUBLIC["Explanation"] = Explanation
+PUBLIC |= {name: getattr(fvsvm.nn, name) for name in fvsvm.nn.__all__}
+
+
+def test_every_torch_module_is_there_with_its_signatures():
+    shown = dict(call.split("(", 1) for call in first_column("nn", "Call"))
+    assert {name for name in shown if "." not in name} == {*fvsvm.nn.__all__}
+    for name, rest in shown.items():
+        parameters = inspect.signature(attrgetter(name)(fvsvm.nn)).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        assert f"({rest}" == str(inspect.Signature(bare))
 
 
 @pytest.mark.parametrize("name", sorted({*PUBLIC} - RESULTS))

@@ -19,6 +19,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import fvsvm
+from fvsvm import nn
 from fvsvm.training.spaces import Space
 from tests import networks
 from tests.conftest import TINY, run, stripes, write_photos
@@ -529,3 +530,27 @@ def a_model_moves_there_and_back_and_is_saved_from_either():
     model.save("gpu.safetensors")
     assert Path("gpu.safetensors").read_bytes() == Path("cpu.safetensors").read_bytes()
     assert_array_equal(model.to("cpu").decision_function(images), expected)
+
+
+def the_torch_modules_fit_and_have_the_values_and_gradients_of_the_cpu():
+    random = torch.Generator().manual_seed(0)
+    images, labels = torch.rand(4, 3, 40, 44, generator=random), torch.arange(4)
+    sift, costs = nn.DenseSIFT(4, scales=2), 2 - 2 * torch.eye(32)
+    with pretend.at_work():
+        descriptors, _ = sift(images.cuda())
+        pca = nn.PCA(8, 128).fit(descriptors)
+        gmm = nn.GaussianMixture(2, 8).fit(pca(descriptors), iterations=2)
+        pq = nn.ProductQuantizer(8, 4).fit(pca(descriptors))
+        assert nn.WeightedRankingLoss(costs)(descriptors[:, 0, :32], labels.cuda()).is_cuda
+    losses = nn.OneVsRestLoss(2), nn.MulticlassLoss(costs), nn.RankingLoss()
+    coders = nn.FisherVector(gmm, 1), nn.VLAD(gmm, 1, regions=["2x1"])
+    parts, found = torch.nn.ModuleList([pca, pq, *coders, *losses]), []
+    for device in ("cuda", "cpu"):
+        parts.to(device)
+        descriptors, positions = sift(given := images.to(device, copy=True).requires_grad_())
+        x = pca(descriptors)
+        scores = sum(coder(x, positions=positions) for coder in coders)
+        total = sum(loss(scores, labels.to(device)) for loss in losses)
+        slopes = torch.autograd.grad(total, [given, *gmm.parameters()])
+        found.append([each.detach().cpu() for each in (total, pq(x), *slopes)])
+    torch.testing.assert_close(*found, rtol=1e-2, atol=1e-2)
