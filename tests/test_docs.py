@@ -150,8 +150,9 @@ def test_the_example_server_labels_an_upload():
 
 
 def test_the_pipeline_from_torch_modules_learns():
+    torch.manual_seed(0)
     labels = torch.arange(256) % 2
-    pixels = np.stack([stripes(1.5 * (n % 2), n, (24, 24)) for n in range(256)])
+    pixels = np.stack([stripes(1.5 * (n % 2), n, (32, 32)) for n in range(256)])
     names = {"images": torch.tensor(pixels).permute(0, 3, 1, 2) / 255, "labels": labels}
     pipeline, layer = blocks("nn", "python")
     exec(pipeline.replace("Mixture(16,", "Mixture(2,"), names)

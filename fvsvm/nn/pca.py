@@ -30,31 +30,30 @@ _TINY = 1e-12  # the least length to divide by, as in torch's `normalize`
 class PCA(Fitted):
     """A projection of descriptors on their leading axes: y = (x − mean) @ axes.
 
-        The axes are the eigenvectors of the covariance with the largest eigenvalues λ. They are
-        buffers, so a gradient passes through to the descriptors and leaves them alone.
+    The axes are the eigenvectors of the covariance with the largest eigenvalues λ. They are
+    buffers, so a gradient passes through to the descriptors and leaves them alone.
 
-        Parameters
-        ----------
-        components : int or None
-            The dimensions to keep. None only centres.
-        dimension : int
-            The length d of a descriptor.
-        whiten : bool
-            Whether to whiten half of the way, by (λ / λ_1)^(−1/4), and give y unit length.
+    Parameters
+    ----------
+    components : int or None
+        The dimensions to keep. None only centres.
+    dimension : int
+        The length d of a descriptor.
+    whiten : bool
+        Whether to whiten half of the way, by (λ / λ_1)^(−1/4), and give y unit length.
 
-        Attributes
-        ----------
-        mean, axes, scales : Tensor or None
-            (d,), (d, components) and, if it whitens, (components,).
+    Attributes
+    ----------
+    mean, axes, scales : Tensor or None
+        (d,), (d, components) and, if it whitens, (components,).
 
-        Examples
-        --------
-        >>> import numpy as np
-    import torch
-        >>> from fvsvm import nn
-        >>> x = torch.randn(1000, 128)
-        >>> nn.PCA(64, 128).fit(x)(x).shape
-        torch.Size([1000, 64])
+    Examples
+    --------
+    >>> import torch
+    >>> from fvsvm import nn
+    >>> x = torch.randn(1000, 128)
+    >>> nn.PCA(64, 128).fit(x)(x).shape
+    torch.Size([1000, 64])
     """
 
     mean: Tensor

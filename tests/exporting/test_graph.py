@@ -18,6 +18,7 @@ from fvsvm.exporting.pyramid import level_sizes, select_bands, working_size
 from fvsvm.features.descriptors import pyramid
 from fvsvm.features.descriptors.color import DenseColor
 from fvsvm.features.presets import parse_preset
+from fvsvm.nn.patches import PatchGrid
 from fvsvm.svm.calibration import Calibration
 from tests.exporting.models import (
     assert_agree,
@@ -163,7 +164,7 @@ def test_sizes_round_as_in_python(least, most, max_height, patch):
     sizes += (2 ** np.random.default_rng(0).uniform(0, 16, (1000, 2))).astype(int).tolist()
     run = function_of(build)
     for size in [*sizes, (1, 1), (1, 1 << 32), (1 << 32, 1), (1 << 16, 1 << 16)]:
-        wanted = pyramid.level_sizes(pyramid.working_size(*size, **limits), scales=7, patch=patch)
+        wanted = PatchGrid(patch // 4, 1, 7).level_sizes(pyramid.working_size(*size, **limits))
         (found,) = run(np.empty((*size, 0), np.uint8))
         assert list(map(tuple, found.tolist())) == wanted, size
 
