@@ -35,7 +35,7 @@ def main() -> None:
     torch.set_num_threads(1)
     train, test = labelled(args.train, args.classes), labelled(args.test, args.classes)
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
-    few = [items[:: len(items) // 16] for items in train]
+    few = [items[:4] + items[-4:] for items in train]
     fvsvm.ImageClassifier("cnn", device="cpu").fit(*few)  # pays for the imports and the kernels
     fitted, seconds = [], []
     for title, features in (("features=cnn", "cnn"), ("the module", module)):
