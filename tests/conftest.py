@@ -15,6 +15,7 @@ from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from fvsvm.cli import app
+from fvsvm.data.sources import registry  # noqa: F401  (advice tries every source)
 from fvsvm.nn import kernels
 from fvsvm.runtime import compute
 
