@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +16,14 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     """Return an argument as an ``int``, or refuse it."""
     valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
     require(valid, name, repr(value), f"a whole number from {least}")
+    require(int(value) < 2**63, name, value, "a number below 2**63")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return an argument as a ``bool``, or refuse it."""
+    require(isinstance(value, bool | np.bool_), name, repr(value), "True or False")
+    return bool(value)
 
 
 def is_number(value: object) -> bool:
@@ -24,11 +32,11 @@ def is_number(value: object) -> bool:
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
-    """Return a copy of a tensor, an array or a list, without any gradient."""
+    """Return a copy of a tensor, an array, a data frame or a list, without any gradient."""
     if isinstance(value, Tensor):
         return value.detach().clone(memory_format=torch.contiguous_format)
     try:
-        return torch.tensor(value)
+        return torch.tensor(value if isinstance(value, Sequence) else np.array(value, order="C"))
     except (TypeError, ValueError, RuntimeError) as error:
         raise FvsvmError(f"{name} must be an array of numbers ({first_line(error)}).") from error
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fvsvm.nn.checks import (
+    flag,
     is_number,
     require_floats,
     require_same_device,
@@ -16,7 +17,7 @@ from fvsvm.nn.checks import (
     whole_number,
 )
 from fvsvm.nn.config import grid_shape, parse_grids
-from fvsvm.nn.dispatch import exact, is_plain_cpu, widened
+from fvsvm.nn.dispatch import exact, has_values, is_plain_cpu, widened
 from fvsvm.nn.gmm import GaussianMixture
 from fvsvm.runtime.errors import FvsvmError, require
 
@@ -42,7 +43,7 @@ class Coder(nn.Module):
         super().__init__()
         valid = is_number(power) and 0 < power <= 1
         require(valid, "power", repr(power), "a number above 0, up to 1 for no change")
-        self.regions, self.power, self.l2 = Regions(regions), power, l2
+        self.regions, self.power, self.l2 = Regions(regions), power, flag("l2", l2)
         self.width = whole_number("width", width)
         self.dimension = self.width * len(self.regions.membership)
 
@@ -63,7 +64,7 @@ class Coder(nn.Module):
         """
         self._check_descriptors(descriptors)
         mask = _checked_mask(mask, descriptors)
-        positions = self._checked_positions(positions, descriptors)
+        positions = self._checked_positions(positions, descriptors, mask)
         return self.code(widened(descriptors), mask, positions)
 
     def code(self, x: Tensor, mask: Tensor, positions: Tensor) -> Tensor:
@@ -150,7 +151,9 @@ class Coder(nn.Module):
     def _check_descriptors(self, descriptors: Tensor) -> None:
         require_floats("descriptors", descriptors, ("N", "T", self.width))
 
-    def _checked_positions(self, positions: Tensor | None, descriptors: Tensor) -> Tensor:
+    def _checked_positions(
+        self, positions: Tensor | None, descriptors: Tensor, mask: Tensor
+    ) -> Tensor:
         """Return the positions as (N, T, 2)."""
         shape = *descriptors.shape[:2], 2
         if positions is None:
@@ -161,7 +164,12 @@ class Coder(nn.Module):
                 )
             positions = descriptors.new_zeros(shape[1:])
         require_floats("positions", positions, shape, shape[1:])
-        return widened(positions).to(descriptors.device).expand(shape)
+        positions = widened(positions).to(descriptors.device)
+        if self.regions.zone_count > 1 and has_values(positions) and positions.numel():
+            least, most = positions.detach().aminmax()  # quick, but padding may hold anything
+            if not 0 <= least.item() <= most.item() <= 1:
+                _require_inside(positions.expand(shape)[mask])
+        return positions.expand(shape)
 
 
 class GmmCoder(Coder):
@@ -179,9 +187,15 @@ class GmmCoder(Coder):
         valid = is_number(threshold) and 0 <= threshold < 1
         require(valid, "threshold", repr(threshold), "a number from 0 to below 1")
         self.gmm, self.threshold = gmm, float(threshold)
+        self._gmm_shape = gmm.components, gmm.dimension
         self.regions.to(gmm.means.device)
 
     def _check_descriptors(self, descriptors: Tensor) -> None:
+        if self.gmm.means.shape != self._gmm_shape:
+            raise FvsvmError(
+                f"This {type(self).__name__} was built for a mixture of shape {self._gmm_shape}, "
+                f"and its gmm now has {tuple(self.gmm.means.shape)}: build a new one."
+            )
         require_floats("descriptors", descriptors, ("N", "T", self.gmm.dimension))
         require_same_device("descriptors", descriptors, "the mixture", self.gmm.means)
 
@@ -208,7 +222,7 @@ class Regions(nn.Module):
         for rows, columns in shapes:
             region = [int(y * rows) * columns + int(x * columns) for y in tops for x in lefts]
             members.append(torch.arange(rows * columns)[:, None] == torch.tensor(region))
-        self.register_buffer("membership", torch.cat(members).float(), persistent=False)
+        self.register_buffer("membership", torch.cat(members).float())
         self.zone_count = len(tops) * len(lefts)
         # Not tensors, which a cast of the module would round: a patch may lie exactly on a line.
         self.y_cuts, self.x_cuts = ([float(cut) for cut in cuts[1:]] for cuts in (tops, lefts))
@@ -235,6 +249,14 @@ class Regions(nn.Module):
         for cut in self.x_cuts:
             zones = zones + (x >= cut)
         return zones
+
+
+def _require_inside(positions: Tensor) -> None:
+    if len(outside := positions[positions != positions.clamp(0, 1)]):
+        raise FvsvmError(
+            f"positions must be from 0 to 1, and one is {outside[0].item():g}: divide y by the "
+            "image's height, and x by its width."
+        )
 
 
 def _checked_mask(mask: Tensor | None, descriptors: Tensor) -> Tensor:

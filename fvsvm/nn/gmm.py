@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fvsvm.nn.checks import (
     as_tensor,
+    is_number,
     require_finite,
     require_floats,
     require_same_device,
@@ -14,10 +15,10 @@ from fvsvm.nn.checks import (
     whole_number,
 )
 from fvsvm.nn.dispatch import Memo, exact, is_plain_cpu, widened, working_dtype
-from fvsvm.nn.em import fit_gaussians
+from fvsvm.nn.em import VARIANCE_FLOOR, fit_gaussians
 from fvsvm.nn.gaussians import Gaussians, powers_of
 from fvsvm.runtime.compute import computing
-from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.errors import FvsvmError, require
 
 _REACH = 15.0  # the largest log-factor, so that no step can round a weight or a variance to zero
 _FAR = 4.0  # standard deviations, beyond which a mixture's centre is taken off the descriptors
@@ -32,7 +33,7 @@ class GaussianMixture(nn.Module):
     It starts with equal weights, unit variances and fixed draws from N(0, 1) as its means.
 
     An optimiser moves the means, and the logarithms of factors on the fitted weights and
-    variances. So the mixture stays valid after any step, and weight decay pulls those two towards
+    variances. So no finite step makes those two invalid, and weight decay pulls them towards
     their fit. ``requires_grad_(False)`` freezes it.
 
     Parameters
@@ -114,8 +115,10 @@ class GaussianMixture(nn.Module):
         return self.base_variances * logs.clamp(-_REACH, _REACH).exp()
 
     @computing()
-    def fit(self, x: Any, iterations: int = 30, seed: int = 0) -> Self:
-        """Fit the mixture afresh by EM, from a k-means start, and return it.
+    def fit(
+        self, x: Any, iterations: int = 30, seed: int = 0, floor: float = VARIANCE_FLOOR
+    ) -> Self:
+        """Fit the mixture afresh by EM, from a k-means++ start, and return it.
 
         Parameters
         ----------
@@ -126,10 +129,16 @@ class GaussianMixture(nn.Module):
             The most iterations. EM stops sooner once the likelihood no longer rises.
         seed : int
             The seed of the start.
+        floor : float
+            The least variance, as a share of that of all descriptors in the same dimension. It
+            keeps a narrow Gaussian from drowning a Fisher vector. Lower it for clusters far apart.
         """
         iterations, seed = whole_number("iterations", iterations), whole_number("seed", seed, 0)
+        require(is_number(floor) and 1e-6 <= floor <= 1, "floor", repr(floor), "from 1e-6 to 1")
         rows = training_rows(self, x, self.dimension, least=self.components)
-        found = fit_gaussians(rows, self.components, iterations=iterations, seed=seed)
+        found = fit_gaussians(
+            rows, self.components, iterations=iterations, seed=seed, floor=floor, spread=True
+        )
         return self._assign(**found.tensors())
 
     def forward(self, x: Tensor) -> Tensor:

@@ -105,9 +105,12 @@ class OneVsRestLoss(nn.Module):
         valid = is_one_of(beta, ["all"]) or (is_number(beta) and float(beta) > 0)
         require(valid, "beta", repr(beta), "'all', or a number above 0")
         if counts is not None:
-            counts = _checked_table("counts", counts, ("C",)).round().long()  # which no cast rounds
+            counts = _checked_table("counts", counts, ("C",))
+            if has_values(counts) and (counts != counts.round()).any():
+                raise FvsvmError("counts must be whole numbers of samples, not shares or weights.")
+            counts = counts.long()  # which no cast of the module rounds
         self.beta = beta
-        self.register_buffer("counts", counts, persistent=False)
+        self.register_buffer("counts", counts)
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return the mean loss of a batch.
@@ -140,9 +143,9 @@ class _JointLoss(nn.Module):
         if costs is not None:
             costs = _checked_table("costs", costs, ("C", "C"))
             require_shape("costs", costs, (len(costs), len(costs)))
-            if costs.diagonal().any():
+            if has_values(costs) and costs.diagonal().any():
                 raise FvsvmError("costs must have zeros on the diagonal: the truth costs nothing.")
-        self.register_buffer("costs", costs, persistent=False)
+        self.register_buffer("costs", costs)
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Return the mean loss of a batch.
@@ -258,8 +261,9 @@ def _checked_table(name: str, value: Any, shape: tuple[str, ...]) -> Tensor:
     """Return a constructor's table of numbers as a tensor."""
     table = as_tensor(name, value)
     require_shape(name, table, shape)
+    table = table if table.is_floating_point() else table.long()  # torch can do little with uint16
     require_finite(name, table)
-    if (table < 0).any():
+    if has_values(table) and (table < 0).any():
         raise FvsvmError(f"{name} must not be negative.")
     return table
 

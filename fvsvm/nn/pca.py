@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fvsvm.nn.checks import (
     Fitted,
+    flag,
     require_floats,
     require_same_device,
     training_rows,
@@ -64,7 +65,7 @@ class PCA(Fitted):
         super().__init__()
         self.dimension = whole_number("dimension", dimension)
         self.components = None if components is None else whole_number("components", components)
-        kept = self.components or 0
+        kept, whiten = self.components or 0, flag("whiten", whiten)
         require(kept <= self.dimension, "components", kept, f"at most dimension={dimension}")
         require(kept > 0 or not whiten, "components", None, "a number, or it with whiten=False")
         self.register_buffer("mean", torch.full((self.dimension,), torch.nan))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.nn.checks import flag
 from fvsvm.nn.coder import POSTERIOR_THRESHOLD, TINY, Coder, GmmCoder
 from fvsvm.nn.config import ASSIGNMENTS, GRADIENTS, some_of
 from fvsvm.nn.dispatch import as_array, is_plain_cpu, widened
@@ -81,7 +82,7 @@ class FisherVector(GmmCoder):
         gradients = some_of("gradients", gradients, GRADIENTS)
         values = sum(1 if name == "weight" else gmm.dimension for name in gradients)
         super().__init__(gmm, values, regions, threshold, power=power, l2=l2)
-        self.gradients, self.intra = gradients, intra
+        self.gradients, self.intra = gradients, flag("intra", intra)
 
     def pool(self, x: Tensor, zones: Tensor, totals: Tensor) -> Tensor:
         x, gaussians = prepare(self.gmm, x)
@@ -121,7 +122,7 @@ class FisherVector(GmmCoder):
 
         (x, gaussians), regions = prepare(self.gmm, x), self.regions
         order = np.array([GRADIENTS.index(name) for name in self.gradients])
-        options = Options(order, bool(self.power == 0.5), bool(self.intra), bool(self.l2))
+        options = Options(order, bool(self.power == 0.5), self.intra, self.l2)
         rows, masks, places = map(as_array, (x, mask, positions))
         cuts = [np.array(each, places.dtype) for each in (regions.y_cuts, regions.x_cuts)]
         members, constants = widened(regions.membership).numpy(), gaussians.constants
@@ -221,7 +222,7 @@ class VLAD(GmmCoder):
         _require_mixture(gmm)
         require_one_of("assignment", assignment, ASSIGNMENTS)
         super().__init__(gmm, gmm.dimension, regions, threshold, power=power, l2=l2)
-        self.assignment, self.intra = assignment, intra
+        self.assignment, self.intra = assignment, flag("intra", intra)
 
     def pool(self, x: Tensor, zones: Tensor, totals: Tensor) -> Tensor:
         by_zone = self._soft_sums if self.assignment == "soft" else self._hard_sums

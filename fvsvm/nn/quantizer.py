@@ -121,10 +121,10 @@ class ProductQuantizer(Fitted):
         require_same_device("codes", codes, "the quantizer", self.centroids)
         self._require_fitted(self.centroids)
         if codes.dtype != torch.uint8 and (
-            codes.is_floating_point() or (has_values(codes) and (codes != codes.byte()).any())
+            codes.is_floating_point() or (has_values(codes) and (codes.long() >> BITS).any())
         ):
             raise FvsvmError("codes must be whole numbers from 0 to 255, as encode gives them.")
-        vectors = look_up(codes.reshape(-1, codes.shape[-1]), self.centroids)
+        vectors = look_up(codes.byte().reshape(-1, codes.shape[-1]), self.centroids)
         return vectors.view(*codes.shape[:-1], self.dimension)
 
     def forward(self, x: Tensor) -> Tensor:

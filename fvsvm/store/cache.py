@@ -19,7 +19,7 @@ from fvsvm.runtime.files import CHECKSUM_BYTES, TEMPORARY_PREFIX, digest, remove
 from fvsvm.runtime.logging import format_bytes, log
 
 # Raise this with any change to an entry's layout, or to the numbers that its inputs give.
-_VERSION = 9
+_VERSION = 10
 KINDS = ("checksums", "sketches", "vocabularies", "quantizers", "vectors", "results", "checkpoints")
 _NAME = "[0-9a-f]" * len(digest(""))  # an entry's name, as a glob and as a regular expression
 _RECEIPT = re.compile(rf"({'|'.join(KINDS)})-{_NAME}")

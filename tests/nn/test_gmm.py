@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn.datasets import make_blobs
 from sklearn.mixture import GaussianMixture
 
 from fvsvm import FvsvmError, nn
@@ -51,6 +53,32 @@ def test_em_is_as_good_as_scikit_learns():
     peer = GaussianMixture(8, covariance_type="diag", random_state=0).fit(x.numpy())
     found = log_likelihood(fit(x.float(), 8, iterations=50), x)
     assert found > peer.score(x.numpy()) - 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_that_lie_apart_are_found_as_scikit_learn_finds_them(seed, device):
+    x, _ = make_blobs(3000, 6, centers=12, center_box=(-50, 50), random_state=seed)
+    peer = GaussianMixture(12, covariance_type="diag", random_state=0).fit(x)
+    x = torch.tensor(x, device=device)
+    gmm = nn.GaussianMixture(12, 6).fit(x, seed=seed, floor=1e-6)
+    assert gmm(x).mean().item() == pytest.approx(peer.score(x.cpu().numpy()), abs=1e-3)
+
+
+@pytest.mark.parametrize("value", [0, 0.3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_dimension_that_was_constant_in_the_fit_does_not_drown_the_others(value, dtype):
+    x = blobs(2000).to(dtype)
+    x[:, 0] = value
+    fisher = nn.FisherVector(fit(x, 4, iterations=5))
+    moved = x + torch.tensor([0.01, 0, 0, 0, 0, 0])
+    assert (fisher(x[None, :200]) * fisher(moved[None, :200])).sum() > 0.95
+
+
+def test_a_fit_takes_a_data_frame_and_a_reversed_array():
+    x = blobs(200).numpy()
+    expected = fit(x, 3, iterations=2).state_dict()
+    for given in (pd.DataFrame(x), x[::-1].copy()[::-1]):
+        torch.testing.assert_close(fit(given, 3, 2).state_dict(), expected, rtol=0, atol=0)
 
 
 def test_a_large_offset_does_not_spoil_float32_variances():

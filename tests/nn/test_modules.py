@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -106,6 +106,29 @@ def test_a_state_dict_a_copy_and_a_pickle_give_the_same_bits(name):
         (fresh := MODULES[name][0]()).load_state_dict(module.state_dict())
         for other in (fresh, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
             assert_close(other(*given), expected, rtol=0, atol=0)
+
+
+@each_module
+def test_a_module_built_on_the_meta_device_is_whole_once_it_is_loaded(name):
+    module, given = fitted(name)
+    with torch.device("meta"):
+        fresh = MODULES[name][0]()
+    for each in fresh.to_empty(device="cpu").buffers():
+        each.fill_(7)
+    fresh.load_state_dict(module.state_dict())
+    assert_close(fresh(*given), module(*given), rtol=0, atol=0)
+
+
+def test_whole_numbers_may_be_of_any_width():
+    pq, counts, costs = _fitted("pq"), torch.tensor([5, 1, 2, 9, 3]), (3 * COSTS).long()
+    assert torch.equal(pq.decode(pq.encode(X).to(torch.uint16)), pq(X))
+    for loss, table in (partial(nn.OneVsRestLoss, 2), counts), (nn.RankingLoss, costs):
+        assert loss(table.to(torch.uint32))(SCORES, LABELS) == loss(table)(SCORES, LABELS)
+
+
+def test_the_positions_of_padding_may_hold_anything():
+    padded = POSITIONS.where(MASK[..., None], torch.nan)
+    assert torch.equal(_call("regions", X, MASK, padded), _call("regions", X, MASK, POSITIONS))
 
 
 @each_module
@@ -283,6 +306,12 @@ def _call(name, *given):
     return _fitted(name)(*given)
 
 
+def _with_mixture(gmm):
+    coder = nn.FisherVector(mixture())
+    coder.gmm = gmm
+    return coder
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -316,6 +345,16 @@ def _call(name, *given):
         (lambda: _call("fisher", X, POSITIONS), r"mask .* \(2, 150\), not \(150, 2\)"),
         (lambda: _call("fisher", X, MASK.float()), "mask must hold booleans"),
         (lambda: _call("regions", X), "pass positions="),
+        (lambda: _call("regions", X, MASK, POSITIONS + 30), "from 0 to 1, and one is 30"),
+        (lambda: _call("regions", X, MASK, POSITIONS * torch.nan), "one is nan"),
+        (lambda: _with_mixture(nn.GaussianMixture(2, D))(X), r"\(3, 4\), .* \(2, 4\)"),
+        (lambda: nn.VLAD(mixture(), l2="no"), "l2='no'"),
+        (lambda: nn.FisherVector(mixture(), intra="no"), "intra='no'"),
+        (lambda: nn.PCA(2, D, "no"), "whiten='no'"),
+        (lambda: mixture().fit(X, seed=2**64), "seed=.* below"),
+        (lambda: mixture().fit(X, floor=0), "floor=0"),
+        (lambda: nn.OneVsRestLoss(2, counts=[0.3, 0.7]), "counts must be whole numbers"),
+        (lambda: _fitted("pq").decode(torch.tensor([[-1]])), "from 0 to 255"),
         (lambda: nn.ProductQuantizer(20), "group=8.* dimension=20"),
         (lambda: nn.ProductQuantizer(D, 2).fit(X[0]), r"\(150, 4\).* 256 rows"),
         (lambda: nn.ProductQuantizer(D, 2).encode(X), "ProductQuantizer is not fitted"),
