@@ -21,7 +21,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from fvsvm.runtime.errors import FvsvmError
+from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.logging import log
 
 _PACKAGE = Path(__file__).parents[1]  # a wheel has conf/ inside it, and a checkout beside it
@@ -41,6 +41,7 @@ _open_asides: set[str] = set()
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """Return a path with ``~`` expanded. ``Path.expanduser`` raises on a folder called ``~old``."""
+    require(isinstance(path, str | os.PathLike), "path", type(path).__name__, "a file name")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -463,3 +463,13 @@ def test_an_export_gives_the_probabilities_and_spares_other_files(kind, fitted):
         subject.export("m.safetensors")
     with pytest.raises(fvsvm.FvsvmError, match="a new file or of a page"):
         subject.report([sample], subject.classes_[:1], "m.safetensors")
+
+
+def test_a_path_that_is_no_name_is_refused():
+    x, y = clusters(60)
+    classifier = fvsvm.SVMClassifier(random_state=0).fit(x, y)
+    for call in (classifier.save, classifier.export, classifier.load, fvsvm.load):
+        with pytest.raises(fvsvm.FvsvmError, match="path=NoneType"):
+            call(None)
+    with pytest.raises(fvsvm.FvsvmError, match="path=NoneType"):
+        classifier.report(x, y, None)
