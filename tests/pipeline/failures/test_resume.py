@@ -163,7 +163,8 @@ def model_bytes(folder):
 
 def test_the_vocabulary_goes_on_from_its_last_iteration(trained, monkeypatch):
     draws = Fuse(monkeypatch, encoders, "draw_descriptors")
-    steps = Fuse(monkeypatch, em, "_maximisation", every=8)  # five are for k-means
+    # Five of the M steps are for k-means.
+    steps = Fuse(monkeypatch, em.ExpectationMaximisation, "_maximisation", every=8)
     _, cuts = until_done(lambda: train(trained.photos, "run", "cache"))
     assert model_bytes("run") == model_bytes(trained.folder)
     assert (cuts, draws.calls) == (1, 1)
