@@ -164,8 +164,11 @@ def test_a_compiled_fisher_layer_trains_under_autocast():
         found = torch.compile(module, fullgraph=True, backend="aot_eager")(x, *rest)
     expected = module(x, *rest)
     assert_close(found, expected, rtol=1e-4, atol=2e-4)
-    slopes = (torch.autograd.grad(y, module.gmm.means, draw(*y.shape)) for y in (found, expected))
-    assert_close(*slopes, rtol=1e-2, atol=1e-2)
+    (slope,), (exact,) = (
+        torch.autograd.grad(y, module.gmm.means, draw(*y.shape)) for y in (found, expected)
+    )
+    # The compiled backward pass runs in bfloat16. A small element may be what large terms leave.
+    assert (slope - exact).norm() < 2 * torch.finfo(torch.bfloat16).eps * exact.norm()
 
 
 @pytest.mark.parametrize("name", ["sift", "pca", "fisher"])
