@@ -173,16 +173,15 @@ def test_an_update_that_a_callback_stopped_does_not_pass_for_fully_trained():
     torch.testing.assert_close(*weights)
 
 
-def test_an_update_trains_each_fold_once_and_not_in_lightnings_loop(monkeypatch):
+# The model takes one round, and another to calibrate it once over a tenth of the samples are new.
+@pytest.mark.parametrize(("new", "for_model"), [(20, 1), (60, 2)])
+def test_an_update_trains_each_fold_once_and_not_in_lightnings_loop(new, for_model, monkeypatch):
     x, y = blobs(300)
-    on_vectors("old", x[:280], y[:280], "data.folds=3", *FIXED)
+    on_vectors("old", x[:-new], y[:-new], "data.folds=3", *FIXED)
     save(x, y)
     rounds, loops = Fuse(monkeypatch, Trial, "start"), Fuse(monkeypatch, lightning, "run_round")
     update("old", "new")
-    assert (rounds.calls, loops.calls) == (
-        2 + 3,
-        0,
-    )  # the model's calibration and replay, the folds
+    assert (rounds.calls, loops.calls) == (for_model + 3, 0)
 
 
 def test_updates_of_two_runs_fuse():
