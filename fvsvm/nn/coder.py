@@ -17,7 +17,7 @@ from fvsvm.nn.checks import (
     whole_number,
 )
 from fvsvm.nn.config import grid_shape, parse_grids
-from fvsvm.nn.dispatch import exact, has_values, is_plain_cpu, widened
+from fvsvm.nn.dispatch import exact, has_values, is_plain_cpu, matmul, widened
 from fvsvm.nn.gmm import GaussianMixture
 from fvsvm.runtime.errors import FvsvmError, require
 
@@ -229,7 +229,7 @@ class Regions(nn.Module):
 
     def sum_zones(self, values: Tensor) -> Tensor:
         """Turn sums by zone (N, zones, ...) into sums by region (N, R, ...)."""
-        sums = self.membership.to(values) @ values[..., None].flatten(2)
+        sums = matmul(self.membership.to(values), values[..., None].flatten(2))
         return sums.view(*sums.shape[:2], *values.shape[2:])
 
     def counts(self, zones: Tensor, dtype: torch.dtype) -> Tensor:

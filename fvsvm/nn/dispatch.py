@@ -73,6 +73,29 @@ def _exact(device: torch.device) -> Iterator[None]:
         yield
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Return ``a @ b``, with a gradient that autocast does not round in compiled code.
+
+    The compiler traces a backward pass under its caller's autocast, whatever ``exact`` suspended.
+    It cannot take a custom backward pass through ``vmap`` or ``torch.func``.
+    """
+    if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
+        return _Matmul.apply(a, b)
+    return a @ b
+
+
+class _Matmul(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return a @ b
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        with exact(gradient.device):
+            return torch.func.vjp(torch.matmul, *ctx.saved_tensors)[1](gradient)
+
+
 class Memo(Generic[T]):
     """What was last derived from some CPU tensors, kept for as long as their values stay the same.
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvsvm.nn.dispatch import is_plain_cpu, widest_dtype
+from fvsvm.nn.dispatch import is_plain_cpu, matmul, widest_dtype
 from fvsvm.nn.kernels import uses_numba
 from fvsvm.runtime.compute import linear
 
@@ -51,7 +51,7 @@ class Gaussians:
 
     def log_joint(self, powers: Tensor) -> Tensor:
         """Return log(w N(x)) (..., K), from the ``powers_of`` x, and in their precision."""
-        return powers @ self.slopes.to(powers.dtype).T + self.offsets
+        return matmul(powers, self.slopes.to(powers.dtype).T) + self.offsets
 
     def posteriors(self, x: Tensor, threshold: float) -> Tensor:
         """Return γ (..., K) of descriptors (..., d), with 0 for those under the ``threshold``."""
@@ -83,7 +83,7 @@ class Gaussians:
         for zone in range(zone_count):
             inside = posteriors * (zones == zone)[..., None]
             counts.append(inside.sum(1))
-            moments.append(inside.mT @ powers)
+            moments.append(matmul(inside.mT, powers))
         each = log_joint.detach().logsumexp(2) * (zones >= 0)
         log_likelihood = each.sum(1, dtype=widest_dtype(x.device))
         return Statistics(torch.stack(counts, 1), torch.stack(moments, 1), log_likelihood)

@@ -14,7 +14,7 @@ from fvsvm.nn.checks import (
     training_rows,
     whole_number,
 )
-from fvsvm.nn.dispatch import Memo, as_array, exact, is_plain_cpu, widened
+from fvsvm.nn.dispatch import Memo, as_array, exact, is_plain_cpu, matmul, widened
 from fvsvm.nn.kernels import uses_numba
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import require
@@ -118,7 +118,7 @@ class PCA(Fitted):
             return self._project_compiled(x, positions, own)
         y = x - self.mean
         with exact(x.device):
-            y = y if self.axes is None else y @ self.axes.to(y.dtype)
+            y = y if self.axes is None else matmul(y, self.axes.to(y.dtype))
         if self.scales is not None:
             y = y * self.scales
             lengths = y.norm(dim=-1, keepdim=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from fvsvm.nn.checks import flag
 from fvsvm.nn.coder import POSTERIOR_THRESHOLD, TINY, Coder, GmmCoder
 from fvsvm.nn.config import ASSIGNMENTS, GRADIENTS, some_of
-from fvsvm.nn.dispatch import as_array, is_plain_cpu, widened
+from fvsvm.nn.dispatch import as_array, is_plain_cpu, matmul, widened
 from fvsvm.nn.gaussians import Gaussians
 from fvsvm.nn.gmm import GaussianMixture, prepare, state_of
 from fvsvm.nn.kernels import uses_numba
@@ -263,7 +263,8 @@ class VLAD(GmmCoder):
             return sums.unflatten(1, (-1, count))
         # A product with one-hot rows is deterministic on a GPU, where `index_add_` is not.
         shares, inside = _one_hot(words, count).to(x.dtype).mT, self.regions.one_hot(zones)
-        return torch.stack([shares @ (residuals * each[..., None]) for each in inside.unbind(1)], 1)
+        by_zone = [matmul(shares, residuals * each[..., None]) for each in inside.unbind(1)]
+        return torch.stack(by_zone, 1)
 
 
 class BovCoder(GmmCoder):
@@ -307,7 +308,7 @@ class MeanCoder(Coder):
     keys = (*Coder.keys, "width")
 
     def pool(self, x: Tensor, zones: Tensor, totals: Tensor) -> Tensor:
-        sums = self.regions.one_hot(zones).to(x.dtype) @ x
+        sums = matmul(self.regions.one_hot(zones).to(x.dtype), x)
         return self.regions.sum_zones(sums) / totals.clamp(min=1)[..., None]
 
     def dot_products(self, x: Tensor, slopes: Tensor) -> Tensor:

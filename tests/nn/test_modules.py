@@ -164,11 +164,36 @@ def test_a_compiled_fisher_layer_trains_under_autocast():
         found = torch.compile(module, fullgraph=True, backend="aot_eager")(x, *rest)
     expected = module(x, *rest)
     assert_close(found, expected, rtol=1e-4, atol=2e-4)
-    (slope,), (exact,) = (
-        torch.autograd.grad(y, module.gmm.means, draw(*y.shape)) for y in (found, expected)
+    slopes = (torch.autograd.grad(y, module.gmm.means, draw(*y.shape)) for y in (found, expected))
+    assert_close(*slopes, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sift", "pca", "whitening", "gmm", *CODERS])
+def test_autocast_costs_a_compiled_gradient_no_precision(name):
+    module, (x, *rest) = fitted(name)
+    torch.compiler.reset()
+    with torch.autocast("cpu", torch.bfloat16):
+        found = torch.compile(module, fullgraph=True, backend="aot_eager")(
+            x.requires_grad_(), *rest
+        )
+    inputs = x, *module.parameters()
+    slopes = (
+        torch.autograd.grad(y, inputs, draw(*y.shape), materialize_grads=True)
+        for y in (first(found), first(module(x, *rest)))
     )
-    # The compiled backward pass runs in bfloat16. A small element may be what large terms leave.
-    assert (slope - exact).norm() < 2 * torch.finfo(torch.bfloat16).eps * exact.norm()
+    assert_close(*slopes, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad])
+def test_a_compiled_transform_keeps_the_mixtures_gradient(transform):
+    gmm, (x,) = fitted("gmm")
+    function = transform(lambda each: gmm(each).sum())
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    slopes = (torch.autograd.grad(f(x).square().sum(), gmm.means) for f in (compiled, function))
+    assert_close(*slopes)
 
 
 @pytest.mark.parametrize("name", ["sift", "pca", "fisher"])
