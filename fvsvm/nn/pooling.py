@@ -163,8 +163,8 @@ def fisher_gradients(
     s0, (s1, s2) = counts[..., None], moments.chunk(2, dim=-1)
     totals, weights = totals[..., None, None].to(counts.dtype), gaussians.weights[:, None]
     scale = 1 / (totals.clamp(min=1) * weights.sqrt())
-    centred = s1.addcmul(s0, gaussians.means, value=-1)
-    spread = s2.addcmul(gaussians.means, s1 + centred, value=-1) / gaussians.variances - s0
+    centred = s1.addcmul(s0, -gaussians.means)  # `value=-1` crashes torch's compiled forward mode
+    spread = s2.addcmul(-gaussians.means, s1 + centred) / gaussians.variances - s0
     return {
         "weight": (s0 - totals * weights) * scale,
         "mean": centred * gaussians.variances.rsqrt() * scale,
@@ -248,7 +248,7 @@ class VLAD(GmmCoder):
         """Return the residuals' sums (N, zones, K, d), weighted by the posteriors."""
         sums = gaussians.statistics(x, zones, self.regions.zone_count, self.threshold)
         firsts = sums.moments[..., : x.shape[2]]
-        return firsts.addcmul(sums.counts[..., None], gaussians.means, value=-1)
+        return firsts.addcmul(sums.counts[..., None], -gaussians.means)
 
     def _hard_sums(self, x: Tensor, gaussians: Gaussians, zones: Tensor) -> Tensor:
         """Return the sums (N, zones, K, d) of the residuals from each likeliest Gaussian."""

@@ -196,6 +196,16 @@ def test_a_compiled_transform_keeps_the_mixtures_gradient(transform):
     assert_close(*slopes)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fisher", "vlad"])
+def test_forward_mode_compiles(name):
+    module, (x, *_) = fitted(name)
+    function = partial(torch.func.jvp, module, (x,), (draw(*x.shape),))
+    torch.compiler.reset()
+    compiled = torch.compile(lambda: function(), fullgraph=True, backend="aot_eager")
+    assert_close(compiled(), function())
+
+
 @pytest.mark.parametrize("name", ["sift", "pca", "fisher"])
 def test_vmap_and_forward_mode_pass_the_kernels_by(name):
     module, (x, *_) = fitted(name)
