@@ -15,7 +15,7 @@ from fvsvm.features.config import TILE_PRESET
 # The settings that name what a run reads.
 INPUT_KEYS = (
     *(f"data.{key}" for key in ("root", "labels", "classes", "hierarchy", "mapping")),
-    *(f"data.{key}" for key in ("train", "val", "test", "test_labels")),
+    *(f"data.{key}" for key in ("train", "val", "test", "test_labels", "corrections")),
     *("features.from_model", "features.weights", "features.channels.cnn.weights"),
     *("model", "models", "update"),
 )

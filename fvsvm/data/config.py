@@ -15,7 +15,7 @@ MAX_SLICE = 1 << 20  # the largest number of a slice in a stack of images
 
 @dataclass(kw_only=True)
 class DataSettings:
-    """The ``data.*`` settings that all sources share: splits, groups, hierarchy and filters."""
+    """The ``data.*`` settings that all sources share, such as splits, groups and filters."""
 
     val_fraction: float = 0.2
     test_fraction: float = 0.2
@@ -24,6 +24,7 @@ class DataSettings:
     folds: int | None = None
     include: Any = field(default_factory=list)
     exclude: Any = field(default_factory=list)
+    corrections: str | None = None
 
     def __post_init__(self) -> None:
         for key in ("val_fraction", "test_fraction"):

@@ -113,6 +113,9 @@ class VectorArrays:
         files = fingerprint(Sample("", file) for file in self.files)
         return files if self.picked is None else digest([files, self.picked.tolist()])
 
+    def take(self, rows: np.ndarray) -> "VectorArrays":
+        return replace(self, picked=rows if self.picked is None else self.picked[rows])
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -147,6 +150,8 @@ class Manifest:
     masks: str | None = None  # a sentence on the masks that were left out, if any were
     # The name and class of each training file that is missing, or that is of no known type.
     lost: Sequence[tuple[str, str]] = ()
+    # The rows of `data.corrections`: a sample's name and its label's cell, empty if it is left out.
+    corrections: Sequence[tuple[str, str]] = ()
 
     def __post_init__(self) -> None:
         require_few_classes(len(self.classes), "The data")
@@ -230,7 +235,7 @@ class Manifest:
             classes=[self.classes[column] for column in columns.tolist()],
             label_matrix=matrix[:, columns],
             splits=self.splits[rows],
-            matrices=self.matrices and replace(self.matrices, picked=rows),
+            matrices=self.matrices and self.matrices.take(rows),
             groups=groups,
             group_names=names,
         )
@@ -260,7 +265,7 @@ class Manifest:
         files = self.matrices and self.matrices.fingerprint()
         labels = self.listing(), self.multilabel, self.splits.tolist()
         folds = [] if self.folds is None else [self.folds.tolist()]
-        return digest([fingerprint(self.samples), files, *labels, *folds])
+        return digest([fingerprint(self.samples), files, *labels, *folds, *self.corrections])
 
     def hierarchy_fingerprint(self) -> str | None:
         """Return a hash of the hierarchy's contents, or None if there is no hierarchy."""

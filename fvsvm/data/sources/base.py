@@ -15,6 +15,7 @@ from unicodedata import normalize
 import numpy as np
 
 from fvsvm.data.config import LIST_FORMATS, NO_GROUPS, DataSettings
+from fvsvm.data.corrections import with_corrections
 from fvsvm.data.groups import groups_from_paths, log_groups, with_groups
 from fvsvm.data.images.boxes import FRAGMENT
 from fvsvm.data.images.masks import without_masks
@@ -81,7 +82,7 @@ class Source(DataSettings, ABC):
         return replace(listed, hierarchy=self.tree())
 
     def samples(self) -> Manifest:
-        """List the samples, filter them, drop masks, assign groups, and log what was found."""
+        """List the samples, filter them, drop masks, assign groups, correct labels, and log it."""
         try:
             listed = self.read()
         except FvsvmError as error:
@@ -95,6 +96,8 @@ class Source(DataSettings, ABC):
             listed = without_masks(listed)
         if self.groups and self.groups != NO_GROUPS:
             listed = with_groups(listed, groups_from_paths(listed, self.groups))
+        if self.corrections:  # after the groups, which may go by the folder of the source's label
+            listed = with_corrections(listed, self.corrections, sorted(self.path_filter.dropped))
         for note in filter(None, [*listed.left_out, listed.masks]):
             log.warning(note)
         warn_of_lookalikes(map(str, listed.classes))
@@ -149,7 +152,7 @@ class PathFilter:
             {p: _compile_glob(p) for p in e} for e in (include, exclude)
         )
         self._used: set[str] = set()
-        self._dropped: set[str] = set()
+        self.dropped: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._include or self._exclude)
@@ -165,22 +168,22 @@ class PathFilter:
         )
         self._used.update(included, excluded)
         if is_dropped := bool(excluded or (self._include and not included)):
-            self._dropped.add(path)
+            self.dropped.add(path)
         return not is_dropped
 
     def require_some(self, kept: int) -> None:
         """Refuse patterns that leave no sample."""
-        if not kept and self._dropped:
+        if not kept and self.dropped:
             raise FvsvmError(
-                f"data.include and data.exclude leave none of {len(self._dropped):,} samples, "
-                f"such as {min(self._dropped)}: check the patterns."
+                f"data.include and data.exclude leave none of {len(self.dropped):,} samples, "
+                f"such as {min(self.dropped)}: check the patterns."
             )
 
     def log_counts(self, kept: int) -> None:
         """Log what was kept, and warn of unused patterns, once all samples have been filtered."""
         if unused := [each for each in (*self._include, *self._exclude) if each not in self._used]:
             log.warning(f"No sample matches {first_few(unused)} of data.include or data.exclude")
-        log.info(f"The patterns keep {kept:,} samples, and leave out {len(self._dropped):,} files")
+        log.info(f"The patterns keep {kept:,} samples, and leave out {len(self.dropped):,} files")
 
 
 def suggest_source(name: str, location: str | None) -> str:

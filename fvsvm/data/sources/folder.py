@@ -110,6 +110,8 @@ class Folder(Source):
         files = self._files()
         if not (found := files.found) or any(len(parts) > 1 for parts in found):
             return None
+        if self.corrections:
+            raise FvsvmError(f"{self.root} has no labels to correct: leave out data.corrections.")
         samples = files.samples([name for (name,) in found])
         return Manifest.of_single_labels(samples, [""] * len(found), ["train"] * len(found))
 
