@@ -14,6 +14,7 @@ from fvsvm.cli.config import RunCommand, cache_path
 from fvsvm.cli.schema import build
 from fvsvm.data.images.loading import UnreadableLimit
 from fvsvm.data.manifest import Manifest
+from fvsvm.pipeline.commands import Invocation
 from fvsvm.pipeline.earlier_run import UpdateFile
 from fvsvm.pipeline.reporting import write_result
 from fvsvm.pipeline.result import Result
@@ -126,9 +127,13 @@ class Job:
 
         def fill(files: dict[str, Path]) -> dict[str, Any]:
             metrics = result.metrics(manifest, self.stopwatch.seconds())
-            title, typed = str(self.folder.path.absolute()), command_line(self._name)
-            root = getattr(self._command.source(), "root", None)
-            write_result(files, result, manifest, metrics, title=title, command=typed, root=root)
+            invocation = Invocation(
+                command_line(self._name),
+                str(self.folder.path),
+                getattr(self._command, "model", None),
+                getattr(self._command.source(), "root", None),
+            )
+            write_result(files, result, manifest, metrics, invocation)
             if update_file:
                 update_file.save(files[UPDATE_FILE])
             return metrics

@@ -24,6 +24,12 @@ class PathCleaner:
         places = [str(user_path(given))] if given else []
         self._roots = _roots(samples, places)
         self._above = {up for each in (*self._roots, *places) for up in _absolute(each).parents}
+        self._below = {
+            path.removeprefix(root).partition(os.sep)[0]
+            for root in self._roots
+            for path in samples
+            if path.startswith(root)
+        }
         known = {part for each in (*self._above, *map(Path, self._roots)) for part in each.parts}
         names = "|".join(map(re.escape, sorted(known - {os.sep}, key=len, reverse=True))) or "(?!)"
         self._mention = re.compile(
@@ -44,6 +50,17 @@ class PathCleaner:
         if not path or not (is_outside or (top != os.curdir and _absolute(top) in self._above)):
             return path
         return os.curdir if _absolute(path) in self._above else _absolute(path).name
+
+    def name(self, name: str) -> str:
+        """Return a sample's name, or its tail if it leads through a folder above the root."""
+        if name.partition(os.sep)[0] in self._below:
+            return name
+        for root in self._roots:
+            # A list names its files from its own folder, which may be any of those above the root.
+            for cut in (found.end() for found in re.finditer(_SEP, root)):
+                if root.count(os.sep, cut) > 1 and name.startswith(root[cut:]):
+                    return name.removeprefix(root[cut:])
+        return self.path(name)
 
     def text(self, text: str) -> str:
         """Shorten each path in a sentence."""

@@ -4,8 +4,7 @@ import base64
 import io
 import json
 import os
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from fvsvm.evaluation.label_issues import find_mistakes
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import render_report
 from fvsvm.model.inference import encoders_of
+from fvsvm.pipeline.commands import Invocation, commands_to_show
 from fvsvm.pipeline.duplicates import conflicts_in
 from fvsvm.pipeline.private_paths import PathCleaner
 from fvsvm.pipeline.result import Result
@@ -45,10 +45,7 @@ def write_result(
     result: Result,
     manifest: Manifest,
     metrics: dict[str, Any],
-    *,
-    title: str,
-    command: Sequence[str],
-    root: str | None,
+    invocation: Invocation,
 ) -> None:
     """Write the report and the predictions, and whichever of the others ``files`` has."""
     curves = [fitted.curves for fitted in result.fits]
@@ -57,7 +54,8 @@ def write_result(
     if CURVES in files:
         others = {"other_channels": curves[1:]} if curves[1:] else {}
         files[CURVES].write_text(json.dumps(curves[0] | others) + "\n")
-    page = report_page(result, manifest, metrics, curves, title=title, command=command, root=root)
+    title = str(Path(invocation.folder).absolute())
+    page = report_page(result, manifest, metrics, curves, title=title, invocation=invocation)
     write_page(files[REPORT], page)
     for name, table in ((PREDICTIONS, prediction_table), (SUSPECTS, suspect_table)):
         if name in files:
@@ -77,19 +75,19 @@ def report_page(
     curves: Sequence[dict[str, Any]],
     *,
     title: str,
-    command: Sequence[str] = (),
-    root: str | None = None,
+    invocation: Invocation | None = None,
 ) -> str:
-    """Return the HTML, which names no folder above ``root``, or above the samples' common one."""
+    """Return the HTML, which names no folder above the data's root."""
     encoders = encoders_of(result.model.channels)
+    root = invocation.root if invocation else None
     clean = PathCleaner([sample.path for sample in manifest.samples], root)
     return render_report(
         "Report" if (title := clean.path(title)) == os.curdir else title,
-        shlex.join(map(clean.argument, command)),
+        commands_to_show(invocation, result.model, clean) if invocation else {},
         clean.values(metrics),
         curves,
         result.held_out() | result.without_copies(),
-        ManifestPhotos(manifest, clean.path, encoders[0].descriptor.reading if encoders else PLAIN),
+        ManifestPhotos(manifest, clean, encoders[0].descriptor.reading if encoders else PLAIN),
         logits=result.model.calibration[:2],
         copies=result.near_copies(manifest),
     )
@@ -158,20 +156,33 @@ class ManifestPhotos:
     """A manifest's samples as the report shows them: paths, labels and thumbnails."""
 
     manifest: Manifest
-    shorten: Callable[[str], str]  # a path
+    clean: PathCleaner
     reading: ImageNormalization = PLAIN
 
+    @property
+    def classes(self) -> Sequence[Label]:
+        return self.manifest.classes
+
+    @property
+    def has_pictures(self) -> bool:
+        return Input.of(self.manifest) == ImageInput()
+
     def path(self, sample: int) -> str:
-        return self.shorten(self.manifest.samples[sample].path)
+        return self.clean.path(self.manifest.samples[sample].path)
 
-    def labels(self, sample: int) -> list[Label]:
-        return self.manifest.labels(np.array([sample])).names_of(0)
+    def name(self, sample: int) -> str:
+        return self.clean.name(self.manifest.samples[sample].name)
 
-    def thumbnails(self, samples: Sequence[int], side: int) -> Iterator[str | None]:
-        if Input.of(self.manifest) != ImageInput():
-            return iter(())
-        images = images_of(self.manifest.samples[each] for each in samples)
-        return parallel_map(lambda image: _thumbnail(image, side, self.reading), images)
+    def labels(self, samples: Sequence[int]) -> list[list[int]]:
+        return (self.manifest.label_matrix[np.array(samples, int)] > 0).tolil().rows.tolist()
+
+    def corrections(self) -> list[tuple[str, str]]:
+        return [(self.clean.name(name), cell) for name, cell in self.manifest.corrections]
+
+    def thumbnails(self, sides: Mapping[int, int]) -> Iterator[str | None]:
+        images = images_of(self.manifest.samples[each] for each in sides)
+        tasks = list(zip(images, sides.values(), strict=True))
+        return parallel_map(lambda task: _thumbnail(*task, self.reading), tasks)
 
 
 def _thumbnail(image: ImageLike, side: int, reading: ImageNormalization) -> str | None:

@@ -1,9 +1,10 @@
 """Where a classifier fails: by class, by pair of classes, by confidence and by the hierarchy."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import expit
 
 from fvsvm.evaluation.average_precision import precision_curves
 from fvsvm.evaluation.label_issues import Mistakes
@@ -32,13 +33,16 @@ class Confusions(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """The samples, or with several labels the labels, whose probability reaches a threshold."""
+    """The samples, or with several labels the labels, that reach each of T thresholds.
 
-    threshold: float
-    answers: int
-    coverage: float  # their share of the samples, or the share of the true labels that they have
-    accuracy: float
-    interval: tuple[float, float] | None
+    Every field is (T,). A share of no answers is NaN.
+    """
+
+    answers: np.ndarray
+    coverage: np.ndarray  # their share of the samples, or the share of the true labels among them
+    accuracy: np.ndarray
+    lows: np.ndarray  # the ends of the accuracy's 95% interval, with one label
+    highs: np.ndarray
 
 
 def intervals(
@@ -87,16 +91,52 @@ def confusions(mistakes: Mistakes, sizes: np.ndarray) -> Confusions:
     return Confusions(pairs.row[order], pairs.col[order], pairs.data[order])
 
 
-def coverage_of_samples(meter: MetricAccumulator, thresholds: Sequence[float]) -> list[Coverage]:
-    """Return, for each threshold, the accuracy of the samples that are at least that confident."""
-    confidence, is_right = meter.column("confidence")[:, 0], meter.column("rank")[:, 0] == 0
-    found = []
-    for threshold in thresholds:
-        if (is_kept := confidence >= threshold).any():
-            accuracy = is_right[is_kept].mean()
-            interval = wilson(accuracy, effective_count(is_kept, meter.data.groups))
-            found.append(Coverage(threshold, is_kept.sum(), is_kept.mean(), accuracy, interval))
+def disputes(
+    meter: MetricAccumulator, mistakes: Mistakes, slope: float, offset: float
+) -> csr_array:
+    """Return the probabilities (E, C) of the wrong guesses, or of the missed and extra labels."""
+    wrong, scores = mistakes.extra, mistakes.worst
+    if meter.labels.multilabel:
+        wrong = mistakes.missed + mistakes.extra
+        rows, scores = np.repeat(mistakes.rows, np.diff(wrong.indptr)), np.zeros(wrong.nnz)
+        for some, table in meter.table.by_class():
+            inside = (some.start <= wrong.indices) & (wrong.indices < some.stop)
+            scores[inside] = table[rows[inside], 0, wrong.indices[inside] - some.start]
+    chances = expit(slope * scores + offset) if mistakes.confidence is None else mistakes.confidence
+    return csr_array((chances.astype(float), wrong.indices, wrong.indptr), wrong.shape)
+
+
+def sure_examples(meter: MetricAccumulator, count: int) -> dict[int, list[int]]:
+    """Return, by class, the ids of the ``count`` samples that the model most surely gets right."""
+    rows, classes = meter.labels.positives()
+    if meter.labels.multilabel:
+        sureness = np.zeros(len(rows))
+        for some, table in meter.table.by_class():
+            inside = (some.start <= classes) & (classes < some.stop)
+            sureness[inside] = table[rows[inside], 0, classes[inside] - some.start]
+        is_right = sureness > 0
+    else:
+        sureness = meter.column("confidence" if meter.has("confidence") else "score")[:, 0]
+        is_right = meter.column("rank")[:, 0] == 0
+    order = np.argsort(-sureness, kind="stable")
+    order = order[is_right[order]]
+    order = order[_repeats(classes[order]) < count]
+    ids, found = meter.data.ids[rows[order]], dict[int, list[int]]()
+    for number, sample in zip(classes[order].tolist(), ids.tolist(), strict=True):
+        found.setdefault(number, []).append(sample)
     return found
+
+
+def coverage_of_samples(meter: MetricAccumulator, thresholds: np.ndarray) -> Coverage:
+    """Return, for each threshold, the accuracy of the samples that are at least that confident."""
+    order = np.argsort(-(confidence := meter.column("confidence")[:, 0]), kind="stable")
+    answers = np.searchsorted(-confidence[order], -thresholds, "right")
+    right = np.r_[0, (meter.column("rank")[order, 0] == 0).cumsum()][answers]
+    # For Kish's count: one more sample of a group that has n adds 2n + 1 to the squared sizes.
+    squares = np.r_[0, (2 * _repeats(meter.data.groups[order]) + 1).cumsum()][answers]
+    with np.errstate(invalid="ignore"):
+        interval = wilson(accuracy := right / answers, answers**2 / squares)
+    return Coverage(answers, answers / meter.count, accuracy, *interval)
 
 
 def accuracy_by_coverage(meter: MetricAccumulator, steps: int) -> np.ndarray:
@@ -106,22 +146,17 @@ def accuracy_by_coverage(meter: MetricAccumulator, steps: int) -> np.ndarray:
     return (meter.column("rank")[order, 0] == 0).cumsum()[counts - 1] / counts
 
 
-def coverage_of_labels(
-    meter: MetricAccumulator, least_scores: dict[float, float]
-) -> list[Coverage]:
-    """Return precision and recall for several labels. ``least_scores`` is by probability."""
-    given, right = np.zeros((2, len(least_scores)), int)
+def coverage_of_labels(meter: MetricAccumulator, least_scores: np.ndarray) -> Coverage:
+    """Return recall and precision for several labels, at each of the rising ``least_scores``."""
+    counts = np.zeros((2, len(least_scores) + 1), int)  # by how many thresholds a score reaches
     for some, scores in meter.table.by_class():
         truth = meter.labels.matrix(some)
-        for number, least in enumerate(least_scores.values()):
-            own = truth[scores[:, 0] >= least]
-            given[number] += (own >= 0).sum()
-            right[number] += (own > 0).sum()
-    total = max(meter.labels.sizes().sum(), 1)
-    rows = zip(least_scores, given, right, strict=True)
-    return [
-        Coverage(p, count, hits / total, hits / count, None) for p, count, hits in rows if count
-    ]
+        reached = np.searchsorted(least_scores, scores[:, 0], "right")
+        counts += [np.bincount(reached[truth >= n], minlength=counts.shape[1]) for n in (0, 1)]
+    given, right = counts[:, :0:-1].cumsum(1)[:, ::-1]
+    total, unknown = max(meter.labels.sizes().sum(), 1), np.full(len(given), np.nan)
+    with np.errstate(invalid="ignore"):
+        return Coverage(given, right / total, right / given, unknown, unknown)
 
 
 def mean_costs(costs: np.ndarray) -> np.ndarray:
@@ -135,3 +170,10 @@ def shares_by_height(costs: np.ndarray, found: Confusions) -> tuple[np.ndarray, 
     wrong = np.bincount(costs[found.truths, found.guesses], found.counts, heights)[1:]
     pairs = np.sum([np.bincount(row, minlength=heights)[1:] for row in costs], axis=0)
     return wrong / max(wrong.sum(), 1), pairs / max(pairs.sum(), 1)
+
+
+def _repeats(values: np.ndarray) -> np.ndarray:
+    """Return, for each of the values (N,), how many equal ones come before it."""
+    order, found = np.argsort(values, kind="stable"), np.empty(len(values), int)
+    found[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return found

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,40 +17,42 @@ from fvsvm.evaluation.report.charts import Chart, View
 # The most that a page lists.
 _CLASSES = 12_000
 _PAIRS = 25  # of confused classes
-_SUSPECTS = 24  # doubtful labels
 _RIVALS = 3  # classes that one class is most often taken for
 _MATRIX = 20  # classes in a confusion matrix
 _PRECISION_CURVES = 20
 
 _STEPS = 100  # of a curve
-_THRESHOLDS = 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99
+_THRESHOLDS = np.arange(1001) / 1000
 
 
 class Failures:
     """The report's section on one split's mistakes.
 
-    ``view`` is for the template and ``data`` for its script. ``thumbnail_ids`` are the samples to
-    show, the most useful first. ``logits`` has the slope and offset from scores to logits.
+    ``view`` is for the template and ``data`` for its script. ``logits`` has the slope and offset
+    from scores to logits. The ``gallery`` also has the samples whose ids are in ``copies``.
     """
 
     def __init__(
-        self, meter: MetricAccumulator, photos: gallery.Photos, logits: tuple[float, float]
+        self,
+        meter: MetricAccumulator,
+        photos: gallery.Photos,
+        logits: tuple[float, float],
+        copies: Sequence[int],
     ) -> None:
         self._meter, labels = meter, meter.labels
         mistakes = find_mistakes(meter)
         self._by_class = found = analysis.by_class(meter, mistakes)
         self._pairs = analysis.confusions(mistakes, found.sizes)
         pairs = list(zip(*(column[:_PAIRS].tolist() for column in self._pairs), strict=True))
-        ids, confidence = meter.data.ids[mistakes.rows], mistakes.chances(*logits)
         order = gallery.round_robin(mistakes, [pair[:2] for pair in pairs])
-        order = np.r_[np.arange(min(len(order), _SUSPECTS)), order[order >= _SUSPECTS]]
-        start, entries = gallery.list_mistakes(mistakes, order, ids, confidence, photos)
-        rows, self.thumbnail_ids = self._rows(), ids[order[: len(entries)]].tolist()
+        disputes = analysis.disputes(meter, mistakes, *logits)
+        self.gallery = gallery.Gallery(meter, mistakes, disputes, order, photos, copies)
+        rows, classes = self._rows(), self.gallery.classes
         used = {c for row in rows for c in (row[0], *row[-1])} | {c for p in pairs for c in p[:2]}
-        used |= {c for entry in entries for c in (*entry[2], *entry[3])}
-        names = gallery.shorten_names({c: labels.names[c] for c in sorted(used)})
+        used |= self.gallery.named_classes()
+        names = gallery.shorten_names({c: classes[c] for c in sorted(used)})
         self.data: View = {"multilabel": labels.multilabel, "names": names, "classes": rows}
-        self.data |= {"start": start, "mistakes": entries}
+        self.data |= self.gallery.data() | {"thresholds": self._thresholds(*logits)}
         tenths = np.minimum(found.values[found.sizes > 0] * 10 + 1e-9, 9).astype(int)
         self.view: View = {
             "class_names": names,
@@ -57,14 +60,14 @@ class Failures:
             "listed_classes": len(rows),
             "distribution": np.bincount(tenths, minlength=10).tolist(),
             "pairs": [(t, g, count, count / found.sizes[t]) for t, g, count in pairs],
-            "error_count": len(ids),
+            "error_count": len(mistakes.rows),
             "missed_count": int(found.missed.sum()),
             "extra_count": int(found.extra.sum()),
-            "suspects": [(e[0], start + e[1], *e[2:]) for e in entries[:_SUSPECTS]],
             "matrix": self._matrix(),
             "density": self._density(),
             "precisions": self._precisions() if meter.table.shape[0] else None,
-        } | self._coverage(*logits)
+            "coverage": self._coverage() if meter.has("confidence") else None,
+        }
 
     def _classes(self) -> np.ndarray:
         """Return the model's classes, and any other that has samples."""
@@ -102,22 +105,21 @@ class Failures:
             rows.append((truth, [(g, n, n / size) for g, n in zip(classes, own, strict=True)]))
         return {"classes": classes, "rows": rows}
 
-    def _coverage(self, slope: float, offset: float) -> View:
-        """Return how accuracy rises when unsure predictions are withheld."""
-        meter = self._meter
-        if meter.labels.multilabel:
-            least = {each: (logit(each) - offset) / slope for each in _THRESHOLDS}
-            return {"answered": analysis.coverage_of_labels(meter, least)}
-        if not meter.has("confidence"):
-            return {}
-        # The best of C classes has at least 1 / C.
-        thresholds = [0, *(each for each in _THRESHOLDS if each > 1 / meter.labels.classes)]
-        curve = (100 * analysis.accuracy_by_coverage(meter, _STEPS)).tolist()
+    def _thresholds(self, slope: float, offset: float) -> list[list[float | None]]:
+        """Return a row of ``analysis.Coverage`` for each threshold, if there are probabilities."""
+        if self._meter.labels.multilabel:
+            found = analysis.coverage_of_labels(self._meter, (logit(_THRESHOLDS) - offset) / slope)
+        elif self._meter.has("confidence"):
+            found = analysis.coverage_of_samples(self._meter, _THRESHOLDS)
+        else:
+            return []
+        return [list(map(_json_number, row)) for row in np.c_[*found].round(3).tolist()]
+
+    def _coverage(self) -> tuple[Chart, str]:
+        """Return a chart and its line: how accuracy rises when unsure predictions are withheld."""
+        curve = (100 * analysis.accuracy_by_coverage(self._meter, _STEPS)).tolist()
         chart = Chart((0, 100), (max(min(*curve, 95), 0), 100))
-        return {
-            "answered": analysis.coverage_of_samples(meter, thresholds),
-            "coverage": (chart, chart.line(curve)),
-        }
+        return chart, chart.line(curve)
 
     def _density(self) -> View | None:
         """Return how far apart in the hierarchy the errors lie, or None without one."""

@@ -1,38 +1,171 @@
-"""Choose the mistakes, names and thumbnails that fit into a page of bounded size."""
+"""Choose the samples, names and thumbnails that fit into a page of bounded size."""
 
+import base64
+import gzip
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fvsvm.data.labels import Label
+from fvsvm.data.labels import Label, union_of_names
 from fvsvm.evaluation.label_issues import Mistakes
+from fvsvm.evaluation.metrics import MetricAccumulator
+from fvsvm.evaluation.report import analysis
 
+_SUSPECTS = 24  # doubtful labels in the page itself
+_EXAMPLES = 3  # sure ones of a class
 _MAX_THUMBNAILS = 5000
-_SIDES = (150, 384), (700, 224), (_MAX_THUMBNAILS, 144)  # (most thumbnails, side in pixels)
+_SIDES = (150, 384), (700, 224)  # (most thumbnails, side in pixels)
+_LEAST_SIDE = 144  # of more than that, and of the examples
+_ERRORS_PER_EXAMPLE = 3  # in the order of the thumbnails, of which not all may fit
+_KEY_BYTES = 16  # beside a thumbnail
 _NAME_BYTES, _LONGEST_NAME, _SHORTEST_NAME = 2_500_000, 1000, 8
-_MARKUP_BYTES = 200  # around a thumbnail
 _LISTED, _LISTED_BYTES = 50_000, 2_500_000  # the most mistakes in a page, and their most bytes
-
-Entry = tuple[int, str, list[int], list[int], float]  # id, path, missed, extra, probability
+_EXAMPLE_BYTES, _PACKED_BYTES = 400_000, 2_500_000
 
 
 class Photos(Protocol):
     """The samples of a report, by their ids."""
 
+    @property
+    def classes(self) -> Sequence[Label]: ...
+
+    @property
+    def has_pictures(self) -> bool: ...
+
     def path(self, sample: int) -> str: ...
 
-    def labels(self, sample: int) -> list[Label]: ...
+    def name(self, sample: int) -> str:
+        """Return what ``corrections.csv`` calls the sample."""
 
-    def thumbnails(self, samples: Sequence[int], side: int) -> Iterator[str | None]:
-        """Yield a data URL for each sample. Samples that are not images yield none at all."""
+    def labels(self, samples: Sequence[int]) -> list[list[int]]:
+        """Return each sample's places in ``classes``."""
+
+    def corrections(self) -> list[tuple[str, str]]:
+        """Return the rows of ``corrections.csv`` that are in force."""
+
+    def thumbnails(self, sides: Mapping[int, int]) -> Iterator[str | None]:
+        """Yield a data URL for each sample, at its side in pixels, or None if it is unreadable."""
+
+
+class Entry(NamedTuple):
+    """A sample, as ``cards.js`` reads it."""
+
+    id: int
+    path: str  # after the start that all share
+    name: str | int  # or its length, if the path ends in it
+    labels: list[int]
+    disputes: list[tuple[int, float]]  # as in `analysis.disputes`
+
+
+class Gallery:
+    """The samples that a page shows: mistakes, the ``copies``, and sure examples of the classes.
+
+    The mistakes are listed in the given ``order`` until the room runs out.
+    """
+
+    def __init__(
+        self,
+        meter: MetricAccumulator,
+        mistakes: Mistakes,
+        disputes: csr_array,
+        order: np.ndarray,
+        photos: Photos,
+        copies: Sequence[int],
+    ) -> None:
+        self._photos, self._disputes = photos, disputes
+        self.classes = union_of_names(meter.labels.names, photos.classes)
+        numbers = {str(name): number for number, name in enumerate(self.classes)}
+        self._numbers = [numbers[str(name)] for name in photos.classes]
+        ids = meter.data.ids[mistakes.rows]
+        self._ranks = {sample: rank for rank, sample in enumerate(ids.tolist())}
+        self._suspects = ids[:_SUSPECTS].tolist()
+        self._leading = [*self._suspects, *copies]
+        wanted = [*self._leading, *ids[order[:_LISTED]].tolist()]
+        sure = analysis.sure_examples(meter, _EXAMPLES) if wanted and photos.has_pictures else {}
+        paths = map(photos.path, [*wanted, *(each for own in sure.values() for each in own)])
+        self._start = os.path.commonprefix(list(paths))  # noqa: RUF071  # as text
+        self._listed = self._entries(wanted, _LISTED_BYTES)
+        in_turn = dict.fromkeys([*_classes_of(self._listed.values()), *sure])
+        examples = [sample for number in in_turn for sample in sure.get(number, ())]
+        self._examples = self._entries(examples[:_MAX_THUMBNAILS], _EXAMPLE_BYTES)
+        self._sure = {number: own for number, own in sure.items() if own[0] in self._examples}
+
+    def named_classes(self) -> set[int]:
+        """Return the classes that the samples' captions name."""
+        return set(_classes_of((self._listed | self._examples).values()))
+
+    def data(self) -> dict[str, object]:
+        """Return the samples for the page's script, the most doubtful label first."""
+        entries = (self._listed | self._examples).values()
+        return {
+            "start": self._start,
+            "samples": sorted(entries, key=lambda each: self._ranks.get(each.id, np.inf)),
+            "suspects": self._suspects,
+            "examples": self._sure,
+        }
+
+    def thumbnails(self, room: int) -> dict[int, str]:
+        """Return the data URLs of the most useful samples, as many as fit in ``room`` bytes."""
+        if not self._photos.has_pictures:
+            return {}
+        turns = {each: _ERRORS_PER_EXAMPLE * n for n, each in enumerate(self._examples)}
+        turns |= {each: n for n, each in enumerate(self._listed)}
+        first = _classes_of(self._listed[each] for each in self._leading if each in self._listed)
+        turns |= {each: -1 for number in first for each in self._sure.get(number, ())}
+        turns |= dict.fromkeys(self._leading, -2)
+        side = next((side for most, side in _SIDES if len(self._listed) <= most), _LEAST_SIDE)
+        wanted = sorted(turns, key=turns.__getitem__)[:_MAX_THUMBNAILS]
+        sides = {each: side if each in self._listed else _LEAST_SIDE for each in wanted}
+        found = {}
+        for sample, url in zip(wanted, self._photos.thumbnails(sides), strict=True):
+            if url:
+                if (room := room - len(url) - _KEY_BYTES) < 0:
+                    break
+                found[sample] = url
+        return found
+
+    def _entries(self, ids: Sequence[int], room: int) -> dict[int, Entry]:
+        """Return the entries of the first ids, as many as fit in ``room`` bytes."""
+        found, ids = {}, list(dict.fromkeys(ids))
+        for sample, labels in zip(ids, self._photos.labels(ids), strict=True):
+            path, name = self._photos.path(sample), self._photos.name(sample)
+            entry = Entry(
+                sample,
+                path.removeprefix(self._start),
+                len(name) if path.endswith(name) else name,
+                [self._numbers[each] for each in labels],
+                self._disputes_of(sample),
+            )
+            if (room := room - size_of(as_json(entry)) - 1) < 0:
+                break
+            found[sample] = entry
+        return found
+
+    def _disputes_of(self, sample: int) -> list[tuple[int, float]]:
+        if (rank := self._ranks.get(sample)) is None:
+            return []
+        own = slice(*self._disputes.indptr[rank : rank + 2])
+        classes, chances = self._disputes.indices[own], self._disputes.data[own].round(4)
+        return list(zip(classes.tolist(), chances.tolist(), strict=True))
+
+
+def _classes_of(entries: Iterable[Entry]) -> list[int]:
+    return [number for each in entries for number in (*each.labels, *dict(each.disputes))]
 
 
 def as_json(value: object) -> str:
     """Return JSON that is safe in a script element, which only a ``<`` could end."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def packed(value: object) -> str | None:
+    """Return the value as gzipped JSON in base64, or None if even that is too large for a page."""
+    text = base64.b64encode(gzip.compress(json.dumps(value).encode(), 6, mtime=0)).decode()
+    return text if len(text) <= _PACKED_BYTES else None
 
 
 def size_of(text: str) -> int:
@@ -57,23 +190,6 @@ def round_robin(mistakes: Mistakes, pairs: Iterable[tuple[int, int]]) -> np.ndar
     return np.argsort(turn, kind="stable")
 
 
-def list_mistakes(
-    mistakes: Mistakes, order: np.ndarray, ids: np.ndarray, confidence: np.ndarray, photos: Photos
-) -> tuple[str, list[Entry]]:
-    """Return the paths' common prefix, and as many mistakes as fit, the most doubtful first."""
-    numbers = order[:_LISTED].tolist()
-    paths = [photos.path(ids[number]) for number in numbers]
-    start = os.path.commonprefix(paths)  # noqa: RUF071  # as text, which is put back unchanged
-    entries, room = {}, _LISTED_BYTES
-    for number, path in zip(numbers, paths, strict=True):
-        probability = round(float(confidence[number]), 4)
-        entry = int(ids[number]), path[len(start) :], *mistakes.classes(number), probability
-        if (room := room - size_of(as_json(entry)) - 1) < 0:
-            break
-        entries[number] = entry
-    return start, [entries[number] for number in sorted(entries)]
-
-
 def shorten_names(names: Mapping[int, Label]) -> dict[int, str]:
     """Return the names whole if they fit. Otherwise long ones lose their middle, for a number."""
     length = _LONGEST_NAME
@@ -82,24 +198,6 @@ def shorten_names(names: Mapping[int, Label]) -> dict[int, str]:
         if length <= _SHORTEST_NAME or size_of(as_json(found)) <= _NAME_BYTES:
             return found
         length = int(length * 0.7)
-
-
-def thumbnails(
-    photos: Photos, wanted: Sequence[int], room: int, shown: Sequence[int]
-) -> dict[int, str]:
-    """Return the data URLs of the first ``wanted`` ids, as many as fit in ``room`` bytes.
-
-    An id costs its bytes again each time that it occurs in ``shown``.
-    """
-    ids = list(dict.fromkeys(wanted))[:_MAX_THUMBNAILS]
-    side, found = next(side for most, side in _SIDES if len(ids) <= most), {}
-    for sample, url in zip(ids, photos.thumbnails(ids, side), strict=False):
-        if url:
-            room -= (len(url) + _MARKUP_BYTES) * max(shown.count(sample), 1)
-            if room < 0:
-                break
-            found[sample] = url
-    return found
 
 
 def _short(name: str, length: int, number: int) -> str:

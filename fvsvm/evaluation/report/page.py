@@ -1,9 +1,9 @@
 """Render ``report.html``, one page that needs no other file, and describe an update in words."""
 
-import os
+import uuid
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,16 @@ _PAGE_BYTES = 9_900_000  # the most, with thumbnails
 _COPIES, _SKIPPED = 12, 50  # the most that a page shows
 
 
+class Command(NamedTuple):
+    """A line for a shell, and whether any of its paths has lost its folders."""
+
+    text: str
+    is_shortened: bool
+
+
 def render_report(
     title: str,
-    command: str | None,
+    commands: Mapping[str, Command],
     metrics: dict[str, Any],
     curves: Sequence[dict[str, Any]],
     meters: Mapping[str, MetricAccumulator],
@@ -32,21 +39,19 @@ def render_report(
 ) -> str:
     """Return the report's HTML, with the mistakes of the most reliable split in ``meters``.
 
-    ``curves`` has an entry for each channel. ``logits`` has the slope and the offset that turn
-    scores into logits. ``copies`` has the pairs (P, 2) of ``leaks`` and of ``conflicts``, the
-    closest first.
+    ``commands`` are by purpose, and a report from Python has none. ``curves`` has an entry for each
+    channel. ``logits`` has the slope and the offset that turn scores into logits. ``copies`` has
+    the pairs (P, 2) of ``leaks`` and of ``conflicts``, the closest first.
     """
     split, channels = headline_split(meters), metrics.get("channels") or [metrics]
-    failures = Failures(meters[split], photos, logits) if split else None
     leaks, conflicts = (
         (copies or {}).get(n, np.empty((0, 2), int)) for n in ("leaks", "conflicts")
     )
-    spread = np.unique(np.linspace(0, len(leaks) - 1, min(len(leaks), _COPIES)).astype(int))
-    pairs = {"leaks": leaks[spread], "conflicts": conflicts[:_COPIES]}
+    pairs = _pairs_to_show(leaks, conflicts)
     names = [name for name in splits_to_show(metrics, SPLIT_TITLES) if name in meters]
     view = {
         "title": title,
-        "command": command,
+        "commands": commands,
         "metrics": metrics,
         "update": update_notes(metrics.get("update")),
         "multilabel": metrics["several_labels"],
@@ -55,24 +60,35 @@ def render_report(
         "figures": {name: _figures(meters[name], metrics[name]) for name in names},
         "fits": [fit_view(own, channel) for own, channel in zip(curves, channels, strict=False)],
         "skipped": metrics["skipped"][:_SKIPPED],
-        "photos": photos,
-        "copies": {name: each.tolist() for name, each in pairs.items()},
+        "has_pictures": photos.has_pictures,
+        "copies": pairs,
         "copy_counts": {"leaks": len(leaks), "conflicts": len(conflicts)},
     }
-    if failures is None:
+    if split is None:
         return _template().render(view)
 
-    # These thumbnails are in the markup. The script gets the others.
-    shown = [each[0] for each in failures.view["suspects"]]
-    shown += np.concatenate(list(pairs.values())).ravel().tolist()
+    copy_ids = [sample for own in pairs.values() for pair in own for sample in pair]
+    failures, in_force = Failures(meters[split], photos, logits, copy_ids), photos.corrections()
+    view |= failures.view | {"in_force": len(in_force)}
+    data = failures.data | {
+        "copies": pairs,
+        "id": uuid.uuid4().hex,  # under which a browser keeps this report's choices
+        "packed": gallery.packed([list(map(str, failures.gallery.classes)), in_force]),
+    }
 
     def page(pictures: dict[int, str]) -> str:
-        others = {sample: url for sample, url in pictures.items() if sample not in shown}
-        data = gallery.as_json(failures.data | {"pictures": others})
-        return _template().render(view | failures.view, pictures=pictures, data=data)
+        text = gallery.as_json(data | {"pictures": pictures})
+        return _template().render(view, data=data, data_text=text)
 
-    room = _PAGE_BYTES - gallery.size_of(page({}))
-    return page(gallery.thumbnails(photos, [*shown, *failures.thumbnail_ids], room, shown))
+    return page(failures.gallery.thumbnails(_PAGE_BYTES - gallery.size_of(page({}))))
+
+
+def _pairs_to_show(leaks: np.ndarray, conflicts: np.ndarray) -> dict[str, list[list[int]]]:
+    """Return the closest conflicts, and leaks from the closest to the farthest. None is in both."""
+    conflicts = conflicts[:_COPIES]
+    leaks = leaks[~np.isin(np.sort(leaks) @ [1 << 32, 1], np.sort(conflicts) @ [1 << 32, 1])]
+    spread = np.unique(np.linspace(0, len(leaks) - 1, min(len(leaks), _COPIES)).astype(int))
+    return {"leaks": leaks[spread].tolist(), "conflicts": conflicts.tolist()}
 
 
 def update_notes(update: Mapping[str, Any] | None) -> list[str]:
@@ -114,9 +130,5 @@ def _template() -> Any:
 
     loader = PackageLoader("fvsvm.evaluation.report")
     engine = Environment(loader=loader, autoescape=True)
-    engine.filters |= {"spec": format, "file_name": os.path.basename, "lookup": _lookup}
+    engine.filters |= {"spec": format}
     return engine.get_template("page.html")
-
-
-def _lookup(key: int, names: Mapping[int, str]) -> str:
-    return names[key]

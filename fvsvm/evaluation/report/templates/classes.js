@@ -1,22 +1,20 @@
 // Fills, sorts and filters the table of classes.
-const table = document.getElementById("classes");
-const heads = [...table.querySelectorAll("th")];
-const search = table.querySelector("input");
-const frame = table.querySelector(".scroll");
-const body = table.querySelector("tbody");
+const heads = all("#classes th");
+const search = $("#classes input");
+const frame = $("#classes .scroll");
+const body = $("#classes tbody");
 const ROWS = 500;
 const compareText = new Intl.Collator(undefined, { numeric: true }).compare;
-const folded = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").trim();
 
 function rivalsOf(number, most, ties, rivals) {
-  const buttons = rivals.flatMap((rival, place) => {
-    const button = make("button", {}, nameOf(rival));
-    Object.assign(button.dataset, { missed: number, extra: rival, total: most });
-    return [place ? ", " : "", button];
+  const buttons = rivals.map((rival, place) => {
+    const dataset = { missed: number, extra: rival, total: most };
+    const comma = place < rivals.length - 1 ? ", " : "";
+    return make("button", { dataset }, clamped(nameOf(rival), comma));
   });
   const others = ties > rivals.length ? ` and ${counted(ties - rivals.length)} more` : "";
   const count = most ? ` (${counted(most)}${ties > 1 ? " each" : ""})` : "";
-  return make("span", { className: "name" }, ...buttons, others + count);
+  return make("span", { className: "names" }, ...buttons, make("span", { className: "note" }, others + count));
 }
 
 const rows = data.classes.map((values) => {
@@ -29,11 +27,10 @@ const rows = data.classes.map((values) => {
 });
 
 function rowElement({ number, high, ties, rivals, keys }) {
-  const button = make("button", { className: "name" }, nameOf(number));
-  button.addEventListener("click", () => openClass(number, keys.missed, keys.extra));
+  const dataset = { number, missedCount: keys.missed, extraCount: keys.extra };
   const formats = {
-    name: () => button,
-    interval: (low) => `${Math.round(100 * low)}–${Math.round(100 * high)}%`,
+    name: () => make("button", { dataset }, clamped(nameOf(number))),
+    interval: (low) => range(low, high),
     distance: (distance) => distance.toFixed(2),
     rivals: (most) => rivalsOf(number, most, ties, rivals),
     value: percent, precision: percent, recall: percent,
@@ -52,12 +49,12 @@ function addRows() {
 }
 
 function showRows() {
-  const wanted = folded(search.value);
-  found = rows.filter((row) => row.text.includes(wanted));
+  const isWanted = matcher(search.value);
+  found = rows.filter((row) => isWanted(row.text));
   body.replaceChildren();
   addRows();
   const matches = found.length ? `${counted(found.length)} of ${counted(rows.length)}` : "No class matches.";
-  table.querySelector("output").textContent = wanted ? matches : "";
+  $("#classes output").textContent = search.value.trim() ? matches : "";
   frame.scrollTop = 0;
 }
 
