@@ -73,7 +73,7 @@ def test_an_estimators_root_is_the_common_folder_of_its_images(home):
     features = {"gaussians": 2, "pca_dim": 16, "vocabulary_descriptors": 3000}
     model = ImageClassifier(features).fit(paths[::2], labels[::2])
     model.report(paths[1::2], labels[1::2][::-1], "report.html")
-    assert 'alt="across/1.png"' in clean_page("report.html")
+    assert '"across/1.png"' in clean_page("report.html")
 
 
 @pytest.mark.parametrize(
@@ -106,3 +106,17 @@ def test_paths_in_text_are_shortened_and_other_text_stays(text, shown):
 )
 def test_samples_are_named_from_their_root(paths, root, shown):
     assert list(map(PathCleaner(paths, root).path, paths)) == (shown or paths)
+
+
+@pytest.mark.parametrize(
+    ("root", "name", "shown"),
+    [
+        ("/x/ann/set", "/x/ann/set/a/1.png", "a/1.png"),
+        ("/x/ann/set", "ann/set/a/1.png", "a/1.png"),
+        ("/x/ann/set", "set/a/1.png", None),
+        ("/x/ann/set", "../ann/2.png", "2.png"),
+        ("a/set", "a/1.png", None),
+    ],
+)
+def test_a_name_in_the_corrections_loses_only_the_folders_above_the_root(root, name, shown):
+    assert PathCleaner([f"{root}/a/1.png", f"{root}/b/2.png"]).name(name) == (shown or name)

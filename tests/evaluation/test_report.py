@@ -1,6 +1,5 @@
 """The report, as real browsers show it."""
 
-import base64
 import contextlib
 import csv
 import json
@@ -15,115 +14,22 @@ from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix, precision_recall_curve, precision_score
 
 import fvsvm
-from fvsvm.data.labels import Labels
-from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.evaluation.report.page import render_report
-from fvsvm.store.dataset import Dataset
-from tests.conftest import ANGLES, run, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, run, train, write_photos
 from tests.evaluation import browsers
-from tests.problems import blobs, several_labels, specimens
+from tests.evaluation.reports import (
+    LONG,
+    MARKUP,
+    VECTORS,
+    held_out,
+    metrics_of,
+    on_vectors,
+    text_of,
+)
+from tests.problems import blobs, specimens
 
-MARKUP = "<img src=x onerror=document.title=1>&amp;\"'{{7*7}}<!--<script>"
-LONG = [
-    f"Electrolytic capacitor of the rear power supply, {word}, seen from above" + " again" * 4
-    for word in ("bulging", "leaking")
-]
 SCROLL_TO_THE_END = (
     "(frame.scrollTop = frame.scrollHeight) && frame.dispatchEvent(new Event('scroll'))"
 ).replace("frame", "document.querySelector('.scroll')")
-VECTORS = "data=vectors", "data.root=set.npz", "cache_dir=cache", "sgd.max_epochs=6"
-
-
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(name, marks=pytest.mark.slow) for name in ("chromium", "firefox")],
-)
-def _browser(request, tmp_path_factory):
-    with getattr(browsers, request.param)(tmp_path_factory.mktemp("browser")) as started:
-        yield started
-
-
-@pytest.fixture
-def show(_browser):
-    """A page must ask for no file, and raise no error."""
-    yield _browser.show
-    assert not _browser.faults()
-
-
-def on_vectors(*arguments, **arrays):
-    np.savez("set.npz", **arrays)
-    result = run("train", *VECTORS, "output_dir=run", *arguments)
-    assert result.status == 0, result.err
-    return Path("run").absolute()
-
-
-def made_once(make):
-    """A fixture for both browsers."""
-
-    @pytest.fixture(scope="module", name=make.__name__)
-    def fixture(tmp_path_factory):
-        with contextlib.chdir(tmp_path_factory.mktemp(make.__name__)):
-            return make()
-
-    return fixture
-
-
-@made_once
-def photo_run():
-    photos = write_photos(Path("a <b> c"), 10, ANGLES | {MARKUP: 0.03, LONG[0]: 0.8, LONG[1]: 1.55})
-    (photos / "across/0.png").rename(photos / f"across/{MARKUP}.png")
-    (photos / "across/<i>torn.png").write_bytes(b"torn")
-    train(photos, "run", "cache", "data.test_fraction=0.5")
-    return Path("run").absolute()
-
-
-@made_once
-def tree_run():
-    Path("tree").write_text("".join(f"{number},{'ab'[number // 3]}\n" for number in range(6)))
-    x, y = blobs(900, 6, 16, signal=0.4, seed=2)
-    return on_vectors("data.hierarchy=tree", x=x, y=y)
-
-
-@made_once
-def multilabel_run():
-    x, targets = several_labels()
-    return on_vectors(x=x + np.random.default_rng(1).normal(0, 1.5, x.shape), y=targets)
-
-
-@made_once
-def crowd():
-    """Ten thousand classes with long names, and more thumbnails than a page can hold."""
-    random, count = np.random.default_rng(0), 10_000
-    labels = np.r_[np.arange(count), random.integers(count, size=3 * count)]
-    guesses = np.where(random.random(len(labels)) < 0.6, labels, (labels + 1) % count)
-    names = [f"class {number} " + "<&>'é" * 100 for number in range(count)]
-    chances = random.random((len(labels), 1))
-    card = MetricAccumulator(Dataset.of(chances, Labels.of(labels, names)))
-    found = {"rank": (guesses != labels)[:, None], "predicted": guesses[:, None]}
-    card.extend(found | dict.fromkeys(("score", "confidence", "own"), chances))
-    metrics = {"test": card.summary(), "skipped": [], "several_labels": False}
-    metrics |= {"samples": {"test": len(labels)}, "seconds": {"total": 1}}
-
-    class Photos:
-        path = "photos/{}.jpg".format
-
-        def thumbnails(self, samples, side):
-            return (
-                f"data:image/jpeg;base64,{base64.b64encode(bytes(9000)).decode()}" for _ in samples
-            )
-
-    page = render_report("many", "", metrics, [], {"test": card}, Photos())
-    Path("report.html").write_text(page, "utf-8")
-    return Path.cwd(), labels, guesses
-
-
-def held_out(folder):
-    with Path(folder, "predictions.csv").open(encoding="utf-8") as file:
-        return [row for row in csv.DictReader(file) if row["split"] == "test" and not row["error"]]
-
-
-def metrics_of(folder):
-    return json.loads(Path(folder, "metrics.json").read_text())
 
 
 def opened(page, selector):
@@ -131,8 +37,16 @@ def opened(page, selector):
     page.click(selector)
     paths = "[...e.querySelectorAll('small[title]')].map(each => each.title)"
     found = page.each("#gallery[open] section", f"{paths}.sort()")
-    page.click("#gallery form button")
+    page.click("#gallery .close")
+    page.await_views()
     return found
+
+
+def figures_at(page, threshold):
+    """Coverage, the number of answers, accuracy, and the ends of its interval if it has one."""
+    page.type("#threshold", str(threshold))
+    coverage, count, *rest = re.findall(r"[\d.]+", " ".join(page.texts("#coverage dd")))
+    return float(coverage) / 100, int(count), *(float(each) / 100 for each in rest)
 
 
 def test_it_shows_the_figures_with_names_as_text(photo_run, show):
@@ -172,24 +86,26 @@ def test_each_class_and_pair_opens_its_errors_and_a_thumbnail_enlarges(photo_run
         assert found == [paths(label=truth, predicted=guess)]
     page.click("#matrix button")
     page.click("#gallery .picture")
-    (small, *_), (large,) = (
-        page.each(f"{each}[open] img", "[e.alt, e.height]") for each in ("#gallery", "#zoom")
+    (small, *_), (large, *_) = (
+        page.each(f"{each}[open] img", "[e.alt, e.height]") for each in ("#gallery", "#viewer")
     )
     assert (large[0], large[1] > 2 * small[1]) == (small[0], True)
-    page.click("#zoom img")
-    assert page.each("dialog", "e.open") == [True, False]
+    page.click("#viewer .close")
+    page.await_views("gallery")
 
 
 def test_a_phone_shows_whole_words_and_search_reaches_into_long_names(photo_run, show):
     page = show(photo_run, width=390)
     assert page.run("document.documentElement.scrollWidth <= innerWidth && innerWidth") == 390
     lines = page.each(
-        "#classes td:first-child, #matrix td:first-child",
+        "#classes td:first-child, #matrix tbody td:first-child",
         "[e.innerText, e.querySelector('bdi').getClientRects().length]",
     )
     assert {count for name, count in lines if name.split()[-1] in ANGLES} == {1}
     page.type("#classes input", " LEAKING,  seen ")
     assert page.texts("#classes td:first-child") == [LONG[1]]
+    page.type("#classes input", "above bulg capacitor")
+    assert page.texts("#classes td:first-child") == [LONG[0]]
     page.type("#classes input", "absent")
     assert (page.cells("#classes"), page.texts("#classes output")) == ([], ["No class matches."])
     (paper, ink) = (
@@ -223,11 +139,35 @@ def test_it_has_the_matrix_precision_tied_rivals_and_accuracy_by_coverage(tree_r
         assert row[-1].endswith(f"({count}{' each' * (len(tied) > 1)})")
     x = np.load(tree_run.parent / "set.npz")["x"][[int(row["path"]) for row in rows]]
     chances, is_right = fvsvm.load(tree_run).predict_proba(x).max(1), np.equal(truth, guesses)
-    shown = page.cells("#coverage")
-    assert len(shown) > 4
-    for threshold, coverage, accuracy, _ in shown:
-        is_kept = chances >= float(threshold)
-        assert (coverage, accuracy) == (f"{is_kept.mean():.1%}", f"{is_right[is_kept].mean():.1%}")
+    for threshold in 0, 0.337, 0.5, 0.62, 0.815:
+        is_kept = chances >= threshold
+        right, count = is_right[is_kept].sum(), is_kept.sum()
+        low, high = binomtest(right, count).proportion_ci(method="wilson")
+        coverage, answers, accuracy, *ends = figures_at(page, threshold)
+        assert answers == count
+        assert [coverage, accuracy] == pytest.approx([is_kept.mean(), right / count], abs=5.1e-4)
+        assert ends == pytest.approx([low, high], abs=5.6e-3)
+    page.type("#threshold", "1")
+    assert page.texts("#coverage dd") == ["0.0% 0 given", "–"]
+
+
+def test_the_thresholds_command_is_copied_and_withholds_what_the_page_says(tree_run, show):
+    page, rows = show(tree_run), [int(row["path"]) for row in held_out(tree_run)]
+    page.type("#threshold", "0.61")
+    page.run("document.querySelector('#coverage [type=range]').focus()")
+    page.press("ArrowRight")
+    page.click("#coverage .command button")
+    page.click("#classes input")
+    page.press("Control+v")
+    (copied,) = page.each("#classes input", "e.value.trim()")
+    assert copied == "python -m fvsvm.predict model=run input=INPUT min_probability=0.611"
+    np.save("new.npy", np.load(tree_run.parent / "set.npz")["x"][rows])
+    words = shlex.split(copied.replace("INPUT", str(Path("new.npy").absolute())))
+    with contextlib.chdir(tree_run.parent):
+        table = csv.DictReader(run("predict", *words[3:]).out.splitlines())
+    given = sum(bool(row["label"]) for row in table)
+    assert 0 < given < len(rows)
+    assert page.texts("#covered small") == [f"{given} given"]
 
 
 def test_it_shows_the_search_the_stopping_point_and_the_density(tree_run, show):
@@ -264,12 +204,25 @@ def test_several_labels_lead_with_map_and_show_missed_and_extra_labels(multilabe
         wanted = [sorted(map(str, rows[each[:, int(name)]])) for each in (missed, extra)]
         assert opened(page, f"#classes tbody tr:nth-child({number}) button") == wanted
         assert [int(lacking), int(added)] == list(map(len, wanted))
-    given = (scores > 0) & (targets >= 0)
-    figures = (
-        f"{1 - missed.sum() / (targets > 0).sum():.1%}",
-        f"{1 - extra.sum() / given.sum():.1%}",
-    )
-    assert ["0.5", *figures, str(given.sum())] in page.cells("#coverage")
+    chances = fvsvm.load(multilabel_run).predict_proba(x)
+    for threshold in 0.123, 0.5, 0.9:
+        given = (chances >= threshold) & (targets >= 0)
+        right = (given & (targets > 0)).sum()
+        wanted = right / (targets > 0).sum(), given.sum(), right / given.sum()
+        assert figures_at(page, threshold) == pytest.approx(wanted, abs=5.1e-4)
+    assert page.texts("#coverage pre")[0].endswith("top_k=4 min_probability=0.9")
+    cards = page.each("#errors figcaption", "[...e.children].map(line => line.innerText)")
+    assert len(cards) > 10
+    for own, *disputes, _, path in cards:
+        (row,) = np.flatnonzero(rows == int(path))
+        assert own == (", ".join(map(str, np.flatnonzero(targets[row] > 0))) or "no label")
+        words = [re.fullmatch(r"(\w+) (\d)\s+(.*)% likely", each).groups() for each in disputes]
+        kinds = np.select([missed[row], extra[row]], ["missed", "extra"], "")
+        assert [(kind, int(c)) for kind, c, _ in words] == [
+            (k, c) for c, k in enumerate(kinds) if k
+        ]
+        shown = [float(each) / 100 for *_, each in words]
+        assert shown == pytest.approx(chances[row, kinds != ""], abs=6e-4)
     column = int(page.texts("#precision bdi")[-1])
     truth, own = targets[:, column], scores[:, column]
     precision, recall, _ = precision_recall_curve(truth[truth >= 0], own[truth >= 0])
@@ -287,24 +240,21 @@ def test_ten_thousand_classes_stay_small_sortable_and_lead_to_their_paths(crowd,
     assert sum(int(text.replace(",", "")) for text in page.texts(".histogram span")) == 10_000
     page.run(SCROLL_TO_THE_END)
     assert len(page.each("#classes tbody tr", "1")) > 500
-    page.type("#classes input", "CLASS 43")
+    page.type("#classes input", "43 CLASS")
     page.run("document.querySelector('.scroll').scrollTop = 900")
     for _ in range(2):
         page.click("#classes th:nth-child(2) button")
     sizes = [int(row[1]) for row in page.cells("#classes")]
-    assert sizes == sorted(np.bincount(labels)[[43, *range(430, 440), *range(4300, 4400)]])[::-1]
+    # A shortened name ends in its place, which is its number plus 1.
+    matching = [c for c in range(10_000) if "43" in f"{c} {c + 1}"]
+    assert sizes == sorted(np.bincount(labels)[matching])[::-1]
     assert page.run("document.querySelector('.scroll').scrollTop") == 0
-    page.type("#classes input", "class 4321 <")
+    page.type("#classes input", "class 4321 #4322 <")
     (found,) = page.cells("#classes")
     assert found[2] == f"{np.mean(guesses[labels == 4321] == 4321):.1%}"
     wrong = [(own == 4321) & (guesses != labels) for own in (labels, guesses)]
     wanted = [sorted(f"photos/{n}.jpg" for n in np.flatnonzero(each)) for each in wrong]
     assert opened(page, "#classes tbody button") == wanted != [[], []]
-
-
-def text_of(folder):
-    page = Path(folder, "report.html").read_text("utf-8")
-    return " ".join(re.sub(r"(?s)<(style|script).*?</\1>|<[^>]+>", " ", page).split())
 
 
 def test_intervals_count_groups():
@@ -339,9 +289,8 @@ def test_the_command_names_a_users_own_config():
     assert (
         run("train", "--config-dir", "own", "-cn", "mine", *VECTORS, "output_dir=run").status == 0
     )
-    words = shlex.split(
-        re.search("<pre>(.*?)</pre>", Path("run/report.html").read_text("utf-8"))[1]
-    )
+    page = Path("run/report.html").read_text("utf-8")
+    words = shlex.split(re.search("(?s)Repeat this run.*?<pre>(.*?)</pre>", page)[1])
     assert words[2] == "fvsvm.train"
     assert "already finished" in run("train", *words[3:]).err
 
@@ -350,3 +299,62 @@ def test_evaluate_writes_one(trained, show):
     data = "data=folder", f"data.root={trained.photos}", f"cache_dir={trained.cache}"
     assert run("evaluate", f"model={trained.folder}", *data, "output_dir=e").status == 0
     assert [row[:3] for row in show("e").cells("#classes")] == [[c, "2", "100.0%"] for c in ANGLES]
+
+
+def test_a_thresholds_interval_counts_groups(show):
+    x, y, groups = specimens(signal=0.2)
+    folder = on_vectors("data.folds=3", "sgd.eta=0.1", "loss.beta=2", x=x, y=y, groups=groups)
+    *_, accuracy, low, high = figures_at(show(folder), 0)
+    wanted = binomtest(round(60 * accuracy), 60).proportion_ci(method="wilson")
+    assert high - low == pytest.approx(wanted.high - wanted.low, abs=0.015)
+
+
+def test_an_update_says_what_changed(trained, photos, show):
+    write_photos(photos, 3, {"<b>new": 1.2})
+    (photos / "down/0.png").unlink()
+    result = run("train", f"update={trained.folder}", f"data.root={photos}", "output_dir=new")
+    assert result.status == 0, result.err
+    changes, moved = show("new").texts("#update p")
+    assert changes == "Samples since run: 3 new, 1 removed. New classes: <b>new."
+    common = metrics_of("new")["update"]["common"]
+    assert f"to {common['after']:.1%} on the {common['samples']} test samples" in moved
+
+
+def test_compared_features_have_a_row_each_and_the_chosen_one_is_boxed(trained, show):
+    data = "data=folder", f"data.root={trained.photos}", f"cache_dir={trained.cache}"
+    candidates = "features=auto", "features.presets=[fv_tiny,fv_small]"
+    result = run("train", *data, *candidates, *NO_SEARCH, "output_dir=run")
+    assert result.status == 0, result.err
+    page, found = show("run", width=390), metrics_of("run")["features"]
+    tried, spared = found["compared"]  # since the first is always right
+    figures = f"{tried['value']:.1%}", f"{tried['milliseconds']:.1f}"
+    wanted = [["fv_tiny", *figures, ""], ["fv_small", "–", "–", spared["note"]]]
+    assert page.cells("#features") == wanted
+    assert page.texts("#features .chosen td:first-child") == [found["chosen"]]
+    assert page.run("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_fused_channels_have_their_shares_and_their_own_curves(trained, show):
+    metrics = train(trained.photos, "run", trained.cache, "features.descriptors=[sift,color]")
+    page, channels = show("run"), metrics["channels"]
+    shares = ", ".join(f"{each['share']:.0%} {each['name']}" for each in channels)
+    assert page.texts("#metrics p")[-1] == f"Shares of the fused score: {shares}."
+    assert page.texts(".learning h2") == ["Learning (sift)", "Learning (color)"]
+    titles = page.each("main > section", "e.querySelector('h2').innerText")
+    assert page.texts("#contents a") == ["Figures", *titles[1:]]
+    page.click(f"#contents a:nth-child({titles.index('Learning (color)') + 1})")
+    assert page.texts(":target h2") == ["Learning (color)"]
+
+
+def test_unreadable_files_are_listed_with_their_reasons(photo_run, show):
+    (skipped,) = metrics_of(photo_run)["skipped"]
+    assert show(photo_run).texts("#skipped li") == [f"{skipped['path']} {skipped['reason']}"]
+
+
+def test_a_report_from_python_names_no_file_and_no_command():
+    x, y = blobs(300, 3, 8, signal=0.3)
+    fvsvm.cross_validate(fvsvm.SVMClassifier(max_epochs=3), x, y, folds=3).report("report.html")
+    text = text_of(".")
+    assert "labels that you pass in Python" in text
+    absent = "python -m", "fvsvm.predict", "suspects.csv", "metrics.json", "saved model", "photo"
+    assert [each for each in absent if each in text] == []
