@@ -71,7 +71,8 @@ def report() -> Image.Image:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(offline=True, viewport={"width": 860, "height": 900})
         page.goto(Path("runs/grouped/report.html").resolve().as_uri())
-        page.add_style_tag(content="#errors figure:nth-of-type(n + 11) { display: none }")
+        hidden = "#errors figure:nth-of-type(n + 11), #corrections"
+        page.add_style_tag(content=f"{hidden} {{ display: none }}")
         first, last = (page.locator(part).bounding_box() for part in ("#errors", "#matrix"))
         top, bottom = first["y"] - 12, last["y"] + last["height"] + 12
         clip = {"x": 0, "y": top, "width": 860, "height": bottom - top}
