@@ -100,10 +100,10 @@ def run(config: DictConfig) -> dict[str, Any]:
                 else:
                     check_settings(command.wanted_features, draft, settings, workspace)
                     trained = _train(command, listed, settings, workspace, observers)
-                result, manifest, samples = trained
+                result, manifest, _ = trained
                 with job.stopwatch.stage("sgd"):
                     cache_for_update(result, workspace)
-                    update_file = UpdateFile.of(result, samples, run=folder.run_id, job=cache_job)
+                    update_file = UpdateFile.of(*trained, run=folder.run_id, job=cache_job)
                 is_chosen = earlier or isinstance(command.wanted_features, Candidates)
                 if not is_chosen and _could_use_network(result.model):
                     tips.append(NETWORK_TIP)

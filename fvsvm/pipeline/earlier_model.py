@@ -85,6 +85,7 @@ class EarlierModel:
 
     preset: str | None = None  # that `features=auto` chose
     job: str | None = None  # the name under which the cache notes its entries
+    corrected: Sequence[int] = ()  # checksums of the names in its `data.corrections`
 
     def __init__(self, name: str, model: Model) -> None:
         self.name, self.model, self._state = name, model, training_state(model)

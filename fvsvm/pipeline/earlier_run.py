@@ -3,15 +3,16 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fvsvm.data.images.fingerprints import no_fingerprints
-from fvsvm.data.manifest import Manifest
+from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import strip_prefix
 from fvsvm.model.io import read_tensors, write_tensors
@@ -49,10 +50,14 @@ class UpdateFile:
     tensors: dict[str, Tensor]
 
     @classmethod
-    def of(cls, result: Result, samples: SampleTable, *, run: str, job: str) -> "UpdateFile":
+    def of(
+        cls, result: Result, manifest: Manifest, samples: SampleTable, *, run: str, job: str
+    ) -> "UpdateFile":
         """``run`` is the run's name, and ``job`` that under which the cache notes its entries."""
         samples = samples.with_predictions(result.held_out())
         tensors = {f"samples.{name}": each for name, each in samples.tensors().items()}
+        if manifest.corrections:
+            tensors["corrected"] = torch.tensor(name_checksums(dict(manifest.corrections)))
         for number, (channel, fitted) in enumerate(zip(result.channels, result.fits, strict=True)):
             _, codec = channel.splits.train.vectors.parts[0]
             own = {f"quantizer.{name}": each for name, each in codec.state_dict().items()}
@@ -94,6 +99,8 @@ class EarlierRun(EarlierModel):
         compared, update = self.metrics.get("features"), self.metrics.get("update", {})
         self.preset = compared["chosen"] if compared else update.get("preset")
         self.job = self._file.header["job"] if self._file else None
+        if self._file and "corrected" in self._file.tensors:
+            self.corrected = self._file.tensors["corrected"].tolist()
 
     def compression(self, settings: Settings) -> str:
         return self.metrics["compression"]
@@ -145,6 +152,8 @@ class EarlierRun(EarlierModel):
     ) -> None:
         """Refuse unless each test sample has its old path and result. A moved one might train."""
         tests = np.flatnonzero([row.split == "test" and np.isfinite(row.score) for row in rows])
+        left_out = [Sample(name, None) for name, cell in listed.corrections if not cell]
+        tests = tests[_find_by_path(rows, replace(listed, samples=left_out))[tests] < 0]
         part = listed.with_splits(test=places[tests][places[tests] >= 0])
         data, model = ClassIndex(part, self.model.classes).dataset("test"), self.model
         (meter,) = score_samples(

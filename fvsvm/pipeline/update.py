@@ -4,7 +4,9 @@ The difference gives ``train_model`` its splits, and the run its settings and fi
 """
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,6 +159,21 @@ class Changes:
             )
         ]
 
+    def undone(self, listed: Manifest, corrected: Sequence[int]) -> list[RunWarning]:
+        """Warn of samples that lose their corrections. ``corrected`` are checksums of names."""
+        lost = np.setdiff1d(np.array(corrected, np.int64), name_checksums(dict(listed.corrections)))
+        names = [sample.name for sample in listed.take(self.new_ids())] if len(lost) else []
+        if not (undone := [*compress(names, np.isin(name_checksums(names), lost))]):
+            return []
+        return [
+            RunWarning(
+                "undone_corrections",
+                f"Samples that {self._name} corrected or left out have their source's labels "
+                f"again: {len(undone):,}, as {undone[0]}. Add its rows to data.corrections to "
+                "keep them.",
+            )
+        ]
+
 
 class TrainingRun(NamedTuple):
     """All that ``fvsvm.train`` writes, after a fresh run or an update."""
@@ -211,6 +228,7 @@ def update_model(
 
     then, today = ({*map(str, model.classes)} for model in (old, result.model))
     result.warnings += changes.warnings(listed, manifest)
+    result.warnings += changes.undone(listed, earlier.corrected)
     result.details["update"] = {
         "of": name,
         "preset": earlier.preset,
