@@ -108,6 +108,10 @@ class Changes:
             record, (before.contents, before.labels), (self._now.contents, self._now.labels)
         )
 
+    def has_relabelling(self) -> bool:
+        """Return whether a sample that trained or tuned the earlier model has other labels now."""
+        return bool((self._is_relabelled & (self._then.splits != TEST)).any())
+
     def counts(self) -> dict[str, int]:
         """Return how many samples are new, changed, relabelled and removed."""
         kept = int(self._match.is_kept.sum())
@@ -221,6 +225,9 @@ def update_model(
     if changes.has_removal(trained_on(old)):
         log.info(_FROM_ZERO)
         inherited = [each.from_zero() for each in inherited]
+    elif changes.has_relabelling():  # a replay would leave much of the wrong labels in the weights
+        log.info(_FROM_ZERO)
+        inherited = [each.from_zero()._replace(codec=each.codec) for each in inherited]
     result = train_model(
         manifest, settings, workspace, observers=observers, detailed=detailed, inherited=inherited
     )

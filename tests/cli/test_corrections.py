@@ -57,13 +57,14 @@ def test_later_updates_inherit_the_file_and_warn_if_another_undoes_it():
     assert column("e", "label") == {str(row): str(label) for row, label in enumerate(Y)}
 
 
-def test_a_warm_start_unlearns_the_wrong_labels():
-    x, y = blobs(900, signal=0.6)
-    on_vectors("old", x[:600], np.where(y < 2, 1 - y, y)[:600], *FIXED)
-    found = update("old", "new", corrections({row: y[row] for row in range(600) if y[row] < 2}))
-    assert "from zero" not in found["said"]
-    before, after = ((fvsvm.load(f).predict(x[600:]) == y[600:]).mean() for f in ("old", "new"))
-    assert before < 0.65 < 0.95 < after
+def test_an_update_unlearns_wrong_labels_that_the_weights_had_memorised():
+    x, y = blobs(1500, dimension=1000, signal=0.08)
+    is_wrong = np.arange(len(y)) % 31 == 0
+    on_vectors("old", x, (y + is_wrong) % 5, "loss=softmax")
+    update("old", "new", corrections({row: y[row] for row in np.flatnonzero(is_wrong)}))
+    rows = [row for row in map(int, paths_in("old", "train")) if is_wrong[row]]
+    before, after = ((fvsvm.load(f).predict(x[rows]) == y[rows]).mean() for f in ("old", "new"))
+    assert before < 0.7 < 0.9 < after
 
 
 def test_a_run_without_its_update_file_may_lose_a_test_sample():
