@@ -1,5 +1,6 @@
 """The report's layout on a phone and a desktop, and how its views open and close."""
 
+import re
 import shutil
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import fvsvm
 from tests.conftest import ANGLES, NO_SEARCH, train, write_photos
 from tests.evaluation.reports import held_out, metrics_of, on_vectors
-from tests.problems import blobs
+from tests.problems import blobs, several_labels
 
 
 def boxes(page, selector):
@@ -155,3 +156,15 @@ def test_a_pair_of_copies_is_shown_once_and_can_be_corrected(with_plain_leak, sh
     page.click("#conflicts img[alt$='/0.png']")
     page.press("x")
     assert page.texts("#changed small[title]") == ["0.png"]
+
+
+def test_a_card_counts_the_wrong_labels_that_only_the_enlarged_view_has_room_for(show):
+    x, targets = several_labels(classes=30)
+    page = show(on_vectors(x=x, y=targets))
+    cards = page.each("#errors figcaption", "[e.querySelectorAll('.dispute').length, e.innerText]")
+    assert max(count for count, _ in cards) == 4
+    place, more = next(
+        (n, m) for n, (_, t) in enumerate(cards, 1) if (m := re.search(r"and (\d+) more", t))
+    )
+    page.click(f"#errors figure:nth-child({place}) .open")
+    assert len(page.texts("#viewed .dispute")) == 4 + int(more[1])

@@ -55,7 +55,7 @@ class Entry(NamedTuple):
     """A sample, as ``cards.js`` reads it."""
 
     id: int
-    path: str  # after the start that all share
+    path: str  # below the folder that all share
     name: str | int  # or its length, if the path ends in it
     labels: list[int]
     disputes: list[tuple[int, float]]  # as in `analysis.disputes`
@@ -87,7 +87,8 @@ class Gallery:
         wanted = [*self._leading, *ids[order[:_LISTED]].tolist()]
         sure = analysis.sure_examples(meter, _EXAMPLES) if wanted and photos.has_pictures else {}
         paths = map(photos.path, [*wanted, *(each for own in sure.values() for each in own)])
-        self._start = os.path.commonprefix(list(paths))  # noqa: RUF071  # as text
+        shared = os.path.commonprefix(list(paths))  # noqa: RUF071  # as text, to be put back as it is
+        self._start = shared[: shared.rfind(os.sep) + 1]
         self._listed = self._entries(wanted, _LISTED_BYTES)
         in_turn = dict.fromkeys([*_classes_of(self._listed.values()), *sure])
         examples = [sample for number in in_turn for sample in sure.get(number, ())]

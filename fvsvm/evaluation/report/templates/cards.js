@@ -1,6 +1,7 @@
 // The samples that the page has, and the card that shows one.
 const data = JSON.parse($("#data").textContent);
 const CARDS = 60; // at a time
+const DISPUTES = 4; // on a card
 
 // `disputes` are the wrong guess, or the missed and the extra labels, with their probabilities.
 function readSample([id, rest, name, labels, disputes]) {
@@ -50,14 +51,15 @@ function disputeLine([number, chance], labels) {
 }
 
 // The sample's labels, what the model makes of them, and what the reader has chosen.
-function caption(id) {
+function caption(id, most = Infinity) {
   const { labels, disputes } = samples.get(id);
   const choice = make("div", { className: "choice", dataset: { sample: id } });
   showChoice(choice);
   const own = labels.length ? namesOf(labels) : ["no label"];
   return [
     make("div", { className: "labels" }, clamped(...own)),
-    ...disputes.map((each) => disputeLine(each, labels)),
+    ...disputes.slice(0, most).map((each) => disputeLine(each, labels)),
+    disputes.length > most ? `and ${counted(disputes.length - most)} more` : "",
     choice,
   ];
 }
@@ -65,7 +67,7 @@ function caption(id) {
 function card(id, ids) {
   const { path } = samples.get(id);
   const file = make("small", { title: path }, data.pictures[id] ? path.split(/[\\/]/).pop() : path);
-  return make("figure", {}, opener(id, ids), make("figcaption", {}, ...caption(id), file));
+  return make("figure", {}, opener(id, ids), make("figcaption", {}, ...caption(id, DISPUTES), file));
 }
 
 function cardGrid(ids) {
