@@ -57,6 +57,7 @@ def examples(tmp_path_factory):
         (base / f"{name}.csv").write_text("".join(lines))
     lines = (f"photos/{c}/{n}.png,{c},{n}\n" for c in ("cat", "dog") for n in range(6))
     (base / "tiles.csv").write_text("path,label,specimen\n" + "".join(lines))
+    (base / "corrections.csv").write_text("path,label\ncat/1.png,dog\ncat/2.png,\n")
     np.save(base / "embeddings.npy", x)
     np.savetxt(base / "labels.txt", y, "%d")
     np.savez(base / "set.npz", X_train=x[:80], y_train=y[:80], X_test=x[80:], y_test=y[80:])

@@ -62,7 +62,7 @@ def with_corrections(manifest: Manifest, file: str, excluded: Collection[str] = 
     corrected, changed = _relabelled(manifest, given, parser.new)
     if changed or gone:
         corrected = corrected.only(kept)
-        log.info(f"{file} changes the labels of {changed:,} samples, and leaves out {len(gone):,}")
+        log.info(f"Samples that {file} corrects: {changed:,} relabelled, {len(gone):,} left out")
     else:
         log.warning(f"{file} changes no label, and leaves out no sample")
     if parser.new:

@@ -62,7 +62,7 @@ def test_rows_replace_labels_and_leave_samples_out(caplog):
     assert labels_of(manifest) == dict(rows[:3]) | {"dog/3.png": "dog"}
     assert manifest.classes == ["ant", "cat", "dog"]
     assert manifest.corrections == rows
-    assert "changes the labels of 2 samples, and leaves out 1" in caplog.text
+    assert "2 relabelled, 1 left out" in caplog.text
     assert "new classes: ant" in caplog.text
     assert [Path("photos", name).read_bytes() for name in NAMES] == [*map(photo, range(5))]
 
