@@ -20,7 +20,7 @@ INPUT_KEYS = (
     *("model", "models", "update"),
 )
 # Hydra must take these as text, or as lists of text, whatever they look like.
-_LIST_KEYS = ("models", "data.include", "data.exclude")
+_LIST_KEYS = ("models", "classes", "data.include", "data.exclude")
 _TEXT_KEYS = (
     *(key for key in INPUT_KEYS if key not in _LIST_KEYS),
     *("data.groups", "data.label_separator"),

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 from fvsvm.cli.schema import build
 from fvsvm.exporting import export_model
 from fvsvm.model.inference import encoders_of
-from fvsvm.model.model import load
+from fvsvm.model.model import load, novelty_of
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.errors import require, require_between
 from fvsvm.runtime.files import user_path
@@ -44,7 +44,8 @@ def run(config: DictConfig) -> None:
         given, unit = f"vector: {weight.dtype} ({weight.shape[1]},)", "vectors"
     print(f"Wrote    {output} ({output.stat().st_size / 1e6:,.1f} MB)")
     print(f"Input    {given}")
-    print(f"Outputs  scores, probabilities: float32 ({len(model.classes)},)")
+    novelty = "; novelty: float32 ()" if novelty_of(model) else ""
+    print(f"Outputs  scores, probabilities: float32 ({len(model.classes)},){novelty}")
     print(
         f"Checked  on {len(differences)} generated {unit}: its scores differ from the model's by "
         f"{max(differences):.3%} at most"

@@ -1,4 +1,4 @@
-"""Read a hierarchy of classes, and turn it into the cost of mistaking one class for another.
+"""Read a hierarchy of classes, and find its groups and the cost of each mistake.
 
 Its file has a node and its parent on each line, or is a table of classes and their groups.
 """
@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -38,14 +39,31 @@ _GROUP_WORDS = {"coarse", "group", "super", "superclass", "supercategory"}
 MAX_HEIGHT = 255
 
 
+class Node(NamedTuple):
+    """A class or a group of a hierarchy."""
+
+    name: str
+    height: int  # its longest way down to a class
+    members: list[int]  # the numbers of the classes below it, and its own
+
+
 def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.ndarray:
     """Return the height (C, C) of each pair of classes' lowest common ancestor, in uint8.
 
-    A node's height is its longest way down to one of ``classes``. It may have several parents, and
-    nodes with no ancestor in common get one above all.
+    A node may have several parents, and nodes with no ancestor in common get one above all.
     """
+    nodes = nodes_of(read_tree(tree, classes), classes)
+    costs = np.full((len(classes), len(classes)), nodes[-1].height + 1, np.uint8)
+    for _, height, members in reversed(nodes):
+        costs[np.ix_(members, members)] = height
+    np.fill_diagonal(costs, 0)
+    return costs
+
+
+def read_tree(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> Links:
+    """Check a hierarchy, and return its links that lie above any of the ``classes``."""
     names = [normalize("NFC", str(name)) for name in classes]
-    cure = "leave out the hierarchy"
+    cure, known = "leave out the hierarchy", set(names)
     require_within(len(names), MAX_HIERARCHY_CLASSES, "The hierarchy", "classes", cure)
     if isinstance(tree, list):
         path, cure = "in data.parent_column", "add the list that has them, or use data.hierarchy"
@@ -54,7 +72,7 @@ def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.n
         path, cure = str(file := user_path(tree)), FORM
         if not file.is_file():
             raise FvsvmError(f"There is no hierarchy file at {path}: check the path.")
-        links, alone = read_links(file, set(names))
+        links, alone = read_links(file, known)
     links = [(normalize("NFC", child), normalize("NFC", parent)) for child, parent in links]
     listed = {normalize("NFC", name) for name in alone}.union(*links)
     if missing := [name for name in names if name not in listed]:
@@ -65,30 +83,33 @@ def read_costs(tree: Tree | os.PathLike[str], classes: Sequence[object]) -> np.n
         raise FvsvmError(
             f"The hierarchy {path} has the groups {pair}: spell them alike, or more differently."
         )
-    children: dict[str, set[str]] = defaultdict(set)
-    for child, parent in links:
-        if child != parent or child not in names:  # a group of one often bears its class's name
-            children[parent].add(child)
+    # A group of one often bears its class's name.
+    links = [(child, parent) for child, parent in links if child != parent or child not in known]
     try:
-        upward = list(graphlib.TopologicalSorter(children).static_order())
+        nodes = nodes_of(links, names)
     except graphlib.CycleError as error:
         cycle = " → ".join(error.args[1])
         raise FvsvmError(f"The hierarchy {path} has a cycle ({cycle}): remove a link.") from error
+    if (top := nodes[-1].height + 1) > MAX_HEIGHT:
+        raise FvsvmError(f"The hierarchy {path} is {top} levels deep: the limit is {MAX_HEIGHT}.")
+    used = {node.name for node in nodes}
+    return sorted({link for link in links if link[0] in used})
 
+
+def nodes_of(links: Iterable[tuple[str, str]], classes: Sequence[object]) -> list[Node]:
+    """Return the classes and their ancestors: the lowest first, and among those the smallest."""
+    names = [normalize("NFC", str(name)) for name in classes]
+    children: dict[str, set[str]] = defaultdict(set)
+    for child, parent in links:
+        children[parent].add(child)
     below = defaultdict(set, {name: {number} for number, name in enumerate(names)})
     heights = dict.fromkeys(names, 0)
-    for node in upward:
-        for child in children[node] & heights.keys():
+    for node in list(graphlib.TopologicalSorter(children).static_order()):
+        for child in filter(heights.__contains__, children[node]):
             below[node] |= below[child]
             heights[node] = max(heights.get(node, 0), heights[child] + 1)
-    if (top := max(heights.values()) + 1) > MAX_HEIGHT:
-        raise FvsvmError(f"The hierarchy {path} is {top} levels deep: the limit is {MAX_HEIGHT}.")
-    costs = np.full((len(names), len(names)), top, np.uint8)
-    for node in sorted(heights, key=heights.__getitem__, reverse=True):
-        members = sorted(below[node])
-        costs[np.ix_(members, members)] = heights[node]
-    np.fill_diagonal(costs, 0)
-    return costs
+    nodes = (Node(name, height, sorted(below[name])) for name, height in heights.items())
+    return sorted(nodes, key=lambda node: (node.height, len(node.members), node.name))
 
 
 def group_links(pairs: Iterable[tuple[str, str]]) -> Links:

@@ -245,6 +245,21 @@ class ImageClassifier(Classifier):
         """
         return self._model().predict_proba(read_image_list(images))
 
+    def novelty(self, images: Any) -> np.ndarray:
+        """Measure how unlike the training images each image is.
+
+        Parameters
+        ----------
+        images : images
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        novelty : ndarray of shape (N,)
+            The share of held-out samples that look more familiar, as in ``Model.novelty``.
+        """
+        return self._model().novelty(read_image_list(images))
+
     def score(self, images: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure the accuracy or, with several labels, the mean average precision.
 

@@ -23,6 +23,8 @@ from fvsvm.model.io import (
     encoders_to_bytes,
     require_known_pickle,
 )
+from fvsvm.model.novelty import Novelty
+from fvsvm.pipeline.novelty import Profiles
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.losses import ClassCounts, loss_schemas
@@ -142,5 +144,7 @@ STREAM = Converter(to_plain, _load_stream)
 CALIBRATION = Converter(to_plain, lambda fields: Calibration(**fields))
 TRAINED_ON = Converter(to_plain, lambda fields: TrainedOn(**fields))
 TRAINING = Converter(to_plain, lambda fields: TrainingState(**_with_tensors(fields)))
+NOVELTY = Converter(to_plain, lambda fields: Novelty(**_with_tensors(fields)))
+PROFILES = Converter(to_plain, lambda fields: Profiles(**_with_tensors(fields)))
 ENCODERS = Converter(_dump_encoders, _load_encoders)
 ENCODER = Converter(lambda one: encoders_to_bytes([one]), lambda data: encoders_from_bytes(data)[0])

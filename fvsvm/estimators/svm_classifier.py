@@ -12,10 +12,10 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from fvsvm.data.arrays.values import widened
-from fvsvm.data.hierarchy import read_costs
+from fvsvm.data.hierarchy import read_costs, read_tree
 from fvsvm.data.inputs import VectorInput
 from fvsvm.data.labels import Labels, binary_targets, meaning_of_minus_one, names_as_array
-from fvsvm.data.manifest import tree_fingerprint
+from fvsvm.data.manifest import Links, tree_fingerprint
 from fvsvm.estimators.arguments import (
     deadline_of,
     estimator_call,
@@ -25,7 +25,15 @@ from fvsvm.estimators.arguments import (
     training_settings,
 )
 from fvsvm.estimators.classifier import Classifier, Problem, require_input
-from fvsvm.estimators.pickling import CALIBRATION, STREAM, TENSOR, TRAINED_ON, TRAINING
+from fvsvm.estimators.pickling import (
+    CALIBRATION,
+    NOVELTY,
+    PROFILES,
+    STREAM,
+    TENSOR,
+    TRAINED_ON,
+    TRAINING,
+)
 from fvsvm.estimators.samples import (
     manifest_of,
     merge_copies,
@@ -49,9 +57,11 @@ from fvsvm.estimators.targets import (
 )
 from fvsvm.model.inference import Channel, ScoreBlocks, block_rows
 from fvsvm.model.io import TrainedOn, TrainingState
-from fvsvm.model.model import Model, load, trained_on, training_state
+from fvsvm.model.model import Model, hierarchy_of, load, novelty_of, trained_on, training_state
+from fvsvm.model.novelty import Novelty
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.earlier_model import EarlierModel
+from fvsvm.pipeline.novelty import Profiles
 from fvsvm.pipeline.update import fit_vectors
 from fvsvm.pipeline.workspace import Workspace, open_workspace
 from fvsvm.runtime.compute import computing
@@ -172,6 +182,8 @@ class SVMClassifier(Classifier):
     __module__ = "fvsvm"  # the name that a pickle stores
     _converters: ClassVar = {
         "_calibration": CALIBRATION,
+        "_novelty": NOVELTY,
+        "_profiles": PROFILES,
         "_shift": TENSOR,
         "_stream": STREAM,
         "_trained_on": TRAINED_ON,
@@ -183,6 +195,9 @@ class SVMClassifier(Classifier):
     _stream: Stream  # where `partial_fit` goes on from
     _trained_on: TrainedOn | None  # unknown after `partial_fit`, as is
     _training: TrainingState | None = None
+    _novelty: Novelty | None = None  # from `fit`. Without one, `partial_fit` gathers
+    _profiles: Profiles | None = None
+    _links: Links | None = None  # of the hierarchy
 
     def __init__(
         self,
@@ -267,6 +282,7 @@ class SVMClassifier(Classifier):
         selected = state.header["selected"][0] if state else {}
         loaded._set_fitted(classes, weight, bias, model.calibration, selected)
         loaded._trained_on, loaded._training = trained_on(model), state
+        loaded._novelty, loaded._links = novelty_of(model), hierarchy_of(model)
         loaded.n_features_in_, loaded._minus_one = channel.dimension, model.origin.get("minus_one")
         if names := model.origin.get("feature_names"):
             loaded.feature_names_in_ = np.array(names, object)
@@ -345,6 +361,8 @@ class SVMClassifier(Classifier):
                 )
         (fitted,), model = result.fits, result.model
         self._trained_on, self._training = trained_on(model), training_state(model)
+        self._novelty, self._profiles = novelty_of(model), None
+        self._links = self._read_links(classes) or (earlier.hierarchy if earlier else None)
         self._shift = torch.as_tensor(fitted.shift, dtype=fitted.bias.dtype).cpu()
         weight, bias = fitted.weight.cpu(), fitted.bias.cpu()
         self._set_fitted(classes, weight, bias, fitted.calibration, fitted.selected)
@@ -413,6 +431,10 @@ class SVMClassifier(Classifier):
             sample = data.sample(_CALIBRATION_SAMPLES)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
             calibration = calibrate(scores, sample.labels, held_out=False, weights=sample.weights)
+            if is_first or self._profiles:  # an earlier release's has no record of its batches
+                self._profiles = Profiles.of_stream(self._profiles, data)
+        if is_first:
+            self._links = self._read_links(classes)
         self._stream, self._trained_on, self._training = stream, None, None
         self._curves, self._choices, self._warnings = (), {}, ()  # of a fit that is outdated
         self._set_fitted(classes, weight, bias, calibration, candidate.settings() | {"epochs": 1})
@@ -464,6 +486,21 @@ class SVMClassifier(Classifier):
         """
         return self._scores(X).probabilities(self._calibration)
 
+    def novelty(self, X: Any) -> np.ndarray:
+        """Measure how unlike the training data each row is.
+
+        Parameters
+        ----------
+        X : array, tensor or data frame of shape (N, D)
+            The samples, as in ``fit``.
+
+        Returns
+        -------
+        novelty : ndarray of shape (N,)
+            The share of held-out samples that look more familiar, as in ``Model.novelty``.
+        """
+        return self._model().novelty(read_matrix(self, X))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure the accuracy or, with several labels, the mean average precision.
 
@@ -511,10 +548,14 @@ class SVMClassifier(Classifier):
         check_is_fitted(self)
         weight, bias = map(torch.tensor, self._class_rows())
         channels = [Channel(None, weight, bias)]
-        records = self._trained_on, self._training
+        novelty = self._profiles.novelty(torch.empty(0)) if self._profiles else self._novelty
+        records = self._trained_on, self._training, novelty, self._links
         return Model(
             class_names(self.classes_), channels, self._calibration, self._input_form(), *records
         )
+
+    def _read_links(self, classes: np.ndarray) -> Links | None:
+        return None if self.hierarchy is None else read_tree(self.hierarchy, classes.tolist())
 
     def _is_multilabel(self) -> bool:
         return self._calibration.multilabel

@@ -1,7 +1,8 @@
-"""The whole ONNX graph of a model, from an image or a vector to scores and probabilities."""
+"""The whole ONNX graph of a model, from an image or a vector to all its outputs."""
 
 import json
 import math
+from collections.abc import Sequence
 from itertools import chain, pairwise, product
 
 import onnx
@@ -17,7 +18,8 @@ from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.features.descriptors.symmetric import SymmetricPatches
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.inference import BLANK_SCORE, Channel, encoders_of
-from fvsvm.model.model import Model
+from fvsvm.model.model import Model, novelty_of
+from fvsvm.model.novelty import Novelty, block_shapes
 from fvsvm.nn.coder import TINY
 from fvsvm.nn.pca import PCA
 from fvsvm.runtime.errors import FvsvmError
@@ -45,16 +47,21 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     else:
         vectors = [g.input("vector", _TYPES[channels[0].weight.dtype], [channels[0].dimension])]
     scores = g.Sum(*(_scores(g, *each) for each in zip(channels, vectors, strict=True)))
+    measure = novelty_of(model)
+    novelty = measure and _novelty(g, measure, channels, vectors, scores)
     if any(encoder.descriptor.reading.skips_blanks for encoder in encoders):
         pixels = image.to(FLOAT)
         spans = g.ReduceMax(pixels, [0, 1]) - g.ReduceMin(pixels, [0, 1])
         is_seen = g.ReduceMax(spans, keepdims=0) > BLANK_LEVELS
         scores = g.Where(is_seen, scores, scores.alike(BLANK_SCORE))
+        novelty = novelty and g.Where(is_seen, novelty, novelty.alike(1))
     slope, offset, multilabel = model.calibration
     logits = scores * slope + offset
     probabilities = g.Sigmoid(logits) if multilabel else g.Softmax(logits)
     for name, values in (("scores", scores), ("probabilities", probabilities)):
         g.output(name, values.to(FLOAT), [len(model.classes)])
+    if novelty:
+        g.output("novelty", novelty, [])
     return proto
 
 
@@ -147,6 +154,27 @@ def _scores(g: Graph, channel: Channel, vector: Value) -> Value:
     weight = g.constant(channel.weight.T[None], FLOAT if channel.encoder else None)
     products = (vector.to(weight.dtype).reshape(1, 1, -1) @ weight).reshape(-1)
     return (products + channel.bias).to(vector.dtype) * channel.share
+
+
+def _novelty(
+    g: Graph, novelty: Novelty, channels: Sequence[Channel], vectors: Sequence[Value], scores: Value
+) -> Value:
+    """Return what ``Novelty.measure`` does for one sample, as a scalar."""
+    shapes, lengths = block_shapes([channel.dimension for channel in channels]), []
+    levels = novelty.levels[:, None].split([count for count, _ in shapes])
+    for channel, vector, level, (count, size) in zip(
+        channels, vectors, levels, shapes, strict=True
+    ):
+        blocks = g.Pad(vector.reshape(-1), [0, count * size - channel.dimension])
+        lengths.append(g.ReduceL2(blocks.reshape(count, size) - level, [1], keepdims=0))
+    offsets = (g.Concat(*lengths, axis=0) - novelty.mean).reshape(1, -1)
+    if novelty.axes.numel():
+        offsets -= offsets @ novelty.axes @ novelty.axes.T
+    distance = g.Sqrt(g.ReduceL2(offsets, [1], keepdims=0))
+    zero = g.ReduceMean(scores) if len(channels[0].bias) == 2 else scores.alike([0])
+    signs = g.Concat(zero - g.ReduceMax(scores), distance, axis=0)
+    total = ((signs - novelty.starts).at_least(0) * novelty.gains).sum(0)
+    return g.ReduceMean((total > novelty.reference).to(FLOAT), keepdims=0)
 
 
 def _why_not_exportable(encoder: Encoder) -> str | None:

@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 
 from fvsvm.model.inference import encoders_of
-from fvsvm.model.model import Model
+from fvsvm.model.model import Model, novelty_of
 from fvsvm.runtime.errors import FvsvmError, first_line, is_host_oom
 from fvsvm.runtime.logging import log
 
 # Between them they are enlarged, kept, shrunk, stretched to hold a patch, and short of levels.
 _SIZES = (19, 14), (75, 101), (225, 301), (333, 187), (40, 900), (1100, 9), (1201, 1603)
 _VECTORS = 8
-_TOLERANCE = 0.02
+_TOLERANCE, _NOVELTY_TOLERANCE = 0.02, 0.05
 # Rounding can tip a posterior over its threshold, which moves one sample's vector by a few percent.
 # A wrong graph fails on every sample of a size.
 _TRIES = 3
@@ -57,7 +57,8 @@ def check(file: Path, model: Model, threads: int) -> list[float]:
 def _difference(session: onnxruntime.InferenceSession, model: Model, sample: np.ndarray) -> float:
     """Return the scores' difference, relative to what the sample adds to the biases.
 
-    Probabilities that do not follow from the file's own scores raise an error.
+    Probabilities that do not follow from the file's own scores raise an error. A novelty that is
+    far off gives its own difference.
     """
     given = {session.get_inputs()[0].name: sample}
     scores, probabilities = session.run(["scores", "probabilities"], given)
@@ -66,6 +67,10 @@ def _difference(session: onnxruntime.InferenceSession, model: Model, sample: np.
     chances = model.calibration.probabilities(torch.from_numpy(scores)).numpy()
     if not np.allclose(probabilities, chances, rtol=0, atol=slack):
         raise ValueError("its probabilities do not follow from its scores")
+    if novelty := novelty_of(model):
+        gap = abs(session.run(["novelty"], given)[0] - model.novelty(sample)).item()
+        if not gap <= _NOVELTY_TOLERANCE + 1 / len(novelty.reference):
+            return gap
     biases = sum(channel.share * channel.bias.numpy() for channel in model.channels)
     least = _ROUNDING / _TOLERANCE * np.linalg.norm(wanted) or 1  # for weights that are all zero
     return float(np.linalg.norm(scores - wanted) / max(np.linalg.norm(wanted - biases), least))

@@ -1,6 +1,5 @@
 """Take a score apart by patch or by tile, as numbers and as a heat map."""
 
-import difflib
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -14,11 +13,12 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from fvsvm.data.images.loading import ImageLike, UnreadableImageError, read_pixels
 from fvsvm.data.images.pixels import to_pillow
 from fvsvm.data.inputs import ImageInput
-from fvsvm.data.labels import Label, first_few
+from fvsvm.data.labels import Label
 from fvsvm.features.encoder import joined
+from fvsvm.model.answers import columns_named
 from fvsvm.model.batching import input_kind
 from fvsvm.model.encoding import encode_images
-from fvsvm.model.inference import Channel, encoders_of, score_samples, score_vectors
+from fvsvm.model.inference import Channel, encoders_of, map_vectors, score_block
 from fvsvm.model.tiles import TiledVector, encode_tiled
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.limits import MAX_PIXELS
@@ -71,10 +71,9 @@ class Explanation(NamedTuple):
     picture: Image.Image
 
 
-class TileEvidence(NamedTuple):
-    """A large image's scores, with the part that each of its T tiles has in them."""
+class Tiles(NamedTuple):
+    """The T tiles of a large image, with the part that each has in its scores."""
 
-    scores: np.ndarray  # (C,)
     boxes: np.ndarray  # (T, 4): each tile's top, left, bottom and right, in pixels
     parts: np.ndarray  # (T, C): its part of the scores
 
@@ -83,18 +82,26 @@ class TileEvidence(NamedTuple):
         return self.boxes[self.parts[:, column].argmax()]
 
 
+class Evidence(NamedTuple):
+    """What a model makes of one sample."""
+
+    scores: np.ndarray  # (C,)
+    vector: np.ndarray  # (D,): the channels', side by side
+    tiles: Tiles | None = None
+
+
 def explain(
     channels: Sequence[Channel],
     classes: Sequence[Label],
     image: ImageLike,
-    found: np.ndarray | TileEvidence,
+    found: Evidence,
     column: int | None,
 ) -> Explanation:
     """Take one of an image's scores apart: that in ``column``, or else the best.
 
-    ``found`` is what ``score_with_tiles`` gave for the image.
+    ``found`` is what ``gather_evidence`` gave for the image.
     """
-    scores = found.scores if isinstance(found, TileEvidence) else found
+    scores, _, tiles = found
     column = int(scores.argmax()) if column is None else column
     pieces = [
         encoder.attribute(input_kind(encoder.descriptor).read(image), share * weight[column])
@@ -103,19 +110,18 @@ def explain(
     ]
     arrays = [tuple(each.numpy(force=True) for each in piece) for piece in pieces]
     reading, close_up = encoders_of(channels)[0].descriptor.reading, None
-    is_tiled = isinstance(found, TileEvidence)
-    photo = to_pillow(read_pixels(image, MAX_PIXELS if is_tiled else _SIDE**2, reading))
+    photo = to_pillow(read_pixels(image, MAX_PIXELS if tiles else _SIDE**2, reading))
     lines = ["Red raised the score, and blue lowered it."]
-    if isinstance(found, TileEvidence):
-        arrays.append((found.parts[:, column], found.boxes / (photo.size[::-1] * 2)))
-        top, left, bottom, right = found.strongest(column).tolist()
+    if tiles:
+        arrays.append((tiles.parts[:, column], tiles.boxes / (photo.size[::-1] * 2)))
+        top, left, bottom, right = tiles.strongest(column).tolist()
         close_up = photo.crop((left, top, right, bottom))
         lines[0] += f" The strongest tile, at x {left} and y {top}, is shown last."
     parts, boxes = map(np.concatenate, zip(*arrays, strict=True))
     bias = sum(channel.share * channel.bias[column].item() for channel in channels)
     label, score = classes[column], float(scores[column])
     width, height = (max(round(side * _SIDE / max(photo.size)), 1) for side in photo.size)
-    heat, unit = _heat_map(parts, boxes, (height, width)), "tiles" if is_tiled else "patches"
+    heat, unit = _heat_map(parts, boxes, (height, width)), "tiles" if tiles else "patches"
     lines.insert(0, f"{label}: score {score:.2f} = bias {bias:.2f} + {unit} {parts.sum():.2f}")
     picture = _draw_picture(photo.resize((width, height)), heat, lines, close_up)
     return Explanation(label, score, bias, parts, boxes, heat, picture)
@@ -132,11 +138,7 @@ def column_to_explain(
             "This model sees a photo as one embedding, with no patches to tell apart: train "
             "with features=dinov2, features=fv_cnn or a network that returns a map, for heat maps."
         )
-    names = list(map(str, classes))
-    if label is not None and str(label) not in names:
-        close = difflib.get_close_matches(str(label), names) or names
-        raise FvsvmError(f"The model has no class {label}: use one such as {first_few(close)}.")
-    return None if label is None else names.index(str(label))
+    return None if label is None else columns_named([label], classes)[0]
 
 
 def has_tiles(channels: Sequence[Channel]) -> bool:
@@ -144,16 +146,20 @@ def has_tiles(channels: Sequence[Channel]) -> bool:
     return any(encoder.poolings for encoder in encoders_of(channels))
 
 
-def score_with_tiles(
+def gather_evidence(
     channels: Sequence[Channel], samples: Any
-) -> Iterator[np.ndarray | TileEvidence | UnreadableImageError]:
-    """Yield each sample's scores (C,), or its ``TileEvidence`` if the model has tiles."""
-    return (_tile_evidence if has_tiles(channels) else score_samples)(channels, samples)
+) -> Iterator[Evidence | UnreadableImageError]:
+    """Yield what the model makes of each sample, or the reason why it cannot be read."""
+    if has_tiles(channels):
+        return _tile_evidence(channels, samples)
+    return map_vectors(
+        channels, samples, lambda x: map(Evidence, score_block(channels, x).sum(1), x)
+    )
 
 
 def _tile_evidence(
     channels: Sequence[Channel], images: Sequence[ImageLike]
-) -> Iterator[TileEvidence | UnreadableImageError]:
+) -> Iterator[Evidence | UnreadableImageError]:
     """Yield each image's scores and their parts by tile, from one pass over its tiles."""
     weight = torch.cat([each.share * each.weight for each in channels], 1).numpy(force=True)
     streams: list[Iterator[TiledVector | np.ndarray | UnreadableImageError]] = []
@@ -168,12 +174,12 @@ def _tile_evidence(
             yield errors[0]
             continue
         vector = np.concatenate([e.vector if isinstance(e, TiledVector) else e for e in found])
-        scores = score_vectors(channels, [torch.from_numpy(vector[None])]).numpy(force=True)
+        scores = score_block(channels, vector[None])
         tiled = [each for each in found if isinstance(each, TiledVector)]
         boxes, places = np.unique(np.vstack([e.boxes for e in tiled]), axis=0, return_inverse=True)
         parts = np.zeros((len(boxes), scores.shape[2]))
         np.add.at(parts, places.ravel(), np.vstack([each.parts for each in tiled]))
-        yield TileEvidence(scores[0].sum(0), boxes, parts)
+        yield Evidence(scores[0].sum(0), vector, Tiles(boxes, parts))
 
 
 def _heat_map(parts: np.ndarray, boxes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

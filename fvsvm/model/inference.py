@@ -1,8 +1,8 @@
 """From samples to scores: each channel encodes them, and its linear head scores the vectors.
 
-A photo takes this way: ``ScoreBlocks.of`` → ``score_samples`` → ``score_by_channel``, which gets
-its vector from ``encoding.encode_images`` and passes it to ``Channel.scores``. Ready-made vectors
-go straight to ``score_matrix``. A model's score is the sum over its channels.
+A photo takes this way: ``ScoreBlocks.of`` → ``score_samples`` → ``map_vectors``, which gets its
+vector from ``encoding.encode_images`` and passes it to ``score_block``. Ready-made vectors go
+straight there. A model's score is the sum over its channels.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,18 +10,20 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain
 from statistics import median_low
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.images.statistics import image_areas
 from fvsvm.data.inputs import BagInput, ImageInput, Input, VectorInput
 from fvsvm.data.manifest import Sample, VectorArrays
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.batching import Row, batched, input_kind, map_readable
 from fvsvm.model.encoding import encode_images, raise_unreadable
+from fvsvm.model.novelty import Novelty
 from fvsvm.nn.kernels import quick_start
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.machine import unmap
@@ -34,6 +36,8 @@ _VALUES = 1 << 20  # the most numbers in a block of ready-made vectors and their
 _PHOTO_PIXELS = 100_000  # as under `fv`. A bag is taken to be as much work
 _LEAST_PIXELS = 25_000  # a smaller image has finer patches, or is mostly the cost of calls
 _MEASURED_IMAGES = 3  # whose size is read, if a model may look at more pixels than a photo's
+
+T = TypeVar("T")
 
 
 class Channel(NamedTuple):
@@ -83,7 +87,7 @@ class ScoreBlocks(NamedTuple):
         if not len(samples):
             blocks = [np.empty((0, len(channels[0].bias)))]
         elif isinstance(samples, np.ndarray):
-            parts = score_matrix(channels, samples)
+            parts = (score_block(channels, each) for each in _matrix_blocks(channels, samples))
             blocks = (each[:, 0] if len(channels) == 1 else each.sum(1) for each in parts)
         else:
             blank = np.full_like(channels[0].bias.numpy(force=True), BLANK_SCORE)
@@ -130,34 +134,60 @@ def score_by_channel(channels: Sequence[Channel], samples: Any) -> Iterator[Row]
 
     ``samples`` are images, bags, or a matrix of vectors.
     """
+    return map_vectors(channels, samples, partial(score_block, channels))
+
+
+def map_vectors(
+    channels: Sequence[Channel], samples: Any, work: Callable[[np.ndarray], Iterable[T]]
+) -> Iterator[T | UnreadableImageError]:
+    """Yield what ``work`` makes of each sample's vector, or the reason why it has none.
+
+    It is given blocks (B, D), with the channels side by side.
+    """
     if isinstance(samples, np.ndarray | VectorArrays):
         for matrix in samples.arrays if isinstance(samples, VectorArrays) else [samples]:
-            yield from chain.from_iterable(score_matrix(channels, matrix))
+            yield from chain.from_iterable(map(work, _matrix_blocks(channels, matrix)))
         return
-
-    def score(vectors: list[np.ndarray]) -> np.ndarray:
-        matrix = torch.from_numpy(np.array(vectors, np.float32))
-        return score_vectors(channels, [matrix]).numpy(force=True)
-
     for rows in batched(encode_images(encoders_of(channels), samples), _BATCH):
-        yield from map_readable(score, rows)
+        yield from map_readable(lambda vectors: work(np.array(vectors, np.float32)), rows)
 
 
-def score_matrix(channels: Sequence[Channel], vectors: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the scores (B, channels, C) of ready-made vectors (N, D), a block at a time."""
+def _matrix_blocks(channels: Sequence[Channel], vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield copies of ready-made vectors (N, D), a block at a time."""
     size = block_rows(vectors.shape[1], len(channels) * len(channels[0].bias))
     for start in range(0, len(vectors), size):
         block = np.array(vectors[start : start + size], np.result_type(vectors.dtype, np.float32))
         unmap(vectors)
-        yield score_vectors(channels, [torch.from_numpy(block)]).numpy(force=True)
+        yield block
+
+
+def score_block(channels: Sequence[Channel], vectors: np.ndarray) -> np.ndarray:
+    """Return the scores (B, channels, C) of the channels' vectors, side by side (B, D)."""
+    return score_vectors(channels, [torch.from_numpy(vectors)]).numpy(force=True)
 
 
 def score_vectors(channels: Sequence[Channel], vectors: Sequence[Tensor]) -> Tensor:
     """Return scores (B, channels, C), from a matrix for each channel, or one for all of them."""
     if len(vectors) < len(channels):
-        vectors = vectors[0].split([channel.dimension for channel in channels], dim=1)
+        vectors = _by_channel(channels, vectors[0])
     parts = [channel.scores(x) for channel, x in zip(channels, vectors, strict=True)]
     return parts[0][:, None] if len(parts) == 1 else torch.stack(parts, dim=1)
+
+
+def measure_novelty(
+    channels: Sequence[Channel],
+    novelty: Novelty,
+    vectors: np.ndarray,
+    scores: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the novelty (B,) of vectors (B, D), whose ``scores`` (B, C) may be known already."""
+    scores = score_block(channels, vectors).sum(1) if scores is None else scores
+    parts = _by_channel(channels, torch.from_numpy(vectors))
+    return novelty.measure(parts, torch.from_numpy(scores)).numpy()
+
+
+def _by_channel(channels: Sequence[Channel], vectors: Tensor) -> Sequence[Tensor]:
+    return vectors.split([channel.dimension for channel in channels], dim=1)
 
 
 def block_rows(dimension: int, classes: int) -> int:

@@ -20,10 +20,13 @@ from safetensors.torch import load, save, save_file
 from torch import Tensor
 
 from fvsvm.data.arrays.files import require_unpackable
+from fvsvm.data.hierarchy import nodes_of
 from fvsvm.data.images.fingerprints import COLUMNS, no_fingerprints
 from fvsvm.data.labels import Label
+from fvsvm.data.manifest import Links
 from fvsvm.features.encoder import Encoder, attach_network, strip_prefix
 from fvsvm.model.inference import Channel
+from fvsvm.model.novelty import Novelty
 from fvsvm.runtime.devices import is_out_of_memory
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import replacing, user_path
@@ -36,7 +39,7 @@ PICKLE_FORMAT = 3  # of the state of a pickled model or estimator
 NO_FINGERPRINTS = no_fingerprints()
 _CURE = f"give the folder of a training run, or its {MODEL_FILE}"
 _IN_A_PICKLE, _PICKLE_CURE = "<pickled model>", "copy the pickle again"
-_RECORD, _STATE = "trained_on.", "training."
+_RECORD, _STATE, _NOVELTY = "trained_on.", "training.", "novelty."
 _CALIBRATION_KEYS = ("slope", "offset", "several_labels")  # the file's names for its fields
 
 Header = dict[str, Any]
@@ -111,6 +114,8 @@ class ModelParts(NamedTuple):
     origin: dict[str, Any]  # how the training data was split
     trained_on: TrainedOn | None = None
     training: TrainingState | None = None
+    novelty: Novelty | None = None
+    hierarchy: Links | None = None  # above its classes
 
 
 class HasParts(Protocol):
@@ -176,6 +181,10 @@ def _pack_model(parts: ModelParts) -> tuple[Header, dict[str, Tensor]]:
     if parts.training:
         header["training"] = parts.training.header
         tensors |= {_STATE + name: each for name, each in parts.training.tensors.items()}
+    if parts.novelty:
+        tensors |= {_NOVELTY + name: each for name, each in parts.novelty._asdict().items()}
+    if parts.hierarchy:
+        header["hierarchy"] = parts.hierarchy
     return header, tensors
 
 
@@ -191,7 +200,13 @@ def _unpack_model(header: Header, tensors: Mapping[str, Tensor]) -> ModelParts:
     state = header.get("training") and TrainingState(
         header["training"], strip_prefix(tensors, _STATE)
     )
-    return ModelParts(header["classes"], channels, calibration, header["origin"], record, state)
+    novelty = None
+    if found := strip_prefix(tensors, _NOVELTY):
+        novelty = Novelty.restore(found, [channel.dimension for channel in channels])
+    links = [(str(child), str(parent)) for child, parent in header.get("hierarchy", ())]
+    nodes_of(links, ())  # which refuses a cycle
+    known = record, state, novelty, links or None
+    return ModelParts(header["classes"], channels, calibration, header["origin"], *known)
 
 
 def _channel(spec: Mapping[str, Any], tensors: dict[str, Tensor], classes: list[str]) -> Channel:

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,17 @@ from torch import Tensor
 
 from fvsvm.data.arrays.values import is_bfloat16
 from fvsvm.data.labels import Label, names_as_array, union_of_names
+from fvsvm.data.manifest import Links
 from fvsvm.features.encoder import attach_network, fingerprint_of, network_of
 from fvsvm.model.encoding import encode_to_matrix, raise_unreadable
-from fvsvm.model.explain import Explanation, column_to_explain, explain, score_with_tiles
+from fvsvm.model.explain import Explanation, column_to_explain, explain, gather_evidence
 from fvsvm.model.inference import (
     Channel,
     ScoreBlocks,
     best_classes,
     encoders_of,
+    map_vectors,
+    measure_novelty,
     prediction_context,
 )
 from fvsvm.model.io import (
@@ -32,12 +36,18 @@ from fvsvm.model.io import (
     require_known_pickle,
     write_model,
 )
+from fvsvm.model.novelty import Novelty
 from fvsvm.runtime.compute import computing
 from fvsvm.runtime.devices import find_device
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
 from fvsvm.svm.calibration import Calibration
 from fvsvm.svm.fusion import Fusion
+
+NO_NOVELTY = (
+    "is of an earlier release, and cannot measure novelty: update its run with "
+    "`python -m fvsvm.train update=<run>`, or fit or fuse it again"
+)
 
 
 class Model:
@@ -83,10 +93,11 @@ class Model:
         origin: dict[str, Any],
         trained_on: TrainedOn | None = None,
         training: TrainingState | None = None,
+        novelty: Novelty | None = None,
+        hierarchy: Links | None = None,
     ) -> None:
-        self._parts = ModelParts(
-            list(classes), list(channels), calibration, origin, trained_on, training
-        )
+        known = trained_on, training, novelty, hierarchy
+        self._parts = ModelParts(list(classes), list(channels), calibration, origin, *known)
 
     def __repr__(self) -> str:
         dimension = sum(channel.dimension for channel in self.channels)
@@ -312,6 +323,32 @@ class Model:
         return names_as_array(self.classes)[found["column"]], found["score"].copy()
 
     @computing()
+    def novelty(self, x: Any) -> np.ndarray:
+        """Measure how unlike the training data each sample is.
+
+        Parameters
+        ----------
+        x : images, bags or vectors
+            One sample or many, as in ``decision_function``.
+
+        Returns
+        -------
+        novelty : ndarray of shape (N,)
+            The share of held-out samples that look more familiar. About one known sample in twenty
+            is above 0.95, and a blank image has 1.
+
+        Raises
+        ------
+        FvsvmError
+            If the model is of an earlier release, or a sample cannot be read.
+        """
+        measure = partial(measure_novelty, self.channels, require_novelty(self, "This model"))
+        samples = self.channels[0].input.collect(x)
+        with prediction_context(self.channels, samples):
+            rows = raise_unreadable(map_vectors(self.channels, samples, measure), blank=1.0)
+            return np.fromiter(rows, float)
+
+    @computing()
     def explain(self, image: Any, label: Label | None = None) -> Explanation:
         """Show which patches of one image raised and lowered a class's score.
 
@@ -331,7 +368,7 @@ class Model:
         if len(images := self.channels[0].input.collect(image)) != 1:
             raise FvsvmError(f"explain takes one image, not {len(images)}: call it for each.")
         with prediction_context(self.channels, images):
-            (found,) = raise_unreadable(score_with_tiles(self.channels, images))
+            (found,) = raise_unreadable(gather_evidence(self.channels, images))
             return explain(self.channels, self.classes, images[0], found, column)
 
     def _move(self, device: torch.device) -> None:
@@ -383,6 +420,23 @@ def trained_on(model: Model) -> TrainedOn | None:
 def training_state(model: Model) -> TrainingState | None:
     """Return what a model keeps for a warm start. An older or a fused one keeps nothing."""
     return model._parts.training
+
+
+def novelty_of(model: Model) -> Novelty | None:
+    """Return a model's measure of novelty. One of an earlier release has none."""
+    return model._parts.novelty
+
+
+def require_novelty(model: Model, name: str) -> Novelty:
+    """Return a model's measure of novelty, or ask for the update that adds it."""
+    if not (novelty := novelty_of(model)):
+        raise FvsvmError(f"{name} {NO_NOVELTY}.")
+    return novelty
+
+
+def hierarchy_of(model: Model) -> Links:
+    """Return the links above a model's classes, if it was trained with a hierarchy."""
+    return model._parts.hierarchy or []
 
 
 def with_parts(model: Model, **changes: Any) -> Model:

@@ -16,7 +16,7 @@ from torch import Tensor
 from fvsvm.data.images.fingerprints import no_fingerprints
 from fvsvm.data.manifest import Manifest
 from fvsvm.model.io import TrainingState
-from fvsvm.model.model import Model, training_state
+from fvsvm.model.model import Model, hierarchy_of, training_state
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
 from fvsvm.pipeline.identity import SampleTable, told_apart
@@ -57,6 +57,7 @@ def state_of(
         "contents": torch.from_numpy(contents[order]),
         "labels": torch.from_numpy(labels[order]),
         "sizes": torch.from_numpy(trained.sizes),
+        "peaks": trained.peaks,
         "scales": torch.tensor(scales, dtype=torch.float64),
         "shifts": torch.stack(shifts).cpu(),
     }
@@ -89,6 +90,7 @@ class EarlierModel:
 
     def __init__(self, name: str, model: Model) -> None:
         self.name, self.model, self._state = name, model, training_state(model)
+        self.hierarchy = hierarchy_of(model)  # which an update keeps, unless it is given another
 
     @property
     def given(self) -> dict[str, Any]:
@@ -157,7 +159,8 @@ class EarlierModel:
         shares = torch.tensor([each.share for each in self.model.channels], dtype=torch.float64)
         gains = 1 / tensors["scales"][:, None].expand_as(tensors["shifts"])
         fusion = Fusion(shares, gains, gains * tensors["shifts"], self.model.calibration)
-        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"])
+        peaks = tensors.get("peaks", torch.empty(0))
+        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"], peaks)
 
     def _cached(
         self, channel: int, workspace: Workspace

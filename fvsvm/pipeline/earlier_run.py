@@ -91,6 +91,7 @@ class EarlierRun(EarlierModel):
         self.folder = user_path(name)
         self.metrics = training_metrics(self.folder)
         super().__init__(name, load(self.folder / MODEL_FILE))
+        self.hierarchy = []  # its config names the file
         self._file: UpdateFile | None = None
         if (path := self.folder / UPDATE_FILE).exists():
             found = UpdateFile(*read_tensors(path, "copy it again, or delete it"))

@@ -15,6 +15,7 @@ from fvsvm.model.inference import Channel
 from fvsvm.model.model import Model, fuse_models
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
+from fvsvm.pipeline.novelty import held_out_peaks
 from fvsvm.pipeline.scoring import AccumulatorFactory
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.logging import log
@@ -40,6 +41,7 @@ class Trained(NamedTuple):
     # The share of samples that have changed since held-out ones calibrated it, if any ever did.
     drift: float | None
     sizes: np.ndarray  # (C,): of the classes that it was trained on
+    peaks: Tensor  # of held-out samples, which calibrate its novelty
 
     def val_meters(self, splits: Splits, new: AccumulatorFactory) -> list[MetricAccumulator]:
         """Return the scores of the validation set: the model's, and then each channel's."""
@@ -74,7 +76,8 @@ class KeptCalibration(NamedTuple):
 
     fusion: Fusion  # even of one channel
     sizes: np.ndarray  # (C,): of the classes that it was trained on
-    drift: float  # as in `Trained`
+    drift: float  # as in `Trained`, like
+    peaks: Tensor
 
     def for_data(self, data: Dataset, earlier: WarmStart) -> "KeptCalibration | None":
         """Return it for today's classes, or None if too much has changed for it to hold.
@@ -86,7 +89,7 @@ class KeptCalibration(NamedTuple):
             return None
         if data.labels.multilabel:
             are_same = [*map(str, earlier.classes)] == [*map(str, data.labels.names)]
-            return KeptCalibration(self.fusion, sizes, float(drift)) if are_same else None
+            return self._replace(sizes=sizes, drift=float(drift)) if are_same else None
         smallest, largest = self.sizes.min() / _SIZE_SLACK, self.sizes.max() * _SIZE_SLACK
         if sizes.min() < smallest or sizes.max() > largest:
             return None
@@ -94,7 +97,7 @@ class KeptCalibration(NamedTuple):
         places = np.log1p(sizes), np.log1p(self.sizes[order])
         shifts = torch.tensor(np.array([np.interp(*places, each[order]) for each in known.numpy()]))
         fusion = Fusion(shares, gains[:, :1].expand_as(shifts), shifts, calibration)
-        return KeptCalibration(fusion, sizes, float(drift))
+        return KeptCalibration(fusion, sizes, float(drift), self.peaks)
 
 
 class Inherited(NamedTuple):
@@ -162,7 +165,12 @@ def train_channels(
     ]
     model = members[0] if fusion is None else fuse_models(members, fusion)
     drift = kept.drift if kept else 0.0 if is_held_out else None
-    return Trained(model, fits, fusion, drift, _class_sizes(whole))
+    peaks = kept.peaks if kept else torch.empty(0)
+    if is_held_out:
+        parts = [each.validation.scores for each in fits]
+        scores = parts[0] if fusion is None else fusion.apply(parts)
+        peaks = held_out_peaks(scores, fits[0].validation.data.labels)
+    return Trained(model, fits, fusion, drift, _class_sizes(whole), peaks)
 
 
 def _calibrated(

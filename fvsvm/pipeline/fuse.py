@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from fvsvm.data.hierarchy import read_tree
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Manifest
+from fvsvm.data.manifest import Links, Manifest
 from fvsvm.data.splits import draw_splits, reproduce_splits, split_provenance
+from fvsvm.model.inference import encoders_of
 from fvsvm.model.io import TrainedOn
 from fvsvm.model.model import (
     Model,
     all_classes,
     expand_to_classes,
     fuse_models,
+    hierarchy_of,
     trained_on,
     with_parts,
 )
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
 from fvsvm.pipeline.evaluate import Test
 from fvsvm.pipeline.identity import checksums, record_of
+from fvsvm.pipeline.novelty import exact_profiles, held_out_peaks
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples, score_table
 from fvsvm.pipeline.vectors import require_aligned
@@ -80,17 +85,22 @@ class FusionPlan:
         """Join the models. Return the result, and the manifest with the splits that were scored."""
         manifest, meters = self._scored, {}
         with workspace.stopwatch.stage("fusion"):
-            fusion = self._weigh(workspace)
+            fusion, peaks = self._weigh(workspace)
             origin = split_provenance(self.manifest) | {"refit_on": self._refit_on}
             ids = self._weighed.ids
             records = [
                 *map(trained_on, self._models),
                 record_of(manifest, ids, *checksums(manifest, ids, workspace)),
             ]
+            model = fuse_models(self._models, fusion)
+            encoders = encoders_of(model.channels)
+            profiles = exact_profiles(encoders, self._weighed, manifest, workspace)
             model = with_parts(
-                fuse_models(self._models, fusion),
+                model,
                 origin=origin,
                 trained_on=TrainedOn.joined(records),
+                novelty=profiles.novelty(peaks),
+                hierarchy=self._hierarchy(),
             )
         with workspace.stopwatch.stage("scoring"):
             for split in ("val", "test") if self._is_held_out else ("test",):
@@ -104,6 +114,12 @@ class FusionPlan:
         if meters["test"].count:
             self._add_leaks(result)
         return result, manifest
+
+    def _hierarchy(self) -> Links | None:
+        """Return the data's hierarchy, or else that of the first model which has one."""
+        if tree := self.manifest.hierarchy:
+            return read_tree(tree, self._numbering.classes)
+        return next(filter(None, map(hierarchy_of, self._models)), None)
 
     def _has_seen_weighed(self, model: Model) -> bool:
         """Return whether a model's record of its training has many of the weighed samples."""
@@ -141,8 +157,8 @@ class FusionPlan:
             return manifest, manifest.rows("val")
         return manifest, np.flatnonzero(manifest.splits != "test")
 
-    def _weigh(self, workspace: Workspace) -> Fusion:
-        """Learn each model's share from its scores on the weighed samples."""
+    def _weigh(self, workspace: Workspace) -> tuple[Fusion, Tensor]:
+        """Learn each model's share from the weighed samples. Also return their held-out peaks."""
         models, classes = self._models, self._numbering.classes
         scored = [score_table(m, "val", self._weighed, self._scored, workspace) for m in models]
         tables, readable = zip(*scored, strict=True)
@@ -162,7 +178,9 @@ class FusionPlan:
             labels := readable[0].labels,
             held_out=self._is_held_out,
         )
-        if not (labels.multilabel and self._is_held_out):
-            return fusion
-        thresholds = tag_thresholds(fusion.apply(scores), labels, None)
-        return fusion._replace(shifts=fusion.shifts - thresholds)
+        if not self._is_held_out:
+            return fusion, torch.empty(0)
+        if labels.multilabel:
+            thresholds = tag_thresholds(fusion.apply(scores), labels, None)
+            fusion = fusion._replace(shifts=fusion.shifts - thresholds)
+        return fusion, held_out_peaks(fusion.apply(scores), labels)

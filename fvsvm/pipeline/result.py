@@ -11,7 +11,7 @@ from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import SPLIT_TITLES, headline_split
 from fvsvm.model.inference import encoders_of
-from fvsvm.model.model import Model
+from fvsvm.model.model import Model, novelty_of
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.duplicates import Leaks, conflicts_in
 from fvsvm.pipeline.fitting import Trained
@@ -19,6 +19,7 @@ from fvsvm.pipeline.warnings import RunWarning, data_warnings
 from fvsvm.runtime.formats import FORMAT_VERSION
 from fvsvm.training.fit import FitResult
 
+_LEARNED = "cnn", "module", "bags"  # descriptors that are or may be a network's
 _PAIRS = 200  # of near-copies, in the metrics
 
 
@@ -85,6 +86,14 @@ class Result:
             metrics |= {name: meter.summary() for name, meter in clean.items()}
             metrics["new_samples"] = {name: meter.count for name, meter in clean.items()}
         metrics |= self.choices() | self.details
+        if novelty := novelty_of(self.model):
+            caught = novelty.caught.double().round(decimals=4).tolist()
+            kinds = {encoder.descriptor.name for encoder in encoders_of(self.model.channels)}
+            metrics["novelty"] = {
+                "uses_scores": novelty.uses_scores,
+                "caught": caught,
+                "needs_network": bool(kinds) and kinds.isdisjoint(_LEARNED),
+            }
         if manifest.folds is not None:
             metrics["folds"] = {"count": manifest.fold_count, "shared": self._shared()}
         if (groups := manifest.split_groups) is not None:

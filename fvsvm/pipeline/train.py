@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fvsvm.data.hierarchy import read_tree
 from fvsvm.data.manifest import Manifest
 from fvsvm.data.splits import split_provenance
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import PRECISIONS
 from fvsvm.model.model import with_parts
+from fvsvm.model.novelty import Novelty
 from fvsvm.pipeline.channels import ChannelData, encode_splits, storage_of
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.cross_validate import out_of_fold, recheck_labels
@@ -19,6 +21,7 @@ from fvsvm.pipeline.duplicates import Leaks
 from fvsvm.pipeline.earlier_model import state_of
 from fvsvm.pipeline.fitting import Inherited, Trained, train_channels
 from fvsvm.pipeline.identity import checksums, label_checksums, record_of
+from fvsvm.pipeline.novelty import Profiles, estimate_caught, exact_profiles, stored_profiles
 from fvsvm.pipeline.plan import plan_training
 from fvsvm.pipeline.result import Result, find_skipped
 from fvsvm.pipeline.scoring import (
@@ -63,6 +66,12 @@ def train_model(
     with stopwatch.stage("data"):
         seen = channels[0].seen().ids
         kind, sums = checksums(manifest, seen, workspace)
+    with stopwatch.stage("novelty"):
+        if plan.compression.name == "pq":
+            encoders = [each for each, _ in channels if each]
+            profiles = exact_profiles(encoders, channels[0].seen(), manifest, workspace)
+        else:
+            profiles = stored_profiles(channels)
     if workspace.deadline.is_set:
         reserve = _seconds_after_training(channels, manifest, workspace, writes=detailed)
         workspace = replace(workspace, deadline=workspace.deadline.reserving(reserve))
@@ -84,9 +93,10 @@ def train_model(
     )
     state = state_of(trained, used, sums[is_trained], labels[is_trained], workspace)
     record, origin = record_of(manifest, seen, kind, sums), _origin(manifest, settings)
-    trained = trained._replace(
-        model=with_parts(trained.model, origin=origin, trained_on=record, training=state)
-    )
+    links = manifest.hierarchy and read_tree(manifest.hierarchy, trained.model.classes)
+    trained = _with_novelty(trained, profiles, channels, workspace)
+    known = {"origin": origin, "trained_on": record, "training": state, "hierarchy": links}
+    trained = trained._replace(model=with_parts(trained.model, **known))
 
     result = _score(trained, channels, manifest, settings, workspace, inherited)
     if detailed:
@@ -113,15 +123,18 @@ def train_on_vectors(
     inherited: Sequence[Inherited] = (),
 ) -> Result:
     """Like ``train_model``, for datasets whose vectors and classes stay as they are."""
+    channels = [ChannelData(None, splits)]
+    with workspace.stopwatch.stage("novelty"):
+        profiles = stored_profiles(channels)
     if workspace.deadline.is_set:
         scored = 2 * len(splits.val or splits.train) + len(splits.test or ())
         reserve = scored * seconds_to_score([splits.train], workspace.device)
         workspace = replace(workspace, deadline=workspace.deadline.reserving(reserve))
     with workspace.stopwatch.stage("sgd"):
-        channels = [ChannelData(None, splits)]
         trained = train_channels(
             channels, settings, workspace, with_objective=with_objective, inherited=inherited
         )
+    trained = _with_novelty(trained, profiles, channels, workspace)
     with_map = settings.sgd.metric in PRECISIONS
     with workspace.stopwatch.stage("scoring"):
         (val,) = trained.val_meters(splits, lambda d: [MetricAccumulator(d, with_map=with_map)])
@@ -131,6 +144,23 @@ def train_on_vectors(
             (meters["test"],) = score_stored(trained.model, "test", [splits.test], new)
     result = Result(trained.model, meters, trained.fits, trained=trained)
     return _with_warnings(result, settings, workspace)
+
+
+def _with_novelty(
+    trained: Trained, profiles: Profiles, channels: Sequence[ChannelData], workspace: Workspace
+) -> Trained:
+    """Give the model its novelty. The estimate of what that catches is left out if time is up."""
+    has_time = not workspace.deadline.has_passed()
+
+    def learn() -> Novelty:
+        novelty = profiles.novelty(trained.peaks)
+        if has_time and novelty.uses_scores:
+            return novelty._replace(caught=estimate_caught(channels, trained.fits))
+        return novelty
+
+    with workspace.stopwatch.stage("novelty"):
+        novelty = distributed.run_on_rank_zero(learn)
+    return trained._replace(model=with_parts(trained.model, novelty=novelty))
 
 
 def _seconds_after_training(

@@ -18,7 +18,7 @@ from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.report.page import describe_changes
 from fvsvm.model.inference import encoders_of
 from fvsvm.model.io import TrainedOn
-from fvsvm.model.model import Model, trained_on, with_parts
+from fvsvm.model.model import Model, hierarchy_of, trained_on, with_parts
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, require_same_kind
 from fvsvm.pipeline.earlier_model import EarlierModel, state_of
@@ -231,7 +231,9 @@ def update_model(
     result = train_model(
         manifest, settings, workspace, observers=observers, detailed=detailed, inherited=inherited
     )
-    result.model = with_parts(result.model, origin={"updated": True})  # no draw gives its splits
+    origin = {"updated": True}  # no draw gives its splits
+    links = hierarchy_of(result.model) or earlier.hierarchy
+    result.model = with_parts(result.model, origin=origin, hierarchy=links)
 
     then, today = ({*map(str, model.classes)} for model in (old, result.model))
     result.warnings += changes.warnings(listed, manifest)
@@ -274,6 +276,9 @@ def fit_vectors(
         is_tuning_kept = record is None or np.isin(record.samples, every).all()
         if has_removal(None, before, (contents, labels)) or not is_tuning_kept:
             log.info(_FROM_ZERO)
+            inherited = [each.from_zero() for each in inherited]
+        elif np.isin(before[0][~np.isin(before[0] + before[1], contents + labels)], contents).any():
+            log.info(_FROM_ZERO)  # they have other labels now
             inherited = [each.from_zero() for each in inherited]
         elif np.isin(every[len(splits.train) :], before[0]).any():  # they cannot judge the weights
             inherited = [

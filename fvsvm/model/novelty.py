@@ -1,0 +1,136 @@
+"""How unlike its training data a sample is, as a share of held-out samples.
+
+Two signs are added. A sample of another class has a low *peak*, which is its best score. A sample
+of another kind, such as noise, has an odd *profile*, which is the lengths of its vector's blocks:
+for a Fisher vector, how much it uses each Gaussian.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SAMPLES = 1000  # the most peaks, and the most profiles, that it learns from
+PLAINLY_NOVEL = 0.99
+_BLOCKS, _AXES, _FOLDS = 256, 16, 3
+_SHRINKAGE = 0.1  # of the profiles' mean variance, which is added in every direction
+# In standard deviations above the mean: a peak says no more past the first, and a profile's
+# distance counts only past the second. It tells no classes apart, so nearer ones are only noise.
+_SURE, _ODD = 2.0, 3.0
+
+
+class Novelty(NamedTuple):
+    """What a model knows of its training data, for vectors of M blocks. It stays on the CPU."""
+
+    levels: Tensor  # (M,): the usual value in each block, from which its length is measured
+    mean: Tensor  # (M,): of the profiles
+    axes: Tensor  # (M, K): their principal axes, scaled as `_distances` needs them
+    starts: Tensor  # (2,): from which the negative peak and the distance count,
+    gains: Tensor  # (2,): and by how much
+    reference: Tensor  # (R,): that sum for held-out samples, sorted
+    caught: Tensor  # (T, 2): thresholds, and the share of other classes that each should withhold
+
+    @classmethod
+    def fit(cls, levels: Tensor, profiles: Tensor, groups: Tensor, peaks: Tensor) -> Self:
+        """Learn from the profiles (N, M) of any samples, and the peaks of held-out ones, if any.
+
+        Each profile's distance is measured from those of the other ``groups`` (N,).
+        """
+        profiles, peaks = profiles.double(), peaks.double()
+        numbers = groups.unique(return_inverse=True)[1]
+        folds = (numbers if numbers.any() else torch.arange(len(numbers))) % _FOLDS
+        distances = profiles.new_zeros(len(profiles))
+        for fold in folds.unique() if len(folds) > 1 else ():
+            is_held = folds == fold
+            distances[is_held] = _distances(profiles[is_held], *_gaussian(profiles[~is_held]))
+        spread = distances.std(correction=0).item() or 1.0
+        starts, gains = [0.0, 0.0], [0.0, 1 / spread]
+        if len(peaks) > 1 and (scatter := peaks.std().item()):
+            starts = [
+                -peaks.mean().item() - _SURE * scatter,
+                distances.mean().item() + _ODD * spread,
+            ]
+            gains[0] = 1 / scatter
+        count = max(len(peaks), len(distances))
+        signs = torch.tensor(np.c_[np.resize(-peaks, count), np.resize(distances, count)])
+        hinges = signs.new_tensor(starts), signs.new_tensor(gains)
+        reference = _sum_of_signs(signs, *hinges).sort().values
+        parts = levels, *_gaussian(profiles), *hinges, reference, torch.empty(0, 2)
+        return cls(*(each.to(levels.dtype) for each in parts))
+
+    @classmethod
+    def restore(cls, tensors: Mapping[str, Tensor], dimensions: Sequence[int]) -> Self:
+        """Read it from a model's file, whose channels have these ``dimensions``."""
+        found, blocks = cls(**tensors), sum(count for count, _ in block_shapes(dimensions))
+        rank, count, thresholds = found.axes.shape[1], len(found.reference), len(found.caught)
+        shapes = [(blocks,), (blocks,), (blocks, rank), (2,), (2,), (count or 1,), (thresholds, 2)]
+        if [each.shape for each in found] != shapes or not all(e.isfinite().all() for e in found):
+            raise ValueError("its measure of novelty is not as it should be")
+        return found
+
+    @property
+    def uses_scores(self) -> bool:
+        """Whether held-out scores calibrated it. If not, it misses most other classes."""
+        return bool(self.gains[0])
+
+    def measure(self, vectors: Sequence[Tensor], scores: Tensor) -> Tensor:
+        """Return the novelty (B,) of each channel's vectors (B, D), with their scores (B, C)."""
+        distances = _distances(profiles_of(vectors, self.levels), self.mean, self.axes)
+        signs = torch.stack([-peaks_of(scores).to(distances), distances], 1)
+        total = _sum_of_signs(signs, self.starts, self.gains).nan_to_num(torch.inf)  # on overflow
+        return torch.searchsorted(self.reference, total).double() / len(self.reference)
+
+
+def peaks_of(scores: Tensor) -> Tensor:
+    """Return each sample's best score (B,). Of two, an estimator keeps only the difference."""
+    return scores.amax(1) - scores.mean(1) if scores.shape[1] == 2 else scores.amax(1)
+
+
+def block_shapes(dimensions: Sequence[int]) -> list[tuple[int, int]]:
+    """Return the number and the size of each channel's blocks. Zeros fill the last one up."""
+    sizes = [-(-each // max(_BLOCKS // len(dimensions), 1)) for each in dimensions]
+    return [(-(-each // size), size) for each, size in zip(dimensions, sizes, strict=True)]
+
+
+def levels_of(vectors: Sequence[Tensor]) -> Tensor:
+    """Return the mean value (M,) in each block of the channels' vectors (B, D)."""
+    return torch.cat([blocks.mean((0, 2)) for blocks in _blocks(vectors)])
+
+
+def profiles_of(vectors: Sequence[Tensor], levels: Tensor) -> Tensor:
+    """Return the lengths (B, M) of the blocks of the channels' vectors (B, D)."""
+    blocks = _blocks([each.to(levels) for each in vectors])
+    own = levels[:, None].split([each.shape[1] for each in blocks])
+    return torch.cat([x.sub_(level).norm(dim=2) for x, level in zip(blocks, own, strict=True)], 1)
+
+
+def _blocks(vectors: Sequence[Tensor]) -> list[Tensor]:
+    """Return a copy (B, blocks, size) of each channel's vectors."""
+    shapes = block_shapes([each.shape[1] for each in vectors])
+    return [
+        torch.cat([x, x.new_zeros(len(x), count * size - x.shape[1])], 1).view(-1, count, size)
+        for x, (count, size) in zip(vectors, shapes, strict=True)
+    ]
+
+
+def _gaussian(profiles: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and the axes of a Gaussian that is round, but for a few directions."""
+    mean = profiles.mean(0)
+    variances, axes = torch.linalg.eigh((profiles - mean).T @ (profiles - mean))
+    variances = variances.clamp(min=0) + _SHRINKAGE * variances.mean()
+    rank = min(_AXES, len(mean) - 1)
+    rest, leading = variances.split([len(mean) - rank, rank])
+    kept = (rest.mean() / leading).sqrt().nan_to_num(1)
+    return mean, axes[:, len(rest) :] * (1 - kept).clamp(min=0).sqrt()
+
+
+def _distances(profiles: Tensor, mean: Tensor, axes: Tensor) -> Tensor:
+    """Return the roots (B,) of the Mahalanobis distances, which are about normally distributed."""
+    offsets = profiles - mean
+    return (offsets - offsets @ axes @ axes.T).norm(dim=1).sqrt()
+
+
+def _sum_of_signs(signs: Tensor, starts: Tensor, gains: Tensor) -> Tensor:
+    return ((signs - starts).clamp(min=0) * gains).sum(1)
