@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 import fvsvm
 from fvsvm.features.encoder import CODERS
+from fvsvm.model.model import hierarchy_of
 from tests.conftest import ANGLES, run, stripes
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -89,6 +90,12 @@ def test_a_model_of_format_3_goes_on_from_its_weights():
     before = svm.predict_proba(data["X"])
     svm.set_params(warm_start=True, random_state=0).fit(data["X"], data["y"])
     assert svm.predict_proba(data["X"]) == pytest.approx(before, abs=1e-5)
+
+
+def test_a_model_of_format_3_keeps_its_novelty_and_its_hierarchy():
+    model, data = fvsvm.load(FORMAT_3 / "novelty.safetensors"), np.load(FORMAT_3 / "novelty.npz")
+    assert model.novelty(data["X"]) == pytest.approx(data["novelty"], abs=0.01)
+    assert hierarchy_of(model) == [("0", "a"), ("1", "a"), ("2", "b"), ("3", "b")]
 
 
 def test_a_run_of_format_3_knows_its_photos_when_they_are_saved_again():

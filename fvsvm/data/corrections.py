@@ -68,7 +68,7 @@ def with_corrections(manifest: Manifest, file: str, excluded: Collection[str] = 
     if parser.new:
         log.warning(f"{file} makes new classes: {first_few(parser.new)}")
     if unused:
-        log.info(f"data.include or data.exclude drops the samples of {len(unused):,} of its rows")
+        log.info(f"The patterns leave out the samples of {len(unused):,} of its rows")
     emptied = {*map(str, manifest.classes)} - {*map(str, corrected.classes)}
     rows = [(manifest.samples[row].name, parser.cell(chosen[row])) for row in sorted(chosen)]
     return replace(

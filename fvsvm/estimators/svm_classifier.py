@@ -548,7 +548,7 @@ class SVMClassifier(Classifier):
         check_is_fitted(self)
         weight, bias = map(torch.tensor, self._class_rows())
         channels = [Channel(None, weight, bias)]
-        novelty = self._profiles.novelty(torch.empty(0)) if self._profiles else self._novelty
+        novelty = self._profiles.novelty() if self._profiles else self._novelty
         records = self._trained_on, self._training, novelty, self._links
         return Model(
             class_names(self.classes_), channels, self._calibration, self._input_form(), *records

@@ -21,7 +21,7 @@ FLOAT, DOUBLE, INT64, BOOL, UINT8 = (
     TensorProto.UINT8,
 )
 # Any other operator gives the type of its first input.
-_RESULTS = {"Shape": INT64, "Equal": BOOL, "Greater": BOOL, "Less": BOOL}
+_RESULTS = {"Shape": INT64, "ArgMax": INT64, "Equal": BOOL, "Greater": BOOL, "Less": BOOL}
 
 
 @dataclass(frozen=True)

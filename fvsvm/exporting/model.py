@@ -171,8 +171,13 @@ def _novelty(
     if novelty.axes.numel():
         offsets -= offsets @ novelty.axes @ novelty.axes.T
     distance = g.Sqrt(g.ReduceL2(offsets, [1], keepdims=0))
-    zero = g.ReduceMean(scores) if len(channels[0].bias) == 2 else scores.alike([0])
-    signs = g.Concat(zero - g.ReduceMax(scores), distance, axis=0)
+    centred, (classes, width) = scores - g.ReduceMean(scores), novelty.patterns.shape
+    mismatch = g.Neg(g.ReduceMax(centred))
+    if classes:
+        pattern = centred.alike(novelty.patterns)[g.ArgMax(centred, keepdims=0)]
+        gaps = g.Pad(centred, [0, -classes % width]).reshape(-1, width).sum(0) - pattern
+        mismatch += g.ReduceL2(gaps)
+    signs = g.Concat(mismatch, distance, axis=0)
     total = ((signs - novelty.starts).at_least(0) * novelty.gains).sum(0)
     return g.ReduceMean((total > novelty.reference).to(FLOAT), keepdims=0)
 

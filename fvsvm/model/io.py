@@ -202,7 +202,7 @@ def _unpack_model(header: Header, tensors: Mapping[str, Tensor]) -> ModelParts:
     )
     novelty = None
     if found := strip_prefix(tensors, _NOVELTY):
-        novelty = Novelty.restore(found, [channel.dimension for channel in channels])
+        novelty = Novelty.restore(found, len(header["classes"]), [c.dimension for c in channels])
     links = [(str(child), str(parent)) for child, parent in header.get("hierarchy", ())]
     nodes_of(links, ())  # which refuses a cycle
     known = record, state, novelty, links or None

@@ -1,8 +1,9 @@
 """How unlike its training data a sample is, as a share of held-out samples.
 
-Two signs are added. A sample of another class has a low *peak*, which is its best score. A sample
-of another kind, such as noise, has an odd *profile*, which is the lengths of its vector's blocks:
-for a Fisher vector, how much it uses each Gaussian.
+Two signs are added. A sample of another class has a poor *match*: its best score is low, or its
+other scores are not those that are usual for that class. A sample of another kind, such as noise,
+has an odd *profile*, which is the lengths of its vector's blocks: for a Fisher vector, how much it
+uses each Gaussian.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,60 +13,63 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SAMPLES = 1000  # the most peaks, and the most profiles, that it learns from
+SAMPLES = 1000  # the most matches, and the most profiles, that it learns from
 PLAINLY_NOVEL = 0.99
+NOTHING = torch.empty(0, 0)
+_PATTERN = 64  # the most numbers in a class's usual scores
 _BLOCKS, _AXES, _FOLDS = 256, 16, 3
-_SHRINKAGE = 0.1  # of the profiles' mean variance, which is added in every direction
-# In standard deviations above the mean: a peak says no more past the first, and a profile's
-# distance counts only past the second. It tells no classes apart, so nearer ones are only noise.
-_SURE, _ODD = 2.0, 3.0
+_SHRINKAGE = 1.0  # of the profiles' mean variance, which is added in every direction
+_SURE = 2.0  # standard deviations above the mean, past which a better match says no more
+_ODD = 0.99  # of the profiles are near enough. Their distance tells no classes apart
 
 
 class Novelty(NamedTuple):
     """What a model knows of its training data, for vectors of M blocks. It stays on the CPU."""
 
+    patterns: Tensor  # (C, P): each class's usual scores, folded. It may be empty
     levels: Tensor  # (M,): the usual value in each block, from which its length is measured
     mean: Tensor  # (M,): of the profiles
     axes: Tensor  # (M, K): their principal axes, scaled as `_distances` needs them
-    starts: Tensor  # (2,): from which the negative peak and the distance count,
+    starts: Tensor  # (2,): from which the negative match and the distance count,
     gains: Tensor  # (2,): and by how much
     reference: Tensor  # (R,): that sum for held-out samples, sorted
     caught: Tensor  # (T, 2): thresholds, and the share of other classes that each should withhold
 
     @classmethod
-    def fit(cls, levels: Tensor, profiles: Tensor, groups: Tensor, peaks: Tensor) -> Self:
-        """Learn from the profiles (N, M) of any samples, and the peaks of held-out ones, if any.
+    def fit(
+        cls, levels: Tensor, profiles: Tensor, groups: Tensor, matches: Tensor, patterns: Tensor
+    ) -> Self:
+        """Learn from the profiles (N, M) of any samples, and the matches of held-out ones, if any.
 
         Each profile's distance is measured from those of the other ``groups`` (N,).
         """
-        profiles, peaks = profiles.double(), peaks.double()
+        profiles, matches = profiles.double(), matches.double().flatten()
         numbers = groups.unique(return_inverse=True)[1]
         folds = (numbers if numbers.any() else torch.arange(len(numbers))) % _FOLDS
         distances = profiles.new_zeros(len(profiles))
         for fold in folds.unique() if len(folds) > 1 else ():
             is_held = folds == fold
             distances[is_held] = _distances(profiles[is_held], *_gaussian(profiles[~is_held]))
-        spread = distances.std(correction=0).item() or 1.0
-        starts, gains = [0.0, 0.0], [0.0, 1 / spread]
-        if len(peaks) > 1 and (scatter := peaks.std().item()):
-            starts = [
-                -peaks.mean().item() - _SURE * scatter,
-                distances.mean().item() + _ODD * spread,
-            ]
-            gains[0] = 1 / scatter
-        count = max(len(peaks), len(distances))
-        signs = torch.tensor(np.c_[np.resize(-peaks, count), np.resize(distances, count)])
-        hinges = signs.new_tensor(starts), signs.new_tensor(gains)
-        reference = _sum_of_signs(signs, *hinges).sort().values
-        parts = levels, *_gaussian(profiles), *hinges, reference, torch.empty(0, 2)
-        return cls(*(each.to(levels.dtype) for each in parts))
+        starts, gains = profiles.new_zeros(2, 2)
+        gains[1] = 1 / (distances.std(correction=0) or 1)
+        if len(matches) > 1 and (spread := matches.std()):
+            starts[0], gains[0] = -matches.mean() - _SURE * spread, 1 / spread
+            starts[1] = distances.quantile(_ODD)
+        count = max(len(matches), len(distances))
+        signs = torch.tensor(np.c_[np.resize(-matches, count), np.resize(distances, count)])
+        reference = _sum_of_signs(signs, starts, gains).sort().values
+        parts = patterns, levels, *_gaussian(profiles), starts, gains, reference, torch.empty(0, 2)
+        return cls(*(each.to(levels.dtype, copy=True) for each in parts))
 
     @classmethod
-    def restore(cls, tensors: Mapping[str, Tensor], dimensions: Sequence[int]) -> Self:
-        """Read it from a model's file, whose channels have these ``dimensions``."""
-        found, blocks = cls(**tensors), sum(count for count, _ in block_shapes(dimensions))
+    def restore(cls, tensors: Mapping[str, Tensor], classes: int, widths: Sequence[int]) -> Self:
+        """Read it from the file of a model whose channels have these ``widths``."""
+        found, blocks = cls(**tensors), sum(count for count, _ in block_shapes(widths))
         rank, count, thresholds = found.axes.shape[1], len(found.reference), len(found.caught)
-        shapes = [(blocks,), (blocks,), (blocks, rank), (2,), (2,), (count or 1,), (thresholds, 2)]
+        shapes = [
+            (classes, min(classes, _PATTERN)) if len(found.patterns) else NOTHING.shape,
+            *[(blocks,), (blocks,), (blocks, rank), (2,), (2,), (count or 1,), (thresholds, 2)],
+        ]
         if [each.shape for each in found] != shapes or not all(e.isfinite().all() for e in found):
             raise ValueError("its measure of novelty is not as it should be")
         return found
@@ -78,14 +82,26 @@ class Novelty(NamedTuple):
     def measure(self, vectors: Sequence[Tensor], scores: Tensor) -> Tensor:
         """Return the novelty (B,) of each channel's vectors (B, D), with their scores (B, C)."""
         distances = _distances(profiles_of(vectors, self.levels), self.mean, self.axes)
-        signs = torch.stack([-peaks_of(scores).to(distances), distances], 1)
+        usual = self.patterns[scores.argmax(1)] if len(self.patterns) else NOTHING
+        signs = torch.stack([-matches_of(scores, usual).to(distances), distances], 1)
         total = _sum_of_signs(signs, self.starts, self.gains).nan_to_num(torch.inf)  # on overflow
         return torch.searchsorted(self.reference, total).double() / len(self.reference)
 
 
-def peaks_of(scores: Tensor) -> Tensor:
-    """Return each sample's best score (B,). Of two, an estimator keeps only the difference."""
-    return scores.amax(1) - scores.mean(1) if scores.shape[1] == 2 else scores.amax(1)
+def matches_of(scores: Tensor, usual: Tensor = NOTHING) -> Tensor:
+    """Return each best score above the mean, less the scores' distance from the ``usual`` ones.
+
+    ``scores`` are (B, C). ``usual`` has the pattern (B, P) of each one's best class, if any.
+    """
+    lead = scores.amax(1) - scores.mean(1)
+    return lead - (folded(scores.T).T - usual).norm(dim=1) if usual.numel() else lead
+
+
+def folded(values: Tensor) -> Tensor:
+    """Centre a row for each class (C, X), and sum them into at most 64 rows, which take turns."""
+    turns = torch.arange(len(values)) % _PATTERN
+    sums = values.new_zeros(min(len(values), _PATTERN), values.shape[1])
+    return sums.index_add_(0, turns, values) - turns.bincount()[:, None] * values.mean(0)
 
 
 def block_shapes(dimensions: Sequence[int]) -> list[tuple[int, int]]:

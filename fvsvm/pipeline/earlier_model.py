@@ -17,6 +17,7 @@ from fvsvm.data.images.fingerprints import no_fingerprints
 from fvsvm.data.manifest import Manifest
 from fvsvm.model.io import TrainingState
 from fvsvm.model.model import Model, hierarchy_of, training_state
+from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
 from fvsvm.pipeline.identity import SampleTable, told_apart
@@ -57,7 +58,7 @@ def state_of(
         "contents": torch.from_numpy(contents[order]),
         "labels": torch.from_numpy(labels[order]),
         "sizes": torch.from_numpy(trained.sizes),
-        "peaks": trained.peaks,
+        "matches": trained.matches,
         "scales": torch.tensor(scales, dtype=torch.float64),
         "shifts": torch.stack(shifts).cpu(),
     }
@@ -159,8 +160,8 @@ class EarlierModel:
         shares = torch.tensor([each.share for each in self.model.channels], dtype=torch.float64)
         gains = 1 / tensors["scales"][:, None].expand_as(tensors["shifts"])
         fusion = Fusion(shares, gains, gains * tensors["shifts"], self.model.calibration)
-        peaks = tensors.get("peaks", torch.empty(0))
-        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"], peaks)
+        matches = tensors.get("matches", NOTHING)
+        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"], matches)
 
     def _cached(
         self, channel: int, workspace: Workspace

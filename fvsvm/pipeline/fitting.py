@@ -13,9 +13,9 @@ from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import BY_SAMPLE
 from fvsvm.model.inference import Channel
 from fvsvm.model.model import Model, fuse_models
+from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
-from fvsvm.pipeline.novelty import held_out_peaks
 from fvsvm.pipeline.scoring import AccumulatorFactory
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.logging import log
@@ -41,7 +41,12 @@ class Trained(NamedTuple):
     # The share of samples that have changed since held-out ones calibrated it, if any ever did.
     drift: float | None
     sizes: np.ndarray  # (C,): of the classes that it was trained on
-    peaks: Tensor  # of held-out samples, which calibrate its novelty
+    matches: Tensor  # of held-out samples, which calibrate its novelty
+
+    def expected_scores(self) -> Tensor:
+        """Return the validation scores (N, C) on the scale that the model gives new samples."""
+        parts = [each.expected_scores() for each in self.fits]
+        return parts[0] if self.fusion is None else self.fusion.apply(parts)
 
     def val_meters(self, splits: Splits, new: AccumulatorFactory) -> list[MetricAccumulator]:
         """Return the scores of the validation set: the model's, and then each channel's."""
@@ -77,7 +82,7 @@ class KeptCalibration(NamedTuple):
     fusion: Fusion  # even of one channel
     sizes: np.ndarray  # (C,): of the classes that it was trained on
     drift: float  # as in `Trained`, like
-    peaks: Tensor
+    matches: Tensor
 
     def for_data(self, data: Dataset, earlier: WarmStart) -> "KeptCalibration | None":
         """Return it for today's classes, or None if too much has changed for it to hold.
@@ -97,7 +102,7 @@ class KeptCalibration(NamedTuple):
         places = np.log1p(sizes), np.log1p(self.sizes[order])
         shifts = torch.tensor(np.array([np.interp(*places, each[order]) for each in known.numpy()]))
         fusion = Fusion(shares, gains[:, :1].expand_as(shifts), shifts, calibration)
-        return KeptCalibration(fusion, sizes, float(drift), self.peaks)
+        return KeptCalibration(fusion, sizes, float(drift), self.matches)
 
 
 class Inherited(NamedTuple):
@@ -165,12 +170,8 @@ def train_channels(
     ]
     model = members[0] if fusion is None else fuse_models(members, fusion)
     drift = kept.drift if kept else 0.0 if is_held_out else None
-    peaks = kept.peaks if kept else torch.empty(0)
-    if is_held_out:
-        parts = [each.validation.scores for each in fits]
-        scores = parts[0] if fusion is None else fusion.apply(parts)
-        peaks = held_out_peaks(scores, fits[0].validation.data.labels)
-    return Trained(model, fits, fusion, drift, _class_sizes(whole), peaks)
+    matches = kept.matches if kept else NOTHING
+    return Trained(model, fits, fusion, drift, _class_sizes(whole), matches)
 
 
 def _calibrated(

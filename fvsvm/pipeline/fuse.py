@@ -22,10 +22,11 @@ from fvsvm.model.model import (
     trained_on,
     with_parts,
 )
+from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
 from fvsvm.pipeline.evaluate import Test
 from fvsvm.pipeline.identity import checksums, record_of
-from fvsvm.pipeline.novelty import exact_profiles, held_out_peaks
+from fvsvm.pipeline.novelty import exact_profiles, held_out_matches
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
 from fvsvm.pipeline.scoring import accumulator_factory, score_samples, score_table
 from fvsvm.pipeline.vectors import require_aligned
@@ -85,7 +86,7 @@ class FusionPlan:
         """Join the models. Return the result, and the manifest with the splits that were scored."""
         manifest, meters = self._scored, {}
         with workspace.stopwatch.stage("fusion"):
-            fusion, peaks = self._weigh(workspace)
+            fusion, matches = self._weigh(workspace)
             origin = split_provenance(self.manifest) | {"refit_on": self._refit_on}
             ids = self._weighed.ids
             records = [
@@ -99,7 +100,7 @@ class FusionPlan:
                 model,
                 origin=origin,
                 trained_on=TrainedOn.joined(records),
-                novelty=profiles.novelty(peaks),
+                novelty=profiles.novelty(matches),
                 hierarchy=self._hierarchy(),
             )
         with workspace.stopwatch.stage("scoring"):
@@ -158,7 +159,7 @@ class FusionPlan:
         return manifest, np.flatnonzero(manifest.splits != "test")
 
     def _weigh(self, workspace: Workspace) -> tuple[Fusion, Tensor]:
-        """Learn each model's share from the weighed samples. Also return their held-out peaks."""
+        """Learn each model's share from the weighed samples. Also return their held-out matches."""
         models, classes = self._models, self._numbering.classes
         scored = [score_table(m, "val", self._weighed, self._scored, workspace) for m in models]
         tables, readable = zip(*scored, strict=True)
@@ -179,8 +180,8 @@ class FusionPlan:
             held_out=self._is_held_out,
         )
         if not self._is_held_out:
-            return fusion, torch.empty(0)
+            return fusion, NOTHING
         if labels.multilabel:
             thresholds = tag_thresholds(fusion.apply(scores), labels, None)
             fusion = fusion._replace(shifts=fusion.shifts - thresholds)
-        return fusion, held_out_peaks(fusion.apply(scores), labels)
+        return fusion, held_out_matches(fusion.apply(scores), readable[0])

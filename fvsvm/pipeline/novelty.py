@@ -6,25 +6,37 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fvsvm.data.labels import Labels
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.unknown_classes import shares_caught, trial_rows
 from fvsvm.features.encoder import Encoder
-from fvsvm.model.novelty import SAMPLES, Novelty, peaks_of, levels_of, profiles_of
+from fvsvm.model.inference import Channel
+from fvsvm.model.model import Model, with_parts
+from fvsvm.model.novelty import (
+    NOTHING,
+    SAMPLES,
+    Novelty,
+    folded,
+    levels_of,
+    matches_of,
+    profiles_of,
+)
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.datasets import vectors_of
+from fvsvm.pipeline.fitting import Trained
 from fvsvm.pipeline.vectors import Extractor
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime import distributed
 from fvsvm.runtime.threads import lending_threads
-from fvsvm.store.dataset import Dataset, sample_rows
+from fvsvm.store.dataset import Dataset, sample_rows, stratified_sample
 from fvsvm.store.index import vector_checksums
 from fvsvm.store.reader import block_slices
 from fvsvm.training.fit import FitResult
 
+_PER_CLASS = 30  # samples whose mean scores are its pattern
 _ENCODED = 256  # samples that are encoded again, if only their codes are stored
-_LEVEL_ROWS, _BLOCK_VALUES, _SLAB = 32, 1 << 20, 2048
+_FEW_ROWS, _BLOCK_VALUES, _SLAB = 32, 1 << 20, 2048
 _STANDING_OUT = 0.9  # with several labels, the share of samples that must have some, but not all
 
 
@@ -48,7 +60,7 @@ class Profiles(NamedTuple):
 
         rows, dimension = np.arange(len(sets[0])), sum(data.vectors.dimension for data in sets)
         if levels is None:
-            levels = levels_of(read(sample_rows(len(rows), _LEVEL_ROWS)))
+            levels = levels_of(read(sample_rows(len(rows), _FEW_ROWS)))
         cuts = block_slices(len(rows), max(_BLOCK_VALUES // dimension, 1))
         with lending_threads():
             values = torch.cat([profiles_of(read(rows[cut]), levels) for cut in cuts])
@@ -65,10 +77,10 @@ class Profiles(NamedTuple):
         sums, rows = np.unique(sums, return_index=True)
         return cls(levels, values[rows[:SAMPLES]], torch.tensor(sums[:SAMPLES]))
 
-    def novelty(self, peaks: Tensor) -> Novelty:
-        """Return the measure for a model that gave held-out samples these ``peaks``, if any."""
+    def novelty(self, matches: Tensor = NOTHING, patterns: Tensor = NOTHING) -> Novelty:
+        """Return the measure for a model that gave held-out samples these ``matches``, if any."""
         with lending_threads():
-            return Novelty.fit(*self, peaks)
+            return Novelty.fit(*self, matches, patterns)
 
 
 def stored_profiles(channels: Sequence[ChannelData]) -> Profiles:
@@ -92,20 +104,83 @@ def exact_profiles(
     return distributed.run_on_rank_zero(lambda: Profiles.of(sets, widths=widths))
 
 
-def held_out_peaks(scores: Tensor, labels: Labels) -> Tensor:
-    """Return the peaks of some held-out scores (N, C), or none where a low peak is usual."""
-    if labels.multilabel:
-        stands_out = (labels.values > 0).any(1) & (labels.values == 0).any(1)
-        if stands_out.mean() < _STANDING_OUT:
-            return torch.empty(0)
-    return peaks_of(scores[sample_rows(len(scores), SAMPLES)]).cpu()
+class Patterns:
+    """Each class's mean scores, folded, on some of the samples that trained a model."""
+
+    def __init__(self, model: Model, channels: Sequence[ChannelData]) -> None:
+        sets = [(splits.refit or splits.train).originals() for _, splits in channels]
+        is_taken = stratified_sample(sets[0].labels.values, 0, most=_PER_CLASS)
+        self._data, rows = sets[0].take(is_taken), np.flatnonzero(is_taken)
+        parts = []
+        for (_, weight, bias, share), data in zip(model.channels, sets, strict=True):
+            head = Channel(None, folded(weight.cpu()), folded(bias.cpu()[:, None])[:, 0], share)
+            cuts = block_slices(len(rows), max(_BLOCK_VALUES // head.dimension, _FEW_ROWS))
+            parts.append(torch.cat([head.scores(data.vectors.read(rows[cut])) for cut in cuts]))
+        self._scores = pad(torch.stack(parts).sum(0), (0, 1), value=1)  # so a sum has its count
+        self._sums = self._summed(self._data.labels.values, np.arange(len(model.classes)))
+
+    def means(self) -> Tensor:
+        """Return the patterns (C, P)."""
+        return _mean(self._sums)
+
+    def apart_from(self, classes: np.ndarray, groups: np.ndarray) -> Tensor:
+        """Return the patterns (N, P) of some classes, each without the samples of one group.
+
+        In a small class, a held-out sample would otherwise be compared largely with itself.
+        """
+        count = len(self._sums)
+        own = self._data.groups * count + self._data.labels.values
+        return _mean(self._sums[classes] - self._summed(own, groups * count + classes))
+
+    def _summed(self, keys: np.ndarray, wanted: np.ndarray) -> Tensor:
+        """Return the sum of the scores that have each ``wanted`` one of the samples' ``keys``."""
+        distinct, places = torch.from_numpy(np.r_[keys, wanted]).unique(return_inverse=True)
+        sums = self._scores.new_zeros(len(distinct), self._scores.shape[1])
+        return sums.index_add_(0, places[: len(keys)], self._scores)[places[len(keys) :]]
 
 
-def estimate_caught(channels: Sequence[ChannelData], fits: Sequence[FitResult]) -> Tensor:
+def _mean(sums: Tensor) -> Tensor:
+    return sums[:, :-1] / sums[:, -1:].clamp(min=1)
+
+
+def held_out_matches(scores: Tensor, data: Dataset, patterns: Patterns | None = None) -> Tensor:
+    """Return the matches of some held-out scores (N, C), or none where a poor match is usual."""
+    rows, targets = sample_rows(len(scores), SAMPLES), data.labels.values
+    if targets.ndim == 2 and ((targets > 0).any(1) & (targets == 0).any(1)).mean() < _STANDING_OUT:
+        return NOTHING
+    scores, groups = scores[rows].cpu(), data.groups[rows]
+    usual = patterns.apart_from(scores.argmax(1).numpy(), groups) if patterns else NOTHING
+    return matches_of(scores, usual)
+
+
+def with_novelty(
+    trained: Trained, profiles: Profiles, channels: Sequence[ChannelData], workspace: Workspace
+) -> Trained:
+    """Give the model its novelty. The estimate of what that catches is left out if time is up."""
+    has_time, validation = not workspace.deadline.has_passed(), trained.fits[0].validation
+
+    def learn() -> tuple[Novelty, Tensor]:
+        matches, patterns = trained.matches, None
+        if (validation.held_out or len(matches)) and not validation.data.labels.multilabel:
+            patterns = Patterns(trained.model, channels)
+        if validation.held_out:
+            matches = held_out_matches(trained.expected_scores(), validation.data, patterns)
+        novelty = profiles.novelty(matches, patterns.means() if patterns else NOTHING)
+        if has_time and patterns:
+            novelty = novelty._replace(caught=_estimate_caught(channels, trained.fits))
+        return novelty, matches
+
+    with workspace.stopwatch.stage("novelty"):
+        novelty, matches = distributed.run_on_rank_zero(learn)
+    return trained._replace(model=with_parts(trained.model, novelty=novelty), matches=matches)
+
+
+def _estimate_caught(channels: Sequence[ChannelData], fits: Sequence[FitResult]) -> Tensor:
     """Return ``Novelty.caught``, from the training vectors or their coordinates in Gram space."""
     pairs = zip(channels, fits, strict=True)
-    sets = [(f.basis.embed(c.splits) if f.basis else c.splits).train.originals() for c, f in pairs]
-    if sets[0].labels.multilabel or sets[0].labels.classes < 3:
+    splits = (each.basis.embed(own) if each.basis else own for (_, own), each in pairs)
+    sets = [(each.refit or each.train).originals() for each in splits]
+    if sets[0].labels.classes < 3:
         return torch.empty(0, 2)
     rows = trial_rows(sets[0].labels.values)
     kernel = np.zeros((len(rows), len(rows)))

@@ -12,7 +12,6 @@ from fvsvm.data.splits import split_provenance
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import PRECISIONS
 from fvsvm.model.model import with_parts
-from fvsvm.model.novelty import Novelty
 from fvsvm.pipeline.channels import ChannelData, encode_splits, storage_of
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.cross_validate import out_of_fold, recheck_labels
@@ -21,7 +20,7 @@ from fvsvm.pipeline.duplicates import Leaks
 from fvsvm.pipeline.earlier_model import state_of
 from fvsvm.pipeline.fitting import Inherited, Trained, train_channels
 from fvsvm.pipeline.identity import checksums, label_checksums, record_of
-from fvsvm.pipeline.novelty import Profiles, estimate_caught, exact_profiles, stored_profiles
+from fvsvm.pipeline.novelty import exact_profiles, stored_profiles, with_novelty
 from fvsvm.pipeline.plan import plan_training
 from fvsvm.pipeline.result import Result, find_skipped
 from fvsvm.pipeline.scoring import (
@@ -86,6 +85,7 @@ def train_model(
             repeatable=detailed and not inherited and len(channels) == 1,
             inherited=inherited,
         )
+    trained = with_novelty(trained, profiles, channels, workspace)
     is_trained = np.isin(seen, (channels[0].splits.refit or channels[0].splits.train).ids)
     labels = label_checksums(manifest.label_matrix, manifest.classes, manifest.weights)[seen]
     used = settings._replace(
@@ -94,7 +94,6 @@ def train_model(
     state = state_of(trained, used, sums[is_trained], labels[is_trained], workspace)
     record, origin = record_of(manifest, seen, kind, sums), _origin(manifest, settings)
     links = manifest.hierarchy and read_tree(manifest.hierarchy, trained.model.classes)
-    trained = _with_novelty(trained, profiles, channels, workspace)
     known = {"origin": origin, "trained_on": record, "training": state, "hierarchy": links}
     trained = trained._replace(model=with_parts(trained.model, **known))
 
@@ -134,7 +133,7 @@ def train_on_vectors(
         trained = train_channels(
             channels, settings, workspace, with_objective=with_objective, inherited=inherited
         )
-    trained = _with_novelty(trained, profiles, channels, workspace)
+    trained = with_novelty(trained, profiles, channels, workspace)
     with_map = settings.sgd.metric in PRECISIONS
     with workspace.stopwatch.stage("scoring"):
         (val,) = trained.val_meters(splits, lambda d: [MetricAccumulator(d, with_map=with_map)])
@@ -144,23 +143,6 @@ def train_on_vectors(
             (meters["test"],) = score_stored(trained.model, "test", [splits.test], new)
     result = Result(trained.model, meters, trained.fits, trained=trained)
     return _with_warnings(result, settings, workspace)
-
-
-def _with_novelty(
-    trained: Trained, profiles: Profiles, channels: Sequence[ChannelData], workspace: Workspace
-) -> Trained:
-    """Give the model its novelty. The estimate of what that catches is left out if time is up."""
-    has_time = not workspace.deadline.has_passed()
-
-    def learn() -> Novelty:
-        novelty = profiles.novelty(trained.peaks)
-        if has_time and novelty.uses_scores:
-            return novelty._replace(caught=estimate_caught(channels, trained.fits))
-        return novelty
-
-    with workspace.stopwatch.stage("novelty"):
-        novelty = distributed.run_on_rank_zero(learn)
-    return trained._replace(model=with_parts(trained.model, novelty=novelty))
 
 
 def _seconds_after_training(

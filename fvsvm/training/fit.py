@@ -34,6 +34,7 @@ from fvsvm.training.warm_start import WarmStart
 
 _SCORES = 1 << 23  # to which probabilities are fitted, at most
 _TRAINING_SAMPLES = 1024  # that stand in for those if nothing is held out
+_GROWTH_SAMPLES = 256
 _BLOCK = 256
 # Up to so many multiplications a pass, for at least so many classes, torch gets one thread. More
 # would gain little, and on a busy machine each of many small operations would wait for them.
@@ -46,6 +47,7 @@ class ValidationScores(NamedTuple):
     scores: Tensor
     data: Dataset
     held_out: bool  # False if they are training scores, since nothing was held out
+    growth: float = 1  # from their scale to that of the final weights
 
 
 class TunedWeights(NamedTuple):
@@ -92,6 +94,12 @@ class FitResult(NamedTuple):
             calibration=calibration,
             validation=self.validation._replace(scores=scores + shift.to(scores)),
         )
+
+    def expected_scores(self) -> Tensor:
+        """Return the held-out scores (N, C) on the scale of the final weights."""
+        scores, _, _, growth = self.validation
+        shift = torch.as_tensor(self.shift).to(scores)
+        return (scores - shift) * growth + shift
 
     def val_scores(self) -> Iterator[Tensor]:
         """Yield the scores (B, C) of the whole validation set, from before the refit."""
@@ -257,8 +265,23 @@ def _validation_scores(
 ) -> ValidationScores:
     """Score what each fold held out, or else some training samples with the ``final`` weights."""
     if tuned and any(sets := [fold.val.known() for fold in tuned.folds if fold.val]):
-        return _score(space, tuned.best, sets, held_out=True)
+        found = _score(space, tuned.best, sets, held_out=True)
+        return found._replace(growth=_growth(space, tuned, final))
     return _score(space, [final], [train.sample(_TRAINING_SAMPLES)], held_out=False)
+
+
+def _growth(space: Space, tuned: Trial, final: Weights) -> float:
+    """Return how much further the best scores stand out under the final weights than in the folds.
+
+    Other steps give another scale. It is measured on samples that have trained both.
+    """
+    sets = [fold.train.sample(_GROWTH_SAMPLES // len(tuned.folds)) for fold in tuned.folds]
+    then, now = (
+        _score(space, weights, sets, held_out=False).scores.double()
+        for weights in (tuned.best, [final] * len(sets))
+    )
+    before, after = ((each.amax(1).mean() - each.mean()).item() for each in (then, now))
+    return after / before if before else 1
 
 
 def _score(
@@ -276,7 +299,7 @@ def _calibrate(validation: ValidationScores) -> tuple[Calibration, float]:
 
     With several labels, a shifted score above 0 says that the label is more likely than not.
     """
-    scores, data, held_out = validation
+    scores, data, held_out, _ = validation
     found = calibrate(scores, data.labels, held_out=held_out, weights=data.weights)
     if not held_out:
         return found, 0.0

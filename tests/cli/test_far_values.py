@@ -85,7 +85,7 @@ def test_a_blank_image_gets_no_label_from_python_the_command_or_the_export(train
     assert model.predict_proba([BLANKS[0], stripes(0, 99)])[1].max() > 0.5
     Image.fromarray(BLANKS[0]).save("black.png")
     listed = run("predict", f"model={trained.folder}", "input=black.png").out
-    assert listed.splitlines()[1:] == ["black.png,,,,,it is blank"]
+    assert listed.splitlines()[1:] == ["black.png,,,,,it is blank,1"]
     assert run("export", f"model={trained.folder}", "output=model.onnx").status == 0
     session = onnxruntime.InferenceSession("model.onnx")
     for blank in BLANKS:

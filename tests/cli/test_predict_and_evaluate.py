@@ -33,7 +33,7 @@ def test_predict_writes_the_best_classes_or_the_error_of_each_photo(trained, pho
     (photos / "broken.jpg").touch()
     assert predict(trained, f"input={photos}", "output=out/labels.csv", "top_k=2").status == 0
     rows = table(Path("out/labels.csv").read_text())
-    assert list(rows[0]) == ["path", "rank", "label", "score", "probability", "error"]
+    assert list(rows[0]) == ["path", "rank", "label", "score", "probability", "error", "novelty"]
     assert [(Path(r["path"]).name, r["error"]) for r in rows if not r["rank"]] == [
         ("broken.jpg", "empty file")
     ]

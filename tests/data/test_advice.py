@@ -21,7 +21,9 @@ from tests.data.sets import photo, write
 
 CASES = advice_arrays.CASES | advice_folders.CASES | advice_layouts.CASES | advice_lists.CASES
 # These take more than one reading, and are followed in test_torchvision.py and test_list.py.
-ELSEWHERE = "data.download=true|in data.parent_column|or use data.hierarchy"
+ELSEWHERE = (
+    "data.download=true|in data.parent_column|or use data.hierarchy|leave out data.corrections"
+)
 
 
 def make(files):

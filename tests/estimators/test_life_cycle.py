@@ -456,7 +456,7 @@ def test_an_export_gives_the_probabilities_and_spares_other_files(kind, fitted):
         x, y = clusters(60, 2)
         subject, name, sample = fvsvm.SVMClassifier(random_state=0).fit(x, y), "vector", x[0]
     subject.export("m.onnx")
-    _, found = onnxruntime.InferenceSession("m.onnx").run(None, {name: sample})
+    (found,) = onnxruntime.InferenceSession("m.onnx").run(["probabilities"], {name: sample})
     assert found == pytest.approx(subject.predict_proba([sample])[0], abs=0.01)
     subject.save("m.safetensors")
     with pytest.raises(fvsvm.FvsvmError, match="may hold somebody's work"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fvsvm
-from tests.conftest import ANGLES, NO_SEARCH, train, write_photos
+from tests.conftest import ANGLES, NO_SEARCH, run, train, write_photos
 from tests.evaluation.reports import held_out, metrics_of, on_vectors
 from tests.problems import blobs, several_labels
 
@@ -168,3 +168,20 @@ def test_a_card_counts_the_wrong_labels_that_only_the_enlarged_view_has_room_for
     )
     page.click(f"#errors figure:nth-child({place}) .open")
     assert len(page.texts("#viewed .dispute")) == 4 + int(more[1])
+
+
+def test_the_report_says_what_a_threshold_of_novelty_would_catch(tree_run, photo_run, show):
+    page, caught = show(tree_run, width=390), metrics_of(tree_run)["novelty"]["caught"]
+    assert page.texts("#novelty td:nth-child(3)") == [f"{share:.0%}" for _, share in caught]
+    assert len(caught) == 4
+    assert "Unknown samples" in page.texts("#contents a")
+    assert page.texts("#novelty pre")[0].endswith("input=INPUT max_novelty=0.95")
+    assert not page.texts("#novelty .alert")
+    assert "catch far fewer" in show(photo_run).texts("#novelty .alert")[-1]
+
+
+def test_the_report_of_an_older_model_asks_for_an_update(show):
+    old = Path(__file__).parents[1] / "format_2"
+    data = "data=folder", f"data.root={old}/photos"
+    assert run("evaluate", f"model={old}/run", *data, "output_dir=e").status == 0
+    assert "Update its run" in show(Path("e").absolute()).texts("#novelty")[0]

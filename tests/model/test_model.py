@@ -137,14 +137,13 @@ def test_predict_keeps_no_more_scores_than_a_block(monkeypatch):
     weight, x = torch.randn(2000, 4), np.random.default_rng(0).normal(size=(5000, 4))
     channel = inference.Channel(None, weight, torch.zeros(2000))
     model = fvsvm.Model(list(range(2000)), [channel], Calibration(1.0), {})
-    sizes, blocks = [], inference.score_matrix
+    sizes, blocks = [], inference.score_block
 
     def watched(*given):
-        for block in blocks(*given):
-            sizes.append(block.size)
-            yield block
+        sizes.append((block := blocks(*given)).size)
+        return block
 
-    monkeypatch.setattr(inference, "score_matrix", watched)
+    monkeypatch.setattr(inference, "score_block", watched)
     assert list(model.predict(x)) == model.decision_function(x).argmax(1).tolist()
     assert max(sizes) <= 1 << 17
 
