@@ -324,6 +324,14 @@ def test_a_warm_start_of_vectors_learns_corrected_labels():
     assert svm.fit(x, y).score(*clusters(1000, seed=1)) > 0.97
 
 
+def test_a_warm_start_of_vectors_owes_nothing_to_a_label_that_was_corrected():
+    x, y = clusters(300, noise=2)
+    svm, spoiled = (warm_svm().fit(x, np.r_[y[1], y[1:]]) for _ in range(2))
+    spoiled.coef_ *= -1
+    assert y[0] != y[1]
+    assert np.array_equal(svm.fit(x, y).coef_, spoiled.fit(x, y).coef_)
+
+
 def test_a_warm_start_of_vectors_forgets_removed_rows():
     x, y = clusters(300, noise=2)
     svm, spoiled = warm_svm().fit(x, y), warm_svm().fit(x, y)
