@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import recall_score
 
 import fvsvm
 from fvsvm.cli.app import run
@@ -80,7 +80,8 @@ def one_draw(data: dict[str, np.ndarray], seed: int) -> dict[str, list[list[floa
             )
             is_labelled[new] = True
             model.fit(x[is_labelled], y[is_labelled])
-            accuracy = balanced_accuracy_score(data["y_test"], model.predict(data["x_test"]))
+            guesses = model.predict(data["x_test"])
+            accuracy = recall_score(data["y_test"], guesses, labels=classes, average="macro")
             found = np.isin(model.classes_, classes).sum()
             results.setdefault(name, []).append([found, 100 * accuracy, (y[new] == "empty").sum()])
     return results

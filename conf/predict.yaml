@@ -23,5 +23,5 @@ hydra:
 
         python -m fvsvm.predict model=runs/a input=new_photos output=labels.csv top_k=5
         python -m fvsvm.predict model=runs/a input=new_photos max_novelty=0.95 classes=[cat,dog]
-        python -m fvsvm.predict model=runs/a input=new_photos output=next.csv to_label=30
+        python -m fvsvm.predict model=runs/a input=new_photos output=next.csv to_label=30 top_k=1
         python -m fvsvm.predict model=runs/a input=one.jpg heat_maps=maps heat_map_class=cat

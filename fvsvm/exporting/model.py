@@ -19,7 +19,7 @@ from fvsvm.features.descriptors.symmetric import SymmetricPatches
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.inference import BLANK_SCORE, Channel, encoders_of
 from fvsvm.model.model import Model, novelty_of
-from fvsvm.model.novelty import Novelty, block_shapes
+from fvsvm.model.novelty import MARGIN, Novelty, block_shapes
 from fvsvm.nn.coder import TINY
 from fvsvm.nn.pca import PCA
 from fvsvm.runtime.errors import FvsvmError
@@ -171,7 +171,8 @@ def _novelty(
     if novelty.axes.numel():
         offsets -= offsets @ novelty.axes @ novelty.axes.T
     distance = g.Sqrt(g.ReduceL2(offsets, [1], keepdims=0))
-    centred, (classes, width) = scores - g.ReduceMean(scores), novelty.patterns.shape
+    centred = scores - g.ReduceMean(scores) if novelty.centred else scores
+    classes, width = novelty.patterns.shape
     mismatch = g.Neg(g.ReduceMax(centred))
     if classes:
         pattern = centred.alike(novelty.patterns)[g.ArgMax(centred, keepdims=0)]
@@ -179,7 +180,9 @@ def _novelty(
         mismatch += g.ReduceL2(gaps)
     signs = g.Concat(mismatch, distance, axis=0)
     total = ((signs - novelty.starts).at_least(0) * novelty.gains).sum(0)
-    return g.ReduceMean((total > novelty.reference).to(FLOAT), keepdims=0)
+    beyond = ((total - novelty.reference[-1]) / MARGIN).at_least(0).at_most(1).to(FLOAT)
+    share = ((total > novelty.reference).to(FLOAT).sum(0) + beyond) / (len(novelty.reference) + 1)
+    return g.Where(g.IsNaN(g.ReduceSum(signs, keepdims=0).to(FLOAT)), share.alike(1), share)
 
 
 def _why_not_exportable(encoder: Encoder) -> str | None:

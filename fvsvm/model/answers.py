@@ -46,9 +46,11 @@ class Question:
         self._names = [classes[column] for column in self._columns.tolist()]
         self._calibration, self._least = calibration, min_probability
         self._ancestors: list[list[tuple[str, np.ndarray]]] = [[] for _ in self._names]
+        taken = {normalize("NFC", str(name)) for name in classes}
         for name, _, members in nodes_of(hierarchy, self._names) if hierarchy else ():
             if 1 < len(members) < len(self._names):
-                group = name.strip(), np.array(members)
+                is_namesake = name not in taken and name.strip() in taken  # as ids often are
+                group = name.strip() + " (group)" * is_namesake, np.array(members)
                 for member in members:
                     self._ancestors[member].append(group)
 

@@ -9,12 +9,12 @@ uses each Gaussian.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 SAMPLES = 1000  # the most matches, and the most profiles, that it learns from
 PLAINLY_NOVEL = 0.99
+MARGIN = 2.0  # standard deviations past the strangest held-out sample, at which novelty reaches 1
 NOTHING = torch.empty(0, 0)
 _PATTERN = 64  # the most numbers in a class's usual scores
 _BLOCKS, _AXES, _FOLDS = 256, 16, 3
@@ -26,6 +26,7 @@ _ODD = 0.99  # of the profiles are near enough. Their distance tells no classes 
 class Novelty(NamedTuple):
     """What a model knows of its training data, for vectors of M blocks. It stays on the CPU."""
 
+    centred: Tensor  # (): 1 if scores count from their mean, and 0 if from zero, as tags do
     patterns: Tensor  # (C, P): each class's usual scores, folded. It may be empty
     levels: Tensor  # (M,): the usual value in each block, from which its length is measured
     mean: Tensor  # (M,): of the profiles
@@ -37,7 +38,14 @@ class Novelty(NamedTuple):
 
     @classmethod
     def fit(
-        cls, levels: Tensor, profiles: Tensor, groups: Tensor, matches: Tensor, patterns: Tensor
+        cls,
+        levels: Tensor,
+        profiles: Tensor,
+        groups: Tensor,
+        matches: Tensor,
+        patterns: Tensor,
+        *,
+        multilabel: bool,
     ) -> Self:
         """Learn from the profiles (N, M) of any samples, and the matches of held-out ones, if any.
 
@@ -55,10 +63,12 @@ class Novelty(NamedTuple):
         if len(matches) > 1 and (spread := matches.std()):
             starts[0], gains[0] = -matches.mean() - _SURE * spread, 1 / spread
             starts[1] = distances.quantile(_ODD)
-        count = max(len(matches), len(distances))
-        signs = torch.tensor(np.c_[np.resize(-matches, count), np.resize(distances, count)])
-        reference = _sum_of_signs(signs, starts, gains).sort().values
-        parts = patterns, levels, *_gaussian(profiles), starts, gains, reference, torch.empty(0, 2)
+            distances = distances[torch.arange(len(matches)) * len(distances) // len(matches)]
+        else:
+            matches = torch.zeros_like(distances)
+        reference = _sum_of_signs(torch.stack([-matches, distances], 1), starts, gains).sort()[0]
+        centred, caught = torch.tensor(not multilabel), torch.empty(0, 2)
+        parts = centred, patterns, levels, *_gaussian(profiles), starts, gains, reference, caught
         return cls(*(each.to(levels.dtype, copy=True) for each in parts))
 
     @classmethod
@@ -67,6 +77,7 @@ class Novelty(NamedTuple):
         found, blocks = cls(**tensors), sum(count for count, _ in block_shapes(widths))
         rank, count, thresholds = found.axes.shape[1], len(found.reference), len(found.caught)
         shapes = [
+            (),
             (classes, min(classes, _PATTERN)) if len(found.patterns) else NOTHING.shape,
             *[(blocks,), (blocks,), (blocks, rank), (2,), (2,), (count or 1,), (thresholds, 2)],
         ]
@@ -83,17 +94,20 @@ class Novelty(NamedTuple):
         """Return the novelty (B,) of each channel's vectors (B, D), with their scores (B, C)."""
         distances = _distances(profiles_of(vectors, self.levels), self.mean, self.axes)
         usual = self.patterns[scores.argmax(1)] if len(self.patterns) else NOTHING
-        signs = torch.stack([-matches_of(scores, usual).to(distances), distances], 1)
+        signs = torch.stack([-matches_of(scores, self.centred, usual).to(distances), distances], 1)
         total = _sum_of_signs(signs, self.starts, self.gains).nan_to_num(torch.inf)  # on overflow
-        return torch.searchsorted(self.reference, total).double() / len(self.reference)
+        # Of R held-out samples and a known new one, each is as likely to be the strangest. So with
+        # a small R, it takes more than that to come near 1.
+        beyond = ((total - self.reference[-1]) / MARGIN).clamp(0, 1).double()
+        return (torch.searchsorted(self.reference, total) + beyond) / (len(self.reference) + 1)
 
 
-def matches_of(scores: Tensor, usual: Tensor = NOTHING) -> Tensor:
-    """Return each best score above the mean, less the scores' distance from the ``usual`` ones.
+def matches_of(scores: Tensor, centred: Tensor | bool, usual: Tensor = NOTHING) -> Tensor:
+    """Return each best score, perhaps ``centred``, less the scores' distance from the usual ones.
 
     ``scores`` are (B, C). ``usual`` has the pattern (B, P) of each one's best class, if any.
     """
-    lead = scores.amax(1) - scores.mean(1)
+    lead = scores.amax(1) - centred * scores.mean(1)
     return lead - (folded(scores.T).T - usual).norm(dim=1) if usual.numel() else lead
 
 

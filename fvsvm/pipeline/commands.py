@@ -12,7 +12,12 @@ _CORRECTIONS = "data.corrections=corrections.csv"
 # Without an `output_dir`, each set of corrections gets a new folder.
 _DROPPED_KEYS = "output_dir", "overwrite", "data.corrections"
 # A saved config lacks the settings that keep Hydra from making a folder of logs.
-_NO_LOGS = "hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none"
+_NO_LOGS = (
+    "hydra.run.dir=.",
+    "hydra.output_subdir=null",
+    "hydra/job_logging=none",
+    "hydra/hydra_logging=none",
+)
 
 
 class Invocation(NamedTuple):

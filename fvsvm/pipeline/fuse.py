@@ -100,7 +100,7 @@ class FusionPlan:
                 model,
                 origin=origin,
                 trained_on=TrainedOn.joined(records),
-                novelty=profiles.novelty(matches),
+                novelty=profiles.novelty(matches, multilabel=manifest.multilabel),
                 hierarchy=self._hierarchy(),
             )
         with workspace.stopwatch.stage("scoring"):

@@ -37,7 +37,7 @@ from fvsvm.training.fit import FitResult
 _PER_CLASS = 30  # samples whose mean scores are its pattern
 _ENCODED = 256  # samples that are encoded again, if only their codes are stored
 _FEW_ROWS, _BLOCK_VALUES, _SLAB = 32, 1 << 20, 2048
-_STANDING_OUT = 0.9  # with several labels, the share of samples that must have some, but not all
+_LABELLED = 0.9  # with several labels, the share of samples that must have any
 
 
 class Profiles(NamedTuple):
@@ -77,10 +77,12 @@ class Profiles(NamedTuple):
         sums, rows = np.unique(sums, return_index=True)
         return cls(levels, values[rows[:SAMPLES]], torch.tensor(sums[:SAMPLES]))
 
-    def novelty(self, matches: Tensor = NOTHING, patterns: Tensor = NOTHING) -> Novelty:
+    def novelty(
+        self, matches: Tensor = NOTHING, patterns: Tensor = NOTHING, *, multilabel: bool = False
+    ) -> Novelty:
         """Return the measure for a model that gave held-out samples these ``matches``, if any."""
         with lending_threads():
-            return Novelty.fit(*self, matches, patterns)
+            return Novelty.fit(*self, matches, patterns, multilabel=multilabel)
 
 
 def stored_profiles(channels: Sequence[ChannelData]) -> Profiles:
@@ -145,12 +147,12 @@ def _mean(sums: Tensor) -> Tensor:
 
 def held_out_matches(scores: Tensor, data: Dataset, patterns: Patterns | None = None) -> Tensor:
     """Return the matches of some held-out scores (N, C), or none where a poor match is usual."""
-    rows, targets = sample_rows(len(scores), SAMPLES), data.labels.values
-    if targets.ndim == 2 and ((targets > 0).any(1) & (targets == 0).any(1)).mean() < _STANDING_OUT:
+    if data.labels.is_labelled().mean() < _LABELLED:
         return NOTHING
+    rows = sample_rows(len(scores), SAMPLES)
     scores, groups = scores[rows].cpu(), data.groups[rows]
     usual = patterns.apart_from(scores.argmax(1).numpy(), groups) if patterns else NOTHING
-    return matches_of(scores, usual)
+    return matches_of(scores, not data.labels.multilabel, usual)
 
 
 def with_novelty(
@@ -160,12 +162,13 @@ def with_novelty(
     has_time, validation = not workspace.deadline.has_passed(), trained.fits[0].validation
 
     def learn() -> tuple[Novelty, Tensor]:
-        matches, patterns = trained.matches, None
-        if (validation.held_out or len(matches)) and not validation.data.labels.multilabel:
+        matches, patterns, multilabel = trained.matches, None, validation.data.labels.multilabel
+        if (validation.held_out or len(matches)) and not multilabel:
             patterns = Patterns(trained.model, channels)
         if validation.held_out:
             matches = held_out_matches(trained.expected_scores(), validation.data, patterns)
-        novelty = profiles.novelty(matches, patterns.means() if patterns else NOTHING)
+        usual = patterns.means() if patterns else NOTHING
+        novelty = profiles.novelty(matches, usual, multilabel=multilabel)
         if has_time and patterns:
             novelty = novelty._replace(caught=_estimate_caught(channels, trained.fits))
         return novelty, matches

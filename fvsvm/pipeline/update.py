@@ -163,6 +163,21 @@ class Changes:
             )
         ]
 
+    def require_same_names(self, listed: Manifest, corrected: Sequence[int]) -> None:
+        """Refuse earlier corrections whose paths may now be other samples', as row numbers are."""
+        before, now, rows = self._before, self._now, dict(listed.corrections)
+        has_moved = self._match.is_kept & (self._then.names != now.names)
+        if not np.isin(now.names[has_moved], before.names[before.present == 1]).any():
+            return
+        names = name_checksums(rows)
+        is_in_place = np.isin(names, now.names[self._match.is_kept & ~has_moved])
+        if doubtful := [*compress(rows, np.isin(names, corrected) & ~is_in_place)]:
+            raise FvsvmError(
+                f"Samples have taken each other's names or row numbers since {self._name}, so "
+                f"data.corrections may now mean another by {doubtful[0]}: put them back in order, "
+                "with new ones at the end, or mend its paths and train without update."
+            )
+
     def undone(self, listed: Manifest, corrected: Sequence[int]) -> list[RunWarning]:
         """Warn of samples that lose their corrections. ``corrected`` are checksums of names."""
         lost = np.setdiff1d(np.array(corrected, np.int64), name_checksums(dict(listed.corrections)))
@@ -212,6 +227,7 @@ def update_model(
         now = SampleTable.of(listed, workspace)
         before = earlier.samples(listed, now, workspace)
         changes = Changes(name, before, now, are_vectors=bool(listed.matrices))
+        changes.require_same_names(listed, earlier.corrected)
         manifest = changes.split(listed, draw, folds)
     log.info(describe_changes(name, changes.counts()))
 

@@ -143,16 +143,14 @@ def test_every_way_of_training_keeps_the_hierarchy():
     assert not hierarchy_of(fvsvm.load("flat"))
 
 
-def test_a_group_of_a_table_is_answered_by_its_plain_name():
+def test_a_group_of_a_table_is_never_taken_for_a_class():
     x, y = blobs(400, 2, 10, signal=2)
     np.savez("set.npz", X=x, y=np.take(["a", "b", "c", "d"], y * 2 + np.arange(400) // 200))
-    Path("tree.csv").write_text("class,group,note\na,left,x\nb,left,x\nc,right,x\nd,right,x\n")
+    Path("tree.csv").write_text("class,group,note\na,left,x\nb,left,x\nc,a,x\nd,a,x\n")
     run("train", "data=vectors", "data.root=set.npz", "data.hierarchy=tree.csv", "output_dir=r")
     centres = np.array([x[y == each].mean(0) for each in (0, 1)])
-    assert column(predict("r", centres, "top_k=1", "min_probability=0.8"), "label") == [
-        "left",
-        "right",
-    ]
+    rows = predict("r", centres, "top_k=1", "min_probability=0.8")
+    assert column(rows, "label") == ["left", "a (group)"]
 
 
 @pytest.mark.parametrize("dimension", [50, 5000])

@@ -67,6 +67,16 @@ def test_an_update_unlearns_wrong_labels_that_the_weights_had_memorised():
     assert before < 0.7 < 0.9 < after
 
 
+@pytest.mark.parametrize("label", [2, ""])
+def test_an_update_refuses_corrections_whose_rows_have_moved(label):
+    on_vectors("a", X, Y, corrections({10: label}), *FIXED)
+    np.savez("set.npz", x=X[2:], y=Y[2:])
+    refused = run("train", "update=a", "output_dir=b")
+    assert (refused.status, "may now mean another by 10" in refused.err) == (1, True)
+    np.savez("set.npz", x=X[:-2], y=Y[:-2])
+    assert changes(update("a", "c")) == {"removed": 2}
+
+
 def test_a_run_without_its_update_file_may_lose_a_test_sample():
     on_vectors("old", X, Y, *FIXED)
     Path("old/update.safetensors").unlink()

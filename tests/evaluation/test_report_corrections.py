@@ -256,3 +256,18 @@ def test_the_rows_in_force_name_no_folder_above_the_root(photos, show):
     assert downloaded(page) == {"across/0.png": "", "across/1.png": "slanted"}
     wanted = {str(path): path.parent.name for path in files[1:]} | {str(files[1]): "slanted"}
     assert [labels_of(apply(each)) for each in commands(page)] == [wanted] * 2
+
+
+def test_a_double_click_or_a_held_key_decides_one_sample_and_can_be_undone(tree_run, show):
+    page = show(tree_run)
+    page.click("#errors button")
+    click = "new MouseEvent('click', { bubbles: true, detail: %d })"
+    for count in (1, 2):
+        page.run(f"document.querySelector('#leave-out').dispatchEvent({click % count})")
+    for is_repeated in ("false", "true", "true"):
+        key = f"new KeyboardEvent('keydown', {{ key: 'x', repeat: {is_repeated} }})"
+        page.run(f"document.dispatchEvent({key})")
+    assert page.each("#tally", "e.textContent") == ["0 relabelled, 2 left out, 0 kept."]
+    page.press("u")
+    assert page.each("#tally", "e.textContent") == ["0 relabelled, 1 left out, 0 kept."]
+    assert page.texts("#viewer h2")[0].startswith("2 of")

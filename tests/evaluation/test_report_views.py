@@ -30,7 +30,7 @@ def test_a_phone_shows_a_class_beside_its_accuracy_in_low_rows(photo_run, show):
 
 def test_long_names_leave_every_column_in_its_frame_on_a_desktop(photo_run, show):
     page = show(photo_run, width=1280)
-    assert page.each(".scroll, .wide", "e.scrollWidth - e.clientWidth") == [0] * 4
+    assert page.each(".scroll, .wide", "e.scrollWidth - e.clientWidth") == [0] * 5
     lines = page.each(".names bdi", "[e.innerText, e.getClientRects().length]")
     assert {count for name, count in lines if name in ANGLES} == {1}
 

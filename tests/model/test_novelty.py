@@ -11,6 +11,7 @@ import torch
 import fvsvm
 from fvsvm.evaluation.unknown_classes import shares_caught, trial_rows
 from fvsvm.model.model import novelty_of, with_parts
+from fvsvm.model.novelty import PLAINLY_NOVEL
 from tests.conftest import run, stripes, train, write_photos
 from tests.problems import blobs, several_labels
 
@@ -35,6 +36,7 @@ def on_vectors(x, y, output, *arguments):
 
 def assert_calibrated(novelty):
     assert 0.015 < (novelty > 0.95).mean() < 0.09
+    assert (novelty > 0.99).mean() < 0.03
     assert 0.3 < (novelty > 0.5).mean() < 0.65
 
 
@@ -80,10 +82,11 @@ def test_two_uneven_classes_keep_their_scale_in_an_estimator():
 
 def test_noise_and_a_blank_frame_are_plainly_novel(trained):
     model = fvsvm.load(trained.folder)
-    assert model.novelty([*NOISE, np.zeros((9, 9))]).tolist() == [1] * 6
+    assert model.novelty(NOISE).min() > PLAINLY_NOVEL
+    assert model.novelty(np.zeros((9, 9))).tolist() == [1]
     assert np.median(model.novelty([stripes(0.0, seed) for seed in range(50, 70)])) < 0.9
     assert model.novelty([]).shape == (0,)
-    assert fvsvm.ImageClassifier.load(trained.folder).novelty(NOISE).tolist() == [1] * 5
+    assert fvsvm.ImageClassifier.load(trained.folder).novelty(NOISE).min() > PLAINLY_NOVEL
 
 
 @pytest.mark.parametrize(
@@ -107,6 +110,28 @@ def test_a_sample_with_none_of_several_labels_is_not_novel_for_that():
     novelty = fvsvm.SVMClassifier(random_state=0).fit(x[:800], marks[:800]).novelty(x[800:])
     assert_calibrated(novelty)
     assert (novelty[(marks[800:] == 0).all(1)] > 0.95).mean() < 0.05
+
+
+@pytest.mark.parametrize("classes", [2, 3, 6])
+def test_a_sample_with_many_labels_is_not_novel_for_that(classes):
+    random = np.random.default_rng(0)
+    marks = random.random((6000, classes)) < 0.15
+    marks[np.arange(6000), random.integers(classes, size=6000)] = True
+    x = marks @ random.normal(size=(classes, 60)) + random.normal(size=(6000, 60))
+    svm = fvsvm.SVMClassifier(random_state=0).fit(x[:600], marks[:600].astype(int))
+    assert (svm.novelty(x[600:][marks[600:].sum(1) > 1]) > PLAINLY_NOVEL).mean() < 0.04
+    assert (svm.novelty(random.normal(size=(100, 60))) > 0.95).mean() > 0.8  # with none of them
+
+
+@pytest.mark.parametrize(("classes", "size"), [(2, 3), (2, 5), (3, 5)])
+def test_a_tiny_set_finds_few_known_samples_plainly_novel(classes, size):
+    shares = []
+    for seed in range(5):
+        x, y = blobs(classes * size + 200, classes, 60, signal=1, seed=seed)
+        svm = fvsvm.SVMClassifier(random_state=0).fit(x[:-200], y[:-200])
+        shares.append((svm.novelty(x[-200:]) > 0.99).mean())
+        assert svm.novelty(x[-5:] + 2).min() == 1
+    assert np.mean(shares) < 0.05
 
 
 def test_partial_fit_knows_all_its_batches_however_often_they_come():
@@ -189,6 +214,19 @@ def test_the_export_of_vectors_gives_it(classes, dimension):
     found = [session.run(["novelty"], {"vector": each})[0] for each in samples]
     assert np.ptp(found) > 0.5
     np.testing.assert_allclose(found, svm.novelty(samples), atol=0.011)
+    for broken in (np.nan, 1e30):
+        assert session.run(["novelty"], {"vector": x[0] * np.float32(broken)})[0] == 1
+
+
+def test_the_export_of_several_labels_gives_it():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    x, y = blobs(300, 3, 20, signal=1)
+    svm = fvsvm.SVMClassifier(random_state=0).fit(x[:200], np.eye(3, dtype=int)[y[:200]])
+    svm.export("m.onnx")
+    session = onnxruntime.InferenceSession("m.onnx")
+    found = [session.run(["novelty"], {"vector": each})[0] for each in x[200:]]
+    assert novelty_of(svm._model()).uses_scores
+    np.testing.assert_allclose(found, svm.novelty(x[200:]), atol=0.011)
 
 
 def test_the_export_of_several_channels_gives_it():

@@ -1,6 +1,7 @@
 // The enlarged view of one sample, where its label is corrected.
 const OPTIONS = 9; // which the digits choose
 let viewed = null; // the sample's id
+let decided = null; // that of the last choice, which may have led on to this one
 let searchable = null; // the folded names of the classes
 
 function showViewer({ ids, place }) {
@@ -26,8 +27,15 @@ function step(by) {
 }
 
 function decide(labels) {
-  choose(viewed, labels);
+  choose((decided = viewed), labels);
   step(1);
+}
+
+// A sample without a choice has just been reached by one, which is then the one to take back.
+function undo() {
+  const { ids, place } = history.state.viewer;
+  if (!(viewed in choices) && ids[place - 1] === decided) step(-1);
+  choose(viewed, undefined);
 }
 
 // The sample's own, those that the model or a near-copy suggests, and all of them if they are few.
@@ -73,7 +81,7 @@ function showOptions() {
   const more = found.length - shown.length;
   const note = more ? `${counted(more)} more match: add a word.` : "";
   $("#options").replaceChildren(...shown.map(option));
-  $("#options-note").textContent = found.length || !query ? note : "No class matches.";
+  $("#options-note").textContent = found.length || !query ? note : "No class matches. To make a new one, add a row to corrections.csv.";
   markOptions();
 }
 
@@ -90,22 +98,29 @@ function buttonFor(key) {
 
 function onViewerKey(event) {
   if (!$("#viewer").open || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.repeat && event.key === "Enter") return event.preventDefault();
   if (event.target === $("#class-search")) {
     if (event.key !== "Enter" || !event.target.value.trim()) return;
     $(".option")?.click();
   } else {
     const control = buttonFor(event.key);
     if (!control?.checkVisibility()) return;
-    control.click();
+    if (!event.repeat || event.key.startsWith("Arrow")) control.click();
   }
   event.preventDefault();
 }
 
+// A choice leads on to the next sample, so a double click would decide one that nobody has seen.
+function onViewerClick(event) {
+  if (event.detail > 1 && event.target.closest(".option, #keep, #leave-out")) event.stopPropagation();
+}
+
+$("#viewer").addEventListener("click", onViewerClick, { capture: true });
 $("#previous").onclick = () => step(-1);
 $("#next").onclick = () => step(1);
 $("#keep").onclick = () => decide(samples.get(viewed).labels);
 $("#leave-out").onclick = () => decide(null);
-$("#undo").onclick = () => choose(viewed, undefined);
+$("#undo").onclick = undo;
 $("#class-search").onclick = ({ target }) => target.focus(); // its key clicks it
 $("#class-search").oninput = showOptions;
 document.addEventListener("keydown", onViewerKey);
