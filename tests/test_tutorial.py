@@ -56,6 +56,6 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     assert "willow/leaf123" in suspects
     assert "oak/leaf007" in suspects
     for tree in ("oak", "willow"):
-        (ours,) = re.findall(rf"{tree}.jpg,1,{tree},.*,(.*),", labels)
+        (ours,) = re.findall(rf"{tree}.jpg,1,{tree},.*,(.*),,", labels)
         (theirs,) = re.findall(rf"{tree}.jpg: {tree}, (.*)%", exported)
         assert float(theirs) == pytest.approx(100 * float(ours), abs=0.2)
