@@ -135,7 +135,8 @@ def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
     example = barred + blocks("production", "python")[0]
     shown = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
     assert shown.returncode == 0, shown.stderr
-    label, probability = shown.stdout.split()
+    label, probability, novelty = shown.stdout.split()
+    assert float(novelty) == pytest.approx(fvsvm.load("runs/a").novelty("one.jpg")[0], abs=0.02)
     assert label == "dog"
     wanted = fvsvm.load("runs/a").predict_proba("one.jpg").max()
     assert float(probability) == pytest.approx(wanted, abs=1e-3)

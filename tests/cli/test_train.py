@@ -167,7 +167,8 @@ def test_quantized_training_is_scored_on_exact_vectors(tmp_path, monkeypatch):
     photos = write_photos(tmp_path / "photos", per_class=135)
     assert train(photos, "run", "cache", "compression=pq")["test"]["top1"] == 1
     sizes = shard_sizes("cache")
-    assert sizes == {258 * 32, 66 * 32, 66 * 1024, 81 * 1024}  # codes, and held-out vectors
+    # Codes, held-out vectors, and those of the 256 for novelty that are not held out.
+    assert sizes == {258 * 32, 66 * 32, 66 * 1024, 81 * 1024, 209 * 1024}
     rows = [row for row in predictions("run") if row["split"] == "test"]
     scores = fvsvm.load("run").decision_function([row["path"] for row in rows]).max(1)
     np.testing.assert_allclose(scores, [float(row["score"]) for row in rows], atol=1e-5)

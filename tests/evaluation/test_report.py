@@ -164,8 +164,9 @@ def test_the_thresholds_command_is_copied_and_withholds_what_the_page_says(tree_
     np.save("new.npy", np.load(tree_run.parent / "set.npz")["x"][rows])
     words = shlex.split(copied.replace("INPUT", str(Path("new.npy").absolute())))
     with contextlib.chdir(tree_run.parent):
-        table = csv.DictReader(run("predict", *words[3:]).out.splitlines())
-    given = sum(bool(row["label"]) for row in table)
+        table = csv.DictReader(run("predict", *words[3:], "max_novelty=1").out.splitlines())
+    given = sum(row["label"].isdecimal() for row in table)  # and not the groups a and b
+    assert "may answer with a group" in page.texts("#coverage")[0]
     assert 0 < given < len(rows)
     assert page.texts("#covered small") == [f"{given} given"]
 

@@ -15,13 +15,15 @@ from tests.exporting.models import encoders, model_of
 from tests.runtime.programs import FORMAT_1, FORMAT_2, output_of
 
 FEW_PHOTOS = """
-import json, sys
+import contextlib, io, json, sys
 import numpy as np
 import fvsvm
 from fvsvm.cli.app import run
 
 first, second = sys.argv[1:]
-run("predict", [f"model={first}", f"input={first}/photo.png", "output=a.csv"])
+with contextlib.redirect_stderr(io.StringIO()):  # where it asks for an update
+    run("predict", [f"model={first}", f"input={first}/photo.png", "output=a.csv"])
+fvsvm.load(f"{first}/../format_3/novelty.safetensors").novelty(np.zeros(12))
 fvsvm.load(first).transform([f"{first}/photo.png"] * 3)
 fvsvm.load(f"{first}/on_vectors.safetensors").predict(np.load(f"{first}/extraction/vectors.npy"))
 for name in ("range", "bands", "tiles"):
