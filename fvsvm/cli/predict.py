@@ -149,7 +149,7 @@ def run(config: DictConfig) -> None:
     if draw:
         log.info(f"Heat maps are in {command.heat_maps}")
     if judge.withheld:
-        log.info(f"No label for a novelty over {judge.max_novelty:g}: {judge.withheld:,} {unit}")
+        log.info(f"Without a label, for a novelty over {judge.max_novelty:g}: {judge.withheld:,}")
     if judge.unreadable:
         hint = "without to_label, " * bool(command.to_label)
         log.warning(f"Skipped {judge.unreadable} unreadable; {hint}the error column says why")

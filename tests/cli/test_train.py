@@ -178,8 +178,8 @@ def test_quantized_training_is_scored_on_exact_vectors(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "fits_uncompressed", lambda *_: False)
     metrics = train(photos, "large", "large cache", "compression=pq")
     assert metrics["val"]["top1"] == metrics["test"]["top1"] == 1
-    # The exact vectors are those that measure the distortion.
-    assert shard_sizes("large cache") == {258 * 32, 66 * 32, 66 * 1024}
+    # The exact vectors are those that measure the distortion, and those for novelty.
+    assert shard_sizes("large cache") == {258 * 32, 66 * 32, 66 * 1024, 256 * 1024}
 
 
 def test_users_add_callbacks_and_loggers(trained):
