@@ -1,8 +1,9 @@
 """Estimate how many samples of unknown classes a threshold of novelty would withhold.
 
-A model's own scores cannot tell: it has learned to score each class's samples low for the others,
-and taking a column away overstates the share twofold. So small classifiers are trained without some
-classes. Kernel ridge regression stands in for the SVM, since it needs no search.
+There are two estimates, and the lower one counts. Hiding each held-out sample's own class from the
+model is hopeful with few classes, whose weights have learned to score that class low. Training
+small classifiers without some classes is hopeful with many, since it takes only a few dozen. Kernel
+ridge regression stands in for the SVM there, since it needs no search.
 """
 
 import numpy as np
@@ -41,7 +42,11 @@ def shares_caught(kernel: np.ndarray, labels: np.ndarray, groups: np.ndarray) ->
             best = _ridge_scores(kernel, rows, targets).max(1)
             known.append(best[~is_unknown & is_held & np.isin(labels, labels[rows])])
             unknown.append(best[is_unknown])
-    familiar, strange = np.concatenate(known), np.concatenate(unknown)
+    return shares_below(np.concatenate(known), np.concatenate(unknown))
+
+
+def shares_below(familiar: np.ndarray, strange: np.ndarray) -> np.ndarray:
+    """Return thresholds with the shares (T, 2) of ``strange`` scores that each would withhold."""
     if len(familiar) < _FEWEST:
         return np.empty((0, 2))
     novelty = (familiar > strange[:, None]).mean(1)

@@ -16,7 +16,7 @@ from torch import Tensor
 from fvsvm.data.images.fingerprints import no_fingerprints
 from fvsvm.data.manifest import Manifest
 from fvsvm.model.io import TrainingState
-from fvsvm.model.model import Model, hierarchy_of, training_state
+from fvsvm.model.model import Model, hierarchy_of, novelty_of, training_state
 from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
@@ -160,8 +160,9 @@ class EarlierModel:
         shares = torch.tensor([each.share for each in self.model.channels], dtype=torch.float64)
         gains = 1 / tensors["scales"][:, None].expand_as(tensors["shifts"])
         fusion = Fusion(shares, gains, gains * tensors["shifts"], self.model.calibration)
-        matches = tensors.get("matches", NOTHING)
-        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"], matches)
+        novelty = novelty_of(self.model)
+        known = (tensors["matches"], novelty.caught) if novelty else (NOTHING, torch.empty(0, 2))
+        return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"], *known)
 
     def _cached(
         self, channel: int, workspace: Workspace

@@ -42,6 +42,7 @@ class Trained(NamedTuple):
     drift: float | None
     sizes: np.ndarray  # (C,): of the classes that it was trained on
     matches: Tensor  # of held-out samples, which calibrate its novelty
+    caught: Tensor  # the earlier model's `Novelty.caught`, if it keeps that one's calibration
 
     def expected_scores(self) -> Tensor:
         """Return the validation scores (N, C) on the scale that the model gives new samples."""
@@ -83,6 +84,7 @@ class KeptCalibration(NamedTuple):
     sizes: np.ndarray  # (C,): of the classes that it was trained on
     drift: float  # as in `Trained`, like
     matches: Tensor
+    caught: Tensor
 
     def for_data(self, data: Dataset, earlier: WarmStart) -> "KeptCalibration | None":
         """Return it for today's classes, or None if too much has changed for it to hold.
@@ -102,7 +104,7 @@ class KeptCalibration(NamedTuple):
         places = np.log1p(sizes), np.log1p(self.sizes[order])
         shifts = torch.tensor(np.array([np.interp(*places, each[order]) for each in known.numpy()]))
         fusion = Fusion(shares, gains[:, :1].expand_as(shifts), shifts, calibration)
-        return KeptCalibration(fusion, sizes, float(drift), self.matches)
+        return self._replace(fusion=fusion, sizes=sizes, drift=float(drift))
 
 
 class Inherited(NamedTuple):
@@ -170,8 +172,8 @@ def train_channels(
     ]
     model = members[0] if fusion is None else fuse_models(members, fusion)
     drift = kept.drift if kept else 0.0 if is_held_out else None
-    matches = kept.matches if kept else NOTHING
-    return Trained(model, fits, fusion, drift, _class_sizes(whole), matches)
+    matches, caught = (kept.matches, kept.caught) if kept else (NOTHING, torch.empty(0, 2))
+    return Trained(model, fits, fusion, drift, _class_sizes(whole), matches, caught)
 
 
 def _calibrated(

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fvsvm.data.manifest import Manifest
-from fvsvm.evaluation.unknown_classes import shares_caught, trial_rows
+from fvsvm.evaluation.unknown_classes import shares_below, shares_caught, trial_rows
 from fvsvm.features.encoder import Encoder
 from fvsvm.model.inference import Channel
 from fvsvm.model.model import Model, with_parts
@@ -37,6 +37,7 @@ from fvsvm.training.fit import FitResult
 _PER_CLASS = 30  # samples whose mean scores are its pattern
 _ENCODED = 256  # samples that are encoded again, if only their codes are stored
 _FEW_ROWS, _BLOCK_VALUES, _SLAB = 32, 1 << 20, 2048
+_ROOM = 3  # dimensions for each class, under which ridge regression hides some behind others
 _LABELLED = 0.9  # with several labels, the share of samples that must have any
 
 
@@ -169,8 +170,10 @@ def with_novelty(
             matches = held_out_matches(trained.expected_scores(), validation.data, patterns)
         usual = patterns.means() if patterns else NOTHING
         novelty = profiles.novelty(matches, usual, multilabel=multilabel)
-        if has_time and patterns:
-            novelty = novelty._replace(caught=_estimate_caught(channels, trained.fits))
+        if not validation.held_out:
+            novelty = novelty._replace(caught=trained.caught.to(novelty.caught))
+        elif has_time and patterns:
+            novelty = novelty._replace(caught=_estimate_caught(trained, channels, patterns))
         return novelty, matches
 
     with workspace.stopwatch.stage("novelty"):
@@ -178,20 +181,36 @@ def with_novelty(
     return trained._replace(model=with_parts(trained.model, novelty=novelty), matches=matches)
 
 
-def _estimate_caught(channels: Sequence[ChannelData], fits: Sequence[FitResult]) -> Tensor:
-    """Return ``Novelty.caught``, from the training vectors or their coordinates in Gram space."""
+def _estimate_caught(
+    trained: Trained, channels: Sequence[ChannelData], patterns: Patterns
+) -> Tensor:
+    """Return ``Novelty.caught``: the lower of the two estimates in ``unknown_classes.py``."""
+    scores, data = trained.expected_scores(), trained.fits[0].validation.data
+    if data.labels.classes < 3:
+        return torch.empty(0, 2)
+    own = torch.from_numpy(data.labels.values)[:, None]
+    both = scores, scores.scatter(1, own, scores.mean(1, keepdim=True))
+    estimates = [
+        shares_below(*(held_out_matches(each, data, patterns).numpy() for each in both)),
+        _try_without_classes(channels, trained.fits),
+    ]
+    made = [each for each in estimates if len(each)]
+    return torch.from_numpy(np.min(made, 0)) if made else torch.empty(0, 2)
+
+
+def _try_without_classes(channels: Sequence[ChannelData], fits: Sequence[FitResult]) -> np.ndarray:
+    """Run the trial on the training vectors, or on their coordinates in Gram space."""
     pairs = zip(channels, fits, strict=True)
     splits = (each.basis.embed(own) if each.basis else own for (_, own), each in pairs)
     sets = [(each.refit or each.train).originals() for each in splits]
-    if sets[0].labels.classes < 3:
-        return torch.empty(0, 2)
     rows = trial_rows(sets[0].labels.values)
+    dimension = sum(own.train.vectors.dimension for _, own in channels)
+    if dimension < _ROOM * len(np.unique(sets[0].labels.values[rows])):
+        return np.empty((0, 2))
     kernel = np.zeros((len(rows), len(rows)))
     for vectors in (data.vectors.take(rows) for data in sets):
         for columns in block_slices(vectors.dimension, _SLAB * vectors.group):
             slab = vectors.read(np.arange(len(rows)), columns)
             slab -= slab.mean(0)
             kernel += (slab @ slab.T).numpy()
-    return torch.from_numpy(
-        shares_caught(kernel, sets[0].labels.values[rows], sets[0].groups[rows])
-    )
+    return shares_caught(kernel, sets[0].labels.values[rows], sets[0].groups[rows])

@@ -193,6 +193,17 @@ def test_the_estimate_is_near_the_share_that_is_caught(signal):
     assert [*estimates.values()] == sorted(estimates.values(), reverse=True)
 
 
+@pytest.mark.parametrize(("dimension", "signal"), [(12, 3), (100, 0.6)])
+def test_the_estimate_holds_for_many_classes_and_outlasts_a_warm_start(dimension, signal):
+    x, y = blobs(12_000, 600, dimension, signal)
+    svm = fvsvm.SVMClassifier(random_state=0, warm_start=True).fit(x[y < 500], y[y < 500])
+    estimate = novelty_of(svm._model()).caught[2, 1].item()
+    assert estimate == pytest.approx((svm.novelty(x[y >= 500]) > 0.95).mean(), abs=0.15)
+    assert novelty_of(svm.fit(x[y < 500], y[y < 500])._model()).caught[2, 1] == pytest.approx(
+        estimate
+    )
+
+
 def test_the_trial_takes_some_classes_whole_and_keeps_groups_together():
     rows = trial_rows(labels := np.arange(50_000) % 1000)
     assert np.unique(labels[rows], return_counts=True)[1].tolist() == [20] * 32
