@@ -18,7 +18,7 @@ _FEWEST = 20  # held-out samples that make an estimate
 
 
 def trial_rows(labels: np.ndarray) -> np.ndarray:
-    """Return the rows on which to try it, from each sample's class number (N,)."""
+    """Choose the samples for ``shares_caught``, from each one's class number (N,)."""
     count = labels.max() + 1
     rows = np.flatnonzero(places_in_class(labels, 0) < max(_SAMPLES // count, _PER_CLASS))
     turns = np.random.default_rng(0).permutation(count)[labels[rows]]

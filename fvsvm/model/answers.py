@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -47,7 +46,9 @@ class Question:
         self._calibration, self._least = calibration, min_probability
         self._ancestors: list[list[tuple[str, np.ndarray]]] = [[] for _ in self._names]
         taken = {normalize("NFC", str(name)) for name in classes}
-        for name, _, members in nodes_of(hierarchy, self._names) if hierarchy else ():
+        for name, _, members in (
+            nodes_of(hierarchy, self._names) if hierarchy and min_probability else ()
+        ):
             if 1 < len(members) < len(self._names):
                 is_namesake = name not in taken and name.strip() in taken  # as ids often are
                 group = name.strip() + " (group)" * is_namesake, np.array(members)
@@ -74,12 +75,21 @@ class Question:
         """Return the best ``count`` answers for one sample's scores (C,) and probabilities (K,)."""
         found = []
         for rank, choice in enumerate(best_classes(scores[None, self._columns], count)[0]):
-            own = self._names[choice], probabilities[choice]
-            groups = ((n, probabilities[m].sum()) for n, m in self._ancestors[choice] if not rank)
-            sure = (each for each in chain([own], groups) if each[1] >= self._least)
-            label, chance = next(iter(()) if withhold else sure, (None, own[1]))
-            found.append(Answer(self._columns[choice], label, chance))
+            label, chance = self._names[choice], probabilities[choice]
+            answer = Answer(self._columns[choice], label, chance)
+            if withhold or chance < self._least:
+                answer = answer._replace(label=None)
+                if rank == 0 and not withhold:
+                    answer = self._sure_group(choice, probabilities) or answer
+            found.append(answer)
         return found
+
+    def _sure_group(self, choice: int, probabilities: np.ndarray) -> Answer | None:
+        """Return a choice's lowest ancestor whose classes together are probable enough, if any."""
+        for name, members in self._ancestors[choice]:
+            if (total := probabilities[members].sum()) >= self._least:
+                return Answer(self._columns[choice], name, total)
+        return None
 
 
 def columns_named(labels: Iterable[Label], classes: Sequence[Label]) -> list[int]:

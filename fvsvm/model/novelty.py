@@ -15,7 +15,8 @@ from torch import Tensor
 SAMPLES = 1000  # the most matches, and the most profiles, that it learns from
 PLAINLY_NOVEL = 0.99
 MARGIN = 2.0  # standard deviations past the strangest held-out sample, at which novelty reaches 1
-NOTHING = torch.empty(0, 0)
+NOTHING = torch.empty(0, 0)  # in place of matches or patterns that a model lacks
+NO_ESTIMATE = torch.empty(0, 2)  # in place of `Novelty.caught`
 _PATTERN = 64  # the most numbers in a class's usual scores
 _BLOCKS, _AXES, _FOLDS = 256, 16, 3
 _SHRINKAGE = 1.0  # of the profiles' mean variance, which is added in every direction
@@ -67,8 +68,8 @@ class Novelty(NamedTuple):
         else:
             matches = torch.zeros_like(distances)
         reference = _sum_of_signs(torch.stack([-matches, distances], 1), starts, gains).sort()[0]
-        centred, caught = torch.tensor(not multilabel), torch.empty(0, 2)
-        parts = centred, patterns, levels, *_gaussian(profiles), starts, gains, reference, caught
+        centred, (mean, axes) = torch.tensor(not multilabel), _gaussian(profiles)
+        parts = centred, patterns, levels, mean, axes, starts, gains, reference, NO_ESTIMATE
         return cls(*(each.to(levels.dtype, copy=True) for each in parts))
 
     @classmethod

@@ -17,7 +17,7 @@ from fvsvm.data.images.fingerprints import no_fingerprints
 from fvsvm.data.manifest import Manifest
 from fvsvm.model.io import TrainingState
 from fvsvm.model.model import Model, hierarchy_of, novelty_of, training_state
-from fvsvm.model.novelty import NOTHING
+from fvsvm.model.novelty import NO_ESTIMATE, NOTHING
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
 from fvsvm.pipeline.identity import SampleTable, told_apart
@@ -161,7 +161,7 @@ class EarlierModel:
         gains = 1 / tensors["scales"][:, None].expand_as(tensors["shifts"])
         fusion = Fusion(shares, gains, gains * tensors["shifts"], self.model.calibration)
         novelty = novelty_of(self.model)
-        known = (tensors["matches"], novelty.caught) if novelty else (NOTHING, torch.empty(0, 2))
+        known = (tensors["matches"], novelty.caught) if novelty else (NOTHING, NO_ESTIMATE)
         return KeptCalibration(fusion, tensors["sizes"].numpy(), header["drift"], *known)
 
     def _cached(

@@ -13,7 +13,7 @@ from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import BY_SAMPLE
 from fvsvm.model.inference import Channel
 from fvsvm.model.model import Model, fuse_models
-from fvsvm.model.novelty import NOTHING
+from fvsvm.model.novelty import NO_ESTIMATE, NOTHING
 from fvsvm.pipeline.channels import ChannelData
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.scoring import AccumulatorFactory
@@ -82,9 +82,9 @@ class KeptCalibration(NamedTuple):
 
     fusion: Fusion  # even of one channel
     sizes: np.ndarray  # (C,): of the classes that it was trained on
-    drift: float  # as in `Trained`, like
-    matches: Tensor
-    caught: Tensor
+    drift: float  # as in `Trained`
+    matches: Tensor  # of the held-out samples that calibrated its novelty
+    caught: Tensor  # its estimate of the unknown samples that novelty withholds
 
     def for_data(self, data: Dataset, earlier: WarmStart) -> "KeptCalibration | None":
         """Return it for today's classes, or None if too much has changed for it to hold.
@@ -172,7 +172,7 @@ def train_channels(
     ]
     model = members[0] if fusion is None else fuse_models(members, fusion)
     drift = kept.drift if kept else 0.0 if is_held_out else None
-    matches, caught = (kept.matches, kept.caught) if kept else (NOTHING, torch.empty(0, 2))
+    matches, caught = (kept.matches, kept.caught) if kept else (NOTHING, NO_ESTIMATE)
     return Trained(model, fits, fusion, drift, _class_sizes(whole), matches, caught)
 
 

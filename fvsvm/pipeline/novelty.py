@@ -14,6 +14,7 @@ from fvsvm.features.encoder import Encoder
 from fvsvm.model.inference import Channel
 from fvsvm.model.model import Model, with_parts
 from fvsvm.model.novelty import (
+    NO_ESTIMATE,
     NOTHING,
     SAMPLES,
     Novelty,
@@ -173,7 +174,9 @@ def with_novelty(
         if not validation.held_out:
             novelty = novelty._replace(caught=trained.caught.to(novelty.caught))
         elif has_time and patterns:
-            novelty = novelty._replace(caught=_estimate_caught(trained, channels, patterns))
+            novelty = novelty._replace(
+                caught=_estimate_caught(trained, channels, patterns, matches)
+            )
         return novelty, matches
 
     with workspace.stopwatch.stage("novelty"):
@@ -182,24 +185,24 @@ def with_novelty(
 
 
 def _estimate_caught(
-    trained: Trained, channels: Sequence[ChannelData], patterns: Patterns
+    trained: Trained, channels: Sequence[ChannelData], patterns: Patterns, matches: Tensor
 ) -> Tensor:
     """Return ``Novelty.caught``: the lower of the two estimates in ``unknown_classes.py``."""
     scores, data = trained.expected_scores(), trained.fits[0].validation.data
     if data.labels.classes < 3:
-        return torch.empty(0, 2)
+        return NO_ESTIMATE
     own = torch.from_numpy(data.labels.values)[:, None]
-    both = scores, scores.scatter(1, own, scores.mean(1, keepdim=True))
+    hidden = held_out_matches(scores.scatter(1, own, scores.mean(1, keepdim=True)), data, patterns)
     estimates = [
-        shares_below(*(held_out_matches(each, data, patterns).numpy() for each in both)),
+        shares_below(matches.numpy(), hidden.numpy()),
         _try_without_classes(channels, trained.fits),
     ]
     made = [each for each in estimates if len(each)]
-    return torch.from_numpy(np.min(made, 0)) if made else torch.empty(0, 2)
+    return torch.from_numpy(np.min(made, 0)) if made else NO_ESTIMATE
 
 
 def _try_without_classes(channels: Sequence[ChannelData], fits: Sequence[FitResult]) -> np.ndarray:
-    """Run the trial on the training vectors, or on their coordinates in Gram space."""
+    """Estimate the shares caught by ridge regression, on the vectors or their Gram coordinates."""
     pairs = zip(channels, fits, strict=True)
     splits = (each.basis.embed(own) if each.basis else own for (_, own), each in pairs)
     sets = [(each.refit or each.train).originals() for each in splits]

@@ -290,11 +290,10 @@ def fit_vectors(
         is_new = ~np.isin(contents + labels, before[0] + before[1])
         inherited = earlier.channels(settings, trained.ids[is_new], workspace)
         is_tuning_kept = record is None or np.isin(record.samples, every).all()
-        if has_removal(None, before, (contents, labels)) or not is_tuning_kept:
+        is_as_it_was = np.isin(before[0] + before[1], contents + labels)
+        is_any_relabelled = np.isin(before[0][~is_as_it_was], contents).any()
+        if has_removal(None, before, (contents, labels)) or is_any_relabelled or not is_tuning_kept:
             log.info(_FROM_ZERO)
-            inherited = [each.from_zero() for each in inherited]
-        elif np.isin(before[0][~np.isin(before[0] + before[1], contents + labels)], contents).any():
-            log.info(_FROM_ZERO)  # they have other labels now
             inherited = [each.from_zero() for each in inherited]
         elif np.isin(every[len(splits.train) :], before[0]).any():  # they cannot judge the weights
             inherited = [
