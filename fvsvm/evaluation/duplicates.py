@@ -1,7 +1,9 @@
 """Find near-copies: samples that lie far closer to one another than their class explains.
 
 Each sample is a short vector, its sketch, and distances are squared. ``copy_limits`` gives each
-sample a limit, and ``find_copies`` finds the pairs within it. docs/trust.md gives the rule.
+sample a limit, and ``find_copies`` finds the pairs within it. Such a pair is far closer than other
+members of its class, and than an unrelated sample would come by chance. So neither a tight class
+nor data of few dimensions passes for copies. The time grows as N log N.
 """
 
 import math
