@@ -4,6 +4,9 @@ Two signs are added. A sample of another class has a poor *match*: its best scor
 other scores are not those that are usual for that class. A sample of another kind, such as noise,
 has an odd *profile*, which is the lengths of its vector's blocks: for a Fisher vector, how much it
 uses each Gaussian.
+
+The relative Mahalanobis distance of whole embeddings is not used. It catches more on some sets and
+fewer on others, and needs D² numbers.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,7 @@
 """What a model's own file keeps of its training, and what a warm start makes of that.
 
 This is all that an update has of a model that was fitted in Python. ``earlier_run.py`` adds what
-a run's folder holds. docs/formats.md describes both.
+a run's folder holds.
 """
 
 import json
@@ -41,6 +41,8 @@ def state_of(
     """Return what a model keeps for a warm start.
 
     ``contents`` and ``labels`` (N,) are checksums of the samples that its weights were trained on.
+    A channel's weights times its entry of ``scales`` are as SGD left them, and so is its bias times
+    that, less its row of ``shifts``.
     """
     order, scales, shifts = np.lexsort((labels, contents)), [], []
     for channel, fitted in zip(trained.model.channels, trained.fits, strict=True):

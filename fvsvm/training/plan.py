@@ -1,7 +1,7 @@
 """The plan of a fit: its settings, and all that follows from the shape of its data.
 
 ``make_plan`` decides everything that ``auto`` leaves open, except what ``grid.py`` has the search
-try. docs/method.md gives the same rules as a table.
+try. docs/method.md gives the outline.
 """
 
 import math
@@ -196,6 +196,7 @@ def make_plan(
 
     # The steps.
     batch_size, start = ("auto", "prior") if is_free else (1, "zero")
+    # With fewer classes, a start from the means ends less accurate on real embeddings.
     if is_free and are_many and not multilabel:
         start = "means"
     settled: dict[str, Any] = {
@@ -213,6 +214,7 @@ def make_plan(
         patience if sgd.patience == "auto" else sgd.patience,
         etas,
         reads_long_vectors,
+        # Any other set would lose accuracy by going on, so its refit starts again.
         refits_warm=is_plentiful and is_free and not is_long,
         uses_gram=uses_gram,
         races_closed_form=chooses_loss and means_can_win and sgd.start in ("auto", "means"),

@@ -1,7 +1,7 @@
 """Go on from an earlier model's weights, after some samples have changed.
 
 SGD visits the new samples as often as a whole fit would, and replays some old ones so that they
-are not forgotten. docs/update.md gives the method.
+are not forgotten. docs/method.md gives the outline.
 """
 
 import math
