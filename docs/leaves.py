@@ -1,7 +1,8 @@
 """Draw the tutorial's photos into the current folder.
 
-    python docs/leaves.py
+    python leaves.py
 
+It needs only NumPy and Pillow, so a copy of this one file works anywhere.
 It writes ``leaves/<tree>/<leaf>/<shot>.jpg`` to train on, and ``new_leaves/<tree>.jpg`` to label.
 The set has two traps that real ones have: each leaf is shot three times, and a few leaves lie
 in the wrong folder.
