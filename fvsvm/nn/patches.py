@@ -103,6 +103,8 @@ def resize_stack(images: Tensor, size: tuple[int, ...]) -> Tensor:
     """Resize images (N, H, W) or (N, H, W, channels), bilinearly and with antialiasing."""
     if images.shape[1:3] == size:
         return images
+    if not images.numel():  # CUDA's kernel fails on an empty batch
+        return images.reshape(0, *size, *images.shape[3:])
     planes = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
     planes = interpolate(planes, size, mode="bilinear", antialias=True)
     return planes[:, 0] if images.ndim == 3 else planes.permute(0, 2, 3, 1)

@@ -9,6 +9,7 @@ kernels. It cannot show a GPU's other rounding, missing dtypes, asynchrony or sp
 
 import math
 import os
+import warnings
 import weakref
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -303,6 +304,7 @@ def install():
     global _library
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a real one stays out of it
     _library = torch.library.Library("aten", "IMPL")
+    warnings.filterwarnings("ignore", "Warning only once for all operators")  # torch 2.11's
     for operator in (aten.empty.memory_format, aten.empty_strided.default):
         _library.impl(operator, _allocator(operator), "CUDA", allow_override=True)
     torch._C._ensureCUDADeviceGuardSet()
