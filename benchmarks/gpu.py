@@ -142,7 +142,11 @@ def whole_runs(photos: Path, device: torch.device) -> Iterator[Row]:
     accuracies = [100 * each["test"]["top1_per_class"] for each in found]
     for title, stage in (("training", "sgd"), ("the whole run", "total")):
         ours, theirs = (each["seconds"][stage] for each in found)
-        yield f"{photos.name} with no settings: {title}", f"{ours:.0f} s", f"The CPU, {theirs:.0f} s"
+        yield (
+            f"{photos.name} with no settings: {title}",
+            f"{ours:.0f} s",
+            f"The CPU, {theirs:.0f} s",
+        )
     yield "Its test accuracy", f"{accuracies[0]:.1f}", f"The CPU, {accuracies[1]:.1f}"
 
 

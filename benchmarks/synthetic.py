@@ -51,7 +51,7 @@ def repeated(data: Dataset, count: int) -> Dataset:
     ids, classes = np.arange(count), data.labels.classes
     parts = [(codes, codec) for _ in ids[:: len(data)] for codes, codec in data.vectors.parts]
     labels = (data.labels.values[ids % len(data)] + ids // len(data)) % classes
-    vectors = VectorSet(parts, data.vectors.dimension, ids)
+    vectors = VectorSet(parts, data.vectors.dimension).take(ids)
     return Dataset(vectors, Labels.of(labels, range(classes)), ids, ids)
 
 

@@ -12,7 +12,7 @@ from fvsvm.cli.summary import format_summary
 from fvsvm.model.io import model_checksum
 from fvsvm.model.model import load
 from fvsvm.pipeline.datasets import require_model_takes
-from fvsvm.pipeline.evaluate import choose_test, evaluate_model
+from fvsvm.pipeline.evaluate import choose_test, evaluate_model, hashes_of
 from fvsvm.pipeline.reporting import PREDICTIONS, REPORT
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import computing
@@ -36,8 +36,9 @@ def run(config: DictConfig) -> dict[str, Any]:
         def evaluate() -> dict[str, Any]:
             with job.workspace() as workspace:
                 found = command.with_copies(listed, workspace)
+                hashes, draw = hashes_of(found, workspace), command.split_arguments()
                 with distributed.failing_together():
-                    test = choose_test(model, found, command.split, command.split_arguments())
+                    test = choose_test(model, found, hashes, command.split, draw)
                 workspace = replace(workspace, tolerance=job.tolerance(test.manifest))
                 return job.write_result(evaluate_model(model, test, workspace), test.manifest)
 

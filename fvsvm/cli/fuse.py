@@ -12,6 +12,7 @@ from fvsvm.cli.summary import format_summary
 from fvsvm.model.io import model_checksum
 from fvsvm.model.model import load
 from fvsvm.pipeline.datasets import require_same_kind
+from fvsvm.pipeline.evaluate import hashes_of
 from fvsvm.pipeline.fuse import FusionPlan
 from fvsvm.pipeline.reporting import PREDICTIONS, REPORT
 from fvsvm.runtime.compute import computing
@@ -34,7 +35,8 @@ def run(config: DictConfig) -> dict[str, Any]:
     def fuse() -> dict[str, Any]:
         with job.workspace() as workspace:
             found = command.with_copies(listed, workspace)
-            plan = FusionPlan(command.models, models, found, command.split_arguments())
+            hashes = hashes_of(found, workspace)
+            plan = FusionPlan(command.models, models, found, hashes, command.split_arguments())
             workspace = replace(workspace, tolerance=job.tolerance(plan.manifest))
             return job.write_result(*plan.fuse(workspace))
 

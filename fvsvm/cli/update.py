@@ -9,20 +9,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from fvsvm.cli.arguments import flatten, is_chosen, literal
 from fvsvm.data.config import DataSettings
-from fvsvm.features.config import DEFAULT_PRESET
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import user_path
 from fvsvm.runtime.formats import CONFIG, is_lone_model, training_metrics
-from fvsvm.runtime.logging import log
 
 if TYPE_CHECKING:  # it imports torch
     from fvsvm.pipeline.earlier_model import EarlierModel
 
 _KEPT = "features", "compression", "loss", "sgd", "seed"
 _KEPT_UNLESS_TYPED = "cache_dir", "cache_limit", "max_unreadable"
-# What a release may change in a preset: all of these two, and these keys of any other.
-_CHANGING_PRESETS = DEFAULT_PRESET, "fv_best"
-_CHANGING_KEYS = ".vocabulary_descriptors", ".em_iterations", ".input_size", ".tokens"
 
 Values = dict[str, Any]
 
@@ -91,17 +86,12 @@ def _typed_keys(now: Values, old: Values) -> set[str]:
     """
     hydra = HydraConfig.get()
     keys = {each.partition("=")[0].lstrip("+~") for each in hydra.overrides.task}
-    today, then = flatten(now), flatten(old)
-    shared = today.keys() & then.keys()
+    shared = flatten(now).keys() & flatten(old).keys()
     if hydra.job.config_name != "train":
         return keys | shared
     keys |= {f"{group}.name" for group in keys & {"loss", "compression"}}
     of_preset = {key for key in shared if key.startswith("features.") and "features" in keys}
-    preset = hydra.runtime.choices.get("features")
-    free = {key for key in of_preset if preset in _CHANGING_PRESETS or key.endswith(_CHANGING_KEYS)}
-    if any(today[key] != then[key] for key in free - keys):
-        log.warning(f"An update keeps its run's features, which are not today's {preset}")
-    return keys | of_preset - free
+    return keys | of_preset
 
 
 def _require_kept(name: str, old: Values, config: DictConfig, typed: set[str]) -> None:

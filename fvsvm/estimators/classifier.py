@@ -30,7 +30,7 @@ class Problem(NamedTuple):
     manifest: Manifest
     features: FeatureSettings | Candidates | None
     settings: Settings
-    minus_one: str | None  # what -1 means in a label matrix
+    form: dict[str, Any]  # how the samples and labels were written, for the model's `origin`
 
 
 class Classifier(ClassifierMixin, PicklableEstimator):

@@ -11,7 +11,7 @@ from fvsvm.estimators.arguments import estimator_call
 from fvsvm.estimators.evaluation import report_file
 from fvsvm.estimators.image_classifier import ImageClassifier
 from fvsvm.estimators.svm_classifier import SVMClassifier
-from fvsvm.model.model import Model
+from fvsvm.model.model import Model, with_parts
 from fvsvm.pipeline.duplicates import with_copies
 from fvsvm.pipeline.reporting import prediction_table, report_page, suspect_table, write_page
 from fvsvm.pipeline.select_features import check_settings, train_with
@@ -111,7 +111,7 @@ def cross_validate(
         estimator_call(estimator, verbose=estimator.verbose, prefixes="sgd|loss|data"),
         estimator._workspace() as workspace,
     ):
-        classes, listed, features, settings, _ = estimator._problem(X, y, groups)
+        classes, listed, features, settings, form = estimator._problem(X, y, groups)
         check_settings(features, draw_folds(listed, folds, settings.seed), settings, workspace)
         manifest = draw_folds(with_copies(listed, workspace), folds, settings.seed)
         result = train_with(features, manifest, settings, workspace, detailed=True)
@@ -135,6 +135,7 @@ def cross_validate(
         return table.astype({"sample": int}).set_index("sample")
 
     predictions = frame(*prediction_table(result, manifest)).drop(columns="split")
+    model = with_parts(result.model, origin=result.model.origin | form)
     return CrossValidation(
-        metrics, predictions, frame(*suspect_table(result, manifest)), result.model, page
+        metrics, predictions, frame(*suspect_table(result, manifest)), model, page
     )

@@ -34,6 +34,7 @@ from fvsvm.estimators.targets import (
     read_targets,
     read_weights,
     relative_weights,
+    without_weightless_classes,
 )
 from fvsvm.features.config import DEFAULT_PRESET, FeatureSettings
 from fvsvm.features.encoder import attach_network
@@ -185,7 +186,8 @@ class ImageClassifier(Classifier):
         """
         with estimator_call(self, verbose=self.verbose), self._workspace() as workspace:
             problem = self._problem(images, y, groups, sample_weight)
-            _, manifest, features, settings, self._minus_one = problem
+            _, manifest, features, settings, form = problem
+            self._minus_one = form.get("minus_one")
             if self._continues(features):
                 result = self._update(problem, workspace)
             else:
@@ -353,6 +355,7 @@ class ImageClassifier(Classifier):
         if not (images := read_image_list(images)):
             raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
         given = read_targets(y, len(images), samples="images")
+        given = without_weightless_classes(given, read_weights(sample_weight, len(given), "images"))
         classes = classes_of(targets := binary_targets(given), y)
         values = encode_targets(targets, classes, targets, "y")
         manifest = manifest_of(ImageInput(), images, values, class_names(classes), "train")
@@ -361,9 +364,12 @@ class ImageClassifier(Classifier):
             hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
         )
         loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
-        seed = seed_of(svm.random_state if self.random_state is None else self.random_state)
-        settings = Settings(loss, sgd, seed, compression=compression)
-        return Problem(classes, manifest, features, settings, meaning_of_minus_one(given))
+        state = svm.random_state if self.random_state is None else self.random_state
+        if state is None and self.cache_dir is not None:  # a new seed would miss the cache
+            state = 0
+        settings = Settings(loss, sgd, seed_of(state), compression=compression)
+        form = {"minus_one": meaning} if (meaning := meaning_of_minus_one(given)) else {}
+        return Problem(classes, manifest, features, settings, form)
 
     def _continues(self, features: FeatureSettings | Candidates | None) -> bool:
         """Return whether this fit is a warm start. Other features can keep nothing of a model."""
@@ -399,8 +405,6 @@ def _weighted(manifest: Manifest, sample_weight: Any) -> Manifest:
         return manifest
     weights = read_weights(sample_weight, len(manifest.samples), "images")
     rows = np.flatnonzero(weights)
-    if not manifest.multilabel and len(manifest.classes_in(rows)) < 2:
-        raise FvsvmError("sample_weight leaves only one class: a classifier needs at least two.")
     return dataclasses.replace(
         manifest.only(rows),
         classes=manifest.classes,

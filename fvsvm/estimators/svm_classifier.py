@@ -427,6 +427,7 @@ class SVMClassifier(Classifier):
         weight, bias = stream.result
         if stream.chosen:  # it follows a fit
             calibration, bias = self._calibration, bias + self._shift
+            self._novelty = self._novelty and self._novelty.without_scores()
         else:
             sample = data.sample(_CALIBRATION_SAMPLES)
             scores = Channel(None, weight, bias).scores(sample.vectors.read(np.arange(len(sample))))
@@ -572,7 +573,7 @@ class SVMClassifier(Classifier):
 
     def _problem(self, X: Any, y: Any, groups: Any) -> Problem:
         """Check the arguments and the samples, and convert them as ``data=vectors`` would."""
-        x = read_matrix(clone(self), X, reset=True)
+        x = read_matrix(reader := clone(self), X, reset=True)
         given = read_targets(y, len(x))
         classes = classes_of(targets := binary_targets(given), y)
         values = encode_targets(targets, classes, targets, "y")
@@ -583,7 +584,8 @@ class SVMClassifier(Classifier):
         )
         loss, sgd = self._settings(x, classes, multilabel=manifest.multilabel)
         settings = Settings(loss, sgd, seed_of(self.random_state), None, _UNCOMPRESSED)
-        return Problem(classes, manifest, None, settings, meaning_of_minus_one(given))
+        reader._minus_one = meaning_of_minus_one(given)
+        return Problem(classes, manifest, None, settings, reader._input_form())
 
     def _dataset(
         self, x: np.ndarray, targets: np.ndarray, classes: np.ndarray, weights: np.ndarray

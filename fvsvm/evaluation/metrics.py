@@ -116,10 +116,6 @@ class MetricAccumulator:
             kept = {name: column[cut] for name, column in self._columns.items()}
             yield kept | ({"table": self.table.block(number)} if self._with_map else {})
 
-    def set_column(self, name: str, values: np.ndarray) -> None:
-        """Replace a column (N,) of a single classifier."""
-        self.column(name)[:, 0] = values
-
     def has(self, name: str) -> bool:
         return name in self._columns
 

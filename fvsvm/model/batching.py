@@ -90,7 +90,7 @@ def map_in_gpu_batches(
 
     budget = free_memory(group.first.device) * _MEMORY_SHARE
     staged = parallel_map(lambda image: read_and_stage(group, image, mirror), images)
-    for batch in prefetch(batches_within(staged, bytes_of, budget), 1):
+    for batch in prefetch(batches_within(staged, bytes_of, budget)):
         yield from map_readable(in_blocks, batch)
 
 

@@ -31,6 +31,7 @@ from fvsvm.model.batching import (
 from fvsvm.model.tiles import encode_by_tiles
 from fvsvm.nn.pooling import FisherVector
 from fvsvm.runtime.compute import computing, uses_cpu_kernels
+from fvsvm.runtime.logging import log
 from fvsvm.runtime.threads import parallel_map
 
 _CPU_BYTES = 1 << 26  # the most for a batch on a CPU, by the generous count of ``batch_bytes``
@@ -86,6 +87,7 @@ def raise_unreadable(
         if not isinstance(row, UnreadableImageError):
             yield row
         elif row.reason == BLANK and blank is not None:
+            log.warning(f"{row.path} is blank, so what is computed for it means nothing")
             yield blank
         else:
             raise row

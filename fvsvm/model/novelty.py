@@ -94,6 +94,21 @@ class Novelty(NamedTuple):
         """Whether held-out scores calibrated it. If not, it misses most other classes."""
         return bool(self.gains[0])
 
+    def without_scores(self) -> Self:
+        """Return the measure by profiles alone, which holds for any weights.
+
+        Their distances are about normal, so their spread and one quantile give the reference.
+        """
+        if not self.uses_scores:
+            return self
+        count, odd = len(self.reference), torch.special.ndtri(torch.tensor(_ODD)).item()
+        normal = torch.special.ndtri(torch.arange(1, count + 1).to(self.reference) / (count + 1))
+        starts, gains = self.starts.clone(), self.gains.clone()
+        starts[1] -= (odd - normal[0]) / gains[1]
+        starts[0] = gains[0] = 0
+        parts = {"starts": starts, "gains": gains, "reference": normal - normal[0]}
+        return self._replace(patterns=NOTHING, caught=NO_ESTIMATE, **parts)
+
     def measure(self, vectors: Sequence[Tensor], scores: Tensor) -> Tensor:
         """Return the novelty (B,) of each channel's vectors (B, D), with their scores (B, C)."""
         distances = _distances(profiles_of(vectors, self.levels), self.mean, self.axes)
@@ -106,7 +121,7 @@ class Novelty(NamedTuple):
         return (torch.searchsorted(self.reference, total) + beyond) / (len(self.reference) + 1)
 
 
-def matches_of(scores: Tensor, centred: Tensor | bool, usual: Tensor = NOTHING) -> Tensor:
+def matches_of(scores: Tensor, centred: Tensor | bool, usual: Tensor) -> Tensor:
     """Return each best score, perhaps ``centred``, less the scores' distance from the usual ones.
 
     ``scores`` are (B, C). ``usual`` has the pattern (B, P) of each one's best class, if any.
@@ -116,7 +131,7 @@ def matches_of(scores: Tensor, centred: Tensor | bool, usual: Tensor = NOTHING) 
 
 
 def folded(values: Tensor) -> Tensor:
-    """Centre a row for each class (C, X), and sum them into at most 64 rows, which take turns."""
+    """Centre the classes' rows (C, X), and add up those whose numbers are equal modulo 64."""
     turns = torch.arange(len(values)) % _PATTERN
     sums = values.new_zeros(min(len(values), _PATTERN), values.shape[1])
     return sums.index_add_(0, turns, values) - turns.bincount()[:, None] * values.mean(0)

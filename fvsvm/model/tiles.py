@@ -77,7 +77,7 @@ def _tile_vectors(encoder: Encoder, images: Iterable[ImageLike], mirror: bool) -
     size = BlockSize(min(max((_CPU_PIXELS if on_cpu else _GPU_PIXELS) // side**2, 1), _MOST_TILES))
 
     def tasks() -> Iterator[tuple[list[Any], list[np.ndarray]]]:
-        for pixels in prefetch((read_input(descriptor, image, mirror) for image in images), 1):
+        for pixels in prefetch(read_input(descriptor, image, mirror) for image in images):
             if isinstance(pixels, UnreadableImageError):
                 yield [pixels], []
                 continue

@@ -173,7 +173,7 @@ def train_blocks(
     threads = torch.get_num_threads()
     turns = (spans[start : start + threads] for start in range(0, len(spans), threads))
     blocks = ([read(span).float().contiguous().numpy(force=True) for span in t] for t in turns)
-    for columns in prefetch(blocks, 1):
+    for columns in prefetch(blocks):
         yield from train(columns)
 
 

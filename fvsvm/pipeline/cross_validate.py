@@ -64,7 +64,7 @@ def recheck_labels(meter: MetricAccumulator, channels: Sequence[ChannelData]) ->
     if (
         found := distributed.run_on_rank_zero(lambda: label_probabilities(meter, vectors))
     ) is not None:
-        meter.set_column("own", found)
+        meter.column("own")[:, 0] = found
 
 
 def _learnable(held_out: Dataset, trained: Labels) -> Dataset:

@@ -21,6 +21,13 @@ from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError, SharedError
 from fvsvm.runtime.logging import log
 
+Hashes = tuple[str, np.ndarray]  # what was hashed, and a hash (N,) of each sample
+
+
+def hashes_of(manifest: Manifest, workspace: Workspace) -> Hashes:
+    """Hash all samples, through the cache if there is one. All ranks call it together."""
+    return checksums(manifest, np.arange(len(manifest.samples)), workspace)
+
 
 class Test(NamedTuple):
     """The samples to score a saved model on, and which of them it has seen."""
@@ -31,7 +38,9 @@ class Test(NamedTuple):
     near: np.ndarray | None = None  # ids of near-copies of the model's photos
 
     @classmethod
-    def of(cls, model: Model, manifest: Manifest, own: Manifest | None = None) -> "Test":
+    def of(
+        cls, model: Model, manifest: Manifest, hashes: Hashes, own: Manifest | None = None
+    ) -> "Test":
         """Look the manifest's test samples up in the model's record of its training.
 
         ``own`` has the splits of the model's training, if that was on exactly these samples.
@@ -39,7 +48,7 @@ class Test(NamedTuple):
         rows, record = np.arange(len(manifest.samples)), trained_on(model)
         seen = None if own is None else rows[own.splits != "test"]
         if record:
-            kind, sums = checksums(manifest, rows)
+            kind, sums = hashes
             seen = rows[np.isin(sums, record.samples)] if kind in (record.kind, "") else seen
         # Among its own samples, the manifest's copies tell more than fingerprints do.
         if own or manifest.fingerprints is None or not (record and len(record.fingerprints)):
@@ -101,7 +110,9 @@ def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
     return Result(model, meters, skipped=skipped, warnings=warnings, leaks=leaks)
 
 
-def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, Any]) -> Test:
+def choose_test(
+    model: Model, manifest: Manifest, hashes: Hashes, split: str, draw: dict[str, Any]
+) -> Test:
     """Return the samples that the setting ``split`` stands for."""
     own = reproduce_splits(manifest, model.origin)
     rows = _test_rows(manifest, own, split, draw)
@@ -113,7 +124,7 @@ def choose_test(model: Model, manifest: Manifest, split: str, draw: dict[str, An
             "with fvsvm.predict."
         )
     require_hierarchy_fits(manifest)
-    test = Test.of(model, manifest.with_splits(test=rows), own)
+    test = Test.of(model, manifest.with_splits(test=rows), hashes, own)
     if split != "auto" or own is not None or test.seen is None:
         return test
     if not len(new := np.setdiff1d(rows, test.seen)):

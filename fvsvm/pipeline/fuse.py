@@ -24,7 +24,7 @@ from fvsvm.model.model import (
 )
 from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
-from fvsvm.pipeline.evaluate import Test
+from fvsvm.pipeline.evaluate import Hashes, Test
 from fvsvm.pipeline.identity import checksums, record_of
 from fvsvm.pipeline.novelty import exact_profiles, held_out_matches
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
@@ -49,9 +49,14 @@ class FusionPlan:
     """
 
     def __init__(
-        self, names: Sequence[str], models: Sequence[Model], listed: Manifest, draw: dict[str, Any]
+        self,
+        names: Sequence[str],
+        models: Sequence[Model],
+        listed: Manifest,
+        hashes: Hashes,
+        draw: dict[str, Any],
     ) -> None:
-        self._names, self._models = names, models
+        self._names, self._models, self._hashes = names, models, hashes
         require_hierarchy_fits(listed)
         self._own = [reproduce_splits(listed, model.origin) for model in models]
         self.manifest, rows = self._split(listed, draw)
@@ -124,13 +129,14 @@ class FusionPlan:
 
     def _has_seen_weighed(self, model: Model) -> bool:
         """Return whether a model's record of its training has many of the weighed samples."""
-        seen = Test.of(model, self._scored.with_splits(test=self._weighed.ids)).seen
+        seen = Test.of(model, self._scored.with_splits(test=self._weighed.ids), self._hashes).seen
         return seen is not None and np.isin(self._weighed.ids, seen).mean() > _SEEN
 
     def _add_leaks(self, result: Result) -> None:
         """Note what any of the models knew of the test samples."""
         tests = [
-            Test.of(m, self._scored, own) for m, own in zip(self._models, self._own, strict=True)
+            Test.of(m, self._scored, self._hashes, own)
+            for m, own in zip(self._models, self._own, strict=True)
         ]
         found = (w for m, test in zip(self._models, tests, strict=True) for w in test.warnings(m))
         seen = np.concatenate([self._weighed.ids, *(t.seen for t in tests if t.seen is not None)])

@@ -109,7 +109,7 @@ def exact_profiles(
 
 
 class Patterns:
-    """Each class's mean scores, folded, on some of the samples that trained a model."""
+    """Each class's mean score vector on some training samples, summed into at most 64 columns."""
 
     def __init__(self, model: Model, channels: Sequence[ChannelData]) -> None:
         sets = [(splits.refit or splits.train).originals() for _, splits in channels]

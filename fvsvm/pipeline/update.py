@@ -247,7 +247,8 @@ def update_model(
     result = train_model(
         manifest, settings, workspace, observers=observers, detailed=detailed, inherited=inherited
     )
-    origin = {"updated": True}  # no draw gives its splits
+    form = {key: old.origin[key] for key in ("minus_one", "feature_names") if key in old.origin}
+    origin = {"updated": True} | form  # no draw gives its splits
     links = hierarchy_of(result.model) or earlier.hierarchy
     result.model = with_parts(result.model, origin=origin, hierarchy=links)
 

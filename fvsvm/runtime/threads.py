@@ -79,14 +79,14 @@ class _Pool(ThreadPoolExecutor):
         return super().submit(copy_context().run, function, *given, **named)
 
 
-def prefetch(items: Iterable[T], depth: int = 2) -> Iterator[T]:
-    """Make the next few items on another thread, while the consumer works on this one."""
+def prefetch(items: Iterable[T]) -> Iterator[T]:
+    """Make the next item on another thread, while the consumer works on this one."""
     iterator, end = iter(items), object()
     pool = _Pool(1, torch.get_num_threads())
-    pending = deque(pool.submit(next, iterator, end) for _ in range(depth))
+    pending = pool.submit(next, iterator, end)
     try:
-        while (item := pending.popleft().result()) is not end:
-            pending.append(pool.submit(next, iterator, end))
+        while (item := pending.result()) is not end:
+            pending = pool.submit(next, iterator, end)
             yield cast(T, item)
             del item
     finally:

@@ -93,7 +93,7 @@ class Reader:
             size = math.ceil(self._share * _window_rows(vectors, rows, most))
             groups = [list(group) for _, group in groupby(cuts, lambda cut: cut.start // size)]
             spans = (rows[group[0].start : group[-1].stop] for group in groups)
-            windows = prefetch((Window(vectors, span, self._columns, device) for span in spans), 1)
+            windows = prefetch(Window(vectors, span, self._columns, device) for span in spans)
             for group in groups:
                 window = next(windows)
                 yield from (window.gather(rows[cut]) for cut in group)

@@ -45,18 +45,13 @@ class Codes(NamedTuple):
 class VectorSet:
     """A matrix (N, D) whose rows lie in several arrays of codes, each with its codec.
 
-    The arrays are the ``parts``, laid end to end. With an ``index``, the set is just those rows.
+    The arrays are the ``parts``, laid end to end.
     """
 
-    def __init__(
-        self,
-        parts: Sequence[tuple[np.ndarray, Codec]],
-        dimension: int,
-        index: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, parts: Sequence[tuple[np.ndarray, Codec]], dimension: int) -> None:
         self.parts, self.dimension = list(parts), dimension
         self._starts = np.cumsum([0, *(len(codes) for codes, _ in parts)])
-        self._index = np.arange(self._starts[-1]) if index is None else index
+        self._index = np.arange(self._starts[-1])
         firsts: dict[Codec, int] = {}  # the first part that has each codec
         self._codec_parts = np.array(
             [firsts.setdefault(c, n) for n, (_, c) in enumerate(parts)], int

@@ -79,9 +79,10 @@ def test_a_class_whose_rows_are_all_far_off_is_learned():
     assert (fvsvm.SVMClassifier(random_state=0).fit(x, y).predict(x[::25]) == 4).all()
 
 
-def test_a_blank_image_gets_no_label_from_python_the_command_or_the_export(trained):
+def test_a_blank_image_gets_no_label_from_python_the_command_or_the_export(trained, caplog):
     model = fvsvm.load(trained.folder)
     np.testing.assert_allclose(model.predict_proba(BLANKS), 1 / 3)
+    assert caplog.text.count("is blank") == len(BLANKS)
     assert model.predict_proba([BLANKS[0], stripes(0, 99)])[1].max() > 0.5
     Image.fromarray(BLANKS[0]).save("black.png")
     listed = run("predict", f"model={trained.folder}", "input=black.png").out

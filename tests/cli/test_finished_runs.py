@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from omegaconf import OmegaConf
 
 from fvsvm.cli import config, job
 from fvsvm.training.config import SgdSettings
@@ -93,13 +92,11 @@ def test_an_earlier_releases_command_is_refused_in_its_folder_and_runs_in_anothe
     assert contents("run") == before
 
 
-def test_an_update_keeps_its_runs_features_whatever_fv_best_now_means(trained):
+def test_an_update_refuses_a_preset_that_is_not_its_runs(trained):
     sizes = [each for each in TINY if each.startswith("features.")]
     given = f"update={trained.folder}", "features=fv_best", *sizes, "cache_dir=cache"
     result = run("train", *given, "output_dir=new")
-    assert (result.status, "not today's fv_best" in result.err) == (0, True), result.err
-    old, new = (OmegaConf.load(Path(each, "config.yaml")) for each in (trained.folder, "new"))
-    assert new.features == old.features
+    assert (result.status, "or the choice that sets it" in result.err) == (1, True), result.err
 
 
 def test_two_spellings_of_the_same_features_are_one_run(trained):

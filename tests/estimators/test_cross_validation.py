@@ -153,3 +153,13 @@ def test_scikit_learn_does_not_take_the_images_for_metadata():
         "score": {"sample_weight"},
     }
     assert not hasattr(fvsvm.ImageClassifier, "set_predict_request")
+
+
+def test_its_model_knows_the_columns_and_what_minus_one_meant():
+    x, y = clusters(60)
+    frame = pd.DataFrame(x).add_prefix("column")
+    tags = np.eye(y.max() + 1, dtype=int)[y]
+    tags[0, 0] = -1
+    model = fvsvm.cross_validate(svm(), frame, tags, folds=2).model
+    assert model.origin["minus_one"] == "ignore"
+    assert model.origin["feature_names"] == [*frame.columns]

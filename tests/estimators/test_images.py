@@ -302,8 +302,14 @@ def test_weights_decide_between_labels_that_disagree(paths, y):
 
 
 def test_no_weight_leaves_an_image_out_and_equal_weights_change_nothing(paths, y, fitted):
-    found = quick().fit([*paths, "absent.jpg"], [*y, "down"], sample_weight=[2] * 30 + [0])
+    found = quick().fit([*paths, "absent.jpg"], [*y, "lone"], sample_weight=[2] * 30 + [0])
     assert torch.equal(weights(found), weights(fitted))
+
+
+def test_a_cache_serves_a_second_fit_without_a_seed(paths, y, monkeypatch):
+    first = quick(cache_dir="cache", random_state=None).fit(paths, y)
+    monkeypatch.delattr(encoders, "fit_vocabulary")
+    assert torch.equal(weights(clone(first).fit(paths, y)), weights(first))
 
 
 def test_the_report_shows_the_errors_with_their_pictures(fitted):

@@ -143,6 +143,17 @@ def test_partial_fit_knows_all_its_batches_however_often_they_come():
     assert svm.novelty(known[:5] + 1).min() == 1
 
 
+def test_partial_fit_after_fit_makes_no_known_sample_novel():
+    x, y = blobs(4000, 10, 300, 0.15)
+    svm = fvsvm.SVMClassifier(random_state=0).fit(x[:1000], y[:1000])
+    for rows in np.split(np.arange(1000, 3000), 20):
+        svm.partial_fit(x[rows], y[rows])
+    assert_calibrated(svm.novelty(x[3000:]))
+    assert svm.novelty(x[:5] + 1).min() == 1
+    svm.save("model.safetensors")
+    assert fvsvm.load("model.safetensors").novelty(x[-5:]) == pytest.approx(svm.novelty(x[-5:]))
+
+
 def test_a_warm_start_learns_that_a_new_class_is_familiar():
     x, y, known, _ = half_known(classes=40)
     strange = blobs(250, 1, 300, signal=0, seed=1)[0] + (np.arange(300) < 2)  # an odd profile
