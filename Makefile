@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-lowest lint gpu notebooks
+.PHONY: install demo test test-slow test-lowest lint gpu docs notebooks
 
 install: .venv/installed
 
@@ -36,6 +36,10 @@ gpu: install
 	$(BIN)/python -c "from fvsvm.runtime.devices import find_device; find_device('cuda')"
 	$(BIN)/python -m pytest -m "slow or not slow" -k "cuda or gpus"
 	$(BIN)/python benchmarks/gpu.py $(PHOTOS)
+
+# Writes docs/reference.md from the docstrings and from the comments of the config's keys.
+docs: install
+	$(BIN)/python docs/reference.py
 
 # Runs the notebooks, and saves them with their outputs.
 notebooks: install

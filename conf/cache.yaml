@@ -4,8 +4,11 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# The cache's folder.
 cache_dir: null
+# Trim the cache now to so many gigabytes.
 cache_limit: null
+# Remove all that no live run uses.
 clear: false
 
 hydra:

@@ -5,7 +5,9 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# The run, or model file, to measure.
 model: ???
+# The samples to score: `test`, `all`, or `auto` for those that the model has not seen.
 split: auto
 seed: 0
 output_dir: null

@@ -4,7 +4,9 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# The run, or model file, to export.
 model: ???
+# The file to write.
 output: ???
 threads: null
 overwrite: false

@@ -5,6 +5,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# Two or more models' files or runs, as in `'models=[runs/a,runs/b]'`.
 models: ???
 seed: 0
 output_dir: null

@@ -8,6 +8,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# The study's name, which must be given.
 study: null
 seed: 0
 output_dir: null

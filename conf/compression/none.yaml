@@ -1,2 +1,2 @@
-# Vectors are stored as float32.
+# Plain float32.
 name: none

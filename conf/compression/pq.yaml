@@ -1,3 +1,3 @@
-# Product quantization: a byte for every 4, 8 or 16 dimensions, by a ratio of 16, 32 or 64.
+# Product quantization, which needs at least 256 training samples.
 name: pq
 ratio: 32

@@ -5,4 +5,5 @@ defaults:
 
 name: cub
 root: ???
+# Take the boxes as samples, and not the whole photos.
 boxes: false

@@ -1,4 +1,4 @@
-# Small images in arrays with their labels, as MedMNIST and Keras ship them.
+# Small images and labels in arrays, as MedMNIST and Keras ship them.
 defaults:
   - /schema/data@_here_
   - _self_

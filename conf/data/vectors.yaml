@@ -1,4 +1,4 @@
-# A matrix with its labels: in .npy, .npz, .safetensors, .pt or HDF5 files, whole or in shards.
+# A matrix with its labels, in NumPy, safetensors, torch or HDF5 files.
 defaults:
   - /schema/data@_here_
   - _self_

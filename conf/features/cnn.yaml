@@ -1,4 +1,4 @@
-# A network's embedding, of unit length.
+# A pretrained network's embedding: 512 dimensions for ResNet-18.
 defaults:
   - fv
   - _self_

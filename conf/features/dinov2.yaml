@@ -1,5 +1,5 @@
-# DINOv2-small, a vision transformer, on a square of 11×11 patches: its class token, and the mean
-# and the maximum of its patches. 1,152 dimensions.
+# The class token of the pretrained DINOv2-small, with the mean and maximum of its 11×11 patches:
+# 1,152 dimensions.
 defaults:
   - cnn
   - _self_

@@ -1,4 +1,4 @@
-# The same tokens from twice as many patches, at the image's own shape.
+# The tokens of `dinov2` from twice as many patches, at the image's own shape.
 defaults:
   - dinov2
   - _self_

@@ -1,4 +1,4 @@
-# For sets of descriptors that are given, of any kind.
+# The default for bags of descriptors: up to 8,192 dimensions.
 defaults:
   - fv
   - _self_

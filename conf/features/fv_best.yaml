@@ -1,4 +1,6 @@
-# The most accurate recipe for objects without a network: 103,200 + 80,000 + 103,200 dimensions.
+# The most accurate for objects without a network: 286,400 dimensions.
+#
+# The three channels have 103,200, 80,000 and 103,200.
 defaults:
   - standard
   - _self_

@@ -1,4 +1,4 @@
-# XRCE's ILSVRC system: SIFT and colour, of 262,144 dimensions each, fused late.
+# XRCE's ILSVRC system: SIFT and colour, of 262,144 dimensions each.
 defaults:
   - fv
   - _self_

@@ -1,4 +1,4 @@
-# A quick Fisher vector for any photos: 16,384 dimensions.
+# The quickest for photos, and the default with tiles: SIFT alone, in 16,384 dimensions.
 defaults:
   - fv
   - _self_

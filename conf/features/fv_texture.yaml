@@ -1,4 +1,4 @@
-# For textures and materials, where place means nothing: 40,960 dimensions.
+# For textures and materials: 40,960 dimensions.
 defaults:
   - fv
   - _self_

@@ -1,4 +1,5 @@
 # For images of 32 to 64 pixels: three channels of 32,000 dimensions.
+#
 # Every image is scaled to the area of 96×96, so a patch starts at an eighth of its side.
 defaults:
   - fv

@@ -1,4 +1,4 @@
-# VLFeat's recipe for Caltech-101: 209,920 dimensions, with the position appended.
+# VLFeat's recipe for Caltech-101: 209,920 dimensions.
 defaults:
   - fv
   - _self_

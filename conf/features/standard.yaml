@@ -1,4 +1,6 @@
-# The default for images: shape, texture and colour, in 41,280 + 32,000 + 32,000 dimensions.
+# The default for images: shape, texture and colour, in 105,280 dimensions.
+#
+# The three channels have 41,280, 32,000 and 32,000.
 defaults:
   - fv
   - _self_

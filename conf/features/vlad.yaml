@@ -1,4 +1,4 @@
-# VLAD: 65,536 dimensions, half as many as the Fisher vector's.
+# VLAD in place of `fv`: 65,536 dimensions.
 defaults:
   - fv
   - _self_

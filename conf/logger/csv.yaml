@@ -1,4 +1,4 @@
-# Validation metrics of each pass, in <output_dir>/logs.
+# Writes each pass's validation metrics to `logs` in the run's folder.
 csv:
   _target_: lightning.pytorch.loggers.CSVLogger
   save_dir: ${output_dir}

@@ -1,3 +1,3 @@
-# One-vs-rest, with beta negatives per positive.
+# One-vs-rest hinges.
 name: ovr
 beta: auto

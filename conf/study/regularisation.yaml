@@ -1,2 +1,2 @@
-# The three regimes of regularisation: Figure 4.
+# Early stopping against weight decay (Figure 4).
 name: regularisation

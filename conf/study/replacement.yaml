@@ -1,3 +1,3 @@
-# Negatives drawn with and without replacement: Table 4.
+# Negatives drawn with and without replacement (Table 4).
 name: replacement
 repeats: 5

@@ -17,13 +17,24 @@ MAX_SLICE = 1 << 20  # the largest number of a slice in a stack of images
 class DataSettings:
     """The ``data.*`` settings that all sources share, such as splits, groups and filters."""
 
+    # The share of the non-test samples drawn for validation, up to 50,000. With 0, cross-validation
+    # chooses the settings.
     val_fraction: float = 0.2
+    # The share drawn for the test, unless the source has that split.
     test_fraction: float = 0.2
+    # A table with a class or group and its parent on each line.
     hierarchy: str | None = None
+    # Which samples stay in one split: `folder` for those of a subfolder, or a regular expression
+    # that captures the group, as in `(patient\d+)`. Near-copies stay together too, unless it is
+    # `none`.
     groups: str | None = None
+    # Score every sample by cross-validation with 2 to 100 folds. Only for `train`.
     folds: int | None = None
+    # Keep only the samples whose path, name or folder matches one of these shell patterns.
     include: Any = field(default_factory=list)
+    # Leave out those that match, as in `[*_old.png,drafts]`.
     exclude: Any = field(default_factory=list)
+    # A table of `path,label` rows that replace the source's labels.
     corrections: str | None = None
 
     def __post_init__(self) -> None:

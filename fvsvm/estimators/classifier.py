@@ -46,7 +46,7 @@ class Classifier(ClassifierMixin, PicklableEstimator):
     _warnings: Sequence[tuple[str, str]] = ()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that ``load``, ``fvsvm.load`` and the commands open.
+        """Write the model to a file that ``fvsvm.load`` and the commands open.
 
         Parameters
         ----------
@@ -56,13 +56,15 @@ class Classifier(ClassifierMixin, PicklableEstimator):
         self._model().save(path)
 
     def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write the model as an ONNX file, which is kept only if it gives the model's results.
+        """Write the model as an ONNX file.
+
+        The file is kept only if it gives the model's results.
 
         Parameters
         ----------
         path : str or os.PathLike
             The file to write. It may hold an earlier export, but no other file.
-        overwrite : bool, default=False
+        overwrite : bool
             Rename any other file at ``path`` to a ``.bak`` file.
         """
         self._model().export(path, overwrite)

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """What ``cross_validate`` found. The index of both tables is a sample's place in the input.
+    """What ``cross_validate`` found.
+
+    The index of both tables is a sample's place in the input.
 
     Attributes
     ----------
@@ -34,8 +36,9 @@ class CrossValidation:
     predictions : DataFrame
         Each sample's ``path``, ``label``, ``predicted`` class, ``score``, ``error`` and ``fold``.
     suspects : DataFrame
-        The samples whose ``label`` is most likely wrong, first to last, with their ``path``, the
-        ``predicted`` class and its ``probability``.
+        The samples whose ``label`` is most likely wrong, first to last.
+
+        Each has its ``path``, the ``predicted`` class and its ``probability``.
     model : Model
         The model that was trained on all the samples.
     """
@@ -75,13 +78,17 @@ def cross_validate(
     Parameters
     ----------
     estimator : ImageClassifier or SVMClassifier
-        Its arguments say how to train. It stays as it is, and need not be fitted.
-    X, y : array-like
-        The images or vectors and their labels, as in its ``fit``.
-    groups : array-like of shape (N,), default=None
+        An ``ImageClassifier`` or ``SVMClassifier``, whose arguments say how to train.
+
+        It stays as it is, and need not be fitted.
+    X : images or vectors
+        The samples, as in its ``fit``.
+    y : array-like of shape (N,) or (N, C)
+        Their labels.
+    groups : array-like of shape (N,), optional
         Samples with the same value stay in one fold, as near-copies do.
-    folds : int, default=5
-        The number of folds.
+    folds : int
+        The number of folds, from 2 to 100.
 
     Returns
     -------

@@ -45,11 +45,11 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
 
     Parameters
     ----------
-    features : str, dict, torch.nn.Module or function, default="standard"
+    features : str, dict, torch.nn.Module or function
         As for ``ImageClassifier``, but without ``"auto"`` and without the key ``mirror``.
-    random_state : int, RandomState or None, default=None
-        The vocabulary's seed. None draws one from NumPy's global generator.
-    device : str or torch.device, default="auto"
+    random_state : int, RandomState or None
+        The seed. None draws from NumPy's global generator.
+    device : str or torch.device
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
 
     Examples
@@ -121,7 +121,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
         return encode_to_matrix([each.to(device) for each in self._encoders], read_image_list(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Learn the vocabulary from these samples, and encode them.
+        """Learn the vocabulary, and encode the samples.
 
         Parameters
         ----------
@@ -156,7 +156,7 @@ class ImageEncoder(TransformerMixin, PicklableEstimator):
         return np.array([f"imageencoder{number}" for number in range(width)], object)
 
     def set_params(self, **params: Any) -> Self:
-        """Set arguments, as in scikit-learn.
+        """Set arguments, such as ``features__gaussians``.
 
         Parameters
         ----------
@@ -186,38 +186,42 @@ class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
 
     Parameters
     ----------
-    gaussians : int, default=256
+    gaussians : int
         K, the Gaussians of the vocabulary.
-    pca_dim : int or None, default=64
+    pca_dim : int or None
         The most dimensions that PCA keeps of a descriptor. None only centres it.
-    regions : str or sequence of str, default=("1x1",)
-        Grids over the positions, as rows × columns. Each cell adds a vector of its own.
-    gradients : str or sequence of str, default="auto"
+    regions : str or sequence of str
+        Grids over the positions, as rows × columns.
+
+        Each cell adds a vector of its own.
+    gradients : str or sequence of str
         Some of ``"weight"``, ``"mean"`` and ``"variance"``. ``"auto"`` is the last two, or all
         three with ``gmm``.
-    power : float, default=0.5
-        α in sign(z) |z|^α. 1 changes nothing.
-    intra : bool, default=False
+    power : float
+        α in sign(z) |z|^α, above 0. 1 changes nothing.
+    intra : bool
         Give each Gaussian's values in a region unit length.
-    l2 : bool, default=True
+    l2 : bool
         Give each region unit length, and then the whole vector.
-    whiten : bool, default=False
+    whiten : bool
         Divide each axis of PCA by the root of its standard deviation, and then give the descriptor
         unit length.
-    position : bool, default=False
+    position : bool
         Append y and x to each descriptor after PCA.
-    vocabulary_descriptors : int, default=1000000
+    vocabulary_descriptors : int
         The most descriptors that the vocabulary is learned from.
-    em_iterations : int, default=30
+    em_iterations : int
         The most iterations of EM.
-    gmm : GaussianMixture or None, default=None
-        A fitted diagonal mixture to use as it is, with no PCA and no need to fit. The vectors are
-        then laid out and signed as those of scikit-image's ``fisher_vector``.
-    verbose : bool, default=False
+    gmm : GaussianMixture or None
+        A fitted diagonal mixture to use as it is, with no PCA and no need to fit.
+
+        The vectors are then laid out and signed as those of scikit-image's ``fisher_vector``.
+        ``whiten`` and ``position`` must be False.
+    verbose : bool
         Show the progress.
-    random_state : int, RandomState or None, default=None
-        The vocabulary's seed. None draws one from NumPy's global generator.
-    device : str or torch.device, default="auto"
+    random_state : int, RandomState or None
+        The seed. None draws from NumPy's global generator.
+    device : str or torch.device
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
 
     Attributes
@@ -330,7 +334,7 @@ class FisherVectorEncoder(TransformerMixin, PicklableEstimator):
         return vectors
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Learn the vocabulary from these samples, and encode them.
+        """Learn the vocabulary, and encode the samples.
 
         Parameters
         ----------

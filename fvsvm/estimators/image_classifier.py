@@ -55,38 +55,46 @@ from fvsvm.store.compression import CompressionSettings
 
 
 class ImageClassifier(Classifier):
-    """An image classifier: Fisher vectors or other features, and a linear SVM on them.
+    """An image classifier: a linear SVM on Fisher vectors or other features.
 
     ``fit`` learns a vocabulary, encodes the images and tunes the SVM, as ``fvsvm.train`` does.
 
     Parameters
     ----------
-    features : str, dict, torch.nn.Module or function, default="standard"
+    features : str, dict, torch.nn.Module or function
         A preset's name, or ``"auto"`` to compare presets. A dictionary changes ``features.*`` keys
-        of a preset, as in ``{"preset": "fv_small", "gaussians": 16}``. See docs/features.md.
-        Your own network takes (N, 3, H, W) in 0..1 to (N, D), (N, T, d) or (N, d, h, w). It may
-        also be the key ``network`` of a dictionary. See docs/networks.md.
-    svm : SVMClassifier or None, default=None
-        Its arguments set the loss, SGD and the time budget.
-    compression : str, default="auto"
-        How the training vectors are stored: ``"none"``, ``"pq"`` or ``"sq8"``.
-    cache_dir : str, os.PathLike or None, default=None
-        A folder that keeps vocabularies and vectors for later fits. Without one, no file is left.
-    random_state : int, RandomState or None, default=None
-        The seed. None takes that of ``svm``.
-    device : str or torch.device, default="auto"
+        of a preset, as in ``{"preset": "fv_small", "gaussians": 16}``.
+        Your own network may stand alone, or as the key ``network``.
+
+        A network takes (N, 3, H, W) in 0..1 to (N, D), (N, T, d) or (N, d, h, w). See
+        docs/python.md#your-own-network.
+    svm : SVMClassifier or None
+        An ``SVMClassifier`` whose arguments set the loss, SGD and the time budget.
+
+        Its ``device`` and ``verbose`` are not used.
+    compression : str
+        How the training vectors are stored: ``"auto"``, ``"none"``, ``"pq"`` or ``"sq8"``.
+    cache_dir : str, os.PathLike or None
+        A folder that keeps vocabularies and vectors for later fits.
+
+        Without one, they wait in ``TMPDIR`` until ``fit`` ends.
+    random_state : int, RandomState or None
+        A seed or ``RandomState``. None takes that of ``svm``.
+    device : str or torch.device
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
-    verbose : bool, default=False
+    verbose : bool
         Show the progress.
-    warm_start : bool, default=False
-        Let ``fit`` bring the fitted or loaded model up to date, as ``fvsvm.train update=`` does.
+
+        That includes the memory and disk that are needed.
+    warm_start : bool
+        Let ``fit`` update the fitted or loaded model, as ``fvsvm.train update=`` does.
 
     Attributes
     ----------
     classes_ : ndarray of shape (C,)
         The labels, in the order of the columns.
     model_ : Model
-        The trained model, which also gives heat maps and the best k classes.
+        The trained ``Model``, which also gives heat maps.
 
     Examples
     --------
@@ -135,13 +143,15 @@ class ImageClassifier(Classifier):
     def load(
         cls, path: str | os.PathLike[str], features: Callable[[torch.Tensor], Any] | None = None
     ) -> Self:
-        """Open a saved model of images as a fitted classifier, with the arguments of its training.
+        """Open a saved model of images as a fitted classifier.
+
+        This is a class method. The classifier has the arguments of the model's training.
 
         Parameters
         ----------
         path : str or os.PathLike
             A model's file, or the folder of a run.
-        features : torch.nn.Module, function or None, default=None
+        features : torch.nn.Module, function or None
             Your own network, if the model was trained on one, as for ``fvsvm.load``.
 
         Returns
@@ -174,10 +184,11 @@ class ImageClassifier(Classifier):
             ``__len__`` and ``__getitem__``. Each image is read when it is needed.
         y : array-like of shape (N,) or (N, C)
             A label for each image, or a matrix of several labels, as in ``SVMClassifier.fit``.
-        groups : array-like of shape (N,), default=None
+        groups : array-like of shape (N,), optional
             Images with the same value stay on one side of every fold, as near-copies do.
-        sample_weight : array-like of shape (N,), default=None
-            An image is drawn, and counts in validation, in proportion to its weight.
+        sample_weight : array-like of shape (N,), optional
+            An image is drawn, and counts in validation, in proportion to its weight. The
+            vocabulary ignores the weights, but an image of weight 0 is left out of everything.
 
         Returns
         -------
@@ -199,7 +210,7 @@ class ImageClassifier(Classifier):
         return self
 
     def decision_function(self, images: Any) -> np.ndarray:
-        """Score each image for each class.
+        """Score each sample for each class. Two classes share one score.
 
         Parameters
         ----------
@@ -216,7 +227,7 @@ class ImageClassifier(Classifier):
         return (scores[:, 1] - scores[:, 0]) / 2 if is_binary else scores
 
     def predict(self, images: Any) -> np.ndarray:
-        """Label each image.
+        """Label each sample.
 
         Parameters
         ----------
@@ -246,7 +257,7 @@ class ImageClassifier(Classifier):
         return self._model().predict_proba(read_image_list(images))
 
     def novelty(self, images: Any) -> np.ndarray:
-        """Measure how unlike the training images each image is.
+        """Measure how unlike the training data each sample is.
 
         Parameters
         ----------
@@ -269,7 +280,7 @@ class ImageClassifier(Classifier):
             The samples, as in ``fit``.
         y : array-like of shape (N,) or (N, C)
             Their true labels.
-        sample_weight : array-like of shape (N,), default=None
+        sample_weight : array-like of shape (N,), optional
             How much each image counts.
 
         Returns
@@ -281,7 +292,9 @@ class ImageClassifier(Classifier):
         return self._evaluator().score(scores, y, sample_weight)
 
     def report(self, images: Any, y: Any, path: str | os.PathLike[str]) -> None:
-        """Score these images, and write the HTML report of the results.
+        """Write the HTML report of these labelled samples.
+
+        It leads with the figure without the images that ``fit`` has seen, and their near-copies.
 
         Parameters
         ----------
@@ -297,7 +310,7 @@ class ImageClassifier(Classifier):
         )
 
     def set_params(self, **params: Any) -> Self:
-        """Set arguments, as in scikit-learn.
+        """Set arguments, such as ``features__gaussians`` or ``svm__loss``.
 
         Parameters
         ----------

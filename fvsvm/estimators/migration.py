@@ -68,11 +68,10 @@ _DAMAGE = (
 
 
 def load_pickle(path: str | os.PathLike[str]) -> Any:
-    """Open a pickle or a joblib file with the estimators or models of any release in it.
+    """Open pickled estimators or models of any release. This can run code from the file.
 
     ``pickle.load`` and ``joblib.load`` cannot open those of releases 1 and 2. Open such a file
-    here once, and pickle the result again. Like any unpickling this can run code from the file,
-    so open only files that you trust.
+    here once, and pickle the result again. Open only files that you trust.
 
     Parameters
     ----------

@@ -84,71 +84,77 @@ class SVMClassifier(Classifier):
     """A linear SVM trained by SGD, which chooses its own settings on validation data.
 
     Most arguments are the config keys ``loss.*`` and ``sgd.*`` without their prefix.
-    docs/settings.md says what ``"auto"`` does for each.
+    docs/reference.md#training-keys says what ``"auto"`` does for each.
 
     Parameters
     ----------
-    loss : str or dict, default="auto"
+    loss : str or dict
+        A loss's name, or a dictionary of ``loss.*`` keys, as in ``{"name": "ovr", "beta": 4}``.
+
         ``"ovr"`` (one-vs-rest), ``"mul"`` (multiclass), ``"rnk"`` (ranking), ``"war"`` (weighted
         ranking), ``"softmax"`` or ``"squared_hinge"``. ``"auto"`` goes by the data's shape.
-        A dictionary gives the ``loss.*`` keys, as in ``{"name": "ovr", "beta": 4}``.
-    beta : float or str, default="auto"
-        β, the negatives that ``"ovr"`` shows a class for each positive, or ``"all"``.
-    cost : str, default="auto"
+    beta : float or str
+        β, the negatives that ``"ovr"`` shows a class for each positive, or ``"all"``. Giving it
+        makes ``loss="auto"`` mean ``"ovr"``. Other losses check it, and do not use it.
+    cost : str
         The margin of ``"mul"``, ``"rnk"`` and ``"war"``: from ``hierarchy``, or ``"flat"`` for 1.
-    eta : float or str, default="auto"
-        The step size η.
-    weight_decay : float, str or None, default=None
+        Other losses check it, and do not use it.
+    eta : float or str
+        The step size η. 0 takes no steps, and needs ``start="means"``.
+    weight_decay : float, str or None
         The L2 penalty λ, or ``"auto"`` to search for it. None is 0, except for minibatches of
         ``"rnk"`` and ``"war"`` on few samples.
-    schedule : str, default="auto"
+    schedule : str
         ``"constant"`` steps, or ``"decaying"`` ones, which need λ > 0.
-    batch_size : int or str, default="auto"
-        The samples in a step. With ``eta`` given, ``"auto"`` is 1.
-    start : str, default="auto"
+    batch_size : int or str
+        The samples in a step. 1 takes the paper's single steps, as ``"auto"`` does with ``eta``.
+    start : str
         The first weights: ``"zero"``, ``"prior"`` for the bias, or ``"means"`` for the closed form.
-    max_epochs : int, default=300
+    max_epochs : int
         The most passes over the samples.
-    min_epochs : int or str, default="auto"
+    min_epochs : int or str
         The earliest pass that may be kept.
-    early_stopping : bool, default=True
+    early_stopping : bool
         Keep the pass that validates best. False makes exactly ``max_epochs`` passes.
-    patience : int or str, default="auto"
+    patience : int or str
         The passes to wait for a gain.
-    min_delta : float, default=0.0
+    min_delta : float
         What a gain must exceed, as a fraction.
-    metric : str, default="auto"
+    metric : str
         What validation measures, such as ``"top1"``, ``"top1_per_class"`` or ``"map"``.
-    refit : bool or str, default="auto"
-        True trains the final model on ``X_val`` as well as ``X``.
-    class_weight : dict, str or None, default=None
-        A weight for each class, or ``"balanced"`` to draw all classes equally often.
-    hierarchy : str, os.PathLike or None, default=None
+    refit : bool or str
+        True trains the final model on ``X_val`` as well as ``X``. ``"auto"`` and False do not.
+    class_weight : dict, str or None
+        A weight for each class, which counts in validation too, or ``"balanced"`` to draw all
+        classes equally often. A key that ``y`` lacks is ignored, since a fold may lack a class.
+    hierarchy : str, os.PathLike or None
         A file with the classes' hierarchy.
-    shuffle : bool, default=True
+    shuffle : bool
         Take the samples in a new order in each pass.
-    replacement : bool, default=False
+    replacement : bool
         Draw the samples, or the negatives of ``"ovr"``, with replacement.
-    fit_intercept : bool, default=True
+    fit_intercept : bool
         Learn a bias.
-    center : bool or str, default="auto"
+    center : bool or str
         Subtract the mean vector while training.
-    average : bool or str, default="auto"
+    average : bool or str
         Keep a running mean of the weights as the result.
-    precondition : str, default="auto"
+    precondition : str
         Rescale the vectors while training: ``"whiten"``, ``"standardize"`` or ``"none"``.
-    dtype : str, default="auto"
+    dtype : str
         ``"float32"`` or ``"float64"`` weights. ``"auto"`` takes the second only for such input.
-    time_budget : float or None, default=None
+    time_budget : float or None
         The seconds that ``fit`` may take.
-    verbose : bool, default=False
+
+        The ``fvsvm`` logger warns of what that cuts short.
+    verbose : bool
         Show the progress.
-    random_state : int, RandomState or None, default=None
-        The seed. None draws one from NumPy's global generator.
-    device : str or torch.device, default="auto"
+    random_state : int, RandomState or None
+        The seed. None draws from NumPy's global generator.
+    device : str or torch.device
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
-    warm_start : bool, default=False
-        Let ``fit`` go on from the fitted or loaded weights, with the settings that were chosen.
+    warm_start : bool
+        Let ``fit`` go on from the fitted or loaded weights and settings.
 
     Attributes
     ----------
@@ -159,11 +165,15 @@ class SVMClassifier(Classifier):
     intercept_ : ndarray of shape (C,)
         The bias of each row of ``coef_``.
     selected_ : dict
-        The settings that were used.
+        The settings that were used, as in ``selected`` of a run's metrics.
+
+        After ``partial_fit``, only those of the steps, and ``epochs``.
     n_iter_ : int
-        The passes that the weights were trained for. It is 1 after ``partial_fit``.
+        The passes that the weights were trained for.
+
+        It is 1 for the closed form, and after ``partial_fit``.
     n_features_in_ : int
-        D.
+        The dimension D.
     feature_names_in_ : ndarray of shape (D,)
         The names of a data frame's columns, if they are text.
 
@@ -264,7 +274,9 @@ class SVMClassifier(Classifier):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Open a saved model of vectors as a fitted classifier, with the arguments of its training.
+        """Open a saved model of vectors as a fitted classifier.
+
+        This is a class method. The classifier has the arguments of the model's training.
 
         Parameters
         ----------
@@ -305,24 +317,26 @@ class SVMClassifier(Classifier):
     ) -> Self:
         """Choose the settings that are left at ``"auto"``, and train on all of ``X``.
 
-        With ``warm_start``, ``X`` is the whole set as it is now, with any new classes.
+        It writes no file. With ``warm_start``, ``X`` is the whole set as it is now, with any new
+        classes.
 
         Parameters
         ----------
         X : array, tensor or data frame of shape (N, D)
             The vectors. They need no scaling.
         y : array-like of shape (N,) or (N, C)
-            A label of any type for each row. For several labels, a matrix of 1 for yes, 0 for no
-            and -1 for ignore.
-        X_val, y_val : like X and y, default=None
+            A label of any type for each row. For several labels, a dense or sparse matrix of 1 for
+            yes, 0 for no and -1 for ignore.
+        X_val, y_val : like X and y, optional
             The samples on which the settings are chosen. They train only if ``refit`` is true.
-            Without them, the settings are cross-validated.
-        sample_weight : array-like of shape (N,), default=None
+            Give both or neither. Without them, the settings are cross-validated.
+        sample_weight : array-like of shape (N,), optional
             A row is drawn, and counts in validation and calibration, in proportion to its weight.
-        groups : array-like of shape (N,), default=None
+        groups : array-like of shape (N,), optional
             Rows with the same value stay on one side of every fold, as near-copies do.
-        sample_weight_val : array-like, default=None
-            The weights of the rows of ``X_val``, on the scale of ``sample_weight``.
+        sample_weight_val : array-like, optional
+            The weights of the rows of ``X_val``, on the scale of ``sample_weight``. Without them,
+            each weighs as much as the mean row of ``X``.
 
         Returns
         -------
@@ -382,9 +396,10 @@ class SVMClassifier(Classifier):
         ----------
         X, y : array-like
             A batch of samples and their labels, as in ``fit``.
-        classes : array-like of shape (C,), default=None
-            All the labels that will ever come. The first call needs them, unless ``y`` is a matrix.
-        sample_weight : array-like of shape (N,), default=None
+        classes : array-like of shape (C,), optional
+            All the labels that will ever come. The first call needs them, unless ``y`` is a matrix
+            or ``fit`` has run.
+        sample_weight : array-like of shape (N,), optional
             The rows' shares in the steps of this pass.
 
         Returns
@@ -441,7 +456,7 @@ class SVMClassifier(Classifier):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Score each row for each class.
+        """Score each sample for each class. Two classes share one score.
 
         Parameters
         ----------
@@ -457,7 +472,7 @@ class SVMClassifier(Classifier):
         return scores[:, 1] if len(self.coef_) < len(self.classes_) else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        """Label each row.
+        """Label each sample.
 
         Parameters
         ----------
@@ -487,7 +502,7 @@ class SVMClassifier(Classifier):
         return self._scores(X).probabilities(self._calibration)
 
     def novelty(self, X: Any) -> np.ndarray:
-        """Measure how unlike the training data each row is.
+        """Measure how unlike the training data each sample is.
 
         Parameters
         ----------
@@ -510,7 +525,7 @@ class SVMClassifier(Classifier):
             The samples, as in ``fit``.
         y : array-like of shape (N,) or (N, C)
             Their true labels.
-        sample_weight : array-like of shape (N,), default=None
+        sample_weight : array-like of shape (N,), optional
             How much each row counts.
 
         Returns
@@ -521,7 +536,9 @@ class SVMClassifier(Classifier):
         return self._evaluator().score(self._scores(X), y, sample_weight)
 
     def report(self, X: Any, y: Any, path: str | os.PathLike[str]) -> None:
-        """Score these rows, and write the HTML report of the results.
+        """Write the HTML report of these labelled samples.
+
+        It leads with the figure without the rows that ``fit`` has seen.
 
         Parameters
         ----------

@@ -58,11 +58,17 @@ def name_of_network(network: object) -> str:
 class PatchSettings:
     """The settings of a pyramid and its grid of 4×4-cell patches. The defaults are the paper's."""
 
+    # A larger image is shrunk to this area.
     max_pixels: int = 100_000
+    # A smaller image is enlarged to this area.
     min_pixels: int = 16_384
+    # A taller image is shrunk to this height.
     max_height: int | None = None
+    # The levels of the pyramid, √2 apart.
     scales: int = 5
+    # The pixels between patches.
     stride: int = 4
+    # A patch is 4×4 cells of this many pixels a side.
     cell_size: int = 6
 
     def __post_init__(self) -> None:
@@ -83,7 +89,9 @@ class PatchSettings:
 class SiftSettings(PatchSettings):
     """The settings of dense SIFT."""
 
+    # A SIFT cell's window: `sift` is two cells wide, and `kornia` one.
     window: str = "sift"
+    # A patch with less contrast gets a SIFT descriptor of zeros.
     contrast_threshold: float = 1e-4
 
     def __post_init__(self) -> None:
@@ -97,28 +105,56 @@ class SiftSettings(PatchSettings):
 class ChannelSettings(SiftSettings):
     """The settings of one channel: a descriptor with its own PCA, GMM and coder."""
 
+    # The image's bands to read, counted from 1, as in `[4,3,2]`.
     bands: Any = None
+    # A value that marks missing pixels.
     nodata: float | None = None
+    # The slice to take from each stack of images, counted from 1.
     slice: int | None = None
+    # Cut images into tiles with this side, from 32 to 4,096 pixels, and never scale them.
     tile: int | None = None
+    # How tiles are pooled: `mean`, `max` for evidence in one tile, or `spots` for small marks.
+    # `auto` makes a channel of each.
     pooling: str = AUTO
-    network: Any = None  # a name of timm's, or an `OwnNetwork`
+    # For `cnn`: a timm model's name, or `hf-hub:<owner>/<model>`.
+    network: Any = None
+    # A safetensors or torch file of the network's weights, in place of a download.
     weights: str | None = None
+    # Stretch the network's images to a square of this side.
     input_size: int | None = None
+    # Take a vision transformer's tokens after this block, counted from 1.
     layer: int | None = None
+    # A vision transformer's tokens: some of `class`, `patches` and `max`. `max`, or `class` alone,
+    # needs the `mean` coder.
     tokens: Any = None
+    # The most dimensions that PCA keeps of a descriptor. `null` only centres it.
     pca_dim: int | None = 64
+    # Divide each axis of PCA by the root of its standard deviation, then give the descriptor unit
+    # length.
     whiten: bool = False
+    # Append y and x after PCA. `null` does so unless the descriptor is symmetric.
     position: bool | None = False
+    # The Gaussians, or words, of the vocabulary.
     gaussians: int = 256
+    # The most descriptors that the vocabulary is learned from.
     vocabulary_descriptors: int = 1_000_000
+    # The most iterations of EM.
     em_iterations: int = 30
+    # `fisher`, `vlad`, `bov` for a histogram of words, or `mean`, which needs no vocabulary.
     coder: str = "fisher"
+    # For `fisher`: some of `weight`, `mean` and `variance`.
     gradients: Any = field(default_factory=lambda: ["mean", "variance"])
+    # For `vlad` and `bov`: `soft` by posterior, or `hard` to the likeliest word.
     assignment: str = "soft"
+    # Grids from `1x1` to `8x8`, as rows × columns. `null` is `[1x1,2x2]`, or `[1x1,3x1]` for a
+    # symmetric descriptor.
     regions: Any = field(default_factory=lambda: ["1x1", "3x1"])
+    # α in sign(z) |z|^α, above 0 and up to 1, which changes nothing.
     power: float = 0.5
+    # For `fisher` and `vlad`: give each Gaussian's part of a region unit length. `null` does so
+    # unless the descriptor is symmetric.
     intra: bool | None = False
+    # Give each region unit length, and then the whole vector.
     l2: bool = True
 
     def __post_init__(self) -> None:
@@ -248,10 +284,18 @@ class FeatureSettings(ChannelSettings):
     Each of ``descriptors`` is a channel. Its entry in ``channels`` overrides the shared keys.
     """
 
+    # Some of `sift`, `color`, `symmetric_sift`, `symmetric_color` and `cnn`. Each is a channel with
+    # its own classifier. A symmetric one ignores mirroring.
     descriptors: Any = field(default_factory=lambda: ["sift"])
+    # One channel's own values for the keys before `descriptors`, as in
+    # `features.channels.color.gaussians=16`.
     channels: Any = field(default_factory=dict)
+    # Narrow the range of sizes to the training images', and drop `symmetric_color` if they are
+    # grey.
     adapt: bool = False
+    # Also train on each image's mirror image.
     mirror: bool = False
+    # A run or extraction whose features and vocabulary replace the preset's.
     from_model: str | None = None
 
     def __post_init__(self) -> None:

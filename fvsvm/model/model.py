@@ -51,9 +51,9 @@ NO_NOVELTY = (
 
 
 class Model:
-    """A trained classifier with its encoders.
+    """A trained classifier with its encoders, from ``fvsvm.load`` or ``ImageClassifier.model_``.
 
-    Get one from ``fvsvm.load``, or as ``ImageClassifier.model_``. The constructor is private.
+    The constructor is private.
 
     A model has one or more channels. Each turns a sample into a vector, such as the Fisher vector
     of its SIFT descriptors, and scores that with a linear classifier. The model's score is their
@@ -68,7 +68,7 @@ class Model:
     calibration : named tuple
         The ``slope`` and ``offset`` from scores to logits, and whether it is ``multilabel``.
     origin : dict
-        How the training data was split.
+        How the training data was split. See docs/formats.md#the-model.
 
     Examples
     --------
@@ -145,13 +145,15 @@ class Model:
         write_model(self, user_path(path))
 
     def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write the model as an ONNX file, which is kept only if it gives the model's results.
+        """Write the model as an ONNX file.
+
+        The file is kept only if it gives the model's results.
 
         Parameters
         ----------
         path : str or os.PathLike
             The file to write. It may hold an earlier export, but no other file.
-        overwrite : bool, default=False
+        overwrite : bool
             Rename any other file at ``path`` to a ``.bak`` file.
         """
         from fvsvm.exporting import export_model
@@ -168,7 +170,7 @@ class Model:
             The samples, as in ``decision_function``.
         y : array-like of shape (N,) or (N, C)
             Their true labels. A label stands for the class that is written alike, as 7 for "7".
-        sample_weight : array-like of shape (N,), default=None
+        sample_weight : array-like of shape (N,), optional
             How much each sample counts.
 
         Returns
@@ -181,7 +183,7 @@ class Model:
         return Evaluator.of(self).score(ScoreBlocks.of(self.channels, x), y, sample_weight)
 
     def report(self, x: Any, y: Any, path: str | os.PathLike[str]) -> None:
-        """Score labelled samples, and write the HTML report of the results.
+        """Write the HTML report of these labelled samples.
 
         Parameters
         ----------
@@ -198,7 +200,9 @@ class Model:
 
     @computing()
     def to(self, device: str | torch.device) -> Self:
-        """Move the model to a device, where it predicts from now on.
+        """Move the model to a device.
+
+        It predicts there from now on. A pickle or a copy of it is always on the CPU.
 
         Parameters
         ----------
@@ -238,7 +242,7 @@ class Model:
         return samples.astype(np.float32) if is_bfloat16(samples) else samples
 
     def decision_function(self, x: Any) -> np.ndarray:
-        """Score each sample for each class.
+        """Score each sample for each class, with two columns for two classes.
 
         Parameters
         ----------
@@ -302,8 +306,8 @@ class Model:
         ----------
         x : images, bags or vectors
             One sample or many, as in ``decision_function``.
-        k : int, default=5
-            The number of classes to give.
+        k : int
+            The number of classes to give, from 1.
 
         Returns
         -------
@@ -356,7 +360,7 @@ class Model:
         ----------
         image : image
             Exactly one, as in ``decision_function``.
-        label : class name, default=None
+        label : class name, optional
             The class whose score is explained. None is the best one.
 
         Returns
@@ -384,15 +388,18 @@ def load(
 ) -> Model:
     """Open a saved model. Nothing in the file is executed.
 
+    This imports neither Lightning nor Hydra.
+
     Parameters
     ----------
     path : str or os.PathLike
         A model's file, or the folder of a run.
-    device : str or torch.device, default="cpu"
+    device : str or torch.device
         Where to predict, as in ``Model.to``.
-    features : torch.nn.Module, function or None, default=None
-        Your own network, if the model was trained on one. The file holds neither its code nor its
-        weights. Another network is refused.
+    features : torch.nn.Module, function or None
+        Your own network, if the model was trained on one.
+
+        The file holds neither its code nor its weights. Another network is refused.
 
     Returns
     -------

@@ -22,27 +22,56 @@ from fvsvm.svm.config import require_stable
 
 @dataclass
 class SgdSettings:
-    """The ``sgd.*`` keys. docs/settings.md explains each."""
+    """The ``sgd.*`` keys. docs/method.md says how ``auto`` chooses."""
 
+    # The step size η, on a batch's mean loss. 0 takes no steps, and needs `sgd.start=means`.
     eta: Any = "auto"
+    # The L2 penalty λ, with ηλ under 1, or `auto` to search for it. `null` is 0, except for
+    # minibatches of `rnk` and `war` on few samples.
     weight_decay: Any = None
+    # `constant`, or `decaying`, which needs λ > 0. `auto` keeps a given η constant, and otherwise
+    # tries decaying steps if λ > 0.
     schedule: str = "auto"
+    # The samples in a step, up to 65,536. 1 takes the paper's single steps. So does `auto` if you
+    # give η or λ, or turn off shuffling or centring.
     batch_size: Any = "auto"
+    # The first weights: `zero`, `prior` for a bias that fits the classes' frequencies, or `means`
+    # for the closed form. `auto` is usually `prior`, and `zero` for single steps.
     start: str = "auto"
+    # The weights' type, `float32` or `float64`.
     dtype: str = "float32"
+    # Learn an unregularised bias.
     fit_intercept: bool = True
+    # Take the samples in a new order in each pass.
     shuffle: bool = True
+    # Draw the samples, or the negatives of `ovr`, with replacement.
     replacement: bool = False
+    # `balanced` draws all classes equally often. In Python, a dictionary gives each class a weight.
     class_weight: Any = None
+    # Subtract the mean vector while training: `true`, `false`, or `auto` if there is a bias.
     center: Any = "auto"
+    # Keep a running mean of the weights as the result: `true` or `false`. `auto` does so, except
+    # for single steps on few samples without λ.
     average: Any = "auto"
+    # Rescale the vectors while training: `whiten`, `standardize` or `none`. `auto` chooses, but
+    # leaves them alone if you give η or a λ above 0.
     precondition: str = "auto"
+    # Keep the pass that validates best. `false` makes exactly `sgd.max_epochs` passes.
     early_stopping: bool = True
+    # The most passes over the samples.
     max_epochs: int = 300
+    # The earliest pass that may be kept. `auto` is 1, or the patience with under 500 validation
+    # samples.
     min_epochs: Any = "auto"
+    # The passes to wait for a gain. `auto` is shorter on a larger set.
     patience: Any = "auto"
+    # What a gain must exceed, as a fraction.
     min_delta: float = 0.0
+    # What validation measures: `top1`, `top5`, `top1_per_class`, `top5_per_class`, `map` or
+    # `map_11_point`. `auto` is `top1_per_class`, but `map` for several labels and `top1` if weights
+    # favour some classes.
     metric: str = "auto"
+    # Train the final model on the validation samples too.
     refit: bool = True
 
     def __post_init__(self) -> None:
