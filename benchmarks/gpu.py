@@ -143,7 +143,7 @@ def whole_runs(photos: Path, device: torch.device) -> Iterator[Row]:
     for title, stage in (("training", "sgd"), ("the whole run", "total")):
         ours, theirs = (each["seconds"][stage] for each in found)
         yield (
-            f"{photos.name} with no settings: {title}",
+            f"{photos.name}, no settings: {title}",
             f"{ours:.0f} s",
             f"The CPU, {theirs:.0f} s",
         )

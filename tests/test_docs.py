@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
-from sklearn.mixture import GaussianMixture
 from torch.nn.functional import avg_pool2d, pad
 
 import fvsvm
@@ -91,7 +90,7 @@ def test_the_commands_run(page):
     """
     for name, words in commands(page):
         line, keys, more = " ".join(words), {word.partition("=")[0] for word in words}, []
-        if ELSEWHERE.search(line) or (name == "study" and page == "studies"):
+        if ELSEWHERE.search(line) or (name == "study" and page == "benchmarks"):
             more = ["--cfg", "job"]
         elif name in ("train", "extract", "study"):
             more = ["overwrite=true", *QUICK * (name != "extract")]
@@ -104,12 +103,11 @@ def test_the_commands_run(page):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
-@pytest.mark.parametrize("page", ["README", "networks", "python", "report", "update"])
+@pytest.mark.parametrize("page", ["README", "python", "trust", "update"])
 def test_the_python_runs(page, monkeypatch):
     x, y = blobs(60, 2, 8, signal=2)
     sets = [x[number % 2 :: 2] * (1 + number / 100) for number in range(60)]
-    gmm = GaussianMixture(2, covariance_type="diag", random_state=0).fit(x)
-    names = {"X": x, "y": y, "X_test": x, "y_test": y, "bags": sets, "gmm": gmm, "fvsvm": fvsvm}
+    names = {"X": x, "y": y, "X_test": x, "y_test": y, "bags": sets, "fvsvm": fvsvm}
     images = sorted(Path("photos").glob("*/*"))
     labels = [image.parent.name for image in images]
     names |= {"images": images, "labels": labels, "test_images": images, "test_labels": labels}
@@ -118,9 +116,9 @@ def test_the_python_runs(page, monkeypatch):
     real = presets._preset
     monkeypatch.setattr(presets, "_preset", lambda name: real(name) if name == "cnn" else small)
     monkeypatch.setitem(fvsvm.SVMClassifier.__init__.__kwdefaults__, "max_epochs", 3)
-    for block in blocks(page, "python"):
+    for block in blocks(page, "python")[: -2 if page == "python" else None]:  # those take tensors
         exec(block, names)
-    assert Path({"report": "why.png", "update": "cache"}.get(page, "model.safetensors")).exists()
+    assert Path({"trust": "why.png", "update": "cache"}.get(page, "model.safetensors")).exists()
 
 
 @pytest.mark.slow
@@ -129,10 +127,9 @@ def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # upright, the cat's stripes are the dog's
     stripes(0.0, 99).convert("L").save("one.jpg", exif=exif)
-    name, words = next(commands("production"))
-    assert run(name, *words).status == 0
+    assert run("export", *dict(commands("predicting"))["export"]).status == 0
     barred = "import sys; sys.modules.update(fvsvm=None, torch=None, onnx=None)\n"
-    example = barred + blocks("production", "python")[0]
+    example = barred + blocks("predicting", "python")[0]
     shown = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
     assert shown.returncode == 0, shown.stderr
     label, probability, novelty = shown.stdout.split()
@@ -145,7 +142,7 @@ def test_the_exported_model_labels_a_turned_photo_without_fvsvm():
 @pytest.mark.slow
 @pytest.mark.usefixtures("_among_examples")
 def test_the_example_server_labels_an_upload():
-    exec(blocks("production", "python")[1], names := {})
+    exec(blocks("predicting", "python")[1], names := {})
     assert names["label"](Path("photos/dog/0.png").read_bytes()) == "dog"
     with pytest.raises(fvsvm.FvsvmError):
         names["label"](b"no photo")
@@ -156,7 +153,7 @@ def test_the_pipeline_from_torch_modules_learns():
     labels = torch.arange(256) % 2
     pixels = np.stack([stripes(1.5 * (n % 2), n, (32, 32)) for n in range(256)])
     names = {"images": torch.tensor(pixels).permute(0, 3, 1, 2) / 255, "labels": labels}
-    pipeline, layer = blocks("nn", "python")
+    pipeline, layer = blocks("python", "python")[-2:]
     exec(pipeline.replace("Mixture(16,", "Mixture(2,"), names)
     assert (names["svm"](names["vectors"]).argmax(1) == labels).float().mean() > 0.95
     exec(layer, names)

@@ -80,7 +80,7 @@ class ImageClassifier(Classifier):
 
         Without one, they wait in ``TMPDIR`` until ``fit`` ends.
     random_state : int, RandomState or None
-        A seed or ``RandomState``. None takes that of ``svm``.
+        A seed or ``RandomState``. None takes that of ``svm``, or else 0 if there is a cache.
     device : str or torch.device
         ``"cpu"``, ``"cuda"``, ``"cuda:<number>"``, or ``"auto"`` for a GPU if one works.
     verbose : bool
