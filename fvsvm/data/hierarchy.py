@@ -126,7 +126,7 @@ def read_links(path: Path, names: set[str]) -> tuple[Links, set[str]]:
     def grade(cell: str) -> int:
         return LIKELY * (normalize("NFC", cell) in names)
 
-    every = _without_remarks(read_cells([path], grade))
+    every = _without_remarks(read_cells([path], grade).labelled())
     table = with_header(every, None, TITLE_WORDS | _GROUP_WORDS)
     cure = f"give it the title parent, and any remarks the title note; for more levels {FORM}"
     roles = [

@@ -207,3 +207,22 @@ def test_split_folders_under_longer_names_are_no_classes():
         read("folder", root="set")
     write({"freight train/1.png": b"", "crash test/1.png": b""}, "classes")
     assert len(read("folder", root="classes").classes) == 2
+
+
+def test_minus_one_leaves_a_row_out_only_in_a_column_that_is_read():
+    features = {"label": {"names": NAMES}, "coat": {"names": ["-1", "long"]}}
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    for split, numbers, labels, coats in (
+        ("train", [0, 1, 2], [0, 1, -1], [-1, 0, 1]),
+        ("test", [3, 4], [-1, -1], [1, 0]),
+    ):
+        columns = {"image": [*map(photo, numbers)], "label": labels, "coat": coats}
+        Path("set").mkdir(exist_ok=True)
+        pq.write_table(pa.table(columns, metadata=about), f"set/{split}.parquet")
+    manifest = read("parquet", root="set")
+    assert listed(manifest) == ROWS[:2]
+    assert manifest.left_out[0].endswith("with the label -1 are left out: 1")
+    by_coat = [(1, "-1", "train"), (2, "long", "train"), (3, "long", "test"), (4, "-1", "test")]
+    assert listed(read("parquet", root="set", label_column="coat")) == by_coat
+    with pytest.raises(FvsvmError, match=r"has no labelled rows.* -1 are left out: 2"):
+        read("list", train="set/test.parquet")

@@ -22,7 +22,7 @@ from fvsvm.data.tables.names import read_class_names
 from fvsvm.data.tables.photos import PhotoFinder, is_rooted, names_photo
 from fvsvm.data.tables.published import METADATA, find_tables, splits_by_path
 from fvsvm.data.tables.readers import read_cells
-from fvsvm.data.tables.table import LABEL_WORDS, Table, is_title
+from fvsvm.data.tables.table import LABEL_WORDS, WITHHELD, Table, is_title
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
@@ -137,7 +137,7 @@ class PhotoList(ColumnSettings, Source):
         for split in filter(found.__contains__, ("", *SPLITS)):
             for files in found[split]:
                 table, finder = self._read(files, None)
-                if split == "test" and _is_unlabelled(table):
+                if split == "test" and _is_unlabelled(table, self.label_column):
                     self._notes.append(f"The rows of {table.file} have no labels, and are left out")
                     continue
                 entries = self._entries(table, finder)
@@ -163,9 +163,6 @@ class PhotoList(ColumnSettings, Source):
         return table, finder
 
     def _entries(self, table: Table, finder: PhotoFinder) -> "DataFrame":
-        if not table:
-            cause = f"has no labelled rows. {table.notes[-1]}" if table.notes else "is empty"
-            raise FvsvmError(f"{table.file} {cause}: give a path and a label on each line.")
         entries = self.entries_of(table, finder, self._parser)
         self._notes += table.notes
         return entries
@@ -259,11 +256,15 @@ def _named_from(root: AnyPath, photo: Sample) -> Sample:
     return Sample(Path(os.path.relpath(image.absolute(), root.absolute())).as_posix(), image)
 
 
-def _is_unlabelled(table: Table) -> bool:
+def _is_unlabelled(table: Table, label_column: Any) -> bool:
     """Return True if its labels, or with no such title all but its images, are empty or -1."""
     titled = [column for column in table.columns if is_title(table.title(column), LABEL_WORDS)]
-    others = (table.values(c) for c in titled or table.columns if c not in table.images)
-    return not any(set(values) - {"", "-1"} and not names_photo(values[0]) for values in others)
+    choices = label_column if isinstance(label_column, list) else [label_column]
+    chosen = [c for c in table.columns if table.title(c) in choices or c + 1 in choices]
+    withheld = [column for column in table.columns if table.distinct(column) == [WITHHELD]]
+    columns = chosen or titled or withheld or table.columns
+    others = (table.values(column) for column in columns if column not in table.images)
+    return not any({*own} - {"", "-1", WITHHELD} and not names_photo(own[0]) for own in others)
 
 
 def _distinct_photos(entries: "DataFrame") -> list[Sample]:

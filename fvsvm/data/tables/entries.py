@@ -57,8 +57,11 @@ class ColumnSettings(LabelSettings):
         """
         from pandas import DataFrame
 
+        table.require_rows()
         table = with_rectangles_apart(table)
         taken = self._columns(table, finder, parser.several is True)
+        table = table.labelled([column for columns in taken.values() for column in columns])
+        table.require_rows()
         if self.boxes is False:
             taken["box"] = []
         if taken["box"]:

@@ -13,29 +13,22 @@ from fvsvm.data.archives import safe_name
 from fvsvm.data.images.loading import LazyImage, as_unreadable
 from fvsvm.data.manifest import Sample
 from fvsvm.data.paths import AnyPath
-from fvsvm.data.tables.table import Table
+from fvsvm.data.tables.table import WITHHELD, Table
 from fvsvm.runtime.errors import FvsvmError, first_line
 from fvsvm.runtime.limits import MAX_MEMBER_BYTES, MAX_ROW_GROUP_BYTES, MAX_SAMPLES, require_within
 
 _KEPT_GROUPS, _KEPT_BYTES = 32, 1 << 30
-_WITHHELD = object()  # in place of a label
 _NESTED = '[["…"]]'  # in place of a nested value, which the parser of labels refuses as one
 _REWRITE = "write it again with row_group_size=100"
 
 
 def read_parquet(files: Sequence[AnyPath]) -> Table:
-    """Read parquet files as one table, with Hugging Face's numbered labels as their names.
-
-    A row with the label -1 has none, and is left out.
-    """
+    """Read parquet files as one table, with Hugging Face's numbered labels as their names."""
     groups = _RowGroups()
     parts = [_records(file, groups) for file in files]
     records = [record for own, _ in parts for record in own]
-    labelled = [record for record in records if _WITHHELD not in record.values()]
-    table = Table.of(files[0] if len(files) == 1 else files[0].parent, labelled, is_titled=True)
+    table = Table.of(files[0] if len(files) == 1 else files[0].parent, records, is_titled=True)
     table.has_class_names = any(has_names for _, has_names in parts)
-    if unlabelled := len(records) - len(labelled):
-        table.notes.append(f"Rows of {files[0]} with the label -1 are left out: {unlabelled:,}")
     return table
 
 
@@ -148,7 +141,7 @@ def _named(value: Any, names: list[str] | None) -> Any:
         return value
     if isinstance(value, list):
         return [_named(each, names) for each in value if each != -1]
-    return _WITHHELD if value == -1 else names[value] if value in range(len(names)) else value
+    return WITHHELD if value == -1 else names[value] if value in range(len(names)) else value
 
 
 class _RowGroups:

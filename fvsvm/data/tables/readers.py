@@ -41,7 +41,7 @@ _UNREAD = FOREIGN | {  # what each is called, by its suffix
 
 def read_table(file: AnyPath, grade: Grade | None, titles: Set[str] = TITLE_WORDS) -> Table:
     """Read the data of a table, with its header. ``with_header`` explains the arguments."""
-    return with_header(read_cells([file], grade, titles), grade, titles)
+    return with_header(read_cells([file], grade, titles).labelled(), grade, titles)
 
 
 def read_cells(

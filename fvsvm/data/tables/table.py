@@ -31,6 +31,7 @@ REMARK_WORDS = {"note", "notes", "remark", "remarks", "comment", "comments"}
 TITLE_WORDS = PATH_WORDS | LABEL_WORDS | {"name", "child", "parent"}
 NUMBER_WORDS = {"id", "ids", "index", "idx", "number", "num", "int"}
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
+WITHHELD = "-1 (no label)"  # the cell for Hugging Face's -1, since a class may be called -1
 # These may stand in any title, and say nothing of what its column is about.
 _FILLERS = NUMBER_WORDS | {"name", "names", "str", "text", "image", "true", "gt", "ground", "truth"}
 
@@ -100,6 +101,20 @@ class Table:
 
     def only(self, rows: Sequence[bool] | np.ndarray | slice) -> "Table":
         return replace(self, frame=self.frame.iloc[rows])
+
+    def labelled(self, columns: Sequence[int] = ()) -> "Table":
+        """Drop the rows whose label is withheld in one of these columns, or by default in any."""
+        if not self.has_class_names:
+            return self
+        is_kept = (self.frame[[*(columns or self.columns)]] != WITHHELD).all(axis=1).to_numpy()
+        if count := len(self) - is_kept.sum():
+            self.notes.append(f"Rows of {self.file} with the label -1 are left out: {count:,}")
+        return self.only(is_kept)
+
+    def require_rows(self) -> None:
+        if not self:
+            cause = f"has no labelled rows. {self.notes[-1]}" if self.notes else "is empty"
+            raise FvsvmError(f"{self.file} {cause}: give a path and a label on each line.")
 
     def with_cells(self, cells: Any) -> "Table":
         """Return the same rows with other cells (N, any)."""
