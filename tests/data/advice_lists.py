@@ -128,7 +128,7 @@ CASES: dict[str, Advice] = {
         dict.fromkeys(["set/test/1.png", "set/2.png"])
         | {"set/metadata.csv": "file_name,label\ntest/1.png,cat\n2.png,dog\n"},
         "data=list data.root=set",
-        "data.train=set/metadata.csv",
+        "data.split_column=null",
         PETS,
     ),
     "shards of two sets": Advice(

@@ -226,3 +226,14 @@ def test_minus_one_leaves_a_row_out_only_in_a_column_that_is_read():
     assert listed(read("parquet", root="set", label_column="coat")) == by_coat
     with pytest.raises(FvsvmError, match=r"has no labelled rows.* -1 are left out: 2"):
         read("list", train="set/test.parquet")
+
+
+def test_a_metadata_file_that_is_given_by_name_keeps_its_split_folders():
+    write({f"{split}/{n}.png": photo(n) for n, _, split in ROWS}, "set")
+    lines = ["file_name,label", *(f"{split}/{n}.png,{label}" for n, label, split in ROWS)]
+    write({(file := "set/metadata.csv"): "\n".join(lines)})
+    assert listed(read("list", train=file)) == listed(read("list", root=file)) == ROWS
+    assert listed(read("list", test=file)) == ROWS[4:]
+    assert read("list", train=file, split_column=None).splits.tolist() == ["train"] * 6
+    write({file: "\n".join(lines[:3])})
+    assert read("list", test=file).splits.tolist() == ["test"] * 2

@@ -122,8 +122,8 @@ class PhotoList(ColumnSettings, Source):
             frames = []
             for files in own:
                 entries = self._entries(*self._read(files, self.root))
-                if "" in found and _is_metadata(files[0], place):
-                    entries = _split_by_path(entries, files[0])
+                if "" in found:
+                    entries = self._split_by_path(entries, files[0], place)
                 entries = _in_split(entries, key)
                 frames.append(entries[entries.split.isin(wanted)])
             if not any(map(len, frames)):
@@ -143,8 +143,21 @@ class PhotoList(ColumnSettings, Source):
                 entries = self._entries(table, finder)
                 if _is_metadata(files[0], root):
                     entries = entries.assign(photo=[_named_from(root, p) for p in entries.photo])
-                    entries = entries if split else _split_by_path(entries, files[0])
+                entries = entries if split else self._split_by_path(entries, files[0], root)
                 yield _in_split(entries, split or "train")
+
+    def _split_by_path(self, entries: "DataFrame", file: AnyPath, given: AnyPath) -> "DataFrame":
+        """Give the entries of a metadata file the splits of their paths, unless a column has any.
+
+        Of files that are ``given`` by name only Hugging Face's counts, since the photos of COCO and
+        Roboflow keep the names of earlier splits. If it has a single split, its key says which.
+        """
+        is_named = given.is_file() and file.stem == "metadata"
+        is_open = self.split_column is not None and entries.split.isna().all()
+        if not (is_open and (is_named or _is_metadata(file, given))):
+            return entries
+        splits = splits_by_path([photo.name for photo in entries.photo], file)
+        return entries if is_named and len({*(splits or ())}) < 2 else entries.assign(split=splits)
 
     def _read(self, files: list[AnyPath], start: str | None) -> tuple[Table, PhotoFinder]:
         """Read a table. If no cell is like a photo, read it again as a table of ids."""
@@ -230,13 +243,6 @@ def _is_metadata(file: AnyPath, given: AnyPath) -> bool:
 def _in_split(entries: "DataFrame", split: str) -> "DataFrame":
     """Give the entries this split, unless their rows name their own."""
     return entries.assign(split=split) if entries.split.isna().all() else entries
-
-
-def _split_by_path(entries: "DataFrame", file: AnyPath) -> "DataFrame":
-    """Give the entries of a metadata file the splits of their paths, unless a column has any."""
-    if entries.split.notna().any():
-        return entries
-    return entries.assign(split=splits_by_path([photo.name for photo in entries.photo], file))
 
 
 def _require_one_photo(first: Any, second: Any) -> None:

@@ -66,7 +66,7 @@ def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
     elif not all(splits) and {"val", "test"}.intersection(splits):
         raise FvsvmError(
             f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} "
-            f"does not: move it into one, or set data.train={file} if those are no splits."
+            f"does not: move it into one, or set data.split_column=null if those are no splits."
         )
     return [*map(str, splits)] if all(splits) else None
 
