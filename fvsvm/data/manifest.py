@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,10 +14,11 @@ from scipy.sparse import csr_array
 
 from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.loading import LazyImage
-from fvsvm.data.labels import Label, Labels, are_ids, first_few
+from fvsvm.data.labels import Label, Labels, are_ids, first_few, repeated
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest, user_path
 from fvsvm.runtime.limits import require_few_classes
+from fvsvm.runtime.logging import log
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -316,6 +318,19 @@ def tree_fingerprint(tree: Tree | os.PathLike[str] | None) -> str | None:
         return digest(tree) if tree else None
     file = user_path(tree)
     return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else os.fspath(tree)
+
+
+def distinct_photos(photos: Sequence[Sample], splits: Sequence[str]) -> list[Sample]:
+    """Return the listed photos under unique names, and warn of files in two splits.
+
+    A photo may be listed once for each of its boxes. Lists in different folders may share a name.
+    """
+    files = {(p.path, split): p.name for p, split in zip(photos, splits, strict=True)}
+    if shared := repeated(path for path, _ in files):
+        message = "Files that stand in two splits flatter the metrics: %d, as %s"
+        log.warning(message, len(shared), shared[0])
+    counts, rows = Counter(files.values()), zip(photos, splits, strict=True)
+    return [Sample(f"{s}:{p.name}", p.image) if counts[p.name] > 1 else p for p, s in rows]
 
 
 def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:

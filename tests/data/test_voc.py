@@ -115,3 +115,12 @@ def test_an_empty_list_of_a_class_is_named(caplog):
     (SETS / "train_val.txt").write_text("")
     assert read().labels().values.tolist() == MARKS
     assert "train_val.txt is empty" in caplog.text
+
+
+def test_a_photo_in_two_splits_is_two_samples_as_in_a_list(caplog):
+    remove("ImageSets/Main/*_*")
+    (SETS / "test.txt").write_text("01\n05\n")
+    manifest = Voc("voc", root="VOCdevkit").manifest()
+    names = [sample.name.replace("JPEGImages/", "") for sample in manifest.samples]
+    assert names == ["train:01.jpg", "02.jpg", "03.jpg", "test:01.jpg", "05.jpg"]
+    assert "stand in two splits flatter the metrics: 1, as " in caplog.text

@@ -1,7 +1,6 @@
 """``data=list``: photos that tables name or hold, with their labels."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from fvsvm.data.groups import with_groups
 from fvsvm.data.hierarchy import group_links
 from fvsvm.data.images.boxes import cropped
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Links, Manifest, Sample, Tree
+from fvsvm.data.manifest import Links, Manifest, Sample, Tree, distinct_photos
 from fvsvm.data.paths import AnyPath, Member, archive_notes, existing_folder, locate, subfolders
 from fvsvm.data.sources.base import Source, register
 from fvsvm.data.tables.entries import ColumnSettings
@@ -97,7 +96,7 @@ class PhotoList(ColumnSettings, Source):
         if self.parent_column is not None:
             rows = zip(targets, entries.parent, strict=True)
             self._links = group_links((name, parent) for own, parent in rows for name in own)
-        photos, boxes = _distinct_photos(entries), entries.box.tolist()
+        photos, boxes = distinct_photos(entries.photo.tolist(), splits), entries.box.tolist()
         manifest = Manifest.of_targets(
             [cropped(p, box) if box else p for p, box in zip(photos, boxes, strict=True)],
             targets,
@@ -271,17 +270,3 @@ def _is_unlabelled(table: Table, label_column: Any) -> bool:
     columns = chosen or titled or withheld or table.columns
     others = (table.values(column) for column in columns if column not in table.images)
     return not any({*own} - {"", "-1", WITHHELD} and not names_photo(own[0]) for own in others)
-
-
-def _distinct_photos(entries: "DataFrame") -> list[Sample]:
-    """Return each entry's photo under a unique name, and warn of files in two splits.
-
-    Lists in different folders may use the same name.
-    """
-    files = entries.drop_duplicates(["path", "split"])
-    if len(shared := files.path[files.path.duplicated()]):
-        message = "Files that stand in two splits flatter the metrics: %d, as %s"
-        log.warning(message, shared.nunique(), shared.iloc[0])
-    counts = Counter(photo.name for photo in files.photo)
-    rows = zip(entries.photo, entries.split, strict=True)
-    return [Sample(f"{s}:{p.name}", p.image) if counts[p.name] > 1 else p for p, s in rows]

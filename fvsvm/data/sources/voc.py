@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.images.boxes import Box, manifest_of_boxes
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Manifest, Sample, Targets, split_in
+from fvsvm.data.manifest import Manifest, Sample, Targets, distinct_photos, split_in
 from fvsvm.data.paths import AnyPath, archive_notes, is_file, require_present, sorted_glob
 from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import list_photos
@@ -82,12 +82,14 @@ class Voc(LabelFiles):
         self, photos: list[Sample], targets: list[Targets], splits: list[str]
     ) -> Manifest:
         splits = self.published_splits(splits)
+        files = [self.label_files[photo.name] for photo in photos]
+        photos = distinct_photos(photos, splits)
         if not self.boxes:
             return Manifest.of_targets(photos, targets, splits, multilabel=True)
         objects = [
             (photo, box, label, split)
-            for photo, split in zip(photos, splits, strict=True)
-            for label, box in _read_boxes(self.label_files[photo.name])
+            for photo, file, split in zip(photos, files, splits, strict=True)
+            for label, box in _read_boxes(file)
         ]
         return manifest_of_boxes(objects, self.root)
 
