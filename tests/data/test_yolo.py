@@ -199,3 +199,16 @@ def test_names_that_are_no_list_are_not_passed_over():
     write(files | {"data.yaml": "names: trees.txt"}, "named")
     with pytest.raises(FvsvmError, match="are no list"):
         read("yolo", root="named")
+
+
+@pytest.mark.parametrize("title", ["classes", "Class names", "Pets:", "#pets", "[pets]"])
+def test_a_title_above_the_names_is_refused(title):
+    write({"v1/classes.txt": f"{title}\ncat\n"})
+    with pytest.raises(FvsvmError, match="may be a title or the name of 0"):
+        read("yolo", root="v1")
+
+
+@pytest.mark.parametrize("text", ["label", "cat\ndog", "class a\nclass b"])
+def test_a_first_name_that_can_be_no_title_names_0(text):
+    write({"v1/classes.txt": text})
+    assert read("yolo", root="v1").classes == text.split("\n")[:1]

@@ -25,6 +25,7 @@ from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
 _NAME_WORDS = {"name", "names", "class", "classes", "category", "label", "labels"}
+_LIST_WORDS = _NAME_WORDS | {"categories", "classnames", "list", "dataset", "objects", "species"}
 _ID_WORDS = NUMBER_WORDS | {"label"}
 _KEEP = "keep only that of the labels, with its rows in the order of the samples"
 # Brackets around all, as Python and protobuf write them, or lines such as 2:ash.
@@ -200,9 +201,20 @@ def _by_place(file: AnyPath, labels: set[str], is_darknet: bool) -> dict[str, st
             f"{file} has one line more than there are labels, so {names[0]} may be a header or the "
             "name of 0: start the file with a header called name."
         )
+    if is_darknet and str(len(names) - 1) not in labels and _starts_with_title(names):
+        raise FvsvmError(
+            f"No sample has the last name in {file}, so {names[0][:40]} may be a title or the name "
+            "of 0: remove the first line if it is a title, and else the last."
+        )
     if unused := [names[n] for n in {0, len(names) - 1} if names and str(n) not in labels]:
         log.warning(f"No sample has {first_few(unused)} of {file}. Its lines count from 0")
     return {str(number): name for number, name in enumerate(names)}
+
+
+def _starts_with_title(names: list[str]) -> bool:
+    """Return True if only the first name reads like a title. ``class a`` and ``class b`` do not."""
+    titles = (n[:1] in "#[" or n[-1:] == ":" or _LIST_WORDS & {*words(n)} for n in names[:2])
+    return [*map(bool, titles)] == [True, False]
 
 
 def _names_in(table: Table, ids: int | None) -> list[str]:
