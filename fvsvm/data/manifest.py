@@ -27,7 +27,8 @@ SPLIT_NAMES = {
 }
 SPLIT_NAMES |= {f"{name}_set": split for name, split in SPLIT_NAMES.items()}
 # With the further words of Hugging Face's `datasets`, where no class could be meant by them.
-SPLIT_KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
+# `resolve_eval` turns "eval" into a split.
+SPLIT_KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "eval", "evaluation": "eval"}
 
 Links = list[tuple[str, str]]  # of a hierarchy: (child, parent)
 Tree = str | Links  # a hierarchy's file, or what a source has read itself
@@ -347,6 +348,12 @@ def split_in(path: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:
     """Return the one split that a path names, as ``val2017`` does, or None."""
     found = {names.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
     return found.pop() if len(found) == 1 else None
+
+
+def resolve_eval(splits: Sequence[str]) -> list[str]:
+    """Make ``eval`` the test, as `datasets` does, or validation if the set lacks only that."""
+    meant = "val" if "test" in splits and "val" not in splits else "test"
+    return [meant if split == "eval" else split for split in splits]
 
 
 class _Prefix(NamedTuple):

@@ -445,3 +445,24 @@ def test_a_spreadsheets_error_counts_only_in_a_column_that_is_read():
         table("a.csv", "0.png,0\n1.png,1\n", classes="names.txt")
     with pytest.raises(FvsvmError, match="spreadsheet's error"):
         read_costs("tree.csv", ["ash", "elm"])
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("train eval", "train test"),
+        ("train val eval", "train val test"),
+        ("train eval test", "train val test"),
+    ],
+)
+def test_eval_is_the_same_split_in_columns_folders_and_arrays(given, meant):
+    words = given.split()
+    text = "path,label,split\n" + "".join(f"{n}.png,ash,{w}\n" for n, w in enumerate(words))
+    rows = "file_name,label\n" + "".join(f"{word}/0.png,ash\n" for word in words)
+    for word in words:
+        write({"0.png": b"", "metadata.csv": "file_name,label\n0.png,ash"}, f"each/{word}")
+        write({f"{word}/0.png": b"", "metadata.csv": rows}, "one")
+    np.savez("set.npz", **{f"x_{w}": np.eye(1) for w in words}, **{f"y_{w}": [0] for w in words})
+    found = [table("a.csv", text), read("vectors", root="set.npz")]
+    for manifest in (*found, read("list", root="each"), read("list", root="one")):
+        assert manifest.splits.tolist() == meant.split()

@@ -167,7 +167,7 @@ def test_arrays_beside_the_labels_give_the_splits_and_the_classes(source):
         ("latest_{}_train", "latest_{}_val"),
         ("{}train", "{}val"),
         ("train{}", "valid{}"),
-        ("{}_values_train", "{}_values_eval"),
+        ("{}_values_train", "{}_values_dev"),
     ],
 )
 def test_only_whole_words_name_a_split(train, val):

@@ -16,7 +16,7 @@ from fvsvm.data.arrays.shards import (
 )
 from fvsvm.data.config import SPLITS, UNASSIGNED
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import SPLIT_NAMES
+from fvsvm.data.manifest import SPLIT_KEYWORDS, SPLIT_NAMES, resolve_eval
 from fvsvm.data.paths import subfolders
 from fvsvm.data.tables.table import words as title_words
 from fvsvm.runtime.errors import FvsvmError
@@ -41,7 +41,6 @@ _ROLES = {
 }
 # These must be the whole name, since `age_groups` may be anything.
 _WHOLE_NAMES = {"groups": "groups", "splits": "splits", "split": "splits", "classes": "classes"}
-_SPLIT_WORDS = SPLIT_NAMES | {"eval": "val"}
 _PARTS = "|".join({"set", *SPLIT_NAMES, *_ANY_SAMPLES, *BAG_WORDS, *IMAGE_WORDS, *_ROLES["labels"]})
 _GLUED = re.compile(f"({_PARTS})?({'|'.join(SPLIT_NAMES)})({_PARTS})?")
 
@@ -62,10 +61,10 @@ class Entry(NamedTuple):
     def of(cls, shards: list[Shard]) -> "Entry":
         """Read the role and the split from the name of the first shard."""
         place, name = words_of(shards[0].place), words_of(shards[0].name)
-        words, own = place | name, (name or place) - {*_SPLIT_WORDS, "part", "shard"}
+        words, own = place | name, (name or place) - {*SPLIT_KEYWORDS, "part", "shard"}
         role = next((role for role, known in _ROLES.items() if words & known), "")
         whole = _WHOLE_NAMES.get(own.pop(), "") if len(own) == 1 else ""
-        split = "+".join(sorted({_SPLIT_WORDS[word] for word in words & _SPLIT_WORDS.keys()}))
+        split = "+".join(sorted({SPLIT_KEYWORDS[word] for word in words & SPLIT_KEYWORDS.keys()}))
         return cls(shards, words, whole or role, split)
 
     @property
@@ -126,7 +125,7 @@ def read_entries(root: Path, noun: str) -> list[Entry]:
     if not root.exists():
         raise FvsvmError(f"{root} does not exist: give a file or a folder that does.")
     if not root.is_dir():
-        return [Entry.of([shard]) for shard in read_shards(root, "")]
+        return _with_eval_resolved([Entry.of([shard]) for shard in read_shards(root, "")])
     if run_id_of(root) and not read_metrics(root):
         raise FvsvmError(f"{root} is an unfinished extraction: run its command again.")
     near = [each for each in subfolders(root) if is_part_folder(each.name, noun)]
@@ -137,7 +136,7 @@ def read_entries(root: Path, noun: str) -> list[Entry]:
     plain = {f for f in files if f.parent in tops and f.suffix.lower() not in NETWORK_SUFFIXES}
     entries = _read_files(sorted(plain), root)
     others = [f for f in files if f not in plain and _is_lacking(entry_by_name(f, root), entries)]
-    return entries + _read_files(others, root)
+    return _with_eval_resolved(entries + _read_files(others, root))
 
 
 def split_entries(entries: list[Entry], root: Path, noun: str) -> list[Split]:
@@ -197,6 +196,11 @@ def foreign_note(folder: Path) -> str:
         if kind := FOREIGN.get(file.suffix.lower()):
             return f" {file.name} is {kind}, from which arrays are not read."
     return ""
+
+
+def _with_eval_resolved(entries: list[Entry]) -> list[Entry]:
+    splits = resolve_eval([entry.split for entry in entries])
+    return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
 
 
 def _read_files(files: list[Path], root: Path) -> list[Entry]:

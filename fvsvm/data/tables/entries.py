@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fvsvm.data.images.boxes import FORMATS
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import SPLIT_KEYWORDS, Sample
+from fvsvm.data.manifest import SPLIT_KEYWORDS, Sample, resolve_eval
 from fvsvm.data.tables.boxes import box_columns, read_boxes, size_columns, with_boxes_only
 from fvsvm.data.tables.exports import with_rectangles_apart
 from fvsvm.data.tables.labels import NO, YES, LabelParser, LabelSettings, mark_of
@@ -157,7 +157,7 @@ def _splits(table: Table, column: int) -> list[str]:
             cure = "use train, val or test, or set data.split_column=null to draw the splits"
             raise table.error_at(column, cell, f"has the split {cell[:40]!r}: {cure}")
         splits[cell] = split
-    return [splits[cell] for cell in table.values(column)]
+    return resolve_eval([splits[cell] for cell in table.values(column)])
 
 
 def _presence(table: Table, several: bool, free: list[int], taken: Columns) -> list[int]:

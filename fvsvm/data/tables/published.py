@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from fvsvm.data.archives import archive_stem, is_archive
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import SPLIT_KEYWORDS, split_in
+from fvsvm.data.manifest import SPLIT_KEYWORDS, resolve_eval, split_in
 from fvsvm.data.paths import AnyPath, children, walk
 from fvsvm.data.tables.readers import JSON_LINES, WORKBOOKS
 from fvsvm.runtime.errors import FvsvmError
@@ -37,11 +37,9 @@ def find_tables(root: AnyPath) -> dict[str, list[list[AnyPath]]]:
             "paths and labels."
         )
     found: dict[str, list[AnyPath]] = defaultdict(list)
-    for path in map("/".join, named or shards):
-        folders, _, name = path.rpartition("/")
-        split = split_in(name, SPLIT_KEYWORDS) if re.search(r"-\d{5}-of-", name) else None
-        split = split or split_in(folders, SPLIT_KEYWORDS) or split_in(name, SPLIT_KEYWORDS)
-        found[split or ""].append(root / path)
+    paths = [*map("/".join, named or shards)]
+    for path, split in zip(paths, resolve_eval([*map(_split_of_table, paths)]), strict=True):
+        found[split].append(root / path)
     if found.keys() > {""}:
         log.warning(f"Files that name no split are passed over: {first_few(found.pop(''))}")
     for files in found.values() if not named else ():
@@ -63,12 +61,18 @@ def splits_by_path(names: Sequence[str], file: AnyPath) -> list[str] | None:
     splits = [next(filter(None, map(by_part.get, parts[shared:-1])), None) for parts in paths]
     if not any(splits):
         splits = [next(filter(None, map(by_part.get, parts[::-1])), None) for parts in paths]
-    elif not all(splits) and {"val", "test"}.intersection(splits):
+    elif not all(splits) and {"val", "test", "eval"}.intersection(splits):
         raise FvsvmError(
             f"Some photos of {file} lie in a split's folder, and {names[splits.index(None)]} "
             f"does not: move it into one, or set data.split_column=null if those are no splits."
         )
-    return [*map(str, splits)] if all(splits) else None
+    return resolve_eval([*map(str, splits)]) if all(splits) else None
+
+
+def _split_of_table(path: str) -> str:
+    folders, _, name = path.rpartition("/")
+    split = split_in(name, SPLIT_KEYWORDS) if re.search(r"-\d{5}-of-", name) else None
+    return split or split_in(folders, SPLIT_KEYWORDS) or split_in(name, SPLIT_KEYWORDS) or ""
 
 
 def _shards(root: AnyPath) -> list[tuple[str, ...]]:
