@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -466,3 +468,47 @@ def test_eval_is_the_same_split_in_columns_folders_and_arrays(given, meant):
     found = [table("a.csv", text), read("vectors", root="set.npz")]
     for manifest in (*found, read("list", root="each"), read("list", root="one")):
         assert manifest.splits.tolist() == meant.split()
+
+
+def test_a_formula_counts_by_its_saved_value_and_is_refused_without_one():
+    workbook([["path", "a", "b"], ["0.png", "=B3", 1], ["1.png", 1, 0]])
+    with pytest.raises(FvsvmError, match="formula with no saved value"):
+        table("a.xlsx")
+    with zipfile.ZipFile("set/a.xlsx") as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    for kind, value, labels in (("n", "1", "a+b"), ("str", "", "b")):
+        cell = f'<c r="B2" t="{kind}"><f>B3</f><v>{value}</v></c>'
+        saved = {name: re.sub('<c r="B2".*?</c>', cell, text) for name, text in parts.items()}
+        assert listed(table("a.xlsx", packed(saved, ".zip")))[0][1] == labels
+
+
+def open_document(*cells):
+    """The bytes of an .ods file with two photos, and with these cells under the class a."""
+    text = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = zip(["path", *PATHS], [text.format("a"), *cells], ["b", "x", "no"], strict=False)
+    body = "".join(
+        f"<table:table-row>{text.format(path)}{a}{text.format(b)}</table:table-row>"
+        for path, a, b in rows
+    )
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    sheet = f'<table:table table:name="Labels">{body}</table:table>'
+    parts = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest/>",
+        "content.xml": f"<office:document-content {spaces}>{sheet}</office:document-content>",
+    }
+    return packed(parts, ".zip")
+
+
+def test_cells_of_an_open_document_that_would_pass_for_empty_are_refused():
+    one = '<table:table-cell office:value-type="float" office:value="1" {}/>'.format
+    formula, merged = 'table:formula="of:=1"', 'table:number-rows-spanned="2"'
+    found = listed(table("a.ods", open_document(one(formula), one(""))))
+    assert [labels for _, labels, _ in found] == ["a+b", "a"]
+    with pytest.raises(FvsvmError, match="formula with no saved value"):
+        table("a.ods", open_document(f"<table:table-cell {formula}/>", one("")))
+    with pytest.raises(FvsvmError, match="merged over rows"):
+        table("a.ods", open_document(one(merged), "<table:covered-table-cell/>"))

@@ -3,8 +3,10 @@
 import io
 import json
 import re
+import zipfile
 from collections.abc import Sequence, Set
 from typing import Any
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from fvsvm.runtime.limits import MAX_CELLS, MAX_TEXT_BYTES, require_within
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_LINES = (".jsonl", ".ndjson")
+_SHEETS = re.compile(r"xl/worksheets/[^/]+\.xml|content\.xml")  # in .xlsx, and in .ods
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _PADDING = 4  # cells for each character, which bounds the memory if one line is far too long
 _UNREAD = FOREIGN | {  # what each is called, by its suffix
     ".xml": "an XML file",
@@ -146,11 +150,12 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
     require_within(file.stat().st_size, MAX_TEXT_BYTES, file, "bytes", "save it as parquet")
     merges = file.suffix.lower() != ".ods"  # of which calamine does not read them
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(contents := file.read_bytes()))
         names = (each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet)
         opened = (book.get_sheet_by_name(name, load_merged_cells=merges) for name in names)
         sheets = {s.name: Table.of(file, _sheet_rows(s, merges), is_titled=False) for s in opened}
-    except CalamineError as error:
+        _require_readable_cells(file, io.BytesIO(contents))
+    except (CalamineError, zipfile.BadZipFile, ParseError) as error:
         raise FvsvmError(
             f"{file} is damaged, or is no workbook ({first_line(error)}): save it again."
         ) from error
@@ -164,6 +169,33 @@ def _read_workbook(file: AnyPath, grade: Grade | None) -> Table:
             "file of its own."
         )
     return sheets[found[0]] if found else Table.of(file, [], is_titled=False)
+
+
+def _require_readable_cells(file: AnyPath, contents: io.BytesIO) -> None:
+    """Refuse the cells that calamine gives as empty, though a user sees a value in them."""
+    if file.suffix.lower() == ".xls":
+        return
+    with zipfile.ZipFile(contents) as book:
+        for sheet in filter(_SHEETS.fullmatch, book.namelist()):
+            for _, cell in iterparse(book.open(sheet)):
+                if not cell.tag.endswith(("}c", "}table-cell")):
+                    continue
+                if _is_unsaved_formula(cell):
+                    cure = "open it in a spreadsheet program, and save it again"
+                    raise FvsvmError(f"{file} has a formula with no saved value: {cure}.")
+                if cell.get(f"{_ODS}number-rows-spanned", "1") != "1":
+                    cure = "fill each of its rows, or save the file as .xlsx"
+                    raise FvsvmError(f"{file} has a cell that is merged over rows: {cure}.")
+                cell.clear()
+
+
+def _is_unsaved_formula(cell: Element) -> bool:
+    """Return True for a formula with no result. An empty text is a result."""
+    if cell.get(f"{_ODS}formula"):
+        return not len(cell) and not any(key.endswith("value-type") for key in cell.attrib)
+    if cell.find("{*}f") is None:
+        return False
+    return (value := cell.findtext("{*}v")) is None or not (value or cell.get("t") == "str")
 
 
 def _sheet_rows(sheet: Any, has_merges: bool) -> list[list[Any]]:
