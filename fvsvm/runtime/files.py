@@ -32,7 +32,8 @@ TEMPORARY_PREFIX = (
 )
 CHECKSUM_BYTES = 4  # of the CRC-32 that ends a file of the cache
 _READ_BYTES = 1 << 20
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")  # to a spreadsheet
+# A formula to a spreadsheet, also behind apostrophes, which would pass for the one that is added.
+_FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 _LOCK = ".fvsvm-writer"  # in a folder aside, and locked for as long as its writer lives
 _UNLOCKED_SECONDS = 60  # for which an empty folder aside may still be about to get its lock
 _SECOND, _TICK = 10**9, 100  # in nanoseconds. Windows keeps no finer times

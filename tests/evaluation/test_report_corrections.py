@@ -149,6 +149,7 @@ def test_without_storage_the_page_says_so_and_still_downloads(script, tree_run, 
 
 def test_names_reach_the_file_as_write_csv_has_them_and_come_back(show):
     names = ["=1+1", "-3", '@a, "b"', "+é\U0001f600", "a; b", MARKUP, "long " + "x" * 1200 + " end"]
+    names.append("'=2")
     x, y = blobs(700, len(names), 8, signal=0.3)
     page = show(on_vectors(x=x, y=np.array(names)[y]))
     given, chosen = labels_of("run"), {}

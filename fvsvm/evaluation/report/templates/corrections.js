@@ -1,6 +1,6 @@
 // The reader's choices: keeps them in the browser, shows them, and writes corrections.csv.
 const STORAGE_KEY = `fvsvm-corrections-${data.id}`;
-const FORMULA = /^(?![+-]\p{Nd}+(\.\p{Nd}+)?$)(\s*[=+\-@]|[\t\r])/u; // as in runtime/files.py
+const FORMULA = /^'*(?![+-]\p{Nd}+(\.\p{Nd}+)?$)(\s*[=+\-@]|[\t\r])/u; // as in runtime/files.py
 // These are empty until they are unpacked.
 let classNames = []; // whole, and of every class
 let rowsInForce = [];
