@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fvsvm.data.config import BY_FOLDER
-from fvsvm.data.labels import warn_of_lookalikes
+from fvsvm.data.labels import counted, warn_of_lookalikes
 from fvsvm.data.manifest import SPLIT_NAMES, Manifest
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
@@ -60,8 +60,8 @@ def log_groups(manifest: Manifest) -> None:
     own = (manifest.group_names[group] for group in manifest.groups)
     row, name = next(((n, g) for n, g in enumerate(own) if not g.startswith(_ALONE)), (0, "none"))
     example = f"{name} for {manifest.samples[row].name}"
-    others = f"; {lone:,} samples are in none, and count as a group each" if lone else ""
-    log.info(f"{len(names):,} groups, such as {example}{others}")
+    others = f"; samples that are in none count as a group each: {lone:,}" if lone else ""
+    log.info(f"{counted(len(names), 'group', 'groups')}, such as {example}{others}")
     warn_of_lookalikes(names, "groups")
 
 

@@ -188,6 +188,11 @@ def first_few(names: Sequence[object]) -> str:
     return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
+def counted(count: int, one: str, several: str) -> str:
+    """Return a count with the words that agree with it, as in ``1 class`` and ``2 classes``."""
+    return f"{count:,} {one if count == 1 else several}"
+
+
 def repeated(names: Iterable[Label]) -> list[Label]:
     """Return the names that occur more than once, in the order of their first occurrence."""
     return [name for name, count in Counter(names).items() if count > 1]

@@ -143,8 +143,9 @@ def is_file(place: AnyPath | str) -> bool:
 def require_present(folder: AnyPath, names: Sequence[str], cure: str) -> None:
     """Refuse a list of files if any is missing from ``folder``."""
     if missing := [name for name in names if not is_file(folder / name)]:
+        are = "is" if len(missing) == 1 else "are"
         raise FvsvmError(
-            f"{len(missing):,} of {len(names):,} listed files are missing from {folder} "
+            f"{len(missing):,} of {len(names):,} listed files {are} missing from {folder} "
             f"({first_few(missing)}): {cure}."
         )
 

@@ -20,7 +20,7 @@ from fvsvm.data.images.fingerprints import (
 )
 from fvsvm.data.images.loading import UnreadableImageError
 from fvsvm.data.inputs import BagInput
-from fvsvm.data.labels import first_few
+from fvsvm.data.labels import counted, first_few
 from fvsvm.data.manifest import Manifest, Sample, images_of
 from fvsvm.evaluation.duplicates import (
     Copies,
@@ -184,7 +184,8 @@ class Leaks:
     def warnings(self) -> Iterator[RunWarning]:
         """Yield a warning for each kind of leak, with the figure without it."""
         meter, is_akin = self._meter, self.is_akin & ~self.is_seen
-        whole = f"of the {meter.count:,} {SPLIT_TITLES[self._split]} samples"
+        title = SPLIT_TITLES[self._split]
+        whole = f"of the {counted(meter.count, f'{title} sample', f'{title} samples')}"
         if self.is_seen.any():
             yield RunWarning(
                 "trained_on",
@@ -197,8 +198,8 @@ class Leaks:
             ]
             yield RunWarning(
                 "shared_groups",
-                f"{is_akin.sum():,} {whole} share a group with the training data "
-                f"({first_few(names)}). {with_and_without(meter, is_akin)}",
+                f"{counted(is_akin.sum(), f'{whole} shares', f'{whole} share')} a group with the "
+                f"training data ({first_few(names)}). {with_and_without(meter, is_akin)}",
             )
         is_copy = (self.is_copy & ~is_akin)[~self.is_seen]
         if self.is_seen.any() and is_copy.any():  # which would hide what the copies do to the rest
@@ -207,8 +208,8 @@ class Leaks:
             place = "another fold" if self._split == "cv" else "the training data"
             yield RunWarning(
                 "leak",
-                f"{is_copy.sum():,} {whole} have a near-copy in {place}. "
-                f"{with_and_without(meter, is_copy)}",
+                f"{counted(is_copy.sum(), f'{whole} has', f'{whole} have')} a near-copy in "
+                f"{place}. {with_and_without(meter, is_copy)}",
             )
 
     def _crosses(self, groups: np.ndarray, ids: np.ndarray) -> np.ndarray:

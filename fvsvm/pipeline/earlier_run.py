@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fvsvm.data.images.fingerprints import no_fingerprints
+from fvsvm.data.labels import counted
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.features.encoder import strip_prefix
@@ -176,7 +177,7 @@ class EarlierRun(EarlierModel):
         if is_lost.any():
             raise FvsvmError(
                 f"{self.name} has no {UPDATE_FILE}, so it knows its test samples only by their "
-                f"places, and {is_lost.sum():,} have moved, changed or gone, as "
+                f"places, and {counted(is_lost.sum(), 'has', 'have')} moved, changed or gone, as "
                 f"{rows[tests[is_lost][0]].path}: put them back for one update, or retrain."
             )
 

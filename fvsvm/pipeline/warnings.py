@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvsvm.data.labels import first_few
+from fvsvm.data.labels import counted, first_few
 from fvsvm.data.manifest import Manifest
 from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.evaluation.names import SPLIT_TITLES, headline_split, is_inflated_by_copies
@@ -107,8 +107,8 @@ def _untrained(model: Model, manifest: Manifest) -> Iterator[RunWarning]:
         fate = "are in none of the figures" if manifest.multilabel else "count as errors"
         yield RunWarning(
             "untrained_classes",
-            f"The model was not trained on {_classes(len(unknown))} of the data, whose held-out "
-            f"samples {fate}: {first_few(unknown)}.",
+            f"The model was not trained on {counted(len(unknown), 'class', 'classes')} of the "
+            f"data, whose held-out samples {fate}: {first_few(unknown)}.",
         )
 
 
@@ -116,11 +116,12 @@ def _few_groups(manifest: Manifest) -> Iterator[RunWarning]:
     wants_test = manifest.draw is not None and manifest.draw["test_fraction"] > 0
     groups = manifest.split_groups
     if groups is not None and wants_test and "test" not in manifest.splits:
-        kind = "groups" if manifest.joined_groups is None else "groups of near-copies"
+        count = counted(len(np.unique(groups)), "group", "groups")
+        kind = "" if manifest.joined_groups is None else " of near-copies"
         yield RunWarning(
             "few_groups",
-            f"None of the {len(np.unique(groups)):,} {kind} can be spared for a test: a class "
-            "needs about three. Add samples that belong to none of them, or check data.groups.",
+            f"With {count}{kind}, none can be spared for a test: a class needs about three. Add "
+            "samples of other groups, or check data.groups.",
         )
 
 
@@ -129,13 +130,10 @@ def _untested(meter: MetricAccumulator, split: str) -> Iterator[RunWarning]:
     pairs = zip(labels.names[: labels.classes], labels.sizes(), strict=False)
     if absent := [name for name, size in pairs if not size]:
         cure = " data.folds=5 scores every sample." if split != "cv" else _ONE_FOLD
+        have, them = ("has", "it") if len(absent) == 1 else ("have", "them")
         yield RunWarning(
             "untested_classes",
-            f"{len(absent):,} of the model's {labels.classes:,} classes have no "
-            f"{SPLIT_TITLES[split]} sample, so the figures say nothing of them: "
+            f"{len(absent):,} of the model's {labels.classes:,} classes {have} no "
+            f"{SPLIT_TITLES[split]} sample, so the figures say nothing of {them}: "
             f"{first_few(absent)}.{cure}",
         )
-
-
-def _classes(count: int) -> str:
-    return "1 class" if count == 1 else f"{count:,} classes"

@@ -182,3 +182,15 @@ def test_groups_reach_an_extraction_and_the_run_on_it(trained):
     assert len(set(zip(groups, splits, strict=True))) == 10
     assert on_vectors(*QUICK, "data.root=out")["groups"] == {"train": 6, "val": 2, "test": 2}
     assert "leave out data.folds" in run("extract", *data, "data.folds=5").err
+
+
+def test_warnings_of_one_class_or_sample_are_in_the_singular():
+    x, y = blobs(60, 3, 8, signal=2)
+    is_test, groups = (y < 2) & (np.arange(60) < 15), np.arange(60)
+    groups[is_test.argmax()] = 59
+    splits = np.where(is_test, "test", "train")
+    found = warnings(on_vectors(*QUICK, x=x, y=y, splits=splits, groups=groups))
+    assert found["untested_classes"].startswith(
+        "1 of the model's 3 classes has no test sample, so the figures say nothing of it: 2."
+    )
+    assert found["shared_groups"].startswith(f"1 of the {is_test.sum()} test samples shares a")

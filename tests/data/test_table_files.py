@@ -200,7 +200,7 @@ def test_ids_find_their_photos_anywhere_below_the_root(end, form, settings):
 
 def test_a_missing_photo_is_not_replaced_by_another_of_its_name():
     write({f"masks/{n}.png": photo(9) for n in range(5)}, "set")
-    with pytest.raises(FvsvmError, match=r"1 of 2 listed files are missing \(4\.png"):
+    with pytest.raises(FvsvmError, match=r"1 of 2 listed files is missing \(4\.png"):
         table("a.csv", "0.png,ash\n4.png,elm\n")
     with pytest.raises(FvsvmError, match="2 of 2 listed files are missing"):
         table("a.csv", "train/4.png,ash\ntrain/5.png,elm\n")

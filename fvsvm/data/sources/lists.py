@@ -185,12 +185,13 @@ class PhotoList(ColumnSettings, Source):
         if (missing := entries[is_missing]).empty:
             return entries
         first = [f"{e.photo.name[:200]} on {_place(e)}" for e in missing[:5].itertuples()]
+        are = "is" if len(missing) == 1 else "are"
         problem = (
-            f"{len(missing):,} of {len(entries):,} listed files are missing "
+            f"{len(missing):,} of {len(entries):,} listed files {are} missing "
             f"({first_few(first + [''] * (len(missing) - 5))})"
         )
         if self.skip_missing and not is_missing.all():
-            self._notes.append(f"{problem}, and are left out")
+            self._notes.append(f"{problem}, and {are} left out")
             for entry in missing[missing.split == "train"].itertuples():
                 self._lost += [(entry.photo.name, k) for k, v in entry.targets.items() if v == 1]
             return entries[~is_missing]

@@ -105,7 +105,7 @@ def test_without_an_update_file_test_photos_must_be_in_their_places(old, photos,
         other.rename(own)
         other.write_bytes(contents[0])
     refusal = run("train", f"update={old}", "data.root=photos", "cache_dir=cache").err
-    assert "1 have moved, changed or gone" in refusal
+    assert "1 has moved, changed or gone" in refusal
     assert min(tests) in refusal
 
     elsewhere.replace(own)
