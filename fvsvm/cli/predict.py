@@ -118,11 +118,17 @@ def run(config: DictConfig) -> None:
     def rows() -> Iterator[tuple[object, ...]]:
         results = gather_evidence(model.channels, samples)
         counted = progress_bar("Labels", unit, results, len(samples))
-        found = judge.verdicts(names, starmap(drawn, enumerate(counted)))
+        shown = counted if command.to_label else starmap(drawn, enumerate(counted))
+        found = judge.verdicts(names, shown)
         chosen: Iterable[list[tuple[object, ...]]]
         if command.to_label:
-            readable = ((r, x, sure, novelty) for r, sure, x, novelty in found if x is not None)
-            chosen = choose_batch(readable, command.to_label)
+            pool = (((n, r), x, c, v) for n, (r, c, x, v) in enumerate(found) if x is not None)
+            picks = dict(choose_batch(pool, command.to_label))
+            if draw and picks:  # the pool is too large to keep its evidence
+                again = gather_evidence(model.channels, [samples[number] for number in picks])
+                for number, evidence in zip(picks, again, strict=True):
+                    drawn(number, evidence)
+            chosen = picks.values()
         elif command.least_certain_first:
             pairs = sorted(((each.certainty, each.rows) for each in found), key=itemgetter(0))
             chosen = map(itemgetter(1), pairs)

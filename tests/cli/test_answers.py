@@ -199,3 +199,12 @@ def test_a_question_that_cannot_be_meant_is_refused(arguments, cause, trained):
     result = run("predict", f"model={trained.folder}", f"input={trained.photos}", *arguments)
     assert (result.status, result.out, len(result.err.splitlines())) == (1, "", 1)
     assert cause in result.err
+
+
+def test_to_label_draws_heat_maps_of_its_picks_alone(trained):
+    rows = predict(trained.folder, trained.photos / "down", "top_k=1", "to_label=2", "heat_maps=a")
+    picks = [*map(Path, column(rows, "path"))]
+    assert {each.name for each in Path("a").iterdir()} == {f"{p.name}.heat.png" for p in picks}
+    predict(trained.folder, picks[1], "heat_maps=b")
+    own, alone = (np.asarray(Image.open(f"{f}/{picks[1].name}.heat.png"), int) for f in "ab")
+    np.testing.assert_allclose(own, alone, atol=2)
