@@ -309,3 +309,11 @@ def test_it_is_compressed_fused_with_sift_and_reported():
     assert model.score(new, LABELS) > 0.9
     model.report(new, LABELS, "report.html")
     assert "across" in Path("report.html").read_text("utf-8")
+
+
+def test_its_report_names_no_command_since_none_can_open_it():
+    new = [stripes(1.5 * (number % 2), number, (64, 64)) for number in range(20, 32)]
+    fitted(Net()).report(new, LABELS, "report.html")
+    page = Path("report.html").read_text("utf-8")
+    assert "classifier.predict_proba(samples)" in page
+    assert "fvsvm.predict" not in page
