@@ -226,5 +226,6 @@ def _pixels_seen(taken: Input, samples: Any) -> int:
         return _PHOTO_PIXELS if isinstance(taken, BagInput) else 0
     if taken.max_pixels <= _PHOTO_PIXELS:
         return max(taken.max_pixels, _LEAST_PIXELS)
-    usual = median_low(image_areas([Sample("", image) for image in samples[:_MEASURED_IMAGES]]))
+    some = [Sample("", image) for image in samples[:_MEASURED_IMAGES]]
+    usual = median_low(image_areas(some, taken.reading))
     return min(max(usual, _PHOTO_PIXELS), taken.max_pixels)

@@ -142,7 +142,7 @@ def _channels(settings: FeatureSettings, given: Input, samples: Sequence[Sample]
         found = fit_normalization(samples, bands, nodata, any_bands=any_bands, number=number)
         if str(found):
             log.info(f"Images are read with {found}")
-        return found
+        return replace(found, strict=True)
 
     channels = []
     for name in settings.descriptors:
@@ -155,9 +155,9 @@ def _channels(settings: FeatureSettings, given: Input, samples: Sequence[Sample]
             if not own.bands and (step := math.ceil(len(learned.bands) / _COLOR_BANDS)) > 1:
                 learned = reading(learned.bands[step // 2 :: step], own.nodata, own.slice, True)
         if settings.adapt and issubclass(kind, DensePatches) and not own.tile:
-            own = own.for_sizes(image_areas(samples))
+            own = own.for_sizes(image_areas(samples, learned))
         descriptor = kind.of(own)
-        descriptor.set_normalization(replace(learned, tile=own.tile, strict=True))
+        descriptor.set_normalization(replace(learned, tile=own.tile))
         channels.append((descriptor, own))
     return channels
 

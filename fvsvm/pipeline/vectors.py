@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -188,6 +188,8 @@ class Extractor:
             if exact is not None:
                 places = np.flatnonzero(np.isin(exact.ids, data.ids[numbers]))  # in the same order
                 codes = _coded(codec, exact.vectors, places, encoder.device)
+                if len(places) and folder == next(iter(targets)):  # the others keep in step
+                    codes = iter(progress_bar(title, "samples", codes, len(places)))
                 return np.isin(data.ids[numbers], exact.ids), codes
             if folder in indexes:
                 return indexes[folder].copies(numbers, opened)
@@ -267,9 +269,9 @@ class Extractor:
 
 
 def _interleaved(is_known: np.ndarray, known: Iterator[Any], new: Iterator[Any]) -> Rows:
-    """Yield the next ``known`` or ``new`` row for each item, and then let the new ones end."""
+    """Yield the next ``known`` or ``new`` row for each item, and then let both end."""
     yield from (next(known if each else new) for each in is_known.tolist())
-    yield from new
+    yield from chain(known, new)
 
 
 def _in_order(data: Dataset, *parts: Dataset) -> Dataset:

@@ -210,3 +210,8 @@ def test_a_multirun_gives_each_run_a_folder(trained):
     sweep = ["loss=ovr,mul", "--multirun"]
     assert run_training(trained.photos, "null", trained.cache, *sweep).status == 0
     assert sorted(path.name[:10] for path in Path("runs").iterdir()) == ["folder-mul", "folder-ovr"]
+
+
+def test_coding_the_stored_vectors_has_a_progress_bar(trained):
+    result = run_training(trained.photos, "run", "cache", "compression=sq8", *NO_SEARCH)
+    assert "Codes: 100%" in result.err

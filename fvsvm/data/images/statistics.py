@@ -64,6 +64,15 @@ class ImageStatistics(NamedTuple):
     is_sliced: bool  # whether any is a stack, of which the first slice is taken unasked
 
 
+class _Preview(NamedTuple):
+    """What one reading of an image at a small size tells."""
+
+    area: int
+    is_flat: bool
+    is_sliced: bool
+    has_color: bool
+
+
 class _RasterSummary(NamedTuple):
     """An image's form, and some of its values."""
 
@@ -136,16 +145,8 @@ def image_statistics(
     Blank means exactly flat here, since it can stop a training. ``pixels.is_blank`` only skips a
     stray image, and so allows for noise.
     """
-
-    def measure(image: ImageLike) -> tuple[int, bool, bool]:
-        raster = raster_for(image, _PREVIEW_PIXELS, normalization)
-        pixels = to_pixels(raster, normalization)
-        is_flat = np.ptp(pixels, axis=(0, 1)).max() < (1 if pixels.dtype == np.uint8 else _FLAT)
-        return raster.area, bool(is_flat), raster.slices > 1 and not normalization.slice
-
-    key = replace(normalization, tile=None, beyond_rgb="", skips_blanks=False)  # unused here
-    found = _measure_some(measure, images, count, key) or [(0, False, False)]
-    areas, flat, sliced = zip(*found, strict=True)
+    found = _previews(images, normalization, count) or [_Preview(0, False, False, False)]
+    areas, flat, sliced, _ = zip(*found, strict=True)
     is_blank = 2 * sum(flat) > len(found)
     if is_blank and count < min(len(images), _MANY):  # it may have been the luck of the draw
         return image_statistics(images, normalization, _MANY)
@@ -154,23 +155,12 @@ def image_statistics(
 
 def has_color(images: Sequence[Sample], normalization: ImageNormalization) -> bool:
     """Return True if the bands differ anywhere in a few of the images, or else in many."""
-
-    def measure(image: ImageLike) -> bool:
-        pixels = to_pixels(raster_for(image, _PREVIEW_PIXELS, normalization), normalization)
-        spread = np.ptp(pixels.transpose(2, 0, 1).copy(), axis=0).max()
-        return bool(spread > _ROUNDING * (1 if pixels.dtype == np.uint8 else _FLAT))
-
-    key = "has_color", normalization
-    return any(any(_measure_some(measure, images, count, key)) for count in (_FEW, _MANY))
+    return any(p.has_color for n in (_FEW, _MANY) for p in _previews(images, normalization, n))
 
 
-def image_areas(images: Sequence[Sample]) -> list[int]:
+def image_areas(images: Sequence[Sample], normalization: ImageNormalization) -> list[int]:
     """Return the numbers of pixels of a few images, or just 0 if none can be read."""
-
-    def area(image: ImageLike) -> int:
-        return read_raster(image, _PREVIEW_PIXELS, exact=False).area
-
-    return _measure_some(area, images, _FEW, key="area") or [0]
+    return [each.area for each in _previews(images, normalization, _FEW)] or [0]
 
 
 def beyond_rgb(images: Sequence[Sample]) -> str:
@@ -181,6 +171,24 @@ def beyond_rgb(images: Sequence[Sample]) -> str:
     found = _measure_some(_beyond_rgb, others, _OPENED, key="beyond_rgb")
     found += _measure_some(_beyond_rgb, jpegs, _MANY, key="beyond_rgb")
     return max(found, default="")
+
+
+def _previews(
+    images: Sequence[Sample], normalization: ImageNormalization, count: int
+) -> list[_Preview]:
+    def measure(image: ImageLike) -> _Preview:
+        raster = raster_for(image, _PREVIEW_PIXELS, normalization)
+        planes = to_pixels(raster, normalization).transpose(2, 0, 1).copy()
+        level = 1 if planes.dtype == np.uint8 else _FLAT
+        return _Preview(
+            raster.area,
+            is_flat=bool(np.ptp(planes, axis=(1, 2)).max() < level),
+            is_sliced=raster.slices > 1 and not normalization.slice,
+            has_color=bool(np.ptp(planes, axis=0).max() > _ROUNDING * level),
+        )
+
+    key = replace(normalization, tile=None, beyond_rgb="", skips_blanks=False)  # unused here
+    return _measure_some(measure, images, count, key)
 
 
 def _measure_some(
