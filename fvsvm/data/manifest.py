@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,10 +14,11 @@ from scipy.sparse import csr_array
 
 from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.images.loading import LazyImage
-from fvsvm.data.labels import Label, Labels, are_ids, first_few
+from fvsvm.data.labels import Label, Labels, are_ids, first_few, repeated
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest, user_path
 from fvsvm.runtime.limits import require_few_classes
+from fvsvm.runtime.logging import log
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,7 +27,8 @@ SPLIT_NAMES = {
 }
 SPLIT_NAMES |= {f"{name}_set": split for name, split in SPLIT_NAMES.items()}
 # With the further words of Hugging Face's `datasets`, where no class could be meant by them.
-SPLIT_KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"}
+# `resolve_eval` turns "eval" into a split.
+SPLIT_KEYWORDS = SPLIT_NAMES | {"dev": "val", "eval": "eval", "evaluation": "eval"}
 
 Links = list[tuple[str, str]]  # of a hierarchy: (child, parent)
 Tree = str | Links  # a hierarchy's file, or what a source has read itself
@@ -318,6 +321,19 @@ def tree_fingerprint(tree: Tree | os.PathLike[str] | None) -> str | None:
     return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else os.fspath(tree)
 
 
+def distinct_photos(photos: Sequence[Sample], splits: Sequence[str]) -> list[Sample]:
+    """Return the listed photos under unique names, and warn of files in two splits.
+
+    A photo may be listed once for each of its boxes. Lists in different folders may share a name.
+    """
+    files = {(p.path, split): p.name for p, split in zip(photos, splits, strict=True)}
+    if shared := repeated(path for path, _ in files):
+        message = "Files that stand in two splits flatter the metrics: %d, as %s"
+        log.warning(message, len(shared), shared[0])
+    counts, rows = Counter(files.values()), zip(photos, splits, strict=True)
+    return [Sample(f"{s}:{p.name}", p.image) if counts[p.name] > 1 else p for p, s in rows]
+
+
 def images_of(samples: Iterable[Sample]) -> list[Path | np.ndarray | LazyImage]:
     """Return the samples' images or bags, unread. Ready-made vectors have none."""
     return [image for sample in samples if (image := sample.image) is not None]
@@ -332,6 +348,12 @@ def split_in(path: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:
     """Return the one split that a path names, as ``val2017`` does, or None."""
     found = {names.get(word) for word in re.findall("[a-z]+", path.lower())} - {None}
     return found.pop() if len(found) == 1 else None
+
+
+def resolve_eval(splits: Sequence[str]) -> list[str]:
+    """Make ``eval`` the test, as `datasets` does, or validation if the set lacks only that."""
+    meant = "val" if "test" in splits and "val" not in splits else "test"
+    return [meant if split == "eval" else split for split in splits]
 
 
 class _Prefix(NamedTuple):

@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -198,7 +200,7 @@ def test_ids_find_their_photos_anywhere_below_the_root(end, form, settings):
 
 def test_a_missing_photo_is_not_replaced_by_another_of_its_name():
     write({f"masks/{n}.png": photo(9) for n in range(5)}, "set")
-    with pytest.raises(FvsvmError, match=r"1 of 2 listed files are missing \(4\.png"):
+    with pytest.raises(FvsvmError, match=r"1 of 2 listed files is missing \(4\.png"):
         table("a.csv", "0.png,ash\n4.png,elm\n")
     with pytest.raises(FvsvmError, match="2 of 2 listed files are missing"):
         table("a.csv", "train/4.png,ash\ntrain/5.png,elm\n")
@@ -445,3 +447,68 @@ def test_a_spreadsheets_error_counts_only_in_a_column_that_is_read():
         table("a.csv", "0.png,0\n1.png,1\n", classes="names.txt")
     with pytest.raises(FvsvmError, match="spreadsheet's error"):
         read_costs("tree.csv", ["ash", "elm"])
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("train eval", "train test"),
+        ("train val eval", "train val test"),
+        ("train eval test", "train val test"),
+    ],
+)
+def test_eval_is_the_same_split_in_columns_folders_and_arrays(given, meant):
+    words = given.split()
+    text = "path,label,split\n" + "".join(f"{n}.png,ash,{w}\n" for n, w in enumerate(words))
+    rows = "file_name,label\n" + "".join(f"{word}/0.png,ash\n" for word in words)
+    for word in words:
+        write({"0.png": b"", "metadata.csv": "file_name,label\n0.png,ash"}, f"each/{word}")
+        write({f"{word}/0.png": b"", "metadata.csv": rows}, "one")
+    np.savez("set.npz", **{f"x_{w}": np.eye(1) for w in words}, **{f"y_{w}": [0] for w in words})
+    found = [table("a.csv", text), read("vectors", root="set.npz")]
+    for manifest in (*found, read("list", root="each"), read("list", root="one")):
+        assert manifest.splits.tolist() == meant.split()
+
+
+def test_a_formula_counts_by_its_saved_value_and_is_refused_without_one():
+    workbook([["path", "a", "b"], ["0.png", "=B3", 1], ["1.png", 1, 0]])
+    with pytest.raises(FvsvmError, match="formula with no saved value"):
+        table("a.xlsx")
+    with zipfile.ZipFile("set/a.xlsx") as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    for kind, value, labels in (("n", "1", "a+b"), ("str", "", "b")):
+        cell = f'<c r="B2" t="{kind}"><f>B3</f><v>{value}</v></c>'
+        saved = {name: re.sub('<c r="B2".*?</c>', cell, text) for name, text in parts.items()}
+        assert listed(table("a.xlsx", packed(saved, ".zip")))[0][1] == labels
+
+
+def open_document(*cells):
+    """The bytes of an .ods file with two photos, and with these cells under the class a."""
+    text = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = zip(["path", *PATHS], [text.format("a"), *cells], ["b", "x", "no"], strict=False)
+    body = "".join(
+        f"<table:table-row>{text.format(path)}{a}{text.format(b)}</table:table-row>"
+        for path, a, b in rows
+    )
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    sheet = f'<table:table table:name="Labels">{body}</table:table>'
+    parts = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest/>",
+        "content.xml": f"<office:document-content {spaces}>{sheet}</office:document-content>",
+    }
+    return packed(parts, ".zip")
+
+
+def test_cells_of_an_open_document_that_would_pass_for_empty_are_refused():
+    one = '<table:table-cell office:value-type="float" office:value="1" {}/>'.format
+    formula, merged = 'table:formula="of:=1"', 'table:number-rows-spanned="2"'
+    found = listed(table("a.ods", open_document(one(formula), one(""))))
+    assert [labels for _, labels, _ in found] == ["a+b", "a"]
+    with pytest.raises(FvsvmError, match="formula with no saved value"):
+        table("a.ods", open_document(f"<table:table-cell {formula}/>", one("")))
+    with pytest.raises(FvsvmError, match="merged over rows"):
+        table("a.ods", open_document(one(merged), "<table:covered-table-cell/>"))

@@ -1,7 +1,6 @@
 """``data=list``: photos that tables name or hold, with their labels."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from fvsvm.data.groups import with_groups
 from fvsvm.data.hierarchy import group_links
 from fvsvm.data.images.boxes import cropped
 from fvsvm.data.labels import first_few
-from fvsvm.data.manifest import Links, Manifest, Sample, Tree
+from fvsvm.data.manifest import Links, Manifest, Sample, Tree, distinct_photos
 from fvsvm.data.paths import AnyPath, Member, archive_notes, existing_folder, locate, subfolders
 from fvsvm.data.sources.base import Source, register
 from fvsvm.data.tables.entries import ColumnSettings
@@ -22,7 +21,7 @@ from fvsvm.data.tables.names import read_class_names
 from fvsvm.data.tables.photos import PhotoFinder, is_rooted, names_photo
 from fvsvm.data.tables.published import METADATA, find_tables, splits_by_path
 from fvsvm.data.tables.readers import read_cells
-from fvsvm.data.tables.table import LABEL_WORDS, Table, is_title
+from fvsvm.data.tables.table import LABEL_WORDS, WITHHELD, Table, is_title
 from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.logging import log
 
@@ -97,7 +96,7 @@ class PhotoList(ColumnSettings, Source):
         if self.parent_column is not None:
             rows = zip(targets, entries.parent, strict=True)
             self._links = group_links((name, parent) for own, parent in rows for name in own)
-        photos, boxes = _distinct_photos(entries), entries.box.tolist()
+        photos, boxes = distinct_photos(entries.photo.tolist(), splits), entries.box.tolist()
         manifest = Manifest.of_targets(
             [cropped(p, box) if box else p for p, box in zip(photos, boxes, strict=True)],
             targets,
@@ -122,8 +121,8 @@ class PhotoList(ColumnSettings, Source):
             frames = []
             for files in own:
                 entries = self._entries(*self._read(files, self.root))
-                if "" in found and _is_metadata(files[0], place):
-                    entries = _split_by_path(entries, files[0])
+                if "" in found:
+                    entries = self._split_by_path(entries, files[0], place)
                 entries = _in_split(entries, key)
                 frames.append(entries[entries.split.isin(wanted)])
             if not any(map(len, frames)):
@@ -137,14 +136,27 @@ class PhotoList(ColumnSettings, Source):
         for split in filter(found.__contains__, ("", *SPLITS)):
             for files in found[split]:
                 table, finder = self._read(files, None)
-                if split == "test" and _is_unlabelled(table):
+                if split == "test" and _is_unlabelled(table, self.label_column):
                     self._notes.append(f"The rows of {table.file} have no labels, and are left out")
                     continue
                 entries = self._entries(table, finder)
                 if _is_metadata(files[0], root):
                     entries = entries.assign(photo=[_named_from(root, p) for p in entries.photo])
-                    entries = entries if split else _split_by_path(entries, files[0])
+                entries = entries if split else self._split_by_path(entries, files[0], root)
                 yield _in_split(entries, split or "train")
+
+    def _split_by_path(self, entries: "DataFrame", file: AnyPath, given: AnyPath) -> "DataFrame":
+        """Give the entries of a metadata file the splits of their paths, unless a column has any.
+
+        Of files that are ``given`` by name only Hugging Face's counts, since the photos of COCO and
+        Roboflow keep the names of earlier splits. If it has a single split, its key says which.
+        """
+        is_named = given.is_file() and file.stem == "metadata"
+        is_open = self.split_column is not None and entries.split.isna().all()
+        if not (is_open and (is_named or _is_metadata(file, given))):
+            return entries
+        splits = splits_by_path([photo.name for photo in entries.photo], file)
+        return entries if is_named and len({*(splits or ())}) < 2 else entries.assign(split=splits)
 
     def _read(self, files: list[AnyPath], start: str | None) -> tuple[Table, PhotoFinder]:
         """Read a table. If no cell is like a photo, read it again as a table of ids."""
@@ -163,9 +175,6 @@ class PhotoList(ColumnSettings, Source):
         return table, finder
 
     def _entries(self, table: Table, finder: PhotoFinder) -> "DataFrame":
-        if not table:
-            cause = f"has no labelled rows. {table.notes[-1]}" if table.notes else "is empty"
-            raise FvsvmError(f"{table.file} {cause}: give a path and a label on each line.")
         entries = self.entries_of(table, finder, self._parser)
         self._notes += table.notes
         return entries
@@ -176,12 +185,13 @@ class PhotoList(ColumnSettings, Source):
         if (missing := entries[is_missing]).empty:
             return entries
         first = [f"{e.photo.name[:200]} on {_place(e)}" for e in missing[:5].itertuples()]
+        are = "is" if len(missing) == 1 else "are"
         problem = (
-            f"{len(missing):,} of {len(entries):,} listed files are missing "
+            f"{len(missing):,} of {len(entries):,} listed files {are} missing "
             f"({first_few(first + [''] * (len(missing) - 5))})"
         )
         if self.skip_missing and not is_missing.all():
-            self._notes.append(f"{problem}, and are left out")
+            self._notes.append(f"{problem}, and {are} left out")
             for entry in missing[missing.split == "train"].itertuples():
                 self._lost += [(entry.photo.name, k) for k, v in entry.targets.items() if v == 1]
             return entries[~is_missing]
@@ -235,13 +245,6 @@ def _in_split(entries: "DataFrame", split: str) -> "DataFrame":
     return entries.assign(split=split) if entries.split.isna().all() else entries
 
 
-def _split_by_path(entries: "DataFrame", file: AnyPath) -> "DataFrame":
-    """Give the entries of a metadata file the splits of their paths, unless a column has any."""
-    if entries.split.notna().any():
-        return entries
-    return entries.assign(split=splits_by_path([photo.name for photo in entries.photo], file))
-
-
 def _require_one_photo(first: Any, second: Any) -> None:
     """Refuse two paths from elsewhere that are found as one file, since they are two photos."""
     one, other = (each.listed.replace("\\", "/").partition("?")[0] for each in (first, second))
@@ -259,22 +262,12 @@ def _named_from(root: AnyPath, photo: Sample) -> Sample:
     return Sample(Path(os.path.relpath(image.absolute(), root.absolute())).as_posix(), image)
 
 
-def _is_unlabelled(table: Table) -> bool:
+def _is_unlabelled(table: Table, label_column: Any) -> bool:
     """Return True if its labels, or with no such title all but its images, are empty or -1."""
     titled = [column for column in table.columns if is_title(table.title(column), LABEL_WORDS)]
-    others = (table.values(c) for c in titled or table.columns if c not in table.images)
-    return not any(set(values) - {"", "-1"} and not names_photo(values[0]) for values in others)
-
-
-def _distinct_photos(entries: "DataFrame") -> list[Sample]:
-    """Return each entry's photo under a unique name, and warn of files in two splits.
-
-    Lists in different folders may use the same name.
-    """
-    files = entries.drop_duplicates(["path", "split"])
-    if len(shared := files.path[files.path.duplicated()]):
-        message = "Files that stand in two splits flatter the metrics: %d, as %s"
-        log.warning(message, shared.nunique(), shared.iloc[0])
-    counts = Counter(photo.name for photo in files.photo)
-    rows = zip(entries.photo, entries.split, strict=True)
-    return [Sample(f"{s}:{p.name}", p.image) if counts[p.name] > 1 else p for p, s in rows]
+    choices = label_column if isinstance(label_column, list) else [label_column]
+    chosen = [c for c in table.columns if table.title(c) in choices or c + 1 in choices]
+    withheld = [column for column in table.columns if table.distinct(column) == [WITHHELD]]
+    columns = chosen or titled or withheld or table.columns
+    others = (table.values(column) for column in columns if column not in table.images)
+    return not any({*own} - {"", "-1", WITHHELD} and not names_photo(own[0]) for own in others)
