@@ -20,7 +20,7 @@ min_probability: 0.0
 max_novelty: null
 # Choose among these alone, as in `[cat,dog]`.
 classes: null
-# List only so many samples, up to 10,000: those most worth labelling.
+# List only so many samples, up to 10,000: those most worth labelling. Only they get heat maps.
 to_label: null
 # Put the most doubtful samples first.
 least_certain_first: false
