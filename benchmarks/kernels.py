@@ -15,7 +15,7 @@ import torch
 
 from fvsvm.runtime.compute import linear
 from fvsvm.runtime.threads import limit_threads
-from fvsvm.svm.batches import Batch, CodeBatch, Codebook, IntegerBatch, Panels, rounded
+from fvsvm.svm.batches import CodeBatch, Codebook, IntegerBatch, Panels, QuantizedBatch, rounded
 
 BATCH, GROUP, PIECE, SIDE = 2048, 8, 64, 768
 
@@ -46,7 +46,7 @@ def main() -> None:
     pieces = [centroids[range(parts), each.long()].flatten(1) for each in codes.split(PIECE)]
     book = Codebook.of(centroids, torch.zeros(dimension))
     assert book is not None
-    batches: dict[str, Batch] = {
+    batches: dict[str, QuantizedBatch] = {
         "floats": IntegerBatch(BATCH, dimension).fill(pieces),
         "codes": CodeBatch(codes, book),
     }

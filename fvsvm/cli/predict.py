@@ -22,7 +22,7 @@ from fvsvm.data.manifest import Sample
 from fvsvm.model.answers import Question
 from fvsvm.model.batching import batched, map_readable
 from fvsvm.model.explain import (
-    Evidence,
+    SampleScores,
     column_to_explain,
     explain,
     gather_evidence,
@@ -110,8 +110,8 @@ def run(config: DictConfig) -> None:
         some = [Sample("", samples[row]) for row in range(0, len(samples), step)]
         warn_of_images(descriptors, some)
 
-    def drawn(number: int, found: Evidence | UnreadableImageError) -> Any:
-        if draw and isinstance(found, Evidence):
+    def drawn(number: int, found: SampleScores | UnreadableImageError) -> Any:
+        if draw and isinstance(found, SampleScores):
             draw(samples[number], found, judge.question.best(found.scores))
         return found
 
@@ -179,7 +179,7 @@ class _Judge:
             log.warning(f"{command.model} {NO_NOVELTY}")
 
     def verdicts(
-        self, names: Iterable[object], results: Iterable[Evidence | UnreadableImageError]
+        self, names: Iterable[object], results: Iterable[SampleScores | UnreadableImageError]
     ) -> Iterator[_Verdict]:
         measured = (map_readable(self._measure, block) for block in batched(results, _BATCH))
         for name, found in zip(names, chain.from_iterable(measured), strict=True):
@@ -191,7 +191,9 @@ class _Judge:
             else:
                 yield self._verdict(name, *found)
 
-    def _measure(self, block: list[Evidence]) -> Iterator[tuple[Evidence, Any, float, float]]:
+    def _measure(
+        self, block: list[SampleScores]
+    ) -> Iterator[tuple[SampleScores, Any, float, float]]:
         """Yield each sample with its probabilities, its certainty and its novelty."""
         scores, novelty = np.array([each.scores for each in block]), np.zeros(len(block))
         if self._novelty:
@@ -201,7 +203,12 @@ class _Judge:
         return zip(block, chances, self.question.certainty(chances), novelty, strict=True)
 
     def _verdict(
-        self, name: object, found: Evidence, chances: np.ndarray, certainty: float, novelty: float
+        self,
+        name: object,
+        found: SampleScores,
+        chances: np.ndarray,
+        certainty: float,
+        novelty: float,
     ) -> _Verdict:
         rows: list[tuple[object, ...]] = []
         self.withheld += (is_novel := bool(novelty > self.max_novelty))
@@ -216,7 +223,7 @@ class _Judge:
 
 def _heat_map_writer(
     model: Model, photos: Iterable[ImageLike], command: PredictCommand
-) -> Callable[[Any, Evidence, int], None]:
+) -> Callable[[Any, SampleScores, int], None]:
     """Return a function that saves a photo's heat map, at the photo's own path below the input."""
     channels, classes = model.channels, model.classes
     column = column_to_explain(channels, classes, command.heat_map_class)
@@ -236,7 +243,7 @@ def _heat_map_writer(
             name = name.with_name(f"{name.name[:40]}-{digest(name.name)}")
         return folder / f"{name}.heat.png"
 
-    def draw(photo: ImageLike, found: Evidence, best: int) -> None:
+    def draw(photo: ImageLike, found: SampleScores, best: int) -> None:
         clear_once((path := place(photo)).parent)
         with writing_output(path, "heat_maps", overwrite=command.overwrite, durable=False) as file:
             why = explain(channels, classes, photo, found, best if column is None else column)

@@ -100,7 +100,7 @@ class Classifier(ClassifierMixin, PicklableEstimator):
         self._warnings = [(kind, message) for kind, message in result.warnings]
 
 
-def require_input(model: Model, kind: type[Input], path: object) -> None:
+def require_input_kind(model: Model, kind: type[Input], path: object) -> None:
     """Refuse a saved model that takes another ``kind`` of sample, and name what opens it."""
     if not isinstance(taken := model.channels[0].input, kind):
         opener = _ESTIMATORS.get(taken.noun, "load")

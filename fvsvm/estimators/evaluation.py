@@ -24,7 +24,7 @@ from fvsvm.evaluation.metrics import MetricAccumulator
 from fvsvm.model.inference import ScoreBlocks
 from fvsvm.model.model import Model
 from fvsvm.pipeline.duplicates import with_copies
-from fvsvm.pipeline.evaluate import Test, evaluate_model, hashes_of
+from fvsvm.pipeline.evaluate import EvaluationSet, evaluate_model, hashes_of
 from fvsvm.pipeline.reporting import report_page, write_page
 from fvsvm.pipeline.warnings import RunWarning
 from fvsvm.pipeline.workspace import open_workspace
@@ -93,7 +93,7 @@ class Evaluator:
         file, device = report_file(path), model.channels[0].bias.device
         with estimator_call(self, verbose=verbose), open_workspace(device, cache) as workspace:
             manifest = with_copies(self._manifest(model, samples, y), workspace)
-            test = Test.of(model, manifest, hashes_of(manifest, workspace))
+            test = EvaluationSet.of(model, manifest, hashes_of(manifest, workspace))
             result = evaluate_model(model, test, workspace)
             result.warnings += [RunWarning(*each) for each in self.warnings]
             metrics = result.metrics(manifest, workspace.stopwatch.seconds()) | dict(self.choices)

@@ -23,9 +23,9 @@ from fvsvm.estimators.arguments import (
     training_settings,
     with_feature_keys,
 )
-from fvsvm.estimators.classifier import Classifier, Problem, require_input
+from fvsvm.estimators.classifier import Classifier, Problem, require_input_kind
 from fvsvm.estimators.pickling import to_plain
-from fvsvm.estimators.samples import manifest_of, read_image_list, with_groups
+from fvsvm.estimators.samples import manifest_of, read_image_list, with_given_groups
 from fvsvm.estimators.svm_classifier import SVMClassifier
 from fvsvm.estimators.targets import (
     class_names,
@@ -160,7 +160,7 @@ class ImageClassifier(Classifier):
         classifier : ImageClassifier
             Its ``features`` are those of that file, whatever it is fitted to next.
         """
-        require_input(model := load(path, features=features), ImageInput, path)
+        require_input_kind(model := load(path, features=features), ImageInput, path)
         state, arguments = training_state(model), svm_arguments(model)
         keys: dict[str, Any] = {"from_model": str(user_path(path).absolute())}
         if features is not None:
@@ -373,7 +373,7 @@ class ImageClassifier(Classifier):
         values = encode_targets(targets, classes, targets, "y")
         manifest = manifest_of(ImageInput(), images, values, class_names(classes), "train")
         manifest = dataclasses.replace(
-            _weighted(with_groups(manifest, groups, "images"), sample_weight),
+            _weighted(with_given_groups(manifest, groups, "images"), sample_weight),
             hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
         )
         loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)

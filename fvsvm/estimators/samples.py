@@ -231,7 +231,7 @@ def manifest_of(
     )
 
 
-def with_groups(manifest: Manifest, groups: Any, samples: str) -> Manifest:
+def with_given_groups(manifest: Manifest, groups: Any, samples: str) -> Manifest:
     """Return the manifest with a user's ``groups``, if there are any."""
     if groups is None:
         return manifest

@@ -24,7 +24,7 @@ from fvsvm.estimators.arguments import (
     svm_arguments,
     training_settings,
 )
-from fvsvm.estimators.classifier import Classifier, Problem, require_input
+from fvsvm.estimators.classifier import Classifier, Problem, require_input_kind
 from fvsvm.estimators.pickling import (
     CALIBRATION,
     NOVELTY,
@@ -41,7 +41,7 @@ from fvsvm.estimators.samples import (
     splits_of,
     weighted_dataset,
     with_copies_grouped,
-    with_groups,
+    with_given_groups,
     with_relative_weights,
     without_outliers,
 )
@@ -203,10 +203,10 @@ class SVMClassifier(Classifier):
 
     _shift: float | torch.Tensor  # the part of the bias that `fit` added after SGD, if it has run
     _stream: Stream  # where `partial_fit` goes on from
-    _trained_on: TrainedOn | None  # unknown after `partial_fit`, as is
+    _trained_on: TrainedOn | None  # None after `partial_fit`
     _training: TrainingState | None = None
-    _novelty: Novelty | None = None  # from `fit`. Without one, `partial_fit` gathers
-    _profiles: Profiles | None = None
+    _novelty: Novelty | None = None  # from `fit`
+    _profiles: Profiles | None = None  # which `partial_fit` gathers if no `fit` came before it
     _links: Links | None = None  # of the hierarchy
 
     def __init__(
@@ -287,7 +287,7 @@ class SVMClassifier(Classifier):
         -------
         classifier : SVMClassifier
         """
-        require_input(model := load(path), VectorInput, path)
+        require_input_kind(model := load(path), VectorInput, path)
         loaded, (channel,) = cls(**svm_arguments(model)), model.channels
         state, classes = training_state(model), names_as_array(model.classes)
         weight, bias = channel.weight * channel.share, channel.bias * channel.share
@@ -596,7 +596,7 @@ class SVMClassifier(Classifier):
         values = encode_targets(targets, classes, targets, "y")
         manifest = manifest_of(VectorInput(x.shape[1]), x, values, class_names(classes), "train")
         manifest = dataclasses.replace(
-            with_groups(manifest, groups, "rows"),
+            with_given_groups(manifest, groups, "rows"),
             hierarchy=None if self.hierarchy is None else os.fspath(self.hierarchy),
         )
         loss, sgd = self._settings(x, classes, multilabel=manifest.multilabel)

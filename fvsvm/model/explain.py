@@ -82,7 +82,7 @@ class Tiles(NamedTuple):
         return self.boxes[self.parts[:, column].argmax()]
 
 
-class Evidence(NamedTuple):
+class SampleScores(NamedTuple):
     """What a model makes of one sample."""
 
     scores: np.ndarray  # (C,)
@@ -94,7 +94,7 @@ def explain(
     channels: Sequence[Channel],
     classes: Sequence[Label],
     image: ImageLike,
-    found: Evidence,
+    found: SampleScores,
     column: int | None,
 ) -> Explanation:
     """Take one of an image's scores apart: that in ``column``, or else the best.
@@ -148,18 +148,18 @@ def has_tiles(channels: Sequence[Channel]) -> bool:
 
 def gather_evidence(
     channels: Sequence[Channel], samples: Any
-) -> Iterator[Evidence | UnreadableImageError]:
+) -> Iterator[SampleScores | UnreadableImageError]:
     """Yield what the model makes of each sample, or the reason why it cannot be read."""
     if has_tiles(channels):
         return _tile_evidence(channels, samples)
     return map_vectors(
-        channels, samples, lambda x: map(Evidence, score_block(channels, x).sum(1), x)
+        channels, samples, lambda x: map(SampleScores, score_block(channels, x).sum(1), x)
     )
 
 
 def _tile_evidence(
     channels: Sequence[Channel], images: Sequence[ImageLike]
-) -> Iterator[Evidence | UnreadableImageError]:
+) -> Iterator[SampleScores | UnreadableImageError]:
     """Yield each image's scores and their parts by tile, from one pass over its tiles."""
     weight = torch.cat([each.share * each.weight for each in channels], 1).numpy(force=True)
     streams: list[Iterator[TiledVector | np.ndarray | UnreadableImageError]] = []
@@ -179,7 +179,7 @@ def _tile_evidence(
         boxes, places = np.unique(np.vstack([e.boxes for e in tiled]), axis=0, return_inverse=True)
         parts = np.zeros((len(boxes), scores.shape[2]))
         np.add.at(parts, places.ravel(), np.vstack([each.parts for each in tiled]))
-        yield Evidence(scores[0].sum(0), vector, Tiles(boxes, parts))
+        yield SampleScores(scores[0].sum(0), vector, Tiles(boxes, parts))
 
 
 def _heat_map(parts: np.ndarray, boxes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fvsvm.evaluation.report.page import Command
+from fvsvm.evaluation.report.page import ShellLine
 from fvsvm.model.model import Model
 from fvsvm.pipeline.private_paths import PathCleaner
 
@@ -29,7 +29,7 @@ class Invocation(NamedTuple):
     root: str | None  # of the data
 
 
-def commands_to_show(run: Invocation, model: Model, clean: PathCleaner) -> dict[str, Command]:
+def commands_to_show(run: Invocation, model: Model, clean: PathCleaner) -> dict[str, ShellLine]:
     """Return the commands by purpose, with no folder above the data's root.
 
     They are ``repeat``; ``again`` and, for a training run, ``as_update``, which both apply
@@ -48,4 +48,4 @@ def commands_to_show(run: Invocation, model: Model, clean: PathCleaner) -> dict[
     if program[-1] == "fvsvm.train":
         commands["as_update"] = [*program, f"update={run.folder}", _CORRECTIONS]
     shown = {name: list(map(clean.argument, words)) for name, words in commands.items()}
-    return {name: Command(shlex.join(own), own != commands[name]) for name, own in shown.items()}
+    return {name: ShellLine(shlex.join(own), own != commands[name]) for name, own in shown.items()}

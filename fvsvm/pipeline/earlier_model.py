@@ -20,7 +20,7 @@ from fvsvm.model.model import Model, hierarchy_of, novelty_of, training_state
 from fvsvm.model.novelty import NO_ESTIMATE, NOTHING
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.fitting import Inherited, KeptCalibration, Trained
-from fvsvm.pipeline.identity import SampleTable, told_apart
+from fvsvm.pipeline.identity import SampleTable, with_repeats_numbered
 from fvsvm.pipeline.result import Result
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.logging import log
@@ -31,7 +31,7 @@ from fvsvm.svm.fusion import Fusion
 from fvsvm.training.warm_start import WarmStart
 
 
-def state_of(
+def make_training_state(
     trained: Trained,
     settings: Settings,
     contents: np.ndarray,
@@ -114,7 +114,10 @@ class EarlierModel:
     def samples(self, listed: Manifest, now: SampleTable, workspace: Workspace) -> SampleTable:
         """Return its samples, all of which trained it. Those that are still there get a name."""
         contents, labels = self.trained_samples()
-        places = find(told_apart(contents + labels), told_apart(now.contents + now.labels))
+        places = find(
+            with_repeats_numbered(contents + labels),
+            with_repeats_numbered(now.contents + now.labels),
+        )
         names, none = np.r_[now.names, 0][places], np.zeros_like(contents)
         return SampleTable(
             names, contents, labels, none, none, none, none + 1, no_fingerprints(len(none))

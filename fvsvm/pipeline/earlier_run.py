@@ -25,7 +25,7 @@ from fvsvm.pipeline.fitting import Inherited
 from fvsvm.pipeline.identity import SampleTable, name_checksums, split_numbers
 from fvsvm.pipeline.reporting import PREDICTIONS
 from fvsvm.pipeline.result import Result
-from fvsvm.pipeline.scoring import score_samples
+from fvsvm.pipeline.scoring import score_dataset
 from fvsvm.pipeline.warnings import CUT_SHORT, STOPPED
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
@@ -158,7 +158,7 @@ class EarlierRun(EarlierModel):
         tests = tests[_find_by_path(rows, replace(listed, samples=left_out))[tests] < 0]
         part = listed.with_splits(test=places[tests][places[tests] >= 0])
         data, model = ClassIndex(part, self.model.classes).dataset("test"), self.model
-        (meter,) = score_samples(
+        (meter,) = score_dataset(
             model.to(workspace.device),
             "earlier test",
             data,

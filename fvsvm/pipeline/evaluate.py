@@ -15,7 +15,7 @@ from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
 from fvsvm.pipeline.duplicates import Leaks
 from fvsvm.pipeline.identity import checksums, group_checksums
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
-from fvsvm.pipeline.scoring import accumulator_factory, score_samples
+from fvsvm.pipeline.scoring import accumulator_factory, score_dataset
 from fvsvm.pipeline.warnings import RunWarning
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError, SharedError
@@ -29,7 +29,7 @@ def hashes_of(manifest: Manifest, workspace: Workspace) -> Hashes:
     return checksums(manifest, np.arange(len(manifest.samples)), workspace)
 
 
-class Test(NamedTuple):
+class EvaluationSet(NamedTuple):
     """The samples to score a saved model on, and which of them it has seen."""
 
     manifest: Manifest  # with the samples to score as its test
@@ -40,7 +40,7 @@ class Test(NamedTuple):
     @classmethod
     def of(
         cls, model: Model, manifest: Manifest, hashes: Hashes, own: Manifest | None = None
-    ) -> "Test":
+    ) -> "EvaluationSet":
         """Look the manifest's test samples up in the model's record of its training.
 
         ``own`` has the splits of the model's training, if that was on exactly these samples.
@@ -88,14 +88,14 @@ class Test(NamedTuple):
             )
 
 
-def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
+def evaluate_model(model: Model, test: EvaluationSet, workspace: Workspace) -> Result:
     """Score the test samples, and note any that the model knew."""
     manifest = test.manifest
     numbering = ClassIndex(manifest, model.classes)
     numbering.warn_of_unknown("test")
     with workspace.stopwatch.stage("scoring"):
         data = numbering.dataset("test")
-        (meter,) = score_samples(
+        (meter,) = score_dataset(
             model, "test", data, manifest, workspace, accumulator_factory(model)
         )
     if not meter.count and test.left_out:
@@ -112,7 +112,7 @@ def evaluate_model(model: Model, test: Test, workspace: Workspace) -> Result:
 
 def choose_test(
     model: Model, manifest: Manifest, hashes: Hashes, split: str, draw: dict[str, Any]
-) -> Test:
+) -> EvaluationSet:
     """Return the samples that the setting ``split`` stands for."""
     own = reproduce_splits(manifest, model.origin)
     rows = _test_rows(manifest, own, split, draw)
@@ -124,7 +124,7 @@ def choose_test(
             "with fvsvm.predict."
         )
     require_hierarchy_fits(manifest)
-    test = Test.of(model, manifest.with_splits(test=rows), hashes, own)
+    test = EvaluationSet.of(model, manifest.with_splits(test=rows), hashes, own)
     if split != "auto" or own is not None or test.seen is None:
         return test
     if not len(new := np.setdiff1d(rows, test.seen)):

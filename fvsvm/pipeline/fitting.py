@@ -132,7 +132,8 @@ def train_channels(
 ) -> Trained:
     """Fit each channel in an equal part of the time, fuse them, and shift the bias of rare classes.
 
-    ``observers`` see the first channel.
+    ``observers`` see the first channel. Without a validation split, an update keeps the earlier
+    calibration, or else starts from zero.
     """
     splits, fits, kept = channels[0].splits, [], None
     if inherited and splits.val is None:
@@ -160,7 +161,7 @@ def train_channels(
         )
         fits.append(fitted._replace(selected=earlier.selected) if earlier else fitted)
 
-    whole, is_held_out = splits.refit or splits.train, fits[0].validation.held_out
+    whole, is_held_out = splits.final, fits[0].validation.held_out
     if kept and len(fits) == 1:
         fits, fusion = [fits[0].shifted(kept.fusion.shifts[0], kept.fusion.calibration)], None
     else:

@@ -24,11 +24,11 @@ from fvsvm.model.model import (
 )
 from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
-from fvsvm.pipeline.evaluate import Hashes, Test
+from fvsvm.pipeline.evaluate import EvaluationSet, Hashes
 from fvsvm.pipeline.identity import checksums, record_of
 from fvsvm.pipeline.novelty import exact_profiles, held_out_matches
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
-from fvsvm.pipeline.scoring import accumulator_factory, score_samples, score_table
+from fvsvm.pipeline.scoring import accumulator_factory, score_dataset, score_table
 from fvsvm.pipeline.vectors import require_aligned
 from fvsvm.pipeline.workspace import Workspace
 from fvsvm.runtime.errors import FvsvmError
@@ -111,7 +111,7 @@ class FusionPlan:
         with workspace.stopwatch.stage("scoring"):
             for split in ("val", "test") if self._is_held_out else ("test",):
                 data, new = self._numbering.dataset(split), accumulator_factory(model)
-                (meters[split],) = score_samples(model, split, data, manifest, workspace, new)
+                (meters[split],) = score_dataset(model, split, data, manifest, workspace, new)
         shares = zip(self._names, fusion.shares.tolist(), strict=True)
         details: dict[str, Any] = {} if self._is_held_out else {"val": None}
         details["models"] = [{"name": name, "share": share} for name, share in shares]
@@ -129,13 +129,15 @@ class FusionPlan:
 
     def _has_seen_weighed(self, model: Model) -> bool:
         """Return whether a model's record of its training has many of the weighed samples."""
-        seen = Test.of(model, self._scored.with_splits(test=self._weighed.ids), self._hashes).seen
+        seen = EvaluationSet.of(
+            model, self._scored.with_splits(test=self._weighed.ids), self._hashes
+        ).seen
         return seen is not None and np.isin(self._weighed.ids, seen).mean() > _SEEN
 
     def _add_leaks(self, result: Result) -> None:
         """Note what any of the models knew of the test samples."""
         tests = [
-            Test.of(m, self._scored, self._hashes, own)
+            EvaluationSet.of(m, self._scored, self._hashes, own)
             for m, own in zip(self._models, self._own, strict=True)
         ]
         found = (w for m, test in zip(self._models, tests, strict=True) for w in test.warnings(m))
@@ -143,7 +145,7 @@ class FusionPlan:
         result.warnings = list(dict.fromkeys(found))
         near = np.concatenate([seen, *(t.near for t in tests if t.near is not None)])
         result.leaks = [
-            Test(self._scored, seen, near=near).leaks(result.model, result.meters["test"])
+            EvaluationSet(self._scored, seen, near=near).leaks(result.model, result.meters["test"])
         ]
 
     def _split(self, listed: Manifest, draw: dict[str, Any]) -> tuple[Manifest, np.ndarray]:

@@ -20,7 +20,7 @@ from fvsvm.runtime import distributed
 from fvsvm.runtime.logging import progress_bar
 from fvsvm.runtime.threads import parallel_map
 from fvsvm.store.cache import Cache
-from fvsvm.store.index import KEY_BYTES, as_keys, find, read_table, write_table
+from fvsvm.store.index import KEY_BYTES, find, keys_of_digests, read_int_table, write_int_table
 from fvsvm.store.reader import block_slices
 
 KINDS = "", "files", "arrays"  # of what was summed. The first is for an unreadable sample
@@ -76,7 +76,7 @@ def read_checksums(samples: Sequence[Sample]) -> ContentKeys:
 
 def stat_hashes(samples: Sequence[Sample]) -> np.ndarray:
     """Return a hash (N, 2) of each file's stat. Its inode tells two folders that swapped names."""
-    stamps = as_keys(sample.stamp() for sample in samples)
+    stamps = keys_of_digests(sample.stamp() for sample in samples)
     stamps[:, 1] ^= np.array([sample.inode for sample in samples], np.uint64).view(np.int64)
     return stamps
 
@@ -95,7 +95,7 @@ def has_changed(sample: Sample, key: np.ndarray) -> bool:
     if is_untouched:
         return False
     again = Sample("", Crop(now, image.box)) if isinstance(image, Crop) else now
-    return bool((as_keys([_keyed(again).key]) != key).any())
+    return bool((keys_of_digests([_keyed(again).key]) != key).any())
 
 
 def _read(
@@ -106,7 +106,7 @@ def _read(
     counted = progress_bar("Checksums", "blocks", tasks, len(cuts)) if len(cuts) > _QUIET else tasks
     found = [each for task in counted for each in task]
     kinds = np.array([KINDS.index(each.kind) for each in found], np.int64)
-    keyed = ContentKeys(as_keys(each.key for each in found), kinds)
+    keyed = ContentKeys(keys_of_digests(each.key for each in found), kinds)
     return keyed, np.array([each.is_settled for each in found], bool)
 
 
@@ -176,7 +176,7 @@ class CachedTable:
             (wanted,) = (table[:, -1] == 0).nonzero()
             if not len(wanted):
                 break
-            known = read_table(entry / _TABLE, table.shape[1])
+            known = read_int_table(entry / _TABLE, table.shape[1])
             places = find(names[wanted], known[:, _NAME])
             if self._cache and (places >= 0).any():
                 self._cache.note(entry)
@@ -195,7 +195,7 @@ class CachedTable:
         if self._cache and len(table):
             name = self._cache.name_of(hashlib.sha256(table.tobytes()).hexdigest())
             with self._cache.holding(self._kind, name):
-                write_table(self._cache.folder / self._kind / name / _TABLE, table)
+                write_int_table(self._cache.folder / self._kind / name / _TABLE, table)
 
 
 class SampleKeys(CachedTable):

@@ -74,7 +74,7 @@ def name_checksums(names: Iterable[object]) -> np.ndarray:
     return np.array([checksum_of(ascii(str(n)).encode()) for n in names], np.int64)
 
 
-def told_apart(sums: np.ndarray) -> np.ndarray:
+def with_repeats_numbered(sums: np.ndarray) -> np.ndarray:
     """Return checksums (N,) of which the repeats differ: one by 1, the next by 2, and so on."""
     return sums + places_in_class(np.unique(sums, return_inverse=True)[1], seed=0)
 
@@ -180,7 +180,7 @@ class SampleTable(NamedTuple):
     def splits_for(self, now: "SampleTable", match: Match, *, by_name: bool) -> np.ndarray:
         """Return the split (N,) that each of today's samples had. A new one gets its group's.
 
-        Or else, ``by_name``, that of the sample whose name it has taken, and may be an edit of.
+        With ``by_name``, a new sample at an old path takes that path's split: it may be an edit.
         """
         then = self.take(match.rows)
         # With other contents and in another group, it must not pull that group apart.

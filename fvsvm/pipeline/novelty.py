@@ -112,7 +112,7 @@ class Patterns:
     """Each class's mean score vector on some training samples, summed into at most 64 columns."""
 
     def __init__(self, model: Model, channels: Sequence[ChannelData]) -> None:
-        sets = [(splits.refit or splits.train).originals() for _, splits in channels]
+        sets = [splits.final.originals() for _, splits in channels]
         is_taken = stratified_sample(sets[0].labels.values, 0, most=_PER_CLASS)
         self._data, rows = sets[0].take(is_taken), np.flatnonzero(is_taken)
         parts = []
@@ -127,7 +127,7 @@ class Patterns:
         """Return the patterns (C, P)."""
         return _mean(self._sums)
 
-    def apart_from(self, classes: np.ndarray, groups: np.ndarray) -> Tensor:
+    def without_own_group(self, classes: np.ndarray, groups: np.ndarray) -> Tensor:
         """Return the patterns (N, P) of some classes, each without the samples of one group.
 
         In a small class, a held-out sample would otherwise be compared largely with itself.
@@ -153,7 +153,7 @@ def held_out_matches(scores: Tensor, data: Dataset, patterns: Patterns | None = 
         return NOTHING
     rows = sample_rows(len(scores), SAMPLES)
     scores, groups = scores[rows].cpu(), data.groups[rows]
-    usual = patterns.apart_from(scores.argmax(1).numpy(), groups) if patterns else NOTHING
+    usual = patterns.without_own_group(scores.argmax(1).numpy(), groups) if patterns else NOTHING
     return matches_of(scores, not data.labels.multilabel, usual)
 
 
@@ -205,7 +205,7 @@ def _try_without_classes(channels: Sequence[ChannelData], fits: Sequence[FitResu
     """Estimate the shares caught by ridge regression, on the vectors or their Gram coordinates."""
     pairs = zip(channels, fits, strict=True)
     splits = (each.basis.embed(own) if each.basis else own for (_, own), each in pairs)
-    sets = [(each.refit or each.train).originals() for each in splits]
+    sets = [each.final.originals() for each in splits]
     rows = trial_rows(sets[0].labels.values)
     dimension = sum(own.train.vectors.dimension for _, own in channels)
     if dimension < _ROOM * len(np.unique(sets[0].labels.values[rows])):

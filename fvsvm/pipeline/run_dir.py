@@ -106,9 +106,7 @@ class RunDir:
             return None
         metrics = read_metrics(self.path)
         self._require_same_run()
-        is_complete = {*self.present_files(), UPDATE_FILE} >= {
-            *self.files
-        }  # an update can do without
+        is_complete = {*self.present_files(), UPDATE_FILE} >= {*self.files}  # that is optional
         return metrics if metrics and is_complete and self._has_sound_model() else None
 
     def _require_same_run(self) -> None:

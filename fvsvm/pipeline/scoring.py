@@ -67,7 +67,7 @@ def score_stored(
     return _joined(meters, new(stored[0]))
 
 
-def score_samples(
+def score_dataset(
     model: Model,
     title: str,
     data: Dataset,

@@ -60,7 +60,7 @@ def train_with(
     return result
 
 
-class _Trial(NamedTuple):
+class _PresetResult(NamedTuple):
     meter: MetricAccumulator  # of the samples that tuned it
     metric: str
     milliseconds: float  # to encode a sample
@@ -87,7 +87,7 @@ class _Comparison:
         self._workspace = workspace
         count = len(self._thinned.used_rows())
         self._presets = candidates.suited(count, is_bags=bool(manifest.bag_dimension))
-        self._trials: dict[str, _Trial] = {}
+        self._trials: dict[str, _PresetResult] = {}
         self._notes: dict[str, str] = {}  # why a preset was not tried, or not in full
         self._lacking: dict[str | None, str] = {}  # why a network cannot be had
         for name, features in self._presets.items():
@@ -163,7 +163,7 @@ class _Comparison:
         )
         return f"{_NO_TIME} to train it to the end" if trial.is_cut else None
 
-    def _try(self, name: str, features: FeatureSettings, budget: int | None) -> _Trial:
+    def _try(self, name: str, features: FeatureSettings, budget: int | None) -> _PresetResult:
         """Train a preset on the thinned samples, and measure what a whole run would take."""
         workspace, whole, thinned = self._workspace, self._whole, self._thinned
         before, deadline = workspace.stopwatch.seconds(), Deadline.after(budget)
@@ -186,7 +186,9 @@ class _Comparison:
         (meter,) = result.trained.tuning_meters(
             accumulator_factory(result.model, with_map=metric in PRECISIONS)
         )
-        return _Trial(meter, metric, *distributed.run_on_rank_zero(costs), bool(deadline.cuts))
+        return _PresetResult(
+            meter, metric, *distributed.run_on_rank_zero(costs), bool(deadline.cuts)
+        )
 
     def _time_left(self) -> float:
         return distributed.broadcast(self._workspace.deadline.seconds_left())
@@ -196,7 +198,7 @@ class _Comparison:
         values = {n: v for n, v in self._values().items() if self._fits(self._trials[n], seconds)}
         return max(values, key=values.__getitem__, default=None)
 
-    def _fits(self, trial: _Trial, seconds: float) -> bool:
+    def _fits(self, trial: _PresetResult, seconds: float) -> bool:
         """Return whether its vectors take under ``seconds``, or hardly more than the least."""
         quickest = min(each.encoding for each in self._trials.values())
         return trial.encoding <= max(seconds - _CLOSING_SECONDS, quickest + 1)

@@ -17,7 +17,7 @@ from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.cross_validate import out_of_fold, recheck_labels
 from fvsvm.pipeline.datasets import ClassIndex, dataset_of
 from fvsvm.pipeline.duplicates import Leaks
-from fvsvm.pipeline.earlier_model import state_of
+from fvsvm.pipeline.earlier_model import make_training_state
 from fvsvm.pipeline.fitting import Inherited, Trained, train_channels
 from fvsvm.pipeline.identity import checksums, label_checksums, record_of
 from fvsvm.pipeline.novelty import exact_profiles, stored_profiles, with_novelty
@@ -26,7 +26,7 @@ from fvsvm.pipeline.result import Result, find_skipped
 from fvsvm.pipeline.scoring import (
     accumulator_factory,
     kept_vectors,
-    score_samples,
+    score_dataset,
     score_stored,
     seconds_to_encode,
     seconds_to_score,
@@ -86,12 +86,12 @@ def train_model(
             inherited=inherited,
         )
     trained = with_novelty(trained, profiles, channels, workspace)
-    is_trained = np.isin(seen, (channels[0].splits.refit or channels[0].splits.train).ids)
+    is_trained = np.isin(seen, channels[0].splits.final.ids)
     labels = label_checksums(manifest.label_matrix, manifest.classes, manifest.weights)[seen]
     used = settings._replace(
         compression=plan.compression, hierarchy=manifest.hierarchy_fingerprint()
     )
-    state = state_of(trained, used, sums[is_trained], labels[is_trained], workspace)
+    state = make_training_state(trained, used, sums[is_trained], labels[is_trained], workspace)
     record, origin = record_of(manifest, seen, kind, sums), _origin(manifest, settings)
     links = manifest.hierarchy and read_tree(manifest.hierarchy, trained.model.classes)
     known = {"origin": origin, "trained_on": record, "training": state, "hierarchy": links}
@@ -188,7 +188,7 @@ def _score(
         if folds is None:
             meters["val"] = trained.val_meters(channels[0].splits, new)
         data = ClassIndex(manifest, model.classes).dataset("test")
-        meters["test"] = score_samples(model, "test", data, manifest, workspace, new)
+        meters["test"] = score_dataset(model, "test", data, manifest, workspace, new)
     own = [dict(zip(meters, each, strict=True)) for each in zip(*meters.values(), strict=True)]
     return Result(model, own[0], trained.fits, own[1:], channels, trained)
 

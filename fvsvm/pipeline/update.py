@@ -21,7 +21,7 @@ from fvsvm.model.io import TrainedOn
 from fvsvm.model.model import Model, hierarchy_of, trained_on, with_parts
 from fvsvm.pipeline.config import Settings
 from fvsvm.pipeline.datasets import ClassIndex, require_same_kind
-from fvsvm.pipeline.earlier_model import EarlierModel, state_of
+from fvsvm.pipeline.earlier_model import EarlierModel, make_training_state
 from fvsvm.pipeline.fitting import Inherited
 from fvsvm.pipeline.identity import (
     TEST,
@@ -30,10 +30,10 @@ from fvsvm.pipeline.identity import (
     label_checksums,
     name_checksums,
     split_numbers,
-    told_apart,
+    with_repeats_numbered,
 )
 from fvsvm.pipeline.result import Result
-from fvsvm.pipeline.scoring import accumulator_factory, score_samples
+from fvsvm.pipeline.scoring import accumulator_factory, score_dataset
 from fvsvm.pipeline.train import train_model, train_on_vectors
 from fvsvm.pipeline.warnings import RunWarning
 from fvsvm.pipeline.workspace import Workspace
@@ -63,7 +63,7 @@ def has_removal(record: TrainedOn | None, before: Checksums, now: Checksums) -> 
     A copy that stays stands in for it only if it has the same labels.
     """
     (contents, labels), seen = before, before[0] if record is None else record.samples
-    are_fewer = contents[~np.isin(told_apart(contents), told_apart(now[0]))]
+    are_fewer = contents[~np.isin(with_repeats_numbered(contents), with_repeats_numbered(now[0]))]
     has_no_twin = ~np.isin(contents + labels, now[0] + now[1]) & np.isin(contents, seen)
     return not np.isin(seen, now[0]).all() or bool(np.isin(contents[has_no_twin], are_fewer).any())
 
@@ -279,7 +279,7 @@ def fit_vectors(
     This is ``update_model`` for datasets, whose splits are the caller's to choose.
     """
     both = splits.train.concat(splits.val) if splits.val else splits.train
-    trained, every = splits.refit or splits.train, vector_checksums(both.vectors)
+    trained, every = splits.final, vector_checksums(both.vectors)
     contents, (values, names) = every[: len(trained)], (trained.labels.values, both.labels.names)
     labels = label_checksums(label_matrix(values, len(names)), names, trained.weights)
     inherited: list[Inherited] = []
@@ -304,7 +304,7 @@ def fit_vectors(
         splits, settings, workspace, with_objective=with_objective, inherited=inherited
     )
     assert result.trained is not None
-    state = state_of(result.trained, settings, contents, labels, workspace)
+    state = make_training_state(result.trained, settings, contents, labels, workspace)
     record = TrainedOn.of(VECTORS, every)
     return replace(result, model=with_parts(result.model, trained_on=record, training=state))
 
@@ -322,7 +322,7 @@ def _compare(
         part = manifest.with_splits(test=meter.data.ids)
         data, new = ClassIndex(part, old.classes).dataset("test"), accumulator_factory(old)
         with workspace.stopwatch.stage("scoring"):
-            (old_meter,) = score_samples(
+            (old_meter,) = score_dataset(
                 old.to(workspace.device), "old test", data, part, workspace, new
             )
         before, after = (each.metrics()["map"].item() for each in (old_meter, meter))

@@ -27,9 +27,7 @@ from fvsvm.runtime.logging import log
 _PACKAGE = Path(__file__).parents[1]  # a wheel has conf/ inside it, and a checkout beside it
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-TEMPORARY_PREFIX = (
-    ".fvsvm-aside-"  # begins the name of a hidden folder that holds an unfinished file
-)
+TEMPORARY_PREFIX = ".fvsvm-aside-"  # of a hidden folder that holds an unfinished file
 CHECKSUM_BYTES = 4  # of the CRC-32 that ends a file of the cache
 _READ_BYTES = 1 << 20
 # A formula to a spreadsheet, also behind apostrophes, which would pass for the one that is added.

@@ -103,6 +103,11 @@ class Splits(NamedTuple):
     refit: Dataset | None = None  # all that the final weights are trained on, if more than `train`
     test: Dataset | None = None
 
+    @property
+    def final(self) -> Dataset:
+        """What the final weights are trained on."""
+        return self.refit or self.train
+
     def fitted_vectors(self) -> VectorSet:
         """Return all the vectors that a fit reads, each once."""
         others = [each.vectors for each in (self.val, self.refit) if each is not None]

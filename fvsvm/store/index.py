@@ -38,7 +38,7 @@ class RowIndex:
     def save(self, entry: Path) -> None:
         """Write the keys into an ``entry`` that has all their rows, for later sets to find."""
         if len(self._keys) and not is_intact(entry / self._name):
-            write_table(entry / self._name, self._keys)
+            write_int_table(entry / self._name, self._keys)
 
     def reusable_rows(self, own: str) -> list[Stored]:
         """Return the rows that can be read in place in other entries, each for one item.
@@ -50,7 +50,7 @@ class RowIndex:
             return []
         offers = []
         for index in self._indexes():
-            known = read_table(index, 2)
+            known = read_int_table(index, 2)
             (rows,) = ((places := find(known, self._keys)) >= 0).nonzero()
             if 2 * len(rows) >= len(known) > 0:
                 offers.append((index.parent, places[rows], rows))
@@ -78,7 +78,7 @@ class RowIndex:
         owners, rows = np.full((2, len(numbers)), -1)
         for index in self._indexes():
             (wanted,) = (owners < 0).nonzero()
-            theirs = find(self._keys[numbers[wanted]], read_table(index, 2))
+            theirs = find(self._keys[numbers[wanted]], read_int_table(index, 2))
             for stored in rows_in(index.parent, theirs):
                 with suppress(OSError):
                     files.append(opened.enter_context(stored.path.open("rb")))
@@ -96,7 +96,7 @@ class RowIndex:
         return sorted(self._folder.glob(f"*/{self._name}"))
 
 
-def as_keys(digests: Iterable[bytes]) -> np.ndarray:
+def keys_of_digests(digests: Iterable[bytes]) -> np.ndarray:
     """Return the keys (N, 2) that are the first bytes of these ``digests``."""
     joined = b"".join(each[:KEY_BYTES] for each in digests)
     return np.frombuffer(joined, ">i8").astype(np.int64).reshape(-1, 2)
@@ -130,14 +130,14 @@ def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.where((known[places] == wanted).all(1), places, -1)
 
 
-def write_table(path: Path, table: np.ndarray) -> None:
+def write_int_table(path: Path, table: np.ndarray) -> None:
     """Write a table of int64, followed by its checksum."""
     with writing_with_crc(path) as file:
         file.write(table.astype("<i8").tobytes())
 
 
-def read_table(path: Path, columns: int) -> np.ndarray:
-    """Return what ``write_table`` wrote, or no rows if the file is damaged or gone."""
+def read_int_table(path: Path, columns: int) -> np.ndarray:
+    """Return what ``write_int_table`` wrote, or no rows if the file is damaged or gone."""
     with suppress(OSError):
         if is_intact(path):
             return np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], "<i8").reshape(-1, columns)

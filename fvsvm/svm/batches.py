@@ -28,7 +28,7 @@ _SPARE = 32  # values after each int16 row, or all rows would compete for one se
 
 
 def has_kernels(device: torch.device, dtype: torch.dtype) -> bool:
-    """Return whether a ``Batch`` beats torch's products on a device."""
+    """Return whether a ``QuantizedBatch`` beats torch's products on a device."""
     return uses_cpu_kernels(device) and dtype == torch.float32 and (HAS_AVX2 or HAS_AVX512)
 
 
@@ -62,7 +62,7 @@ class Panels(NamedTuple):
         return cls(pairs, units)
 
 
-class Batch(ABC):
+class QuantizedBatch(ABC):
     """B vectors, which are scored in integers and stepped on sparsely."""
 
     units: np.ndarray  # (B,): what 1 stands for in each vector
@@ -100,7 +100,7 @@ class Batch(ABC):
         """Add the steps on the integers to W."""
 
 
-class IntegerBatch(Batch):
+class IntegerBatch(QuantizedBatch):
     """Room for up to ``count`` vectors, which ``fill`` rounds to 16-bit integers."""
 
     def __init__(self, count: int, dimension: int) -> None:
@@ -160,7 +160,7 @@ class Codebook(NamedTuple):
         return cls(integers, unit, reaches, squares.numpy())
 
 
-class CodeBatch(Batch):
+class CodeBatch(QuantizedBatch):
     """Product-quantized vectors, as their ``codes`` (B, M). They are never decoded."""
 
     def __init__(self, codes: Tensor, book: Codebook) -> None:

@@ -42,7 +42,7 @@ def calibrate(
     """
     scores, truth = scores.double().cpu(), torch.from_numpy(labels.values)
     smoothing = 1 / (2 + len(scores) / (1 if held_out else scores.shape[1]))
-    importance = relative_weights(weights, len(scores))
+    importance = unit_mean_weights(weights, len(scores))
     if not labels.multilabel:
         return _fit_softmax(scores, truth, importance, smoothing)
     known = truth >= 0
@@ -79,7 +79,7 @@ def tag_thresholds(
     as far as that count allows. It also leans toward the threshold that all tags would share.
     """
     values, targets = scores.double().numpy(), labels.values
-    importance = (targets >= 0) * relative_weights(weights, len(targets)).numpy()[:, None]
+    importance = (targets >= 0) * unit_mean_weights(weights, len(targets)).numpy()[:, None]
     counts = (importance * (targets > 0)).sum(0)
     shared = _quantile(values.ravel(), importance.ravel(), counts.sum())
     if rates is not None:
@@ -90,7 +90,7 @@ def tag_thresholds(
     return torch.from_numpy(np.where(np.isnan(own), shared, trust * own + (1 - trust) * shared))
 
 
-def relative_weights(weights: np.ndarray | None, count: int) -> Tensor:
+def unit_mean_weights(weights: np.ndarray | None, count: int) -> Tensor:
     """Return the sample weights (N,) scaled to a mean of 1. None stands for equal weights."""
     return torch.from_numpy(np.ones(count) if weights is None else weights / weights.mean())
 
@@ -164,9 +164,8 @@ def _balance_classes(
     logs, truth = logs - logs.mean(), labels.values
     importance = np.ones(len(truth)) if weights is None else weights
     importance = importance / np.bincount(truth, importance)[truth]
-    importance *= (
-        importance.sum() / np.square(importance).sum()
-    )  # they add up to the effective number of samples
+    # They add up to the effective number of samples.
+    importance *= importance.sum() / np.square(importance).sum()
     # A class with no held-out sample would sink without end, so it is left out.
     present, indices = map(torch.from_numpy, np.unique(truth, return_inverse=True))
     # Scores that tell little have a slope near 0, under which any shift would swamp them.

@@ -21,7 +21,7 @@ from torch import Tensor
 from fvsvm.runtime import distributed
 from fvsvm.runtime.devices import exact_products, fast_products
 from fvsvm.runtime.threads import parallel_for
-from fvsvm.svm.batches import Batch
+from fvsvm.svm.batches import QuantizedBatch
 from fvsvm.svm.config import Candidate
 from fvsvm.svm.kernels.hinge import DRAW_BITS, Work
 from fvsvm.svm.kernels.smooth import Minibatches
@@ -82,7 +82,7 @@ def minibatch(svm: SgdState, inputs: Inputs, labels: Tensor, keys: Tensor) -> No
         coefficients = loss.in_minibatch(*given).flatten(1).mul_(damping[:, None])
     shift = eta * coefficients.sum(0)  # as in `iterate`, all that allocates comes first
     eta = eta if decay is None else eta / decay[-1]
-    if isinstance(inputs, Batch):  # the keys' lowest bits serve no draw
+    if isinstance(inputs, QuantizedBatch):  # the keys' lowest bits serve no draw
         inputs.step(weights.matrix, coefficients, eta, (keys % 2**DRAW_BITS) / 2**DRAW_BITS)
     else:
         weights.add((coefficients * eta).T, inputs)
@@ -124,7 +124,7 @@ def small_minibatches(svm: SgdState, inputs: Tensor, labels: Tensor, keys: Tenso
 
 def _squares(inputs: Inputs) -> Tensor:
     """Return ‖x‖² (B,) over the columns of all ranks."""
-    if isinstance(inputs, Batch):
+    if isinstance(inputs, QuantizedBatch):
         return distributed.all_reduce(inputs.squares())
     return distributed.all_reduce(torch.linalg.vector_norm(inputs, dim=1).square_())
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from fvsvm.data.labels import Labels
-from fvsvm.svm.calibration import Calibration, calibrate, relative_weights
+from fvsvm.svm.calibration import Calibration, calibrate, unit_mean_weights
 
 
 class Fusion(NamedTuple):
@@ -51,7 +51,7 @@ def learn_fusion(
 
     slope = torch.tensor(slopes).double()[:, None]
     scores = [each.double().cpu() for each in scores]
-    likelihood_loss = _negative_log_likelihood(labels, relative_weights(weights, len(labels)))
+    likelihood_loss = _negative_log_likelihood(labels, unit_mean_weights(weights, len(labels)))
 
     def fusion(parameters: Tensor) -> Fusion:
         logs, offsets = parameters.view(2, -1)

@@ -141,10 +141,6 @@ class LinearSvm(nn.Module):
         self.load_state_dict(progress["weights"])
         self.schedule.taken, self.mean_steps, self.scores_needed, self.rounds = progress["counts"]
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Return the scores (B, M, C) under the ``result``."""
-        return self.result(inputs).unflatten(1, (-1, self.loss.classes))
-
     def penalty(self) -> Tensor:
         """Return the regulariser λ/2 ‖W‖² (M,) of equation 1."""
         norms = self.result.squared_norms().view(-1, self.loss.classes).sum(1)
@@ -174,7 +170,7 @@ class LinearSvm(nn.Module):
             if self.batch_size == 1:
                 size = self.schedule.longest_block(size)
             taken, cut = self.schedule.taken, slice(start, start + size)
-            try:  # a `Batch` is one minibatch
+            try:  # a `QuantizedBatch` is one minibatch
                 own = inputs[cut] if isinstance(inputs, Tensor) else inputs
                 chosen(self, own, labels[cut], keys[cut])
             except RuntimeError:  # after a full GPU, the caller goes on from this count

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import linear, uses_cpu_kernels
 from fvsvm.runtime.devices import fast_products
-from fvsvm.svm.batches import Batch, Panels
+from fvsvm.svm.batches import Panels, QuantizedBatch
 from fvsvm.svm.kernels.hinge import add_sparse_product
 
 _TINY_PRODUCT = 1 << 22  # multiplications, which take less time than setting up oneDNN
 _SPARSE_DENSITY = 0.15  # below this share of non-zero steps, one thread's loop beats its BLAS
 
-Inputs = Tensor | Batch  # the vectors X (B, D) of a block
+Inputs = Tensor | QuantizedBatch  # the vectors X (B, D) of a block
 
 
 class Weights(nn.Module):
@@ -38,7 +38,7 @@ class Weights(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         """Return the scores (B, M·C), with the bias."""
         bias = self.bias if distributed.is_rank_zero() else torch.zeros_like(self.bias)
-        if isinstance(inputs, Batch):
+        if isinstance(inputs, QuantizedBatch):
             return distributed.all_reduce(inputs.scores(Panels.of(self.matrix), bias))
         product = nn.functional.linear if inputs.numel() * len(bias) < _TINY_PRODUCT else linear
         with fast_products(inputs.device):

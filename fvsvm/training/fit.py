@@ -145,11 +145,15 @@ def fit(
         long = Space(splits.fitted_vectors(), plan.dtype, device, centre)
         basis = GramBasis(long, checkpoints, warm_start and warm_start.gram)
         splits, centre = basis.embed(splits), None
-    train, whole = splits.train, splits.refit or splits.train
+    train, whole = splits.train, splits.final
     counts = plan.class_counts(train)
     searches = plan.races_closed_form or len(candidates(with_batch_size(plan, counts), counts)) > 1
-    needs_enough = searches or sgd.eta == "auto" or (plan.is_update and sgd.early_stopping)
-    folds = plan_folds(splits, seed, searches=needs_enough, stops_early=sgd.early_stopping)
+    needs_large_validation = (
+        searches or sgd.eta == "auto" or (plan.is_update and sgd.early_stopping)
+    )
+    folds = plan_folds(
+        splits, seed, searches=needs_large_validation, stops_early=sgd.early_stopping
+    )
     if sgd.may_precondition() and plan.sgd.precondition != "none" and not basis:
         kind = distributed.run_on_rank_zero(lambda: better_kind(train, folds.splits))
         plan = plan.with_sgd(precondition=kind)
@@ -183,10 +187,10 @@ def fit(
     validation = retrying(space, lambda: _validation_scores(space, on_folds, weights, whole))
     calibration, shift = _calibrate(validation)
     # `partial_fit` takes single steps, and the best guess is the longest that it can trust there.
-    going_on = candidate if candidate.takes_steps else grid[0]
+    stream_candidate = candidate if candidate.takes_steps else grid[0]
     if sgd.batch_size == "auto" and plan.batch_size > 1:
-        eta = min(going_on.eta, grid[0].eta) * plan.usual / plan.batch_size
-        going_on = going_on._replace(eta=eta)
+        eta = min(stream_candidate.eta, grid[0].eta) * plan.usual / plan.batch_size
+        stream_candidate = stream_candidate._replace(eta=eta)
     stream = Stream(
         seed,
         epochs,
@@ -194,7 +198,7 @@ def fit(
         moments=plan.moments,
         counts=plan.class_counts(whole),
         preconditioner=None if basis else runner.space.for_training(train).preconditioner,
-        chosen=(loss, sgd.searched(), going_on),
+        chosen=(loss, sgd.searched(), stream_candidate),
     )
     space.release()
     chosen = {
@@ -207,8 +211,8 @@ def fit(
     }
     curves = {
         "metric": plan.metric(train),
-        "search": [curve.record() for curve in searched.race.curves] if searched else [],
-        "winner": searched.race.curves.index(searched.winner()) if searched else None,
+        "search": [curve.record() for curve in searched.pruner.curves] if searched else [],
+        "winner": searched.pruner.curves.index(searched.winner()) if searched else None,
         "final": decider.winner().record() if decider else None,
         "cross_validated": folds.cross_validated and bool(folds.splits),
     }
@@ -248,7 +252,7 @@ def _plan_for(
     return replace(
         plan,
         uses_gram=plan.uses_gram or is_saved,
-        moments=Moments.of((splits.refit or train).vectors),
+        moments=Moments.of(splits.final.vectors),
         is_weighted=any(part and part.weights_shift_classes() for part in (train, splits.val)),
         is_update=warm_start is not None,
     )
@@ -271,7 +275,7 @@ def _validation_scores(
 
 
 def _growth(space: Space, tuned: Trial, final: Weights) -> float:
-    """Return how much further the best scores stand out under the final weights than in the folds.
+    """Return the scale of the final weights' scores, as a multiple of the folds'.
 
     Other steps give another scale. It is measured on samples that have trained both.
     """

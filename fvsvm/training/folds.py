@@ -35,7 +35,7 @@ def plan_folds(splits: Splits, seed: int, *, searches: bool, stops_early: bool) 
     if cross_validated and (searches or stops_early):
         pool = train
         if val is not None:
-            pool = train.originals().concat(val.known(), (splits.refit or train).mirrored())
+            pool = train.originals().concat(val.known(), splits.final.mirrored())
         folds = cross_validation(pool, seed)
         lack = f"{'No' if val is None else 'Too few'} validation samples"
         if folds:

@@ -185,10 +185,8 @@ class _SaveEpochs(Checkpoint):
     """Saves the trial between epochs, with the state of Lightning's loop."""
 
     def __init__(self, checkpointer: Checkpointer, loop: _LoopState) -> None:
-        self._checkpointer, self._loop = (
-            weakref.proxy(checkpointer),
-            loop,
-        )  # the checkpointer holds the trial
+        # The checkpointer holds the trial.
+        self._checkpointer, self._loop = weakref.proxy(checkpointer), loop
 
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         def loop_state() -> State:

@@ -25,7 +25,7 @@ class Stream(NamedTuple):
     seed: int
     epochs: int = 0
     steps: int = 0
-    moments: Moments | None = None  # of all the samples so far, as are the
+    moments: Moments | None = None  # of all the samples so far
     counts: ClassCounts | None = None
     preconditioner: Preconditioner | None = None
     # If it follows a fit: its loss, its `SgdSettings.searched`, and what the search made of them.

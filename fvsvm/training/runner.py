@@ -42,9 +42,9 @@ class Runner:
         checkpointer.restore()
         for candidates in rounds:
             begun += len(candidates)
-            if len(trial.race.curves) < begun and not trial.is_cut:
+            if len(trial.pruner.curves) < begun and not trial.is_cut:
                 trial.start(candidates)
-            if len(trial.race.curves) == begun and trial.solvers:
+            if len(trial.pruner.curves) == begun and trial.solvers:
                 run_round(trial, checkpointer)
         if trial.is_cut:
             self.deadline.cut(f"the search stopped {_when(trial)}")
@@ -90,7 +90,7 @@ class Runner:
         observers: Observers | None,
     ) -> tuple[Weights, int]:
         """Train on all the samples. Return the weights, and the epochs that they stand for."""
-        whole = self.splits.refit or self.splits.train
+        whole = self.splits.final
         earlier = self.warm_start and self.warm_start.final
         goes_on = tuned and self._goes_on(candidate, tuned, whole) and not observers
         if candidate.takes_steps:  # a refit keeps its preconditioner
@@ -166,7 +166,7 @@ class Runner:
         )
         checkpointer = Checkpointer(self.checkpoints.within(title), trial)
         saved = checkpointer.restore()
-        if not trial.race.curves:
+        if not trial.pruner.curves:
             trial.start([candidate])
         if trial.solvers and observers is None:
             run_round(trial, checkpointer)
@@ -198,13 +198,15 @@ class Runner:
 
         If over a third of the samples are new to them, one from the start is much better.
         """
-        is_dear = self.plan.refits_warm and candidate.takes_steps and tuned.winner().best_epoch > 1
-        return is_dear and len(whole) <= 1.5 * len(tuned.folds[0].train)
+        is_expensive = (
+            self.plan.refits_warm and candidate.takes_steps and tuned.winner().best_epoch > 1
+        )
+        return is_expensive and len(whole) <= 1.5 * len(tuned.folds[0].train)
 
 
 def _when(trial: Trial) -> str:
-    if not trial.race.leader().candidate.takes_steps:
+    if not trial.pruner.leader().candidate.takes_steps:
         return "with the closed form as the best model so far"
-    if max(len(curve.values) for curve in trial.race.curves) == 1:
+    if max(len(curve.values) for curve in trial.pruner.curves) == 1:
         return "in its first pass, so the model has hardly trained"
     return f"in pass {trial.epoch}, with the best model so far"

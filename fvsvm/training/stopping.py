@@ -65,8 +65,8 @@ class Curve:
         }
 
 
-class Race:
-    """The curves of candidates that are validated on the same ``samples``."""
+class Pruner:
+    """Follows the curves of candidates on the same ``samples``, and ends those that trail."""
 
     def __init__(self, rule: StoppingRule, samples: int) -> None:
         self.rule, self._samples = rule, samples
@@ -107,7 +107,7 @@ class Race:
             curve.ended = "dropped"
 
     def _is_hopeless(self, curve: Curve) -> bool:
-        """Return True if it would trail the leader even after gaining as in its latter half again.
+        """Return True if its accuracy, extrapolated from its latter half, trails the leader's.
 
         It has half of its patience to show that pace, and two epochs at least.
         """

@@ -16,7 +16,7 @@ from fvsvm.svm.weights import Weights
 from fvsvm.training.plan import TrainingPlan
 from fvsvm.training.solver import DIVERGED, Block, InitialWeights, Solver, make_solvers, validate
 from fvsvm.training.spaces import Space
-from fvsvm.training.stopping import FEW, Curve, Race, StoppingRule
+from fvsvm.training.stopping import FEW, Curve, Pruner, StoppingRule
 
 _MIN_SHARE = 0.005  # of the errors that are left: the least gain for which a search waits
 _BAR = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
@@ -59,7 +59,7 @@ class Trial:
         if self.validates:
             self._pooled = self._held_out[0].concat(*self._held_out[1:])
         held_out = sum(map(len, self._held_out))
-        self.race = Race(self._stopping_rule(epochs, held_out), held_out)
+        self.pruner = Pruner(self._stopping_rule(epochs, held_out), held_out)
         self.best: list[Weights] = []
         self.solvers: list[Solver] = []  # none between rounds
         self.epoch = 0  # of this round, that are done
@@ -68,8 +68,8 @@ class Trial:
 
     def start(self, candidates: Sequence[Candidate]) -> None:
         """Begin a round with these candidates."""
-        self._round_start, self.epoch = len(self.race.curves), 0
-        self.race.curves += map(Curve, candidates)
+        self._round_start, self.epoch = len(self.pruner.curves), 0
+        self.pruner.curves += map(Curve, candidates)
         self._make_solvers()
         for fold, solver in enumerate(self.solvers):
             if self._initial:
@@ -86,8 +86,8 @@ class Trial:
 
     def begin_epoch(self) -> None:
         """Draw the order of the samples."""
-        left = [self.race.rule.patience_left(each.values) for each in self._running()]
-        is_alone = len(self.race.curves) == 1 and self.race.curves[0].candidate.takes_steps
+        left = [self.pruner.rule.patience_left(each.values) for each in self._running()]
+        is_alone = len(self.pruner.curves) == 1 and self.pruner.curves[0].candidate.takes_steps
         self._bar.expect(int(min(self.epoch + (left[0] if is_alone else 1), self.max_epochs)))
         for solver in self.solvers:
             solver.begin_epoch(self.epoch + (self._initial.epochs if self._initial else 0))
@@ -117,16 +117,16 @@ class Trial:
             solver.svm.snapshot()
         if not self.validates:
             return {}
-        running, race = self._running(), self.race
+        running, pruner = self._running(), self.pruner
         metrics, values = validate(self.plan, self.solvers, self._held_out, self._pooled)
         for number, curve in enumerate(running):
             objectives = metrics.get("train/objective")
-            race.note(curve, values[number], None if objectives is None else objectives[number])
-        if (leader := race.leader()) in running and leader.best_epoch == self.epoch:
+            pruner.note(curve, values[number], None if objectives is None else objectives[number])
+        if (leader := pruner.leader()) in running and leader.best_epoch == self.epoch:
             self.best = []  # frees them first
             self.best = [solver.result(running.index(leader)) for solver in self.solvers]
         for curve in running:
-            race.retire(curve)
+            pruner.retire(curve)
         going = [number for number, curve in enumerate(running) if not curve.ended]
         if 0 < len(going) < len(running):
             for solver in self.solvers:
@@ -138,7 +138,7 @@ class Trial:
 
     def epochs_left(self) -> float:
         """Return the epochs that this round still makes, unless a candidate gains."""
-        rule = self.race.rule
+        rule = self.pruner.rule
         patience = max((rule.patience_left(curve.values) for curve in self._running()), default=0)
         return 0 if self.is_cut else min(patience, rule.max_epochs - self.epoch)
 
@@ -154,18 +154,18 @@ class Trial:
 
     def winner(self) -> Curve:
         """Return the curve of the best candidate, or refuse one that has diverged."""
-        if not self.race.curves[0].values:
+        if not self.pruner.curves[0].values:
             raise FvsvmError(
                 "A callback stopped training before its first validation: allow a pass."
             )
-        if (leader := self.race.leader()).standing() < 0:
+        if (leader := self.pruner.leader()).standing() < 0:
             raise FvsvmError(DIVERGED)
         return leader
 
     def state(self) -> dict[str, Any]:
         """Return all that the rest of the trial depends on, as tensors and plain values."""
         return {
-            "curves": [vars(c) | {"candidate": tuple(c.candidate)} for c in self.race.curves],
+            "curves": [vars(c) | {"candidate": tuple(c.candidate)} for c in self.pruner.curves],
             "round_start": self._round_start,
             "epoch": self.epoch,
             "is_cut": self.is_cut,
@@ -176,7 +176,7 @@ class Trial:
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a ``state``, whose tensors are taken out so that they are not held twice."""
         curves = (each | {"candidate": Candidate(*each["candidate"])} for each in state["curves"])
-        self.race.curves = [Curve(**each) for each in curves]
+        self.pruner.curves = [Curve(**each) for each in curves]
         self._round_start, self.epoch = state["round_start"], state["epoch"]
         self.is_cut = state["is_cut"]
         for tensors in state.pop("best"):
@@ -190,14 +190,14 @@ class Trial:
 
     @property
     def max_epochs(self) -> int:
-        return self.race.rule.max_epochs
+        return self.pruner.rule.max_epochs
 
     def _running(self) -> list[Curve]:
         """Return the curves of the candidates in training, in the order of their rows of W."""
-        return [curve for curve in self.race.curves[self._round_start :] if not curve.ended]
+        return [curve for curve in self.pruner.curves[self._round_start :] if not curve.ended]
 
     def _make_solvers(self) -> None:
-        candidates = [curve.candidate for curve in self.race.curves[self._round_start :]]
+        candidates = [curve.candidate for curve in self.pruner.curves[self._round_start :]]
         self.solvers = make_solvers(self.plan, self.space, self.folds, candidates, self._counts)
         title = self._title if candidates[0].takes_steps else "Closed form"
         title += f" ({len(candidates)} candidates)" if len(candidates) > 1 else ""

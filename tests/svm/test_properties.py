@@ -46,7 +46,7 @@ def test_all_engines_take_the_same_steps(loss, shape, steps, beta, replacement, 
         for epoch in range(2):
             order, keys = epoch_order(seed, epoch, count)
             svm.step(x[order], torch.tensor(y)[order], keys, engine=engine, block_size=size)
-        return svm(x)
+        return svm.result(x).unflatten(1, (-1, svm.loss.classes))
 
     expected = scores(iterate, 1)  # one sample at a time, by the definition
     for engine in (iterate, sweep, loop):

@@ -207,7 +207,7 @@ def test_strong_decay_does_not_overflow_float32(engine):
 def test_scores_are_those_of_the_weights():
     svm, inputs = build("war", [Candidate(0.1, 0.02)])
     weight, bias = run_passes(svm, inputs)
-    np.testing.assert_allclose(svm(inputs)[:, 0], X @ weight.T + bias, atol=1e-12)
+    np.testing.assert_allclose(svm.result(inputs), X @ weight.T + bias, atol=1e-12)
 
 
 def test_a_step_that_wipes_out_the_weights_is_refused():

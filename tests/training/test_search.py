@@ -15,7 +15,7 @@ from fvsvm.training import folds as folds_module
 from fvsvm.training.config import SgdSettings
 from fvsvm.training.fit import fit
 from fvsvm.training.spaces import Space
-from fvsvm.training.stopping import Curve, Race, StoppingRule
+from fvsvm.training.stopping import Curve, Pruner, StoppingRule
 from tests.problems import blobs, dataset, unencoded
 
 X, Y = blobs(1600, 12, 40, signal=0.4)
@@ -117,7 +117,7 @@ def test_no_group_straddles_a_fold_and_every_class_trains_in_each(seed):
 
 def race_of(*curves, samples=10**6, patience=2, **rule):
     """Run a race on given curves. The first is the best guess."""
-    race = Race(StoppingRule(max_epochs=999, patience=patience, **rule), samples)
+    race = Pruner(StoppingRule(max_epochs=999, patience=patience, **rule), samples)
     race.curves = [Curve(Candidate(1.0)) for _ in curves]
     for values in zip(*curves, strict=True):
         running = [pair for pair in zip(race.curves, values, strict=True) if not pair[0].ended]

@@ -12,7 +12,7 @@ from fvsvm.data.config import UNASSIGNED
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.data.paths import existing_folder
 from fvsvm.data.sources.base import Source, register
-from fvsvm.data.sources.layouts import Layout
+from fvsvm.data.sources.layouts import PublishedSource
 from fvsvm.data.sources.torchvision_sets import SETS
 from fvsvm.runtime.errors import FvsvmError, require
 from fvsvm.runtime.files import user_path
@@ -38,7 +38,7 @@ class Digits(Source):
 
 @register("torchvision", *map(str.lower, SETS))
 @dataclass
-class Torchvision(Layout):
+class Torchvision(PublishedSource):
     """One of torchvision's classification sets, with its own splits."""
 
     dataset: str | None = None

@@ -10,7 +10,7 @@ from fvsvm.data.labels import first_few
 from fvsvm.data.manifest import Manifest, Sample
 from fvsvm.data.paths import AnyPath, archive_notes, is_file, require_present
 from fvsvm.data.sources.base import register
-from fvsvm.data.sources.layouts import Layout
+from fvsvm.data.sources.layouts import PublishedSource
 from fvsvm.data.tables.readers import read_lines
 from fvsvm.runtime.errors import FvsvmError
 
@@ -20,7 +20,7 @@ _SPLITS = {"1": "train", "0": "test"}
 
 @register("cub")
 @dataclass
-class Cub(Layout):
+class Cub(PublishedSource):
     """A folder of images, beside text files in which each line starts with an image's id."""
 
     boxes: bool = False

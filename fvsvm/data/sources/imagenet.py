@@ -18,7 +18,7 @@ from fvsvm.data.manifest import SPLIT_NAMES, Manifest
 from fvsvm.data.paths import AnyPath, archive_notes, archive_root, children, locate, sorted_glob
 from fvsvm.data.sources.base import register
 from fvsvm.data.sources.folder import list_photos
-from fvsvm.data.sources.layouts import Layout
+from fvsvm.data.sources.layouts import PublishedSource
 from fvsvm.data.tables.readers import read_table
 from fvsvm.data.tables.table import LIKELY, Row
 from fvsvm.runtime.errors import FvsvmError
@@ -43,7 +43,7 @@ _LABEL_FILES = {
 
 @register("imagenet")
 @dataclass
-class ImageNet(Layout):
+class ImageNet(PublishedSource):
     """ImageNet or Tiny ImageNet, unpacked or in archives, as published or as Kaggle has it."""
 
     labels: str | None = None

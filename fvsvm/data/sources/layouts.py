@@ -16,7 +16,7 @@ _ROOT = "the folder that holds the set"
 
 
 @dataclass
-class Layout(Source):
+class PublishedSource(Source):
     """A source that reads a set as it is published, from below its ``root``."""
 
     root: str = ""
@@ -37,7 +37,7 @@ class Layout(Source):
 
 
 @dataclass
-class LabelFiles(Layout):
+class LabelFiles(PublishedSource):
     """A source whose ``read`` notes each photo's file of labels in ``label_files``, by name."""
 
     finds_photos = True

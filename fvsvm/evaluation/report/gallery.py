@@ -51,7 +51,7 @@ class Photos(Protocol):
         """Yield a data URL for each sample, at its side in pixels, or None if it is unreadable."""
 
 
-class Entry(NamedTuple):
+class Card(NamedTuple):
     """A sample, as ``cards.js`` reads it."""
 
     id: int
@@ -129,12 +129,12 @@ class Gallery:
                 found[sample] = url
         return found
 
-    def _entries(self, ids: Sequence[int], room: int) -> dict[int, Entry]:
+    def _entries(self, ids: Sequence[int], room: int) -> dict[int, Card]:
         """Return the entries of the first ids, as many as fit in ``room`` bytes."""
         found, ids = {}, list(dict.fromkeys(ids))
         for sample, labels in zip(ids, self._photos.labels(ids), strict=True):
             path, name = self._photos.path(sample), self._photos.name(sample)
-            entry = Entry(
+            entry = Card(
                 sample,
                 path.removeprefix(self._start),
                 len(name) if path.endswith(name) else name,
@@ -154,7 +154,7 @@ class Gallery:
         return list(zip(classes.tolist(), chances.tolist(), strict=True))
 
 
-def _classes_of(entries: Iterable[Entry]) -> list[int]:
+def _classes_of(entries: Iterable[Card]) -> list[int]:
     return [number for each in entries for number in (*each.labels, *dict(each.disputes))]
 
 

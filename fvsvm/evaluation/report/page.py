@@ -19,7 +19,7 @@ _PAGE_BYTES = 9_900_000  # the most, with thumbnails
 _COPIES, _SKIPPED = 12, 50  # the most that a page shows
 
 
-class Command(NamedTuple):
+class ShellLine(NamedTuple):
     """A line for a shell, and whether any of its paths has lost its folders."""
 
     text: str
@@ -28,7 +28,7 @@ class Command(NamedTuple):
 
 def render_report(
     title: str,
-    commands: Mapping[str, Command],
+    commands: Mapping[str, ShellLine],
     metrics: dict[str, Any],
     curves: Sequence[dict[str, Any]],
     meters: Mapping[str, MetricAccumulator],
