@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -154,8 +155,8 @@ def run(config: DictConfig) -> None:
             print(f"{verb} {count:,} of {len(samples):,} {unit}: {output}")
     if draw:
         log.info(f"Heat maps are in {command.heat_maps}")
-    if judge.withheld:
-        log.info(f"Without a label, for a novelty over {judge.max_novelty:g}: {judge.withheld:,}")
+    for reason, count in sorted(judge.unanswered.items()):
+        log.info(f"{reason}: {count:,}")
     if judge.unreadable:
         hint = "without to_label, " * bool(command.to_label)
         log.warning(f"Skipped {judge.unreadable} unreadable; {hint}the error column says why")
@@ -169,7 +170,8 @@ class _Judge:
         self.header = (*COLUMNS, *_TILE_COLUMNS * has_tiles(model.channels), "novelty")
         asked = hierarchy_of(model), command.classes, command.min_probability
         self.question = Question(model.classes, model.calibration, *asked)
-        self.unreadable = self.withheld = 0
+        self.unreadable, self._least, self._classes = 0, command.min_probability, model.classes
+        self.unanswered: Counter[str] = Counter()  # readable samples that get no class, by reason
         self._novelty = novelty_of(model)
         self.max_novelty = PLAINLY_NOVEL if command.min_probability else 1
         if command.max_novelty is not None:
@@ -211,9 +213,16 @@ class _Judge:
         novelty: float,
     ) -> _Verdict:
         rows: list[tuple[object, ...]] = []
-        self.withheld += (is_novel := bool(novelty > self.max_novelty))
+        is_novel = bool(novelty > self.max_novelty)
         last = f"{novelty:.6g}" if self._novelty else ""
         answers = self.question.answers(found.scores, chances, self._top_k, withhold=is_novel)
+        best, answer, _ = answers[0]
+        if is_novel:
+            self.unanswered[f"Without a label, for a novelty over {self.max_novelty:g}"] += 1
+        elif answer is None:
+            self.unanswered[f"Without a label, for a probability under {self._least:g}"] += 1
+        elif answer != self._classes[best]:
+            self.unanswered["Answered with a group"] += 1
         for rank, (column, label, chance) in enumerate(answers, 1):
             row = name, rank, "" if label is None else label, found.scores[column], f"{chance:.6g}"
             box = found.tiles.strongest(column)[[1, 0, 3, 2]].tolist() if found.tiles else ()

@@ -47,8 +47,8 @@ def format_summary(metrics: dict[str, Any], folder: Path, files: Sequence[str]) 
         lines += _wrapped("Update", " ".join(notes))
     if folds := metrics.get("folds"):
         shared = " and the ".join(folds["shared"])
-        text = f"They share only the {shared}" if shared else "They share nothing"
-        lines += _wrapped("Folds", f"{folds['count']}, each tuned on its own training part. {text}")
+        text = f". They share only the {shared}" if shared else ""
+        lines += _wrapped("Folds", f"{folds['count']}, each tuned on its own training part{text}")
     if features := metrics.get("features"):
         lines += _preset_lines(features)
     if members := metrics.get("channels") or metrics.get("models"):

@@ -36,9 +36,8 @@ class CrossValidation:
     predictions : DataFrame
         Each sample's ``path``, ``label``, ``predicted`` class, ``score``, ``error`` and ``fold``.
     suspects : DataFrame
-        The samples whose ``label`` is most likely wrong, first to last.
-
-        Each has its ``path``, the ``predicted`` class and its ``probability``.
+        The samples whose ``label`` looks wrong, the least probable label first. Each has its
+        ``path``, the ``predicted`` class and that class's ``probability``.
     model : Model
         The model that was trained on all the samples.
     """

@@ -162,6 +162,8 @@ def train_channels(
         fits.append(fitted._replace(selected=earlier.selected) if earlier else fitted)
 
     whole, is_held_out = splits.final, fits[0].validation.held_out
+    if not (is_held_out or inherited):  # an update's folds never hold anything out
+        log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
     if kept and len(fits) == 1:
         fits, fusion = [fits[0].shifted(kept.fusion.shifts[0], kept.fusion.calibration)], None
     else:
@@ -183,8 +185,6 @@ def _calibrated(
     """Fit the channels' fusion and the shift of the bias, which goes to a lone channel itself."""
     validation, calibration, fusion = fits[0].validation, fits[0].calibration, None
     scores, held_out = validation.scores, validation.data
-    if not validation.held_out:
-        log.info("Nothing is held out: probabilities are fitted to training scores, and are rough")
     if len(fits) > 1:
         fusion = learn_fusion(
             [each.validation.scores for each in fits],

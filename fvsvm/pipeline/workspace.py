@@ -21,7 +21,7 @@ from fvsvm.runtime.errors import FvsvmError
 from fvsvm.runtime.files import digest, require_writable
 from fvsvm.store.cache import Cache, remove_cache_files
 
-_CHECKPOINT_VERSION = 7  # raise it with any change to what training saves
+_CHECKPOINT_VERSION = 8  # raise it with any change to what training saves
 
 
 @dataclass(frozen=True)

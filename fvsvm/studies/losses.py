@@ -71,7 +71,9 @@ class SamplesStudy(Study):
 class GaussiansStudy(Study):
     """The losses on five overlapping Gaussians in the plane (Table 7).
 
-    The paper gives no means: these are the corners of a regular pentagon.
+    The paper gives no means: these are the corners of a regular pentagon. Once the classes overlap
+    so that none is likelier than all the others together, the multiclass loss is least when the top
+    scores tie. Plain SGD then falls behind with it, which averaging and validation hide.
     """
 
     sigmas: list[float]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from fvsvm.evaluation.metrics import MetricAccumulator
-from fvsvm.evaluation.names import PRECISIONS
+from fvsvm.evaluation.names import BY_SAMPLE, PRECISIONS
 from fvsvm.runtime import distributed
 from fvsvm.runtime.compute import to_device
 from fvsvm.runtime.devices import retry_on_oom
@@ -114,6 +114,13 @@ class Solver:
             for own in (svm.weights, svm.result):
                 own.matrix.unflatten(0, (len(svm.candidates), -1)).copy_(means.matrix)
                 own.bias.view(len(svm.candidates), -1).copy_(means.bias)
+
+    def prior(self) -> Tensor | None:
+        """Return the bias (M or 1, C) that ``start`` gave the classes for their sizes, if any."""
+        svm = self.svm
+        if not svm.candidates[0].takes_steps:
+            return (svm.counts.positives + 0.5).log()[None]
+        return None if self._plan.sgd.start == "zero" else svm.loss.prior_bias(svm.counts)
 
     def warm_start(self, initial: InitialWeights, fold: int) -> None:
         """Start from one fold's ``initial`` weights."""
@@ -246,15 +253,20 @@ def validate(
 
     Each metric has a value for each candidate. The deciding one comes again by itself, with minus
     infinity where the scores are not finite.
+
+    A model that is tuned for accuracy per class will have its bias shifted, so each candidate is
+    judged without its prior. Otherwise steps that overshoot would win, for favouring rare classes.
     """
     metric = plan.metric(pooled)
+    is_balanced = plan.sgd.fit_intercept and not (metric in BY_SAMPLE or pooled.labels.multilabel)
 
     def measure() -> tuple[dict[str, list[float]], list[float]]:
         accumulator = MetricAccumulator(pooled, with_map=metric in PRECISIONS, with_costs=False)
         is_finite = np.array(True)
         for solver, val in zip(solvers, held_out, strict=True):
+            prior = solver.prior() if is_balanced else None
             for _, scores in solver.scores(val):
-                accumulator.add(scores)
+                accumulator.add(scores if prior is None else scores - prior.to(scores))
                 is_finite = is_finite & np.isfinite(scores.sum((0, 2)).numpy(force=True))
         found = accumulator.metrics(plan.sgd.class_weights())
         metrics = {f"val/{name}": values.tolist() for name, values in found.items()}

@@ -44,6 +44,17 @@ def with_probabilities(rows, *arguments):
     return predict("m", np.log(rows), *arguments)
 
 
+def test_the_log_counts_the_groups_and_the_empty_labels():
+    sure, dog, unsure = [0.96, 0.01, 0.01, 0.01, 0.01], [0.5, 0.47, 0.01, 0.01, 0.01], [0.2] * 5
+    channels = [Channel(None, torch.eye(5), torch.zeros(5))]
+    links = [link for link in LINKS if link[1] != "all"]
+    fvsvm.Model(NAMES, channels, Calibration(1.0), {}, hierarchy=links).save("m")
+    np.save("new.npy", np.log([sure, dog, dog, unsure]))
+    said = run("predict", "model=m", "input=new.npy", "min_probability=0.9").err
+    assert "Answered with a group: 2\n" in said
+    assert "Without a label, for a probability under 0.9: 1\n" in said
+
+
 @pytest.fixture
 def blob_model():
     x, y = blobs(1500, 5, 40, signal=1.5)

@@ -47,6 +47,13 @@ def test_decisions_come_near_those_of_the_true_means_whatever_the_loss_has_done(
     assert fvsvm.SVMClassifier(random_state=0, **settings).fit(*train).score(x, y) > best - 0.05
 
 
+def test_the_search_does_not_hold_rare_classes_against_short_steps():
+    x, y = draw([24] * 6 + [3] * 4, 200, 0.6, 1)
+    (curves,) = fvsvm.SVMClassifier(random_state=0).fit(x, y)._curves
+    assert len(curves["search"]) == 6
+    assert min(max(each["metric"]) for each in curves["search"]) > 0.9
+
+
 def test_classes_of_equal_size_keep_their_bias():
     x, y = draw([30] * 3, 20, 0.5, 1)
     fixed = {"eta": 0.1, "beta": 1, "max_epochs": 3, "random_state": 0}
