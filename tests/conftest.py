@@ -18,6 +18,7 @@ from fvsvm.cli import app
 from fvsvm.data.sources import registry  # noqa: F401  (advice tries every source)
 from fvsvm.nn import kernels
 from fvsvm.runtime import compute
+from tests import overheads
 
 TINY = [
     "features=fv_small",
@@ -32,6 +33,12 @@ NO_SEARCH = "sgd.eta=1", "loss.beta=2"
 ANGLES = {"across": 0.0, "down": np.pi / 2, "slanted": np.pi / 4}
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.hookimpl(tryfirst=True)  # before pytest reads `basetemp`
+def pytest_configure(config):
+    overheads.keep_files_in_memory(config)
+    overheads.speed_up_configs()
 
 
 def pytest_collection_finish():
