@@ -28,10 +28,10 @@ def test_a_preset_replaces_the_default_features_wherever_it_stands():
 
 
 @pytest.mark.parametrize("command", ["train", "extract", "study"])
-@pytest.mark.parametrize(("group", "choice"), [("data", "cifar10"), ("features", "fv_small")])
-def test_help_lists_the_choices(command, group, choice):
+def test_help_lists_the_choices(command):
     text = re.sub(r",\s+", ",", run(command, "--help").out)
-    assert choice in ",".join(re.findall(rf"^ *{group}: (\S+)$", text, re.M)).split(",")
+    for group, choice in (("data", "cifar10"), ("features", "fv_small")):
+        assert choice in ",".join(re.findall(rf"^ *{group}: (\S+)$", text, re.M)).split(",")
 
 
 @pytest.mark.parametrize("choice", ["caltech101", "cifar10", "dtd", "emnist", "svhn"])

@@ -20,6 +20,7 @@ from fvsvm.cli.config import EvaluateCommand, TrainCommand
 from fvsvm.cli.predict import PredictCommand
 from fvsvm.cli.schema import build
 from fvsvm.data.sources.registry import SOURCES
+from fvsvm.data.sources.torchvision_sets import SETS
 from fvsvm.features.config import FeatureSettings
 from fvsvm.features.presets import parse_features
 from fvsvm.runtime.files import CONF, digest
@@ -30,7 +31,9 @@ from fvsvm.training.config import SgdSettings
 from tests.conftest import Result, run, run_training
 
 GROUPS = catalog.groups_of("train")  # tests/studies has the studies
-CHOICES = [f"{group}={name}" for group in GROUPS for name in catalog.choices(group)]
+# One loop makes the configs of torchvision's sets, so a small set and a large one stand for all.
+ALIKE = {name.lower() for name in SETS} - {"cifar10", "dtd"}
+CHOICES = [f"{g}={name}" for g in GROUPS for name in catalog.choices(g) if name not in ALIKE]
 
 
 @functools.cache
@@ -58,7 +61,7 @@ def test_every_config_composes_into_valid_settings(choice):
 
 
 def test_every_source_has_a_config():
-    assert {f"data={name}" for name in SOURCES} == {c for c in CHOICES if c.startswith("data=")}
+    assert sorted(SOURCES) == catalog.choices("data")
 
 
 def test_the_other_commands_compose():
