@@ -127,13 +127,13 @@ def test_every_way_of_training_keeps_the_hierarchy():
     x, y = blobs(200, 5, 10, signal=1)
     np.savez("set.npz", X=x, y=(y := np.take(NAMES, y)))
     Path("tree.txt").write_text(TREE + "tulip,plant\nplant,all\n")
-    data = "data=vectors", "data.root=set.npz"
-    assert run("train", *data, "data.hierarchy=tree.txt", "output_dir=a").status == 0
+    data, short = ("data=vectors", "data.root=set.npz"), "sgd.max_epochs=2"
+    assert run("train", *data, short, "data.hierarchy=tree.txt", "output_dir=a").status == 0
     assert run("train", "update=a", "output_dir=b").status == 0
     assert run("train", "update=a", "data.hierarchy=null", "output_dir=flat").status == 0
-    assert run("train", *data, "loss=mul", "output_dir=plain").status == 0
+    assert run("train", *data, short, "loss=mul", "output_dir=plain").status == 0
     assert run("fuse", "models=[plain,a]", *data, "output_dir=fused").status == 0
-    fvsvm.SVMClassifier(hierarchy="tree.txt").fit(x, y).save("fitted")
+    fvsvm.SVMClassifier(hierarchy="tree.txt", max_epochs=2).fit(x, y).save("fitted")
     fvsvm.SVMClassifier(hierarchy="tree.txt").partial_fit(x, y, NAMES).save("partial")
     Path("tree.txt").unlink()
     fvsvm.SVMClassifier.load("fitted").set_params(warm_start=True).fit(x, y).save("warm")

@@ -1,5 +1,6 @@
 """No drawn split divides near-copies, a given one is scored without them, and models know them."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -174,13 +175,20 @@ def test_given_splits_that_share_a_group_are_also_scored_without_it():
     assert metrics["new_samples"] == {"test_without_copies": 24}
 
 
+@pytest.fixture(scope="module")
+def run_on_scenes(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("scenes")):
+        write_scenes("photos", range(45))
+        train("photos", "run", "cache", *FIXED)
+        return Path.cwd()
+
+
 @pytest.mark.parametrize(
     ("suffix", "shoot"),
     [("bmp", Image.Image.copy), ("jpg", SHOTS["smaller"]), ("webp", ImageOps.grayscale)],
 )
-def test_a_model_knows_its_photos_after_they_are_saved_again(suffix, shoot):
-    write_scenes("photos", range(45))
-    train("photos", "run", "cache", *FIXED)
+def test_a_model_knows_its_photos_after_they_are_saved_again(suffix, shoot, run_on_scenes):
+    shutil.copytree(run_on_scenes, ".", dirs_exist_ok=True)
     tests = {scene_of(row["path"]) for row in table("predictions.csv") if row["split"] == "test"}
     write_scenes("again", range(60), [shoot], suffix)
     evaluated("model=run", "data=folder", "data.root=again")

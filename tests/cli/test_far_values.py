@@ -1,6 +1,7 @@
 """A large offset, a huge row and a blank image are handled, or refused by name."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,17 @@ def accuracy(x, y):
     return fvsvm.SVMClassifier(random_state=0).fit(x[:300], y[:300]).score(x[300:], y[300:])
 
 
+@cache
+def accuracy_without_an_offset(dimension):
+    return accuracy(*problem(dimension))
+
+
+@cache
+def weights_without_row_3():
+    x, y = problem(5000)
+    return fvsvm.SVMClassifier(random_state=0).fit(np.delete(x, 3, 0), np.delete(y, 3)).coef_
+
+
 @pytest.mark.parametrize("dimension", [20, 5000])
 @pytest.mark.parametrize(
     "move",
@@ -41,7 +53,7 @@ def accuracy(x, y):
 )
 def test_an_offset_costs_the_estimator_nothing(move, dimension):
     x, y = problem(dimension)
-    assert accuracy(move(x), y) > accuracy(x, y) - 0.03
+    assert accuracy(move(x), y) > accuracy_without_an_offset(dimension) - 0.03
 
 
 def test_a_command_trains_on_an_offset_or_names_the_column_that_it_cannot_hold():
@@ -58,9 +70,8 @@ def test_a_command_trains_on_an_offset_or_names_the_column_that_it_cannot_hold()
 @pytest.mark.parametrize(("factor", "columns"), [(1e3, slice(None)), (1e12, slice(None)), (1e8, 2)])
 def test_a_huge_row_is_named_and_changes_nothing(factor, columns, caplog):
     x, y = problem(5000)
-    without = fvsvm.SVMClassifier(random_state=0).fit(np.delete(x, 3, 0), np.delete(y, 3))
     x[3, columns] *= factor
-    assert (fvsvm.SVMClassifier(random_state=0).fit(x, y).coef_ == without.coef_).all()
+    assert (fvsvm.SVMClassifier(random_state=0).fit(x, y).coef_ == weights_without_row_3()).all()
     assert "In X, row 3 is over 30 times as far" in caplog.text
 
 

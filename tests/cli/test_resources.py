@@ -15,7 +15,7 @@ from fvsvm.pipeline.config import Settings
 from fvsvm.store.compression import CompressionSettings
 from fvsvm.svm.config import OneVsRestSettings
 from fvsvm.training.config import SgdSettings
-from tests.conftest import run_training, train
+from tests.conftest import NO_SEARCH, run_training, train
 
 OVR = OneVsRestSettings("ovr")
 PLAIN = Settings(OVR, SgdSettings(), 0, compression=CompressionSettings("none"))
@@ -45,7 +45,8 @@ def test_a_job_that_cannot_fit_is_refused_before_any_work(lacking, trained, monk
     assert result.status == 1
     assert re.search(f"needs about .* of {lacking}.* is free", result.err.splitlines()[-1])
     assert not [*Path().rglob("*.*"), *Path().glob("run")]
-    assert train(trained.photos, "run", "cache", "check_resources=false")["test"]["top1"] == 1
+    unchecked = train(trained.photos, "run", "cache", "check_resources=false", *NO_SEARCH)
+    assert unchecked["test"]["top1"] == 1
 
 
 def test_what_is_cached_needs_no_more_disk(trained, monkeypatch):

@@ -87,6 +87,7 @@ def _photos(_isolated):
     write({f"img/{number}.{kind}": b"" for number in range(ROWS) for kind in ("jpg", "png")})
 
 
+@pytest.mark.slow
 def test_a_table_gives_its_true_labels_or_a_refusal():
     outcomes = Counter()
     for seed in range(SEEDS):
@@ -101,6 +102,7 @@ def test_a_table_gives_its_true_labels_or_a_refusal():
     assert outcomes["read"] > SEEDS / 3
 
 
+@pytest.mark.slow
 def test_a_header_that_lacks_a_title_moves_none():
     outcomes = Counter()
     for seed in range(SEEDS // 2):

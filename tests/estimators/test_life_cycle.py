@@ -98,7 +98,7 @@ def test_a_loaded_run_keeps_its_features_when_it_is_fitted_anew(trained):
 def test_a_loaded_svm_has_the_arguments_and_the_answers_of_the_saved_one(classes):
     x, y = clusters(120, classes)
     given = {"loss": "ovr", "beta": 2, "class_weight": {0: 2.0}, "dtype": "float32"}
-    svm = fvsvm.SVMClassifier(**given, random_state=3).fit(x, y)
+    svm = fvsvm.SVMClassifier(**given, max_epochs=4, random_state=3).fit(x, y)
     svm.save("m.safetensors")
     loaded = fvsvm.SVMClassifier.load("m.safetensors")
     weights = {0: 2.0} | dict.fromkeys(range(1, classes), 1.0)
@@ -263,7 +263,9 @@ def test_a_warm_start_with_nothing_new_keeps_the_weights(searches):
     assert svm.intercept_ == pytest.approx(bias, abs=0.05)
 
 
-@pytest.mark.parametrize("loss", ["auto", "ovr", "war"])
+@pytest.mark.parametrize(
+    "loss", ["auto", *(pytest.param(loss, marks=pytest.mark.slow) for loss in ("ovr", "war"))]
+)
 def test_a_warm_start_of_vectors_learns_a_new_class_as_a_fresh_fit_does(loss):
     (x, y), test = clusters(1500, 5, noise=2), clusters(4000, 5, seed=1, noise=2)
     svm = warm_svm(loss=loss).fit(x[y != 2], y[y != 2])
@@ -363,7 +365,8 @@ def test_a_warm_start_calibrates_again_once_the_validation_rows_are_gone():
 def test_a_warm_start_searches_again_if_the_earlier_search_does_not_hold(cause):
     Path("tree.txt").write_text("0 a\n1 a\n2 b\n3 b\na root\nb root\n")
     x, y = clusters(300, noise=2)
-    svm = warm_svm(loss="mul", time_budget=1e-6 if cause == "deadline" else None).fit(x, y)
+    budget = 1e-6 if cause == "deadline" else None
+    svm = warm_svm(loss="mul", max_epochs=4, time_budget=budget).fit(x, y)
     svm.set_params(time_budget=None, hierarchy="tree.txt" if cause == "hierarchy" else None)
     assert np.array_equal(svm.fit(x, y).coef_, clone(svm).fit(x, y).coef_)
 

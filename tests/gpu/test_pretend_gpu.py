@@ -177,6 +177,7 @@ def test_the_device_counts_the_waits_of_a_gpu(in_child, statement, waits):
     assert in_child(mistakes.waits_of, statement) == waits
 
 
+@pytest.mark.slow
 def test_a_forgotten_device_passes_on_the_cpu_and_fails_on_the_gpu(in_child):
     assert in_child(mistakes.accuracy_with_a_forgotten_device, "cpu") > 0.8
     with pytest.raises(RuntimeError, match=pretend.MIXED):

@@ -169,7 +169,7 @@ def test_a_warm_start_learns_that_a_new_class_is_familiar():
 def test_a_fused_model_has_a_scale_of_its_own(refit):
     x, y, known, others = half_known(9000)
     for loss in ("ovr", "mul"):
-        on_vectors(x, y, loss, f"loss={loss}", f"sgd.refit={refit}")
+        on_vectors(x, y, loss, f"loss={loss}", f"sgd.refit={refit}", "sgd.max_epochs=8")
     assert (
         run("fuse", "models=[ovr,mul]", "data=vectors", "data.root=ovr.npz", "output_dir=f").status
         == 0
@@ -204,6 +204,7 @@ def test_the_estimate_is_near_the_share_that_is_caught(signal):
     assert [*estimates.values()] == sorted(estimates.values(), reverse=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dimension", "signal"), [(12, 3), (100, 0.6)])
 def test_the_estimate_holds_for_many_classes_and_outlasts_a_warm_start(dimension, signal):
     x, y = blobs(12_000, 600, dimension, signal)

@@ -12,7 +12,7 @@ from fvsvm.data.inputs import ImageInput
 from fvsvm.features.descriptors.sift import DenseSift
 from fvsvm.model.encoding import encode_images
 from fvsvm.pipeline import vectors
-from tests.conftest import run, stripes, train, write_photos
+from tests.conftest import NO_SEARCH, run, stripes, train, write_photos
 
 NAMES = ["sift", "symmetric_sift", "color", "symmetric_color"]
 CHANNELS = f"features.descriptors=[{','.join(NAMES)}]"
@@ -49,13 +49,13 @@ def test_plain_and_symmetric_sift_are_described_once(monkeypatch):
 
 
 def test_a_run_decodes_a_photo_once_for_the_vocabularies_and_once_for_the_vectors(trained, reads):
-    metrics = train(trained.photos, "run", "cache", CHANNELS)
+    metrics = train(trained.photos, "run", "cache", CHANNELS, *NO_SEARCH)
     counts = metrics["samples"]
     assert Counter(reads.values()) == {2: counts["train"], 1: counts["val"] + counts["test"]}
 
 
 def test_a_changed_channel_is_the_only_one_that_is_encoded_again(trained, monkeypatch):
-    train(trained.photos, "first", "cache", CHANNELS)
+    train(trained.photos, "first", "cache", CHANNELS, *NO_SEARCH)
     seen = set()
 
     def noting(encoders, *arguments, **options):
@@ -63,7 +63,7 @@ def test_a_changed_channel_is_the_only_one_that_is_encoded_again(trained, monkey
         return encode_images(encoders, *arguments, **options)
 
     monkeypatch.setattr(vectors, "encode_images", noting)
-    changed = CHANNELS, "features.channels.color.power=1"
+    changed = CHANNELS, "features.channels.color.power=1", *NO_SEARCH
     train(trained.photos, "second", "cache", *changed)
     assert seen == {"color"}
     train(trained.photos, "fresh", "other", *changed)
@@ -88,7 +88,7 @@ def test_a_broken_photo_drops_out_of_every_channel(tmp_path):
     whole = io.BytesIO()
     stripes(0, 99).save(whole, "png")
     (photos / "across" / "cut.png").write_bytes(whole.getvalue()[:200])
-    metrics = train(photos, "run", "cache", CHANNELS)
+    metrics = train(photos, "run", "cache", CHANNELS, *NO_SEARCH)
     assert [Path(each["path"]).name for each in metrics["skipped"]] == ["cut.png"]
 
 

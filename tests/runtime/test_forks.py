@@ -36,6 +36,7 @@ def fit(x, y):
     return fvsvm.SVMClassifier(**settings, random_state=0).fit(x, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["vectors", "photos", "fit"])
 def test_a_worker_answers_as_its_parent_does(task, trained):
     torch.set_num_threads(2)

@@ -71,7 +71,7 @@ def test_it_needs_no_config_file(trained):
 
 
 def test_it_trains_in_minibatches_with_a_searched_step():
-    svm = SVMClassifier(loss="hinge", random_state=0).fit(X, Y)
+    svm = SVMClassifier(loss="hinge", max_epochs=8, random_state=0).fit(X, Y)
     assert svm.selected_["batch_size"] > 1
     assert svm.score(X, Y) > 0.9
 

@@ -16,6 +16,7 @@ from fvsvm.svm.weights import Weights
 from tests.strategies import seeded
 
 
+@pytest.mark.slow
 @seeded
 @given(
     loss=st.sampled_from(list(LOSSES)),

@@ -173,6 +173,7 @@ def test_partial_fit_goes_on_learning_after_the_closed_form():
     assert svm.partial_fit(x[3000:9000], y[3000:9000]).score(x[9000:], y[9000:]) > before + 0.1
 
 
+@pytest.mark.slow
 def test_many_classes_start_from_the_closed_form_and_score_a_few_at_each_step(monkeypatch):
     for module in (plan, solver):
         monkeypatch.setattr(module, "MANY_CLASSES", 100)

@@ -42,7 +42,7 @@ SPOILED = {
 }
 
 
-@pytest.mark.parametrize("loss", ["ovr", "softmax"])
+@pytest.mark.parametrize("loss", [pytest.param("ovr", marks=pytest.mark.slow), "softmax"])
 @pytest.mark.parametrize("name", SPOILED)
 def test_unequal_scales_cost_little(name, loss):
     ideal = accuracy(LinearDiscriminantAnalysis(), SPOILED[name].astype(float))

@@ -22,7 +22,7 @@ from fvsvm.training import loop
 from fvsvm.training.config import Observers, SgdSettings
 from fvsvm.training.fit import fit
 from fvsvm.training.trial import Trial
-from tests.conftest import run_training, train
+from tests.conftest import NO_SEARCH, run_training, train
 from tests.problems import blobs, dataset
 
 
@@ -182,10 +182,10 @@ def test_encoding_goes_on_from_its_last_shard(trained, monkeypatch):
 
 def test_channels_go_on_from_different_shards(trained, monkeypatch):
     monkeypatch.setattr(shards_module, "SHARD_ROWS", 4)
-    channels = "features.descriptors=[sift,symmetric_sift,color]"
-    train(trained.photos, "unbroken", "cache", channels)
+    channels = "features.descriptors=[sift,symmetric_sift,color]", *NO_SEARCH
+    train(trained.photos, "unbroken", "cache", *channels)
     Fuse(monkeypatch, shards_module, "writing_with_crc", every=8)
-    _, cuts = until_done(lambda: train(trained.photos, "run", "other", channels))
+    _, cuts = until_done(lambda: train(trained.photos, "run", "other", *channels))
     assert cuts > 2
     assert model_bytes("run") == model_bytes("unbroken")
 
