@@ -3,7 +3,9 @@ import gc
 import io
 import json
 import logging
+import os
 import shutil
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -18,7 +20,6 @@ from fvsvm.cli import app
 from fvsvm.data.sources import registry  # noqa: F401  (advice tries every source)
 from fvsvm.nn import kernels
 from fvsvm.runtime import compute
-from tests import overheads
 
 TINY = [
     "features=fv_small",
@@ -31,14 +32,19 @@ TINY = [
 ]
 NO_SEARCH = "sgd.eta=1", "loss.beta=2"
 ANGLES = {"across": 0.0, "down": np.pi / 2, "slanted": np.pi / 4}
+RAM_DISK = "/dev/shm"
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.hookimpl(tryfirst=True)  # before pytest reads `basetemp`
 def pytest_configure(config):
-    overheads.keep_files_in_memory(config)
-    overheads.speed_up_configs()
+    """Keep the quick tests' files on a roomy RAM disk, or each run waits for ``fsync``."""
+    if config.option.basetemp or config.option.markexpr != "not slow":
+        return
+    if os.access(RAM_DISK, os.W_OK) and shutil.disk_usage(RAM_DISK).free > 8 << 30:
+        config.option.basetemp = folder = tempfile.mkdtemp(prefix="pytest-", dir=RAM_DISK)
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def pytest_collection_finish():
