@@ -106,6 +106,9 @@ class Stopwatch:
         yield
         self._stages[name] = self._stages.get(name, 0.0) + time.perf_counter() - start
 
+    def elapsed(self, stage: str) -> float:
+        return self._stages[stage]
+
     def seconds(self) -> dict[str, float]:
         """Return the seconds of each stage, and the ``total``."""
         stages = self._stages | {"total": time.perf_counter() - self._start}

@@ -92,7 +92,7 @@ class Lab:
         (fitted,) = result.fits
         return {
             **accuracies(result.meters["test"]),
-            "seconds": workspace.stopwatch.seconds()["sgd"],
+            "seconds": workspace.stopwatch.elapsed("sgd"),
             "samples": len(splits.train),
             "dimension": splits.train.vectors.dimension,
             **{name: fitted.selected[name] for name in TUNED},
