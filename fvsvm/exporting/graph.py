@@ -68,10 +68,16 @@ class Value:
         return self if dtype == self.dtype else self.graph.Cast(self, to=dtype)
 
     def at_least(self, other: Any) -> "Value":
-        return self.graph.Max(self, self.alike(other))
+        other = self.alike(other)
+        if self.dtype == INT64:  # whose Max and Min ONNX Runtime 1.22 gets wrong past 2**31
+            return self.graph.Where(self < other, other, self)
+        return self.graph.Max(self, other)
 
     def at_most(self, other: Any) -> "Value":
-        return self.graph.Min(self, self.alike(other))
+        other = self.alike(other)
+        if self.dtype == INT64:
+            return self.graph.Where(self > other, other, self)
+        return self.graph.Min(self, other)
 
     def reshape(self, *shape: int) -> "Value":
         """Return the value in another ``shape``, where a side of 0 stays as it is."""
