@@ -35,6 +35,10 @@ ANGLES = {"across": 0.0, "down": np.pi / 2, "slanted": np.pi / 4}
 RAM_DISK = "/dev/shm"
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+needs_pretend_gpu = pytest.mark.skipif(
+    not (torch.backends.cuda.is_built() and hasattr(torch._C, "_ensureCUDADeviceGuardSet")),
+    reason="the pretend GPU needs a CUDA build of torch that is later than 2.9",
+)
 
 
 @pytest.hookimpl(tryfirst=True)  # before pytest reads `basetemp`

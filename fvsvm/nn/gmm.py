@@ -202,7 +202,7 @@ def prepare(gmm: GaussianMixture, x: Tensor) -> tuple[Tensor, Gaussians]:
     own = state_of(gmm)
     x, is_plain = widened(x, own[0]), is_plain_cpu(x, *own)
 
-    def derive() -> tuple[Tensor | None, Gaussians]:
+    def derive() -> "tuple[Tensor | None, Gaussians]":  # torch 2.9 cannot compile a union
         weights, means, variances = (t.to(x) for t in (gmm.weights, gmm.means, gmm.variances))
         centre = (weights[:, None] * means).sum(0)
         spread = (weights[:, None] * ((means - centre).square() + variances)).sum(0)

@@ -73,7 +73,9 @@ class RunDir:
         with ExitStack() as held:
 
             def claim() -> dict[str, Any] | None:
-                if (metrics := self._finished_metrics()) and is_whole(metrics):
+                # A run that was killed at its very end left its lock, which taking it removes.
+                has_lock = (self.path / _LOCK).exists() and os.access(self.path, os.W_OK)
+                if (metrics := self._finished_metrics()) and is_whole(metrics) and not has_lock:
                     return metrics
                 require_writable(self.path, "output_dir")
                 held.enter_context(self._locked())

@@ -99,6 +99,13 @@ def test_an_update_refuses_a_preset_that_is_not_its_runs(trained):
     assert (result.status, "or the choice that sets it" in result.err) == (1, True), result.err
 
 
+def test_a_finished_run_loses_the_lock_that_a_late_kill_left(trained):
+    shutil.copytree(trained.folder, "run")
+    Path("run/.fvsvm-lock").touch()
+    assert "already finished" in run_training(trained.photos, "run", "cache").err
+    assert not Path("run/.fvsvm-lock").exists()
+
+
 def test_two_spellings_of_the_same_features_are_one_run(trained):
     again = run_training(trained.photos, trained.folder, "cache", "features.descriptors=sift")
     assert "already finished" in again.err

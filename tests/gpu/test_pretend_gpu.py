@@ -9,16 +9,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
-import torch
 
-from tests.conftest import needs_cuda
+from tests.conftest import needs_cuda, needs_pretend_gpu
 from tests.gpu import counts, faults, mistakes, pretend, scenarios
 from tests.processes import PATIENCE
 
-pytestmark = pytest.mark.skipif(
-    not (torch.backends.cuda.is_built() and hasattr(torch._C, "_ensureCUDADeviceGuardSet")),
-    reason="the pretend GPU needs a CUDA build of torch that is later than 2.9",
-)
+pytestmark = needs_pretend_gpu
 
 
 def scenarios_of(module):

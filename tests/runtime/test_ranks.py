@@ -16,7 +16,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from tests.conftest import TINY, run, train
+from tests.conftest import TINY, needs_pretend_gpu, run, train
 from tests.problems import blobs, several_labels, specimens
 from tests.processes import PATIENCE, Job, free_port, start_ranks
 
@@ -192,7 +192,7 @@ def test_a_refusal_is_printed_once(trained):
     assert "overwrite=true" in err
 
 
-@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs torch's CUDA build")
+@needs_pretend_gpu
 @pytest.mark.parametrize(
     ("accelerator", "broken", "name", "said"),
     [
