@@ -83,10 +83,11 @@ def prefetch(items: Iterable[T]) -> Iterator[T]:
     """Make the next item on another thread, while the consumer works on this one."""
     iterator, end = iter(items), object()
     pool = _Pool(1, torch.get_num_threads())
-    pending = pool.submit(next, iterator, end)
+    # Popped, or a failed future and this frame would hold each other, and so a full GPU's tensors.
+    pending = [pool.submit(next, iterator, end)]
     try:
-        while (item := pending.result()) is not end:
-            pending = pool.submit(next, iterator, end)
+        while (item := pending.pop().result()) is not end:
+            pending.append(pool.submit(next, iterator, end))
             yield cast(T, item)
             del item
     finally:
