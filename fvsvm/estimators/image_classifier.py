@@ -368,12 +368,14 @@ class ImageClassifier(Classifier):
         if not (images := read_image_list(images)):
             raise FvsvmError("There are no images: pass paths, PIL images or arrays.")
         given = read_targets(y, len(images), samples="images")
-        given = without_weightless_classes(given, read_weights(sample_weight, len(given), "images"))
+        weights = read_weights(sample_weight, len(images), "images")
+        given = without_weightless_classes(given, weights)
         classes = classes_of(targets := binary_targets(given), y)
         values = encode_targets(targets, classes, targets, "y")
         manifest = manifest_of(ImageInput(), images, values, class_names(classes), "train")
+        manifest = with_given_groups(manifest, groups, "images")
         manifest = dataclasses.replace(
-            _weighted(with_given_groups(manifest, groups, "images"), sample_weight),
+            manifest if sample_weight is None else _weighted(manifest, weights),
             hierarchy=None if svm.hierarchy is None else os.fspath(svm.hierarchy),
         )
         loss, sgd = training_settings(svm, classes, multilabel=manifest.multilabel)
@@ -412,11 +414,8 @@ class ImageClassifier(Classifier):
         return update_model(earlier, manifest, settings, workspace, draw=draw, folds=None).result
 
 
-def _weighted(manifest: Manifest, sample_weight: Any) -> Manifest:
+def _weighted(manifest: Manifest, weights: np.ndarray) -> Manifest:
     """Add the samples' weights. An image of no weight is left out, and equal weights are none."""
-    if sample_weight is None:
-        return manifest
-    weights = read_weights(sample_weight, len(manifest.samples), "images")
     rows = np.flatnonzero(weights)
     return dataclasses.replace(
         manifest.only(rows),

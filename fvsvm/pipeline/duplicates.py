@@ -108,10 +108,8 @@ def _sketches(manifest: Manifest, workspace: Workspace) -> np.ndarray:
     def read(rows: np.ndarray) -> np.ndarray:
         cuts = block_slices(len(rows), _TASK)
         tasks = parallel_map(lambda cut: sketch_images(images_of(manifest.take(rows[cut]))), cuts)
-        counted = (
-            progress_bar("Copies", "blocks", tasks, len(cuts)) if len(cuts) > _QUIET else tasks
-        )
-        return np.vstack([np.empty((0, SKETCH_BYTES), np.int8), *counted])
+        shown = progress_bar("Copies", "blocks", tasks, len(cuts)) if len(cuts) > _QUIET else tasks
+        return np.vstack([np.empty((0, SKETCH_BYTES), np.int8), *shown])
 
     if keys is None:
         return read(np.arange(len(manifest.samples)))

@@ -25,7 +25,7 @@ from fvsvm.model.model import (
 from fvsvm.model.novelty import NOTHING
 from fvsvm.pipeline.datasets import ClassIndex, require_hierarchy_fits
 from fvsvm.pipeline.evaluate import EvaluationSet, Hashes
-from fvsvm.pipeline.identity import checksums, record_of
+from fvsvm.pipeline.identity import record_of
 from fvsvm.pipeline.novelty import exact_profiles, held_out_matches
 from fvsvm.pipeline.result import Result, find_skipped, ids_of
 from fvsvm.pipeline.scoring import accumulator_factory, score_dataset, score_table
@@ -93,11 +93,8 @@ class FusionPlan:
         with workspace.stopwatch.stage("fusion"):
             fusion, matches = self._weigh(workspace)
             origin = split_provenance(self.manifest) | {"refit_on": self._refit_on}
-            ids = self._weighed.ids
-            records = [
-                *map(trained_on, self._models),
-                record_of(manifest, ids, *checksums(manifest, ids, workspace)),
-            ]
+            ids, (kind, sums) = self._weighed.ids, self._hashes
+            records = [*map(trained_on, self._models), record_of(manifest, ids, kind, sums[ids])]
             model = fuse_models(self._models, fusion)
             encoders = encoders_of(model.channels)
             profiles = exact_profiles(encoders, self._weighed, manifest, workspace)

@@ -166,8 +166,8 @@ def make_plan(
     is_plentiful = samples > max(GRAM_VECTORS, _PLENTY * classes)
 
     # The loss, and whether the plan is free to depart from the paper's single steps from zero.
-    uses_minibatches, names_loss = sgd.allows_default_steps(), isinstance(loss, AutoSettings)
-    chooses_loss = uses_minibatches and names_loss and getattr(loss, "beta", None) == "auto"
+    has_default_steps, names_loss = sgd.allows_default_steps(), isinstance(loss, AutoSettings)
+    chooses_loss = has_default_steps and names_loss and getattr(loss, "beta", None) == "auto"
     if isinstance(loss, AutoSettings):
         is_scarce = samples < _SCARCE * classes and not are_many
         by_class = multilabel or is_scarce or (is_long and not is_plentiful)
@@ -175,7 +175,7 @@ def make_plan(
         loss = loss.of(name, LOSSES[name].Settings)
     kind = LOSSES[loss.name]
     if are_many and kind.draws_rivals and sgd.batch_size == "auto":
-        uses_minibatches = False  # single steps need only the scores that they draw
+        has_default_steps = False  # single steps need only the scores that they draw
 
     # The space. A Gram matrix costs N / 2 scores a sample, which few plain passes do not repay.
     precondition = sgd.precondition
@@ -191,20 +191,21 @@ def make_plan(
     if are_many or (reads_long_vectors and classes > _FEW_CLASSES):
         etas = 1
     patience = min(max(math.isqrt(_PATIENT_SAMPLES // samples), 1), 10)
-    patience *= 1 if uses_minibatches and kind.smooth else _HINGE_PATIENCE
+    patience *= 1 if has_default_steps and kind.smooth else _HINGE_PATIENCE
     means_can_win = not (multilabel or (reads_long_vectors and is_plentiful))
 
     # The steps.
-    batch_size, start = ("auto", "prior") if uses_minibatches else (1, "zero")
+    batch_size, start = ("auto", "prior") if has_default_steps else (1, "zero")
     # With fewer classes, a start from the means ends less accurate on real embeddings.
-    if uses_minibatches and are_many and not multilabel:
+    if has_default_steps and are_many and not multilabel:
         start = "means"
     settled: dict[str, Any] = {
         "weight_decay": sgd.weight_decay or 0,
         "batch_size": batch_size if sgd.batch_size == "auto" else sgd.batch_size,
         "start": start if sgd.start == "auto" else sgd.start,
         "center": sgd.centers(),
-        "average": (uses_minibatches and sgd.average == "auto") or sgd.averages(samples, dimension),
+        "average": (has_default_steps and sgd.average == "auto")
+        or sgd.averages(samples, dimension),
         "precondition": precondition,
     }
     return TrainingPlan(
@@ -215,10 +216,10 @@ def make_plan(
         etas,
         reads_long_vectors,
         # Any other set would lose accuracy by going on, so its refit starts again.
-        refits_warm=is_plentiful and uses_minibatches and not is_long,
+        refits_warm=is_plentiful and has_default_steps and not is_long,
         uses_gram=uses_gram,
         races_closed_form=chooses_loss and means_can_win and sgd.start in ("auto", "means"),
-        decays=uses_minibatches
+        decays=has_default_steps
         and kind.stalls
         and sgd.weight_decay is None
         and samples <= dimension,
